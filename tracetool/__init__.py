@@ -1,0 +1,1 @@
+"""Capture, replay and diff Vulkan cooperative-matrix dispatches."""

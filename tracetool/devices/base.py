@@ -1,0 +1,80 @@
+"""The interface of everything that runs a dispatch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from tracetool.spirv.interface import MatrixProduct
+from tracetool.trace.model import Dispatch, Outputs, Recorder
+
+Executed = Literal["native", "lowered", "reference"]
+
+DEFAULT_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    kind: Literal["discrete", "integrated", "virtual", "cpu", "other", "reference"]
+    driver: str = ""
+    driver_version: str = ""
+    api_version: str = ""
+    subgroup_size: int = 0
+    """The default."""
+    subgroup_sizes: tuple[int, ...] = ()
+    """Those that a compute pipeline can be given."""
+    products: tuple[MatrixProduct, ...] = ()
+    problem: str | None = None
+    """What went wrong when the driver was asked about itself, such as a crash in the query for its shapes."""
+
+    def recorder(self, executed: Executed) -> Recorder:
+        return Recorder(self.name, self.driver, self.driver_version, self.api_version, executed)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    timeout: float = DEFAULT_TIMEOUT
+    """Seconds for one dispatch, the compilation of its shader included."""
+    native: bool = False
+    """Refuse to lower."""
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    status: Literal["ok", "crash", "timeout", "unsupported"]
+    executed: Executed
+    outputs: Outputs = field(default_factory=dict)
+    """When the status is ok: every memory that is in `Dispatch.written` or has a recording.
+
+    A device that found an output equal to the recording returns the very object `Memory.after`.
+    """
+    reason: str = ""
+
+
+class Device(ABC):
+    @property
+    @abstractmethod
+    def info(self) -> DeviceInfo:
+        """May wait for the driver to start."""
+
+    @abstractmethod
+    def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
+        """One result for each dispatch, in order. A device may read a bounded way ahead, and batch its work.
+
+        Whatever the driver does is a result. Only damaged data (TraceError) raises. The caller may stop early.
+        """
+
+    def run(self, dispatch: Dispatch, options: RunOptions | None = None) -> Execution:
+        [execution] = self.run_all([dispatch], options or RunOptions())
+        return execution
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leaves no process behind."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,63 @@
+"""The element types that buffers and matrices hold. A new type is one row of `ELEMENT_TYPES`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ElementType:
+    name: str
+    kind: Literal["float", "signed", "unsigned"]
+    bits: int
+    numpy_name: str
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The type as numbers."""
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+
+    @property
+    def raw_dtype(self) -> np.dtype[Any]:
+        """The type as bits."""
+        return np.dtype(f"u{self.size}")
+
+    @property
+    def file_dtype(self) -> np.dtype[Any]:
+        """The type in a .npy file, which has no names for bf16 and fp8."""
+        return self.dtype if hasattr(np, self.numpy_name) else self.raw_dtype
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ELEMENT_TYPES = {
+    row.name: row
+    for row in (
+        ElementType("f16", "float", 16, "float16"),
+        ElementType("bf16", "float", 16, "bfloat16"),
+        ElementType("f32", "float", 32, "float32"),
+        ElementType("f64", "float", 64, "float64"),
+        ElementType("e4m3", "float", 8, "float8_e4m3fn"),
+        ElementType("e5m2", "float", 8, "float8_e5m2"),
+        ElementType("s8", "signed", 8, "int8"),
+        ElementType("u8", "unsigned", 8, "uint8"),
+        ElementType("s16", "signed", 16, "int16"),
+        ElementType("u16", "unsigned", 16, "uint16"),
+        ElementType("s32", "signed", 32, "int32"),
+        ElementType("u32", "unsigned", 32, "uint32"),
+        ElementType("s64", "signed", 64, "int64"),
+        ElementType("u64", "unsigned", 64, "uint64"),
+    )
+}
+BY_NUMPY_NAME = {row.numpy_name: row for row in ELEMENT_TYPES.values()}

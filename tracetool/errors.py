@@ -1,0 +1,17 @@
+"""The failures that users are told about in one line, without a traceback."""
+
+
+class TracetoolError(Exception):
+    """Wrong usage or bad input. The message says what is wrong, where, and what to do."""
+
+
+class TraceError(TracetoolError):
+    """A trace that cannot be read."""
+
+
+class SpirvError(TraceError):
+    """A shader that is not well-formed SPIR-V."""
+
+
+class UnsupportedError(TracetoolError):
+    """Valid input that cannot be run faithfully here. Within a dispatch, it becomes the verdict `unsupported`."""

@@ -1,0 +1,1 @@
+"""Reading, reflecting, specializing and writing SPIR-V."""

@@ -1,0 +1,93 @@
+"""What reflection says about an entry point, after specialization."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tracetool.elements import ElementType
+
+
+@dataclass(frozen=True)
+class Resource:
+    """One descriptor binding that the entry point uses, over all the variables that are declared on it."""
+
+    set: int
+    binding: int
+    name: str
+    kind: Literal["storage", "uniform", "image", "sampler", "acceleration structure", "other"]
+    count: int | None
+    """Descriptors in the binding: 1 unless it is an array, None for a runtime array."""
+    type: ElementType | None
+    """The type of what is written, or else of what is read; None where that is mixed."""
+    reads: bool
+    writes: bool
+    """Whether any instruction may do so, whatever the variable's decorations say."""
+
+
+@dataclass(frozen=True)
+class SpecConstant:
+    id: int
+    name: str
+    type: ElementType | None
+    """None for a Boolean, which Vulkan passes in 4 bytes."""
+    default: int
+    """As bits."""
+
+    @property
+    def size(self) -> int:
+        return self.type.size if self.type else 4
+
+
+@dataclass(frozen=True)
+class MatrixType:
+    type: ElementType
+    rows: int
+    columns: int
+    use: Literal["A", "B", "accumulator"]
+    scope: Literal["subgroup", "workgroup"]
+
+
+@dataclass(frozen=True)
+class MatrixProduct:
+    """One kind of multiply-add. Integer types are signed as the instruction's operands say."""
+
+    m: int
+    n: int
+    k: int
+    a: ElementType
+    b: ElementType
+    c: ElementType
+    result: ElementType
+    saturating: bool
+    scope: Literal["subgroup", "workgroup"]
+
+    def __str__(self) -> str:
+        notes = [" saturating"] * self.saturating + [" per workgroup"] * (self.scope == "workgroup")
+        types = f"{self.a}·{self.b}+{self.c}→{self.result}"
+        return f"{self.m}×{self.n}×{self.k} {types}{''.join(notes)}"
+
+
+@dataclass(frozen=True)
+class Reflection:
+    version: tuple[int, int]
+    capabilities: frozenset[str]
+    extensions: frozenset[str]
+    workgroup_size: tuple[int, int, int]
+    resources: tuple[Resource, ...]
+    push_constant_size: int
+    """The end of the last member of the push constant block, or 0."""
+    shared_size: int
+    """Bytes of workgroup memory."""
+    matrices: tuple[MatrixType, ...]
+    products: tuple[MatrixProduct, ...]
+    reads_addresses: bool
+    writes_addresses: bool
+    """Whether memory may be read, or written, through device addresses."""
+    addressed_type: ElementType | None
+    """Like `Resource.type`, for memory that is reached through device addresses."""
+
+    @property
+    def cooperative(self) -> bool:
+        return any(name.startswith(("CooperativeMatrix", "CooperativeVector")) for name in self.capabilities)
+
+    def resource(self, set: int, binding: int) -> Resource | None:
+        return next((each for each in self.resources if (each.set, each.binding) == (set, binding)), None)

@@ -1,0 +1,52 @@
+"""Dispatches from GLSL and NumPy arrays, for programs that generate them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracetool.elements import BY_NUMPY_NAME
+from tracetool.errors import TraceError
+from tracetool.spirv.reflect import spec_constants
+from tracetool.trace.data import InMemory
+from tracetool.trace.glsl import compile_glsl
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
+from tracetool.trace.values import Value, constant_bits
+
+
+def glsl_shader(source: str, defines: Mapping[str, object] | None = None) -> Shader:
+    def read(name: str) -> bytes:
+        if name != "shader.comp":
+            raise TraceError(f"a shader that is given as text cannot include {name}")
+        return source.encode()
+
+    return Shader(compile_glsl("shader.comp", read, defines))
+
+
+def specialize(shader: Shader, values: Mapping[int, Value]) -> tuple[tuple[int, int], ...]:
+    """`Kernel.specialization` for these values, typed by the shader."""
+    constants = spec_constants(shader.module) if values else {}
+    for id in values.keys() - constants.keys():
+        known = ", ".join(map(str, sorted(constants))) or "none"
+        raise TraceError(f"the shader has no specialization constant {id}; it has {known}")
+    return tuple((id, constant_bits(values[id], constants[id].type)) for id in sorted(values))
+
+
+def build_dispatch(
+    kernel: Kernel,
+    groups: tuple[int, int, int],
+    arrays: Sequence[NDArray[Any]],
+    expected: Mapping[int, NDArray[Any]] | None = None,
+    *,
+    push_constants: bytes = b"",
+    name: str = "",
+) -> Dispatch:
+    """Binding N of set 0 starts as `arrays[N]`, and `expected[N]` is its recorded output."""
+    after = {binding: InMemory(np.array(array, order="C")) for binding, array in (expected or {}).items()}
+    memories = tuple(Memory(InMemory(np.array(array, order="C")), after.get(n)) for n, array in enumerate(arrays))
+    buffers = tuple(
+        Buffer(0, n, n, 0, array.nbytes, type=BY_NUMPY_NAME.get(array.dtype.name), shape=array.shape)
+        for n, array in enumerate(arrays)
+    )
+    return Dispatch(kernel, groups, memories, buffers, push_constants, name=name)

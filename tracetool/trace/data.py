@@ -1,0 +1,108 @@
+"""Immutable bytes that are read only when they are needed, and named by their content."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from blake3 import blake3
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+T = TypeVar("T")
+
+CHUNK_SIZE = 256 * 1024
+DIGEST_SIZE = 20
+
+
+class Data(ABC):
+    """Every kind can be pickled, so that a device's process reads stored data for itself."""
+
+    size: int
+
+    @abstractmethod
+    def read_into(self, out: Bytes) -> None:
+        """Fill `out`, which has `size` bytes. Raises TraceError if the stored data is damaged."""
+
+    def read(self) -> Bytes:
+        """The content, which the caller must not change."""
+        out = np.empty(self.size, np.uint8)
+        self.read_into(out)
+        return out
+
+    def copy(self) -> Bytes:
+        """The content, for the caller to change."""
+        return Data.read(self)
+
+    @cached_property
+    def key(self) -> str:
+        """Names the content among data of the same size. Free for a stored blob; otherwise a hash on first use."""
+        content = self.read()
+        return key_of(for_chunks(self.size, lambda part: digest(content[part])))
+
+
+class InMemory(Data):
+    def __init__(self, content: NDArray[Any] | bytes) -> None:
+        """Takes over `content`, without a copy where it is contiguous."""
+        array = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
+        self._content: Bytes = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        self._content.flags.writeable = False
+        self.size = self._content.size
+
+    def read_into(self, out: Bytes) -> None:
+        out[:] = self._content
+
+    def read(self) -> Bytes:
+        return self._content
+
+
+class Zeros(Data):
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def read_into(self, out: Bytes) -> None:
+        out[:] = 0
+
+    @cached_property
+    def key(self) -> str:
+        return key_of([_zeros_digest(part.stop - part.start) for part in chunk_slices(self.size)])
+
+
+def digest(content: Bytes | bytes) -> bytes:
+    return blake3(content if isinstance(content, bytes) else content.data).digest(DIGEST_SIZE)
+
+
+def key_of(chunk_digests: Sequence[bytes]) -> str:
+    """Data of one chunk is named by that chunk's digest, and longer data by the digest of its list of digests."""
+    return (chunk_digests[0] if len(chunk_digests) == 1 else digest(b"".join(chunk_digests))).hex()
+
+
+def chunk_slices(size: int) -> list[slice]:
+    return [slice(start, min(start + CHUNK_SIZE, size)) for start in range(0, size, CHUNK_SIZE)]
+
+
+def for_chunks(size: int, job: Callable[[slice], T]) -> list[T]:
+    """Run `job` on each chunk of `size` bytes. Hashing, compression and file access release the GIL, so on all cores."""
+    parts = chunk_slices(size)
+    return [job(part) for part in parts] if len(parts) < 3 else list(_threads().map(job, parts))
+
+
+def same_bytes(first: Bytes, second: Bytes) -> bool:
+    """Compares by words and in pieces that stay in the cache, so it stops early and needs no memory."""
+    if first.size != second.size:
+        return False
+    word = np.uint64 if first.size % 8 == 0 else np.uint8
+    return all(np.array_equal(first[part].view(word), second[part].view(word)) for part in chunk_slices(first.size))
+
+
+@cache
+def _zeros_digest(size: int) -> bytes:
+    return digest(bytes(size))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "chunks")

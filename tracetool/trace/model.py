@@ -1,0 +1,184 @@
+"""The one in-memory form of a trace, whether it was captured, written by hand or generated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.errors import TracetoolError
+from tracetool.spirv.interface import Reflection
+from tracetool.spirv.module import Module
+from tracetool.spirv.reflect import reflect
+from tracetool.trace.data import Bytes, Data, digest
+
+Robustness = Literal["buffers", "buffers2", "matrices"]
+"""Vulkan's robustBufferAccess, robustBufferAccess2 and cooperativeMatrixRobustBufferAccess."""
+
+Outputs = Mapping[int, Data]
+"""What a dispatch left in its memories, by their index."""
+
+
+@dataclass(frozen=True)
+class Shader:
+    code: bytes = field(repr=False)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.code).hex()
+
+    @property
+    def module(self) -> Module:
+        return _parse(self.code)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """All that goes into a pipeline. Equal kernels can share one."""
+
+    shader: Shader
+    entry: str = "main"
+    specialization: tuple[tuple[int, int], ...] = ()
+    """(constant id, bits), sorted, for constants that the shader has."""
+    subgroup_size: int | None = None
+    """The size that the kernel was written for, or was given when it was captured. None: any."""
+    full_subgroups: bool = False
+    robust: frozenset[Robustness] = frozenset()
+
+    @cached_property
+    def reflection(self) -> Reflection:
+        return _reflect(self.shader, self.entry, self.specialization)
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """Bytes that a dispatch can reach. The memories of one dispatch never overlap; its buffers may."""
+
+    before: Data
+    after: Data | None = None
+    """The recorded output."""
+    address: int | None = None
+    """The device address of the first byte, as pointers in this dispatch's data spell it."""
+
+    @property
+    def size(self) -> int:
+        return self.before.size
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A descriptor: a range of one of the dispatch's memories. A null descriptor has size 0."""
+
+    set: int
+    binding: int
+    memory: int
+    offset: int
+    size: int
+    element: int = 0
+    """The index in an array of descriptors."""
+    type: ElementType | None = None
+    """Stated by the trace. `Dispatch.type_of` falls back on the shader."""
+    shape: tuple[int, ...] | None = None
+    """Stated by a .npy file."""
+
+    @property
+    def range(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
+
+    def __str__(self) -> str:
+        return f"set {self.set} " * bool(self.set) + f"binding {self.binding}" + f"[{self.element}]" * bool(self.element)
+
+
+@dataclass(frozen=True, slots=True)
+class Recorder:
+    """The device and driver that made a recording."""
+
+    device: str
+    driver: str = ""
+    driver_version: str = ""
+    api_version: str = ""
+    executed: Literal["native", "lowered", "reference"] = "native"
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    kernel: Kernel | None
+    """None only if the dispatch is `unsupported` and its shader could not be recorded."""
+    groups: tuple[int, int, int]
+    """With a zero in it nothing runs, but a device still compiles the kernel."""
+    memories: tuple[Memory, ...] = ()
+    buffers: tuple[Buffer, ...] = ()
+    push_constants: bytes = b""
+    base_group: tuple[int, int, int] = (0, 0, 0)
+    name: str = ""
+    recorder: Recorder | None = None
+    unsupported: str | None = None
+    """Why the capture could not record this dispatch faithfully. It must not be run."""
+    failure: str | None = None
+    """Why there are no outputs: the driver crashed or hung here while it was being recorded."""
+
+    @property
+    def recording(self) -> dict[int, Data]:
+        return {index: memory.after for index, memory in enumerate(self.memories) if memory.after is not None}
+
+    def is_written(self, buffer: Buffer) -> bool:
+        resource = self.kernel and self.kernel.reflection.resource(buffer.set, buffer.binding)
+        return bool(resource and resource.writes)
+
+    @property
+    def written(self) -> list[int]:
+        """The memories that the shader may write."""
+        found = {buffer.memory for buffer in self.buffers if buffer.size and self.is_written(buffer)}
+        if self.kernel and self.kernel.reflection.writes_addresses:
+            found.update(index for index, memory in enumerate(self.memories) if memory.address is not None)
+        return sorted(found)
+
+    def type_of(self, buffer: Buffer) -> ElementType:
+        """The stated type, else the shader's, else words or bytes."""
+        resource = self.kernel and self.kernel.reflection.resource(buffer.set, buffer.binding)
+        return buffer.type or (resource and resource.type) or ELEMENT_TYPES["u8" if buffer.size % 4 else "u32"]
+
+    def buffer(self, binding: int, set: int = 0, element: int = 0) -> Buffer:
+        for buffer in self.buffers:
+            if (buffer.set, buffer.binding, buffer.element) == (set, binding, element):
+                return buffer
+        wanted = Buffer(set, binding, 0, 0, 0, element)
+        raise TracetoolError(f"the dispatch has no {wanted}; it has {', '.join(map(str, self.buffers)) or 'none'}")
+
+    def bytes_of(self, buffer: Buffer, *, before: bool = False) -> Bytes:
+        """A buffer's range after the dispatch, as recorded, or before it."""
+        memory = self.memories[buffer.memory]
+        if not before and memory.after is None and buffer.memory in self.written:
+            raise TracetoolError(f"{buffer} has no recorded output; `tracetool record` makes one")
+        return (memory.before if before or memory.after is None else memory.after).read()[buffer.range]
+
+    def array(self, binding: int, set: int = 0, element: int = 0, *, before: bool = False) -> NDArray[Any]:
+        """Like `bytes_of`, as numbers. Bytes after the last whole element are left out."""
+        buffer = self.buffer(binding, set, element)
+        type = self.type_of(buffer)
+        values = self.bytes_of(buffer, before=before)[: buffer.size - buffer.size % type.size].view(type.dtype)
+        return values.reshape(buffer.shape) if buffer.shape else values
+
+    def with_recording(self, outputs: Outputs, recorder: Recorder | None) -> "Dispatch":
+        memories = tuple(replace(memory, after=outputs.get(index)) for index, memory in enumerate(self.memories))
+        return replace(self, memories=memories, recorder=recorder, failure=None)
+
+
+@dataclass(frozen=True)
+class Trace:
+    dispatches: tuple[Dispatch, ...]
+    description: str = ""
+    notes: tuple[str, ...] = ()
+    """What a reader should know about the capture, such as that it stopped at its size limit."""
+    name: str = ""
+    """The path by which the trace was opened, for messages. It is not stored."""
+
+
+_parse = lru_cache(maxsize=64)(Module.parse)
+
+
+@lru_cache(maxsize=4096)
+def _reflect(shader: Shader, entry: str, specialization: tuple[tuple[int, int], ...]) -> Reflection:
+    return reflect(shader.module, entry, dict(specialization))

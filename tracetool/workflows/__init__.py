@@ -1,0 +1,1 @@
+"""The jobs that commands do, as functions."""
