@@ -88,7 +88,9 @@ class Buffer:
         return slice(self.offset, self.offset + self.size)
 
     def __str__(self) -> str:
-        return f"set {self.set} " * bool(self.set) + f"binding {self.binding}" + f"[{self.element}]" * bool(self.element)
+        return (
+            f"set {self.set} " * bool(self.set) + f"binding {self.binding}" + f"[{self.element}]" * bool(self.element)
+        )
 
 
 @dataclass(frozen=True, slots=True)

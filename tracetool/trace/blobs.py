@@ -1,0 +1,113 @@
+"""Stored data: chunks that are named by their hash, compressed, and kept once each."""
+
+import os
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from tracetool.errors import TraceError
+from tracetool.trace.bundle import Bundle, open_bundle
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, Data, digest, for_chunks, key_of
+
+FOLDER = "blobs"
+REFERENCE = re.compile(rf"{FOLDER}/([0-9a-f]{{{2 * DIGEST_SIZE}}})")
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        # Numeric data gains from entropy coding, which every level has, and little from the higher levels' searches.
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+
+
+class Blob(Data):
+    def __init__(self, bundle: Bundle, key: str, size: int) -> None:
+        self.bundle = bundle
+        self.key = key
+        self.size = size
+
+    def read_into(self, out: Bytes) -> None:
+        count = -(-self.size // CHUNK_SIZE)
+        digests = bytes.fromhex(self.key) if count <= 1 else self._chunk(self.key, count * DIGEST_SIZE)
+
+        def load(part: slice) -> None:
+            start = part.start // CHUNK_SIZE * DIGEST_SIZE
+            chunk = self._chunk(digests[start : start + DIGEST_SIZE].hex(), part.stop - part.start)
+            out[part] = np.frombuffer(chunk, np.uint8)
+
+        for_chunks(self.size, load)
+
+    def _chunk(self, key: str, size: int) -> bytes:
+        name = _file_name(key)
+        frame = self.bundle.read(name, 2 * size + 1024)
+        try:
+            # The size is checked first, since the decompressor allocates what the frame claims.
+            if zstandard.frame_content_size(frame) != size:
+                raise TraceError(f"{name} does not hold the {size:,} bytes that trace.yaml gives it")
+            chunk = _codecs.decompressor.decompress(frame, allow_extra_data=False)
+        except zstandard.ZstdError:
+            raise TraceError(f"{name} is damaged or cut short") from None
+        if digest(chunk).hex() != key:
+            raise TraceError(f"{name} was altered: its content does not have the hash in its name")
+        return chunk
+
+
+class BlobStore:
+    """Writes blobs into a trace's folder. Safe to use from several threads."""
+
+    def __init__(self, root: Path) -> None:
+        (root / FOLDER).mkdir()
+        self._root = str(root)
+        self._bundle = open_bundle(root)
+        self._lock = threading.Lock()
+        self._chunks: set[bytes] = set()
+        self._copies: dict[tuple[str, int], Blob] = {}
+        self.stored_size = 0
+
+    def store_chunk(self, content: Bytes | bytes) -> bytes:
+        """Returns the chunk's digest."""
+        name = digest(content)
+        if name in self._chunks:
+            return name
+        frame = _codecs.compressor.compress(content if isinstance(content, bytes) else content.data)
+        path = os.path.join(self._root, _file_name(name.hex()))
+        try:
+            with open(path, "xb") as file:
+                file.write(frame)
+        except FileExistsError:  # another thread is at the same chunk
+            return name
+        except OSError:
+            Path(path).unlink(missing_ok=True)
+            raise
+        with self._lock:
+            self._chunks.add(name)
+            self.stored_size += len(frame)
+        return name
+
+    def join(self, digests: list[bytes], size: int) -> Blob:
+        """The blob that consists of these stored chunks. All but the last have CHUNK_SIZE bytes."""
+        if len(digests) > 1:
+            self.store_chunk(b"".join(digests))
+        return Blob(self._bundle, key_of(digests), size)
+
+    def store(self, content: Bytes) -> Blob:
+        return self.join(for_chunks(content.size, lambda part: self.store_chunk(content[part])), content.size)
+
+    def adopt(self, data: Data) -> Blob:
+        """The same content, in this store."""
+        if isinstance(data, Blob) and data.bundle is self._bundle:
+            return data
+        identity = (data.key, data.size)
+        if identity not in self._copies:
+            self._copies[identity] = self.store(data.read())
+        return self._copies[identity]
+
+
+def _file_name(key: str) -> str:
+    return f"{FOLDER}/{key}.zst"

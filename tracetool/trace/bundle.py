@@ -1,0 +1,171 @@
+"""The files of a trace, in a folder or a zip. Nothing outside it is ever opened."""
+
+import lzma
+import os
+import posixpath
+import stat
+import unicodedata
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+
+from tracetool.errors import TraceError
+from tracetool.trace import limits
+
+MANIFEST = "trace.yaml"
+
+# zipfile raises RuntimeError for encrypted entries and unknown methods, and ValueError for offsets before the start.
+_READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+class Bundle(ABC):
+    manifest: str
+
+    @abstractmethod
+    def _open(self, name: str) -> IO[bytes]: ...
+
+    @abstractmethod
+    def _size(self, name: str) -> int: ...
+
+    def size(self, name: str) -> int:
+        with _reading(name):
+            return self._size(_inside(name))
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        with _reading(name), self._open(_inside(name)) as file:
+            yield file
+
+    def read(self, name: str, limit: int) -> bytes:
+        size = self.size(name)
+        if size > limit:
+            raise TraceError(f"{name} has {size:,} bytes; the limit is {limit:,}")
+        with self.open(name) as file:
+            return file.read(size)
+
+
+class _Folder(Bundle):
+    def __init__(self, root: str, manifest: str) -> None:
+        self._root = root
+        self.manifest = manifest
+        self._real_folders: dict[str, str] = {}
+
+    def _locate(self, name: str) -> tuple[str, int]:
+        folder, file = posixpath.split(name)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = self._resolve(folder, name)
+        path = os.path.join(self._real_folders[folder], file)
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            path = self._resolve(name, name)
+            status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise TraceError(f"{name} is not a regular file")
+        return path, status.st_size
+
+    def _resolve(self, part: str, name: str) -> str:
+        path = Path(os.path.realpath(os.path.join(self._root, part)))
+        if not path.is_relative_to(self._root):
+            raise TraceError(f"{name} leads outside the trace, through a link; copy the file into the trace's folder")
+        return str(path)
+
+    def _open(self, name: str) -> IO[bytes]:
+        return open(self._locate(name)[0], "rb")
+
+    def _size(self, name: str) -> int:
+        return self._locate(name)[1]
+
+
+class _Zip(Bundle):
+    manifest = MANIFEST
+
+    def __init__(self, path: str) -> None:
+        status = os.stat(path)
+        # Only the identity is kept, so that this pickles small and thousands of open traces need few descriptors.
+        self._identity = (path, status.st_ino, status.st_mtime_ns, status.st_size)
+        _index(self._identity)
+
+    def _entry(self, name: str) -> zipfile.ZipInfo:
+        entries = _index(self._identity)[1]
+        if name not in entries:
+            raise FileNotFoundError
+        entry = entries[name]
+        if stat.S_ISLNK(entry.external_attr >> 16):
+            raise TraceError(f"{name} is a link; put the file itself into the zip")
+        # For other methods zipfile inflates all that it has read at once, however much that is.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise TraceError(f"{name} is compressed with another method than Deflate; unpack the zip first")
+        return entry
+
+    def _open(self, name: str) -> IO[bytes]:
+        return _index(self._identity)[0].open(self._entry(name))
+
+    def _size(self, name: str) -> int:
+        return self._entry(name).file_size
+
+    def read(self, name: str, limit: int) -> bytes:
+        size = self.size(name)
+        if size > max(limits.ZIP_RATIO_FROM, limits.ZIP_RATIO * self._entry(_inside(name)).compress_size):
+            raise TraceError(f"{name} unpacks to {size:,} bytes, over the limit of {limits.ZIP_RATIO} times its size")
+        return super().read(name, limit)
+
+
+def open_bundle(path: Path) -> Bundle:
+    """`path` is a folder, a YAML file in one, or a zip."""
+    if not path.exists():
+        raise TraceError("there is no such file or folder")
+    if path.is_dir():
+        return _Folder(os.path.realpath(path), MANIFEST)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _Folder(os.path.realpath(path.parent), path.name)
+    if not path.is_file():
+        raise TraceError("this is not a folder or a regular file")
+    try:
+        return _Zip(os.path.realpath(path))
+    except _READ_ERRORS as error:
+        raise TraceError(f"this is not a trace folder, a trace.yaml or a whole zip file ({error})") from None
+
+
+@lru_cache(maxsize=16)
+def _index(identity: tuple[Any, ...]) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    """The zip's entries, named relative to its trace.yaml, since file managers add a top folder."""
+    archive = zipfile.ZipFile(identity[0])
+    entries: dict[str, zipfile.ZipInfo] = {}
+    for entry in archive.infolist():
+        name = entry.filename.replace("\\", "/")
+        if entries.setdefault(name, entry) is not entry:
+            raise TraceError(f"the zip holds {name} twice")
+    manifests = [name for name in entries if name.rpartition("/")[2] == MANIFEST and "__MACOSX/" not in name]
+    if MANIFEST not in manifests and len(manifests) != 1:
+        raise TraceError(f"the zip holds {len(manifests)} files named {MANIFEST}; a trace has one")
+    top = "" if MANIFEST in manifests else manifests[0].removesuffix(MANIFEST)
+    entries = {name.removeprefix(top): entry for name, entry in entries.items() if name.startswith(top)}
+    for name in [name for name in entries if not name.isascii()]:
+        # Info-ZIP and macOS write UTF-8 names without the flag that says so, and macOS decomposes accents.
+        flagged = entries[name].flag_bits & 0x800
+        text = name if flagged else name.encode("cp437").decode(errors="replace")
+        for form in ("NFC", "NFD"):
+            entries.setdefault(unicodedata.normalize(form, text), entries[name])
+    return archive, entries
+
+
+def _inside(name: str) -> str:
+    clean = posixpath.normpath(name.replace("\\", "/"))
+    if clean.partition("/")[0] in ("", "..") or clean[1:2] == ":":
+        raise TraceError(f"{name} lies outside the trace; copy the file into the trace's folder")
+    return clean
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise TraceError(f"the trace has no file {name}") from None
+    except _READ_ERRORS as error:
+        raise TraceError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,0 +1,172 @@
+"""YAML text to plain lists, dicts and scalars.
+
+This works on libyaml's events rather than through `yaml.load`, which is several times slower, takes the last of two
+equal keys in silence, reads `1e-3` as text and `no` as false, and expands aliases without bound.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import yaml
+from yaml import (
+    AliasEvent,
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from tracetool.errors import TraceError
+from tracetool.trace import limits
+
+Place = Sequence[str | int]
+"""The keys and indices that lead to a value."""
+
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+(_[0-9a-fA-F]+)*|0[bB][01]+|0[oO][0-7]+|(?P<decimal>[0-9]+(_[0-9]+)*))")
+_REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS_OF_FLOATS = {f"{sign}.{word}": f"{sign}{word}" for sign in ("", "+", "-") for word in ("inf", "nan")}
+_NO_KEY = object()
+
+
+class DocumentError(TraceError):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def load(text: bytes, text_keys: Collection[str]) -> Any:
+    """Scalars below one of `text_keys` stay as they were typed. Others become numbers and Booleans where they can."""
+    try:
+        return _build(_events(text), text_keys)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line = mark.line + 1 if mark else 1
+        hint = " (indent with spaces, not tabs)" * (b"\t" in b"".join(text.splitlines()[line - 1 : line]))
+        raise DocumentError(
+            line, f"this is not valid YAML: {error.problem} {error.context or ''}".strip() + hint
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise DocumentError(text.count(b"\n", 0, error.position) + 1, f"{error.reason}; save it as UTF-8") from None
+
+
+def line_of(text: bytes, place: Place) -> int:
+    """The line of the value at `place`, or of the nearest value around it. For errors: it reads the text again."""
+    wanted = [str(step) for step in place]
+    path: list[str] = []
+    levels: list[list[Any]] = []  # for each open collection: whether it is a mapping, and its nodes so far
+    line, best = 1, 0
+    for event in _events(text):
+        if isinstance(event, MappingEndEvent | SequenceEndEvent):
+            levels.pop()
+            del path[len(levels) :]
+            if len(levels) < best:
+                break
+        elif isinstance(event, yaml.NodeEvent):
+            if levels:
+                is_mapping, count = levels[-1]
+                levels[-1][1] += 1
+                if not is_mapping or count % 2 == 0:
+                    path[len(levels) - 1 :] = [getattr(event, "value", "") if is_mapping else str(count)]
+                    if len(path) > best and path == wanted[: len(path)]:
+                        line, best = _line(event), len(path)
+            if isinstance(event, yaml.CollectionStartEvent):
+                levels.append([isinstance(event, MappingStartEvent), 0])
+    return line
+
+
+def _events(text: bytes) -> Iterator[Any]:
+    return iter(yaml.CSafeLoader(text).get_event, None)
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _scalar(text: str) -> Any:
+    if len(text) > 400:
+        return text
+    if found := _INTEGER.fullmatch(text):
+        return -0.0 if text == "-0" else int(text, 10 if found["decimal"] else 0)
+    if _REAL.fullmatch(text):
+        return float(text)
+    return _WORDS.get(text.lower(), _WORDS_OF_FLOATS.get(text.lower(), text))
+
+
+def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
+    """One flat loop, since it runs millions of times for a large capture."""
+    scalars: dict[str, Any] = {}
+    anchors: dict[str, tuple[Any, int]] = {}
+    stack: list[tuple[Any, Any, bool, str | None, int]] = []
+    documents: list[Any] = []
+    parent: Any = documents
+    key: Any = None  # None in a list; in a mapping, _NO_KEY or the key that waits for its value
+    as_text = False
+    nodes = 0
+    for event in events:
+        kind = type(event)
+        if kind is ScalarEvent:
+            nodes += 1
+            value = event.value
+            if not (as_text or key in text_keys):
+                if value not in scalars:
+                    scalars[value] = _scalar(value)
+                value = scalars[value]
+            if event.anchor or event.tag:
+                _refuse_tag(event)
+                anchors[event.anchor] = (value, 1)
+        elif kind is MappingStartEvent or kind is SequenceStartEvent:
+            if event.tag or len(stack) == limits.MANIFEST_DEPTH:
+                _refuse_tag(event)
+                raise DocumentError(_line(event), f"nesting passes the limit of {limits.MANIFEST_DEPTH} levels")
+            stack.append((parent, key, as_text, event.anchor, nodes))
+            nodes += 1
+            as_text = as_text or key in text_keys
+            parent, key = ({}, _NO_KEY) if kind is MappingStartEvent else ([], None)
+            continue
+        elif kind is MappingEndEvent or kind is SequenceEndEvent:
+            value = _merged(parent, event) if key is _NO_KEY and "<<" in parent else parent
+            parent, key, as_text, anchor, first_node = stack.pop()
+            if anchor:
+                anchors[anchor] = (value, nodes - first_node)
+        elif kind is AliasEvent:
+            if event.anchor not in anchors:
+                raise DocumentError(_line(event), f"the alias *{event.anchor} has no anchor before it")
+            value, size = anchors[event.anchor]
+            nodes += size
+        elif kind is DocumentStartEvent and any(documents):
+            raise DocumentError(_line(event), "a second YAML document starts here; a trace is one")
+        else:
+            continue
+
+        if nodes > limits.MANIFEST_NODES:
+            raise DocumentError(_line(event), f"values and aliases pass the limit of {limits.MANIFEST_NODES:,}")
+        if key is None:
+            parent.append(value)
+        elif key is not _NO_KEY:
+            parent[key] = value
+            key = _NO_KEY
+        elif type(value) is not str and type(value) is not int:
+            raise DocumentError(_line(event), "a key must be a word or a whole number")
+        elif value in parent:
+            raise DocumentError(_line(event), f"the key `{value}` is repeated; keep one")
+        else:
+            key = value
+    return documents[-1] if documents else None
+
+
+def _refuse_tag(event: Any) -> None:
+    if event.tag:
+        raise DocumentError(_line(event), f"YAML tags are not allowed; remove {event.tag}")
+
+
+def _merged(mapping: dict[Any, Any], event: Any) -> dict[Any, Any]:
+    sources = mapping.pop("<<")
+    for source in sources if isinstance(sources, list) else [sources]:
+        if not isinstance(source, dict):
+            raise DocumentError(_line(event), "`<<` takes a mapping, or a list of them")
+        mapping = {**source, **mapping}
+    return mapping

@@ -1,0 +1,269 @@
+"""A bundle to the model, with everything checked that needs no device and no buffer's content."""
+
+import math
+import os
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+
+from tracetool.elements import ElementType
+from tracetool.errors import TraceError
+from tracetool.trace import blobs, document, limits, schema
+from tracetool.trace.build import specialize
+from tracetool.trace.bundle import Bundle, open_bundle
+from tracetool.trace.data import Data, InMemory, Zeros
+from tracetool.trace.files import File
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Recorder, Shader, Trace
+from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, SchemaError, Values
+from tracetool.trace.values import Value, element_type, to_array
+
+_GLSL_SUFFIXES = (".comp", ".glsl")
+
+
+def open_trace(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace's folder, its trace.yaml, or its zip. Buffers are read when they are used."""
+    try:
+        bundle = open_bundle(Path(path))
+        text = bundle.read(bundle.manifest, limits.MANIFEST_SIZE)
+    except TraceError as error:
+        raise TraceError(f"{path}: {error}") from None
+    where = path if Path(path).name == bundle.manifest else Path(path, bundle.manifest)
+    try:
+        manifest = schema.validate(document.load(text, schema.TEXT_KEYS))
+        dispatches = _Reader(bundle).dispatches(manifest.dispatches)
+    except document.DocumentError as error:
+        raise TraceError(f"{where}:{error.line}: {error}") from None
+    except SchemaError as error:
+        raise TraceError(f"{where}:{document.line_of(text, error.place)}: {error}") from None
+    return Trace(dispatches, manifest.description, manifest.notes, str(path))
+
+
+@dataclass(slots=True)
+class _Content:
+    memory: Memory
+    type: ElementType | None
+    shape: tuple[int, ...] | None
+
+
+class _Reader:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._place: tuple[str | int, ...] = ()  # within the dispatch that is being read, for errors
+        self._kernels: dict[object, Kernel] = {}
+        self._pushed: dict[str, bytes] = {}
+        self._shader = cache(self._read_shader)
+        self._data = cache(self._open_data)
+        self._zeros = cache(Zeros)
+        self._recorder = cache(lambda entry: entry and Recorder(**msgspec.structs.asdict(entry)))
+
+    def dispatches(self, entries: list[DispatchEntry]) -> tuple[Dispatch, ...]:
+        done: list[Dispatch] = []
+        try:
+            for entry in entries:
+                done.append(self._dispatch(entry))
+        except TraceError as error:
+            raise SchemaError(("dispatches", len(done), *self._place), str(error)) from None
+        return tuple(done)
+
+    def _dispatch(self, entry: DispatchEntry) -> Dispatch:
+        kernel = self._kernel(entry)
+        runnable = None if entry.unsupported is not None else kernel
+        memories = []
+        for index, memory in enumerate(entry.memory or ()):
+            self._place = ("memory", index)
+            memories.append(self._content(memory, f"memory {index}", None).memory)
+        shared = len(memories)
+        buffers = []
+        for index, buffer in enumerate(entry.buffers or ()):
+            self._place = ("buffers", index)
+            if buffer.memory is None:
+                buffers.append(self._own_buffer(buffer, memories, runnable))
+            else:
+                buffers.append(_shared_buffer(buffer, memories[:shared]))
+        dispatch = Dispatch(
+            kernel,
+            _three(entry.groups, 1),
+            tuple(memories),
+            tuple(buffers),
+            self._push_constants(entry),
+            _three(entry.base_group or [], 0),
+            entry.name,
+            self._recorder(entry.recorded_on),
+            entry.unsupported,
+            entry.failure,
+        )
+        self._check(dispatch, runnable)
+        return dispatch
+
+    def _kernel(self, entry: DispatchEntry) -> Kernel | None:
+        self._place = ("shader",)
+        if entry.shader is None:
+            if entry.unsupported is None:
+                raise TraceError("the key `shader` is missing")
+            return None
+        source = (entry.shader, tuple((entry.defines or {}).items()))
+        state = (entry.subgroup_size, entry.full_subgroups, entry.robust)
+        # By repr, since 0.0 equals -0.0.
+        identity = (source, entry.entry, repr(entry.specialization), state)
+        if identity not in self._kernels:
+            shader = self._shader(*source)
+            if entry.unsupported is None:
+                _ = shader.module
+            self._place = ("specialization",)
+            kernel = Kernel(shader, entry.entry, specialize(shader, entry.specialization or {}), *state)
+            self._place = ("shader",)
+            if entry.unsupported is None:
+                _ = kernel.reflection
+            self._kernels[identity] = kernel
+        return self._kernels[identity]
+
+    def _read_shader(self, name: str, defines: tuple[tuple[str, str], ...]) -> Shader:
+        def read(name: str) -> bytes:
+            return self._bundle.read(name, limits.SHADER_SIZE)
+
+        if name.lower().endswith(_GLSL_SUFFIXES):
+            from tracetool.trace.glsl import compile_glsl
+
+            return Shader(compile_glsl(name.replace("\\", "/"), read, dict(defines)))
+        if defines:
+            raise TraceError(f"`defines` are for GLSL, whose name ends in .comp or .glsl, and {name} is SPIR-V")
+        return Shader(read(name))
+
+    def _push_constants(self, entry: DispatchEntry) -> bytes:
+        self._place = ("push_constants",)
+        parts = entry.push_constants or []
+        identity = repr(parts)
+        if identity not in self._pushed:
+            content = b""
+            for part in [parts] if isinstance(parts, Values) else parts:
+                type = element_type(part.type)
+                content += bytes(-len(content) % type.size) + to_array(part.values, type).tobytes()
+                if len(content) > limits.PUSH_CONSTANT_SIZE:
+                    raise TraceError(f"the push constants pass the limit of {limits.PUSH_CONSTANT_SIZE:,} bytes")
+            self._pushed[identity] = content + bytes(-len(content) % 4)
+        return self._pushed[identity]
+
+    def _own_buffer(self, entry: BufferEntry, memories: list[Memory], kernel: Kernel | None) -> Buffer:
+        if entry.offset:
+            raise TraceError("`offset` goes with `memory`")
+        resource = kernel.reflection.resource(entry.set, entry.binding) if kernel else None
+        content = self._content(entry, f"binding {entry.binding}", resource.type if resource else None)
+        memories.append(content.memory)
+        return _buffer(entry, len(memories) - 1, content.memory.size, content.type, entry.shape or content.shape)
+
+    def _content(self, entry: MemoryEntry, label: str, in_shader: ElementType | None) -> _Content:
+        stated = element_type(entry.type) if entry.type else None
+        if entry.data is not None and entry.values is not None:
+            raise TraceError(f"{label} has both `data` and `values`; keep one")
+        expected, type = entry.expected, stated
+        if isinstance(expected, Values):
+            type = stated or element_type(expected.type)
+            after: Data | None = InMemory(to_array(expected.values, element_type(expected.type)))
+        else:
+            after = self._source(expected, entry.size, stated or in_shader)
+        before = self._source(entry.values if entry.data is None else entry.data, entry.size, stated or in_shader)
+        sizes = [size for size in (entry.size, before and before.size, after and after.size) if size is not None]
+        if not sizes:
+            raise TraceError(f"{label} needs `data`, `values` or `size`")
+        size, shape = sizes[0], None
+        if size > limits.MEMORY_SIZE:
+            raise TraceError(f"{label} has {size:,} bytes; the limit is {limits.MEMORY_SIZE:,}")
+        for data, key in ((after, "expected"), (before, "values")):
+            if data is not None and data.size != size:
+                name = data.name if isinstance(data, File) else f"`{key}`"
+                raise TraceError(f"{label} has {size} bytes, but {name} has {data.size}")
+            if isinstance(data, File) and data.type:
+                type = _file_type(data.name, data.type, type, in_shader)
+                if shape is None and (type or in_shader or data.type).size == data.type.size:
+                    type, shape = type or in_shader or data.type, data.shape
+        if entry.address is not None and entry.address + size >= 1 << 64:
+            raise TraceError(f"{label} ends beyond the 64 bits of an address")
+        return _Content(Memory(before or self._zeros(size), after, entry.address), type, shape)
+
+    def _source(self, given: str | list[Value] | None, size: int | None, type: ElementType | None) -> Data | None:
+        if isinstance(given, list):
+            if type is None:
+                raise TraceError("the shader does not tell the type of these values; add `type`")
+            return InMemory(to_array(given, type))
+        return None if given is None else self._data(given, size)
+
+    def _open_data(self, name: str, size: int | None) -> Data:
+        if not (blob := blobs.REFERENCE.fullmatch(name)):
+            return File(self._bundle, name)
+        if size is None:
+            raise TraceError("a blob needs `size`")
+        return blobs.Blob(self._bundle, blob[1], size)
+
+    def _check(self, dispatch: Dispatch, kernel: Kernel | None) -> None:
+        bound: set[tuple[int, int, int]] = set()
+        for index, buffer in enumerate(dispatch.buffers):
+            self._place = ("buffers", index)
+            if (slot := (buffer.set, buffer.binding, buffer.element)) in bound:
+                raise TraceError(f"{buffer} is given twice")
+            bound.add(slot)
+            resource = kernel.reflection.resource(buffer.set, buffer.binding) if buffer.element and kernel else None
+            if resource and resource.count is not None and buffer.element >= resource.count:
+                raise TraceError(f"{buffer} is past the shader's array of {resource.count}")
+            if buffer.shape and math.prod(buffer.shape) * dispatch.type_of(buffer).size != buffer.size:
+                raise TraceError(f"{buffer} has {buffer.size} bytes, which is not the shape {list(buffer.shape)}")
+        self._place = ("buffers",)
+        if sum(memory.size for memory in dispatch.memories) > limits.DISPATCH_SIZE:
+            raise TraceError(f"the dispatch's buffers pass the limit of {limits.DISPATCH_SIZE:,} bytes")
+        spans = sorted((memory.address, memory.size) for memory in dispatch.memories if memory.address is not None)
+        for (start, size), (following, _) in pairwise(spans):
+            if start + size > following:
+                raise TraceError(f"the addresses {start:#x} and {following:#x} overlap; make them one `memory`")
+        if kernel is None or 0 in dispatch.groups:
+            return
+        for resource in kernel.reflection.resources:
+            is_buffer = resource.kind in ("storage", "uniform")
+            if is_buffer and resource.count == 1 and (resource.set, resource.binding, 0) not in bound:
+                raise TraceError(f"the shader uses set {resource.set} binding {resource.binding}, which is not given")
+        self._place = ("push_constants",)
+        if (given := len(dispatch.push_constants)) < (needed := kernel.reflection.push_constant_size):
+            raise TraceError(f"the shader has {needed} bytes of push constants, but {given} are given")
+
+
+def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
+    assert entry.memory is not None
+    if (entry.data, entry.values, entry.expected, entry.address) != (None,) * 4:
+        raise TraceError("with `memory`, the keys `data`, `values`, `expected` and `address` belong to that memory")
+    if entry.memory >= len(memories):
+        raise TraceError(f"there is no memory {entry.memory}; the dispatch lists {len(memories)}, counted from 0")
+    rest = memories[entry.memory].size - entry.offset
+    size = rest if entry.size is None else entry.size
+    if not 0 <= size <= rest:
+        raise TraceError(f"binding {entry.binding} ends beyond memory {entry.memory}")
+    return _buffer(entry, entry.memory, size, element_type(entry.type) if entry.type else None, entry.shape)
+
+
+def _buffer(
+    entry: BufferEntry, memory: int, size: int, type: ElementType | None, shape: tuple[int, ...] | None
+) -> Buffer:
+    return Buffer(entry.set, entry.binding, memory, entry.offset, size, entry.element, type, shape)
+
+
+def _file_type(
+    name: str, in_file: ElementType, known: ElementType | None, in_shader: ElementType | None
+) -> ElementType | None:
+    """The buffer's type, given one of its .npy files. Unsigned integers count as bare bits. Nothing is converted."""
+    if in_file.kind == "unsigned" and (known is None or in_file.size in (1, known.size)):
+        return known
+    if known is not None and known != in_file:
+        raise TraceError(f"{name} holds {in_file}, but the buffer is {known}; convert the array")
+    # Narrow values may be packed into a shader's wider type. The other way round is NumPy's default of 64 bits.
+    narrower = in_shader and in_shader.size < in_file.size and (in_file.size == 8 or in_shader.kind == "float")
+    if known is None and narrower:
+        raise TraceError(
+            f"{name} holds {in_file}, but the shader uses {in_shader}; "
+            f"convert the array, or add `type: {in_file}` to pass its bytes as they are"
+        )
+    return in_file
+
+
+def _three(counts: list[int], rest: int) -> tuple[int, int, int]:
+    x, y, z = [*counts, rest, rest, rest][:3]
+    return x, y, z

@@ -1,0 +1,135 @@
+"""The keys of trace.yaml. docs/format.md explains them."""
+
+import difflib
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from tracetool.errors import TraceError
+from tracetool.trace import limits
+from tracetool.trace.document import Place
+from tracetool.trace.model import Robustness
+from tracetool.trace.values import Value
+
+FORMAT = 1
+
+TEXT_KEYS = frozenset(
+    {"name", "description", "notes", "shader", "defines", "entry", "data", "recorded_on", "unsupported", "failure"}
+)
+
+Word = Annotated[int, Meta(ge=0, lt=1 << 32)]
+Size = Annotated[int, Meta(ge=0, le=limits.MEMORY_SIZE)]
+Counts = Annotated[list[Word], Meta(min_length=1, max_length=3)]
+
+
+class SchemaError(TraceError):
+    def __init__(self, place: Place, message: str) -> None:
+        super().__init__(message)
+        self.place = place
+
+
+class _Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class Values(_Entry, kw_only=True):
+    type: str
+    values: list[Value]
+
+
+class MemoryEntry(_Entry, kw_only=True):
+    type: str | None = None
+    size: Size | None = None
+    data: str | None = None
+    values: list[Value] | None = None
+    expected: str | list[Value] | Values | None = None
+    address: Annotated[int, Meta(ge=1)] | None = None
+
+
+class BufferEntry(MemoryEntry, kw_only=True):
+    set: Word = 0
+    binding: Word
+    element: Word = 0
+    memory: Word | None = None
+    offset: Size = 0
+    shape: Annotated[tuple[Size, ...], Meta(max_length=32)] | None = None
+
+
+class RecorderEntry(_Entry, kw_only=True, frozen=True):
+    device: str
+    driver: str = ""
+    driver_version: str = ""
+    api_version: str = ""
+    executed: Literal["native", "lowered", "reference"] = "native"
+
+
+class DispatchEntry(_Entry, kw_only=True):
+    name: str = ""
+    shader: str | None = None
+    defines: dict[str, str] | None = None
+    entry: str = "main"
+    specialization: dict[Word, Value] | None = None
+    push_constants: Values | list[Values] | None = None
+    subgroup_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
+    full_subgroups: bool = False
+    robust: frozenset[Robustness] = frozenset()
+    groups: Counts
+    base_group: Counts | None = None
+    memory: list[MemoryEntry] | None = None
+    buffers: list[BufferEntry] | None = None
+    recorded_on: RecorderEntry | None = None
+    unsupported: str | None = None
+    failure: str | None = None
+
+
+class Manifest(_Entry, kw_only=True):
+    format: Literal[1]
+    description: str = ""
+    dispatches: list[DispatchEntry]
+    notes: tuple[str, ...] = ()
+
+
+_ENTRY_UNDER: dict[str | int, type[_Entry]] = {
+    "dispatches": DispatchEntry,
+    "buffers": BufferEntry,
+    "memory": MemoryEntry,
+    "recorded_on": RecorderEntry,
+    "push_constants": Values,
+    "expected": Values,
+}
+
+
+def validate(document: Any) -> Manifest:
+    if not isinstance(document, dict):
+        raise SchemaError((), f"a trace starts with `format: {FORMAT}` and `dispatches:`")
+    version = document.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise SchemaError(["format"], f"the trace has format {version}, and this tracetool reads {FORMAT}; upgrade it")
+    try:
+        # Keys that start with `x-` are the place for anchors.
+        known = {key: value for key, value in document.items() if not str(key).startswith("x-")}
+        return msgspec.convert(known, Manifest, strict=False)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error)) from None
+
+
+def _explain(text: str) -> SchemaError:
+    message, _, path = text.rpartition(" - at ") if " - at `" in text else (text, "", "")
+    place: list[str | int] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path)]
+    keys = [step for step in place if isinstance(step, str)]
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.S):
+        valid = (_ENTRY_UNDER[keys[-1]] if keys else Manifest).__struct_fields__
+        nearest = difflib.get_close_matches(unknown[1].lower(), valid, 1, 0)[0]
+        return SchemaError([*place, unknown[1]], f"`{unknown[1]}` is not a key here; did you mean `{nearest}`?")
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
+        return SchemaError(place, f"the key `{missing[1]}` is missing")
+    for theirs, ours in {
+        "array": "list",
+        "object": "mapping",
+        "str": "text",
+        "Invalid enum value": "cannot be",
+    }.items():
+        message = re.sub(rf"\b{theirs}\b", ours, message)
+    return SchemaError(place, f"`{keys[-1] if keys else 'trace'}`: {message[0].lower()}{message[1:]}")
