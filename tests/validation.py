@@ -1,0 +1,36 @@
+"""Running under Khronos's validation layer, with synchronization validation."""
+
+import json
+import re
+
+from tracetool import toolchain
+
+LAYER = "VK_LAYER_KHRONOS_validation"
+
+
+def validation_environment(folder):
+    """The variables that switch the layer on. It prints to the stdout of the process that uses Vulkan.
+
+    `folder` gets a manifest with the library's full path, which keeps conda's libraries off the library path.
+    """
+    prefix = toolchain.install(toolchain.VALIDATION_LAYERS)
+    manifest = json.loads((prefix / "share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").read_text())
+    manifest["layer"]["library_path"] = str(prefix / "lib" / manifest["layer"]["library_path"])
+    layers = folder / "validation-layer"
+    layers.mkdir(parents=True, exist_ok=True)
+    (layers / "validation.json").write_text(json.dumps(manifest))
+    return {
+        "VK_ADD_LAYER_PATH": str(layers),
+        "VK_INSTANCE_LAYERS": LAYER,
+        "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
+        "VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "true",
+        "VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING": "false",
+        "VK_KHRONOS_VALIDATION_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_LOG_MSG",
+        "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error,warn,info",
+    }
+
+
+def validation_messages(output):
+    """The identifiers of the errors and warnings in what a process printed. Fails unless the layer was at work."""
+    assert re.search(r"Current Validation Enabled:.*?Synchronization", output, re.DOTALL), output
+    return re.findall(r"Validation (?:Error|Warning): \[ (\S+) \]", output)
