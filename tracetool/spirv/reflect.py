@@ -1,0 +1,164 @@
+"""What an entry point needs from a device and a trace, and what it does to them."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Literal
+
+from tracetool.errors import SpirvError
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection, Resource, SpecConstant
+from tracetool.spirv.module import Module
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.usage import Usage, element_of, storage_of, usage_of
+
+Kind = Literal["storage", "uniform", "image", "sampler", "acceleration structure", "other"]
+
+DESCRIPTOR_STORAGE = ("StorageBuffer", "Uniform", "UniformConstant")
+_HANDLE_KINDS: Mapping[str, Kind] = {
+    "OpTypeImage": "image",
+    "OpTypeSampledImage": "image",
+    "OpTypeSampler": "sampler",
+    "OpTypeAccelerationStructureKHR": "acceleration structure",
+}
+
+
+def reflect(module: Module, entry: str, specialization: Mapping[int, int]) -> Reflection:
+    """`specialization` holds bits by constant id."""
+    entry_point = module.entry_point(entry)
+    usage = usage_of(module, entry_point.function)
+    # Where a size depends on an invocation's share of a matrix, the least share refuses no device wrongly.
+    specialized = Specialized(module, specialization, matrix_length=lambda _: 1)
+    matrices = (_matrix(specialized.type(id)) for id in usage.matrices)
+    products = (_product(specialized, each) for each in usage.products)
+    return Reflection(
+        version=module.header.version,
+        capabilities=module.capabilities,
+        extensions=module.extensions,
+        workgroup_size=specialized.workgroup_size(entry_point),
+        resources=_resources(specialized, usage),
+        push_constant_size=max((each.size for each in _types_in("PushConstant", specialized, usage)), default=0),
+        shared_size=_shared_size(specialized, usage),
+        matrices=tuple(dict.fromkeys(filter(None, matrices))),
+        products=tuple(dict.fromkeys(filter(None, products))),
+        reads_addresses=any(not each.writes for each in usage.addressed),
+        writes_addresses=any(each.writes for each in usage.addressed),
+        addressed_type=element_of(usage.addressed),
+    )
+
+
+@lru_cache(maxsize=128)
+def spec_constants(module: Module) -> Mapping[int, SpecConstant]:
+    """By constant id. Where several constants share an id, the first stands for them."""
+    defaults = Specialized(module, {})
+    found: dict[int, SpecConstant] = {}
+    for each in module.declared("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse"):
+        id = module.decoration("SpecId", each.id)
+        if id is None:
+            continue
+        type = defaults.type(each.type)
+        element = type.element if isinstance(type, types.Scalar) else None
+        constant = SpecConstant(id, module.name(each.id), element, defaults.integer(each.id))
+        if id not in found or (constant.name and not found[id].name and constant.type == found[id].type):
+            found[id] = constant
+    return dict(sorted(found.items()))
+
+
+def binding_of(module: Module, variable: int) -> tuple[int, int]:
+    """A descriptor variable's set and binding."""
+    binding = module.decoration("Binding", variable)
+    if binding is None:
+        raise SpirvError(f"the shader's resource {module.name(variable) or f'%{variable}'!r} has no binding")
+    return module.decoration("DescriptorSet", variable) or 0, binding
+
+
+def _resources(specialized: Specialized, usage: Usage) -> tuple[Resource, ...]:
+    module = specialized.module
+    bindings: dict[tuple[int, int], list[int]] = {}
+    for id in usage.variables:
+        if storage_of(module.definition(id)) in DESCRIPTOR_STORAGE:
+            bindings.setdefault(binding_of(module, id), []).append(id)
+    return tuple(_resource(specialized, usage, *place, bindings[place]) for place in sorted(bindings))
+
+
+def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, variables: list[int]) -> Resource:
+    accesses = [access for id in variables for access in usage.variables[id]]
+    main = max(variables, key=lambda id: any(access.writes for access in usage.variables[id]))
+    described = {id: _describe(specialized, id) for id in variables}
+    kinds = {kind for _, kind, _ in described.values()}
+    counts = [count for _, _, count in described.values()]
+    name, kind, _ = described[main]
+    return Resource(
+        set,
+        binding,
+        name,
+        kind=kind if len(kinds) == 1 or kinds == {"image", "sampler"} else "other",
+        count=None if None in counts else max(count or 0 for count in counts),
+        type=element_of(accesses) if accesses else usage.declared_elements[main],
+        reads=any(not access.writes for access in accesses),
+        writes=any(access.writes for access in accesses),
+    )
+
+
+def _describe(specialized: Specialized, variable: int) -> tuple[str, Kind, int | None]:
+    """A variable's name, the kind of its descriptors and their number."""
+    module = specialized.module
+    type = specialized.variable_type(variable)
+    count: int | None = 1
+    while isinstance(type, types.Array | types.RuntimeArray):
+        count = None if count is None or isinstance(type, types.RuntimeArray) else count * type.length
+        type = type.item
+    block = type.id if type else 0
+
+    storage = storage_of(module.definition(variable))
+    kind: Kind
+    if storage == "StorageBuffer" or "BufferBlock" in module.decorations(block):
+        kind = "storage"
+    elif storage == "Uniform":
+        kind = "uniform"
+    else:
+        kind = _HANDLE_KINDS.get(type.definition.op, "other") if isinstance(type, types.Opaque) else "other"
+
+    # A block without a name of its own is known in the source by its members.
+    only_member = module.name(block, 0) if isinstance(type, types.Struct) and len(type.members) == 1 else ""
+    return module.name(variable) or only_member or module.name(block), kind, count
+
+
+def _types_in(storage: str, specialized: Specialized, usage: Usage) -> list[types.Type]:
+    variables = (id for id in usage.variables if storage_of(specialized.module.definition(id)) == storage)
+    return [type for id in variables if (type := specialized.variable_type(id))]
+
+
+def _shared_size(specialized: Specialized, usage: Usage) -> int:
+    """Blocks all start at the same address. Other variables lie one after another."""
+    overlaid = separate = 0
+    for type in _types_in("Workgroup", specialized, usage):
+        if "Block" in specialized.module.decorations(type.id):
+            overlaid = max(overlaid, type.size)
+        else:
+            separate += types.align(type.size, type.alignment)
+    return overlaid + separate
+
+
+def _matrix(type: types.Type) -> MatrixType | None:
+    if isinstance(type, types.CooperativeMatrix) and type.use:
+        return MatrixType(type.item.element, type.rows, type.columns, type.use, type.scope)
+    return None
+
+
+def _product(specialized: Specialized, instruction: Instruction) -> MatrixProduct | None:
+    """None where a type is newer than this code. Its capability then keeps devices from running it unawares."""
+    found = [specialized.type_of(id) for id in (*instruction.operands[:3], instruction.id)]
+    if any(not isinstance(each, types.CooperativeMatrix | types.Opaque) for each in found):
+        raise SpirvError(f"the shader's {instruction} has an operand that is no cooperative matrix")
+    matrices = [each for each in found if isinstance(each, types.CooperativeMatrix)]
+    if len(matrices) < 4:
+        return None
+    elements = [each.item.element for each in matrices]
+    flags = grammar.flags_of("CooperativeMatrixOperands", sum(instruction.operands[3:4]))
+    if instruction.op.endswith("KHR"):
+        signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
+        elements = list(map(types.with_sign, elements, signs))
+    a, b, c, result = elements
+    m, n, k = matrices[0].rows, matrices[1].columns, matrices[0].columns
+    return MatrixProduct(m, n, k, a, b, c, result, "SaturatingAccumulationKHR" in flags, matrices[0].scope)

@@ -1,0 +1,139 @@
+"""Types after specialization.
+
+Each has a `size` in bytes. Offsets and strides are the module's where it states them, and otherwise as tight as the
+scalars' own alignment allows. Types compare by identity; `id` is the one that declares them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.spirv import grammar
+from tracetool.spirv.binary import Instruction
+
+PHYSICAL = "PhysicalStorageBuffer"
+POINTERS = ("OpTypePointer", "OpTypeUntypedPointerKHR")
+
+_ENCODINGS = {"BFloat16KHR": "bf16", "Float8E4M3EXT": "e4m3", "Float8E5M2EXT": "e5m2"}
+
+
+@dataclass(frozen=True, eq=False)
+class Type:
+    id: int
+    size: int
+    alignment: int
+
+
+@dataclass(frozen=True, eq=False)
+class Bool(Type):
+    """It takes 4 bytes, as Vulkan counts it in workgroup memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(Type):
+    element: ElementType
+
+
+@dataclass(frozen=True, eq=False)
+class Sequential(Type):
+    """`length` items, `stride` bytes apart."""
+
+    item: Type = field(repr=False)
+    length: int
+    stride: int
+
+
+@dataclass(frozen=True, eq=False)
+class Vector(Sequential):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class CooperativeVector(Sequential):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(Sequential):
+    """Its items are columns. As a struct's member it has that member's layout, which may spread a column out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Sequential):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class RuntimeArray(Sequential):
+    """Its length and size are 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    type: Type
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Struct(Type):
+    """Its size is the end of its last member, without padding."""
+
+    members: tuple[Member, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer(Type):
+    storage: str
+    pointee: int
+    """An id, since a struct may point to itself. 0 for an untyped pointer."""
+    stride: int | None
+    """The step of an OpPtrAccessChain, where the module states it."""
+
+
+@dataclass(frozen=True, eq=False)
+class CooperativeMatrix(Type):
+    """Its size is that of the whole matrix, over all invocations."""
+
+    item: Scalar
+    rows: int
+    columns: int
+    use: Literal["A", "B", "accumulator"] | None
+    """None for SPV_NV_cooperative_matrix, whose types serve for all three."""
+    scope: Literal["subgroup", "workgroup"]
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Type):
+    """Any other type: void, functions, images, tensor layouts and views, and what is newer than this code."""
+
+    definition: Instruction
+
+
+def element_type(definition: Instruction) -> ElementType | None:
+    """What an OpTypeInt or OpTypeFloat declares, if it is a known element type."""
+    words = definition.operands
+    if definition.op == "OpTypeInt":
+        name = f"{'s' if words[1] else 'u'}{words[0]}"
+    elif definition.op == "OpTypeFloat":
+        name = _ENCODINGS.get(grammar.name_of("FPEncoding", words[1]), "") if len(words) > 1 else f"f{words[0]}"
+    else:
+        return None
+    found = ELEMENT_TYPES.get(name)
+    return found if found and found.bits == words[0] else None
+
+
+def with_sign(element: ElementType, signed: bool) -> ElementType:
+    return element if element.kind == "float" else ELEMENT_TYPES[f"{'s' if signed else 'u'}{element.bits}"]
+
+
+def align(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+def component_type(value: int) -> ElementType | None:
+    """The element type that a cooperative vector's interpretation names. Packed bytes are bytes."""
+    name = grammar.name_of("ComponentType", value).removesuffix("NV").removesuffix("Packed")
+    for long, short in (("FloatE", "e"), ("Float", "f"), ("SignedInt", "s"), ("UnsignedInt", "u")):
+        if name.startswith(long):
+            return ELEMENT_TYPES.get(short + name.removeprefix(long).lower())
+    return None
