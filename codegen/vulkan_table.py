@@ -20,6 +20,8 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from spirv_table import load_grammar
+
 SCALARS = {"uint8_t": "B", "uint32_t": "I", "int32_t": "i", "VkBool32": "I", "float": "f", "size_t": "N"}
 SCALARS |= {"uint64_t": "Q", "VkDeviceSize": "Q", "VkConformanceVersion": "4s"}
 CORE_FEATURES = "VkPhysicalDeviceFeatures"
@@ -137,6 +139,14 @@ def capabilities(registry: Registry, all_features: dict[str, list[str]]) -> dict
             elif "property" in enable.attrib:
                 way |= {"property": get("member"), "bits": registry.enums[get("value")], "value": get("value")}
             ways.append(way)
+
+    # The two registries may each prefer another name for one capability, or differ in its vendor after a promotion.
+    [kind] = [each for each in load_grammar("spirv.core")["operand_kinds"] if each["kind"] == "Capability"]
+    for each in kind["enumerants"]:
+        name = each["enumerant"]
+        promoted = [name.removesuffix(vendor(name)) + suffix for suffix in ("KHR", "EXT") if vendor(name)]
+        if known := next((other for other in [name, *each.get("aliases", []), *promoted] if other in found), None):
+            found[name] = found[known]
     return found
 
 

@@ -25,6 +25,8 @@ class DeviceInfo:
     subgroup_sizes: tuple[int, ...] = ()
     """Those that a compute pipeline can be given."""
     products: tuple[MatrixProduct, ...] = ()
+    flexible_products: tuple[MatrixProduct, ...] = ()
+    """Multiples of these sizes work too, through VK_NV_cooperative_matrix2."""
     problem: str | None = None
     """What went wrong when the driver was asked about itself, such as a crash in the query for its shapes."""
 
@@ -50,6 +52,8 @@ class Execution:
     A device that found an output equal to the recording returns the very object `Memory.after`.
     """
     reason: str = ""
+    doubt: str = ""
+    """With the status ok: the driver crashed at or shortly before this dispatch, and did not when that was retried."""
 
 
 class Device(ABC):

@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tracetool import toolchain
 from tracetool.errors import TracetoolError
@@ -40,8 +42,7 @@ class Driver:
     """What the loaded driver must say that it is."""
 
     def environment(self) -> dict[str, str]:
-        # With exactly one file in the list, ncnn loads the driver itself, past the loader and every layer.
-        files = dict.fromkeys(DRIVER_LISTS, f"{self.manifest}{os.pathsep}")
+        files = dict.fromkeys(DRIVER_LISTS, _driver_list(str(self.manifest)))
         return files | {name: "" for name in _DRIVER_CHOICES if name in os.environ}
 
 
@@ -115,6 +116,26 @@ def own_loader_environment() -> dict[str, str]:
             with suppress(FileExistsError):
                 (folder / name).symlink_to(Path("..", "lib", loader.name))
     return {_LIBRARY_PATH: os.pathsep.join(filter(None, [str(folder), os.environ.get(_LIBRARY_PATH)]))}
+
+
+def device_filter_environment(properties: Mapping[str, Any]) -> dict[str, str]:
+    """Hides from an application the machine's devices whose Vulkan properties name another model or driver."""
+    vendor, device = properties["vendorID"], properties["deviceID"]
+    variables = {
+        "VK_LOADER_VENDOR_ID_FILTER": hex(vendor),
+        "VK_LOADER_DEVICE_ID_FILTER": hex(device),
+        "VK_LOADER_DEVICE_SELECT": f"{vendor:#x}:{device:#x}",
+        "MESA_VK_DEVICE_SELECT": f"{vendor:x}:{device:x}",
+    }
+    if "driverID" in properties:
+        variables["VK_LOADER_DRIVER_ID_FILTER"] = str(properties["driverID"])
+    lists = {name: os.environ[name] for name in DRIVER_LISTS if os.environ.get(name)}
+    return variables | {name: _driver_list(files) for name, files in lists.items()}
+
+
+def _driver_list(files: str) -> str:
+    """With exactly one file in the list, ncnn loads the driver itself, past the loader and every layer."""
+    return files.rstrip(os.pathsep) + os.pathsep
 
 
 def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool) -> dict[str, str]:

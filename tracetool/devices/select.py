@@ -1,11 +1,90 @@
+"""From what `--device` says to a device. Heavy modules are imported only once the driver is on its way."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from tracetool.devices import drivers
+from tracetool.devices.vulkan.abilities import Abilities, choose
+from tracetool.devices.vulkan.process import Launch, NoDeviceError, Starting, no_device
+from tracetool.errors import TracetoolError
+
+if TYPE_CHECKING:
+    from tracetool.devices.base import Device, DeviceInfo
+
+
+def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) -> "Device":
+    """Returns while the driver starts, so a device that is not there may only be reported on first use.
+
+    `shader_cache` is True for the driver's usual cache of compiled shaders, False for none, or a folder for it.
+    """
+    starting = Starting(_launch(spec, shader_cache))
+    from tracetool.devices.vulkan.device import VulkanDevice
+
+    return VulkanDevice(starting)
+
+
+def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
+    """The machine's devices in index order, which may be none, or those that `spec` names."""
+    try:
+        launch = _launch(spec)
+        devices = _survey(launch)
+    except NoDeviceError:
+        if spec is None:
+            return []
+        raise
+    from tracetool.devices.vulkan.shapes import device_info
+
+    if launch.selector is not None:
+        devices = [devices[choose(devices, launch.selector)]]
+    return [device_info(device) for device in devices]
 
 
 def driver_environment(spec: str) -> dict[str, str]:
+    """The variables to add to an application's, so that it finds a loader, and the device that `spec` names."""
     driver = drivers.named_driver(spec)
-    assert driver
-    return driver.environment() | ({} if drivers.machine_has_loader() else drivers.own_loader_environment())
+    variables = {} if drivers.machine_has_loader() else drivers.own_loader_environment()
+    if driver:
+        return variables | driver.environment() | drivers.shader_cache_environment(driver, True)
+
+    devices = _survey(_launch(None))
+    device = devices[choose(devices, spec)]
+    variables |= drivers.device_filter_environment(device.properties)
+    if len(devices) == 1:
+        return variables
+    # Only recent loaders filter devices, so see what the application would.
+    seen = _survey(_launch(None, extra=variables))
+    if len(seen) > 1:
+        variables |= drivers.own_loader_environment()
+        seen = _survey(_launch(None, extra=variables))
+    if seen[0].identity != device.identity:
+        raise TracetoolError(
+            f"the Vulkan loader cannot tell device {spec} from another {device.name}; leave out --device, "
+            "and choose it with the application's own option"
+        )
+    return variables
 
 
-def open_device(spec):
-    raise NotImplementedError("the Vulkan device is being written")
+def _launch(spec: str | None, shader_cache: Path | bool = True, extra: dict[str, str] | None = None) -> Launch:
+    driver = drivers.named_driver(spec)
+    if not driver and not drivers.machine_may_have_drivers():
+        raise no_device(None)
+    # Implicit layers reorder and hide devices, and overlays crash. Those named in VK_INSTANCE_LAYERS still load.
+    disabled = ",".join(filter(None, ["~implicit~", os.environ.get("VK_LOADER_LAYERS_DISABLE")]))
+    environment = {
+        **os.environ,
+        "VK_LOADER_LAYERS_DISABLE": disabled,
+        **(driver.environment() if driver else {}),
+        **drivers.shader_cache_environment(driver, shader_cache),
+        **(extra or {}),
+    }
+    uses_own_loader = (driver and driver.lavapipe_version) or not drivers.machine_has_loader()
+    return Launch(driver, None if driver else spec, drivers.own_loader() if uses_own_loader else None, environment)
+
+
+def _survey(launch: Launch) -> list[Abilities]:
+    starting = Starting(launch, survey=True)
+    try:
+        return starting.wait()
+    finally:
+        starting.child.stop()

@@ -1,0 +1,243 @@
+"""A Vulkan device as its caller sees it: a queue of dispatches in front of a child that may die at any time."""
+
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, outputs_of, resident_inputs
+from tracetool.devices.vulkan.process import ChildLostError, Starting
+from tracetool.devices.vulkan.protocol import Kind
+from tracetool.devices.vulkan.refusal import Plan, plan_for
+from tracetool.devices.vulkan.shapes import device_info
+from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Dispatch
+
+# How far to read ahead: in dispatches, and in the bytes of their outputs and of inputs that are held in memory.
+WINDOW = 512
+WINDOW_BYTES = 128 << 20
+PREFETCH_BYTES = 256 << 20
+_FRAME = 128
+_KEPT_KERNELS = 2048
+# For the child's work that a dispatch's timeout does not cover: reading data, and creating a logical device.
+_PATIENCE = 600.0
+
+
+@dataclass(slots=True, eq=False)
+class _Ticket:
+    dispatch: Dispatch
+    timeout: float
+    outputs: list[int]
+    weight: int
+    job: Job | None = None
+    result: Execution | TracetoolError | None = None
+
+
+class VulkanDevice(Device):
+    """For one thread at a time. Runs may be interleaved."""
+
+    def __init__(self, starting: Starting) -> None:
+        self._starting = starting
+        self._finalizer = weakref.finalize(self, lambda: starting.child.stop())
+        self._abilities: Abilities | None = None
+        self._failure: TracetoolError | None = None
+        self._unanswered: deque[_Ticket] = deque()
+        self._anticipates = True
+        """Whether one logical device is made for many dispatches. Not after a crash that this may have caused."""
+        self._doubts: dict[_Ticket, str] = {}
+        """Crashes that no dispatch has been blamed for yet, by the last of their suspects."""
+        self._reset()
+        self._is_running = True
+
+    def _reset(self) -> None:
+        self._is_running = False
+        self._packer = Packer()
+        self._busy: tuple[int, float] | None = None
+        """How many of the oldest unanswered tickets the driver has, and since when."""
+        self._ran: list[Dispatch] = []
+        """Up to two different dispatches that this child has run."""
+
+    @property
+    def abilities(self) -> Abilities:
+        """For `refusal`. Waits for the driver to start."""
+        if self._abilities is None:
+            if self._failure or not self._finalizer.alive:
+                raise self._failure or TracetoolError("the device is closed")
+            try:
+                [self._abilities] = self._starting.wait()
+            except TracetoolError as error:
+                self._failure = error
+                raise
+        return self._abilities
+
+    @cached_property
+    def info(self) -> DeviceInfo:
+        return device_info(self.abilities)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
+        source = iter(dispatches)
+        window: deque[_Ticket] = deque()
+        weight = 0
+        try:
+            while True:
+                if len(window) <= WINDOW // 2 and weight <= WINDOW_BYTES // 2:
+                    fresh = []
+                    for dispatch in islice(source, WINDOW - len(window)):
+                        fresh.append(_ticket(dispatch, options))
+                        weight += fresh[-1].weight
+                        if weight > WINDOW_BYTES:
+                            break
+                    window.extend(fresh)
+                    self._submit(fresh)
+                if not window:
+                    return
+                while (result := window[0].result) is None:
+                    self._listen()
+                weight -= window.popleft().weight
+                if isinstance(result, TracetoolError):
+                    raise result
+                yield result
+        finally:
+            self._abandon({ticket for ticket in window if ticket.result is None})
+
+    def _submit(self, tickets: list[_Ticket]) -> None:
+        if not tickets:
+            return
+        if not self._finalizer.alive:
+            raise TracetoolError("the device is closed")
+        if self._abilities is None:
+            self._prefetch(tickets)
+        for ticket in tickets:
+            plan = plan_for(self.abilities, ticket.dispatch)
+            if isinstance(plan, Plan):
+                ticket.job = Job(ticket.dispatch, plan, ticket.outputs, alone=False)
+            else:
+                ticket.result = Execution("unsupported", "native", reason=plan)
+        runnable = [ticket for ticket in tickets if ticket.job]
+        self._unanswered.extend(runnable)
+        if self._is_running:
+            self._send(runnable)
+
+    def _prefetch(self, tickets: list[_Ticket]) -> None:
+        """Has the child read large stored inputs while its driver starts."""
+        wanted, total = {}, 0
+        for ticket in (ticket for ticket in tickets if not ticket.dispatch.unsupported):
+            for data in resident_inputs(ticket.dispatch, ticket.outputs).values():
+                if not isinstance(data, InMemory) and data.key not in wanted and total + data.size <= PREFETCH_BYTES:
+                    wanted[data.key] = data
+                    total += data.size
+        self._starting.child.send(Kind.PREFETCH, list(wanted.values()))
+
+    def _send(self, tickets: Iterable[_Ticket]) -> None:
+        child = self._starting.child
+        jobs = [ticket.job for ticket in tickets if ticket.job]
+        if jobs and self._anticipates:
+            child.send(Kind.PREPARE, list(dict.fromkeys(job.plan.needs for job in jobs)))
+        if len(self._packer.numbers) > _KEPT_KERNELS:
+            child.send(Kind.FORGET, None)
+            self._packer = Packer()
+        for start in range(0, len(jobs), _FRAME):
+            child.send_pickled(Kind.RUN, self._packer.pack(jobs[start : start + _FRAME]))
+
+    def _listen(self) -> None:
+        """Takes one step toward the result of the oldest unanswered ticket."""
+        if not self._finalizer.alive:
+            raise TracetoolError("the device is closed")
+        if not self._is_running:
+            self._restart()
+            return
+        child, timeout = self._starting.child, self._unanswered[0].timeout
+        try:
+            kind, message, arrival = child.receive(timeout, self._busy[1]) if self._busy else child.receive(_PATIENCE)
+        except ChildLostError as loss:
+            self._blame(loss)
+            return
+        self._busy = (message, arrival) if kind is Kind.BUSY else None
+        if kind is Kind.RESULTS:
+            for outcome in message:
+                ticket = self._unanswered.popleft()
+                ticket.result = _result(ticket.dispatch, outcome, self._doubts.pop(ticket, ""))
+                if len(self._ran) < 2 and not (self._ran and self._ran[0] is ticket.dispatch):
+                    self._ran.append(ticket.dispatch)
+
+    def _blame(self, loss: ChildLostError) -> None:
+        """A dispatch is guilty only if nothing else can be: another may have damaged the process and left it to die.
+
+        Otherwise the suspects run again, one by one. The first of them then has a new child to itself.
+        """
+        suspects = list(islice(self._unanswered, self._busy[0] if self._busy else 1))
+        first = suspects[0]
+        is_alone = all(dispatch is first.dispatch for dispatch in self._ran)
+        if self._busy and loss.timed_out and not resident_inputs(first.dispatch, first.outputs):
+            is_alone = True  # A second wait is dear, and others could only have made it hang through shared inputs.
+        if not self._busy and self._anticipates and not self._ran:
+            is_alone = self._anticipates = False
+        self._reset()
+
+        if len(suspects) == 1 and is_alone:
+            self._unanswered.popleft()
+            self._doubts.clear()
+            if loss.killed:
+                reason = f"{loss}; it was killed from outside, perhaps for want of memory"
+                first.result = Execution("unsupported", "native", reason=reason)
+            else:
+                first.result = Execution("timeout" if loss.timed_out else "crash", "native", reason=str(loss))
+            return
+        for ticket in suspects:
+            ticket.job = ticket.job and ticket.job._replace(alone=True)
+        if not (loss.timed_out or loss.killed):
+            where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
+            self._doubts[suspects[-1]] = f"the driver crashed in {where}, but not on a second try ({loss})"
+
+    def _restart(self) -> None:
+        try:
+            self._starting.again()
+            [abilities] = self._starting.wait()
+            # After a lost GPU, the best device that is left may be another one.
+            if abilities.identity != self.abilities.identity:
+                self._starting.child.stop()
+                raise TracetoolError(f"{abilities.name} came in its place")
+        except TracetoolError as error:
+            reason = f"{self.abilities.name} could not be started again: {error}"
+            while self._unanswered:
+                self._unanswered.popleft().result = Execution("unsupported", "native", reason=reason)
+            return
+        self._is_running = True
+        self._send(self._unanswered)
+
+    def _abandon(self, tickets: set[_Ticket]) -> None:
+        """The child may hang in work that nobody waits for, so it goes. The next run starts another."""
+        if any(ticket.job for ticket in tickets):
+            self._starting.child.stop()
+            self._reset()
+            self._unanswered = deque(ticket for ticket in self._unanswered if ticket not in tickets)
+            self._doubts = {ticket: doubt for ticket, doubt in self._doubts.items() if ticket not in tickets}
+
+
+def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
+    if dispatch.unsupported:
+        return _Ticket(dispatch, options.timeout, [], 0)
+    outputs = outputs_of(dispatch)
+    memories = enumerate(dispatch.memories)
+    weight = sum(each.size for index, each in memories if index in outputs or isinstance(each.before, InMemory))
+    for data in resident_inputs(dispatch, outputs).values():
+        _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
+    return _Ticket(dispatch, options.timeout, outputs, weight)
+
+
+def _result(dispatch: Dispatch, outcome: Outcome, doubt: str) -> Execution | TracetoolError:
+    if isinstance(outcome, UnsupportedError):
+        return Execution("unsupported", "native", reason=str(outcome))
+    if isinstance(outcome, TracetoolError):
+        return outcome
+    recording = dispatch.recording
+    outputs = {index: recording[index] if data is None else data for index, data in outcome.items()}
+    return Execution("ok", "native", outputs, doubt=doubt)

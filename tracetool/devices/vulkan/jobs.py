@@ -1,0 +1,89 @@
+"""Dispatches on their way to the child, and their outcomes on the way back."""
+
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from tracetool.devices.vulkan.refusal import Plan
+from tracetool.errors import TracetoolError
+from tracetool.trace.data import Data
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
+
+RESIDENT_FROM = 64 * 1024
+"""Inputs of this size and more stay on the device. Smaller ones cost less to copy than to keep track of."""
+
+Outcome = dict[int, Data | None] | TracetoolError
+"""The outputs, with None for one that equals its recording. Or why the job was not run."""
+
+
+class Job(NamedTuple):
+    dispatch: Dispatch
+    plan: Plan
+    outputs: list[int]
+    """The memories to read back."""
+    alone: bool
+    """It is a suspect in a crash, and shares its submit with no other."""
+
+
+def outputs_of(dispatch: Dispatch) -> list[int]:
+    return sorted({*dispatch.written, *dispatch.recording})
+
+
+def uses_addresses(dispatch: Dispatch) -> bool:
+    reflection = dispatch.kernel and dispatch.kernel.reflection
+    return bool(reflection and (reflection.reads_addresses or reflection.writes_addresses))
+
+
+def resident_inputs(dispatch: Dispatch, outputs: list[int]) -> dict[int, Data]:
+    """The memories that may stay on the device. Where pointers are in play, their content depends on their place."""
+    if not all(dispatch.groups) or uses_addresses(dispatch):
+        return {}
+    memories = enumerate(dispatch.memories)
+    return {index: each.before for index, each in memories if each.size >= RESIDENT_FROM and index not in outputs}
+
+
+class Packer:
+    """Pickles jobs for one child. Each shader and kernel travels once, with its reflection, and then by number."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Shader | Kernel, int] = {}
+
+    def pack(self, jobs: list[Job]) -> memoryview:
+        stream = io.BytesIO()
+        pickler = pickle.Pickler(stream, pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = {Shader: self._once, Kernel: self._once, **_BY_CONSTRUCTOR}
+        pickler.dump(jobs)
+        return stream.getbuffer()
+
+    def _once(self, value: Shader | Kernel) -> tuple[Any, ...]:
+        if value in self.numbers:
+            return _known, (self.numbers[value],)
+        self.numbers[value] = len(self.numbers)
+        return _learn, (self.numbers[value], type(value), vars(value))
+
+
+def _by_constructor(type: Any) -> Callable[[Any], tuple[Any, ...]]:
+    """Several times as fast as the way in which a frozen dataclass with slots pickles itself."""
+    values = attrgetter(*(field.name for field in fields(type)))
+    return lambda instance: (type, values(instance))
+
+
+_BY_CONSTRUCTOR: dict[type, Any] = {type: _by_constructor(type) for type in (Dispatch, Memory, Buffer)}
+_learned: dict[int, object] = {}
+
+
+def _learn(number: int, type: type, state: dict[str, object]) -> object:
+    value = _learned[number] = object.__new__(type)
+    vars(value).update(state)
+    return value
+
+
+def _known(number: int) -> object:
+    return _learned[number]
+
+
+def forget_kernels() -> None:
+    _learned.clear()

@@ -1,0 +1,158 @@
+"""Logical devices, each made with the features that its dispatches need."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+
+from tracetool.devices.vulkan.abilities import Abilities, Needs
+from tracetool.devices.vulkan.api import (
+    Handle,
+    TableStruct,
+    VulkanError,
+    chain,
+    check,
+    create,
+    ffi,
+    function,
+    lib,
+    listed,
+    pointer,
+    vk,
+)
+from tracetool.devices.vulkan.table import member_of, struct_of
+from tracetool.errors import UnsupportedError
+
+_FOREVER = 2**64 - 1
+
+
+class LogicalDevice:
+    """With one queue and one command buffer. The parent keeps the time, so waits are endless."""
+
+    def __init__(self, physical: Handle, abilities: Abilities, needs: Needs) -> None:
+        self.abilities = abilities
+        self.needs = needs
+        family = _compute_family(physical)
+        self.handle = _create_device(physical, abilities, needs, family)
+        self._cleanup = ExitStack()
+        self._cleanup.callback(lib.vkDestroyDevice, self.handle, ffi.NULL)
+        self.memory_properties = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(physical, self.memory_properties)
+        self._queue = ffi.new("VkQueue*")
+        lib.vkGetDeviceQueue(self.handle, family, 0, self._queue)
+
+        self._pool = self.create("CommandPool", vk.VkCommandPoolCreateInfo(queueFamilyIndex=family))
+        self.on_close(lambda: self.destroy("CommandPool", self._pool))
+        self._fence = ffi.new("VkFence[]", [self.create("Fence", vk.VkFenceCreateInfo())])
+        self.on_close(lambda: self.destroy("Fence", self._fence[0]))
+        buffers = ffi.new("VkCommandBuffer[1]")
+        info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
+        check(lib.vkAllocateCommandBuffers(self.handle, pointer(info), buffers), "vkAllocateCommandBuffers")
+        self.commands = buffers[0]
+        self._begin = vk.VkCommandBufferBeginInfo(flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        self._submit = vk.VkSubmitInfo(pCommandBuffers=[self.commands])
+
+        writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+        reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_UNIFORM_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
+        self._stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+        self._between = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=reads | writes)
+        self._to_host = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=vk.VK_ACCESS_HOST_READ_BIT)
+        self._region = ffi.new("VkBufferCopy[1]")
+
+    def create(self, name: str, info: Handle) -> Handle:
+        return create(f"vkCreate{name}", f"Vk{name}", self.handle, pointer(info))
+
+    def destroy(self, name: str, handle: Handle) -> None:
+        getattr(lib, f"vkDestroy{name}")(self.handle, handle, ffi.NULL)
+
+    def address_of(self, buffer: Handle) -> int:
+        name = b"vkGetBufferDeviceAddress" + b"KHR" * ("VK_VERSION_1_2" not in self.abilities.offers)
+        query = function(lib.vkGetDeviceProcAddr(self.handle, name), "PFN_vkGetBufferDeviceAddress")
+        info = vk.VkBufferDeviceAddressInfo(buffer=buffer)
+        return int(query(self.handle, pointer(info)))
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        self._cleanup.callback(callback)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def begin(self) -> None:
+        check(lib.vkResetCommandPool(self.handle, self._pool, 0), "vkResetCommandPool")
+        check(lib.vkBeginCommandBuffer(self.commands, pointer(self._begin)), "vkBeginCommandBuffer")
+        self.barrier()
+
+    def copy(self, source: Handle, source_offset: int, target: Handle, target_offset: int, size: int) -> None:
+        self._region[0] = (source_offset, target_offset, size)
+        lib.vkCmdCopyBuffer(self.commands, source, target, 1, self._region)
+
+    def barrier(self) -> None:
+        """Between any copies and dispatches."""
+        self._barrier(self._stages, self._between)
+
+    def finish(self) -> None:
+        """Runs the commands since `begin`, and makes what they wrote visible here."""
+        self._barrier(vk.VK_PIPELINE_STAGE_HOST_BIT, self._to_host)
+        check(lib.vkEndCommandBuffer(self.commands), "vkEndCommandBuffer")
+        check(lib.vkQueueSubmit(self._queue[0], 1, pointer(self._submit), self._fence[0]), "vkQueueSubmit")
+        check(lib.vkWaitForFences(self.handle, 1, self._fence, True, _FOREVER), "vkWaitForFences")
+        check(lib.vkResetFences(self.handle, 1, self._fence), "vkResetFences")
+
+    def _barrier(self, stages: int, barrier: Handle) -> None:
+        lib.vkCmdPipelineBarrier(self.commands, self._stages, stages, 0, 1, pointer(barrier), 0, ffi.NULL, 0, ffi.NULL)
+
+
+class LogicalDevices:
+    """One for each kind of robustness. Making one takes a GPU's driver tenths of a second, so each only grows."""
+
+    def __init__(self, physical: Handle, abilities: Abilities) -> None:
+        self.abilities = abilities
+        self._physical = physical
+        self._devices: dict[frozenset[str], LogicalDevice] = {}
+        self._expected: dict[frozenset[str], Needs] = {}
+
+    def expect(self, coming: Iterable[Needs]) -> None:
+        for needs in coming:
+            self._expected[needs.robustness] = needs | self._expected.get(needs.robustness, needs)
+
+    def prepare(self, coming: list[Needs]) -> None:
+        self.expect(coming)
+        with suppress(UnsupportedError):  # The first dispatch meets it again, and has it as its result.
+            self.get(coming[0])
+
+    def get(self, needs: Needs) -> LogicalDevice:
+        """May close a device that an earlier call returned."""
+        device = self._devices.get(needs.robustness)
+        if device and device.needs.covers(needs):
+            return device
+        if device:
+            self._devices.pop(needs.robustness).close()
+        self.expect([needs])
+        for attempt in dict.fromkeys([self._expected[needs.robustness], needs]):
+            try:
+                device = self._devices[needs.robustness] = LogicalDevice(self._physical, self.abilities, attempt)
+                return device
+            except VulkanError as error:
+                self._expected.pop(needs.robustness, None)
+                failure = error
+        raise UnsupportedError(f"the driver gave no device for the kernel's features: {failure}")
+
+
+def _compute_family(physical: Handle) -> int:
+    families = listed("vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", physical)
+    computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+    if not computing:
+        raise UnsupportedError("the device has no compute queue")
+    # As compute applications do: a hang on the graphics queue would stall the desktop too.
+    return min(computing, key=lambda index: families[index].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
+
+
+def _create_device(physical: Handle, abilities: Abilities, needs: Needs, family: int) -> Handle:
+    members: dict[str | None, dict[str, object]] = defaultdict(dict)
+    for feature in needs.features | needs.robustness:
+        members[struct_of(feature, abilities.offers)][member_of(feature)] = True
+    structs = [TableStruct(str(name), values) for name, values in members.items()]
+    queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])
+    info = vk.VkDeviceCreateInfo(
+        pNext=chain(structs), pQueueCreateInfos=[queue], ppEnabledExtensionNames=sorted(needs.extensions)
+    )
+    return create("vkCreateDevice", "VkDevice", physical, pointer(info))

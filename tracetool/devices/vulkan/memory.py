@@ -1,0 +1,115 @@
+"""Vulkan buffers: device-local ones for shaders, and mapped ones to fill and read those."""
+
+from typing import Literal
+
+import numpy as np
+
+from tracetool.devices.vulkan.api import Handle, OutOfMemoryError, check, create, ffi, lib, pointer, vk
+from tracetool.devices.vulkan.logical import LogicalDevice
+from tracetool.devices.vulkan.placement import ALIGNMENT
+from tracetool.trace.data import Bytes
+
+Use = Literal["shader", "upload", "download"]
+
+_LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_MAPPED = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+
+
+def round_up(size: int, unit: int = ALIGNMENT) -> int:
+    return size + -size % unit
+
+
+def padded(shift: int, size: int) -> int:
+    """The room that a memory takes. Zeros follow it, so that an overrun by a tile reads the same whatever ran before."""
+    return round_up(shift + size + min(max(size // 2, 1024), 256 * 1024))
+
+
+class Allocation:
+    """A buffer with memory of its own."""
+
+    def __init__(self, device: LogicalDevice, size: int, use: Use) -> None:
+        self._device = device
+        self.size = size
+        self.address = 0
+        self.start = 0
+        """The first offset whose device address is a multiple of ALIGNMENT. `size` bytes follow it."""
+        largest = device.abilities.properties["maxMemoryAllocationSize"]
+        if size + ALIGNMENT > min(largest, device.abilities.properties.get("maxBufferSize", largest)):
+            raise OutOfMemoryError(f"{size:,} bytes are more than it can allocate at once")
+
+        usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        is_addressed = use == "shader" and "bufferDeviceAddress" in device.needs.features
+        if use == "shader":
+            usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+        if is_addressed:
+            usage |= lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+        self.buffer = device.create("Buffer", vk.VkBufferCreateInfo(size=size + ALIGNMENT, usage=usage))
+        try:
+            self._memory = self._allocate(use, is_addressed)
+        except OutOfMemoryError:
+            device.destroy("Buffer", self.buffer)
+            raise
+        check(lib.vkBindBufferMemory(device.handle, self.buffer, self._memory, 0), "vkBindBufferMemory")
+
+        if is_addressed:
+            self.address = device.address_of(self.buffer)
+            self.start = -self.address % ALIGNMENT
+        if use != "shader":
+            mapped = ffi.new("void**")
+            check(lib.vkMapMemory(device.handle, self._memory, 0, size, 0, mapped), "vkMapMemory")
+            self.bytes: Bytes = np.frombuffer(ffi.buffer(mapped[0], size), np.uint8)
+
+    def free(self) -> None:
+        self._device.destroy("Buffer", self.buffer)
+        lib.vkFreeMemory(self._device.handle, self._memory, ffi.NULL)
+
+    def _allocate(self, use: Use, is_addressed: bool) -> Handle:
+        device = self._device
+        requirements = ffi.new("VkMemoryRequirements*")
+        lib.vkGetBufferMemoryRequirements(device.handle, self.buffer, requirements)
+        # Data is hashed where it is decompressed, so uploads are read back too, and want cached memory as well.
+        required, wanted, unwanted = (0, _LOCAL, _MAPPED) if use == "shader" else (_MAPPED, _CACHED, _LOCAL)
+        types = device.memory_properties.memoryTypes
+        flags = {index: types[index].propertyFlags for index in range(device.memory_properties.memoryTypeCount)}
+        candidates = [
+            index
+            for index, bits in flags.items()
+            if requirements.memoryTypeBits >> index & 1
+            and bits & required == required
+            and not bits & ~(_LOCAL | _CACHED | _MAPPED)
+            and requirements.size <= device.memory_properties.memoryHeaps[types[index].heapIndex].size
+        ]
+        addressed = vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        failure = OutOfMemoryError(f"it has no heap for {self.size:,} bytes")
+        for index in sorted(candidates, key=lambda index: (not flags[index] & wanted, flags[index] & unwanted)):
+            info = vk.VkMemoryAllocateInfo(
+                pNext=addressed if is_addressed else None, allocationSize=requirements.size, memoryTypeIndex=index
+            )
+            try:
+                return create("vkAllocateMemory", "VkDeviceMemory", device.handle, pointer(info))
+            except OutOfMemoryError as error:
+                failure = error
+        raise failure
+
+
+class Scratch:
+    """An allocation that grows to what is asked of it, and forgets its content when it does."""
+
+    def __init__(self, device: LogicalDevice, use: Use) -> None:
+        self._device = device
+        self._use: Use = use
+        self._allocation: Allocation | None = None
+        device.on_close(self.free)
+
+    def reserve(self, size: int) -> Allocation:
+        if self._allocation is None or self._allocation.size < size:
+            self.free()
+            # What is spare saves the next growth, and takes a shader's overruns.
+            self._allocation = Allocation(self._device, round_up(size + (1 << 20), 4 << 20), self._use)
+        return self._allocation
+
+    def free(self) -> None:
+        if self._allocation:
+            self._allocation.free()
+        self._allocation = None

@@ -1,0 +1,102 @@
+"""The Vulkan extensions and features that a kernel needs, from its SPIR-V and its robustness."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
+from tracetool.devices.vulkan.shapes import matrix_features
+from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
+from tracetool.devices.vulkan.usage import implied_features, needed_properties, possible_features
+from tracetool.errors import UnsupportedError
+from tracetool.trace.model import Kernel
+
+_SPIRV_VERSIONS = {
+    (1, 4): ["VK_VERSION_1_2", "VK_KHR_spirv_1_4"],
+    (1, 5): ["VK_VERSION_1_2"],
+    (1, 6): ["VK_VERSION_1_3"],
+}
+_ROBUSTNESS = {
+    "buffers": ["robustBufferAccess"],
+    "buffers2": ["robustBufferAccess", "robustBufferAccess2"],
+    "matrices": ["cooperativeMatrixRobustBufferAccess"],
+}
+_STAGES = {
+    "CooperativeMatrixKHR": "cooperativeMatrixSupportedStages",
+    "CooperativeVectorNV": "cooperativeVectorSupportedStages",
+}
+
+
+def needs_of(device: Abilities, kernel: Kernel) -> Needs:
+    """Raises UnsupportedError with the first thing that the device lacks."""
+    reflection = kernel.reflection
+    version = "SPIR-V {}.{}".format(*reflection.version)
+    if reflection.version > max(_SPIRV_VERSIONS):
+        raise UnsupportedError(f"Vulkan does not take {version}")
+    needs = _add_condition(device, Needs(), ["VK_VERSION_1_1"], "replay")
+    if reflection.version in _SPIRV_VERSIONS:
+        needs = _add_condition(device, needs, _SPIRV_VERSIONS[reflection.version], version)
+    # Cooperative ones first: of all that a device lacks, they are what a reader wants to hear about.
+    for capability in sorted(reflection.capabilities, key=lambda name: (not name.startswith("Cooperative"), name)):
+        needs = _add_capability(device, needs, capability)
+    for extension in sorted(reflection.extensions):
+        # Drivers go by capabilities, and compilers declare extensions that Vulkan has never heard of.
+        if extension in TABLE["extensions"]:
+            needs = _add_condition(device, needs, TABLE["extensions"][extension], extension)
+
+    needs = add_features(device, needs, matrix_features(device, reflection), "the kernel's matrices")
+    needs = add_features(device, needs, implied_features(kernel), "the shader")
+    needs = add_features(device, needs, device.features & possible_features(kernel), "the shader")
+    for name in needed_properties(kernel):
+        if not device.properties.get(name):
+            raise UnsupportedError(f"the device lacks {name}, for the shader's execution mode")
+
+    kinds = kernel.robust if reflection.matrices else kernel.robust - {"matrices"}
+    robustness = frozenset(feature for kind in kinds for feature in _ROBUSTNESS[kind])
+    extensions = add_features(device, needs, robustness, "the kernel's robust access").extensions
+    return Needs(extensions, needs.features, robustness)
+
+
+def add_features(device: Abilities, needs: Needs, features: Iterable[str], purpose: str) -> Needs:
+    for feature in sorted(features):
+        struct = struct_of(feature, device.offers)
+        if not struct or feature not in device.features:
+            raise UnsupportedError(f"the device lacks the feature {member_of(feature)}, for {purpose}")
+        needs = _add_condition(device, needs, TABLE["structs"][struct]["condition"], purpose)
+        needs = replace(needs, features=needs.features | {feature})
+    return needs
+
+
+def _add_condition(device: Abilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
+    met = first_met(condition, device.offers)
+    if met is None:
+        raise UnsupportedError(f"the device lacks {spelled(condition)}, for {purpose}")
+    return replace(needs, extensions=needs.extensions | with_dependencies([met], device.offers))
+
+
+def _add_capability(device: Abilities, needs: Needs, capability: str) -> Needs:
+    ways = TABLE["capabilities"].get(capability)
+    if not ways:
+        raise UnsupportedError(f"no Vulkan device that tracetool knows of has the SPIR-V capability {capability}")
+    purpose = f"the capability {capability}"
+    open_ways = [way for way in ways if not _lacking(device, way)]
+    if not open_ways:
+        # The way that the device comes nearest to says most.
+        nearest = min(ways, key=lambda way: not first_met(way["condition"], device.offers))
+        raise UnsupportedError(f"the device lacks {_lacking(device, nearest)}, for {purpose}")
+    if capability in _STAGES and not device.properties[_STAGES[capability]] & COMPUTE_STAGE:
+        raise UnsupportedError(f"the device does not have {purpose} in compute shaders")
+    # One capability may stand for several features of one extension, such as atomics on buffers and on shared memory.
+    condition = open_ways[0]["condition"]
+    features = [way["feature"] for way in open_ways if way["condition"] == condition and "feature" in way]
+    return add_features(device, _add_condition(device, needs, condition, purpose), features, purpose)
+
+
+def _lacking(device: Abilities, way: dict[str, Any]) -> str | None:
+    if not first_met(way["condition"], device.offers):
+        return spelled(way["condition"])
+    if "feature" in way and way["feature"] not in device.features:
+        return f"the feature {member_of(way['feature'])}"
+    if "property" in way and not device.properties.get(way["property"], 0) & way["bits"]:
+        return str(way["property"] if way["value"] == "VK_TRUE" else way["value"])
+    return None

@@ -1,0 +1,164 @@
+"""Compute pipelines and the descriptors that go with them."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from tracetool.devices.vulkan.api import Handle, VulkanError, check, create, ffi, lib, pointer, vk
+from tracetool.devices.vulkan.logical import LogicalDevice
+from tracetool.devices.vulkan.memory import round_up
+from tracetool.devices.vulkan.placement import descriptor_counts
+from tracetool.devices.vulkan.refusal import Plan
+from tracetool.trace.model import Dispatch, Kernel
+
+_KEPT = 512
+_COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
+_BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+_TYPES = {"storage": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "uniform": vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER}
+
+
+class Range(NamedTuple):
+    """A VkDescriptorBufferInfo."""
+
+    buffer: Handle
+    offset: int
+    size: int
+
+
+NULL_RANGE = Range(ffi.NULL, 0, 2**64 - 1)
+
+
+class Pipeline:
+    def __init__(self, device: LogicalDevice, kernel: Kernel, plan: Plan, counts: tuple[int, ...]) -> None:
+        self._device = device
+        self._resources = resources = kernel.reflection.resources
+        self._counts = counts
+        self._cleanup = ExitStack()
+        self.descriptor_count = sum(counts)
+        self.set_count = max((resource.set + 1 for resource in resources), default=0)
+        self._set_layouts = ffi.new("VkDescriptorSetLayout[]", [self._set_layout(n) for n in range(self.set_count)])
+        self._push_size = round_up(kernel.reflection.push_constant_size, 4)
+        ranges = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=self._push_size)] if self._push_size else None
+        info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=list(self._set_layouts), pPushConstantRanges=ranges)
+        self._layout = self._own("PipelineLayout", info)
+        self._handle = self._compile(kernel, plan)
+
+        # Each dispatch fills these in anew.
+        self._sets = ffi.new("VkDescriptorSet[]", self.set_count)
+        self._allocate = vk.VkDescriptorSetAllocateInfo(pSetLayouts=list(self._set_layouts))
+        self._ranges = [ffi.new("VkDescriptorBufferInfo[]", count) for count in counts]
+        self._writes = ffi.new("VkWriteDescriptorSet[]", len(resources))
+        for write, resource, array in zip(self._writes, resources, self._ranges, strict=True):
+            write.sType = vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET
+            write.dstBinding, write.descriptorType = resource.binding, _TYPES[resource.kind]
+            write.descriptorCount, write.pBufferInfo = len(array), array
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def record(
+        self, dispatch: Dispatch, ranges: Mapping[tuple[int, int, int], Range], hole: Range, pool: Handle
+    ) -> None:
+        """`ranges` are by set, binding and element. The gaps of a partially bound array get `hole`."""
+        device, commands = self._device.handle, self._device.commands
+        lib.vkCmdBindPipeline(commands, _BIND_POINT, self._handle)
+        if self.set_count:
+            self._allocate.descriptorPool = pool
+            result = lib.vkAllocateDescriptorSets(device, pointer(self._allocate), self._sets)
+            check(result, "vkAllocateDescriptorSets")
+            for index, (resource, array) in enumerate(zip(self._resources, self._ranges, strict=True)):
+                self._writes[index].dstSet = self._sets[resource.set]
+                for element in range(len(array)):
+                    array[element] = ranges.get((resource.set, resource.binding, element), hole)
+            lib.vkUpdateDescriptorSets(device, len(self._writes), self._writes, 0, ffi.NULL)
+            lib.vkCmdBindDescriptorSets(commands, _BIND_POINT, self._layout, 0, self.set_count, self._sets, 0, ffi.NULL)
+        if self._push_size:
+            values = dispatch.push_constants.ljust(self._push_size, b"\0")
+            lib.vkCmdPushConstants(commands, self._layout, _COMPUTE, 0, self._push_size, values)
+        if any(dispatch.base_group):
+            lib.vkCmdDispatchBase(commands, *dispatch.base_group, *dispatch.groups)
+        else:
+            lib.vkCmdDispatch(commands, *dispatch.groups)
+
+    def _own(self, name: str, info: Handle) -> Handle:
+        handle = self._device.create(name, info)
+        self._cleanup.callback(self._device.destroy, name, handle)
+        return handle
+
+    def _set_layout(self, number: int) -> Handle:
+        bindings = [
+            vk.VkDescriptorSetLayoutBinding(
+                binding=each.binding, descriptorType=_TYPES[each.kind], descriptorCount=count, stageFlags=_COMPUTE
+            )
+            for each, count in zip(self._resources, self._counts, strict=True)
+            if each.set == number
+        ]
+        return self._own("DescriptorSetLayout", vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings))
+
+    def _compile(self, kernel: Kernel, plan: Plan) -> Handle:
+        code = kernel.shader.code
+        required = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=plan.subgroup_size)
+        values = b"".join(bits.to_bytes(8, "little") for _, bits in kernel.specialization)
+        entries = [
+            vk.VkSpecializationMapEntry(constantID=id, offset=8 * index, size=size)
+            for index, ((id, _), size) in enumerate(zip(kernel.specialization, plan.constant_sizes, strict=True))
+        ]
+        data = ffi.from_buffer(values)
+        specialization = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=len(values), pData=data)
+        stage = vk.VkPipelineShaderStageCreateInfo(
+            pNext=required if plan.subgroup_size else None,
+            flags=lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * plan.full_subgroups,
+            stage=_COMPUTE,
+            module=self._own("ShaderModule", vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)),
+            pName=kernel.entry,
+            pSpecializationInfo=specialization if entries else None,
+        )
+        flags = lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT * plan.has_base
+        info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=self._layout)
+        handle = create("vkCreateComputePipelines", "VkPipeline", self._device.handle, ffi.NULL, 1, pointer(info))
+        if handle == ffi.NULL:
+            raise VulkanError("vkCreateComputePipelines gave no pipeline")
+        self._cleanup.callback(self._device.destroy, "Pipeline", handle)
+        return handle
+
+
+class Pipelines:
+    """Those of one logical device, and its descriptor pool."""
+
+    def __init__(self, device: LogicalDevice) -> None:
+        self._device = device
+        self._pipelines: dict[object, Pipeline] = {}
+        self._pool: Handle = ffi.NULL
+        self._capacity = 0
+        device.on_close(self._close)
+
+    def get(self, dispatch: Dispatch, plan: Plan) -> Pipeline:
+        kernel = dispatch.kernel
+        assert kernel
+        counts = descriptor_counts(dispatch, kernel)
+        key = kernel, plan.has_base, counts
+        pipeline = self._pipelines.pop(key, None) or Pipeline(self._device, kernel, plan, counts)
+        self._pipelines[key] = pipeline
+        if len(self._pipelines) > _KEPT:
+            # The one that was used longest ago. A batch is far shorter than the list, so it is not in this one.
+            self._pipelines.pop(next(iter(self._pipelines))).close()
+        return pipeline
+
+    def empty_pool(self, pipelines: list[Pipeline]) -> Handle:
+        """With room for one dispatch of each of `pipelines`."""
+        device = self._device
+        needed = max(1, sum(max(each.descriptor_count, each.set_count) for each in pipelines))
+        if needed > self._capacity:
+            device.destroy("DescriptorPool", self._pool)
+            self._capacity = round_up(needed, 1024)
+            sizes = [vk.VkDescriptorPoolSize(type=type, descriptorCount=self._capacity) for type in _TYPES.values()]
+            info = vk.VkDescriptorPoolCreateInfo(maxSets=self._capacity, pPoolSizes=sizes)
+            self._pool = device.create("DescriptorPool", info)
+        else:
+            check(lib.vkResetDescriptorPool(device.handle, self._pool, 0), "vkResetDescriptorPool")
+        return self._pool
+
+    def _close(self) -> None:
+        self._device.destroy("DescriptorPool", self._pool)
+        for pipeline in self._pipelines.values():
+            pipeline.close()

@@ -1,0 +1,218 @@
+"""The life of the child process that holds a driver. Nothing here imports NumPy, so that the child starts first."""
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import IO, Any, cast
+
+from tracetool.devices.drivers import Driver
+from tracetool.devices.vulkan.abilities import Abilities, choose
+from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
+from tracetool.errors import TracetoolError
+
+START_TIMEOUT = 60.0
+_QUOTED_LINES = 4
+_LONGEST_LINE = 4096
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from tracetool.devices.vulkan.worker import main; main()"
+# Whoever sets one of these wants to read what the loader or a layer prints.
+_VERBOSE = ("VK_INSTANCE_LAYERS", "VK_LOADER_LAYERS_ENABLE", "VK_LOADER_DEBUG")
+
+
+class NoDeviceError(TracetoolError):
+    """The loader found no device."""
+
+
+class ChildLostError(Exception):
+    """The child died or overran its time, and is gone. The message says how, with the driver's last words."""
+
+    def __init__(self, reason: str, *, timed_out: bool = False, killed: bool = False) -> None:
+        super().__init__(reason)
+        self.timed_out = timed_out
+        self.killed = killed
+        """By something other than the driver or us."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that decides which device a child gets."""
+
+    driver: Driver | None
+    selector: str | None
+    loader: Path | None
+    environment: Mapping[str, str]
+    """The whole of it, as it was when the device was opened."""
+    folder: str = field(default_factory=os.getcwd)
+
+
+def no_device(driver: Driver | None, details: str = "") -> NoDeviceError:
+    if driver:
+        return NoDeviceError(f"the driver {driver.name} gives no Vulkan device{details}")
+    return NoDeviceError(
+        f"this machine has no Vulkan device{details}; use `--device lavapipe`, a CPU driver that is fetched on first "
+        "use, or `--device reference`"
+    )
+
+
+class Child:
+    """Starts at once. It ends when its stdin closes, so it does not outlive a parent that is killed."""
+
+    def __init__(self, launch: Launch, *, survey: bool = False, problems: Mapping[int, str] | None = None) -> None:
+        environment = {name: value for name, value in launch.environment.items() if name != "PYTHONPATH"}
+        # The child does no linear algebra, and a BLAS thread for each core is slow to start.
+        environment["OPENBLAS_NUM_THREADS"] = "1"
+        pipe = subprocess.PIPE
+        command = [sys.executable, "-P", "-c", _BOOT, *_import_path()]
+        folder = launch.folder if os.path.isdir(launch.folder) else None
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=folder)
+        self._input = cast(IO[bytes], self._process.stdin)
+        self._frames: SimpleQueue[tuple[Kind, bytes, float] | None] = SimpleQueue()
+        self._last_lines: deque[str] = deque(maxlen=_QUOTED_LINES)
+        self._is_verbose = any(environment.get(name) for name in _VERBOSE)
+        self._listener = threading.Thread(target=self._read_log, args=[self._process.stderr], daemon=True)
+        self._listener.start()
+        threading.Thread(target=self._read_frames, args=[self._process.stdout], daemon=True).start()
+        loader = str(launch.loader) if launch.loader else None
+        self.send(Kind.START, Start(loader, launch.selector, survey, dict(problems or {})))
+
+    def send(self, kind: Kind, message: object) -> None:
+        self.send_pickled(kind, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def send_pickled(self, kind: Kind, payload: bytes | memoryview) -> None:
+        with suppress(OSError, ValueError):  # A death is reported by `receive`, after all that was said before it.
+            write_frame(self._input, kind, payload)
+
+    def receive(self, timeout: float, since: float | None = None) -> tuple[Kind, Any, float]:
+        """The next message and when it came, within `timeout` seconds of `since` or of now."""
+        remaining = timeout - (0 if since is None else time.monotonic() - since)
+        try:
+            frame = self._frames.get(timeout=min(max(remaining, 0), threading.TIMEOUT_MAX))
+        except Empty:
+            self.stop()
+            raise ChildLostError(f"no answer in {timeout:g} s{self.last_words()}", timed_out=True) from None
+        if frame is None:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            self.stop()
+            status = self._process.returncode
+            killed = os.name == "posix" and -status in (signal.SIGKILL, signal.SIGTERM)
+            raise ChildLostError(f"{_ending(status)}{self.last_words()}", killed=killed)
+        kind, payload, arrival = frame
+        message = pickle.loads(payload)
+        if kind is Kind.ERROR:
+            self.stop()
+            raise message
+        if kind is Kind.FAILED:
+            self.stop()
+            raise ChildLostError(f"{message}{self.last_words()}")
+        return kind, message, arrival
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with suppress(OSError):
+            self._input.close()
+        self._listener.join(1)
+
+    def last_words(self) -> str:
+        """The end of the driver's output, to append to a reason. Reasons end up in traces, so without a user's name."""
+        text = "; ".join(self._last_lines)
+        home = os.path.expanduser("~")
+        return f": {text.replace(home + os.sep, '~' + os.sep) if len(home) > 1 else text}" if text else ""
+
+    def _read_frames(self, stream: IO[bytes]) -> None:
+        with stream:
+            while (line := stream.readline()) and not line.endswith(GREETING):
+                pass
+            while frame := read_frame(stream):
+                self._frames.put((*frame, time.monotonic()))
+        self._frames.put(None)
+
+    def _read_log(self, stream: IO[bytes]) -> None:
+        with stream:
+            while raw := stream.readline(_LONGEST_LINE):
+                line = raw.decode(errors="replace")
+                if self._is_verbose:
+                    print(line, end="", file=sys.stderr)
+                if line.strip():
+                    self._last_lines.append(line.strip()[:300])
+
+
+class Starting:
+    """A child on its way to a device. One that dies of being asked for shapes is replaced by one that does not ask."""
+
+    def __init__(self, launch: Launch, *, survey: bool = False) -> None:
+        self.launch = launch
+        self._survey = survey
+        self._problems: dict[int, str] = {}
+        self.child = Child(launch, survey=survey)
+
+    def again(self) -> None:
+        self.child.stop()
+        self.child = Child(self.launch, survey=self._survey, problems=self._problems)
+
+    def wait(self) -> list[Abilities]:
+        """The chosen device, or all of them in a survey. Call it once for each start."""
+        try:
+            while (devices := self._try()) is None:
+                self.again()
+        except BaseException:
+            self.child.stop()
+            raise
+        return devices
+
+    def _try(self) -> list[Abilities] | None:
+        driver = self.launch.driver
+        try:
+            _, devices, _ = self.child.receive(START_TIMEOUT)
+        except ChildLostError as error:
+            name = f"the driver {driver.name}" if driver else "a Vulkan driver"
+            raise TracetoolError(f"{name} failed while it was starting: {error}") from None
+        if not devices:
+            self.child.stop()
+            raise no_device(driver, self.child.last_words() * bool(driver))
+        found = []
+        for index in range(len(devices)) if self._survey else [choose(devices, self.launch.selector)]:
+            _check_driver(driver, devices[index])
+            try:
+                found.append(replace(devices[index], shapes=self.child.receive(START_TIMEOUT)[1]))
+            except ChildLostError as error:
+                if index in self._problems:
+                    raise TracetoolError(f"{devices[index].name} failed while it was starting: {error}") from None
+                self._problems[index] = f"the driver failed when it was asked for its shapes: {error}"
+                return None
+        return found
+
+
+def _check_driver(driver: Driver | None, device: Abilities) -> None:
+    if driver and driver.lavapipe_version:
+        version = re.search(r"\d+\.\d+\.\d+", device.driver_version)
+        if (device.driver, version and version[0]) != ("llvmpipe", driver.lavapipe_version):
+            raise TracetoolError(
+                f"{driver.name} was asked for, but the Vulkan loader gave {device.driver} {device.driver_version}"
+            )
+
+
+def _import_path() -> list[str]:
+    """Ours, without the current folder, which may hold a stranger's files."""
+    here = os.getcwd()
+    path = [entry for entry in map(os.path.abspath, sys.path) if entry != here]
+    root = str(Path(__file__).parents[3])
+    return path if root in path else [root, *path]
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+        return f"the driver's process died of {name}"
+    return f"the driver's process ended with status {status if status < 256 else hex(status)}"

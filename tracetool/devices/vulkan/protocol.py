@@ -1,0 +1,68 @@
+"""How a parent and its child talk: frames of a kind and a pickle. The child is our own code, on a private pipe."""
+
+import struct
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import IO
+
+GREETING = b"tracetool worker\n"
+"""The child's first words. What Python's start-up printed before them is no frame."""
+
+_HEADER = struct.Struct("<BQ")
+
+
+class Kind(IntEnum):
+    # To the child.
+    START = auto()
+    """A `Start`."""
+    PREFETCH = auto()
+    """Data that the first dispatches will read."""
+    PREPARE = auto()
+    """Needs that the coming dispatches have, so that one logical device serves them all."""
+    RUN = auto()
+    """Jobs."""
+    FORGET = auto()
+    """The kernels sent so far will not be named again."""
+
+    # To the parent.
+    DEVICES = auto()
+    """Every device's abilities, without shapes."""
+    SHAPES = auto()
+    """The shapes of the next of the devices that were asked for."""
+    BUSY = auto()
+    """The driver is about to be given this many jobs, the oldest unanswered ones."""
+    IDLE = auto()
+    """The driver is done with them."""
+    RESULTS = auto()
+    """The outcomes of the oldest unanswered jobs."""
+    FAILED = auto()
+    """The driver returned an error, such as a lost device, and the child is of no more use."""
+    ERROR = auto()
+    """A TracetoolError that ends the child."""
+
+
+@dataclass(frozen=True)
+class Start:
+    loader: str | None
+    """The path of the loader, unless it is the machine's."""
+    selector: str | None
+    survey: bool
+    """Report the shapes of every device and run nothing."""
+    problems: dict[int, str]
+    """Devices not to ask for shapes again, and what happened when they were."""
+
+
+def write_frame(stream: IO[bytes], kind: Kind, payload: bytes | memoryview) -> None:
+    stream.write(_HEADER.pack(kind, len(payload)))
+    stream.write(payload)
+    stream.flush()
+
+
+def read_frame(stream: IO[bytes]) -> tuple[Kind, bytes] | None:
+    """None once the other side is gone."""
+    header = stream.read(_HEADER.size)
+    if len(header) < _HEADER.size:
+        return None
+    kind, size = _HEADER.unpack(header)
+    payload = stream.read(size)
+    return (Kind(kind), payload) if len(payload) == size else None

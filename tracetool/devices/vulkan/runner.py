@@ -1,0 +1,208 @@
+"""Runs jobs in the child, many to a submit where that is safe."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+from tracetool.devices.vulkan.api import OutOfMemoryError
+from tracetool.devices.vulkan.jobs import Job, Outcome
+from tracetool.devices.vulkan.logical import LogicalDevice, LogicalDevices
+from tracetool.devices.vulkan.memory import Allocation, Scratch
+from tracetool.devices.vulkan.pipelines import Pipelines, Range
+from tracetool.devices.vulkan.protocol import Kind
+from tracetool.devices.vulkan.resident import BUDGET, PREFETCHED, Key, Residents
+from tracetool.devices.vulkan.staging import HOLE_SIZE, Staged
+from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.trace.data import Data, InMemory
+
+# A batch ends at any of these. Its expected time is short, so that a timeout means a dispatch and not a long batch.
+BATCH_JOBS = 128
+BATCH_UPLOAD = 30 << 20
+BATCH_SECONDS = 0.05
+_KEPT_PACES = 4096
+
+
+class _Bench:
+    """What jobs use of one logical device."""
+
+    def __init__(self, device: LogicalDevice) -> None:
+        self.device = device
+        self.pipelines = Pipelines(device)
+        self.work = Scratch(device, "shader")
+        self.upload = Scratch(device, "upload")
+        self.download = Scratch(device, "download")
+        self.paces: dict[object, float] = {}
+        """Seconds for each workgroup, by kernel. A kernel that has none runs alone, so its compilation does too."""
+
+
+class Runner:
+    def __init__(self, devices: LogicalDevices, send: Callable[[Kind, Any], None]) -> None:
+        self._devices = devices
+        self._send = send
+        self._residents = Residents()
+        self._benches: dict[LogicalDevice, _Bench] = {}
+
+    def run(self, jobs: Iterable[Job]) -> None:
+        """Sends an outcome for each job, in order."""
+        waiting = deque(jobs)
+        while waiting:
+            try:
+                bench = self._bench(waiting[0])
+            except UnsupportedError as error:
+                waiting.popleft()
+                self._send(Kind.RESULTS, [error])
+                continue
+            self._answer(bench, self._take_batch(bench, waiting))
+
+    def _bench(self, job: Job) -> _Bench:
+        device = self._devices.get(job.plan.needs)
+        if device not in self._benches:
+            self._benches[device] = _Bench(device)
+            device.on_close(lambda: self._benches.pop(device))
+            device.on_close(lambda: self._residents.clear(device))
+        return self._benches[device]
+
+    def _take_batch(self, bench: _Bench, waiting: deque[Job]) -> list[Staged]:
+        batch: list[Staged] = []
+        keys: set[Key] = set()
+        seconds, upload, resident = 0.0, 0, 0
+        while waiting and len(batch) < BATCH_JOBS:
+            job, needs = waiting[0], bench.device.needs
+            if job.plan.needs.robustness != needs.robustness or not needs.covers(job.plan.needs):
+                break
+            staged = Staged(job, bench.device)
+            pace = BATCH_SECONDS if job.alone else bench.paces.get(job.dispatch.kernel, BATCH_SECONDS)
+            seconds += pace * (prod(job.dispatch.groups) or 1)
+            upload += staged.size
+            for key in set(staged.residents.values()) - keys:
+                keys.add(key)
+                resident += key.room
+                upload += 0 if key in self._residents else key.room
+            if batch and (seconds >= BATCH_SECONDS or upload > BATCH_UPLOAD or resident > BUDGET // 2):
+                break
+            batch.append(staged)
+            waiting.popleft()
+        return batch
+
+    def _answer(self, bench: _Bench, batch: list[Staged], *, is_retry: bool = False) -> None:
+        try:
+            outcomes = self._attempt(bench, batch)
+        except (OutOfMemoryError, MemoryError) as error:
+            self._release()
+            if len(batch) == 1 and is_retry:
+                outcomes = [UnsupportedError(f"the device has too little memory for the dispatch: {error}")]
+            else:
+                outcomes = [None] * len(batch)
+        except TracetoolError as error:
+            outcomes = [error] if len(batch) == 1 else [None] * len(batch)
+
+        ready: list[Outcome] = []
+        for staged, outcome in zip(batch, outcomes, strict=True):
+            if outcome is not None:
+                ready.append(outcome)
+                continue
+            if ready:
+                self._send(Kind.RESULTS, ready)
+                ready = []
+            self._residents.forget(staged.residents.values())
+            self._answer(bench, [staged], is_retry=len(batch) == 1)
+        if ready:
+            self._send(Kind.RESULTS, ready)
+
+    def _attempt(self, bench: _Bench, batch: list[Staged]) -> list[Outcome | None]:
+        """None for a job that has to run again, alone and on fresh inputs."""
+        inputs = {key: each.job.dispatch.memories[n].before for each in batch for n, key in each.residents.items()}
+        missing = [key for key in inputs if key not in self._residents]
+        try:
+            self._residents.reserve(inputs)
+            download = self._execute(bench, batch, {key: inputs[key] for key in missing})
+        except BaseException:
+            self._residents.forget(missing)
+            raise
+
+        starts = accumulate((staged.outputs_size for staged in batch), initial=0)
+        results = [staged.collect(download.bytes[start:]) for staged, start in zip(batch, starts, strict=False)]
+        if len(batch) == 1 and len(missing) == len(inputs):
+            return [*results]
+
+        # Another dispatch may have written out of bounds into an input that stays on the device. A result that is not
+        # the recording counts if its inputs are still whole: merely running it again would hide a flaky failure.
+        doubted = [
+            set(each.residents.values()) if any(outputs.values()) else set()
+            for each, outputs in zip(batch, results, strict=True)
+        ]
+        damaged = {key for key in set().union(*doubted) if not self._is_intact(bench, key)}
+        return [None if keys & damaged else outputs for keys, outputs in zip(doubted, results, strict=True)]
+
+    def _execute(self, bench: _Bench, batch: list[Staged], missing: dict[Key, Data]) -> Allocation:
+        """Leaves the jobs' outputs one after another in the allocation that it returns."""
+        device = bench.device
+        work = bench.work.reserve(max(staged.size for staged in batch))
+        upload = bench.upload.reserve(sum(staged.size for staged in batch) + sum(key.room for key in missing))
+        download = bench.download.reserve(sum(staged.outputs_size for staged in batch))
+        source = 0
+        for key, data in missing.items():
+            room = upload.bytes[source : source + key.room]
+            room[: key.shift] = room[key.shift + key.size :] = 0
+            PREFETCHED.read_into(data, room[key.shift : key.shift + key.size])
+            source += key.room
+        for staged in batch:
+            staged.fill(upload.bytes[source : source + staged.size], work)
+            source += staged.size
+
+        self._send(Kind.BUSY, len(batch))
+        pipelines = [bench.pipelines.get(staged.dispatch, staged.job.plan) for staged in batch]
+        pool = bench.pipelines.empty_pool(pipelines)
+        hole = Range(work.buffer, work.start, HOLE_SIZE)
+        device.begin()
+        source = target = 0
+        for key in missing:
+            slab, offset = self._residents.place_of(key)
+            device.copy(upload.buffer, source, slab.buffer, offset, key.room)
+            source += key.room
+        for staged, pipeline in zip(batch, pipelines, strict=True):
+            if staged.runs:
+                device.copy(upload.buffer, source, work.buffer, work.start, staged.size)
+                device.barrier()
+                pipeline.record(staged.dispatch, staged.ranges(work, self._residents), hole, pool)
+                device.barrier()
+            if staged.outputs_size:
+                device.copy(
+                    work.buffer, work.start + staged.outputs_start, download.buffer, target, staged.outputs_size
+                )
+                device.barrier()
+            source += staged.size
+            target += staged.outputs_size
+        started = time.perf_counter()
+        device.finish()
+        _learn_pace(bench.paces, batch, time.perf_counter() - started)
+        self._send(Kind.IDLE, None)
+        return download
+
+    def _is_intact(self, bench: _Bench, key: Key) -> bool:
+        slab, offset = self._residents.place_of(key)
+        download = bench.download.reserve(key.room)
+        bench.device.begin()
+        bench.device.copy(slab.buffer, offset, download.buffer, 0, key.room)
+        bench.device.finish()
+        end = key.shift + key.size
+        return InMemory(download.bytes[key.shift : end]).key == key.content and not download.bytes[end : key.room].any()
+
+    def _release(self) -> None:
+        self._residents.clear()
+        for bench in self._benches.values():
+            for scratch in (bench.work, bench.upload, bench.download):
+                scratch.free()
+
+
+def _learn_pace(paces: dict[object, float], batch: list[Staged], seconds: float) -> None:
+    if len(paces) > _KEPT_PACES:
+        paces.clear()
+    if len(batch) == 1 and batch[0].runs:
+        paces[batch[0].job.dispatch.kernel] = seconds / prod(batch[0].dispatch.groups)
+    elif seconds > 4 * BATCH_SECONDS:
+        for staged in batch:
+            paces.pop(staged.job.dispatch.kernel, None)

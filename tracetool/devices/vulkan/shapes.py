@@ -1,0 +1,112 @@
+"""The cooperative matrices that a device has, against those that a kernel uses."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tracetool.devices.base import DeviceInfo
+from tracetool.devices.vulkan.abilities import Abilities, Row
+from tracetool.devices.vulkan.table import TABLE
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.errors import UnsupportedError
+from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection
+
+_SCOPE_WORKGROUP, _SCOPE_SUBGROUP = 2, 3
+_SPELLINGS = {"FLOAT8_": "", "BFLOAT": "BF", "FLOAT": "F", "SINT": "S", "UINT": "U"}
+
+
+def component_type(value: int) -> ElementType | None:
+    """From a VkComponentTypeKHR. None for a type that traces cannot hold."""
+    name = TABLE["components"].get(str(value), "")
+    for long, short in _SPELLINGS.items():
+        name = name.replace(long, short)
+    return ELEMENT_TYPES.get(name.lower())
+
+
+def device_info(device: Abilities) -> DeviceInfo:
+    return DeviceInfo(
+        name=device.name,
+        kind=device.kind,
+        driver=device.driver,
+        driver_version=device.driver_version,
+        api_version=device.api_version,
+        subgroup_size=device.subgroup_size,
+        subgroup_sizes=device.subgroup_sizes,
+        products=_fixed(device),
+        flexible_products=tuple(dict.fromkeys(_products(device.shapes.flexible, "Granularity"))),
+        problem=device.shapes.problem,
+    )
+
+
+def matrix_features(device: Abilities, reflection: Reflection) -> set[str]:
+    """The features that give a kernel's matrices and products. Raises UnsupportedError if none do."""
+    if not reflection.matrices:
+        return set()
+    if device.shapes.problem:
+        raise UnsupportedError(device.shapes.problem)
+    features = set()
+    if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
+        features.add("cooperativeMatrixWorkgroupScope")
+        if not features <= device.features:
+            raise UnsupportedError("the device has no cooperative matrices of workgroup scope")
+
+    x, y, z = reflection.workgroup_size
+    rows = [row for row in device.shapes.flexible if row["workgroupInvocations"] in (0, x * y * z)]
+    fixed, flexible = _fixed(device), list(_products(tuple(rows), "Granularity"))
+    largest = device.properties.get("cooperativeMatrixFlexibleDimensionsMaxDimension", 0)
+    for product in reflection.products:
+        if product not in fixed:
+            if max(product.m, product.n, product.k) > largest or not any(_divides(each, product) for each in flexible):
+                raise UnsupportedError(f"the device has no {product} product; {_nearest(fixed, product)}")
+            features.add("cooperativeMatrixFlexibleDimensions")
+    for matrix in reflection.matrices:
+        if not any((matrix.rows, matrix.columns) in _tiles(each, matrix) for each in fixed):
+            steps = [tile for each in flexible for tile in _tiles(each, matrix)]
+            fits = any(matrix.rows % rows == matrix.columns % columns == 0 for rows, columns in steps)
+            if max(matrix.rows, matrix.columns) > largest or not fits:
+                described = f"{matrix.rows}×{matrix.columns} {matrix.type} {matrix.use} matrix of {matrix.scope} scope"
+                raise UnsupportedError(f"the device has no {described}")
+            features.add("cooperativeMatrixFlexibleDimensions")
+    return features
+
+
+@lru_cache(maxsize=16)
+def _fixed(device: Abilities) -> tuple[MatrixProduct, ...]:
+    return tuple(dict.fromkeys(_products(device.shapes.fixed, "Size")))
+
+
+def _products(rows: tuple[Row, ...], measure: str) -> Iterator[MatrixProduct]:
+    for row in rows:
+        a, b, c, result = (component_type(row[f"{part}Type"]) for part in ("A", "B", "C", "Result"))
+        m, n, k = (row[f"{dimension}{measure}"] for dimension in "MNK")
+        if a and b and c and result and m and n and k and row["scope"] in (_SCOPE_WORKGROUP, _SCOPE_SUBGROUP):
+            saturating = bool(row["saturatingAccumulation"])
+            is_wide = row["scope"] == _SCOPE_WORKGROUP
+            yield MatrixProduct(m, n, k, a, b, c, result, saturating, "workgroup" if is_wide else "subgroup")
+
+
+def _kind(product: MatrixProduct) -> tuple[object, ...]:
+    return product.a, product.b, product.c, product.result, product.saturating, product.scope
+
+
+def _divides(step: MatrixProduct, product: MatrixProduct) -> bool:
+    return _kind(step) == _kind(product) and product.m % step.m == product.n % step.n == product.k % step.k == 0
+
+
+def _tiles(product: MatrixProduct, matrix: MatrixType) -> list[tuple[int, int]]:
+    """The shape that a product has for a matrix of this use, type and scope, if it has one."""
+    shape, types = {
+        "A": ((product.m, product.k), [product.a]),
+        "B": ((product.k, product.n), [product.b]),
+        "accumulator": ((product.m, product.n), [product.c, product.result]),
+    }[matrix.use]
+
+    def is_same(type: ElementType) -> bool:
+        # An integer matrix has no sign of its own: the multiply-add gives it one.
+        return type == matrix.type or ("float" not in (type.kind, matrix.type.kind) and type.bits == matrix.type.bits)
+
+    return [shape] if product.scope == matrix.scope and any(map(is_same, types)) else []
+
+
+def _nearest(fixed: tuple[MatrixProduct, ...], product: MatrixProduct) -> str:
+    sizes = [f"{each.m}×{each.n}×{each.k}" for each in fixed if _kind(each) == _kind(product)]
+    return f"for these types it has {', '.join(sizes)}" if sizes else "it has none of this kind"

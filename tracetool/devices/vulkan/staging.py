@@ -1,0 +1,121 @@
+"""One job's data on its way to the device and back.
+
+Every job runs in the same device-local work area. Its block of small inputs and outputs is copied there just before
+its dispatch, and its outputs are copied away just after, so the other jobs of a batch cannot touch them.
+"""
+
+from collections.abc import Mapping
+
+from tracetool.devices.vulkan.jobs import Job, resident_inputs, uses_addresses
+from tracetool.devices.vulkan.logical import LogicalDevice
+from tracetool.devices.vulkan.memory import Allocation, padded
+from tracetool.devices.vulkan.pipelines import NULL_RANGE, Range
+from tracetool.devices.vulkan.placement import place
+from tracetool.devices.vulkan.resident import Key, Residents
+from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
+
+HOLE_SIZE = 1024
+"""A block starts with zeros, which stand in for the descriptors that a partially bound array lacks."""
+
+
+class Staged:
+    def __init__(self, job: Job, device: LogicalDevice) -> None:
+        self.job = job
+        self.dispatch = dispatch = job.dispatch
+        """Once `fill` has run, with this device's addresses."""
+        self.residents: dict[int, Key] = {}
+        self._offsets: dict[int, int] = {}
+        self._copies: dict[tuple[int, int, int], tuple[int, int, slice]] = {}
+        self._addresses: dict[int, int] = {}
+        self.size = self.outputs_start = 0
+        """Of the block, whose last part is the outputs. A job that runs no group has none."""
+        self.runs = all(dispatch.groups)
+        if not self.runs:
+            return
+
+        assert dispatch.kernel
+        shifts, copied = place(device.abilities, dispatch, dispatch.kernel)
+        for index, data in resident_inputs(dispatch, job.outputs).items():
+            self.residents[index] = Key(device, data.key, data.size, shifts[index])
+        self.size = HOLE_SIZE
+        for buffer in copied:
+            offset = self._take(0, buffer.size)
+            self._copies[buffer.set, buffer.binding, buffer.element] = offset, buffer.memory, buffer.range
+        for index, memory in enumerate(dispatch.memories):
+            if index not in self.residents and index not in job.outputs:
+                self._offsets[index] = self._take(shifts[index], memory.size)
+        self.outputs_start = self.size
+        for index in job.outputs:
+            self._offsets[index] = self._take(shifts[index], dispatch.memories[index].size)
+
+    @property
+    def outputs_size(self) -> int:
+        return self.size - self.outputs_start
+
+    def fill(self, block: Bytes, work: Allocation) -> None:
+        if self.runs and uses_addresses(self.job.dispatch):
+            from tracetool.trace.addresses import relocate
+
+            memories, base = self.job.dispatch.memories, work.address + work.start
+            self._addresses = {n: base + at for n, at in self._offsets.items() if memories[n].address is not None}
+            self.dispatch = relocate(self.job.dispatch, self._addresses)
+
+        memories = self.dispatch.memories
+        end = 0
+        for offset, index, part in self._copies.values():
+            block[end:offset] = 0
+            end = offset + part.stop - part.start
+            block[offset:end] = memories[index].before.read()[part]
+        for index, offset in self._offsets.items():
+            block[end:offset] = 0
+            end = offset + memories[index].size
+            memories[index].before.read_into(block[offset:end])
+        block[end:] = 0
+
+    def ranges(self, work: Allocation, residents: Residents) -> dict[tuple[int, int, int], Range]:
+        """Each descriptor's, by set, binding and element."""
+        ranges = {}
+        for buffer in self.dispatch.buffers:
+            name = buffer.set, buffer.binding, buffer.element
+            if not buffer.size:
+                ranges[name] = NULL_RANGE
+            elif name in self._copies:
+                ranges[name] = Range(work.buffer, work.start + self._copies[name][0], buffer.size)
+            elif key := self.residents.get(buffer.memory):
+                slab, offset = residents.place_of(key)
+                ranges[name] = Range(slab.buffer, offset + key.shift + buffer.offset, buffer.size)
+            else:
+                offset = work.start + self._offsets[buffer.memory]
+                ranges[name] = Range(work.buffer, offset + buffer.offset, buffer.size)
+        return ranges
+
+    def collect(self, downloaded: Bytes) -> dict[int, Data | None]:
+        """The outputs, from the block's last part. None for those that equal their recording."""
+        memories = self.job.dispatch.memories
+        contents = {}
+        for index in self.job.outputs:
+            if self.runs:
+                start = self._offsets[index] - self.outputs_start
+                contents[index] = downloaded[start : start + memories[index].size]
+            else:
+                contents[index] = memories[index].before.read()
+        if self._addresses:
+            contents = self._with_recorded_addresses(contents)
+
+        outputs: dict[int, Data | None] = {}
+        for index, content in contents.items():
+            after = memories[index].after
+            outputs[index] = None if after and same_bytes(content, after.read()) else InMemory(content.copy())
+        return outputs
+
+    def _with_recorded_addresses(self, contents: Mapping[int, Bytes]) -> dict[int, Bytes]:
+        from tracetool.trace.addresses import restore_outputs
+
+        written = {index: InMemory(content) for index, content in contents.items()}
+        restored = restore_outputs(self.job.dispatch, self._addresses, written)
+        return {index: data.read() for index, data in restored.items()}
+
+    def _take(self, shift: int, size: int) -> int:
+        offset = self.size + shift
+        self.size += padded(shift, size)
+        return offset

@@ -1,0 +1,142 @@
+"""The main function of the child process."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import IO, TYPE_CHECKING, Any
+
+from tracetool.devices.vulkan.abilities import Shapes, choose
+from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
+from tracetool.errors import TracetoolError
+
+if TYPE_CHECKING:
+    from tracetool.devices.vulkan.logical import LogicalDevices
+
+Frames = SimpleQueue[tuple[Kind, bytes]]
+Send = Callable[[Kind, Any], None]
+
+
+def main() -> None:
+    requests, replies = _detach()
+    frames: Frames = SimpleQueue()
+    prefetches: Frames = SimpleQueue()
+    threading.Thread(target=_listen, args=[requests, frames, prefetches], daemon=True).start()
+
+    def send(kind: Kind, message: object) -> None:
+        write_frame(replies, kind, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    try:
+        _serve(frames, prefetches, send)
+    except TracetoolError as error:
+        send(Kind.ERROR, error)
+    except Exception:
+        # A fault of ours must not pass for a crash of the driver.
+        send(Kind.ERROR, TracetoolError(f"internal error in the driver's process:\n{traceback.format_exc()}"))
+    finally:
+        os._exit(0)
+
+
+def _detach() -> tuple[IO[bytes], IO[bytes]]:
+    """Takes stdin and stdout for the parent's messages, and sends what a driver prints to stderr."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    replies.write(GREETING)
+    # Ctrl-C reaches the whole process group. The parent decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "win32":
+        import ctypes
+
+        no_crash_dialog = 0x0003
+        ctypes.windll.kernel32.SetErrorMode(no_crash_dialog)
+    else:
+        import resource
+
+        # Linux ignores a limit of 0 for dumps that are piped to a program, but takes 1 to mean none of either kind.
+        hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
+        resource.setrlimit(resource.RLIMIT_CORE, (1 if hard and sys.platform == "linux" else 0, hard))
+    # The main thread makes many short calls into the driver while another one imports, and waits after each.
+    sys.setswitchinterval(0.0002)
+    return requests, replies
+
+
+def _listen(requests: IO[bytes], frames: Frames, prefetches: Frames) -> None:
+    """Always reads, so it sees the parent go even while the main thread hangs in the driver."""
+    try:
+        while frame := read_frame(requests):
+            (prefetches if frame[0] is Kind.PREFETCH else frames).put(frame)
+    finally:
+        os._exit(0)
+
+
+def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
+    start: Start = pickle.loads(frames.get()[1])
+    try:
+        if start.loader:
+            import ctypes
+
+            # The `vulkan` package opens the loader by its bare name, which finds one that is already loaded.
+            ctypes.CDLL(start.loader)
+        from tracetool.devices.vulkan import physical
+    except OSError as error:
+        raise TracetoolError(f"cannot load the Vulkan loader: {error}") from error
+    from tracetool.devices.vulkan.api import VulkanError
+    from tracetool.devices.vulkan.logical import LogicalDevices
+
+    # No sooner than the instance: NumPy loads the system's C++ runtime, and a driver may bring a newer one.
+    importer = threading.Thread(target=_import_and_prefetch, args=[prefetches, imported := threading.Event()])
+    try:
+        instance = physical.create_instance()
+        if not start.survey:
+            importer.start()
+        handles = [] if instance is None else physical.physical_devices(instance)
+        devices = [physical.abilities_of(handle) for handle in handles]
+    except VulkanError as error:
+        raise TracetoolError(f"cannot start Vulkan: {error}") from error
+    send(Kind.DEVICES, devices)
+    if not devices:
+        return
+    for index in range(len(devices)) if start.survey else [choose(devices, start.selector)]:
+        problem = start.problems.get(index)
+        shapes = Shapes(problem=problem) if problem else physical.shapes_of(instance, handles[index], devices[index])
+        send(Kind.SHAPES, shapes)
+    if not start.survey:
+        try:
+            _run(LogicalDevices(handles[index], devices[index]), imported, frames, send)
+        except VulkanError as error:
+            send(Kind.FAILED, str(error))
+
+
+def _import_and_prefetch(prefetches: Frames, imported: threading.Event) -> None:
+    with suppress(Exception):  # The main thread meets the same fault, and reports it.
+        try:
+            from tracetool.devices.vulkan import resident, runner  # noqa: F401
+        finally:
+            imported.set()
+        resident.PREFETCHED.load(pickle.loads(prefetches.get()[1]))
+
+
+def _run(devices: "LogicalDevices", imported: threading.Event, frames: Frames, send: Send) -> None:
+    # The first logical device needs nothing from the other thread's imports, and is the slowest step on a GPU.
+    kind, payload = frames.get()
+    if kind is Kind.PREPARE:
+        devices.prepare(pickle.loads(payload))
+    imported.wait()
+    from tracetool.devices.vulkan import jobs
+    from tracetool.devices.vulkan.runner import Runner
+
+    runner = Runner(devices, send)
+    while True:
+        if kind is Kind.PREPARE:
+            devices.expect(pickle.loads(payload))
+        elif kind is Kind.FORGET:
+            jobs.forget_kernels()
+        else:
+            runner.run(pickle.loads(payload))
+        kind, payload = frames.get()
