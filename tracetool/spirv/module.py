@@ -104,6 +104,13 @@ class Module:
         instruction_set, number = self._imports.get(instruction.operands[0], ""), instruction.operands[1]
         return instruction_set, grammar.extended_names(instruction_set).get(number) or f"#{number}"
 
+    def inner_operation(self, instruction: Instruction) -> Instruction:
+        """The instruction that an OpSpecConstantOp stands for."""
+        opcode, words = grammar.numbered(instruction.operands[0] & 0xFFFF), instruction.operands[1:]
+        if len(words) < max(opcode.required, 1):
+            raise SpirvError(f"the shader's {instruction} lacks operands for {opcode.name}")
+        return Instruction(opcode.name, instruction.type, instruction.id, words)
+
     def is_non_semantic(self, instruction: Instruction) -> bool:
         """Whether it only carries debug information."""
         if instruction.op in EXTENDED:

@@ -192,12 +192,11 @@ class Specialized:
         if op in ("OpConstantNull", "OpUndef"):
             return self._null(type)
         if op == "OpSpecConstantOp":
-            return self._operation(grammar.numbered(words[0] & 0xFFFF), type, words[1:])
+            return self._operation(self.module.inner_operation(definition), type)
         raise SpirvError(f"the shader's {definition} is no constant that Vulkan allows")
 
-    def _operation(self, opcode: grammar.Opcode, type: Type, words: tuple[int, ...]) -> Constant:
-        if len(words) < max(opcode.required, 1):
-            raise SpirvError(f"{opcode.name} lacks operands in a specialization constant of the shader")
+    def _operation(self, operation: Instruction, type: Type) -> Constant:
+        opcode, words = grammar.opcode(operation.op), operation.operands
         if opcode.name == "OpCompositeExtract":
             return constants.extract(self.constant(words[0]), words[1:])
         if opcode.name == "OpCompositeInsert":

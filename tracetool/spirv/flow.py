@@ -1,0 +1,304 @@
+"""One step backwards through a shader's data flow: where an integer or a pointer has its value from."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tracetool.spirv import types
+from tracetool.spirv.binary import Instruction, number_of
+from tracetool.spirv.module import EXTENDED, VARIABLES
+from tracetool.spirv.places import Offsets, Path, Places, walk
+from tracetool.spirv.reflect import binding_of
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.usage import CHAINS, Usage, storage_of
+
+LOW, HIGH = 0, 1
+_LOCAL_STORAGE = ("Function", "Private", "Workgroup")
+_SCALINGS = {"OpIMul", "OpUDiv", "OpSDiv", "OpSNegate", "OpNot", "OpBitwiseXor", "OpShiftLeftLogical"}
+_SCALINGS |= {"OpShiftRightLogical", "OpShiftRightArithmetic"}
+
+
+class Value(NamedTuple):
+    """A scalar within a result, or within what a pointer points to."""
+
+    id: int
+    path: Path = ()
+    word: int | None = None
+    """LOW or HIGH for one 32-bit word of it, None for all 64 bits. A 32-bit scalar has only LOW."""
+    pointee: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    """Bytes that the shader is given."""
+
+    space: Literal["push constants", "specialization", "binding", "pointee", "literal"]
+    name: tuple[int | None, ...]
+    """The constant's id and default; the set, binding and array element; the pointer's id; or the literal's value."""
+    offsets: Offsets
+
+    def moved(self, distance: int) -> "Input":
+        return Input(self.space, self.name, self.offsets.then(Offsets(distance)))
+
+
+@dataclass(frozen=True)
+class Moved:
+    """Another value plus `offset`, plus any multiple of `stride`."""
+
+    value: Value
+    offset: int = 0
+    stride: int = 0
+
+
+@dataclass(frozen=True)
+class Sum:
+    """One of the terms is the address, and the other an offset or a mask."""
+
+    terms: tuple[Moved, ...]
+
+
+@dataclass(frozen=True)
+class Joined:
+    low: Value
+    high: Value
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A number that does not move with an address. That is a fault if one of `operands` is an address."""
+
+    instruction: Instruction
+    operands: tuple[Value, ...] = ()
+
+
+Origin = Input | Moved | Sum | Joined | Computed
+
+
+class Flow:
+    def __init__(self, specialized: Specialized, usage: Usage) -> None:
+        self.specialized = specialized
+        self.module = specialized.module
+        self.places = Places(specialized, usage)
+        self._stores: dict[int, list[tuple[Path, Value]]] = defaultdict(list)
+        self._lost: set[str] = set()
+        """Storage classes with a store that could not be followed."""
+        self._forwarded: dict[int, int] = {}
+        self.exported: list[Value] = []
+        """What is stored where it outlives the dispatch."""
+        for each in self.module.declared("OpVariable"):
+            self._note_initializer(each)
+        for function in usage.functions:
+            self._note_stores(function.body)
+
+    def _note_initializer(self, variable: Instruction) -> None:
+        self._stores[variable.id] += [((), Value(id)) for id in variable.operands[1:2]]
+
+    def _note_stores(self, body: tuple[Instruction, ...]) -> None:
+        # Within a block, a variable holds what was stored last. That keeps `a = offset; a += base` apart.
+        latest: dict[int, int] = {}
+        for each in body:
+            op, _, id, words = each
+            if op == "OpLoad" and words[0] in latest:
+                self._forwarded[id] = latest[words[0]]
+            elif op == "OpVariable":
+                self._note_initializer(each)
+            elif op in ("OpLabel", "OpFunctionCall"):
+                latest.clear()
+            elif op in ("OpStore", "OpCopyMemory"):
+                storage, value = self.places.pointer_type(words[0]).storage, Value(words[1], pointee=op != "OpStore")
+                if storage not in _LOCAL_STORAGE:
+                    self.exported.append(value)
+                    continue
+                if op == "OpStore" and storage == "Function" and self.module.definition(words[0]).op in VARIABLES:
+                    latest[words[0]] = words[1]
+                else:
+                    latest.clear()
+                targets = self.places.variables(words[0])
+                if targets is None:
+                    self._lost.add(storage)
+                for variable, path in targets or ():
+                    self._stores[variable].append((path, value))
+
+    def origins(self, value: Value) -> list[Origin]:
+        """Any one of them may be the origin."""
+        self.places.spend(1 + len(value.path))
+        definition = self.module.definition(value.id)
+        if value.pointee:
+            return list(self._loaded(value))
+        if value.id in self._forwarded:
+            return [Moved(value._replace(id=self._forwarded[value.id]))]
+        if definition.op in ("OpLoad", "OpAtomicLoad"):
+            return [Moved(value._replace(id=definition.operands[0], pointee=True))]
+        if (copied := self.places.copied_from(definition)) is not None:
+            return [Moved(value._replace(id=each)) for each in copied]
+        if definition.op in ("OpUndef", "OpConstantNull", "OpConstant", "OpSpecConstant"):
+            return [self._constant(definition).moved(4 * (value.word or 0))]
+        if definition.op == "OpSpecConstantOp":
+            definition = self.module.inner_operation(definition)
+        parts = self._parts(definition, value)
+        return self._calculated(definition, value) if parts is None else [Moved(each) for each in parts]
+
+    def type_of(self, value: Value) -> types.Type:
+        if value.pointee:
+            return self.specialized.type(self.places.pointer_type(value.id).pointee)
+        return self.specialized.type_of(value.id)
+
+    def _constant(self, definition: Instruction) -> Input:
+        default = number_of(definition.operands or (0,))
+        id = self.module.decoration("SpecId", definition.id) if definition.op == "OpSpecConstant" else None
+        if id is None:
+            return Input("literal", (default,), Offsets())
+        return Input("specialization", (id, default), Offsets())
+
+    def _loaded(self, value: Value) -> Iterator[Origin]:
+        definition, pointer = self.module.definition(value.id), self.places.pointer_type(value.id)
+        word = Offsets(4 * (value.word or 0))
+        if pointer.storage == types.PHYSICAL and pointer.pointee:
+            offsets = walk(self.type_of(value), value.path)[0].then(word)
+            while definition.op in CHAINS and not CHAINS[definition.op][1]:
+                self.places.spend()
+                base, added = self.places.chain(definition)
+                definition, offsets = self.module.definition(base), added.then(offsets)
+            yield Input("pointee", (definition.id,), offsets)
+            return
+        targets = self.places.variables(value.id) if pointer.pointee else None
+        if targets is None or pointer.storage in self._lost:
+            yield Computed(definition)
+        for variable, start in targets or ():
+            path, storage = start + value.path, storage_of(self.module.definition(variable))
+            type = self.specialized.variable_type(variable)
+            if type and storage == "PushConstant":
+                yield Input("push constants", (), walk(type, path)[0].then(word))
+            elif type and storage in ("StorageBuffer", "Uniform"):
+                element: int | None = 0
+                if isinstance(type, types.Sequential) and path:
+                    element, type, path = path[0], type.item, path[1:]
+                yield Input("binding", (*binding_of(self.module, variable), element), walk(type, path)[0].then(word))
+            else:
+                self.places.spend(len(self._stores[variable]))
+                stored = [
+                    Moved(source._replace(path=path[len(target) :], word=value.word))
+                    for target, source in self._stores[variable]
+                    if _may_agree(target, path)
+                ]
+                yield from stored or [Computed(self.module.definition(variable))]
+
+    def _parts(self, definition: Instruction, value: Value) -> list[Value] | None:
+        """The scalars that a composite instruction puts at this path."""
+        op, _, _, words = definition
+        path = value.path
+
+        def at(id: int, *path: int | None) -> Value:
+            return Value(id, path, value.word)
+
+        if op == "OpCompositeExtract":
+            return [at(words[0], *words[1:], *path)]
+        if op == "OpVectorExtractDynamic":
+            return [at(words[0], self.places.number(words[1]))]
+        if op == "OpVectorInsertDynamic":
+            return [at(words[0], *path), at(words[1])]
+        if op == "OpCompositeInsert":
+            inserted = [at(words[0], *path[len(words) - 2 :])] * _may_agree(words[2:], path)
+            return inserted + [at(words[1], *path)] * (path[: len(words) - 2] != words[2:])
+        if op.endswith("ReplicateEXT"):
+            return [at(words[0], *path[1:])]
+        if op == "OpVectorShuffle":
+            both = [*self._components(words[0], value), *self._components(words[1], value)]
+            items = [both[index] if index < len(both) else at(definition.id, *path) for index in words[2:]]
+        elif op in ("OpCompositeConstruct", "OpConstantComposite", "OpSpecConstantComposite"):
+            if isinstance(self.type_of(value), types.Vector):
+                items = [each for id in words for each in self._components(id, value)]
+            else:
+                items = [at(id, *path[1:]) for id in words]
+        else:
+            return None
+        return [each for index, each in enumerate(items) if _may_agree((index,), path)]
+
+    def _components(self, id: int, like: Value) -> list[Value]:
+        type = self.specialized.type_of(id)
+        paths: list[Path] = [(index,) for index in range(type.length)] if isinstance(type, types.Vector) else [()]
+        return [Value(id, path, like.word) for path in paths]
+
+    def _calculated(self, definition: Instruction, value: Value) -> list[Origin]:
+        op, _, _, words = definition
+        if op in CHAINS:
+            base, offsets = self.places.chain(definition)
+            return [Moved(value._replace(id=base), offsets.start, math.gcd(*(stride for stride, _ in offsets.steps)))]
+        if op == "OpBitcast":
+            return self._reinterpreted(definition, value)
+        if op in ("OpConvertUToPtr", "OpConvertPtrToU", "OpUConvert", "OpSConvert"):
+            width = self._width(words[0])
+            if width == 8 or (width == 4 and value.word == LOW):
+                return [Moved(value._replace(id=words[0]))]
+        if op == "OpIAddCarry" and value.path[:1] == (0,):
+            return [self._sum(words, value._replace(path=value.path[1:]))]
+        if op in ("OpIAdd", "OpBitwiseOr"):
+            return [self._joined(words, value) or self._sum(words, value)]
+        if op == "OpISub":
+            offset, stride = self._amount(words[1])
+            return [Sum((Moved(value._replace(id=words[0]), -offset, stride),))]
+        if op == "OpBitwiseAnd":
+            # A mask that keeps the upper bits aligns an address. One that keeps the lower bits yields a remainder.
+            for kept, mask in (words[:2], words[1::-1]):
+                if (number := self.places.number(mask)) is not None:
+                    if number < 0 or (value.word == LOW and number == 0xFFFFFFFF):
+                        return [Moved(value._replace(id=kept), 0, 1)]
+                    return [Computed(definition)]
+            return [Sum(tuple(Moved(value._replace(id=id), 0, 1) for id in words))]
+        if op == "OpShiftRightLogical" and value.word == LOW and self.places.number(words[1]) == 32:
+            return [Moved(Value(words[0], value.path, HIGH))]
+        if op in EXTENDED and self.module.extended_name(definition)[1] in ("UMin", "UMax", "UClamp"):
+            return [Moved(value._replace(id=id)) for id in words[2:]]
+        scaled = words if op in _SCALINGS and value.word is None else ()
+        return [Computed(definition, tuple(value._replace(id=id) for id in scaled if self._width(id) == 8))]
+
+    def _width(self, id: int) -> int:
+        type = self.specialized.type_of(id)
+        return type.item.size if isinstance(type, types.Vector) else type.size
+
+    def _reinterpreted(self, definition: Instruction, value: Value) -> list[Origin]:
+        source = definition.operands[0]
+        widths, index = (self._width(source), self._width(definition.id)), value.path[0] if value.path else 0
+        if widths[0] == widths[1]:
+            return [Moved(value._replace(id=source))]
+        if widths == (4, 8) and index is not None:
+            words = [Value(source, (2 * index + word,), LOW) for word in (LOW, HIGH)]
+            return [Joined(*words) if value.word is None else Moved(words[value.word])]
+        if widths == (8, 4) and index is not None:
+            is_vector = isinstance(self.specialized.type_of(source), types.Vector)
+            return [Moved(Value(source, (index // 2,) * is_vector, index % 2))]
+        return [Computed(definition)]
+
+    def _joined(self, operands: tuple[int, ...], value: Value) -> Origin | None:
+        """`high << 32 | low`"""
+        for high, low in (operands[:2], operands[1::-1]):
+            shift = self.module.definition(high)
+            shift = self.module.inner_operation(shift) if shift.op == "OpSpecConstantOp" else shift
+            if shift.op == "OpShiftLeftLogical" and self.places.number(shift.operands[1]) == 32:
+                words = [Value(id, value.path, LOW) for id in (low, shift.operands[0])]
+                return Joined(*words) if value.word is None else Moved(words[value.word])
+        return None
+
+    def _sum(self, operands: tuple[int, ...], value: Value) -> Sum:
+        pairs = (operands[:2], operands[1::-1])
+        return Sum(tuple(Moved(value._replace(id=term), *self._amount(other)) for term, other in pairs))
+
+    def _amount(self, id: int) -> tuple[int, int]:
+        """What is known of an addend: its value, or else a number that it is a multiple of."""
+        if (number := self.places.number(id)) is not None:
+            return number, 0
+        op, _, _, words = self.module.definition(id)
+        if op in ("OpUConvert", "OpSConvert"):
+            op, _, _, words = self.module.definition(words[0])
+        if op == "OpIMul":
+            return 0, abs(self.places.number(words[0]) or self.places.number(words[1]) or 1)
+        if op == "OpShiftLeftLogical":
+            return 0, 1 << (self.places.number(words[1]) or 0) % 64
+        return 0, 1
+
+
+def _may_agree(first: Path, second: Path) -> bool:
+    """Whether one path may lie within the other."""
+    return all(a is None or b is None or a == b for a, b in zip(first, second, strict=False))

@@ -1,0 +1,142 @@
+"""Which of a shader's inputs may be the bases of its device addresses. The data then says which of them are."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tracetool.spirv import types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.flow import Computed, Flow, Input, Joined, Moved, Sum, Value
+from tracetool.spirv.places import Path
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.usage import CHAINS, COPIES, INSPECTIONS, LOADS, STORES, Usage
+
+_RELATIONS = {"OpIEqual", "OpINotEqual", "OpISub", "OpPtrEqual", "OpPtrNotEqual", "OpPtrDiff"}
+_RELATIONS |= {
+    f"Op{sign}{order}Than{equal}" for sign in "US" for order in ("Less", "Greater") for equal in ("", "Equal")
+}
+_PASSES_ON = {*CHAINS, *INSPECTIONS, "OpBitcast", "OpFunctionCall", "OpReturnValue", "OpVariable"}
+_PASSES_ON |= {"OpCompositeConstruct", "OpCompositeInsert"}
+
+
+@dataclass(frozen=True)
+class Base:
+    """Two input words that a value may come from, with `offset` and any multiple of `stride` added."""
+
+    low: Input
+    high: Input
+    offset: int
+    stride: int
+    certain: bool
+    """Whether it is the address whenever the value comes from it, and not perhaps an offset to one."""
+
+
+@dataclass
+class Ancestry:
+    bases: list[Base] = field(default_factory=list)
+    sums: list[tuple[Sum, bool]] = field(default_factory=list)
+    """Each with whether it is certainly an address."""
+    scaled: list[Value] = field(default_factory=list)
+    """What must not be an address, since the value would not move with it."""
+    untraced: Instruction | None = None
+    """Where the value may have come from nothing that can be followed."""
+
+
+class PointerOrigins:
+    def __init__(self, specialized: Specialized, usage: Usage) -> None:
+        self._flow = flow = Flow(specialized, usage)
+        self._known: dict[Value, Ancestry] = {}
+        self.dereferenced: dict[Value, None] = {}
+        self.related: list[tuple[Value, Value]] = []
+        """Pairs that are compared or subtracted, so that one must move if the other does."""
+        for function in usage.functions:
+            for each in function.body:
+                self.dereferenced.update(
+                    (Value(id), None) for id in self._accessed(each) if flow.places.is_physical(id)
+                )
+                if each.op in _RELATIONS:
+                    first, second = (self._addresses_in(Value(id)) for id in each.operands[:2])
+                    self.related += zip(first, second, strict=False)
+        self.exported = [each for value in flow.exported for each in self._addresses_in(value)]
+        """What the shader stores for good, and is wide enough to be an address."""
+
+    def ancestry(self, value: Value) -> Ancestry:
+        if value not in self._known:
+            self._known[value] = self._trace(value)
+        return self._known[value]
+
+    def _accessed(self, instruction: Instruction) -> list[int]:
+        module = self._flow.module
+        if instruction.op in LOADS or instruction.op in STORES or instruction.op in COPIES:
+            return list(instruction.operands[: 1 + (instruction.op in COPIES)])
+        if instruction.op in _PASSES_ON or self._flow.places.copied_from(instruction) is not None:
+            return []
+        ids = [] if module.is_non_semantic(instruction) else module.used_ids(instruction)
+        return [id for id in ids if id in module.definitions]
+
+    def _addresses_in(self, value: Value) -> Iterator[Value]:
+        """The 64-bit integers and pointers in a value."""
+        pending: list[tuple[types.Type, Path]] = [(self._flow.type_of(value), ())]
+        while pending:
+            type, path = pending.pop()
+            self._flow.places.spend()
+            if isinstance(type, types.Struct):
+                pending += [(member.type, (*path, index)) for index, member in enumerate(type.members)]
+            elif isinstance(type, types.Sequential):
+                pending.append((type.item, (*path, None)))
+            elif isinstance(type, types.Pointer) or (
+                isinstance(type, types.Scalar) and type.element.name in ("u64", "s64")
+            ):
+                yield value._replace(path=path)
+
+    def _trace(self, start: Value) -> Ancestry:
+        found = Ancestry()
+        for (value, certain), (offset, stride) in self._reach(start).items():
+            for origin in self._flow.origins(value):
+                if isinstance(origin, Input):
+                    found.bases.append(Base(origin, origin.moved(4), offset, stride, certain))
+                elif isinstance(origin, Sum):
+                    found.sums.append((origin, certain))
+                elif isinstance(origin, Joined) and start.word is None:
+                    pairs = list(self._pairs(origin, offset, stride, certain))
+                    found.bases += pairs
+                    if certain:
+                        lost = self.ancestry(origin.low).untraced or self.ancestry(origin.high).untraced
+                        found.untraced = found.untraced or lost or (None if pairs else self._definition(value))
+                elif isinstance(origin, Computed):
+                    found.scaled += origin.operands
+                    if certain:
+                        found.untraced = origin.instruction
+        return found
+
+    def _definition(self, value: Value) -> Instruction:
+        return self._flow.module.definition(value.id)
+
+    def _reach(self, start: Value) -> dict[tuple[Value, bool], tuple[int, int]]:
+        """The values that flow into `start`, and what is added on the way. Differing amounts widen to a stride."""
+        reached = {(start, True): (0, 0)}
+        pending = list(reached)
+        while pending:
+            value, certain = key = pending.pop()
+            offset, stride = reached[key]
+            for origin in self._flow.origins(value):
+                steps = origin.terms if isinstance(origin, Sum) else [origin] if isinstance(origin, Moved) else []
+                for step in steps:
+                    earlier = (step.value, certain and not isinstance(origin, Sum))
+                    first, known = reached.get(earlier, (offset + step.offset, 0))
+                    widened = (first, math.gcd(known, stride, step.stride, offset + step.offset - first))
+                    if reached.get(earlier) != widened:
+                        reached[earlier] = widened
+                        pending.append(earlier)
+        return reached
+
+    def _pairs(self, joined: Joined, offset: int, stride: int, certain: bool) -> Iterator[Base]:
+        """Each high word with the low word that lies before it, or failing that with any."""
+        lows, highs = self.ancestry(joined.low).bases, self.ancestry(joined.high).bases
+        self._flow.places.spend(len(lows) * len(highs))
+        for high in highs:
+            neighbours = [low for low in lows if low.high == high.low]
+            for low in neighbours or lows:
+                is_certain = certain and low.certain and high.certain and len(neighbours or lows) == 1
+                if neighbours or not (low.low.offsets.steps or high.low.offsets.steps):
+                    yield Base(low.low, high.low, offset + low.offset, math.gcd(stride, low.stride), is_certain)
