@@ -27,9 +27,9 @@ GLSL_TYPES = {
 def tracetool(*arguments, env=None, cwd=None, timeout=300):
     """Run the command line as users do. A traceback fails the test."""
     command = [sys.executable, "-m", "tracetool", *map(str, arguments)]
-    environment = {**os.environ, **(env or {})}
+    environment = {**os.environ, "TRACETOOL_DEBUG": "1", **(env or {})}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd, timeout=timeout)
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "tracetool: internal error" not in done.stderr, done.stderr
     return done
 
 

@@ -25,7 +25,8 @@ class ElementType:
             return np.dtype(self.numpy_name)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
+        return np.dtype(scalar)
 
     @property
     def raw_dtype(self) -> np.dtype[Any]:

@@ -59,6 +59,7 @@ def _fetch(spec: str, prefix: Path) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     import rattler
+    from rattler.exceptions import SolverError
 
     downloads = cache_folder() / "downloads"
 
@@ -74,7 +75,7 @@ def _fetch(spec: str, prefix: Path) -> None:
             thread.submit(asyncio.run, fetch()).result()
     except Exception as error:  # rattler's exceptions have no narrower common base
         shutil.rmtree(prefix, ignore_errors=True)
-        if isinstance(error, rattler.exceptions.SolverError):
+        if isinstance(error, SolverError):
             raise TracetoolError(f"{CHANNEL} has no {spec} for this machine: {error}") from error
         raise TracetoolError(f"cannot fetch {spec} from {CHANNEL}; is the network up? ({error})") from error
 

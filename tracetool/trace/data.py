@@ -85,7 +85,7 @@ def chunk_slices(size: int) -> list[slice]:
 
 
 def for_chunks(size: int, job: Callable[[slice], T]) -> list[T]:
-    """Run `job` on each chunk of `size` bytes. Hashing, compression and file access release the GIL, so on all cores."""
+    """Run `job` on each chunk of `size` bytes. Hashing, compression and file access release the GIL: all cores."""
     parts = chunk_slices(size)
     return [job(part) for part in parts] if len(parts) < 3 else list(_threads().map(job, parts))
 

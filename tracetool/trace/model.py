@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TracetoolError
-from tracetool.spirv.interface import Reflection
+from tracetool.spirv.interface import Reflection, Resource
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.trace.data import Bytes, Data, digest
@@ -88,9 +88,11 @@ class Buffer:
         return slice(self.offset, self.offset + self.size)
 
     def __str__(self) -> str:
-        return (
-            f"set {self.set} " * bool(self.set) + f"binding {self.binding}" + f"[{self.element}]" * bool(self.element)
-        )
+        return slot_name(self.set, self.binding, self.element)
+
+
+def slot_name(set: int, binding: int, element: int = 0) -> str:
+    return f"set {set} " * bool(set) + f"binding {binding}" + f"[{element}]" * bool(element)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,28 +127,37 @@ class Dispatch:
     def recording(self) -> dict[int, Data]:
         return {index: memory.after for index, memory in enumerate(self.memories) if memory.after is not None}
 
+    @property
+    def reflection(self) -> Reflection | None:
+        """None if the dispatch is `unsupported`: the cause may be a shader that cannot be read."""
+        return self.kernel.reflection if self.kernel and self.unsupported is None else None
+
+    def resource_of(self, buffer: Buffer) -> Resource | None:
+        reflection = self.reflection
+        return reflection.resource(buffer.set, buffer.binding) if reflection else None
+
     def is_written(self, buffer: Buffer) -> bool:
-        resource = self.kernel and self.kernel.reflection.resource(buffer.set, buffer.binding)
+        resource = self.resource_of(buffer)
         return bool(resource and resource.writes)
 
     @property
     def written(self) -> list[int]:
         """The memories that the shader may write."""
         found = {buffer.memory for buffer in self.buffers if buffer.size and self.is_written(buffer)}
-        if self.kernel and self.kernel.reflection.writes_addresses:
+        if self.reflection and self.reflection.writes_addresses:
             found.update(index for index, memory in enumerate(self.memories) if memory.address is not None)
         return sorted(found)
 
     def type_of(self, buffer: Buffer) -> ElementType:
         """The stated type, else the shader's, else words or bytes."""
-        resource = self.kernel and self.kernel.reflection.resource(buffer.set, buffer.binding)
+        resource = self.resource_of(buffer)
         return buffer.type or (resource and resource.type) or ELEMENT_TYPES["u8" if buffer.size % 4 else "u32"]
 
     def buffer(self, binding: int, set: int = 0, element: int = 0) -> Buffer:
         for buffer in self.buffers:
             if (buffer.set, buffer.binding, buffer.element) == (set, binding, element):
                 return buffer
-        wanted = Buffer(set, binding, 0, 0, 0, element)
+        wanted = slot_name(set, binding, element)
         raise TracetoolError(f"the dispatch has no {wanted}; it has {', '.join(map(str, self.buffers)) or 'none'}")
 
     def bytes_of(self, buffer: Buffer, *, before: bool = False) -> Bytes:
@@ -157,8 +168,10 @@ class Dispatch:
         return (memory.before if before or memory.after is None else memory.after).read()[buffer.range]
 
     def array(self, binding: int, set: int = 0, element: int = 0, *, before: bool = False) -> NDArray[Any]:
+        return self.array_of(self.buffer(binding, set, element), before=before)
+
+    def array_of(self, buffer: Buffer, *, before: bool = False) -> NDArray[Any]:
         """Like `bytes_of`, as numbers. Bytes after the last whole element are left out."""
-        buffer = self.buffer(binding, set, element)
         type = self.type_of(buffer)
         values = self.bytes_of(buffer, before=before)[: buffer.size - buffer.size % type.size].view(type.dtype)
         return values.reshape(buffer.shape) if buffer.shape else values

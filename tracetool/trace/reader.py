@@ -165,7 +165,7 @@ class _Reader:
         else:
             after = self._source(expected, entry.size, stated or in_shader)
         before = self._source(entry.values if entry.data is None else entry.data, entry.size, stated or in_shader)
-        sizes = [size for size in (entry.size, before and before.size, after and after.size) if size is not None]
+        sizes = [data.size for data in (entry, before, after) if data is not None and data.size is not None]
         if not sizes:
             raise TraceError(f"{label} needs `data`, `values` or `size`")
         size, shape = sizes[0], None

@@ -30,16 +30,16 @@ class SchemaError(TraceError):
         self.place = place
 
 
-class _Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
+class _Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True, gc=False):
     pass
 
 
-class Values(_Entry, kw_only=True):
+class Values(_Entry, kw_only=True, frozen=True):
     type: str
     values: list[Value]
 
 
-class MemoryEntry(_Entry, kw_only=True):
+class MemoryEntry(_Entry, kw_only=True, frozen=True):
     type: str | None = None
     size: Size | None = None
     data: str | None = None
@@ -48,7 +48,7 @@ class MemoryEntry(_Entry, kw_only=True):
     address: Annotated[int, Meta(ge=1)] | None = None
 
 
-class BufferEntry(MemoryEntry, kw_only=True):
+class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
     set: Word = 0
     binding: Word
     element: Word = 0
@@ -65,7 +65,7 @@ class RecorderEntry(_Entry, kw_only=True, frozen=True):
     executed: Literal["native", "lowered", "reference"] = "native"
 
 
-class DispatchEntry(_Entry, kw_only=True):
+class DispatchEntry(_Entry, kw_only=True, frozen=True):
     name: str = ""
     shader: str | None = None
     defines: dict[str, str] | None = None
@@ -84,7 +84,7 @@ class DispatchEntry(_Entry, kw_only=True):
     failure: str | None = None
 
 
-class Manifest(_Entry, kw_only=True):
+class Manifest(_Entry, kw_only=True, frozen=True):
     format: Literal[1]
     description: str = ""
     dispatches: list[DispatchEntry]

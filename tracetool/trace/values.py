@@ -43,7 +43,7 @@ def to_array(values: Sequence[Value], type: ElementType) -> NDArray[Any]:
         array = wanted.astype(type.dtype)
         rounded = array.astype(np.float64)
     for index in np.flatnonzero(~np.isfinite(rounded) & (rounded != wanted) & ~np.isnan(wanted)):
-        raise TraceError(f"{values[index]} does not fit in {type}")
+        raise TraceError(f"{values[int(index)]} does not fit in {type}")
     for place, value in enumerate(values):
         if (bits := _bits(value)) is not None:
             array.view(type.raw_dtype)[place] = _integer(bits, ELEMENT_TYPES[f"u{type.bits}"])

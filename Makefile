@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEMO := build/demo
+
+.PHONY: setup demo test test-apps lint clean
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard codegen/*.py tracetool/capture/layer/*)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/tracetool capture --device lavapipe -o $(DEMO)/ncnn.zip --force -- $(BIN)/python tests/apps/ncnn_gemm.py
+	$(BIN)/tracetool info $(DEMO)/ncnn.zip
+	$(BIN)/tracetool replay --device lavapipe $(DEMO)/ncnn.zip
+	$(BIN)/python examples/change_one_value.py $(DEMO)/ncnn.zip $(DEMO)/changed.zip 1234
+	$(BIN)/tracetool replay --device lavapipe $(DEMO)/changed.zip; test $$? = 1
+
+test: setup
+	$(BIN)/pytest -n auto -m 'not apps'
+
+test-apps: setup
+	$(BIN)/pip install --quiet --editable '.[dev,apps]'
+	$(BIN)/pytest -m apps
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+clean:
+	rm -rf .venv build tracetool/_built

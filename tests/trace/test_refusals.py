@@ -1,0 +1,131 @@
+"""Traces that are wrong: each is refused with its cause, and with its line where it has one."""
+
+import os
+import zipfile
+
+import numpy as np
+import pytest
+import zstandard
+
+from support import gemm
+from tracetool import Trace, TraceError, open_trace, write_trace
+
+BOMB = "x-0: &a0 [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+
+
+def refusal(path):
+    with pytest.raises(TraceError) as caught:
+        for dispatch in open_trace(path).dispatches:
+            for memory in dispatch.memories:
+                memory.before.read()
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("size: 256", "size: 960", ":13: binding 2 has 960 bytes, but d.npy has 256"),
+        ("groups:", "grups:", ":9: `grups` is not a key here; did you mean `groups`?"),
+        ("expected:", "expect:", ":13: `expect` is not a key here; did you mean `expected`?"),
+        ("subgroup_size: 8", "name: again", ":8: the key `name` is repeated"),
+        ("    groups: [1, 1, 1]\n", "", ":4: the key `groups` is missing"),
+        ("[1, 1, 1]", "[1, -1, 1]", ":9: `groups`: expected `int` >= 0"),
+        ("[1, 1, 1]", "[1, 1, 1", "this is not valid YAML"),
+        ("    shader", "\tshader", "indent with spaces"),
+        ("format: 1", "format: 2", ":1: the trace has format 2, and this tracetool reads 1; upgrade it"),
+        ("format: 1", BOMB + "format: 1", "values and aliases pass the limit"),
+        ("name: tile", "name: !!python/object/apply:os.getpid []", ":4: YAML tags are not allowed"),
+        ("name: tile", "name: " + "[" * 99 + "]" * 99, ":4: nesting passes the limit"),
+        ("a.npy", "../a.npy", ":11: ../a.npy lies outside the trace"),
+        ("a.npy", "/a.npy", ":11: /a.npy lies outside the trace"),
+        ("a.npy", "c.npy", ":11: the trace has no file c.npy"),
+        ("a.npy", "a.npy, type: f32", ":11: a.npy holds f16, but the buffer is f32"),
+        ("a.npy", "a.npy, type: f17", ":11: 'f17' is not a type"),
+        ("data: a.npy", "values: [70000]", ":11: 70000 does not fit in f16"),
+        ("data: a.npy", "type: u8, values: [1.5]", ":11: 1.5 is not a whole number"),
+        ("data: a.npy", "size: 0x7fffffffffffff", ":11: `size`: expected `int` <="),
+        ("data: a.npy", "type: f16", ":11: binding 0 needs `data`, `values` or `size`"),
+        ("binding: 1", "binding: 0", ":12: binding 0 is given twice"),
+        ("binding: 1", "binding: 7", ":10: the shader uses set 0 binding 1, which is not given"),
+        ("{0: 8}", "{3: 8}", ":6: the shader has no specialization constant 3; it has 0"),
+        ("{0: 8}", "{0: -8}", ":6: -8 does not fit in u32"),
+        ("[0.5]", "[]", ":7: the shader has 4 bytes of push constants, but 0 are given"),
+        ("tile.comp", "a.npy", ":5: "),
+        ("name: tile", "entry: start", "main"),
+    ],
+)
+def test_a_wrong_manifest(tile, old, new, message):
+    (tile / "trace.yaml").write_text((tile / "trace.yaml").read_text().replace(old, new))
+    assert message in refusal(tile)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros((8, 8)), "a.npy holds f64, but the shader uses f16"),
+        (np.array([{}]), "pickled Python objects"),
+        (np.zeros(4, complex), "complex128, which is no element type"),
+    ],
+)
+def test_a_wrong_array(tile, array, message):
+    np.save(tile / "a.npy", array)
+    assert message in refusal(tile)
+
+
+def test_an_array_that_is_cut_short(tile):
+    os.truncate(tile / "a.npy", 200)
+    assert "a.npy has 72 bytes of data, but its header promises 128" in refusal(tile)
+
+
+def test_a_link_that_leads_outside(tile, tmp_path):
+    (tile / "a.npy").rename(tmp_path / "a.npy")
+    (tile / "a.npy").symlink_to(tmp_path / "a.npy")
+    assert "leads outside the trace" in refusal(tile)
+
+
+def test_a_pipe_is_not_waited_for(tile):
+    (tile / "a.npy").unlink()
+    os.mkfifo(tile / "a.npy")
+    assert "not a regular file" in refusal(tile)
+
+
+@pytest.mark.parametrize("include", ['#include "{}"', '#/**/include "{}"', '#inc\\\nlude "{}"', '#include \\\n"{}"'])
+def test_glsl_cannot_include_from_outside(tile, tmp_path, include):
+    (tmp_path / "outside.glsl").write_text("#error it was read\n")
+    lines = "#version 450\n#extension GL_GOOGLE_include_directive : require\n" + include.format(
+        tmp_path / "outside.glsl"
+    )
+    (tile / "tile.comp").write_text(lines + "\nvoid main() {}\n")
+    assert "it was read" not in refusal(tile)
+
+
+def test_a_glsl_error_has_its_line(tile):
+    (tile / "tile.comp").write_text("/* one\ntwo */\n#version 450\nvoid main() { x = 1; }\n")
+    assert "tile.comp:4: 'x' : undeclared identifier" in refusal(tile)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda frame: frame[:-3], "damaged or cut short"),
+        (lambda frame: zstandard.compress(bytes(len(zstandard.decompress(frame)))), "was altered"),
+        (lambda frame: zstandard.compress(bytes(1 << 24)), "does not hold the"),
+    ],
+)
+def test_a_damaged_blob(tmp_path, damage, message):
+    write_trace(Trace((gemm(),)), tmp_path / "t")
+    for file in (tmp_path / "t/blobs").iterdir():
+        file.write_bytes(damage(file.read_bytes()))
+    assert message in refusal(tmp_path / "t")
+
+
+def test_a_zip_that_is_cut_short(tmp_path):
+    write_trace(Trace((gemm(),)), tmp_path / "t.zip")
+    os.truncate(tmp_path / "t.zip", 1000)
+    assert "a whole zip file" in refusal(tmp_path / "t.zip")
+
+
+def test_a_manifest_that_unpacks_without_measure(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("trace.yaml", b" " * (20 << 20))
+    assert "over the limit of 200 times its size" in refusal(tmp_path / "t.zip")

@@ -1,0 +1,45 @@
+"""The Python API, whose names are attributes of `tracetool`."""
+
+from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.devices.select import list_devices, open_device
+from tracetool.errors import TraceError, TracetoolError, UnsupportedError
+from tracetool.trace.build import build_dispatch, glsl_shader, specialize
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader, Trace
+from tracetool.trace.reader import open_trace
+from tracetool.trace.writer import write_trace
+from tracetool.verdict.compare import CompareOptions, compare
+from tracetool.verdict.results import Result
+from tracetool.workflows.diff import diff
+from tracetool.workflows.info import info
+from tracetool.workflows.record import record
+from tracetool.workflows.replay import replay
+
+__all__ = [
+    "Buffer",
+    "CompareOptions",
+    "Device",
+    "DeviceInfo",
+    "Dispatch",
+    "Execution",
+    "Kernel",
+    "Memory",
+    "Result",
+    "RunOptions",
+    "Shader",
+    "Trace",
+    "TraceError",
+    "TracetoolError",
+    "UnsupportedError",
+    "build_dispatch",
+    "compare",
+    "diff",
+    "glsl_shader",
+    "info",
+    "list_devices",
+    "open_device",
+    "open_trace",
+    "record",
+    "replay",
+    "specialize",
+    "write_trace",
+]

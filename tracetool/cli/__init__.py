@@ -1,0 +1,89 @@
+"""The command line. Each command is `command` in the module of its name, and imports its work only when it runs."""
+
+import gc
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from tracetool.cli.printing import print_json, warn
+from tracetool.errors import TracetoolError, UnsupportedError
+
+COMMANDS = (
+    "capture",
+    "replay",
+    "info",
+    "diff",
+    "record",
+    "extract",
+    "devices",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Exit status 1 says that a device failed a trace, so nothing else may end in it."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        except KeyboardInterrupt:
+            _fail(ctx, "interrupted", 130)
+        except UnsupportedError as error:
+            _fail(ctx, str(error), 125)
+        except TracetoolError as error:
+            _fail(ctx, str(error), 2)
+        except OSError as error:
+            _fail(ctx, f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+        except MemoryError:
+            _fail(ctx, "this machine has too little memory for the job", 125)
+        except Exception as error:
+            if os.environ.get("TRACETOOL_DEBUG"):
+                sys.excepthook(*sys.exc_info())
+            _fail(ctx, f"internal error, {error!r}. Please report it; TRACETOOL_DEBUG=1 shows where", 125)
+
+
+def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
+    warn(f"tracetool: {message}")
+    if ctx.meta.get("json"):
+        print_json({"error": message})
+    sys.exit(status)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tracetool")
+def cli() -> None:
+    """Capture, replay and diff the cooperative-matrix dispatches of a Vulkan application.
+
+    \b
+    Example:
+      tracetool capture -o bug.zip -- ./app
+      tracetool replay bug.zip
+
+    Exit status: 0 identical or match; 1 mismatch, crash or timeout; 125 unsupported or inconclusive; 2 wrong usage or
+    a trace that cannot be read.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # So that outputs in the making and child processes are cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # A large trace is millions of objects without cycles, which the collector would otherwise walk again and again.
+    gc.set_threshold(200_000, 20, 20)
+    cli(prog_name="tracetool")

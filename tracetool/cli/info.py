@@ -1,0 +1,78 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracetool.cli import options
+from tracetool.cli.printing import byte_size, plural, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from tracetool.workflows.info import DispatchInfo, KernelInfo, TraceInfo
+
+_ARROWS = {"read": "in", "write": "out", "read-write": "in/out", "unused": "unused"}
+
+
+@click.command("info")
+@click.argument("path", metavar="TRACE", type=options.PATH)
+@options.dispatches_option
+@options.json_option
+def command(path: Path, dispatches: list[slice] | None, as_json: bool) -> None:
+    """Show what a trace holds and needs. Uses no device.
+
+    \b
+    Example:
+      tracetool info bug.zip --dispatches 3
+    """
+    from tracetool.trace.reader import open_trace
+    from tracetool.workflows.info import info
+
+    (print_json if as_json else _print)(info(open_trace(path), dispatches))
+
+
+def _print(info: "TraceInfo") -> None:
+    say(f"{info.trace}: {plural(len(info.dispatches), 'dispatch')}, {plural(len(info.kernels), 'kernel')}")
+    for line in (*info.description.splitlines(), *info.notes):
+        say(f"  {line}")
+    for recorder in info.recorded_on:
+        driver = f"{recorder.driver} {recorder.driver_version}".strip()
+        lowered = ", lowered" * (recorder.executed == "lowered")
+        say(f"  Recorded on {recorder.device}" + f", driver {driver}" * bool(driver) + lowered)
+    if needs := sorted({capability for kernel in info.kernels for capability in kernel.capabilities} - {"Shader"}):
+        say(f"  Needs {', '.join(needs)}")
+    if info.kernels:
+        say()
+        heading = ("kernel", "shader", "dispatches", "workgroup", "subgroup", "matrices")
+        print_table([heading, *(_kernel_row(number, kernel) for number, kernel in enumerate(info.kernels))])
+    if info.dispatches:
+        say()
+        print_table([("dispatch", "name", "kernel", "groups", "buffers"), *map(_dispatch_row, info.dispatches)])
+
+
+def _kernel_row(number: int, kernel: "KernelInfo") -> tuple[object, ...]:
+    workgroup = "×".join(map(str, kernel.workgroup_size))
+    return (
+        number,
+        kernel.shader,
+        kernel.dispatches,
+        workgroup,
+        kernel.subgroup_size or "any",
+        "; ".join(kernel.products),
+    )
+
+
+def _dispatch_row(dispatch: "DispatchInfo") -> tuple[object, ...]:
+    parts = [
+        f"{buffer.set}." * bool(buffer.set)
+        + f"{buffer.binding}"
+        + f"[{buffer.element}]" * bool(buffer.element)
+        + f": {buffer.type} {byte_size(buffer.size)} {_ARROWS[buffer.access]}"
+        + " (not recorded)" * ("write" in buffer.access and not buffer.recorded)
+        for buffer in dispatch.buffers
+    ]
+    parts += [f"memory {memory.memory}: {byte_size(memory.size)} at {memory.address}" for memory in dispatch.addressed]
+    if dispatch.unsupported is not None:
+        parts = [f"unsupported: {dispatch.unsupported}"]
+    if dispatch.failure is not None:
+        parts.append(f"failed: {dispatch.failure}")
+    kernel = "" if dispatch.kernel is None else dispatch.kernel
+    return dispatch.index, dispatch.name, kernel, "×".join(map(str, dispatch.groups)), ", ".join(parts)

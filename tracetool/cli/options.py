@@ -1,0 +1,66 @@
+"""Options that several commands share."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class Ranges(click.ParamType[list[slice]]):
+    """`3`, `10-20` (both ends included), `10-`, or several with commas, as slices."""
+
+    name = "range"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[slice]:
+        slices = []
+        for part in str(value).split(","):
+            found = re.fullmatch(r"\s*([0-9]{1,18})\s*(-\s*([0-9]{1,18})?\s*)?", part)
+            if not found or (found[3] and int(found[3]) < int(found[1])):
+                self.fail(f"{part!r} is not a number such as 3, or a range such as 10-20 or 10-", param, ctx)
+            last = found[3] if found[2] else found[1]
+            slices.append(slice(int(found[1]), None if last is None else int(last) + 1))
+        return slices
+
+
+class Amount(click.FloatRange):
+    """Unlike click's, this range refuses NaN and infinity."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail(f"{value} is not a finite number", param, ctx)
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
+    ctx.meta["json"] = value
+    return value
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_remember_json, help="Print one JSON document, and nothing else."
+)
+device_option = click.option(
+    "--device",
+    metavar="DEVICE",
+    help="An index or part of a name from `tracetool devices`, `reference`, `lavapipe`, `lavapipe@VERSION`, or the "
+    "path of a driver's ICD manifest.  [default: the machine's best]",
+)
+dispatches_option = click.option("--dispatches", type=Ranges(), help="Only these, such as 3 or 0,10-20.")
+timeout_option = click.option(
+    "--timeout",
+    type=Amount(min=0, max=1e6, min_open=True),
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="For each dispatch.",
+)
+native_option = click.option("--native", is_flag=True, help="Refuse to lower what the device cannot run as it is.")
+force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+trace_output_option = click.option(
+    "-o", "--output", type=PATH, required=True, help="The trace to write: a zip if it ends in .zip, else a folder."
+)

@@ -1,0 +1,45 @@
+import sys
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from tracetool.cli import options
+from tracetool.cli.printing import plural, print_json, progress_bar, say
+
+
+@click.command("record")
+@click.argument("path", metavar="TRACE", type=options.PATH)
+@options.trace_output_option
+@options.force_option
+@options.device_option
+@options.native_option
+@options.timeout_option
+@options.json_option
+def command(
+    path: Path, output: Path, force: bool, device: str | None, native: bool, timeout: float, as_json: bool
+) -> None:
+    """Run a trace, and store what the device wrote as the recording.
+
+    \b
+    Example:
+      tracetool record traces/gemm -o gemm.zip --device lavapipe
+    """
+    import tracetool
+
+    trace = tracetool.open_trace(path)
+    with tracetool.open_device(device) as opened, progress_bar("Recording", len(trace.dispatches)) as advance:
+        run = tracetool.RunOptions(timeout, native)
+        recording = tracetool.record(trace, opened, output, force=force, run=run, progress=advance)
+        name = opened.info.name
+    if as_json:
+        print_json(recording)
+    else:
+        for dispatch in recording.dispatches:
+            if dispatch.status != "ok":
+                say(f"dispatch {dispatch.index} has no outputs: {dispatch.status}: {dispatch.reason}")
+        ways = Counter(dispatch.executed for dispatch in recording.dispatches if dispatch.status == "ok")
+        counts = "".join(f", {count:,} {way}" for way, count in ways.items() if way != "reference")
+        done = f"{ways.total():,} of {plural(len(trace.dispatches), 'dispatch')} on {name}{counts}"
+        say(f"Recorded {done}: {recording.output or 'nothing was written'}")
+    sys.exit(recording.exit_code)

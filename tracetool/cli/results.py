@@ -1,0 +1,98 @@
+"""Verdicts, as people read them."""
+
+import sys
+from collections import Counter
+from typing import NoReturn
+
+import numpy as np
+
+from tracetool.cli.printing import plural, print_json, say
+from tracetool.elements import ELEMENT_TYPES
+from tracetool.trace.model import slot_name
+from tracetool.verdict.results import EXIT_CODES, BufferResult, DispatchResult, Element, Number, Result
+
+COLOURS = {0: "green", 1: "red", 125: "yellow"}
+_SHOWN_IN_FULL = 10
+
+
+def finish(result: Result, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json(result)
+    else:
+        print_result(result)
+    sys.exit(result.exit_code)
+
+
+def print_result(result: Result) -> None:
+    """Failures first, in the order in which they ran, since the first is the likely cause of the others."""
+    several = len({dispatch.trace for dispatch in result.dispatches}) > 1
+    undecided = [dispatch for dispatch in result.dispatches if EXIT_CODES[dispatch.verdict] == 125]
+    for group in (result.failures, undecided):
+        for dispatch in group[:_SHOWN_IN_FULL]:
+            print_dispatch(dispatch, several)
+        if rest := len(group[_SHOWN_IN_FULL:]):
+            say(f"... and {rest:,} more; --dispatches shows any of them, and --json all")
+    say(summary(result), COLOURS[result.exit_code])
+
+
+def summary(result: Result) -> str:
+    dispatches = result.dispatches
+    if not dispatches:
+        return f"{result.verdict}: there is no dispatch"
+    verdicts = Counter(dispatch.verdict for dispatch in dispatches)
+    ways = Counter(dispatch.executed for dispatch in dispatches if dispatch.verdict != "unsupported")
+    devices = ", ".join(dict.fromkeys(dispatch.device for dispatch in dispatches if dispatch.device))
+    counts = [f"{count:,} {verdict}" for verdict, count in verdicts.most_common() if len(verdicts) > 1]
+    counts += [f"{count:,} {way}" for way, count in ways.most_common() if way != "reference"]
+    details = f" on {devices}" * bool(devices) + f": {', '.join(counts)}" * bool(counts)
+    return f"{result.verdict}: {plural(len(dispatches), 'dispatch')}{details}"
+
+
+def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
+    title = (
+        f"{dispatch.trace}: " * with_trace + f"dispatch {dispatch.index}" + f" ({dispatch.name})" * bool(dispatch.name)
+    )
+    say(
+        f"{title}: {dispatch.verdict}" + ", lowered" * (dispatch.executed == "lowered"),
+        COLOURS[EXIT_CODES[dispatch.verdict]],
+    )
+    for line in dispatch.reason.splitlines():
+        say(f"  {line}")
+    for buffer in dispatch.buffers:
+        _print_buffer(buffer)
+
+
+def _print_buffer(buffer: BufferResult) -> None:
+    if not (buffer.first and buffer.worst):
+        return
+    say(f"  {_label(buffer)} ({buffer.type}): {buffer.mismatched:,} of {plural(buffer.compared, 'element')} wrong")
+    say(f"    first  {_element(buffer.first, buffer)}")
+    if buffer.mismatched > 1:
+        say(f"    worst  {_element(buffer.worst, buffer)}")
+    wanted, got = buffer.expected_specials, buffer.actual_specials
+    if wanted and got and (wanted.nan or wanted.infinity or got.nan or got.infinity):
+        say(f"    {got.nan:,} NaN and {got.infinity:,} infinite; expected {wanted.nan:,} and {wanted.infinity:,}")
+
+
+def _label(buffer: BufferResult) -> str:
+    if buffer.binding is None:
+        return f"memory {buffer.memory}" + f" from byte {buffer.offset}" * bool(buffer.offset)
+    return slot_name(buffer.set or 0, buffer.binding, buffer.element)
+
+
+def _element(element: Element, buffer: BufferResult) -> str:
+    place = f"[{element.index}]"
+    if buffer.shape and len(buffer.shape) > 1:
+        place += f" = {[int(each) for each in np.unravel_index(element.index, buffer.shape)]}"
+    expected, actual = _value(element.expected, buffer.type), _value(element.actual, buffer.type)
+    if expected == actual:
+        expected, actual = f"{expected} ({element.expected_bits})", f"{actual} ({element.actual_bits})"
+    error = f"{element.abs_error:.3g}" if isinstance(element.abs_error, float) else element.abs_error
+    ulps = "" if element.ulp_error is None else f", {element.ulp_error:,} ULP"
+    return f"{place}: expected {expected}, got {actual} (off by {error}{ulps})"
+
+
+def _value(number: Number, type: str) -> str:
+    """With as many digits as tell the values of the type apart."""
+    digits = {8: 6, 16: 5, 32: 9, 64: 17}[ELEMENT_TYPES[type].bits]
+    return f"{number:.{digits}g}" if isinstance(number, float) else str(number)

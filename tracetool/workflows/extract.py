@@ -1,0 +1,42 @@
+"""Parts of a dispatch, as files for other tools."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tracetool.errors import TracetoolError
+from tracetool.output import staged_output
+from tracetool.trace.model import Buffer, Dispatch
+
+
+@dataclass(frozen=True)
+class Extracted:
+    output: str
+    type: str
+    size: int
+
+
+def whole_memory(dispatch: Dispatch, index: int) -> Buffer:
+    """A memory as a buffer, for those that only an address reaches."""
+    if index >= len(dispatch.memories):
+        raise TracetoolError(f"the dispatch has no memory {index}; it has {len(dispatch.memories)}, counted from 0")
+    type = dispatch.reflection.addressed_type if dispatch.reflection else None
+    return Buffer(0, -1, index, 0, dispatch.memories[index].size, type=type)
+
+
+def extract_buffer(dispatch: Dispatch, buffer: Buffer, output: Path, *, before: bool, force: bool) -> Extracted:
+    suffix = output.suffix.lower()
+    if suffix not in (".npy", ".bin"):
+        raise TracetoolError(f"{output} must end in .npy, for an array, or .bin, for raw bytes")
+    type = dispatch.type_of(buffer)
+    with staged_output(output, force) as staged, staged.open("wb") as file:
+        if suffix == ".bin":
+            file.write(dispatch.bytes_of(buffer, before=before).data)
+        elif buffer.size % type.size:
+            raise TracetoolError(
+                f"{buffer.size} bytes are no whole number of {type}; write a .bin file to get them all"
+            )
+        else:
+            np.save(file, dispatch.array_of(buffer, before=before).view(type.file_dtype))
+    return Extracted(str(output), type.name, buffer.size)

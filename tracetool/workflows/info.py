@@ -1,0 +1,118 @@
+"""What a trace holds and needs."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Recorder, Trace
+from tracetool.workflows.selection import Selection, select
+
+
+@dataclass(frozen=True, slots=True)
+class BufferInfo:
+    set: int
+    binding: int
+    element: int
+    type: str
+    size: int
+    access: str
+    """`read`, `write`, `read-write` or `unused`."""
+    recorded: bool
+    memory: int
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryInfo:
+    memory: int
+    size: int
+    address: str
+    recorded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class KernelInfo:
+    shader: str
+    """The start of its hash."""
+    entry: str
+    dispatches: int
+    spirv_version: str
+    workgroup_size: tuple[int, int, int]
+    subgroup_size: int | None
+    shared_size: int
+    capabilities: list[str]
+    extensions: list[str]
+    products: list[str]
+    robust: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class DispatchInfo:
+    index: int
+    name: str
+    groups: tuple[int, int, int]
+    kernel: int | None
+    """An index into `TraceInfo.kernels`."""
+    buffers: list[BufferInfo]
+    addressed: list[MemoryInfo]
+    unsupported: str | None
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class TraceInfo:
+    trace: str
+    description: str
+    notes: tuple[str, ...]
+    recorded_on: list[Recorder]
+    kernels: list[KernelInfo]
+    dispatches: list[DispatchInfo]
+
+
+def info(trace: Trace, dispatches: Selection | None = None) -> TraceInfo:
+    chosen = {index: trace.dispatches[index] for index in select(trace, dispatches)}
+    uses = Counter(each.kernel for each in chosen.values() if each.kernel and each.unsupported is None)
+    numbers: dict[Kernel | None, int] = {kernel: number for number, kernel in enumerate(uses)}
+    return TraceInfo(
+        trace.name,
+        trace.description,
+        trace.notes,
+        list(dict.fromkeys(dispatch.recorder for dispatch in chosen.values() if dispatch.recorder)),
+        [_kernel(kernel, count) for kernel, count in uses.items()],
+        [_dispatch(index, dispatch, numbers.get(dispatch.kernel)) for index, dispatch in chosen.items()],
+    )
+
+
+def _kernel(kernel: Kernel, count: int) -> KernelInfo:
+    reflection = kernel.reflection
+    return KernelInfo(
+        kernel.shader.key[:16],
+        kernel.entry,
+        count,
+        ".".join(map(str, reflection.version)),
+        reflection.workgroup_size,
+        kernel.subgroup_size,
+        reflection.shared_size,
+        sorted(reflection.capabilities),
+        sorted(reflection.extensions),
+        [str(product) for product in reflection.products],
+        sorted(kernel.robust),
+    )
+
+
+def _dispatch(index: int, dispatch: Dispatch, kernel: int | None) -> DispatchInfo:
+    buffers = [_buffer(dispatch, buffer) for buffer in dispatch.buffers]
+    addressed = [
+        MemoryInfo(place, memory.size, hex(memory.address), memory.after is not None)
+        for place, memory in enumerate(dispatch.memories)
+        if memory.address is not None
+    ]
+    state = (dispatch.unsupported, dispatch.failure)
+    return DispatchInfo(index, dispatch.name, dispatch.groups, kernel, buffers, addressed, *state)
+
+
+def _buffer(dispatch: Dispatch, buffer: Buffer) -> BufferInfo:
+    resource = dispatch.resource_of(buffer)
+    access = ("unused", "read", "write", "read-write")[resource.reads + 2 * resource.writes if resource else 0]
+    recorded = dispatch.memories[buffer.memory].after is not None
+    slot, type = (buffer.set, buffer.binding, buffer.element), dispatch.type_of(buffer).name
+    return BufferInfo(*slot, type, buffer.size, access, recorded, buffer.memory, buffer.offset)

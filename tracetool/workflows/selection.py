@@ -1,0 +1,27 @@
+"""Which dispatches a workflow works on, and how it tells of its progress."""
+
+from collections.abc import Callable, Iterable
+
+from tracetool.errors import TracetoolError
+from tracetool.trace.model import Trace
+
+Progress = Callable[[], object]
+"""Called once for each piece of work that is done."""
+
+Selection = Iterable[int | slice]
+"""Indices, and slices of them, whose ends may be open."""
+
+
+def select(trace: Trace, selection: Selection | None) -> list[int]:
+    """In order, once each. A slice may end beyond the trace, but not start there."""
+    every = range(len(trace.dispatches))
+    if selection is None:
+        return list(every)
+    chosen: set[int] = set()
+    for part in selection:
+        start = (part.start or 0) if isinstance(part, slice) else part
+        if not 0 <= start < len(every):
+            has = f"its dispatches are 0 to {every[-1]}" if every else "it has none"
+            raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch {start}; {has}")
+        chosen.update(every[part] if isinstance(part, slice) else [part])
+    return sorted(chosen)
