@@ -32,6 +32,8 @@ def refusal(path):
         ("[1, 1, 1]", "[1, -1, 1]", ":9: `groups`: expected `int` >= 0"),
         ("[1, 1, 1]", "[1, 1, 1", "this is not valid YAML"),
         ("    shader", "\tshader", "indent with spaces"),
+        ("format: 1", "format:\xa01", "no-break space"),
+        ("format: 1", "```yaml\nformat: 1", "remove the ``` lines"),
         ("format: 1", "format: 2", ":1: the trace has format 2, and this tracetool reads 1; upgrade it"),
         ("format: 1", BOMB + "format: 1", "values and aliases pass the limit"),
         ("name: tile", "name: !!python/object/apply:os.getpid []", ":4: YAML tags are not allowed"),

@@ -45,5 +45,7 @@ def _print_device(spelling: str, info: "DeviceInfo") -> None:
     say(f"  subgroup size  {info.subgroup_size}{others}")
     for index, product in enumerate(info.products or ["any" if info.kind == "reference" else "none"]):
         say(f"  {'M×N×K' if index == 0 else '':13}  {product}")
+    for index, product in enumerate(info.flexible_products):
+        say(f"  {'multiples of' if index == 0 else '':13}  {product}")
     if info.problem:
         say(f"  problem        {info.problem}", "yellow")

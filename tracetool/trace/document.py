@@ -30,6 +30,11 @@ _REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _WORDS_OF_FLOATS = {f"{sign}.{word}": f"{sign}{word}" for sign in ("", "+", "-") for word in ("inf", "nan")}
 _NO_KEY = object()
+_HINTS = {
+    b"```": "remove the ``` lines around it",
+    "\N{NO-BREAK SPACE}".encode(): "here or on the line above is a no-break space; replace it with a plain one",
+    b"\t": "indent with spaces, not tabs",
+}
 
 
 class DocumentError(TraceError):
@@ -45,10 +50,9 @@ def load(text: bytes, text_keys: Collection[str]) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = mark.line + 1 if mark else 1
-        hint = " (indent with spaces, not tabs)" * (b"\t" in b"".join(text.splitlines()[line - 1 : line]))
-        raise DocumentError(
-            line, f"this is not valid YAML: {error.problem} {error.context or ''}".strip() + hint
-        ) from None
+        near = b"".join(text.split(b"\n", line)[max(line - 2, 0) : line])
+        cause = next((hint for sign, hint in _HINTS.items() if sign in near), f"{error.problem} {error.context or ''}")
+        raise DocumentError(line, f"this is not valid YAML: {cause.strip()}") from None
     except yaml.reader.ReaderError as error:
         raise DocumentError(text.count(b"\n", 0, error.position) + 1, f"{error.reason}; save it as UTF-8") from None
 

@@ -1,9 +1,11 @@
 """Run dispatches on a device, and compare what they write."""
 
+from dataclasses import replace
+
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.compare import CompareOptions, compare
-from tracetool.verdict.results import DispatchResult, Judgement, Result
+from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, Result
 from tracetool.workflows.selection import Progress, Selection, select
 
 
@@ -32,4 +34,7 @@ def replay(
 def judge(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None = None) -> Judgement:
     if execution.status != "ok":
         return Judgement(execution.status, execution.reason)
-    return compare(dispatch, execution.outputs, comparison)
+    judged = compare(dispatch, execution.outputs, comparison)
+    if execution.doubt and EXIT_CODES[judged.verdict] == 0:
+        return replace(judged, verdict="inconclusive", reason=execution.doubt)
+    return judged
