@@ -178,7 +178,7 @@ class Flow:
                 yield Input("binding", (*binding_of(self.module, variable), element), walk(type, path)[0].then(word))
             else:
                 self.places.spend(len(self._stores[variable]))
-                stored = [
+                stored: list[Origin] = [
                     Moved(source._replace(path=path[len(target) :], word=value.word))
                     for target, source in self._stores[variable]
                     if _may_agree(target, path)

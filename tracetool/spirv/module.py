@@ -13,6 +13,8 @@ Decorations = Mapping[str, tuple[int, ...]]
 
 VARIABLES = ("OpVariable", "OpUntypedVariableKHR")
 EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
+DEBUG_INFO = "NonSemantic.Shader.DebugInfo"
+"""Its name in a module ends in a version. Later versions only add instructions."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +189,8 @@ class Module:
 
     @cached_property
     def _imports(self) -> Mapping[int, str]:
-        return {each.id: each.string() for each in self.declared("OpExtInstImport")}
+        names = {each.id: each.string() for each in self.declared("OpExtInstImport")}
+        return {id: DEBUG_INFO if name.startswith(DEBUG_INFO) else name for id, name in names.items()}
 
     @cached_property
     def _names(self) -> Mapping[tuple[int, int | None], Instruction]:

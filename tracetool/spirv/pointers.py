@@ -65,6 +65,16 @@ class PointerOrigins:
             self._known[value] = self._trace(value)
         return self._known[value]
 
+    def scaled_into(self, value: Value) -> set[Value]:
+        """What reaches the value only through arithmetic other than addition, however many steps of it."""
+        found: set[Value] = set()
+        pending = [value]
+        while pending:
+            new = set(self.ancestry(pending.pop()).scaled) - found
+            found |= new
+            pending += new
+        return found
+
     def _accessed(self, instruction: Instruction) -> list[int]:
         module = self._flow.module
         if instruction.op in LOADS or instruction.op in STORES or instruction.op in COPIES:

@@ -14,7 +14,7 @@ from tracetool.spirv.binary import Instruction
 PHYSICAL = "PhysicalStorageBuffer"
 POINTERS = ("OpTypePointer", "OpTypeUntypedPointerKHR")
 
-_ENCODINGS = {"BFloat16KHR": "bf16", "Float8E4M3EXT": "e4m3", "Float8E5M2EXT": "e5m2"}
+ENCODINGS = {"BFloat16KHR": "bf16", "Float8E4M3EXT": "e4m3", "Float8E5M2EXT": "e5m2"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def element_type(definition: Instruction) -> ElementType | None:
     if definition.op == "OpTypeInt":
         name = f"{'s' if words[1] else 'u'}{words[0]}"
     elif definition.op == "OpTypeFloat":
-        name = _ENCODINGS.get(grammar.name_of("FPEncoding", words[1]), "") if len(words) > 1 else f"f{words[0]}"
+        name = ENCODINGS.get(grammar.name_of("FPEncoding", words[1]), "") if len(words) > 1 else f"f{words[0]}"
     else:
         return None
     found = ELEMENT_TYPES.get(name)

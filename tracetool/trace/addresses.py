@@ -187,7 +187,7 @@ class _Search:
         for base in ancestry.bases:
             if base.certain and base in self.strays:
                 raise UnsupportedError(f"{self.strays[base]}, which is in none of the dispatch's memories")
-        if any(self._slots(value) for value in ancestry.scaled):
+        if any(self._slots(value) for value in self.origins.scaled_into(pointer)):
             raise UnsupportedError("the shader scales or scrambles a device address, so it cannot be relocated")
         for addition, certain in ancestry.sums:
             addresses = sum(bool(self._slots(term.value)) for term in addition.terms)

@@ -1,0 +1,89 @@
+"""Writing a module that is another one with changes."""
+
+from collections.abc import Callable, Iterable
+
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.errors import UnsupportedError
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import MAX_BOUND, Instruction, encode_string
+from tracetool.spirv.constants import signed
+from tracetool.spirv.module import Module
+
+# The sections of a module, in the order that the specification demands. All else comes after them.
+_SECTIONS = (
+    ("OpCapability",),
+    ("OpExtension",),
+    ("OpExtInstImport",),
+    ("OpMemoryModel",),
+    ("OpEntryPoint",),
+    ("OpExecutionMode", "OpExecutionModeId"),
+    ("OpString", "OpSource", "OpSourceContinued", "OpSourceExtension"),
+    ("OpName", "OpMemberName"),
+    ("OpModuleProcessed",),
+    tuple(opcode.name for opcode in grammar.BY_NAME.values() if opcode.category == "Annotation"),
+)
+_SECTION_OF = {op: index for index, ops in enumerate(_SECTIONS) for op in ops}
+
+
+class Builder:
+    """Holds what stands before the functions. It starts as `source`'s, less what `keep` rejects."""
+
+    def __init__(self, source: Module, keep: Callable[[Instruction], bool] = lambda _: True) -> None:
+        self._header = source.header
+        self._bound = source.header.bound
+        self._preamble: list[Instruction] = []
+        self._shared: dict[Instruction, int] = {}
+        for each in filter(keep, source.preamble):
+            # A decorated type or constant means more than its instruction says, so it cannot stand in for another.
+            self.add(each, share=not source.decorations(each.id))
+
+    def new_id(self) -> int:
+        if self._bound >= MAX_BOUND:
+            raise UnsupportedError(f"the rewritten shader needs more than {MAX_BOUND} ids")
+        self._bound += 1
+        return self._bound - 1
+
+    def add(self, instruction: Instruction, *, share: bool = False) -> int:
+        """Append to the section where it belongs. With `share`, `declare` may hand out its id again."""
+        self._preamble.append(instruction)
+        if share:
+            self._shared.setdefault(instruction._replace(id=0), instruction.id)
+        return instruction.id
+
+    def declare(self, op: str, *operands: int, type: int = 0) -> int:
+        """The id of this type, constant or import, which is added unless it is there. Variables go through `add`."""
+        wanted = Instruction(op, type, 0, operands)
+        if wanted not in self._shared:
+            self.add(wanted._replace(id=self.new_id() if grammar.opcode(op).has_result else 0), share=True)
+        return self._shared[wanted]
+
+    def capability(self, name: str) -> None:
+        self.declare("OpCapability", grammar.value_of("Capability", name))
+
+    def extension(self, name: str) -> None:
+        self.declare("OpExtension", *encode_string(name))
+
+    def decorate(self, id: int, decoration: str, *parameters: int) -> None:
+        self.declare("OpDecorate", id, grammar.value_of("Decoration", decoration), *parameters)
+
+    def scalar_type(self, element: ElementType) -> int:
+        """Its capability is the caller's to declare."""
+        if element.kind != "float":
+            return self.declare("OpTypeInt", element.bits, int(element.kind == "signed"))
+        encodings = (name for name, encoded in types.ENCODINGS.items() if encoded == element.name)
+        return self.declare("OpTypeFloat", element.bits, *(grammar.value_of("FPEncoding", name) for name in encodings))
+
+    def pointer_type(self, storage: str, pointee: int) -> int:
+        return self.declare("OpTypePointer", grammar.value_of("StorageClass", storage), pointee)
+
+    def constant(self, bits: int, element: ElementType = ELEMENT_TYPES["u32"]) -> int:
+        bits &= (1 << element.bits) - 1
+        if element.kind == "signed":
+            bits = signed(bits, element.bits)  # A narrow signed literal fills its word with its sign.
+        words = (bits >> shift & 0xFFFFFFFF for shift in range(0, element.bits, 32))
+        return self.declare("OpConstant", *words, type=self.scalar_type(element))
+
+    def build(self, functions: Iterable[Instruction]) -> Module:
+        code = list(functions)  # First, since a generator may declare what it needs as it goes.
+        preamble = sorted(self._preamble, key=lambda each: _SECTION_OF.get(each.op, len(_SECTIONS)))
+        return Module(self._header._replace(bound=self._bound), (*preamble, *code))

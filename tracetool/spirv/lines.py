@@ -1,0 +1,37 @@
+"""Where in the source an instruction comes from, if the module has debug information."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import DEBUG_INFO, EXTENDED, Block, Module
+
+
+class SourceLine(NamedTuple):
+    file: str
+    """As the compiler wrote it, which may be an absolute path."""
+    line: int
+
+
+def with_lines(module: Module, block: Block) -> Iterator[tuple[Instruction, SourceLine | None]]:
+    """The instructions of a block that do something, each with its line. A line ends with its block."""
+    line = None
+    for each in block.instructions:
+        instruction_set, name = module.extended_name(each) if each.op in EXTENDED else ("", each.op)
+        if name == "OpLine":
+            line = SourceLine(module.definition(each.operands[0]).string(), each.operands[1])
+        elif (instruction_set, name) == (DEBUG_INFO, "DebugLine"):
+            line = _debug_line(module, each.operands[2:])
+        elif name == "OpNoLine" or (instruction_set, name) == (DEBUG_INFO, "DebugNoLine"):
+            line = None
+        elif not module.is_non_semantic(each):
+            yield each, line
+
+
+def _debug_line(module: Module, arguments: tuple[int, ...]) -> SourceLine | None:
+    if len(arguments) < 2:
+        return None
+    source, number = map(module.definition, arguments[:2])
+    if len(source.operands) < 3 or number.op != "OpConstant":
+        return None
+    return SourceLine(module.definition(source.operands[2]).string(), number.operands[0])
