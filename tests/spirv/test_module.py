@@ -34,8 +34,8 @@ def test_ids_are_those_that_the_disassembler_sees(code):
         void main() { switch (int(x)) { case 5: x = 1; break; case 9: x = max(x, 2); } }""")
     for each in (code, switch):
         module = Module.parse(each)
-        lines = run_tool("spirv-dis", each, "--raw-id", "--no-header").decode().splitlines()
-        lines = [line for line in lines if line.strip()]
+        text = run_tool("spirv-dis", each, "--raw-id", "--no-header").decode()
+        lines = re.sub(r"\"[^\"]*\"", "", text).splitlines()
         for instruction, line in zip(module.instructions, lines, strict=True):
             assert instruction.op in line.split()
             ours = [id for id in (instruction.id, instruction.type) if id] + module.used_ids(instruction)
