@@ -8,10 +8,12 @@ from tracetool import toolchain
 LAYER = "VK_LAYER_KHRONOS_validation"
 
 
-def validation_environment(folder):
+def validation_environment(folder, *, shader_accesses=False):
     """The variables that switch the layer on. It prints to the stdout of the process that uses Vulkan.
 
     `folder` gets a manifest with the library's full path, which keeps conda's libraries off the library path.
+    `shader_accesses` has it check the barriers around dispatches too. That is for shaders without cooperative matrices:
+    with them, it reports hazards for writes to read-only bindings, whatever the barriers.
     """
     prefix = toolchain.install(toolchain.VALIDATION_LAYERS)
     manifest = json.loads((prefix / "share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").read_text())
@@ -23,7 +25,7 @@ def validation_environment(folder):
         "VK_ADD_LAYER_PATH": str(layers),
         "VK_INSTANCE_LAYERS": LAYER,
         "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
-        "VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "true",
+        "VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": str(shader_accesses).lower(),
         "VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING": "false",
         "VK_KHRONOS_VALIDATION_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_LOG_MSG",
         "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error,warn,info",
@@ -32,5 +34,5 @@ def validation_environment(folder):
 
 def validation_messages(output):
     """The identifiers of the errors and warnings in what a process printed. Fails unless the layer was at work."""
-    assert re.search(r"Current Validation Enabled:.*?Synchronization", output, re.DOTALL), output
+    assert re.search(r"Current Enables:.*SYNCHRONIZATION_VALIDATION", output), output
     return re.findall(r"Validation (?:Error|Warning): \[ (\S+) \]", output)

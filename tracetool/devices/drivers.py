@@ -3,12 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from tracetool import toolchain
 from tracetool.errors import TracetoolError
@@ -118,17 +116,16 @@ def own_loader_environment() -> dict[str, str]:
     return {_LIBRARY_PATH: os.pathsep.join(filter(None, [str(folder), os.environ.get(_LIBRARY_PATH)]))}
 
 
-def device_filter_environment(properties: Mapping[str, Any]) -> dict[str, str]:
-    """Hides from an application the machine's devices whose Vulkan properties name another model or driver."""
-    vendor, device = properties["vendorID"], properties["deviceID"]
+def device_filter_environment(vendor: int, device: int, driver: int | None = None) -> dict[str, str]:
+    """Hides the machine's devices that have other ids. With a driver's id, a Vulkan 1.0 application sees none."""
     variables = {
         "VK_LOADER_VENDOR_ID_FILTER": hex(vendor),
         "VK_LOADER_DEVICE_ID_FILTER": hex(device),
         "VK_LOADER_DEVICE_SELECT": f"{vendor:#x}:{device:#x}",
         "MESA_VK_DEVICE_SELECT": f"{vendor:x}:{device:x}",
     }
-    if "driverID" in properties:
-        variables["VK_LOADER_DRIVER_ID_FILTER"] = str(properties["driverID"])
+    if driver is not None:
+        variables["VK_LOADER_DRIVER_ID_FILTER"] = str(driver)
     lists = {name: os.environ[name] for name in DRIVER_LISTS if os.environ.get(name)}
     return variables | {name: _driver_list(files) for name, files in lists.items()}
 

@@ -49,7 +49,9 @@ def driver_environment(spec: str) -> dict[str, str]:
 
     devices = _survey(_launch(None))
     device = devices[choose(devices, spec)]
-    variables |= drivers.device_filter_environment(device.properties)
+    has_twin = any(other.model == device.model and other.driver != device.driver for other in devices)
+    driver_id = device.properties.get("driverID") if has_twin else None
+    variables |= drivers.device_filter_environment(*device.model, driver_id)
     if len(devices) == 1:
         return variables
     # Only recent loaders filter devices, so see what the application would.

@@ -45,6 +45,10 @@ class Abilities:
         return self.name, self.driver, self.driver_version, self.properties.get("deviceUUID")
 
     @property
+    def model(self) -> tuple[int, int]:
+        return self.properties["vendorID"], self.properties["deviceID"]
+
+    @property
     def subgroup_size(self) -> int:
         return int(self.properties.get("subgroupSize", 0))
 

@@ -76,7 +76,8 @@ _learned: dict[int, object] = {}
 
 
 def _learn(number: int, type: type, state: dict[str, object]) -> object:
-    value = _learned[number] = object.__new__(type)
+    value: object = object.__new__(type)
+    _learned[number] = value
     vars(value).update(state)
     return value
 

@@ -21,7 +21,7 @@ def round_up(size: int, unit: int = ALIGNMENT) -> int:
 
 
 def padded(shift: int, size: int) -> int:
-    """The room that a memory takes. Zeros follow it, so that an overrun by a tile reads the same whatever ran before."""
+    """The room that a memory takes. Zeros follow it, so an overrun by a tile reads the same whatever ran before."""
     return round_up(shift + size + min(max(size // 2, 1024), 256 * 1024))
 
 

@@ -52,9 +52,12 @@ def needs_of(device: Abilities, kernel: Kernel) -> Needs:
             raise UnsupportedError(f"the device lacks {name}, for the shader's execution mode")
 
     kinds = kernel.robust if reflection.matrices else kernel.robust - {"matrices"}
-    robustness = frozenset(feature for kind in kinds for feature in _ROBUSTNESS[kind])
-    extensions = add_features(device, needs, robustness, "the kernel's robust access").extensions
-    return Needs(extensions, needs.features, robustness)
+    return add_robustness(device, needs, [name for kind in kinds for name in _ROBUSTNESS[kind]], "robust access")
+
+
+def add_robustness(device: Abilities, needs: Needs, features: list[str], purpose: str) -> Needs:
+    extensions = add_features(device, needs, features, purpose).extensions
+    return Needs(extensions, needs.features, needs.robustness.union(features))
 
 
 def add_features(device: Abilities, needs: Needs, features: Iterable[str], purpose: str) -> Needs:

@@ -69,7 +69,9 @@ def abilities_of(physical: Handle) -> Abilities:
         + [ffi.string(each.extensionName).decode(errors="replace") for each in extensions]
     )
     limits = {name: getattr(core.limits, name) for name in dir(core.limits)}
-    properties = {name: tuple(value) if isinstance(value, ffi.CData) else value for name, value in limits.items()}
+    properties: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, ffi.CData) else value for name, value in limits.items()
+    }
     properties |= {"vendorID": core.vendorID, "deviceID": core.deviceID}
     if minor:
         properties |= _properties(physical, offers)

@@ -12,6 +12,7 @@ from tracetool.devices.vulkan.refusal import Plan
 from tracetool.trace.model import Dispatch, Kernel
 
 _KEPT = 512
+_BIG_ENDIAN_MAGIC = b"\x07\x23\x02\x03"
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _TYPES = {"storage": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "uniform": vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER}
@@ -97,6 +98,8 @@ class Pipeline:
 
     def _compile(self, kernel: Kernel, plan: Plan) -> Handle:
         code = kernel.shader.code
+        if code.startswith(_BIG_ENDIAN_MAGIC):  # SPIR-V allows either byte order, and Vulkan only the machine's.
+            code = kernel.shader.module.to_bytes()
         required = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=plan.subgroup_size)
         values = b"".join(bits.to_bytes(8, "little") for _, bits in kernel.specialization)
         entries = [

@@ -8,7 +8,7 @@ from functools import lru_cache
 from math import prod
 
 from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
-from tracetool.devices.vulkan.needs import add_features, needs_of
+from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
 from tracetool.devices.vulkan.usage import uses_subgroups
 from tracetool.errors import UnsupportedError
@@ -50,7 +50,8 @@ def plan_for(device: Abilities, dispatch: Dispatch) -> Plan | str:
         _check_buffers(device, dispatch, dispatch.kernel)
         resource = dispatch.kernel.reflection.resource
         if any(not buffer.size and resource(buffer.set, buffer.binding) for buffer in dispatch.buffers):
-            plan = replace(plan, needs=add_features(device, plan.needs, ["nullDescriptor"], "a null descriptor"))
+            # Lavapipe checks the bounds of every buffer once it has this feature.
+            plan = replace(plan, needs=add_robustness(device, plan.needs, ["nullDescriptor"], "a null descriptor"))
     except UnsupportedError as error:
         return str(error)
     return replace(plan, has_base=True) if any(dispatch.base_group) else plan

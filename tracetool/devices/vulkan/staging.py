@@ -10,7 +10,7 @@ from tracetool.devices.vulkan.jobs import Job, resident_inputs, uses_addresses
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
 from tracetool.devices.vulkan.pipelines import NULL_RANGE, Range
-from tracetool.devices.vulkan.placement import place
+from tracetool.devices.vulkan.placement import ALIGNMENT, place
 from tracetool.devices.vulkan.resident import Key, Residents
 from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
 
@@ -41,12 +41,23 @@ class Staged:
         for buffer in copied:
             offset = self._take(0, buffer.size)
             self._copies[buffer.set, buffer.binding, buffer.element] = offset, buffer.memory, buffer.range
-        for index, memory in enumerate(dispatch.memories):
-            if index not in self.residents and index not in job.outputs:
-                self._offsets[index] = self._take(shifts[index], memory.size)
-        self.outputs_start = self.size
-        for index in job.outputs:
-            self._offsets[index] = self._take(shifts[index], dispatch.memories[index].size)
+        self._lay_out([index for index in range(len(shifts)) if index not in self.residents], shifts)
+        first_output = min((self._offsets[index] for index in job.outputs), default=self.size)
+        self.outputs_start = first_output - first_output % ALIGNMENT
+
+    def _lay_out(self, indices: list[int], shifts: list[int]) -> None:
+        """Memories that touch in the recording touch here too: a pointer to where they meet may be meant for either."""
+        memories, outputs = self.dispatch.memories, self.job.outputs
+        end, end_address = 0, None
+        addressed = {index: address for index in indices if (address := memories[index].address) is not None}
+        others = sorted((index for index in indices if index not in addressed), key=lambda index: index in outputs)
+        for index in sorted(addressed, key=addressed.__getitem__) + others:
+            memory = memories[index]
+            if memory.address is not None and memory.address == end_address:
+                self.size = end - shifts[index]
+            self._offsets[index] = self._take(shifts[index], memory.size)
+            end = self._offsets[index] + memory.size
+            end_address = None if memory.address is None else memory.address + memory.size
 
     @property
     def outputs_size(self) -> int:

@@ -1,0 +1,112 @@
+// A Vulkan driver that is lavapipe, but for its name and for the one fault that the variable FAULT names.
+// LAVAPIPE is the path of the real library.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+using Lookup = void* (*)(void*, const char*);
+constexpr int kDeviceLost = -4;
+constexpr int kDiscreteGpu = 2;
+
+void* real(const char* name) {
+    static void* library = dlopen(LAVAPIPE, RTLD_NOW);
+    return dlsym(library, name);
+}
+
+bool is_fault(const char* name) { return getenv("FAULT") && !strcmp(getenv("FAULT"), name); }
+
+[[noreturn]] void die() {
+    puts("the driver's last words");
+    fflush(stdout);
+    abort();
+}
+
+[[noreturn]] void hang() {
+    for (;;) pause();
+}
+
+int lose_device() { return kDeviceLost; }
+
+// Dies at the second submit, unless the file MARKER shows that it has done so before.
+int (*real_submit)(void*, uint32_t, void*, void*);
+int submit(void* queue, uint32_t count, void* submits, void* fence) {
+    static int calls = 0;
+    if (++calls == 2 && open(getenv("MARKER"), O_CREAT | O_EXCL, 0600) >= 0) die();
+    return real_submit(queue, count, submits, fence);
+}
+
+// The start of VkPhysicalDeviceProperties, and of its second version.
+struct Properties {
+    uint32_t api, driver, vendor, device, type;
+    char name[256];
+};
+struct Properties2 {
+    uint32_t type;
+    void* next;
+    Properties properties;
+};
+
+void (*real_properties)(void*, Properties*);
+void (*real_properties2)(void*, Properties2*);
+
+void disguise(Properties* properties) {
+    properties->device = 0x77;
+    properties->type = kDiscreteGpu;
+    strcpy(properties->name, "Faulty 100");
+}
+
+void properties(void* device, Properties* out) {
+    real_properties(device, out);
+    disguise(out);
+}
+
+void properties2(void* device, Properties2* out) {
+    real_properties2(device, out);
+    disguise(&out->properties);
+}
+
+Lookup real_device_lookup;
+void* device_lookup(void* device, const char* name);
+
+template <typename Function>
+void* wrap(Function*& original, void* found, Function* replacement) {
+    original = reinterpret_cast<Function*>(found);
+    return reinterpret_cast<void*>(replacement);
+}
+
+void* replace(const char* name, void* found) {
+    auto is = [&](const char* wanted) { return found && !strcmp(name, wanted); };
+    if (is("vkGetDeviceProcAddr")) return wrap(real_device_lookup, found, device_lookup);
+    if (is("vkGetPhysicalDeviceProperties")) return wrap(real_properties, found, properties);
+    if (is("vkGetPhysicalDeviceProperties2")) return wrap(real_properties2, found, properties2);
+    if (is("vkQueueSubmit") && is_fault("once")) return wrap(real_submit, found, submit);
+    if (is("vkCreateInstance") && is_fault("start")) return reinterpret_cast<void*>(die);
+    if (is("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR") && is_fault("shapes")) return reinterpret_cast<void*>(die);
+    if (is("vkCreateComputePipelines") && is_fault("compiler crash")) return reinterpret_cast<void*>(die);
+    if (is("vkCreateComputePipelines") && is_fault("compiler hang")) return reinterpret_cast<void*>(hang);
+    if (is("vkWaitForFences") && is_fault("lost")) return reinterpret_cast<void*>(lose_device);
+    return found;
+}
+
+void* device_lookup(void* device, const char* name) { return replace(name, real_device_lookup(device, name)); }
+
+}  // namespace
+
+extern "C" int vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t* version) {
+    return reinterpret_cast<int (*)(uint32_t*)>(real(__func__))(version);
+}
+
+extern "C" void* vk_icdGetInstanceProcAddr(void* instance, const char* name) {
+    return replace(name, reinterpret_cast<Lookup>(real(__func__))(instance, name));
+}
+
+extern "C" void* vk_icdGetPhysicalDeviceProcAddr(void* instance, const char* name) {
+    return replace(name, reinterpret_cast<Lookup>(real(__func__))(instance, name));
+}

@@ -1,0 +1,146 @@
+"""Crashes and hangs: each is the result of one dispatch, and leaves nothing behind."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from device_cases import passes, scale, spin, wild
+from support import ROOT, gemm
+from tracetool.devices.base import RunOptions
+from tracetool.devices.select import list_devices, open_device
+from tracetool.errors import TracetoolError
+
+
+def children(pid):
+    return {int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()}
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_a_crash_in_a_batch_belongs_to_its_dispatch():
+    good, bad = wild(False), wild(True)
+    dispatches = [good] * 6 + [bad] + [good] * 3 + [bad, bad, good]
+    with open_device("lavapipe") as device:
+        executions = list(device.run_all(dispatches, RunOptions()))
+    for dispatch, execution in zip(dispatches, executions, strict=True):
+        if dispatch is bad:
+            assert (execution.status, execution.reason) == ("crash", "the driver's process died of SIGSEGV")
+        else:
+            assert passes(dispatch, execution) and not execution.doubt
+
+
+def test_a_hang_is_a_timeout_and_the_rest_still_run():
+    before = children(os.getpid())
+    good = spin(False)
+    with open_device("lavapipe") as device:
+        assert passes(good, device.run(good))
+        executions = list(device.run_all([good, good, spin(True), scale()], RunOptions(timeout=2)))
+    assert [each.status for each in executions] == ["ok", "ok", "timeout", "ok"]
+    assert executions[2].reason == "no answer in 2 s"
+    assert children(os.getpid()) == before
+
+
+def test_the_real_regression_of_lavapipe_26_0_3(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    limits = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (limits[1], limits[1]))
+    try:
+        with open_device("lavapipe@26.0.3", shader_cache=False) as device:
+            dispatch = gemm()
+            execution = device.run(dispatch)
+    finally:
+        resource.setrlimit(resource.RLIMIT_CORE, limits)
+    # Which of the two it is depends on the processor.
+    assert execution.status == "crash" or not passes(dispatch, execution)
+    assert list(tmp_path.iterdir()) == []
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "reason"),
+    [
+        ("compiler crash", "crash", "the driver's process died of SIGABRT: the driver's last words"),
+        ("compiler hang", "timeout", "no answer in 2 s"),
+        ("lost", "crash", "vkWaitForFences returned VK_ERROR_DEVICE_LOST"),
+    ],
+)
+def test_a_dispatch_without_groups_still_meets_the_driver(faulty_driver, monkeypatch, capfd, fault, status, reason):
+    monkeypatch.setenv("FAULT", fault)
+    with open_device(faulty_driver) as device:
+        execution = device.run(replace(scale(), groups=(0, 1, 1)), RunOptions(timeout=2))
+    assert (execution.status, execution.reason) == (status, reason)
+    assert capfd.readouterr().out == ""
+
+
+def test_a_crash_that_does_not_come_again_blames_nobody_and_is_not_hidden(faulty_driver, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAULT", "once")
+    monkeypatch.setenv("MARKER", str(tmp_path / "crashed"))
+    dispatches = [scale(), spin(False), scale(5)]
+    with open_device(faulty_driver) as device:
+        executions = list(device.run_all(dispatches, RunOptions()))
+    assert all(map(passes, dispatches, executions))
+    assert ["SIGABRT" in each.doubt for each in executions] == [False, True, False]
+
+
+def test_a_crash_in_the_shape_query_leaves_a_device_without_matrices(faulty_driver, monkeypatch):
+    monkeypatch.setenv("FAULT", "shapes")
+    [info] = list_devices(faulty_driver)
+    assert info.products == () and info.subgroup_size == 8
+    assert "asked for its shapes" in info.problem and "last words" in info.problem
+
+    plain = scale()
+    with open_device(faulty_driver) as device:
+        first, second = device.run_all([plain, gemm()], RunOptions())
+    assert passes(plain, first)
+    assert (second.status, second.reason) == ("unsupported", info.problem)
+
+
+def test_a_driver_that_cannot_start_is_an_error(faulty_driver, monkeypatch):
+    monkeypatch.setenv("FAULT", "start")
+    with open_device(faulty_driver) as device:
+        for _ in range(2):
+            with pytest.raises(TracetoolError, match=r"failed while it was starting: .*SIGABRT"):
+                device.run(scale())
+
+
+def test_a_child_that_is_killed_from_outside_is_not_the_drivers_fault():
+    before = children(os.getpid())
+    with open_device("lavapipe") as device:
+        assert device.run(spin(False)).status == "ok"
+        [child] = children(os.getpid()) - before
+        os.kill(child, signal.SIGKILL)
+        dispatch = scale()
+        execution = device.run(dispatch)
+    assert passes(dispatch, execution) and not execution.doubt
+
+
+def test_the_child_does_not_outlive_a_killed_parent():
+    script = """
+from device_cases import spin
+from tracetool.devices.base import RunOptions
+from tracetool.devices.select import open_device
+for execution in open_device("lavapipe").run_all([spin(False), spin(True)], RunOptions()):
+    print(execution.status, flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT / "tests", stdout=subprocess.PIPE) as parent:
+        try:
+            assert parent.stdout.readline() == b"ok\n"
+            [child] = children(parent.pid)
+        finally:
+            parent.kill()
+    deadline = time.monotonic() + 30
+    while is_running(child) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not is_running(child)
