@@ -1,5 +1,6 @@
 """What a Vulkan device computes, against NumPy."""
 
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from device_cases import CASES, kernel, memory, null_descriptor, passes, pick, scale, words
 from support import gemm
+from tracetool import toolchain
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
 from tracetool.devices.vulkan.device import WINDOW
@@ -92,6 +94,31 @@ def test_big_endian_spirv(lavapipe):
     swapped = Shader(np.frombuffer(dispatch.kernel.shader.code, np.uint32).byteswap().tobytes())
     dispatch = replace(dispatch, kernel=replace(dispatch.kernel, shader=swapped))
     assert passes(dispatch, lavapipe.run(dispatch))
+
+
+def test_invalid_spirv_that_the_driver_accepts(lavapipe):
+    dispatch = gemm()
+    module = dispatch.kernel.shader.module
+    code = replace(
+        module, instructions=tuple(each for each in module.instructions if each.op != "OpExtension")
+    ).to_bytes()
+    assert subprocess.run([toolchain.program("spirv-val"), "-"], input=code, capture_output=True).returncode == 1
+    dispatch = replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(code)))
+    assert passes(dispatch, lavapipe.run(dispatch))
+
+
+def test_matrices_in_a_workgroup_too_large_for_a_required_subgroup_size(lavapipe):
+    dispatch = gemm(8, 8, 8, lanes=512)
+    dispatch = replace(dispatch, kernel=replace(dispatch.kernel, subgroup_size=None))
+    assert passes(dispatch, lavapipe.run(dispatch))
+
+
+def test_more_kernels_than_are_kept(lavapipe):
+    first = CASES["specialization"]()
+    others = [Dispatch(replace(first.kernel, specialization=((4, value),)), (0, 0, 0)) for value in range(2500)]
+    *compiled, last = lavapipe.run_all([first, *others, first], RunOptions())
+    assert {each.status for each in compiled} == {"ok"}
+    assert passes(first, last)
 
 
 def test_robustness_is_the_kernels_own(lavapipe):

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -74,7 +75,7 @@ def lavapipe(version: str) -> Driver:
     folder = toolchain.install(package) / ("Library/bin" if os.name == "nt" else "share/vulkan/icd.d")
     manifest = next(folder.glob("lvp_icd*.json"), None)
     if manifest is None:
-        raise TracetoolError(f"{toolchain.CHANNEL}'s {package} has no lavapipe in it")
+        raise TracetoolError(f"{toolchain.CHANNEL}'s {package} has no lavapipe in it; choose a later version")
     return Driver(f"lavapipe@{version}", manifest, version)
 
 
@@ -138,16 +139,17 @@ def _driver_list(files: str) -> str:
 def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool) -> dict[str, str]:
     """True is the driver's usual cache, False none, and a path a folder of the caller's.
 
-    Each lavapipe has a folder of its own in either place, so that no version runs what another one compiled.
+    Each named driver has a folder of its own in either place, so that none runs what another one compiled.
     """
     if shader_cache is False:
         return {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
-    version = driver and driver.lavapipe_version
-    if shader_cache is True and not version:
+    if shader_cache is True and not driver:
         return {}
     folder = toolchain.cache_folder() / "shader-cache" if shader_cache is True else shader_cache.absolute()
-    if version:
-        folder /= f"lavapipe-{version}"
+    if driver and driver.lavapipe_version:
+        folder /= f"lavapipe-{driver.lavapipe_version}"
+    elif driver:
+        folder /= f"manifest-{zlib.crc32(os.fsencode(driver.manifest)):08x}"
     with suppress(OSError):  # A driver does without a cache that it cannot write.
         folder.mkdir(parents=True, exist_ok=True)
     return {"MESA_SHADER_CACHE_DIR": str(folder), "__GL_SHADER_DISK_CACHE_PATH": str(folder)}

@@ -52,7 +52,7 @@ class VulkanDevice(Device):
         self._doubts: dict[_Ticket, str] = {}
         """Crashes that no dispatch has been blamed for yet, by the last of their suspects."""
         self._reset()
-        self._is_running = True
+        self._is_running = self._is_new = True
 
     def _reset(self) -> None:
         self._is_running = False
@@ -113,7 +113,8 @@ class VulkanDevice(Device):
             return
         if not self._finalizer.alive:
             raise TracetoolError("the device is closed")
-        if self._abilities is None:
+        if self._is_new:
+            self._is_new = False
             self._prefetch(tickets)
         for ticket in tickets:
             plan = plan_for(self.abilities, ticket.dispatch)

@@ -102,6 +102,10 @@ class Scratch:
         self._allocation: Allocation | None = None
         device.on_close(self.free)
 
+    @property
+    def size(self) -> int:
+        return self._allocation.size if self._allocation else 0
+
     def reserve(self, size: int) -> Allocation:
         if self._allocation is None or self._allocation.size < size:
             self.free()

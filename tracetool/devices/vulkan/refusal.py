@@ -90,7 +90,8 @@ def _subgroups(device: Abilities, kernel: Kernel) -> tuple[int | None, bool]:
 
     size = kernel.subgroup_size
     if size is None and wants_full:
-        whole = [each for each in (device.subgroup_size, *reversed(sizes)) if each in sizes and width % each == 0]
+        default = [device.subgroup_size] if device.subgroup_size in sizes or not varies else []
+        whole = [each for each in default + sizes[::-1] if width % each == 0]
         if not whole and matters:
             raise UnsupportedError(
                 f"the kernel needs full subgroups, but its workgroup is {width} wide and the device's subgroups have "

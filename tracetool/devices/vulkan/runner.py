@@ -37,6 +37,11 @@ class _Bench:
         self.paces: dict[object, float] = {}
         """Seconds for each workgroup, by kernel. A kernel that has none runs alone, so its compilation does too."""
 
+    def free_scratch(self, larger_than: int = 0) -> None:
+        for scratch in (self.work, self.upload, self.download):
+            if scratch.size > larger_than:
+                scratch.free()
+
 
 class Runner:
     def __init__(self, devices: LogicalDevices, send: Callable[[Kind, Any], None]) -> None:
@@ -63,6 +68,9 @@ class Runner:
             self._benches[device] = _Bench(device)
             device.on_close(lambda: self._benches.pop(device))
             device.on_close(lambda: self._residents.clear(device))
+        for other in self._benches.values():
+            if other.device is not device:
+                other.free_scratch(larger_than=2 * BATCH_UPLOAD)
         return self._benches[device]
 
     def _take_batch(self, bench: _Bench, waiting: deque[Job]) -> list[Staged]:
@@ -194,8 +202,7 @@ class Runner:
     def _release(self) -> None:
         self._residents.clear()
         for bench in self._benches.values():
-            for scratch in (bench.work, bench.upload, bench.download):
-                scratch.free()
+            bench.free_scratch()
 
 
 def _learn_pace(paces: dict[object, float], batch: list[Staged], seconds: float) -> None:
