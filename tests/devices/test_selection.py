@@ -69,6 +69,13 @@ def test_a_driver_that_is_not_the_version_asked_for_is_refused(monkeypatch):
         name_of("lavapipe@26.2.3")
 
 
+def test_an_old_lavapipe_runs_without_a_runtime_folder(monkeypatch):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    dispatch = scale()
+    with open_device("lavapipe@25.2.8") as device:
+        assert passes(dispatch, device.run(dispatch))
+
+
 def test_index_name_and_best(two_devices):
     names = [info.name for info in list_devices()]
     assert sorted(name.split()[0] for name in names) == ["Faulty", "llvmpipe"]

@@ -15,6 +15,8 @@ from tracetool.errors import TracetoolError
 PINNED_LAVAPIPE = "26.2.3"
 # conda-forge gave lavapipe a package of its own in this release. Before it, it was part of mesalib.
 _OWN_PACKAGE_SINCE = (26, 1)
+# Earlier builds keep device memory in a file under XDG_RUNTIME_DIR, and crash where there is none, as in a container.
+_NO_RUNTIME_FOLDER_SINCE = (25, 3)
 
 _LOADER_NAME = {"win32": "vulkan-1.dll", "darwin": "libvulkan.dylib"}.get(sys.platform, "libvulkan.so.1")
 _LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
@@ -41,8 +43,13 @@ class Driver:
     """What the loaded driver must say that it is."""
 
     def environment(self) -> dict[str, str]:
-        files = dict.fromkeys(DRIVER_LISTS, _driver_list(str(self.manifest)))
-        return files | {name: "" for name in _DRIVER_CHOICES if name in os.environ}
+        variables = dict.fromkeys(DRIVER_LISTS, _driver_list(str(self.manifest)))
+        is_old = self.lavapipe_version and _numbers(self.lavapipe_version) < _NO_RUNTIME_FOLDER_SINCE
+        if is_old and not os.access(os.environ.get("XDG_RUNTIME_DIR", ""), os.W_OK):
+            import tempfile
+
+            variables["XDG_RUNTIME_DIR"] = tempfile.gettempdir()
+        return variables | {name: "" for name in _DRIVER_CHOICES if name in os.environ}
 
 
 def named_driver(spec: str | None) -> Driver | None:
@@ -66,8 +73,12 @@ def named_driver(spec: str | None) -> Driver | None:
 def lavapipe_package(version: str) -> str:
     if not re.fullmatch(r"\d+\.\d+\.\d+", version, re.ASCII):
         raise TracetoolError(f"lavapipe@{version}: give a whole version, as in lavapipe@{PINNED_LAVAPIPE}")
-    is_own = tuple(map(int, version.split("."))) >= _OWN_PACKAGE_SINCE
+    is_own = _numbers(version) >= _OWN_PACKAGE_SINCE
     return f"{'mesa-lavapipe' if is_own else 'mesalib'}={version}"
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def lavapipe(version: str) -> Driver:
