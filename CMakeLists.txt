@@ -22,3 +22,38 @@ foreach(generator IN LISTS generators)
   add_custom_target("${name}" ALL DEPENDS "${name}.json")
   install(FILES "${PROJECT_BINARY_DIR}/${name}.json" DESTINATION "${BUILT}")
 endforeach()
+
+# Without the layer everything but `tracetool capture` works, and that command says what is missing.
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_CXX_COMPILER)
+  message(WARNING "The capture layer is left out: it needs Linux and a C++17 compiler.")
+  unset(CMAKE_CXX_COMPILER CACHE) # so that the next build looks again
+  return()
+endif()
+enable_language(CXX)
+find_package(Threads REQUIRED)
+
+add_custom_command(OUTPUT vulkan.h COMMAND Python::Interpreter "${PROJECT_SOURCE_DIR}/codegen/layer_header.py" vulkan.h
+                   DEPENDS codegen/layer_header.py VERBATIM)
+add_custom_command(OUTPUT functions.h forwarded.cpp
+                   COMMAND Python::Interpreter "${PROJECT_SOURCE_DIR}/codegen/layer_commands.py" .
+                   DEPENDS codegen/layer_commands.py VERBATIM)
+
+set(LAYER "${PROJECT_SOURCE_DIR}/tracetool/capture/layer")
+file(GLOB layer_sources CONFIGURE_DEPENDS "${LAYER}/*.cpp")
+add_library(capture_layer MODULE ${layer_sources} vulkan.h functions.h forwarded.cpp)
+target_include_directories(capture_layer PRIVATE "${LAYER}" "${PROJECT_BINARY_DIR}")
+target_compile_features(capture_layer PRIVATE cxx_std_17)
+# Vulkan's structures are meant to be filled in part, with the rest zero.
+target_compile_options(capture_layer PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(capture_layer PRIVATE Threads::Threads)
+# Applications bring C++ runtimes of their own, so the layer carries one that nothing else sees. It stays loaded,
+# since its fork handler and its tables outlive an instance.
+target_link_options(capture_layer PRIVATE -static-libstdc++ -static-libgcc
+                    "LINKER:--version-script=${LAYER}/exports.map" "LINKER:-z,nodelete" "LINKER:--gc-sections")
+# As one translation unit, the large headers are read once, which makes the build several times quicker.
+set_target_properties(capture_layer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(forwarded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)
+install(TARGETS capture_layer LIBRARY DESTINATION "${BUILT}/layer")
+install(FILES "${LAYER}/manifest.json" DESTINATION "${BUILT}/layer")

@@ -1,0 +1,116 @@
+"""Write the parts of the capture layer that follow from Vulkan's registry: layer_commands.py FOLDER
+
+functions.h is the table of the next layer's device functions. forwarded.cpp has a hook for every vkCmd function, which
+sends it to the command buffer's current step, and the lists of aliases and structure sizes.
+"""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from vulkan_object import get_vulkan_object
+
+VULKAN = get_vulkan_object()
+# Actions that write no buffer.
+HARMLESS = re.compile(r"WriteTimestamp|ResetQueryPool|SetCheckpoint|DebugUtilsLabel|DebugMarker")
+# Parameters that choose which part of the state a command sets, rather than its value.
+SELECTORS = re.compile(r"first.*|.*Count|pipelineBindPoint|faceMask|set")
+
+
+def is_portable(item: Any) -> bool:
+    return item.protect in (None, "VK_ENABLE_BETA_EXTENSIONS")
+
+
+def is_flat(type: str) -> bool:
+    """Whether a copy of the bytes is a whole copy, given an empty pNext chain."""
+    struct = VULKAN.structs.get(type)
+    if not struct:
+        return type != "void"
+    return all(member.name == "pNext" or (not member.pointer and is_flat(member.type)) for member in struct.members)
+
+
+def state_body(command: Any) -> list[str]:
+    """Keeps a copy of the arguments, so that the command can be repeated in later steps."""
+    parameters = command.params[1:]
+    arrays = [each for each in parameters if each.pointer or each.fixedSizeArray]
+    refusal = f'recording.set_unrepeatable_state("{command.name}")'
+    if command.returnType != "void" or not all(is_flat(each.type) for each in arrays):
+        return [f"return {call(command, refusal)};"]
+    lines = []
+    for each in arrays:
+        if getattr(VULKAN.structs.get(each.type), "sType", None):
+            lines.append(f"if (is_extended({each.name}, {each.length or 1})) return {call(command, refusal)};")
+    key = [each.name for each in parameters if SELECTORS.fullmatch(each.name)]
+    key += [f"{each.name} != nullptr" for each in arrays if each.optional]
+    copies = "".join(f", {each.name} = copy_of({each.name}, {each.length or 1})" for each in arrays)
+    values = [f"data_or_null({each.name})" if each in arrays else each.name for each in parameters]
+    return [
+        *lines,
+        f'recording.set_state({{"{command.name}", {{{", ".join(f"uint64_t({part})" for part in key)}}}}},',
+        f"    [={copies}](const Functions& next, VkCommandBuffer step) {{",
+        f"        next.{command.name[2:]}({', '.join(['step', *values])});",
+        "    });",
+    ]
+
+
+def call(command: Any, target: str) -> str:
+    arguments = ", ".join([target, *(each.name for each in command.params[1:])])
+    return f"recording.next.{command.name[2:]}({arguments})"
+
+
+def body(command: Any) -> list[str]:
+    name = command.name.removeprefix("vkCmd")
+    if command.tasks == ["synchronization"] or HARMLESS.search(name):
+        return [f"return {call(command, 'recording.plain()')};"]
+    if command.tasks == ["state"] and command.renderPass.name != "INSIDE":
+        return state_body(command)
+    lines = []
+    # What these open, such as a query, may hold dispatches, and must end in the command buffer in which it began.
+    if "state" in command.tasks and command.renderPass.name == "BOTH" and name.startswith(("Begin", "End")):
+        lines.append(f'recording.open_scope("{command.name}");' if name[0] == "B" else "recording.close_scope();")
+    return [*lines, f"return {call(command, 'recording.action()')};"]
+
+
+def forwarded(commands: list[Any], aliases: list[Any]) -> str:
+    lines = ['#include "command_buffer.h"', '#include "hooks.h"', "", "namespace {"]
+    recorded = [command for command in commands if command.name.startswith("vkCmd")]
+    for command in recorded:
+        parameters = ", ".join(" ".join(each.cDeclaration.split()) for each in command.params)
+        lines.append(f"{command.returnType} {command.name[2:]}({parameters}) {{")
+        lines.append(f"    CommandBuffer& recording = CommandBuffer::of({command.params[0].name});")
+        lines += [*(f"    {line}" for line in body(command)), "}"]
+    lines += ["}", "", "PFN_vkVoidFunction forwarding_hook(std::string_view name) {"]
+    lines += [f'    if (name == "{each.name}") return erase_type({each.name[2:]});' for each in recorded]
+    lines += ["    return nullptr;", "}", "", "std::string_view main_name(std::string_view name) {"]
+    lines += [f'    if (name == "{each.name}") return "{each.alias}";' for each in aliases]
+    lines += ["    return name;", "}", "", "size_t structure_size(VkStructureType type) {", "    switch (type) {"]
+    for name in VULKAN.structs["VkBufferCreateInfo"].extendedBy:
+        if (struct := VULKAN.structs.get(name)) and is_portable(struct):
+            lines.append(f"    case {struct.sType}: return sizeof({name});")
+    lines += ["    default: return 0;", "    }", "}", ""]
+    lines.append("Functions::Functions(VkDevice device, PFN_vkGetDeviceProcAddr find) {")
+    for command in commands:
+        # An extension's name is found only if it is enabled, but a newer core version's may be found regardless.
+        for name in [*(each.name for each in aliases if each.alias == command.name), command.name]:
+            member = command.name[2:]
+            lines.append(f'    if (!{member}) {member} = reinterpret_cast<PFN_{command.name}>(find(device, "{name}"));')
+    return "\n".join([*lines, "}", ""])
+
+
+def functions(commands: list[Any]) -> str:
+    lines = ["#pragma once", '#include "vulkan.h"', "", "struct Functions {"]
+    lines.append("    Functions(VkDevice device, PFN_vkGetDeviceProcAddr find);")
+    lines += [f"    PFN_{command.name} {command.name[2:]} = nullptr;" for command in commands]
+    return "\n".join([*lines, "};", ""])
+
+
+def main(folder: Path) -> None:
+    every = [command for command in VULKAN.commands.values() if command.device and is_portable(command)]
+    commands = [command for command in every if not command.alias]
+    (folder / "functions.h").write_text(functions(commands))
+    (folder / "forwarded.cpp").write_text(forwarded(commands, [command for command in every if command.alias]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

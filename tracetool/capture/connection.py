@@ -1,0 +1,107 @@
+"""Serving one of the layer's connections, which is one Vulkan device, until it closes."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from tracetool.capture import protocol
+from tracetool.capture.pipelines import Pipeline
+from tracetool.capture.recorder import DeviceRecorder
+from tracetool.capture.recording import Recording
+from tracetool.capture.rounds import RoundError
+
+_OUT_OF_MEMORY = (-1, -2)
+
+
+class Connection:
+    def __init__(self, connection: socket.socket, recording: Recording, ending: Callable[[], str | None]) -> None:
+        """`ending` says how the process at the other end ended, or gives None if it is known to have ended well."""
+        self._socket, self._recording, self._ending = connection, recording, ending
+        self._stream = connection.makefile("rb")
+
+    def serve(self) -> None:
+        """Whatever goes wrong here, closing the socket lets the application run on."""
+        with self._socket, self._stream, suppress(EOFError), self._keeping_the_trace():
+            first = protocol.read_message(self._stream)
+            if isinstance(first, protocol.Device):
+                self._device = first
+                self._recorder = DeviceRecorder(self._recording, first, self._exchange)
+                self._recording.count(devices=1)
+                self._serve_device()
+
+    def _serve_device(self) -> None:
+        try:
+            while True:
+                self._handle(protocol.read_message(self._stream))
+        except EOFError:
+            self._add_what_was_cut_short()
+        finally:
+            self._recorder.close()
+
+    def _handle(self, message: protocol.Message) -> None:
+        pipelines = self._recorder.pipelines
+        match message:
+            case protocol.Compiling():
+                pipelines[message.pipeline] = Pipeline(message, self._device)
+            case protocol.Compiled(exists=True):
+                pipelines[message.pipeline].is_compiled = True
+            case protocol.Compiled():
+                pipeline, result = pipelines.pop(message.pipeline), protocol.signed(message.result)
+                if result < 0 and result not in _OUT_OF_MEMORY and self._is_candidate(pipeline):
+                    failure = f"the driver failed to compile this shader, with {protocol.error_name(message.result)}"
+                    self._recorder.add_uncompiled(pipeline, failure)
+            case protocol.Destroyed():
+                del pipelines[message.pipeline]
+            case protocol.Question():
+                pipeline = pipelines[message.pipeline]
+                protocol.send_answer(self._socket, pipeline.answer(self._is_candidate(pipeline)))
+            case protocol.Batch():
+                self._record(message)
+            case protocol.Lost():
+                self._recording.lost_device = True
+            case _:
+                raise protocol.ProtocolError(f"{type(message).__name__} came out of turn")
+
+    def _record(self, batch: protocol.Batch) -> None:
+        try:
+            self._recorder.record(batch)
+        except RoundError as error:
+            self._recorder.add_unfinished(f"the device reported {error}")
+            self._recording.stop(f"the device reported {error}")
+        if any(step.is_dispatch for step in batch.steps):
+            order = protocol.FINISH if self._recording.wants_more else protocol.FINISH_AND_STOP
+            protocol.send_answer(self._socket, [order])
+        self._recorder.add_finished(wait=True)
+
+    def _exchange(self, order: list[int], file: int | None) -> int:
+        protocol.send_answer(self._socket, order, file)
+        self._recorder.add_finished(wait=False)
+        with self._recording.waiting_for_driver():
+            # Other threads of the application may compile pipelines meanwhile.
+            while not isinstance(message := protocol.read_message(self._stream), protocol.Done):
+                if isinstance(message, protocol.Batch | protocol.Question):
+                    raise protocol.ProtocolError(f"{type(message).__name__} came in the middle of a round")
+                self._handle(message)
+        return message.result
+
+    def _is_candidate(self, pipeline: Pipeline) -> bool:
+        return self._recording.options.all or pipeline.is_cooperative
+
+    def _add_what_was_cut_short(self) -> None:
+        self._recorder.add_finished(wait=True)
+        uncompiled = [pipeline for pipeline in self._recorder.pipelines.values() if not pipeline.is_compiled]
+        if not uncompiled and not self._recorder.has_unfinished:
+            return
+        ending = self._ending()
+        self._recorder.add_unfinished(ending or "the application exited")
+        for pipeline in uncompiled if ending else ():
+            self._recorder.add_uncompiled(pipeline, f"{ending} while the driver compiled this shader")
+
+    @contextmanager
+    def _keeping_the_trace(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._recording.stop(f"the trace could not be written ({error.strerror})")
+        except (protocol.ProtocolError, KeyError) as error:
+            self._recording.stop(f"the layer sent something that makes no sense ({error})")

@@ -1,0 +1,158 @@
+"""Running an application under the layer. It is started before NumPy is imported, so that the two overlap."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracetool import output
+from tracetool.capture.application import LAYER_FOLDER, Application, layer_environment
+from tracetool.capture.settings import Capture, CaptureOptions
+from tracetool.errors import TracetoolError
+
+if TYPE_CHECKING:
+    from tracetool.capture.collector import Collector
+    from tracetool.capture.recording import Recording
+
+_POLL_SECONDS = 0.05
+_HANG_SECONDS = 3.0
+
+
+def capture(
+    command: Sequence[str | os.PathLike[str]],
+    path: str | os.PathLike[str],
+    options: CaptureOptions | None = None,
+    *,
+    device: str | None = None,
+    force: bool = False,
+    environment: Mapping[str, str] | None = None,
+    stdout: int | None = None,
+    layer: Path = LAYER_FOLDER,
+) -> Capture:
+    """Run `command`, and write its dispatches to a trace. `environment` adds to this process's."""
+    variables = {**os.environ, **(environment or {})}
+    name = f"tracetool-{os.urandom(12).hex()}"
+    variables = layer_environment(variables | _driver_environment(device), name, layer)
+    _check_target(Path(path), force)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"\0{name}")
+        listener.listen(socket.SOMAXCONN)
+        application = Application([os.fspath(word) for word in command], variables, stdout)
+        with application.passing_signals():
+            try:
+                return _collect(application, listener, Path(path), force, options or CaptureOptions())
+            finally:
+                listener.close()
+                application.has_ended.wait()
+
+
+def _driver_environment(device: str | None) -> dict[str, str]:
+    if device is None:
+        return {}
+    if device == "reference":
+        raise TracetoolError("an application needs a Vulkan driver, which the reference is not; try --device lavapipe")
+    from tracetool.devices.select import driver_environment
+
+    return driver_environment(device)
+
+
+def _check_target(path: Path, force: bool) -> None:
+    if path.is_dir():
+        from tracetool.trace.writer import check_trace_target
+
+        check_trace_target(path, force)
+    else:
+        output.check_target(path, force)
+    if not os.access(folder := output.staging_path(path).parent, os.W_OK):
+        raise TracetoolError(f"cannot write in {folder}")
+
+
+def _collect(
+    application: Application, listener: socket.socket, path: Path, force: bool, options: CaptureOptions
+) -> Capture:
+    from tracetool.capture.collector import Collector
+    from tracetool.capture.recording import Recording
+    from tracetool.trace.writer import TraceWriter
+
+    with TraceWriter(path, force) as writer:
+        recording = Recording(writer, options)
+        collector = Collector(listener, recording, application.ending)
+        _wait_for_application(application, collector, recording)
+        _wait_for_children(application, collector)
+        recording.threads.shutdown()
+        if not writer.count:
+            writer.discard()
+    return Capture(
+        output=str(path) if writer.count else None,
+        application_status=application.status,
+        seen=recording.others + recording.selection.candidates,
+        recorded=writer.count,
+        unsupported=recording.unsupported,
+        size=writer.stored_size if writer.count else 0,
+        failures=tuple(recording.failures),
+        notes=tuple(recording.notes),
+        why_empty=None if writer.count else _why_empty(application, collector, recording),
+        retry_with=_retry_with(application, recording),
+    )
+
+
+def _wait_for_application(application: Application, collector: "Collector", recording: "Recording") -> None:
+    asked_to_end_at = None
+    while not application.has_ended.wait(_POLL_SECONDS):
+        if not collector.has_connected.is_set() and not application.has_loaded_driver:
+            application.look_for_driver()
+        if not application.signals:
+            continue
+        # An application that handles the signal cannot act on it while the driver hangs.
+        asked_to_end_at = asked_to_end_at or time.monotonic()
+        if recording.longest_wait() > _HANG_SECONDS and time.monotonic() - asked_to_end_at > _HANG_SECONDS:
+            application.kill()
+
+
+def _wait_for_children(application: Application, collector: "Collector") -> None:
+    collector.stop_accepting()
+    if collector.wait(_HANG_SECONDS):
+        return
+    if not application.signals:
+        print("tracetool: a child process still has a Vulkan device; Ctrl-C ends the recording", file=sys.stderr)
+    while not collector.wait(_POLL_SECONDS):
+        if application.signals:
+            collector.disconnect()
+
+
+def _why_empty(application: Application, collector: "Collector", recording: "Recording") -> str:
+    candidates = recording.selection.candidates
+    if recording.notes:
+        return recording.notes[0].removesuffix(".")
+    if candidates:
+        kind = "" if recording.options.all else " cooperative"
+        return f"the filters chose none of the application's {candidates:,}{kind} dispatches"
+    if recording.others:
+        count = (
+            "1 dispatch, and it is not" if recording.others == 1 else f"{recording.others:,} dispatches, and none is"
+        )
+        return f"the application ran {count} cooperative; --all records every dispatch"
+    if recording.devices:
+        return "the application used Vulkan, but ran no dispatch"
+    if collector.has_connected.is_set():
+        return "the application started Vulkan, but created no device; --device lavapipe gives it a driver"
+    if application.has_loaded_driver:
+        return (
+            "the layer was bypassed: the application loaded a Vulkan driver, but not through the Vulkan loader, or "
+            "with its environment cleared"
+        )
+    return "the application did not use Vulkan; if it found no Vulkan here, --device lavapipe gives it a driver"
+
+
+def _retry_with(application: Application, recording: "Recording") -> tuple[str, ...]:
+    options = recording.options
+    if recording.failures or not (recording.lost_device or recording.missed_inputs or application.status > 128):
+        return ()
+    wanted = {
+        "--careful": not options.careful and (recording.lost_device or recording.missed_inputs),
+        "--all": not options.all and recording.others > 0,
+    }
+    return tuple(option for option, helps in wanted.items() if helps)

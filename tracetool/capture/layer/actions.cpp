@@ -1,0 +1,101 @@
+// The commands that dispatch, and those whose writes the layer can name. The rest are generated.
+#include "command_buffer.h"
+#include "hooks.h"
+
+namespace {
+
+void CmdDispatch(VkCommandBuffer handle, uint32_t x, uint32_t y, uint32_t z) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdDispatch(recording.dispatch({{}, {x, y, z}}), x, y, z);
+}
+HOOK(CmdDispatch);
+
+void CmdDispatchBase(VkCommandBuffer handle, uint32_t base_x, uint32_t base_y, uint32_t base_z, uint32_t x, uint32_t y,
+                     uint32_t z) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    const VkCommandBuffer step = recording.dispatch({{}, {x, y, z}, {base_x, base_y, base_z}});
+    recording.next.CmdDispatchBase(step, base_x, base_y, base_z, x, y, z);
+}
+HOOK(CmdDispatchBase);
+
+void CmdDispatchIndirect(VkCommandBuffer handle, VkBuffer buffer, VkDeviceSize offset) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    Call call;
+    call.indirect = recording.device.buffers.find(buffer);
+    call.indirect_offset = offset;
+    recording.next.CmdDispatchIndirect(recording.dispatch(std::move(call)), buffer, offset);
+}
+HOOK(CmdDispatchIndirect);
+
+VkCommandBuffer refuse_dispatch(CommandBuffer& recording, const char* reason) {
+    Call call;
+    call.refusal = reason;
+    recording.dispatch(std::move(call));
+    return recording.action();
+}
+
+void CmdDispatchIndirect2KHR(VkCommandBuffer handle, const VkDispatchIndirect2InfoKHR* info) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdDispatchIndirect2KHR(refuse_dispatch(recording, "it uses vkCmdDispatchIndirect2KHR"), info);
+}
+HOOK(CmdDispatchIndirect2KHR);
+
+constexpr const char* GENERATED = "it comes from device-generated commands";
+
+void CmdExecuteGeneratedCommandsEXT(VkCommandBuffer handle, VkBool32 is_preprocessed,
+                                    const VkGeneratedCommandsInfoEXT* info) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    const bool computes = info->shaderStages & VK_SHADER_STAGE_COMPUTE_BIT;
+    const VkCommandBuffer step = computes ? refuse_dispatch(recording, GENERATED) : recording.action();
+    recording.next.CmdExecuteGeneratedCommandsEXT(step, is_preprocessed, info);
+}
+HOOK(CmdExecuteGeneratedCommandsEXT);
+
+void CmdExecuteGeneratedCommandsNV(VkCommandBuffer handle, VkBool32 is_preprocessed,
+                                   const VkGeneratedCommandsInfoNV* info) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    const bool computes = info->pipelineBindPoint == VK_PIPELINE_BIND_POINT_COMPUTE;
+    const VkCommandBuffer step = computes ? refuse_dispatch(recording, GENERATED) : recording.action();
+    recording.next.CmdExecuteGeneratedCommandsNV(step, is_preprocessed, info);
+}
+HOOK(CmdExecuteGeneratedCommandsNV);
+
+// This reads the state of another command buffer, which only its current step may have.
+void CmdPreprocessGeneratedCommandsEXT(VkCommandBuffer handle, const VkGeneratedCommandsInfoEXT* info,
+                                       VkCommandBuffer with_state) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdPreprocessGeneratedCommandsEXT(recording.action(), info, CommandBuffer::of(with_state).action());
+}
+HOOK(CmdPreprocessGeneratedCommandsEXT);
+
+void CmdExecuteCommands(VkCommandBuffer handle, uint32_t count, const VkCommandBuffer* secondaries) {
+    for (VkCommandBuffer each : Span(secondaries, count)) CommandBuffer::of(handle).execute(CommandBuffer::of(each));
+}
+HOOK(CmdExecuteCommands);
+
+void CmdCopyBuffer(VkCommandBuffer handle, VkBuffer source, VkBuffer target, uint32_t count,
+                   const VkBufferCopy* regions) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdCopyBuffer(recording.writing(target), source, target, count, regions);
+}
+HOOK(CmdCopyBuffer);
+
+void CmdCopyBuffer2(VkCommandBuffer handle, const VkCopyBufferInfo2* info) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdCopyBuffer2(recording.writing(info->dstBuffer), info);
+}
+HOOK(CmdCopyBuffer2);
+
+void CmdFillBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset, VkDeviceSize size, uint32_t word) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdFillBuffer(recording.writing(target), target, offset, size, word);
+}
+HOOK(CmdFillBuffer);
+
+void CmdUpdateBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset, VkDeviceSize size, const void* data) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    recording.next.CmdUpdateBuffer(recording.writing(target), target, offset, size, data);
+}
+HOOK(CmdUpdateBuffer);
+
+}  // namespace

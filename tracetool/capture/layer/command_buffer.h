@@ -1,0 +1,63 @@
+// One of the application's command buffers, recorded as steps. Its own handle is the first step.
+#pragma once
+#include <functional>
+#include <list>
+
+#include "device.h"
+#include "step.h"
+
+// A state command replaces the earlier one that has the same key.
+using StateKey = std::pair<std::string_view, std::vector<uint64_t>>;
+using Command = std::function<void(const Functions& next, VkCommandBuffer step)>;
+
+// Like the command buffer itself, this is synchronized by the application.
+class CommandBuffer {
+public:
+    CommandBuffer(Device& device, VkCommandBuffer handle, const VkCommandBufferAllocateInfo& info);
+    static CommandBuffer& of(VkCommandBuffer handle);
+
+    VkResult begin(const VkCommandBufferBeginInfo& info);
+    VkResult end();
+    // Frees every step but the first.
+    void reset();
+
+    // Each of these returns the step in which to record a command:
+    VkCommandBuffer plain();                   // one that uses no state and writes no buffer
+    VkCommandBuffer writing(VkBuffer buffer);  // one that uses no state and writes that buffer
+    VkCommandBuffer action();                  // any other
+    VkCommandBuffer set_unrepeatable_state(const char* command);
+    VkCommandBuffer dispatch(Call call);
+
+    // Records a command that sets state, here and again in each later step that needs state.
+    void set_state(StateKey key, Command command);
+    void open_scope(const char* command) { scopes_.push_back(command); }
+    void close_scope();
+    void execute(const CommandBuffer& secondary);
+
+    bool is_primary() const { return allocation_.level == VK_COMMAND_BUFFER_LEVEL_PRIMARY; }
+    Steps steps() const { return {steps_.begin(), steps_.end()}; }
+
+    Device& device;
+    const Functions& next;
+    ComputeState compute;
+    std::vector<std::string> labels;
+
+private:
+    std::string why_whole() const;
+    void start_step();
+    Step& open_step();
+    Step& step_with_state();
+    void forget_state();
+
+    const VkCommandBuffer handle_;
+    VkCommandBufferAllocateInfo allocation_;
+    VkCommandBufferUsageFlags usage_ = 0;
+    VkCommandBufferInheritanceInfo inheritance_{};
+    VkResult error_ = VK_SUCCESS;
+
+    std::vector<std::shared_ptr<Step>> steps_;
+    std::list<std::pair<StateKey, Command>> state_;
+    bool step_has_state_ = true;
+    const char* unrepeatable_ = nullptr;
+    std::vector<const char*> scopes_;
+};

@@ -1,0 +1,102 @@
+#include "copier.h"
+
+#include <cstring>
+
+#include "device.h"
+
+namespace {
+
+// The host reads uncached memory many times more slowly. Vulkan promises a visible type for every buffer.
+uint32_t readable_memory_type(const VkPhysicalDeviceMemoryProperties& properties, uint32_t allowed) {
+    constexpr VkMemoryPropertyFlags visible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+    for (VkMemoryPropertyFlags wanted : {visible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible}) {
+        for (uint32_t type = 0; type < properties.memoryTypeCount; type++) {
+            if (allowed >> type & 1 && (properties.memoryTypes[type].propertyFlags & wanted) == wanted) return type;
+        }
+    }
+    return 0;
+}
+
+}  // namespace
+
+VkResult Copier::start(uint32_t family, VkDeviceSize size) {
+    const Functions& next = device_.next;
+    // Pinned memory is slow to allocate, so a small capture gets little, and a larger one grows it in a few steps.
+    VkDeviceSize capacity = 1 << 20;
+    while (capacity < size) capacity *= 4;
+    if (capacity > capacity_) TRY(allocate_staging(capacity));
+
+    const VkFenceCreateInfo fence_info{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
+    TRY(fence_ ? next.ResetFences(device_.handle, 1, &fence_) : next.CreateFence(device_.handle, &fence_info, nullptr, &fence_));
+
+    pool_ = &pools_[family];
+    pool_->used = 0;
+    if (pool_->handle) return next.ResetCommandPool(device_.handle, pool_->handle, 0);
+    const VkCommandPoolCreateInfo pool_info{VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0, family};
+    return next.CreateCommandPool(device_.handle, &pool_info, nullptr, &pool_->handle);
+}
+
+VkResult Copier::allocate_staging(VkDeviceSize size) {
+    const Functions& next = device_.next;
+    free_staging();
+    const VkBufferCreateInfo info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, size, VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    TRY(next.CreateBuffer(device_.handle, &info, nullptr, &staging_));
+    VkMemoryRequirements needs;
+    next.GetBufferMemoryRequirements(device_.handle, staging_, &needs);
+    const VkMemoryAllocateInfo allocation{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size,
+                                          readable_memory_type(device_.memory_properties, needs.memoryTypeBits)};
+    TRY(next.AllocateMemory(device_.handle, &allocation, nullptr, &memory_));
+    TRY(next.BindBufferMemory(device_.handle, staging_, memory_, 0));
+    TRY(next.MapMemory(device_.handle, memory_, 0, VK_WHOLE_SIZE, 0, &mapped_));
+    capacity_ = size;
+    return VK_SUCCESS;
+}
+
+VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& commands) {
+    const Functions& next = device_.next;
+    if (pool_->used == pool_->buffers.size()) {
+        const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_->handle,
+                                               VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+        TRY(next.AllocateCommandBuffers(device_.handle, &info, &commands));
+        TRY(device_.set_loader_data(device_.handle, commands));
+        pool_->buffers.push_back(commands);
+    }
+    commands = pool_->buffers[pool_->used++];
+
+    const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, nullptr,
+                                         VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+    const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+                                  VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+    auto wait_for_all = [&] {
+        constexpr VkPipelineStageFlags all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+        next.CmdPipelineBarrier(commands, all, all | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+    };
+    TRY(next.BeginCommandBuffer(commands, &begin));
+    wait_for_all();
+    for (const Copy& copy : copies) next.CmdCopyBuffer(commands, copy.source, staging_, 1, &copy.region);
+    wait_for_all();
+    return next.EndCommandBuffer(commands);
+}
+
+VkResult Copier::finish(uint8_t* target, VkDeviceSize size) {
+    const Functions& next = device_.next;
+    const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, memory_, 0, VK_WHOLE_SIZE};
+    TRY(next.WaitForFences(device_.handle, 1, &fence_, VK_TRUE, UINT64_MAX));
+    TRY(next.InvalidateMappedMemoryRanges(device_.handle, 1, &all));
+    std::memcpy(target, mapped_, size);
+    return VK_SUCCESS;
+}
+
+void Copier::free_staging() {
+    device_.next.DestroyBuffer(device_.handle, staging_, nullptr);
+    device_.next.FreeMemory(device_.handle, memory_, nullptr);
+    staging_ = VK_NULL_HANDLE;
+    memory_ = VK_NULL_HANDLE;
+    capacity_ = 0;
+}
+
+void Copier::destroy() {
+    free_staging();
+    device_.next.DestroyFence(device_.handle, fence_, nullptr);
+    for (const auto& [family, pool] : pools_) device_.next.DestroyCommandPool(device_.handle, pool.handle, nullptr);
+}

@@ -1,0 +1,67 @@
+// All that the layer holds for one VkDevice.
+#pragma once
+#include "copier.h"
+#include "functions.h"
+#include "link.h"
+#include "loader.h"
+#include "objects.h"
+#include "scheduler.h"
+
+struct Instance {
+    VkInstance handle;
+    PFN_vkGetInstanceProcAddr find;
+    PFN_vkDestroyInstance destroy;
+    PFN_vkGetPhysicalDeviceProperties get_properties;
+    PFN_vkGetPhysicalDeviceProperties2 get_properties2;  // null if the instance lacks it
+    PFN_vkGetPhysicalDeviceMemoryProperties get_memory_properties;
+    PFN_vkEnumerateDeviceExtensionProperties get_extensions;
+};
+
+struct Device {
+    Device(VkDevice handle, PFN_vkGetDeviceProcAddr find) : handle(handle), next(handle, find), find(find) {}
+
+    // The device of a dispatchable object: itself, a queue or a command buffer.
+    static Device& of(const void* object);
+
+    // Tells the collector what the device is, and which features the application enabled.
+    void introduce(const Instance& instance, VkPhysicalDevice physical, const VkDeviceCreateInfo& info);
+    // Returns `result`, and tells the collector if it means that the device is lost.
+    VkResult watch(VkResult result);
+    // From now on no dispatch can be recorded, for this reason.
+    void refuse(const std::string& reason);
+    std::string refusal();
+    bool is_recording() const { return link.is_open() && !has_stopped; }
+
+    const VkDevice handle;
+    const Functions next;
+    const PFN_vkGetDeviceProcAddr find;
+    SetLoaderData set_loader_data = nullptr;
+    VkPhysicalDeviceMemoryProperties memory_properties{};
+    Link link;
+    std::atomic<bool> has_stopped{false};  // the collector wants no more
+
+    // Locks are taken in this order: the scheduler's, `copying`, Link::asking, a queue's, `state`, a table's.
+    std::mutex copying;  // held while buffers are copied, so that none is destroyed meanwhile
+    std::mutex state;
+
+    Table<VkDeviceMemory, Allocation> allocations;
+    Table<VkBuffer, Buffer> buffers;
+    Table<VkDescriptorSetLayout, SetLayout> set_layouts;
+    Table<VkPipelineLayout, PipelineLayout> pipeline_layouts;
+    Table<VkDescriptorPool, DescriptorPool> descriptor_pools;
+    Table<VkDescriptorSet, DescriptorSet> descriptor_sets;
+    Table<VkDescriptorUpdateTemplate, UpdateTemplate> templates;
+    Table<VkShaderModule, ShaderModule> modules;
+    Table<VkPipeline, Pipeline> pipelines;
+    Table<VkShaderEXT, Pipeline> shader_objects;
+    Table<VkCommandPool, std::set<VkCommandBuffer>> command_pools;
+    Table<VkSemaphore, Timeline> timelines;
+    Table<VkQueue, Queue> queues;
+
+    Copier copier{*this};
+    Scheduler scheduler{*this};
+
+private:
+    std::string refusal_;
+    std::atomic<bool> is_lost_{false};
+};

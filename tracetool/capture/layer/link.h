@@ -1,0 +1,56 @@
+// The connection to the collector. tracetool/capture/protocol.py describes what travels over it.
+#pragma once
+#include <string>
+#include <string_view>
+
+#include "support.h"
+
+// Writes MessagePack.
+class Message {
+public:
+    Message() = default;
+    Message(std::string_view kind, size_t fields);
+
+    Message& list(size_t length);
+    Message& number(uint64_t value);
+    Message& flag(bool value);
+    Message& bytes(std::string_view content);
+    Message& nothing();
+    Message& append(const Message& part);
+
+    const std::string& encoded() const { return encoded_; }
+
+private:
+    Message& header(uint8_t code, uint64_t value, int width);
+
+    std::string encoded_;
+};
+
+// Without a collector, or once it has gone, nothing is sent and every answer is empty.
+class Link {
+public:
+    Link();
+    ~Link();
+    Link(const Link&) = delete;
+
+    bool is_open() const { return is_open_; }
+    void tell(const Message& message);
+    // The caller holds `asking`.
+    std::vector<uint64_t> ask(const Message& message);
+    // Memory that the collector shares with the layer; null if the range lies outside it. The caller holds `asking`.
+    uint8_t* shared(uint64_t offset, uint64_t size) const;
+
+    std::mutex asking;
+
+private:
+    bool send_all(const void* content, size_t size);
+    bool receive_all(void* content, size_t size);
+    void map_shared(int file);
+    static void close_all_in_child();
+
+    int socket_ = -1;
+    std::atomic<bool> is_open_{false};
+    std::mutex sending_;
+    uint8_t* shared_ = nullptr;
+    size_t shared_size_ = 0;
+};

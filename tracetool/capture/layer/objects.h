@@ -1,0 +1,94 @@
+// What the layer remembers about the application's objects. Members that change are guarded by Device::state.
+#pragma once
+#include <map>
+#include <set>
+#include <string>
+
+#include "support.h"
+
+struct Allocation {
+    const uint64_t id = new_id();
+    bool has_unseen_writers = false;  // such as another API or process
+    bool is_mapped = false;
+    bool is_freed = false;
+    uint64_t times_mapped = 0;
+};
+
+struct Buffer {
+    const uint64_t id = new_id();
+    VkBuffer handle = VK_NULL_HANDLE;
+    VkDeviceSize size = 0;
+    const char* refusal = "";  // why it cannot be copied
+    std::shared_ptr<Allocation> allocation;
+    VkDeviceSize offset = 0;      // in the allocation
+    VkDeviceAddress address = 0;  // once the application has asked for it
+    bool is_destroyed = false;
+
+    bool is_alive() const { return !is_destroyed && (allocation ? !allocation->is_freed : *refusal != 0); }
+};
+
+using Slot = std::pair<uint32_t, uint32_t>;  // a binding, and an element of it
+
+struct SetLayout {
+    struct Binding {
+        VkDescriptorType type;
+        uint32_t count;  // bytes, for an inline uniform block
+
+        bool operator==(const Binding& other) const { return type == other.type && count == other.count; }
+    };
+
+    std::map<uint32_t, Binding> bindings;
+    bool is_for_descriptor_buffers = false;
+};
+
+struct PipelineLayout {
+    std::vector<std::shared_ptr<const SetLayout>> sets;
+};
+
+struct Descriptor {
+    std::shared_ptr<Buffer> buffer;  // null for a null descriptor
+    VkDeviceSize offset = 0;
+    VkDeviceSize size = 0;
+    bool is_storage = false;
+};
+
+struct DescriptorSet {
+    std::shared_ptr<const SetLayout> layout;
+    std::map<Slot, Descriptor> buffers;
+    std::map<uint32_t, std::string> inline_blocks;  // by binding
+};
+
+struct DescriptorPool {
+    std::set<VkDescriptorSet> sets;
+};
+
+struct UpdateTemplate {
+    std::vector<VkDescriptorUpdateTemplateEntry> entries;
+    VkPipelineBindPoint bind_point;
+};
+
+struct ShaderModule {
+    std::string code;
+    std::string name;
+};
+
+// What the collector says about a pipeline.
+struct PipelineUse {
+    bool is_candidate = false;  // its dispatches may be recorded
+    bool uses_addresses = false;
+    bool writes_elsewhere = true;  // through addresses, images or texel buffers
+    std::map<std::pair<uint32_t, uint32_t>, bool> writes_binding;  // of a candidate: each (set, binding) that it uses
+};
+
+// A compute pipeline, or a compute shader object.
+struct Pipeline {
+    const uint64_t id = new_id();
+    std::string name;
+    bool has_descriptor_sets = true;  // rather than descriptor buffers or a heap
+    std::once_flag asked;
+    PipelineUse use;  // set under `asked`
+};
+
+struct Timeline {
+    uint64_t promised = 0;  // the highest signal that the driver has been given; guarded by the scheduler
+};

@@ -1,0 +1,126 @@
+// Queues, semaphores and fences: all that must know about batches that the scheduler holds.
+#include "device.h"
+#include "hooks.h"
+
+namespace {
+
+void note_queue(Device& device, VkQueue handle, uint32_t family) {
+    Lock lock(device.state);
+    if (!handle || device.queues.find(handle)) return;
+    auto queue = std::make_shared<Queue>();
+    queue->handle = handle;
+    queue->family = family;
+    device.queues.put(handle, queue);
+}
+
+void GetDeviceQueue(VkDevice handle, uint32_t family, uint32_t index, VkQueue* queue) {
+    Device& device = Device::of(handle);
+    device.next.GetDeviceQueue(handle, family, index, queue);
+    note_queue(device, *queue, family);
+}
+HOOK(GetDeviceQueue);
+
+void GetDeviceQueue2(VkDevice handle, const VkDeviceQueueInfo2* info, VkQueue* queue) {
+    Device& device = Device::of(handle);
+    device.next.GetDeviceQueue2(handle, info, queue);
+    note_queue(device, *queue, info->queueFamilyIndex);
+}
+HOOK(GetDeviceQueue2);
+
+VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo* infos, VkFence fence) {
+    Device& device = Device::of(queue);
+    return device.scheduler.submit(queue, std::vector<Batch>(infos, infos + count), fence,
+                                   [&] { return device.next.QueueSubmit(queue, count, infos, fence); });
+}
+HOOK(QueueSubmit);
+
+VkResult QueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2* infos, VkFence fence) {
+    Device& device = Device::of(queue);
+    return device.scheduler.submit(queue, std::vector<Batch>(infos, infos + count), fence,
+                                   [&] { return device.next.QueueSubmit2(queue, count, infos, fence); });
+}
+HOOK(QueueSubmit2);
+
+VkResult QueueWaitIdle(VkQueue queue) {
+    Device& device = Device::of(queue);
+    device.scheduler.wait_until_submitted(queue);
+    Lock lock(device.queues.find(queue)->mutex);
+    return device.watch(device.next.QueueWaitIdle(queue));
+}
+HOOK(QueueWaitIdle);
+
+VkResult DeviceWaitIdle(VkDevice handle) {
+    Device& device = Device::of(handle);
+    device.scheduler.wait_until_submitted(VK_NULL_HANDLE);
+    return device.watch(device.next.DeviceWaitIdle(handle));
+}
+HOOK(DeviceWaitIdle);
+
+VkResult QueuePresentKHR(VkQueue queue, const VkPresentInfoKHR* info) {
+    Device& device = Device::of(queue);
+    device.scheduler.wait_until_submitted(queue, {info->pWaitSemaphores, info->waitSemaphoreCount});
+    Lock lock(device.queues.find(queue)->mutex);
+    return device.watch(device.next.QueuePresentKHR(queue, info));
+}
+HOOK(QueuePresentKHR);
+
+VkResult QueueBindSparse(VkQueue queue, uint32_t count, const VkBindSparseInfo* infos, VkFence fence) {
+    Device& device = Device::of(queue);
+    for (const auto& info : Span(infos, count)) {
+        device.scheduler.wait_until_submitted(queue, {info.pWaitSemaphores, info.waitSemaphoreCount});
+    }
+    Lock lock(device.queues.find(queue)->mutex);
+    return device.watch(device.next.QueueBindSparse(queue, count, infos, fence));
+}
+HOOK(QueueBindSparse);
+
+VkResult CreateSemaphore(VkDevice handle, const VkSemaphoreCreateInfo* info, const VkAllocationCallbacks* allocator,
+                         VkSemaphore* created) {
+    Device& device = Device::of(handle);
+    const VkResult result = device.next.CreateSemaphore(handle, info, allocator, created);
+    auto* type = find_in_chain<VkSemaphoreTypeCreateInfo>(info->pNext, VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO);
+    if (result == VK_SUCCESS && type && type->semaphoreType == VK_SEMAPHORE_TYPE_TIMELINE) {
+        device.timelines.put(*created, std::make_shared<Timeline>());
+    }
+    return result;
+}
+HOOK(CreateSemaphore);
+
+void DestroySemaphore(VkDevice handle, VkSemaphore semaphore, const VkAllocationCallbacks* allocator) {
+    Device& device = Device::of(handle);
+    device.timelines.take(semaphore);
+    device.next.DestroySemaphore(handle, semaphore, allocator);
+}
+HOOK(DestroySemaphore);
+
+VkResult WaitSemaphores(VkDevice handle, const VkSemaphoreWaitInfo* info, uint64_t timeout) {
+    Device& device = Device::of(handle);
+    return device.watch(device.next.WaitSemaphores(handle, info, timeout));
+}
+HOOK(WaitSemaphores);
+
+// No other call may use a fence while it is being submitted, so the driver is not asked about one that is held.
+VkResult GetFenceStatus(VkDevice handle, VkFence fence) {
+    Device& device = Device::of(handle);
+    return device.scheduler.holds(fence) ? VK_NOT_READY : device.watch(device.next.GetFenceStatus(handle, fence));
+}
+HOOK(GetFenceStatus);
+
+VkResult WaitForFences(VkDevice handle, uint32_t count, const VkFence* fences, VkBool32 wants_all, uint64_t timeout) {
+    Device& device = Device::of(handle);
+    const auto start = std::chrono::steady_clock::now();
+    uint64_t waited = 0;
+    while (std::any_of(fences, fences + count, [&](VkFence each) { return device.scheduler.holds(each); })) {
+        for (VkFence each : Span(fences, wants_all ? 0 : count)) {
+            if (const VkResult status = GetFenceStatus(handle, each); status != VK_NOT_READY) return status;
+        }
+        if (waited >= timeout) return VK_TIMEOUT;
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+        waited = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    }
+    const uint64_t left = timeout == UINT64_MAX ? timeout : timeout - std::min(waited, timeout);
+    return device.watch(device.next.WaitForFences(handle, count, fences, wants_all, left));
+}
+HOOK(WaitForFences);
+
+}  // namespace

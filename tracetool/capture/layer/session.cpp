@@ -1,0 +1,103 @@
+#include "session.h"
+
+#include "description.h"
+#include "device.h"
+
+namespace {
+
+// The first word of the collector's answer.
+enum Order : uint64_t { FINISH = 0, FINISH_AND_STOP = 1, ROUND = 2 };
+
+class Session {
+public:
+    Session(Device& device, const Batch& batch) : device_(device), batch_(batch), waits_(batch.waits) {}
+
+    void follow_orders() {
+        Lock copying(device_.copying);
+        const Description description(device_, batch_);
+        if (!description.has_dispatch_step) return device_.link.tell(description.message);
+
+        Lock asking(device_.link.asking);
+        std::vector<uint64_t> order = device_.link.ask(description.message);
+        while (!order.empty() && order[0] == ROUND) {
+            const VkResult result = device_.watch(run_round(order, description));
+            order = device_.link.ask(Message("done", 1).number(uint32_t(result)));
+        }
+        if (!order.empty() && order[0] == FINISH_AND_STOP) device_.has_stopped = true;
+    }
+
+    // Submits the steps that are left, with the application's signals and fence.
+    VkResult finish() {
+        if (error_ != VK_SUCCESS) return error_;
+        Work work{waits_, {}, batch_.signals, batch_.fence};
+        add_steps(work, steps_done_, batch_.steps.size());
+        return batch_.submit(device_, work);
+    }
+
+private:
+    void add_steps(Work& work, size_t first, size_t end) const {
+        for (size_t i = first; i < end; i++) work.commands.push_back(batch_.steps[i]->commands);
+    }
+
+    // Otherwise another queue could write a range between its two copies, or after a copy that the collector reuses.
+    VkResult wait_for_other_queues() {
+        for (const auto& queue : device_.queues.all()) {
+            if (queue == batch_.queue) continue;
+            Lock lock(queue->mutex);
+            if (queue->may_be_busy) TRY(device_.next.QueueWaitIdle(queue->handle));
+            queue->may_be_busy = false;
+        }
+        return VK_SUCCESS;
+    }
+
+    // A round is: ROUND, the offset and size of its part of the shared memory, and then five words for each copy.
+    // Those are how many steps run before it, a buffer (0: no copy), and the source offset, target offset and size.
+    VkResult run_round(const std::vector<uint64_t>& order, const Description& description) {
+        const uint64_t size = order.at(2);
+        uint8_t* target = device_.link.shared(order[1], size);
+        if (!target) return VK_ERROR_MEMORY_MAP_FAILED;
+        TRY(wait_for_other_queues());
+        TRY(device_.copier.start(batch_.queue->family, size));
+
+        Work work{waits_, {}, {}, device_.copier.fence()};
+        size_t position = steps_done_;
+        for (size_t i = 3; i + 5 <= order.size();) {
+            add_steps(work, position, order[i]);
+            position = order[i];
+            std::vector<Copy> copies;
+            for (; i + 5 <= order.size() && order[i] == position; i += 5) {
+                if (!order[i + 1]) continue;
+                const VkBuffer source = description.buffers.at(order[i + 1])->handle;
+                copies.push_back({source, {order[i + 2], order[i + 3], order[i + 4]}});
+            }
+            TRY(device_.copier.record(copies, work.commands.emplace_back()));
+        }
+
+        // From here on, a failure is that of the application's own work, and so its submit call returns it.
+        error_ = batch_.submit(device_, work);
+        waits_.clear();
+        steps_done_ = position;
+        if (error_ == VK_SUCCESS) error_ = device_.copier.finish(target, size);
+        return error_;
+    }
+
+    Device& device_;
+    const Batch& batch_;
+    std::vector<VkSemaphoreSubmitInfo> waits_;  // those that the driver has not been given yet
+    size_t steps_done_ = 0;
+    VkResult error_ = VK_SUCCESS;
+};
+
+}  // namespace
+
+void report_batch(Device& device, const Batch& batch) {
+    if (!device.is_recording()) return;
+    const Description description(device, batch);
+    if (!description.is_empty) device.link.tell(description.message);
+}
+
+VkResult run_batch(Device& device, const Batch& batch) {
+    Session session(device, batch);
+    if (device.is_recording()) session.follow_orders();
+    return session.finish();
+}

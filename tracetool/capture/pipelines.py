@@ -1,0 +1,108 @@
+"""From what the layer says about a pipeline to a Kernel."""
+
+import struct
+from functools import cached_property
+
+from tracetool.capture import protocol
+from tracetool.errors import TracetoolError
+from tracetool.spirv import binary, grammar
+from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.scrub import scrub
+from tracetool.trace.model import Kernel, Robustness, Shader
+
+# VkPipelineRobustnessBufferBehavior: 0 is the device's default, and each value after that is stricter.
+_DISABLED, _ROBUST, _ROBUST_2 = 1, 2, 3
+_UNSEEN_WRITES = {"PhysicalStorageBufferAddresses", "ImageBuffer"}
+
+
+class Pipeline:
+    """The shader is parsed only once a dispatch of it may be recorded."""
+
+    def __init__(self, source: protocol.Compiling, device: protocol.Device) -> None:
+        self._source, self._device = source, device
+        self.is_compiled = False
+        self.has_run = False
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return self._analysis[0]
+
+    @property
+    def refusal(self) -> str | None:
+        """Why no dispatch of it can be recorded."""
+        return self._analysis[1]
+
+    @property
+    def is_cooperative(self) -> bool:
+        if not self._capabilities:  # There is no code to tell by.
+            return any(b"_cooperative_" in name for name in self._device.extensions)
+        return any(name.startswith("Cooperative") for name in self._capabilities)
+
+    def answer(self, is_candidate: bool) -> list[int]:
+        """To the layer's Question."""
+        if not is_candidate:
+            return [False, False, not self._capabilities or bool(self._capabilities & _UNSEEN_WRITES)]
+        if self.refusal or not self.kernel:
+            return [True, False, True]
+        reflection = self.kernel.reflection
+        bindings = [word for each in reflection.resources for word in (each.set, each.binding, each.writes)]
+        return [True, reflection.reads_addresses or reflection.writes_addresses, reflection.writes_addresses, *bindings]
+
+    @cached_property
+    def _capabilities(self) -> set[str]:
+        """They come first in a module, so the rest need not be parsed."""
+        found = set()
+        code = memoryview(self._source.code)[4 * binary.HEADER_WORDS :]
+        for instruction, value in struct.iter_unpack("<2I", code[: len(code) // 8 * 8]):
+            if instruction != 2 << 16 | grammar.opcode("OpCapability").number:
+                break
+            found.add(grammar.name_of("Capability", value))
+        return found
+
+    @cached_property
+    def _analysis(self) -> tuple[Kernel | None, str | None]:
+        if not self._source.code:
+            return None, "its pipeline was made from a binary or an identifier, without SPIR-V"
+        try:
+            kernel = self._kernel()
+            resources = kernel.reflection.resources
+        except TracetoolError as error:
+            return None, f"its shader cannot be read: {error}"
+        for resource in resources:
+            if resource.kind not in ("storage", "uniform"):
+                kind = (
+                    "a descriptor that is no buffer" if resource.kind == "other" else f"an unrecorded {resource.kind}"
+                )
+                return kernel, f"it uses {kind} at set {resource.set} binding {resource.binding}"
+        if not self._source.has_descriptor_sets and (resources or "DescriptorHeapEXT" in self._capabilities):
+            return kernel, "it takes its descriptors from a descriptor buffer or heap"
+        return kernel, None
+
+    def _kernel(self) -> Kernel:
+        source = self._source
+        shader = Shader(source.code)
+        if (clean := scrub(shader.module)) is not shader.module:
+            shader = Shader(clean.to_bytes())
+        constants = spec_constants(shader.module)
+        values = {
+            id: int.from_bytes(value[: constants[id].size], "little")
+            for id, value in source.specialization
+            if id in constants
+        }
+        # From SPIR-V 1.6 on, the driver may vary the size without being asked.
+        may_vary = source.allows_varying_subgroups or shader.module.header.version >= (1, 6)
+        usual_size = 0 if may_vary and self._device.subgroup_size_varies else self._device.subgroup_size
+        size = source.required_subgroup_size or usual_size or None
+        specialization = tuple(sorted(values.items()))
+        return Kernel(shader, protocol.text(source.entry), specialization, size, source.full_subgroups, self._robust())
+
+    def _robust(self) -> frozenset[Robustness]:
+        device, source = self._device, self._source
+        default = _ROBUST_2 if device.robust_buffers2 else _ROBUST if device.robust_buffers else _DISABLED
+        level = max(source.storage_robustness or default, source.uniform_robustness or default)
+        settings: dict[Robustness, bool] = {
+            "buffers": level >= _ROBUST,
+            "buffers2": level >= _ROBUST_2,
+            "matrices": level >= _ROBUST and device.robust_matrices,
+        }
+        return frozenset(name for name, is_on in settings.items() if is_on)

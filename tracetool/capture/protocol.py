@@ -1,0 +1,188 @@
+"""What the layer and the collector say to each other.
+
+Each Vulkan device has a stream socket. The layer sends MessagePack arrays, each after its length in 8 bytes. It waits
+for an answer to a Question, to a Batch that has a dispatch step, and to a Done. An answer is a count and that many
+64-bit words. Buffer contents travel through shared memory, whose file comes with the first round's order.
+
+Text arrives as bytes, since applications do not always write UTF-8.
+"""
+
+import socket
+import struct
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import msgspec
+
+MAX_MESSAGE_SIZE = 1 << 30
+
+# The first word of the answer to a Batch or a Done. layer/session.cpp gives the form of a round.
+FINISH, FINISH_AND_STOP, ROUND = range(3)
+
+
+class ProtocolError(Exception):
+    """The stream does not come from this version's layer, or the application has damaged the layer's memory."""
+
+
+class Row(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Tagged(Row, frozen=True, tag=str.lower):
+    pass
+
+
+class Instance(Tagged, frozen=True):
+    """An instance is being created. This is all that its connection carries."""
+
+
+class Device(Tagged, frozen=True):
+    name: bytes
+    driver: bytes
+    driver_version: bytes
+    api_version: int
+    is_cpu: bool
+    subgroup_size: int
+    subgroup_size_varies: bool
+    robust_buffers: bool
+    robust_buffers2: bool
+    robust_matrices: bool
+    extensions: list[bytes]
+
+
+class Compiling(Tagged, frozen=True):
+    pipeline: int
+    code: bytes
+    """Empty if the application gave the driver a binary or an identifier instead."""
+    entry: bytes
+    specialization: list[tuple[int, bytes]]
+    required_subgroup_size: int
+    allows_varying_subgroups: bool
+    full_subgroups: bool
+    storage_robustness: int
+    uniform_robustness: int
+    has_descriptor_sets: bool
+
+
+class Compiled(Tagged, frozen=True):
+    pipeline: int
+    exists: bool
+    result: int
+
+
+class Destroyed(Tagged, frozen=True):
+    pipeline: int
+
+
+class Question(Tagged, frozen=True):
+    """Answered by the members of PipelineUse in layer/objects.h."""
+
+    pipeline: int
+
+
+class Descriptor(Row, frozen=True):
+    set: int
+    binding: int
+    element: int
+    buffer: int
+    """0 for a null descriptor or an inline uniform block."""
+    offset: int
+    size: int
+    inline: bytes
+
+
+class Call(Row, frozen=True):
+    pipeline: int
+    names: list[bytes]
+    """The labels from the outside in, then the pipeline's name."""
+    groups: tuple[int, int, int]
+    base_group: tuple[int, int, int]
+    indirect_buffer: int
+    indirect_offset: int
+    push_constants: bytes
+    refusal: bytes
+    descriptors: list[Descriptor]
+
+
+class Step(Row, frozen=True):
+    is_dispatch: bool
+    """It is one call and nothing else. The calls of other steps have a refusal."""
+    other_dispatches: int
+    """How many of its dispatches are not candidates."""
+    calls: list[Call]
+    written: list[int] | None
+    """Buffers, or None for any memory."""
+
+
+class LiveBuffer(Row, frozen=True):
+    id: int
+    allocation: int
+    offset: int
+    size: int
+    address: int
+    """0 unless the application has asked for it."""
+    epoch: int
+    """Changes whenever the host may have written the allocation; 0 if it may be written unseen at any time."""
+    refusal: bytes
+
+
+class Batch(Tagged, frozen=True):
+    steps: list[Step]
+    buffers: list[LiveBuffer]
+
+
+class Done(Tagged, frozen=True):
+    result: int
+
+
+class Lost(Tagged, frozen=True):
+    pass
+
+
+Message = Instance | Device | Compiling | Compiled | Destroyed | Question | Batch | Done | Lost
+
+_DECODER: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
+_RESULTS = {-1: "OUT_OF_HOST_MEMORY", -2: "OUT_OF_DEVICE_MEMORY", -4: "DEVICE_LOST", -13: "UNKNOWN"}
+
+
+def read_message(stream: BinaryIO) -> Message:
+    """Raises EOFError when the application has closed the stream, even in the middle of a message."""
+    size = int.from_bytes(_read(stream, 8), "little")
+    if size > MAX_MESSAGE_SIZE:
+        raise ProtocolError(f"a message claims {size:,} bytes")
+    try:
+        return _DECODER.decode(_read(stream, size))
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise ProtocolError(str(error)) from None
+
+
+def send_answer(connection: socket.socket, words: Sequence[int], file: int | None = None) -> None:
+    content = struct.pack(f"<{len(words) + 1}Q", len(words), *words)
+    try:
+        sent = 0 if file is None else socket.send_fds(connection, [content], [file])
+        connection.sendall(content[sent:])
+    except ConnectionError:
+        raise EOFError from None
+
+
+def text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+def signed(result: int) -> int:
+    """A VkResult travels as 32 bits without a sign."""
+    return (result ^ 1 << 31) - (1 << 31)
+
+
+def error_name(result: int) -> str:
+    return f"VK_ERROR_{_RESULTS[signed(result)]}" if signed(result) in _RESULTS else f"VkResult {signed(result)}"
+
+
+def _read(stream: BinaryIO, size: int) -> bytes:
+    try:
+        content = stream.read(size)
+    except ConnectionError:
+        raise EOFError from None
+    if len(content) < size:
+        raise EOFError
+    return content

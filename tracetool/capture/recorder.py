@@ -1,0 +1,187 @@
+"""Recording the batches of one Vulkan device."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from tracetool.capture import protocol
+from tracetool.capture.layout import Live, indirect_groups, lay_out
+from tracetool.capture.pipelines import Pipeline
+from tracetool.capture.recording import Recording
+from tracetool.capture.rounds import Exchange, Reading, Rounds
+from tracetool.capture.unchanged import Unchanged
+from tracetool.errors import TracetoolError
+from tracetool.spirv.scrub import scrub_text
+from tracetool.trace.model import Dispatch, Memory, Recorder
+
+Buffers = Mapping[int, protocol.LiveBuffer]
+
+# Bounds the orders of one round, and what waits to be added to the trace.
+_MAX_WAITING = 512
+
+
+@dataclass
+class _Entry:
+    """A chosen dispatch that is not in the trace yet."""
+
+    dispatch: Dispatch
+    before: dict[int, Reading] = field(default_factory=dict)
+    after: dict[int, Reading] = field(default_factory=dict)
+    is_ordered: bool = False
+    """Whether all of its copies have been asked for."""
+    runs_alone: bool = False
+    """Whether its inputs have arrived, and the driver has no other work."""
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [*self.before.values(), *self.after.values()]
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.is_ordered and not any(reading.missing for reading in self.readings)
+
+
+class DeviceRecorder:
+    def __init__(self, recording: Recording, device: protocol.Device, exchange: Exchange) -> None:
+        self._recording, self._device, self._exchange = recording, device, exchange
+        self._rounds: Rounds | None = None
+        self._unchanged = Unchanged()
+        self._waiting: deque[_Entry] = deque()
+        self._waiting_size = 0
+        self.pipelines: dict[int, Pipeline] = {}
+        version = f"{device.api_version >> 22 & 127}.{device.api_version >> 12 & 1023}.{device.api_version & 4095}"
+        name, driver, driver_version = map(protocol.text, (device.name, device.driver, device.driver_version))
+        self._recorder = Recorder(name, driver, driver_version, version)
+
+    def record(self, batch: protocol.Batch) -> None:
+        """Returns once the layer has made every copy. It may have steps left to run."""
+        buffers = {buffer.id: buffer for buffer in batch.buffers}
+        if self._rounds:
+            self._rounds.start_batch()
+        for index, step in enumerate(batch.steps):
+            self._recording.count(others=step.other_dispatches)
+            for call in step.calls:
+                self._consider(call, index if step.is_dispatch else None, buffers)
+            self._unchanged.forget(None if step.written is None else [buffers[id] for id in step.written])
+        if self._rounds:
+            self._rounds.run()
+
+    @property
+    def has_unfinished(self) -> bool:
+        return bool(self._waiting)
+
+    def add_finished(self, *, wait: bool) -> None:
+        """Moves dispatches into the trace, in order."""
+        while self._waiting and (entry := self._waiting[0]).has_arrived:
+            if not wait and not all(reading.is_stored for reading in entry.readings):
+                return
+            self._add(entry)
+            self._waiting.popleft()
+        if not self._waiting:
+            self._waiting_size = 0
+
+    def add_unfinished(self, event: str) -> None:
+        """After `event` has cut a batch short: keeps all that can be kept."""
+        self.add_finished(wait=True)
+        waiting, self._waiting = self._waiting, deque()
+        if waiting and waiting[0].runs_alone:
+            dispatch = replace(waiting[0].dispatch, failure=f"{event} while the driver ran this dispatch")
+            self._add(_Entry(dispatch, waiting[0].before))
+        elif waiting:
+            self._recording.missed_inputs |= not self._is_careful
+            self._recording.note(
+                f"The trace lacks the last dispatches that were submitted: {event} before they were saved."
+            )
+
+    def add_uncompiled(self, pipeline: Pipeline, failure: str) -> None:
+        unsupported = None if pipeline.kernel else pipeline.refusal
+        pushed = bytes(pipeline.kernel.reflection.push_constant_size if pipeline.kernel else 0)
+        dispatch = Dispatch(pipeline.kernel, (0, 0, 0), push_constants=pushed, recorder=self._recorder)
+        self._recording.add(replace(dispatch, unsupported=unsupported, failure=failure))
+
+    def close(self) -> None:
+        if self._rounds:
+            self._rounds.close()
+
+    @property
+    def _is_careful(self) -> bool:
+        """Waiting for a driver that runs on the CPU costs next to nothing."""
+        return self._recording.options.careful or self._device.is_cpu
+
+    def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> None:
+        if not self._recording.wants_more:
+            return
+        pipeline = self.pipelines[call.pipeline]
+        name = "/".join(scrub_text(protocol.text(part)) for part in call.names if part)
+        dispatch = Dispatch(
+            pipeline.kernel, call.groups, base_group=call.base_group, name=name, recorder=self._recorder
+        )
+        if not self._recording.chooses(dispatch) or not self._has_room():
+            return
+        entry = _Entry(dispatch)
+        self._waiting.append(entry)
+        if step is None:
+            entry.dispatch = replace(dispatch, unsupported=protocol.text(call.refusal))
+        else:
+            self._order_copies(entry, call, step, buffers)
+        entry.is_ordered = True
+
+    def _order_copies(self, entry: _Entry, call: protocol.Call, step: int, buffers: Buffers) -> None:
+        pipeline = self.pipelines[call.pipeline]
+        rounds = self._rounds = self._rounds or Rounds(self._exchange, self._recording.writer, self._recording.threads)
+        rounds.position = step
+        refusal = pipeline.refusal
+        try:
+            if call.indirect_buffer:
+                entry.dispatch = replace(
+                    entry.dispatch, groups=indirect_groups(call, buffers[call.indirect_buffer], rounds)
+                )
+            if not refusal:
+                entry.dispatch = lay_out(entry.dispatch, call, buffers, rounds)
+        except TracetoolError as error:
+            refusal = str(error)
+        if refusal:
+            entry.dispatch = replace(entry.dispatch, unsupported=refusal)
+            return
+
+        memories = enumerate(entry.dispatch.memories)
+        regions = {index: memory.before.region for index, memory in memories if isinstance(memory.before, Live)}
+        reuses = not self._recording.options.careful
+        for index, region in regions.items():
+            entry.before[index] = self._unchanged.get(region, rounds.store) if reuses else rounds.store(region)
+        # A pipeline's first run is the likeliest to crash, so it is worth the wait on any driver.
+        alone = self._is_careful or not pipeline.has_run
+        pipeline.has_run = True
+        if alone:
+            rounds.run()
+            entry.runs_alone = True
+        rounds.position = step + 1
+        for index in entry.dispatch.written:
+            if index in regions:
+                entry.after[index] = rounds.store(regions[index])
+        if alone:
+            rounds.run()
+            entry.runs_alone = False
+        self._waiting_size += sum(reading.size for reading in entry.readings if not reading.is_stored)
+
+    def _has_room(self) -> bool:
+        writer, limit = self._recording.writer, self._recording.options.max_size
+        if len(self._waiting) >= _MAX_WAITING or writer.stored_size + self._waiting_size >= limit:
+            if self._rounds:
+                self._rounds.run()
+            self.add_finished(wait=True)
+        if writer.stored_size >= limit:
+            self._recording.stop(f"the trace reached its size limit of {limit:,} bytes, which --max-size sets")
+        return not self._recording.is_stopped
+
+    def _add(self, entry: _Entry) -> None:
+        writer = self._recording.writer
+        memories = tuple(
+            Memory(
+                entry.before[index].data(writer) if index in entry.before else memory.before,
+                entry.after[index].data(writer) if index in entry.after else None,
+                memory.address,
+            )
+            for index, memory in enumerate(entry.dispatch.memories)
+        )
+        self._recording.add(replace(entry.dispatch, memories=memories))

@@ -1,0 +1,75 @@
+"""The trace in the making, which all of an application's devices and processes share."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from tracetool.capture.selection import Selection
+from tracetool.capture.settings import CaptureOptions, Failure
+from tracetool.trace.model import Dispatch
+from tracetool.trace.writer import TraceWriter
+
+
+class Recording:
+    def __init__(self, writer: TraceWriter, options: CaptureOptions) -> None:
+        self.writer, self.options = writer, options
+        self.threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "store")
+        self.selection = Selection(options)
+        self.failures: list[Failure] = []
+        self.notes: list[str] = []
+        self.others = self.unsupported = self.devices = 0
+        self.is_stopped = False
+        self.lost_device = False
+        self.missed_inputs = False
+        """Whether the application ended among dispatches whose inputs had not been saved yet."""
+        self._lock = threading.RLock()
+        self._waiting_since: dict[int, float] = {}
+
+    @property
+    def wants_more(self) -> bool:
+        return not self.is_stopped and not self.selection.is_exhausted
+
+    def count(self, *, others: int = 0, devices: int = 0) -> None:
+        with self._lock:
+            self.others += others
+            self.devices += devices
+
+    @contextmanager
+    def waiting_for_driver(self) -> Iterator[None]:
+        self._waiting_since[threading.get_ident()] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self._waiting_since[threading.get_ident()]
+
+    def longest_wait(self) -> float:
+        """For how many seconds a driver has been busy with one round."""
+        now = time.monotonic()
+        return now - min(self._waiting_since.copy().values(), default=now)
+
+    def chooses(self, dispatch: Dispatch) -> bool:
+        with self._lock:
+            return self.selection.chooses(dispatch)
+
+    def add(self, dispatch: Dispatch) -> None:
+        with self._lock:
+            self.writer.add(dispatch)
+            self.unsupported += dispatch.unsupported is not None
+            if dispatch.failure:
+                self.failures.append(Failure(self.writer.count - 1, dispatch.name, dispatch.failure))
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            if text not in self.notes:
+                self.notes.append(text)
+                self.writer.note(text)
+
+    def stop(self, reason: str) -> None:
+        """The application runs on, and what has been added stays."""
+        with self._lock:
+            if not self.is_stopped:
+                self.is_stopped = True
+                self.note(f"The recording stopped early: {reason}.")

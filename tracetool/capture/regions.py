@@ -1,0 +1,96 @@
+"""Which stretches of the application's allocations become a dispatch's memories."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tracetool.capture.protocol import Descriptor, LiveBuffer, text
+from tracetool.errors import UnsupportedError
+from tracetool.trace.model import Buffer
+
+# No device asks more of a descriptor's offset.
+_ALIGNMENT = 256
+
+
+class Span(NamedTuple):
+    """Part of a buffer, by offsets in its allocation."""
+
+    allocation: int
+    start: int
+    end: int
+    buffer: LiveBuffer
+    descriptor: Descriptor | None = None
+    """None if pointers reach it."""
+
+    @staticmethod
+    def of(buffer: LiveBuffer, offset: int, size: int, descriptor: Descriptor | None = None) -> "Span":
+        if buffer.refusal:
+            raise UnsupportedError(f"it uses {text(buffer.refusal)}")
+        if offset + size > buffer.size:
+            raise UnsupportedError(f"it binds {size:,} bytes at offset {offset:,} of a buffer of {buffer.size:,}")
+        return Span(buffer.allocation, buffer.offset + offset, buffer.offset + offset + size, buffer, descriptor)
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Spans that overlap, in order. What lies before the first is padding, which is recorded as zeros."""
+
+    start: int
+    end: int
+    spans: Sequence[Span]
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @property
+    def address(self) -> int | None:
+        reached = [span.buffer for span in self.spans if not span.descriptor]
+        addresses = {buffer.address - buffer.offset + self.start for buffer in reached}
+        if len(addresses) > 1:
+            raise UnsupportedError("it reaches the same memory at two device addresses")
+        return addresses.pop() if addresses else None
+
+    def sources(self, start: int, end: int) -> Iterable[tuple[int, int, int, int]]:
+        """For these offsets in the region, each copy's buffer, offset in that buffer, offset from `start`, and size."""
+        at = self.start + start
+        for span in self.spans:
+            first, last = max(at, span.start), min(self.start + end, span.end)
+            if first < last:
+                yield span.buffer.id, first - span.buffer.offset, first - self.start - start, last - first
+                at = last
+
+
+def merge(spans: Iterable[Span]) -> list[Region]:
+    """Spans that overlap in an allocation become one region, whichever buffers they belong to."""
+    groups: list[list[Span]] = []
+    end = 0
+    for span in sorted(spans, key=lambda span: span[:3]):
+        if not groups or span.allocation != groups[-1][0].allocation or span.start >= end:
+            groups.append([])
+            end = 0
+        groups[-1].append(span)
+        end = max(end, span.end)
+    return [Region(_start(group), max(span.end for span in group), group) for group in groups]
+
+
+def bound_spans(descriptors: Iterable[Descriptor], buffers: Mapping[int, LiveBuffer]) -> list[Span]:
+    return [Span.of(buffers[each.buffer], each.offset, each.size, each) for each in descriptors if each.buffer]
+
+
+def buffers_in(regions: Sequence[Region]) -> list[Buffer]:
+    return [
+        Buffer(each.set, each.binding, index, span.start - region.start, span.end - span.start, each.element)
+        for index, region in enumerate(regions)
+        for span in region.spans
+        if (each := span.descriptor)
+    ]
+
+
+def _start(spans: Sequence[Span]) -> int:
+    """The latest start that leaves the offset of each descriptor but the first as aligned as it was."""
+    first = spans[0].start
+    if any(not span.descriptor for span in spans):  # Padding could run into the addresses of another memory.
+        return first
+    alignments = [min(span.start & -span.start, _ALIGNMENT) for span in spans if span.start != first]
+    return first - first % max(alignments, default=1)

@@ -1,0 +1,55 @@
+"""What to record, and what came of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+DEFAULT_MAX_SIZE = 4 << 30
+
+
+@dataclass(frozen=True)
+class CaptureOptions:
+    """The filters apply to the candidates: the cooperative dispatches, or all. A dispatch must pass each filter."""
+
+    all: bool = False
+    numbers: Sequence[slice] | None = None
+    """Candidates count from 0, so these are the indexes that a capture without filters gives them."""
+    names: Sequence[str] = ()
+    """Parts of names, with shell wildcards."""
+    shaders: Sequence[str] = ()
+    """Starts of shaders' hashes."""
+    first: int | None = None
+    """How many to keep for each shader."""
+    max_size: int = DEFAULT_MAX_SIZE
+    """Recording stops once the trace has this many bytes."""
+    careful: bool = False
+    """Save each dispatch's inputs before it runs, and copy each range anew every time."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    index: int
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Capture:
+    output: str | None
+    """None if nothing was recorded."""
+    application_status: int
+    """As a shell gives it: 128 and the signal's number, if one ended the application."""
+    seen: int
+    """Dispatches of any kind that were submitted until the recording ended."""
+    recorded: int
+    unsupported: int
+    """Those of the recorded dispatches that are only listed, with a reason."""
+    size: int
+    failures: tuple[Failure, ...]
+    notes: tuple[str, ...]
+    why_empty: str | None
+    retry_with: tuple[str, ...]
+    """Options that may catch the dispatch at fault, if the application ended badly and this capture did not."""
+
+    @property
+    def exit_code(self) -> int:
+        return self.application_status or (0 if self.recorded else 2)

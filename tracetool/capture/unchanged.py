@@ -1,0 +1,40 @@
+"""Remembering large inputs, such as weights, for as long as nothing can have written them."""
+
+from collections.abc import Callable, Iterable
+
+from tracetool.capture.protocol import LiveBuffer
+from tracetool.capture.regions import Region
+from tracetool.capture.rounds import Reading
+from tracetool.trace.data import CHUNK_SIZE
+
+_MAX_ENTRIES = 16384
+
+
+class Unchanged:
+    def __init__(self) -> None:
+        self._by_allocation: dict[int, dict[tuple[int, int, int, int], Reading]] = {}
+        self._added = 0
+
+    def get(self, region: Region, read: Callable[[Region], Reading]) -> Reading:
+        first = region.spans[0]
+        if region.size < CHUNK_SIZE or not first.buffer.epoch:
+            return read(region)
+        if self._added >= _MAX_ENTRIES:  # The entries of freed allocations go no other way.
+            self.forget(None)
+        known = self._by_allocation.setdefault(first.allocation, {})
+        key = (region.start, region.end, first.start, first.buffer.epoch)
+        if key not in known:
+            known[key] = read(region)
+            self._added += 1
+        return known[key]
+
+    def forget(self, written: Iterable[LiveBuffer] | None) -> None:
+        """None is any memory. A buffer counts as written throughout, since a faulty shader overruns its range."""
+        if written is None:
+            self._by_allocation.clear()
+            self._added = 0
+            return
+        for buffer in written:
+            known = self._by_allocation.get(buffer.allocation, {})
+            for key in [key for key in known if key[0] < buffer.offset + buffer.size and buffer.offset < key[1]]:
+                del known[key]
