@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := build/demo
 
+# The tests start hundreds of interpreters, which would each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup demo test test-apps lint clean
 
 setup: $(INSTALLED)
@@ -20,7 +23,7 @@ demo: setup
 	$(BIN)/tracetool replay --device lavapipe $(DEMO)/changed.zip; test $$? = 1
 
 test: setup
-	$(BIN)/pytest -n auto -m 'not apps'
+	$(BIN)/pytest -n auto -m 'not apps and not browser'
 
 test-apps: setup
 	$(BIN)/pip install --quiet --editable '.[dev,apps]'

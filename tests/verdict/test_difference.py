@@ -70,3 +70,11 @@ def test_failures_outrank_doubts_which_outrank_passes():
     assert worst(["identical", "unsupported", "timeout"]) == "timeout"
     assert worst(["match", "inconclusive", "identical"]) == "inconclusive"
     assert worst([]) == "inconclusive"
+
+
+def test_a_range_that_is_bound_twice_is_reported_once_as_numbers():
+    source = WRITER.replace("void main() {", "layout(binding = 1) buffer F { float f[]; };\nvoid main() { f[0] = 0;")
+    buffers = (Buffer(0, 0, 0, 0, 16), Buffer(0, 1, 0, 0, 16))
+    dispatch = Dispatch(glsl_kernel(source), (1, 1, 1), (Memory(Zeros(16), Zeros(16)),), buffers)
+    [result] = compare(dispatch, {0: InMemory(np.eye(4, dtype="f4")[2])}, EXACT).buffers
+    assert (result.binding, result.type, result.mismatched) == (1, "f32", 1)

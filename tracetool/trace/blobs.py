@@ -65,30 +65,35 @@ class BlobStore:
         (root / FOLDER).mkdir()
         self._root = str(root)
         self._bundle = open_bundle(root)
-        self._lock = threading.Lock()
+        # By the first byte of a chunk's digest.
+        self._locks = [threading.Lock() for _ in range(256)]
+        self._sizes = [0] * 256
         self._chunks: set[bytes] = set()
         self._copies: dict[tuple[str, int], Blob] = {}
-        self.stored_size = 0
 
     def store_chunk(self, content: Bytes | bytes) -> bytes:
         """Returns the chunk's digest."""
         name = digest(content)
-        if name in self._chunks:
-            return name
-        frame = _codecs.compressor.compress(content if isinstance(content, bytes) else content.data)
+        # A second thread with the same chunk waits, so that no dispatch is added before its chunks are whole.
+        with self._locks[name[0]]:
+            if name not in self._chunks:
+                self._write(name, _codecs.compressor.compress(content if isinstance(content, bytes) else content.data))
+        return name
+
+    @property
+    def stored_size(self) -> int:
+        return sum(self._sizes)
+
+    def _write(self, name: bytes, frame: bytes) -> None:
         path = os.path.join(self._root, _file_name(name.hex()))
         try:
-            with open(path, "xb") as file:
+            with open(path, "wb") as file:
                 file.write(frame)
-        except FileExistsError:  # another thread is at the same chunk
-            return name
         except OSError:
             Path(path).unlink(missing_ok=True)
             raise
-        with self._lock:
-            self._chunks.add(name)
-            self.stored_size += len(frame)
-        return name
+        self._chunks.add(name)
+        self._sizes[name[0]] += len(frame)
 
     def join(self, digests: list[bytes], size: int) -> Blob:
         """The blob that consists of these stored chunks. All but the last have CHUNK_SIZE bytes."""

@@ -27,26 +27,28 @@ class Bundle(ABC):
     manifest: str
 
     @abstractmethod
-    def _open(self, name: str) -> IO[bytes]: ...
+    def _locate(self, name: str) -> tuple[Any, int]:
+        """What `_open` takes, and the file's size."""
 
     @abstractmethod
-    def _size(self, name: str) -> int: ...
+    def _open(self, place: Any) -> IO[bytes]: ...
 
     def size(self, name: str) -> int:
         with _reading(name):
-            return self._size(_inside(name))
+            return self._locate(_inside(name))[1]
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        with _reading(name), self._open(_inside(name)) as file:
+        with _reading(name), self._open(self._locate(_inside(name))[0]) as file:
             yield file
 
     def read(self, name: str, limit: int) -> bytes:
-        size = self.size(name)
-        if size > limit:
-            raise TraceError(f"{name} has {size:,} bytes; the limit is {limit:,}")
-        with self.open(name) as file:
-            return file.read(size)
+        with _reading(name):
+            place, size = self._locate(_inside(name))
+            if size > limit:
+                raise TraceError(f"{name} has {size:,} bytes; the limit is {limit:,}")
+            with self._open(place) as file:
+                return file.read(size)
 
 
 class _Folder(Bundle):
@@ -74,11 +76,8 @@ class _Folder(Bundle):
             raise TraceError(f"{name} leads outside the trace, through a link; copy the file into the trace's folder")
         return str(path)
 
-    def _open(self, name: str) -> IO[bytes]:
-        return open(self._locate(name)[0], "rb")
-
-    def _size(self, name: str) -> int:
-        return self._locate(name)[1]
+    def _open(self, place: str) -> IO[bytes]:
+        return open(place, "rb")
 
 
 class _Zip(Bundle):
@@ -90,7 +89,7 @@ class _Zip(Bundle):
         self._identity = (path, status.st_ino, status.st_mtime_ns, status.st_size)
         _index(self._identity)
 
-    def _entry(self, name: str) -> zipfile.ZipInfo:
+    def _locate(self, name: str) -> tuple[zipfile.ZipInfo, int]:
         entries = _index(self._identity)[1]
         if name not in entries:
             raise FileNotFoundError
@@ -100,17 +99,14 @@ class _Zip(Bundle):
         # For other methods zipfile inflates all that it has read at once, however much that is.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise TraceError(f"{name} is compressed with another method than Deflate; unpack the zip first")
-        return entry
+        return entry, entry.file_size
 
-    def _open(self, name: str) -> IO[bytes]:
-        return _index(self._identity)[0].open(self._entry(name))
-
-    def _size(self, name: str) -> int:
-        return self._entry(name).file_size
+    def _open(self, place: zipfile.ZipInfo) -> IO[bytes]:
+        return _index(self._identity)[0].open(place)
 
     def read(self, name: str, limit: int) -> bytes:
-        size = self.size(name)
-        if size > max(limits.ZIP_RATIO_FROM, limits.ZIP_RATIO * self._entry(_inside(name)).compress_size):
+        size = self.size(name) if limit > limits.ZIP_RATIO_FROM else 0
+        if size > limits.ZIP_RATIO_FROM and size > limits.ZIP_RATIO * self._locate(_inside(name))[0].compress_size:
             raise TraceError(f"{name} unpacks to {size:,} bytes, over the limit of {limits.ZIP_RATIO} times its size")
         return super().read(name, limit)
 

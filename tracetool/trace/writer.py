@@ -20,17 +20,12 @@ from tracetool.trace.bundle import MANIFEST
 from tracetool.trace.data import Data, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Recorder, Trace
 from tracetool.trace.schema import FORMAT
+from tracetool.trace.target import check_trace_target
 from tracetool.trace.values import constant_value
 
-_OUR_FILES = (MANIFEST, f"{blobs.FOLDER}/*.zst", "shaders/" + "[0-9a-f]" * 16 + ".spv")
 # Given back at the end, so that a full disk still leaves room for the notes and a zip's directory.
 _RESERVE = "reserve"
 _RESERVE_SIZE = 2 << 20
-
-
-def check_trace_target(path: str | os.PathLike[str], force: bool) -> None:
-    """For work that should not start if its result cannot be written."""
-    output.check_target(Path(path), force, _OUR_FILES)
 
 
 def write_trace(trace: Trace, path: str | os.PathLike[str], *, force: bool = False) -> None:

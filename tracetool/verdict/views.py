@@ -33,10 +33,14 @@ def views_of(dispatch: Dispatch, index: int) -> list[View]:
     """Views that together cover every byte of a memory: its written buffers, then whatever is left."""
     memory = dispatch.memories[index]
     bound = [buffer for buffer in dispatch.buffers if buffer.memory == index and buffer.size]
-    views = []
-    for buffer in [buffer for buffer in bound if dispatch.is_written(buffer)] or bound:
+    views: list[View] = []
+    # Shaders bind one range twice, to write it as numbers or as packed words. It is compared once, as numbers.
+    written = [buffer for buffer in bound if dispatch.is_written(buffer)] or bound
+    for buffer in sorted(written, key=lambda each: (dispatch.type_of(each).kind != "float", -each.size)):
         type = dispatch.type_of(buffer)
-        views.append(View(index, buffer.offset, buffer.size - buffer.size % type.size, type, buffer))
+        size = buffer.size - buffer.size % type.size
+        if not any(view.offset <= buffer.offset and buffer.offset + size <= view.offset + view.size for view in views):
+            views.append(View(index, buffer.offset, size, type, buffer))
     reflection = dispatch.reflection
     addressed = not bound or bool(memory.address is not None and reflection and reflection.writes_addresses)
     type = (addressed and reflection and reflection.addressed_type) or ELEMENT_TYPES["u32"]

@@ -44,6 +44,8 @@ def record(
         dispatches = [_with_subgroup_size(dispatch, device) for dispatch in trace.dispatches]
         executions = device.run_all(dispatches, run or RunOptions())
         for index, (dispatch, execution) in enumerate(zip(dispatches, executions, strict=True)):
+            if execution.doubt:
+                execution = replace(execution, status="crash", outputs={}, reason=execution.doubt)
             status, recorder = execution.status, device.info.recorder(execution.executed)
             stored = dispatch.with_recording(execution.outputs, None if status == "unsupported" else recorder)
             writer.add(replace(stored, failure=execution.reason) if status in ("crash", "timeout") else stored)
