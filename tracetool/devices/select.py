@@ -40,10 +40,14 @@ def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
     return [device_info(device) for device in devices]
 
 
-def driver_environment(spec: str) -> dict[str, str]:
+def driver_environment(spec: str | None) -> dict[str, str]:
     """The variables to add to an application's, so that it finds a loader, and the device that `spec` names."""
     driver = drivers.named_driver(spec)
-    variables = {} if drivers.machine_has_loader() else drivers.own_loader_environment()
+    # Without a loader there are no layers, and ncnn then loads the driver itself.
+    needs_loader = not drivers.machine_has_loader() and (spec is not None or drivers.machine_may_have_drivers())
+    variables = drivers.own_loader_environment() if needs_loader else {}
+    if spec is None:
+        return variables
     if driver:
         return variables | driver.environment() | drivers.shader_cache_environment(driver, True)
 
