@@ -40,6 +40,8 @@ class RunOptions:
     """Seconds for one dispatch, the compilation of its shader included."""
     native: bool = False
     """Refuse to lower."""
+    lower: bool = False
+    """Lower matrices and small floats even where the device has them."""
 
 
 @dataclass(frozen=True, slots=True)
