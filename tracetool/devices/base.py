@@ -5,12 +5,32 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixProduct
 from tracetool.trace.model import Dispatch, Outputs, Recorder
 
 Executed = Literal["native", "lowered", "reference"]
 
 DEFAULT_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class VectorProduct:
+    """One kind of matrix-vector multiply-add of VK_NV_cooperative_vector."""
+
+    input: ElementType
+    input_as: ElementType
+    """What the input is converted to, or with `packed` what each of its bytes is."""
+    matrix: ElementType
+    bias: ElementType
+    result: ElementType
+    packed: bool = False
+    transposes: bool = False
+    """Whether a matrix in an optimal layout may be transposed."""
+
+    def __str__(self) -> str:
+        read_as = f" as {'packed ' * self.packed}{self.input_as}" * (self.input_as != self.input)
+        return f"{self.matrix}·({self.input}{read_as})+{self.bias}→{self.result}"
 
 
 @dataclass(frozen=True)
@@ -29,6 +49,7 @@ class DeviceInfo:
     """Multiples of these sizes work too, through VK_NV_cooperative_matrix2."""
     problem: str | None = None
     """What went wrong when the driver was asked about itself, such as a crash in the query for its shapes."""
+    vector_products: tuple[VectorProduct, ...] = ()
 
     def recorder(self, executed: Executed) -> Recorder:
         return Recorder(self.name, self.driver, self.driver_version, self.api_version, executed)
@@ -42,6 +63,8 @@ class RunOptions:
     """Refuse to lower."""
     lower: bool = False
     """Lower matrices and small floats even where the device has them."""
+    timed: bool = False
+    """Measure `Execution.seconds`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +79,8 @@ class Execution:
     reason: str = ""
     doubt: str = ""
     """With the status ok: the driver crashed at or shortly before this dispatch, and did not when that was retried."""
+    seconds: float | None = None
+    """If the run was timed and the device has timestamps: the dispatch alone, without transfers."""
 
 
 class Device(ABC):

@@ -31,7 +31,7 @@ _PATIENCE = 600.0
 @dataclass(slots=True, eq=False)
 class _Ticket:
     dispatch: Dispatch
-    timeout: float
+    options: RunOptions
     outputs: list[int]
     weight: int
     job: Job | None = None
@@ -119,7 +119,7 @@ class VulkanDevice(Device):
         for ticket in tickets:
             plan = plan_for(self.abilities, ticket.dispatch)
             if isinstance(plan, Plan):
-                ticket.job = Job(ticket.dispatch, plan, ticket.outputs, alone=False)
+                ticket.job = Job(ticket.dispatch, plan, ticket.outputs, alone=False, timed=ticket.options.timed)
             else:
                 ticket.result = Execution("unsupported", "native", reason=plan)
         runnable = [ticket for ticket in tickets if ticket.job]
@@ -155,7 +155,7 @@ class VulkanDevice(Device):
         if not self._is_running:
             self._restart()
             return
-        child, timeout = self._starting.child, self._unanswered[0].timeout
+        child, timeout = self._starting.child, self._unanswered[0].options.timeout
         try:
             kind, message, arrival = child.receive(timeout, self._busy[1]) if self._busy else child.receive(_PATIENCE)
         except ChildLostError as loss:
@@ -225,13 +225,13 @@ class VulkanDevice(Device):
 
 def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
     if dispatch.unsupported:
-        return _Ticket(dispatch, options.timeout, [], 0)
+        return _Ticket(dispatch, options, [], 0)
     outputs = outputs_of(dispatch)
     memories = enumerate(dispatch.memories)
     weight = sum(each.size for index, each in memories if index in outputs or isinstance(each.before, InMemory))
     for data in resident_inputs(dispatch, outputs).values():
         _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
-    return _Ticket(dispatch, options.timeout, outputs, weight)
+    return _Ticket(dispatch, options, outputs, weight)
 
 
 def _result(dispatch: Dispatch, outcome: Outcome, doubt: str) -> Execution | TracetoolError:
@@ -240,5 +240,5 @@ def _result(dispatch: Dispatch, outcome: Outcome, doubt: str) -> Execution | Tra
     if isinstance(outcome, TracetoolError):
         return outcome
     recording = dispatch.recording
-    outputs = {index: recording[index] if data is None else data for index, data in outcome.items()}
-    return Execution("ok", "native", outputs, doubt=doubt)
+    outputs = {index: recording[index] if data is None else data for index, data in outcome.outputs.items()}
+    return Execution("ok", "native", outputs, doubt=doubt, seconds=outcome.seconds)

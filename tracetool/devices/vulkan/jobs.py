@@ -15,8 +15,15 @@ from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
 RESIDENT_FROM = 64 * 1024
 """Inputs of this size and more stay on the device. Smaller ones cost less to copy than to keep track of."""
 
-Outcome = dict[int, Data | None] | TracetoolError
-"""The outputs, with None for one that equals its recording. Or why the job was not run."""
+
+class Done(NamedTuple):
+    outputs: dict[int, Data | None]
+    """None for one that equals its recording."""
+    seconds: float | None
+
+
+Outcome = Done | TracetoolError
+"""An error says why the job was not run."""
 
 
 class Job(NamedTuple):
@@ -26,6 +33,7 @@ class Job(NamedTuple):
     """The memories to read back."""
     alone: bool
     """It is a suspect in a crash, and shares its submit with no other."""
+    timed: bool = False
 
 
 def outputs_of(dispatch: Dispatch) -> list[int]:

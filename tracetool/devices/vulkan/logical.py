@@ -31,7 +31,7 @@ class LogicalDevice:
     def __init__(self, physical: Handle, abilities: Abilities, needs: Needs) -> None:
         self.abilities = abilities
         self.needs = needs
-        family = _compute_family(physical)
+        family, self.timestamp_bits = _compute_family(physical)
         self.handle = _create_device(physical, abilities, needs, family)
         self._cleanup = ExitStack()
         self._cleanup.callback(lib.vkDestroyDevice, self.handle, ffi.NULL)
@@ -137,13 +137,15 @@ class LogicalDevices:
         raise UnsupportedError(f"the driver gave no device for the kernel's features: {failure}")
 
 
-def _compute_family(physical: Handle) -> int:
+def _compute_family(physical: Handle) -> tuple[int, int]:
+    """Its index, and the bits of its timestamps, which are 0 if it has none."""
     families = listed("vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", physical)
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     if not computing:
         raise UnsupportedError("the device has no compute queue")
     # As compute applications do: a hang on the graphics queue would stall the desktop too.
-    return min(computing, key=lambda index: families[index].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
+    chosen = min(computing, key=lambda index: families[index].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
+    return chosen, families[chosen].timestampValidBits
 
 
 def _create_device(physical: Handle, abilities: Abilities, needs: Needs, family: int) -> Handle:

@@ -3,18 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import accumulate
 from math import prod
 from typing import Any
 
 from tracetool.devices.vulkan.api import OutOfMemoryError
-from tracetool.devices.vulkan.jobs import Job, Outcome
+from tracetool.devices.vulkan.jobs import Done, Job, Outcome
 from tracetool.devices.vulkan.logical import LogicalDevice, LogicalDevices
 from tracetool.devices.vulkan.memory import Allocation, Scratch
 from tracetool.devices.vulkan.pipelines import Pipelines, Range
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.resident import BUDGET, PREFETCHED, Key, Residents
 from tracetool.devices.vulkan.staging import HOLE_SIZE, Staged
+from tracetool.devices.vulkan.timer import Timer
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import Data, InMemory
 
@@ -36,6 +38,13 @@ class _Bench:
         self.download = Scratch(device, "download")
         self.paces: dict[object, float] = {}
         """Seconds for each workgroup, by kernel. A kernel that has none runs alone, so its compilation does too."""
+
+    @cached_property
+    def timer(self) -> Timer:
+        return Timer(self.device, BATCH_JOBS)
+
+    def timer_of(self, staged: Staged) -> Timer | None:
+        return self.timer if staged.job.timed and staged.runs and self.device.timestamp_bits else None
 
     def free_scratch(self, larger_than: int = 0) -> None:
         for scratch in (self.work, self.upload, self.download):
@@ -132,18 +141,21 @@ class Runner:
             raise
 
         starts = accumulate((staged.outputs_size for staged in batch), initial=0)
-        results = [staged.collect(download.bytes[start:]) for staged, start in zip(batch, starts, strict=False)]
+        results = []
+        for slot, (staged, start) in enumerate(zip(batch, starts, strict=False)):
+            timer = bench.timer_of(staged)
+            results.append(Done(staged.collect(download.bytes[start:]), timer.seconds(slot) if timer else None))
         if len(batch) == 1 and len(missing) == len(inputs):
             return [*results]
 
         # Another dispatch may have written out of bounds into an input that stays on the device. A result that is not
         # the recording counts if its inputs are still whole: merely running it again would hide a flaky failure.
         doubted = [
-            set(each.residents.values()) if any(outputs.values()) else set()
-            for each, outputs in zip(batch, results, strict=True)
+            set(each.residents.values()) if any(done.outputs.values()) else set()
+            for each, done in zip(batch, results, strict=True)
         ]
         damaged = {key for key in set().union(*doubted) if not self._is_intact(bench, key)}
-        return [None if keys & damaged else outputs for keys, outputs in zip(doubted, results, strict=True)]
+        return [None if keys & damaged else done for keys, done in zip(doubted, results, strict=True)]
 
     def _execute(self, bench: _Bench, batch: list[Staged], missing: dict[Key, Data]) -> Allocation:
         """Leaves the jobs' outputs one after another in the allocation that it returns."""
@@ -171,11 +183,15 @@ class Runner:
             slab, offset = self._residents.place_of(key)
             device.copy(upload.buffer, source, slab.buffer, offset, key.room)
             source += key.room
-        for staged, pipeline in zip(batch, pipelines, strict=True):
+        for slot, (staged, pipeline) in enumerate(zip(batch, pipelines, strict=True)):
             if staged.runs:
                 device.copy(upload.buffer, source, work.buffer, work.start, staged.size)
                 device.barrier()
+                if timer := bench.timer_of(staged):
+                    timer.start(slot)
                 pipeline.record(staged.dispatch, staged.ranges(work, self._residents), hole, pool)
+                if timer:
+                    timer.stop(slot)
                 device.barrier()
             if staged.outputs_size:
                 device.copy(

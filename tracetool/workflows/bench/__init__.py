@@ -1,0 +1,1 @@
+"""Timings of dispatches by the device's own clock."""
