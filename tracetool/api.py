@@ -9,6 +9,7 @@ from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
 from tracetool.verdict.compare import CompareOptions, compare
 from tracetool.verdict.results import Result
+from tracetool.workflows.changes import Changes, with_changes
 from tracetool.workflows.diff import diff
 from tracetool.workflows.info import info
 from tracetool.workflows.record import record
@@ -16,6 +17,7 @@ from tracetool.workflows.replay import replay
 
 __all__ = [
     "Buffer",
+    "Changes",
     "CompareOptions",
     "Device",
     "DeviceInfo",
@@ -41,5 +43,6 @@ __all__ = [
     "record",
     "replay",
     "specialize",
+    "with_changes",
     "write_trace",
 ]

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,9 +10,9 @@ from tracetool.cli.printing import progress_bar
 @click.command("diff")
 @click.argument("expected", type=options.PATH)
 @click.argument("actual", type=options.PATH)
-@click.option("--exact", is_flag=True, help="Count any difference in bits as a mismatch.")
+@options.comparison_options
 @options.json_option
-def command(expected: Path, actual: Path, exact: bool, as_json: bool) -> None:
+def command(expected: Path, actual: Path, as_json: bool, **comparison: Any) -> None:
     """Compare two recordings of the same work.
 
     \b
@@ -23,5 +24,5 @@ def command(expected: Path, actual: Path, exact: bool, as_json: bool) -> None:
 
     first, second = tracetool.open_trace(expected), tracetool.open_trace(actual)
     with progress_bar("Comparing", max(len(first.dispatches), len(second.dispatches))) as advance:
-        result = tracetool.diff(first, second, comparison=tracetool.CompareOptions(exact=exact), progress=advance)
+        result = tracetool.diff(first, second, comparison=options.comparison_from(comparison), progress=advance)
     finish(result, as_json)

@@ -2,10 +2,15 @@
 
 import math
 import re
+from collections.abc import Callable, Mapping
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from tracetool.verdict.compare import CompareOptions
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -36,6 +41,20 @@ class Amount(click.FloatRange):
         return number if math.isfinite(number) else self.fail(f"{value} is not a finite number", param, ctx)
 
 
+def option_group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def comparison_from(values: Mapping[str, Any]) -> "CompareOptions":
+    """From the values of `comparison_options`, and of --against where the command has it."""
+    from tracetool.verdict.compare import CompareOptions
+
+    tolerances = {name: values[name] for name in ("rtol", "atol", "ulp") if values[name] is not None}
+    if tolerances and values["exact"]:
+        raise click.UsageError("--exact excludes --rtol, --atol and --ulp")
+    return CompareOptions(values.get("against"), values["exact"], **tolerances)
+
+
 def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
     ctx.meta["json"] = value
     return value
@@ -58,6 +77,15 @@ timeout_option = click.option(
     show_default=True,
     metavar="SECONDS",
     help="For each dispatch.",
+)
+comparison_options = option_group(
+    click.option("--exact", is_flag=True, help="Count any difference in bits as a mismatch."),
+    click.option("--rtol", type=Amount(min=0), help="A relative tolerance for floats, in place of the derived bounds."),
+    click.option("--atol", type=Amount(min=0), help="An absolute tolerance, likewise."),
+    click.option("--ulp", type=click.IntRange(0, 1 << 62), metavar="N", help="A tolerance in ULP, likewise."),
+)
+repeat_option = click.option(
+    "--repeat", type=click.IntRange(1, 1_000_000), default=1, metavar="N", help="Run each dispatch N times."
 )
 native_option = click.option("--native", is_flag=True, help="Refuse to lower what the device cannot run as it is.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")

@@ -10,6 +10,8 @@ from tracetool.cli.printing import plural, print_json, say
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.trace.model import slot_name
 from tracetool.verdict.results import EXIT_CODES, BufferResult, DispatchResult, Element, Number, Result
+from tracetool.verdict.variation import Repeats, VaryingBuffer
+from tracetool.workflows.replay import RepeatedResult
 
 COLOURS = {0: "green", 1: "red", 125: "yellow"}
 _SHOWN_IN_FULL = 10
@@ -27,7 +29,8 @@ def print_result(result: Result) -> None:
     """Failures first, in the order in which they ran, since the first is the likely cause of the others."""
     several = len({dispatch.trace for dispatch in result.dispatches}) > 1
     undecided = [dispatch for dispatch in result.dispatches if EXIT_CODES[dispatch.verdict] == 125]
-    for group in (result.failures, undecided):
+    varying = [each for each in result.dispatches if EXIT_CODES[each.verdict] == 0 and _repeats(each, 2)]
+    for group in (result.failures, undecided, varying):
         for dispatch in group[:_SHOWN_IN_FULL]:
             print_dispatch(dispatch, several)
         if rest := len(group[_SHOWN_IN_FULL:]):
@@ -45,7 +48,9 @@ def summary(result: Result) -> str:
     counts = [f"{count:,} {verdict}" for verdict, count in verdicts.most_common() if len(verdicts) > 1]
     counts += [f"{count:,} {way}" for way, count in ways.most_common() if way != "reference"]
     details = f" on {devices}" * bool(devices) + f": {', '.join(counts)}" * bool(counts)
-    return f"{result.verdict}: {plural(len(dispatches), 'dispatch')}{details}"
+    repeats = _repeats(dispatches[0])
+    each = f", {repeats.runs:,} runs each," if repeats else ""
+    return f"{result.verdict}: {plural(len(dispatches), 'dispatch')}{each}{details}"
 
 
 def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
@@ -60,6 +65,19 @@ def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
         say(f"  {line}")
     for buffer in dispatch.buffers:
         _print_buffer(buffer)
+    if repeats := _repeats(dispatch):
+        verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in repeats.verdicts.items())
+        say(f"  {repeats.runs:,} runs: {verdicts}; {plural(repeats.different_outputs, 'different output')}")
+        for each in repeats.buffers:
+            listed = ", ".join(map(str, each.indices[:8])) + ", ..." * (each.varying > 8)
+            say(f"  {_label(each)} ({each.type}): {each.varying:,} of {each.compared:,} elements vary: {listed}")
+
+
+def _repeats(dispatch: DispatchResult, outputs: int = 0) -> Repeats | None:
+    """If the dispatch was repeated, and gave at least that many different outputs."""
+    if isinstance(dispatch, RepeatedResult) and dispatch.repeats.different_outputs >= outputs:
+        return dispatch.repeats
+    return None
 
 
 def _print_buffer(buffer: BufferResult) -> None:
@@ -74,7 +92,7 @@ def _print_buffer(buffer: BufferResult) -> None:
         say(f"    {got.nan:,} NaN and {got.infinity:,} infinite; expected {wanted.nan:,} and {wanted.infinity:,}")
 
 
-def _label(buffer: BufferResult) -> str:
+def _label(buffer: BufferResult | VaryingBuffer) -> str:
     if buffer.binding is None:
         return f"memory {buffer.memory}" + f" from byte {buffer.offset}" * bool(buffer.offset)
     return slot_name(buffer.set or 0, buffer.binding, buffer.element)

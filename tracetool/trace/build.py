@@ -1,6 +1,6 @@
-"""Dispatches from GLSL and NumPy arrays, for programs that generate them."""
+"""Shaders and dispatches from their parts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,19 @@ from tracetool.elements import BY_NUMPY_NAME
 from tracetool.errors import TraceError
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.data import InMemory
-from tracetool.trace.glsl import compile_glsl
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
 from tracetool.trace.values import Value, constant_bits
+
+
+def load_shader(name: str, read: Callable[[str], bytes], defines: Mapping[str, object] | None = None) -> Shader:
+    """SPIR-V, or GLSL if the name says so. `read` gives the content of that file, and of those that it includes."""
+    if name.lower().endswith((".comp", ".glsl")):
+        from tracetool.trace.glsl import compile_glsl
+
+        return Shader(compile_glsl(name.replace("\\", "/"), read, defines))
+    if defines:
+        raise TraceError(f"defines are for GLSL, whose name ends in .comp or .glsl, and {name} is SPIR-V")
+    return Shader(read(name))
 
 
 def glsl_shader(source: str, defines: Mapping[str, object] | None = None) -> Shader:
@@ -21,7 +31,7 @@ def glsl_shader(source: str, defines: Mapping[str, object] | None = None) -> Sha
             raise TraceError(f"a shader that is given as text cannot include {name}")
         return source.encode()
 
-    return Shader(compile_glsl("shader.comp", read, defines))
+    return load_shader("shader.comp", read, defines)
 
 
 def specialize(shader: Shader, values: Mapping[int, Value]) -> tuple[tuple[int, int], ...]:
@@ -50,3 +60,20 @@ def build_dispatch(
         for n, array in enumerate(arrays)
     )
     return Dispatch(kernel, groups, memories, buffers, push_constants, name=name)
+
+
+def check_bindings(dispatch: Dispatch) -> None:
+    """Refuse a dispatch that lacks a buffer which its shader uses. An array of descriptors may be partly bound."""
+    if (reflection := dispatch.reflection) and all(dispatch.groups):
+        bound = {(buffer.set, buffer.binding) for buffer in dispatch.buffers}
+        for each in reflection.resources:
+            if each.kind in ("storage", "uniform") and each.count == 1 and (each.set, each.binding) not in bound:
+                raise TraceError(f"the shader uses set {each.set} binding {each.binding}, which is not given")
+
+
+def check_push_constants(dispatch: Dispatch) -> None:
+    reflection, given = dispatch.reflection, len(dispatch.push_constants)
+    if reflection and all(dispatch.groups) and given < reflection.push_constant_size:
+        raise TraceError(
+            f"the shader has {reflection.push_constant_size} bytes of push constants, but {given} are given"
+        )

@@ -90,7 +90,8 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _scalar(text: str) -> Any:
+def scalar(text: str) -> Any:
+    """A number, a Boolean or None if the text spells one, else the text."""
     if len(text) > 400:
         return text
     if found := _INTEGER.fullmatch(text):
@@ -117,7 +118,7 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
             value = event.value
             if not (as_text or key in text_keys):
                 if value not in scalars:
-                    scalars[value] = _scalar(value)
+                    scalars[value] = scalar(value)
                 value = scalars[value]
             if event.anchor or event.tag:
                 _refuse_tag(event)

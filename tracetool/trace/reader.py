@@ -12,15 +12,13 @@ import msgspec
 from tracetool.elements import ElementType
 from tracetool.errors import TraceError
 from tracetool.trace import blobs, document, limits, schema
-from tracetool.trace.build import specialize
+from tracetool.trace.build import check_bindings, check_push_constants, load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import Data, InMemory, Zeros
 from tracetool.trace.files import File
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Recorder, Shader, Trace
 from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, SchemaError, Values
 from tracetool.trace.values import Value, element_type, to_array
-
-_GLSL_SUFFIXES = (".comp", ".glsl")
 
 
 def open_trace(path: str | os.PathLike[str]) -> Trace:
@@ -95,7 +93,7 @@ class _Reader:
             entry.unsupported,
             entry.failure,
         )
-        self._check(dispatch, runnable)
+        self._check(dispatch)
         return dispatch
 
     def _kernel(self, entry: DispatchEntry) -> Kernel | None:
@@ -121,16 +119,7 @@ class _Reader:
         return self._kernels[identity]
 
     def _read_shader(self, name: str, defines: tuple[tuple[str, str], ...]) -> Shader:
-        def read(name: str) -> bytes:
-            return self._bundle.read(name, limits.SHADER_SIZE)
-
-        if name.lower().endswith(_GLSL_SUFFIXES):
-            from tracetool.trace.glsl import compile_glsl
-
-            return Shader(compile_glsl(name.replace("\\", "/"), read, dict(defines)))
-        if defines:
-            raise TraceError(f"`defines` are for GLSL, whose name ends in .comp or .glsl, and {name} is SPIR-V")
-        return Shader(read(name))
+        return load_shader(name, lambda file: self._bundle.read(file, limits.SHADER_SIZE), dict(defines))
 
     def _push_constants(self, entry: DispatchEntry) -> bytes:
         self._place = ("push_constants",)
@@ -197,14 +186,14 @@ class _Reader:
             raise TraceError("a blob needs `size`")
         return blobs.Blob(self._bundle, blob[1], size)
 
-    def _check(self, dispatch: Dispatch, kernel: Kernel | None) -> None:
+    def _check(self, dispatch: Dispatch) -> None:
         bound: set[tuple[int, int, int]] = set()
         for index, buffer in enumerate(dispatch.buffers):
             self._place = ("buffers", index)
             if (slot := (buffer.set, buffer.binding, buffer.element)) in bound:
                 raise TraceError(f"{buffer} is given twice")
             bound.add(slot)
-            resource = kernel.reflection.resource(buffer.set, buffer.binding) if buffer.element and kernel else None
+            resource = dispatch.resource_of(buffer) if buffer.element else None
             if resource and resource.count is not None and buffer.element >= resource.count:
                 raise TraceError(f"{buffer} is past the shader's array of {resource.count}")
             if buffer.shape and math.prod(buffer.shape) * dispatch.type_of(buffer).size != buffer.size:
@@ -216,15 +205,9 @@ class _Reader:
         for (start, size), (following, _) in pairwise(spans):
             if start + size > following:
                 raise TraceError(f"the addresses {start:#x} and {following:#x} overlap; make them one `memory`")
-        if kernel is None or 0 in dispatch.groups:
-            return
-        for resource in kernel.reflection.resources:
-            is_buffer = resource.kind in ("storage", "uniform")
-            if is_buffer and resource.count == 1 and (resource.set, resource.binding, 0) not in bound:
-                raise TraceError(f"the shader uses set {resource.set} binding {resource.binding}, which is not given")
+        check_bindings(dispatch)
         self._place = ("push_constants",)
-        if (given := len(dispatch.push_constants)) < (needed := kernel.reflection.push_constant_size):
-            raise TraceError(f"the shader has {needed} bytes of push constants, but {given} are given")
+        check_push_constants(dispatch)
 
 
 def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:

@@ -1,0 +1,63 @@
+"""The same trace with one thing changed, which is how a cause is found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from tracetool.errors import TraceError, TracetoolError
+from tracetool.spirv.reflect import spec_constants
+from tracetool.trace.build import check_bindings, check_push_constants, load_shader, specialize
+from tracetool.trace.model import Kernel, Robustness, Shader, Trace
+from tracetool.trace.values import Value, constant_value
+from tracetool.workflows.selection import Selection, select
+
+
+@dataclass(frozen=True)
+class Changes:
+    shader: Shader | None = None
+    constants: Mapping[int, Value] = field(default_factory=dict)
+    subgroup_size: int | None = None
+    robust: bool | None = None
+
+
+def shader_file(path: Path, defines: Mapping[str, str] | None = None) -> Shader:
+    """SPIR-V or GLSL that the user names, so that its includes may lie anywhere."""
+    return load_shader(path.name, lambda name: (path.parent / name).read_bytes(), defines)
+
+
+def with_changes(trace: Trace, changes: Changes, dispatches: Selection | None = None) -> Trace:
+    """The recordings stay, so a replay shows whether the change alters the result."""
+    if changes == Changes():
+        return trace
+    changed = list(trace.dispatches)
+    kernels = {n: kernel for n in select(trace, dispatches) if changed[n].reflection and (kernel := changed[n].kernel)}
+    count = len({kernel.shader for kernel in kernels.values()})
+    if count > 1 and (changes.shader or changes.constants):
+        raise TracetoolError(f"the dispatches have {count} shaders; choose those of one with --dispatches")
+    change = cache(lambda kernel: _changed(kernel, changes))
+    for index, kernel in kernels.items():
+        try:
+            changed[index] = replace(changed[index], kernel=change(kernel))
+            check_bindings(changed[index])
+            check_push_constants(changed[index])
+        except TraceError as error:
+            raise TracetoolError(f"the change does not fit dispatch {index}: {error}") from None
+    return replace(trace, dispatches=tuple(changed))
+
+
+def _changed(kernel: Kernel, changes: Changes) -> Kernel:
+    shader = changes.shader or kernel.shader
+    old, new = spec_constants(kernel.shader.module), spec_constants(shader.module)
+    # By value, since the new shader may give a constant another type.
+    kept = {id: constant_value(bits, old[id].type) for id, bits in kernel.specialization if id in new}
+    kernel = replace(
+        kernel,
+        shader=shader,
+        specialization=specialize(shader, {**kept, **changes.constants}),
+        subgroup_size=changes.subgroup_size or kernel.subgroup_size,
+    )
+    if changes.robust is None:
+        return kernel
+    robust: set[Robustness] = {"buffers", "matrices"} if kernel.reflection.matrices else {"buffers"}
+    return replace(kernel, robust=kernel.robust | robust if changes.robust else frozenset())
