@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ from tracetool.cli import options
 from tracetool.cli.printing import byte_size, plural, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from tracetool.workflows.info import DispatchInfo, KernelInfo, TraceInfo
+    from tracetool.workflows.info import BufferInfo, DispatchInfo, KernelInfo, TraceInfo
 
 _ARROWS = {"read": "in", "write": "out", "read-write": "in/out", "unused": "unused"}
 
@@ -60,15 +61,15 @@ def _kernel_row(number: int, kernel: "KernelInfo") -> tuple[object, ...]:
     )
 
 
+@cache
+def _buffer_text(buffer: "BufferInfo") -> str:
+    slot = f"{buffer.set}." * bool(buffer.set) + f"{buffer.binding}" + f"[{buffer.element}]" * bool(buffer.element)
+    missing = " (not recorded)" * ("write" in buffer.access and not buffer.recorded)
+    return f"{slot}: {buffer.type} {byte_size(buffer.size)} {_ARROWS[buffer.access]}{missing}"
+
+
 def _dispatch_row(dispatch: "DispatchInfo") -> tuple[object, ...]:
-    parts = [
-        f"{buffer.set}." * bool(buffer.set)
-        + f"{buffer.binding}"
-        + f"[{buffer.element}]" * bool(buffer.element)
-        + f": {buffer.type} {byte_size(buffer.size)} {_ARROWS[buffer.access]}"
-        + " (not recorded)" * ("write" in buffer.access and not buffer.recorded)
-        for buffer in dispatch.buffers
-    ]
+    parts = list(map(_buffer_text, dispatch.buffers))
     parts += [f"memory {memory.memory}: {byte_size(memory.size)} at {memory.address}" for memory in dispatch.addressed]
     if dispatch.unsupported is not None:
         parts = [f"unsupported: {dispatch.unsupported}"]

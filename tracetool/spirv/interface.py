@@ -1,6 +1,7 @@
 """What reflection says about an entry point, after specialization."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from tracetool.elements import ElementType
@@ -90,4 +91,8 @@ class Reflection:
         return any(name.startswith(("CooperativeMatrix", "CooperativeVector")) for name in self.capabilities)
 
     def resource(self, set: int, binding: int) -> Resource | None:
-        return next((each for each in self.resources if (each.set, each.binding) == (set, binding)), None)
+        return self._by_slot.get((set, binding))
+
+    @cached_property
+    def _by_slot(self) -> dict[tuple[int, int], Resource]:
+        return {(each.set, each.binding): each for each in self.resources}

@@ -2,8 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -39,11 +38,11 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
     return Trace(dispatches, manifest.description, manifest.notes, str(path))
 
 
-@dataclass(slots=True)
-class _Content:
-    memory: Memory
-    type: ElementType | None
-    shape: tuple[int, ...] | None
+_Content = tuple[Memory, ElementType | None, tuple[int, ...] | None]
+"""With its type and shape, where the trace gives them."""
+
+# Most dispatches of a long trace bind the same ranges as some other, so they share the objects.
+_same_buffer = lru_cache(maxsize=1 << 16)(Buffer)
 
 
 class _Reader:
@@ -72,7 +71,7 @@ class _Reader:
         memories = []
         for index, memory in enumerate(entry.memory or ()):
             self._place = ("memory", index)
-            memories.append(self._content(memory, f"memory {index}", None).memory)
+            memories.append(self._content(memory, f"memory {index}", None)[0])
         shared = len(memories)
         buffers = []
         for index, buffer in enumerate(entry.buffers or ()):
@@ -139,9 +138,10 @@ class _Reader:
         if entry.offset:
             raise TraceError("`offset` goes with `memory`")
         resource = kernel.reflection.resource(entry.set, entry.binding) if kernel else None
-        content = self._content(entry, f"binding {entry.binding}", resource.type if resource else None)
-        memories.append(content.memory)
-        return _buffer(entry, len(memories) - 1, content.memory.size, content.type, entry.shape or content.shape)
+        memory, type, shape = self._content(entry, f"binding {entry.binding}", resource.type if resource else None)
+        memories.append(memory)
+        place = (len(memories) - 1, 0, memory.size)
+        return _same_buffer(entry.set, entry.binding, *place, entry.element, type, entry.shape or shape)
 
     def _content(self, entry: MemoryEntry, label: str, in_shader: ElementType | None) -> _Content:
         stated = element_type(entry.type) if entry.type else None
@@ -170,7 +170,7 @@ class _Reader:
                     type, shape = type or in_shader or data.type, data.shape
         if entry.address is not None and entry.address + size >= 1 << 64:
             raise TraceError(f"{label} ends beyond the 64 bits of an address")
-        return _Content(Memory(before or self._zeros(size), after, entry.address), type, shape)
+        return Memory(before or self._zeros(size), after, entry.address), type, shape
 
     def _source(self, given: str | list[Value] | None, size: int | None, type: ElementType | None) -> Data | None:
         if isinstance(given, list):
@@ -220,13 +220,8 @@ def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
     size = rest if entry.size is None else entry.size
     if not 0 <= size <= rest:
         raise TraceError(f"binding {entry.binding} ends beyond memory {entry.memory}")
-    return _buffer(entry, entry.memory, size, element_type(entry.type) if entry.type else None, entry.shape)
-
-
-def _buffer(
-    entry: BufferEntry, memory: int, size: int, type: ElementType | None, shape: tuple[int, ...] | None
-) -> Buffer:
-    return Buffer(entry.set, entry.binding, memory, entry.offset, size, entry.element, type, shape)
+    type = element_type(entry.type) if entry.type else None
+    return _same_buffer(entry.set, entry.binding, entry.memory, entry.offset, size, entry.element, type, entry.shape)
 
 
 def _file_type(

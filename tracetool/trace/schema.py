@@ -115,6 +115,15 @@ def validate(document: Any) -> Manifest:
         raise _explain(str(error)) from None
 
 
+def json_schema() -> dict[str, Any]:
+    """For editors. `python -m tracetool.trace.schema` prints it."""
+    _, definitions = msgspec.json.schema_components([Manifest])
+    manifest = definitions.pop("Manifest") | {"title": "tracetool trace", "patternProperties": {"^x-": {}}}
+    # In JSON Schema keys are text, and what the reader keeps as text may look like a number.
+    definitions["DispatchEntry"]["properties"]["defines"] = {"type": "object"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **manifest, "$defs": definitions}
+
+
 def _explain(text: str) -> SchemaError:
     message, _, path = text.rpartition(" - at ") if " - at `" in text else (text, "", "")
     place: list[str | int] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path)]
@@ -133,3 +142,7 @@ def _explain(text: str) -> SchemaError:
     }.items():
         message = re.sub(rf"\b{theirs}\b", ours, message)
     return SchemaError(place, f"`{keys[-1] if keys else 'trace'}`: {message[0].lower()}{message[1:]}")
+
+
+if __name__ == "__main__":
+    print(msgspec.json.format(msgspec.json.encode(json_schema())).decode())

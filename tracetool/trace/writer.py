@@ -26,6 +26,8 @@ from tracetool.trace.values import constant_value
 # Given back at the end, so that a full disk still leaves room for the notes and a zip's directory.
 _RESERVE = "reserve"
 _RESERVE_SIZE = 2 << 20
+_USES_BEFORE_ALIAS = 4
+_COUNTED_VALUES = 50_000
 
 
 def write_trace(trace: Trace, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -54,6 +56,7 @@ class TraceWriter:
         self._length = self._shader_bytes = self.count = 0
         self._shaders: set[str] = set()
         self._anchors: dict[str, str] = {}
+        self._uses: Counter[str] = Counter()
         self._notes: list[str] = []
         try:
             (self.staging / _RESERVE).write_bytes(bytes(_RESERVE_SIZE))
@@ -125,7 +128,7 @@ class TraceWriter:
             keys |= self._kernel(dispatch.kernel)
         if pushed := dispatch.push_constants:
             words = np.frombuffer(pushed + bytes(-len(pushed) % 4), np.uint32).tolist()
-            keys["push_constants"] = _flow({"type": "u32", "values": words})
+            keys["push_constants"] = self._shared("pushed", _flow({"type": "u32", "values": words}))
         keys["groups"] = [int(count) for count in dispatch.groups]
         keys["base_group"] = any(dispatch.base_group) and [int(count) for count in dispatch.base_group]
         keys["recorded_on"] = dispatch.recorder and self._shared("device", _recorder(dispatch.recorder))
@@ -159,7 +162,7 @@ class TraceWriter:
         return {
             "shader": file,
             "entry": kernel.entry != "main" and _text(kernel.entry),
-            "specialization": self._shared("constants", constants) if len(kernel.specialization) > 4 else constants,
+            "specialization": constants and self._shared("constants", constants),
             "subgroup_size": kernel.subgroup_size,
             "full_subgroups": kernel.full_subgroups and "true",
             "robust": kernel.robust and f"[{', '.join(sorted(kernel.robust))}]",
@@ -177,9 +180,14 @@ class TraceWriter:
         return f"{blobs.FOLDER}/{self._blobs.adopt(data).key}"
 
     def _shared(self, kind: str, value: str) -> str:
-        """A long value is spelled out once, and is an alias from then on."""
+        """In a long trace, a value that keeps coming back becomes an alias: it is far quicker to parse."""
         if value in self._anchors:
             return f"*{self._anchors[value]}"
+        if len(self._uses) > _COUNTED_VALUES:
+            self._uses.clear()
+        self._uses[value] += 1
+        if self._uses[value] < _USES_BEFORE_ALIAS:
+            return value
         self._anchors[value] = f"{kind}{len(self._anchors)}"
         return f"&{self._anchors[value]} {value}"
 

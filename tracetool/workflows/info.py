@@ -1,14 +1,14 @@
 """What a trace holds and needs."""
 
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Recorder, Trace
 from tracetool.workflows.selection import Selection, select
 
 
-@dataclass(frozen=True, slots=True)
-class BufferInfo:
+class BufferInfo(Struct, frozen=True):
     set: int
     binding: int
     element: int
@@ -21,16 +21,14 @@ class BufferInfo:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
-class MemoryInfo:
+class MemoryInfo(Struct, frozen=True):
     memory: int
     size: int
     address: str
     recorded: bool
 
 
-@dataclass(frozen=True, slots=True)
-class KernelInfo:
+class KernelInfo(Struct, frozen=True):
     shader: str
     """The start of its hash."""
     entry: str
@@ -45,8 +43,7 @@ class KernelInfo:
     robust: list[str]
 
 
-@dataclass(frozen=True, slots=True)
-class DispatchInfo:
+class DispatchInfo(Struct, frozen=True):
     index: int
     name: str
     groups: tuple[int, int, int]
@@ -58,8 +55,7 @@ class DispatchInfo:
     failure: str | None
 
 
-@dataclass(frozen=True)
-class TraceInfo:
+class TraceInfo(Struct, frozen=True):
     trace: str
     description: str
     notes: tuple[str, ...]
