@@ -4,10 +4,16 @@ import os
 import re
 import shutil
 import sys
+import time
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from tracetool.errors import TracetoolError
+
+T = TypeVar("T")
 
 CHANNEL = "conda-forge"
 GLSLANG = "glslang=16.6.0"
@@ -17,6 +23,14 @@ VALIDATION_LAYERS = "vulkan-validation-layers=1.4.341.0"
 
 # Packages have their final path written into them, so they cannot be moved into place. This file marks a whole one.
 _COMPLETE = ".complete"
+# A file with this ending lies beside a prefix while it is being made or removed.
+_CHANGING = ".changing"
+_LIST_LIFETIME = 24 * 3600
+_LIST_TIMEOUT = 30
+
+
+class NoSuchPackageError(TracetoolError):
+    """The channel answered, and has nothing that fits."""
 
 
 def cache_folder() -> Path:
@@ -34,32 +48,96 @@ def is_installed(spec: str) -> bool:
     return (prefix_of(spec) / _COMPLETE).exists()
 
 
+def installed_versions(name: str) -> list[str]:
+    marks = (cache_folder() / "packages").glob(f"{name}-[0-9]*/{_COMPLETE}")
+    return [mark.parent.name.removeprefix(f"{name}-") for mark in marks]
+
+
 def install(spec: str) -> Path:
     """The prefix that holds the package `spec` and what it depends on, fetched if it is not there yet."""
     prefix = prefix_of(spec)
     if is_installed(spec):
         return prefix
-    import filelock
-
-    try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{prefix}.lock"):
-            if not is_installed(spec):
-                print(f"Fetching {spec} from {CHANNEL}", file=sys.stderr)
-                shutil.rmtree(prefix, ignore_errors=True)
-                _fetch(spec, prefix)
-                (prefix / _COMPLETE).touch()
-    except OSError as error:
-        raise TracetoolError(f"cannot install {spec} in the cache (TRACETOOL_CACHE moves it): {error}") from error
+    with _changing(f"install {spec}"):
+        if not is_installed(spec):
+            print(f"Fetching {spec} from {CHANNEL}", file=sys.stderr)
+            _fetch(spec, prefix)
+            (prefix / _COMPLETE).touch()
     return prefix
 
 
-def _fetch(spec: str, prefix: Path) -> None:
+def uninstall(spec: str) -> None:
+    """Also drops the downloads that no other prefix shares, since a prefix is only hard links to those."""
+    with _changing(f"remove {spec}"):
+        _begin(prefix_of(spec))
+        (prefix_of(spec) / _COMPLETE).unlink(missing_ok=True)
+        _remove_incomplete()
+        in_use = {record.stem for record in cache_folder().glob("packages/*/conda-meta/*.json")}
+        for index in list(cache_folder().glob("downloads/*/info/index.json")):
+            if (download := index.parents[1]).name not in in_use:
+                # rattler trusts a download that has its index, so that goes first.
+                index.unlink()
+                shutil.rmtree(download)
+
+
+def released_versions(names: Sequence[str], *, fresh: bool = False) -> list[str]:
+    """The versions that the channel has of any of these packages. An answer is kept for a day."""
+    kept = cache_folder() / f"versions-of-{'-'.join(names)}.txt"
+    with suppress(OSError):
+        if not fresh and time.time() - kept.stat().st_mtime < _LIST_LIFETIME:
+            return kept.read_text().split()
     import asyncio
-    from concurrent.futures import ThreadPoolExecutor
 
     import rattler
-    from rattler.exceptions import SolverError
+
+    from tracetool.output import staged_output
+
+    async def query() -> list[str]:
+        gateway = rattler.Gateway(cache_folder() / "downloads")
+        asking = gateway.query([CHANNEL], [rattler.Platform.current()], list(names), recursive=False)
+        answer = await asyncio.wait_for(asking, _LIST_TIMEOUT)
+        return sorted({str(record.version) for records in answer for record in records})
+
+    versions = _run(query(), "the list of versions")
+    with suppress(OSError), staged_output(kept, force=True) as staged:
+        staged.write_text("\n".join(versions))
+    return versions
+
+
+@contextmanager
+def _changing(purpose: str) -> Iterator[None]:
+    """One process at a time, as prefixes share downloads. What it, or one that was killed, left half-made goes."""
+    import filelock
+
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(cache_folder() / "packages.lock"):
+            _remove_incomplete()
+            try:
+                yield
+            finally:
+                _remove_incomplete()
+    except OSError as error:
+        raise TracetoolError(f"cannot {purpose} in the cache (TRACETOOL_CACHE moves it): {error}") from error
+
+
+def _remove_incomplete() -> None:
+    """Only what we began, since TRACETOOL_CACHE may name a folder that holds other things."""
+    for mark in cache_folder().glob(f"packages/*{_CHANGING}"):
+        prefix = mark.with_suffix("")
+        if not (prefix / _COMPLETE).exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+        if (prefix / _COMPLETE).exists() or not prefix.exists():
+            mark.unlink()
+
+
+def _begin(prefix: Path) -> None:
+    prefix.parent.mkdir(exist_ok=True)
+    Path(f"{prefix}{_CHANGING}").touch()
+
+
+def _fetch(spec: str, prefix: Path) -> None:
+    import rattler
 
     downloads = cache_folder() / "downloads"
 
@@ -69,15 +147,29 @@ def _fetch(spec: str, prefix: Path) -> None:
         )
         await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
 
-    try:
-        # In a thread of its own, since the caller's may already run an event loop, as a notebook's does.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, fetch()).result()
-    except Exception as error:  # rattler's exceptions have no narrower common base
-        shutil.rmtree(prefix, ignore_errors=True)
-        if isinstance(error, SolverError):
-            raise TracetoolError(f"{CHANNEL} has no {spec} for this machine: {error}") from error
-        raise TracetoolError(f"cannot fetch {spec} from {CHANNEL}; is the network up? ({error})") from error
+    _begin(prefix)
+    shutil.rmtree(prefix, ignore_errors=True)
+    _run(fetch(), spec)
+
+
+def _run(work: Coroutine[None, None, T], wanted: str) -> T:
+    """In a thread of its own, since the caller's may already run an event loop, as a notebook's does."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    from rattler.exceptions import SolverError
+
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        except SolverError as error:
+            raise NoSuchPackageError(f"{CHANNEL} has no {wanted} for this machine: {error}") from error
+        except Exception as error:  # rattler's exceptions have no narrower common base
+            cause = str(error).strip().partition("\n")[0] or "no answer"
+            raise TracetoolError(f"cannot fetch {wanted} from {CHANNEL}; is the network up? ({cause})") from error
+        finally:
+            loop.call_soon_threadsafe(task.cancel)  # So that Ctrl-C does not wait for a download.
 
 
 @cache

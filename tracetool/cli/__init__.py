@@ -21,6 +21,7 @@ COMMANDS = (
     "record",
     "extract",
     "devices",
+    "drivers",
 )
 
 

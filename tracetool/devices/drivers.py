@@ -4,22 +4,27 @@ import os
 import re
 import sys
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from tracetool import toolchain
+from tracetool.devices import registry
+from tracetool.devices.versions import has_version, numbers
 from tracetool.errors import TracetoolError
 
 PINNED_LAVAPIPE = "26.2.3"
+OLDEST_LAVAPIPE = "25.0.2"
+LAVAPIPE_PACKAGES = ("mesalib", "mesa-lavapipe")
 # conda-forge gave lavapipe a package of its own in this release. Before it, it was part of mesalib.
 _OWN_PACKAGE_SINCE = (26, 1)
 # Earlier builds keep device memory in a file under XDG_RUNTIME_DIR, and crash where there is none, as in a container.
 _NO_RUNTIME_FOLDER_SINCE = (25, 3)
 
 _LOADER_NAME = {"win32": "vulkan-1.dll", "darwin": "libvulkan.dylib"}.get(sys.platform, "libvulkan.so.1")
-_LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
+LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
 
 DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _DRIVER_CHOICES = (
@@ -41,47 +46,76 @@ class Driver:
     manifest: Path
     lavapipe_version: str | None = None
     """What the loaded driver must say that it is."""
+    registration: registry.Registration | None = field(default=None, hash=False)
+
+    def is_answered_by(self, driver: str, driver_version: str) -> bool:
+        """Whether a loaded driver that says this of itself can be this one."""
+        if self.lavapipe_version:
+            return driver == "llvmpipe" and has_version(driver_version, self.lavapipe_version)
+        version = self.registration and self.registration.version
+        return not version or has_version(driver_version, version)
 
     def environment(self) -> dict[str, str]:
-        variables = dict.fromkeys(DRIVER_LISTS, _driver_list(str(self.manifest)))
-        is_old = self.lavapipe_version and _numbers(self.lavapipe_version) < _NO_RUNTIME_FOLDER_SINCE
+        variables = dict(self.registration.environment if self.registration else {})
+        if LIBRARY_PATH in variables:
+            variables |= _library_path(variables[LIBRARY_PATH], os.environ)
+        variables |= dict.fromkeys(DRIVER_LISTS, _driver_list(str(self.manifest)))
+        is_old = self.lavapipe_version and numbers(self.lavapipe_version) < _NO_RUNTIME_FOLDER_SINCE
         if is_old and not os.access(os.environ.get("XDG_RUNTIME_DIR", ""), os.W_OK):
             import tempfile
 
             variables["XDG_RUNTIME_DIR"] = tempfile.gettempdir()
-        return variables | {name: "" for name in _DRIVER_CHOICES if name in os.environ}
+        return {name: "" for name in _DRIVER_CHOICES if name in os.environ} | variables
 
 
 def named_driver(spec: str | None) -> Driver | None:
     """The driver that `spec` names, installed if need be. None if `spec` picks one of the machine's devices."""
     if spec is None:
         return None
-    name, at, version = spec.partition("@")
-    if name.lower() == "lavapipe":
-        return lavapipe(version if at else PINNED_LAVAPIPE)
+    if version := lavapipe_version(spec):
+        return lavapipe(version)
     # Some devices have a slash in their name, so that alone does not make a path.
     if spec.lower().endswith(".json") or Path(spec).is_absolute():
-        manifest = Path(spec).expanduser().absolute()
-        if not manifest.is_file():
-            raise TracetoolError(f"--device {spec}: there is no such driver manifest")
-        if os.pathsep in str(manifest):
-            raise TracetoolError(f"--device {spec}: the Vulkan loader cannot take a path with '{os.pathsep}' in it")
-        return Driver(spec, manifest)
+        return manifest_driver(spec, Path(spec).expanduser().absolute())
+    if registration := registry.find(spec):
+        return manifest_driver(spec, Path(registration.manifest), registration)
     return None
 
 
-def lavapipe_package(version: str) -> str:
-    if not re.fullmatch(r"\d+\.\d+\.\d+", version, re.ASCII):
+def names_a_driver(spec: str) -> bool:
+    """Checks `spec` as `named_driver` does, but installs nothing."""
+    return bool(lavapipe_version(spec) or named_driver(spec))
+
+
+def manifest_driver(name: str, manifest: Path, registration: registry.Registration | None = None) -> Driver:
+    if not manifest.is_file():
+        raise TracetoolError(
+            f"--device {name}: there is no such driver manifest" + f" ({manifest})" * bool(registration)
+        )
+    if os.pathsep in str(manifest):
+        raise TracetoolError(f"--device {name}: the Vulkan loader cannot take a path with '{os.pathsep}' in it")
+    return Driver(name, manifest, registration=registration)
+
+
+def lavapipe_version(spec: str) -> str | None:
+    """The version that `lavapipe` or `lavapipe@VERSION` names. None for any other `spec`."""
+    name, at, version = spec.partition("@")
+    if name.lower() != "lavapipe":
+        return None
+    if at and not re.fullmatch(r"\d{1,9}\.\d{1,9}\.\d{1,9}", version, re.ASCII):
         raise TracetoolError(f"lavapipe@{version}: give a whole version, as in lavapipe@{PINNED_LAVAPIPE}")
-    is_own = _numbers(version) >= _OWN_PACKAGE_SINCE
-    return f"{'mesa-lavapipe' if is_own else 'mesalib'}={version}"
+    return version or PINNED_LAVAPIPE
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
+def lavapipe_package(version: str) -> str:
+    return f"{LAVAPIPE_PACKAGES[numbers(version) >= _OWN_PACKAGE_SINCE]}={version}"
 
 
 def lavapipe(version: str) -> Driver:
+    if numbers(version) < numbers(OLDEST_LAVAPIPE):
+        raise toolchain.NoSuchPackageError(
+            f"{toolchain.CHANNEL}'s builds of Mesa have no lavapipe before {OLDEST_LAVAPIPE}"
+        )
     package = lavapipe_package(version)
     folder = toolchain.install(package) / ("Library/bin" if os.name == "nt" else "share/vulkan/icd.d")
     manifest = next(folder.glob("lvp_icd*.json"), None)
@@ -115,7 +149,7 @@ def own_loader() -> Path:
     return toolchain.install(toolchain.VULKAN_LOADER) / ("Library/bin" if os.name == "nt" else "lib") / _LOADER_NAME
 
 
-def own_loader_environment() -> dict[str, str]:
+def own_loader_environment(inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Puts our loader on an application's library path, without the C++ runtime that is installed beside it."""
     loader = own_loader()
     folder = loader.parent
@@ -125,7 +159,11 @@ def own_loader_environment() -> dict[str, str]:
         for name in {_LOADER_NAME, _LOADER_NAME.removesuffix(".1")}:
             with suppress(FileExistsError):
                 (folder / name).symlink_to(Path("..", "lib", loader.name))
-    return {_LIBRARY_PATH: os.pathsep.join(filter(None, [str(folder), os.environ.get(_LIBRARY_PATH)]))}
+    return _library_path(str(folder), inherited)
+
+
+def _library_path(first: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    return {LIBRARY_PATH: os.pathsep.join(filter(None, [first, inherited.get(LIBRARY_PATH)]))}
 
 
 def device_filter_environment(vendor: int, device: int, driver: int | None = None) -> dict[str, str]:
@@ -147,6 +185,11 @@ def _driver_list(files: str) -> str:
     return files.rstrip(os.pathsep) + os.pathsep
 
 
+def cache_name(name: str) -> str:
+    """The folder for the compiled shaders of an installed or a registered driver."""
+    return name.replace("@", "-") if lavapipe_version(name) else f"registered-{name}"
+
+
 def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool) -> dict[str, str]:
     """True is the driver's usual cache, False none, and a path a folder of the caller's.
 
@@ -157,8 +200,8 @@ def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool) -
     if shader_cache is True and not driver:
         return {}
     folder = toolchain.cache_folder() / "shader-cache" if shader_cache is True else shader_cache.absolute()
-    if driver and driver.lavapipe_version:
-        folder /= f"lavapipe-{driver.lavapipe_version}"
+    if driver and (driver.lavapipe_version or driver.registration):
+        folder /= cache_name(driver.name)
     elif driver:
         folder /= f"manifest-{zlib.crc32(os.fsencode(driver.manifest)):08x}"
     with suppress(OSError):  # A driver does without a cache that it cannot write.

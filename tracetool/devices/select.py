@@ -40,6 +40,11 @@ def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
     return [device_info(device) for device in devices]
 
 
+def driver_devices(driver: drivers.Driver) -> list[Abilities]:
+    """Starts a driver that need not have a name yet."""
+    return _survey(_launch_of(driver, None, shader_cache=False))
+
+
 def driver_environment(spec: str | None) -> dict[str, str]:
     """The variables to add to an application's, so that it finds a loader, and the device that `spec` names."""
     driver = drivers.named_driver(spec)
@@ -49,7 +54,8 @@ def driver_environment(spec: str | None) -> dict[str, str]:
     if spec is None:
         return variables
     if driver:
-        return variables | driver.environment() | drivers.shader_cache_environment(driver, True)
+        variables = driver.environment() | drivers.shader_cache_environment(driver, True)
+        return variables | (drivers.own_loader_environment(os.environ | variables) if needs_loader else {})
 
     devices = _survey(_launch(None))
     device = devices[choose(devices, spec)]
@@ -72,7 +78,12 @@ def driver_environment(spec: str | None) -> dict[str, str]:
 
 
 def _launch(spec: str | None, shader_cache: Path | bool = True, extra: dict[str, str] | None = None) -> Launch:
-    driver = drivers.named_driver(spec)
+    return _launch_of(drivers.named_driver(spec), spec, shader_cache, extra)
+
+
+def _launch_of(
+    driver: drivers.Driver | None, spec: str | None, shader_cache: Path | bool, extra: dict[str, str] | None = None
+) -> Launch:
     if not driver and not drivers.machine_may_have_drivers():
         raise no_device(None)
     # Implicit layers reorder and hide devices, and overlays crash. Those named in VK_INSTANCE_LAYERS still load.

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -195,12 +194,10 @@ class Starting:
 
 
 def _check_driver(driver: Driver | None, device: Abilities) -> None:
-    if driver and driver.lavapipe_version:
-        version = re.search(r"\d+\.\d+\.\d+", device.driver_version)
-        if (device.driver, version and version[0]) != ("llvmpipe", driver.lavapipe_version):
-            raise TracetoolError(
-                f"{driver.name} was asked for, but the Vulkan loader gave {device.driver} {device.driver_version}"
-            )
+    if driver and not driver.is_answered_by(device.driver, device.driver_version):
+        raise TracetoolError(
+            f"{driver.name} was asked for, but the Vulkan loader gave {device.driver} {device.driver_version}"
+        )
 
 
 def _import_path() -> list[str]:

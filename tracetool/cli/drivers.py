@@ -1,0 +1,98 @@
+from pathlib import Path
+
+import click
+
+from tracetool.cli import options
+from tracetool.cli.printing import print_json, print_table, say, warn
+
+
+@click.group("drivers")
+def command() -> None:
+    """Keep driver versions side by side, without root. The system's driver is never touched.
+
+    \b
+    Examples:
+      tracetool drivers install lavapipe@25.3.4..26.0.3
+      tracetool drivers register mesa-main ~/mesa/build
+    """
+
+
+@command.command("list")
+@click.option("--installed", is_flag=True, help="Only what is on this machine. Uses no network.")
+@options.json_option
+def list_command(installed: bool, as_json: bool) -> None:
+    """List conda-forge's lavapipes, and the registered drivers."""
+    from tracetool.workflows.drivers import list_drivers
+
+    listing = list_drivers(installed_only=installed)
+    for note in listing.notes:
+        warn(note)
+    if as_json:
+        print_json(listing)
+    else:
+        rows = [(entry.device, entry.status, entry.manifest or "") for entry in listing.drivers]
+        print_table([("driver", "status", "manifest" * any(row[2] for row in rows)), *rows])
+
+
+@command.command("install")
+@click.argument("specs", metavar="DRIVER...", nargs=-1, required=True)
+@options.json_option
+def install_command(specs: tuple[str, ...], as_json: bool) -> None:
+    """Fetch `lavapipe`, `lavapipe@VERSION` or a range `lavapipe@A..B`, and check that each starts."""
+    from tracetool.workflows.drivers import expand, install
+
+    wanted, notes = expand(specs)
+    for note in notes:
+        warn(note)
+    names = []
+    for spec in wanted:
+        names.append(install(spec))
+        if not as_json:
+            say(f"{names[-1]} is installed")
+    if as_json:
+        print_json({"installed": names})
+
+
+@command.command("register")
+@click.argument("name")
+@click.argument("path", type=options.PATH)
+@click.option("--env", "settings", metavar="NAME=VALUE", multiple=True, help="A variable that the driver needs.")
+@click.option("--version", metavar="VERSION", help="Refuse to run unless the loaded driver reports this version.")
+@click.option("--force", is_flag=True, help="Replace a driver of this name.")
+@options.json_option
+def register_command(
+    name: str, path: Path, settings: tuple[str, ...], version: str | None, force: bool, as_json: bool
+) -> None:
+    """Give a driver of your own a name for --device and bisect.
+
+    PATH is its ICD manifest, or a folder that holds one: a Mesa build, or an unpacked vendor driver.
+    """
+    from tracetool.workflows.drivers import register
+
+    environment = {}
+    for setting in settings:
+        variable, equals, value = setting.partition("=")
+        if not (variable and equals):
+            raise click.BadParameter(f"{setting!r} is not NAME=VALUE", param_hint="--env")
+        environment[variable] = value
+    registration, loaded = register(name, path, environment, version=version, force=force)
+    if as_json:
+        print_json({"device": name, "manifest": registration.manifest, "loaded": loaded})
+    else:
+        say(f"{name} is {registration.manifest}: {loaded}")
+
+
+@command.command("remove")
+@click.argument("specs", metavar="DRIVER...", nargs=-1, required=True)
+@options.json_option
+def remove_command(specs: tuple[str, ...], as_json: bool) -> None:
+    """Delete installed lavapipes, or forget registered drivers, whose files stay."""
+    from tracetool.workflows.drivers import removable, remove
+
+    names = removable(specs)
+    for name in names:
+        remove(name)
+        if not as_json:
+            say(f"{name} is removed")
+    if as_json:
+        print_json({"removed": names})
