@@ -1,0 +1,128 @@
+"""Whose fault a result is. Each answer comes with its evidence, or with what would settle it."""
+
+from dataclasses import dataclass
+
+from tracetool.trace.model import Recorder
+from tracetool.verdict.findings import Blame, Finding
+from tracetool.verdict.results import Judgement
+
+_STATIC = ("invalid-spirv", "unsupported-shape")
+_CAN_CRASH = ("out-of-bounds", "misaligned", "non-uniform", "invalid-spirv")
+
+
+@dataclass(frozen=True)
+class Case:
+    judged: Judgement
+    """The result, against the reference."""
+    maker: Recorder | None
+    """The device that made the result. None if it is written by hand, or there is none."""
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    has_result: bool = True
+    endless: bool = False
+    """A workgroup does not end on the reference."""
+    overflowed: bool = False
+    """Every wrong element is one that the shader makes infinite or NaN."""
+    remark: str = ""
+    """A doubt about the evidence, or a hint, as a sentence."""
+
+
+def blame(case: Case) -> tuple[Blame, str]:
+    who, evidence = _decide(case)
+    return who, f"{evidence} {case.remark}".strip()
+
+
+def _decide(case: Case) -> tuple[Blame, str]:
+    verdict = case.judged.verdict
+    if verdict in ("crash", "timeout"):
+        return _blame_failure(case)
+    if verdict == "mismatch":
+        return _blame_mismatch(case)
+    faults = [each for each in case.findings if each.kind not in _STATIC]
+    passed = case.has_result and verdict in ("identical", "match")
+    if faults and passed and faults[0].kind != "overflow":
+        return "shader", f"The shader has {_name(faults[0])}: the result is as expected here, but need not be."
+    if faults:
+        return "shader", f"The result depends on {_name(faults[0])} in the shader."
+    if case.findings and passed:
+        return "none", f"The result is right, in spite of {_name(case.findings[0])}."
+    if case.findings and (verdict == "unsupported" or not case.has_result):
+        return "shader", f"The shader cannot be relied on to run: it has {_name(case.findings[0])}."
+    if passed:
+        return "none", "The result is within what a correct device may produce."
+    if verdict in ("identical", "match"):
+        return "none", "No fault was found in the shader, and there is no result to judge."
+    reason = case.judged.reason.rstrip(".")
+    if verdict == "unsupported":
+        return "undetermined", f"There is no result to judge: {reason}. A device that can run it would give one."
+    return "undetermined", (
+        f"The result could not be judged: {reason}. `tracetool diff` against the recording of a second driver would "
+        "show whether this one stands alone."
+    )
+
+
+def _blame_failure(case: Case) -> tuple[Blame, str]:
+    event = "crashed" if case.judged.verdict == "crash" else "did not finish"
+    if case.endless and (case.judged.verdict == "timeout" or _was_lost(case)):
+        return "shader", "The shader does not end on the reference executor either: a workgroup loops without end."
+    for finding in case.findings:
+        if finding.kind in _CAN_CRASH:
+            return "shader", f"The shader has {_name(finding)}, after which a driver may crash or hang."
+    return _blame_maker(case, event)
+
+
+def _blame_mismatch(case: Case) -> tuple[Blame, str]:
+    for finding in case.findings:
+        # Against values that a person wrote down, any fault is a reason why the shader does not give them.
+        explains = case.overflowed if finding.kind == "overflow" else not (finding.confined and case.maker)
+        if explains and finding.kind not in _STATIC:
+            return "shader", f"The wrong result is explained by {_name(finding)} in the shader."
+    count = sum(buffer.mismatched for buffer in case.judged.buffers)
+    wrong = f"{count:,} element{'s' * (count != 1)} outside what a correct device may produce"
+    if case.maker is None:
+        return "undetermined", (
+            f"The expected output has {wrong} from this shader. No device recorded it, so no driver is to blame: "
+            "either it or the shader is not what was meant. `tracetool check --device` judges a driver."
+        )
+    return _blame_maker(case, f"wrote {wrong}")
+
+
+def _blame_maker(case: Case, event: str) -> tuple[Blame, str]:
+    maker = case.maker
+    if maker is None or maker.executed == "reference":
+        return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
+    what = " ".join(filter(None, [maker.device, maker.driver_version and f"({maker.driver_version})", event]))
+    if case.findings:
+        return "undetermined", (
+            f"{what}. The shader has {_name(case.findings[0])}, which does not explain that. If it stays once the "
+            "shader is fixed, it is the driver's."
+        )
+    if case.unchecked:
+        return "undetermined", f"{what}, but the shader is not known to be clean. Not checked: {case.unchecked[0]}."
+    if maker.executed == "lowered":
+        return "undetermined", (
+            f"{what}, but it ran tracetool's lowering of the shader, so the fault may be in either. A device that "
+            "runs it natively would settle it."
+        )
+    return "driver", f"The shader is valid and passes every check, and {what}."
+
+
+def _was_lost(case: Case) -> bool:
+    """A GPU's watchdog turns a hang into a lost device."""
+    return "DEVICE_LOST" in case.judged.reason
+
+
+def _name(finding: Finding) -> str:
+    name = {
+        "out-of-bounds": "an access out of bounds",
+        "misaligned": "a misaligned access",
+        "race": "a data race",
+        "uninitialized": "an undefined value",
+        "overflow": "an overflow",
+        "layout-dependent": "an assumption about the layout of a matrix's elements",
+        "subgroup-size": "an assumption about the subgroup size",
+        "non-uniform": "an instruction that its invocations do not execute alike",
+        "unsupported-shape": "a matrix shape that the device lacks",
+        "invalid-spirv": "invalid SPIR-V",
+    }[finding.kind]
+    return name + (f" at {finding.instruction}" if finding.instruction else "")
