@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
-from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, RunOptions
 from tracetool.devices.vulkan.abilities import Abilities
 from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, outputs_of, resident_inputs
 from tracetool.devices.vulkan.process import ChildLostError, Starting
@@ -28,12 +29,22 @@ _KEPT_KERNELS = 2048
 _PATIENCE = 600.0
 
 
+class Route(NamedTuple):
+    """What the driver is given for a dispatch."""
+
+    dispatch: Dispatch
+    plan: Plan | str
+    """Or why it cannot be run."""
+    executed: Executed
+
+
 @dataclass(slots=True, eq=False)
 class _Ticket:
     dispatch: Dispatch
     options: RunOptions
     outputs: list[int]
     weight: int
+    executed: Executed = "native"
     job: Job | None = None
     result: Execution | TracetoolError | None = None
 
@@ -82,6 +93,10 @@ class VulkanDevice(Device):
     def close(self) -> None:
         self._finalizer()
 
+    def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
+        """Runs nothing. The route's dispatch has the same memories as `dispatch`."""
+        return Route(dispatch, plan_for(self.abilities, dispatch), "native")
+
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         source = iter(dispatches)
         window: deque[_Ticket] = deque()
@@ -117,11 +132,11 @@ class VulkanDevice(Device):
             self._is_new = False
             self._prefetch(tickets)
         for ticket in tickets:
-            plan = plan_for(self.abilities, ticket.dispatch)
+            routed, plan, ticket.executed = self.route(ticket.dispatch, ticket.options)
             if isinstance(plan, Plan):
-                ticket.job = Job(ticket.dispatch, plan, ticket.outputs, alone=False, timed=ticket.options.timed)
+                ticket.job = Job(routed, plan, ticket.outputs, alone=False, timed=ticket.options.timed)
             else:
-                ticket.result = Execution("unsupported", "native", reason=plan)
+                ticket.result = Execution("unsupported", ticket.executed, reason=plan)
         runnable = [ticket for ticket in tickets if ticket.job]
         self._unanswered.extend(runnable)
         if self._is_running:
@@ -165,7 +180,7 @@ class VulkanDevice(Device):
         if kind is Kind.RESULTS:
             for outcome in message:
                 ticket = self._unanswered.popleft()
-                ticket.result = _result(ticket.dispatch, outcome, self._doubts.pop(ticket, ""))
+                ticket.result = _result(ticket, outcome, self._doubts.pop(ticket, ""))
                 if len(self._ran) < 2 and not (self._ran and self._ran[0] is ticket.dispatch):
                     self._ran.append(ticket.dispatch)
 
@@ -188,9 +203,9 @@ class VulkanDevice(Device):
             self._doubts.clear()
             if loss.killed:
                 reason = f"{loss}; it was killed from outside, perhaps for want of memory"
-                first.result = Execution("unsupported", "native", reason=reason)
+                first.result = Execution("unsupported", first.executed, reason=reason)
             else:
-                first.result = Execution("timeout" if loss.timed_out else "crash", "native", reason=str(loss))
+                first.result = Execution("timeout" if loss.timed_out else "crash", first.executed, reason=str(loss))
             return
         for ticket in suspects:
             ticket.job = ticket.job and ticket.job._replace(alone=True)
@@ -209,7 +224,8 @@ class VulkanDevice(Device):
         except TracetoolError as error:
             reason = f"{self.abilities.name} could not be started again: {error}"
             while self._unanswered:
-                self._unanswered.popleft().result = Execution("unsupported", "native", reason=reason)
+                ticket = self._unanswered.popleft()
+                ticket.result = Execution("unsupported", ticket.executed, reason=reason)
             return
         self._is_running = True
         self._send(self._unanswered)
@@ -234,11 +250,11 @@ def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
     return _Ticket(dispatch, options, outputs, weight)
 
 
-def _result(dispatch: Dispatch, outcome: Outcome, doubt: str) -> Execution | TracetoolError:
+def _result(ticket: _Ticket, outcome: Outcome, doubt: str) -> Execution | TracetoolError:
     if isinstance(outcome, UnsupportedError):
-        return Execution("unsupported", "native", reason=str(outcome))
+        return Execution("unsupported", ticket.executed, reason=str(outcome))
     if isinstance(outcome, TracetoolError):
         return outcome
-    recording = dispatch.recording
+    recording = ticket.dispatch.recording
     outputs = {index: recording[index] if data is None else data for index, data in outcome.outputs.items()}
-    return Execution("ok", "native", outputs, doubt=doubt, seconds=outcome.seconds)
+    return Execution("ok", ticket.executed, outputs, doubt=doubt, seconds=outcome.seconds)

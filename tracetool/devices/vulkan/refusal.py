@@ -10,9 +10,9 @@ from math import prod
 from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
 from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
-from tracetool.devices.vulkan.usage import uses_subgroups
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.model import Dispatch, Kernel
 
 
@@ -73,17 +73,22 @@ def _kernel_plan(device: Abilities, kernel: Kernel) -> Plan | str:
     return Plan(needs, size, is_full, tuple(constants[id].size for id, _ in kernel.specialization))
 
 
+def subgroup_sizes_for(device: Abilities, invocations: int) -> list[int]:
+    """The sizes that a workgroup of so many invocations can be given."""
+    most = device.properties.get("maxComputeWorkgroupSubgroups", 0) if device.can_require_subgroup_size else invocations
+    return [size for size in device.subgroup_sizes if invocations <= size * most]
+
+
 def _subgroups(device: Abilities, kernel: Kernel) -> tuple[int | None, bool]:
     """The size to require, and whether to require full subgroups."""
     reflection = kernel.reflection
     width, invocations = reflection.workgroup_size[0], prod(reflection.workgroup_size)
-    most = device.properties.get("maxComputeWorkgroupSubgroups", 0) if device.can_require_subgroup_size else invocations
-    sizes = [size for size in device.subgroup_sizes if invocations <= size * most]
+    sizes = subgroup_sizes_for(device, invocations)
     # Before SPIR-V 1.6, a pipeline that requires no size gets the default. From then on the driver may choose.
     varies = reflection.version >= (1, 6) and (
         device.properties.get("minSubgroupSize") != device.properties.get("maxSubgroupSize")
     )
-    matters = uses_subgroups(kernel)
+    matters = depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization))
     if matters and not device.properties["subgroupSupportedStages"] & COMPUTE_STAGE:
         raise UnsupportedError("the device has no subgroup operations in compute shaders")
     wants_full = bool(reflection.matrices) or kernel.full_subgroups

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from math import inf
 
-from tracetool.devices.base import DeviceInfo
+from tracetool.devices.base import DeviceInfo, VectorProduct
 from tracetool.devices.vulkan.abilities import Abilities, Row
 from tracetool.devices.vulkan.table import TABLE
 from tracetool.elements import ELEMENT_TYPES, ElementType
@@ -12,6 +13,8 @@ from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection
 
 _SCOPE_WORKGROUP, _SCOPE_SUBGROUP = 2, 3
 _SPELLINGS = {"FLOAT8_": "", "BFLOAT": "BF", "FLOAT": "F", "SINT": "S", "UINT": "U"}
+_PACKED = {1000491000: ELEMENT_TYPES["s8"], 1000491001: ELEMENT_TYPES["u8"]}
+_VECTOR_TYPES = ("inputType", "inputInterpretation", "matrixInterpretation", "biasInterpretation", "resultType")
 
 
 def component_type(value: int) -> ElementType | None:
@@ -34,6 +37,7 @@ def device_info(device: Abilities) -> DeviceInfo:
         products=_fixed(device),
         flexible_products=tuple(dict.fromkeys(_products(device.shapes.flexible, "Granularity"))),
         problem=device.shapes.problem,
+        vector_products=tuple(dict.fromkeys(_vector_products(device.shapes.vectors))),
     )
 
 
@@ -51,22 +55,45 @@ def matrix_features(device: Abilities, reflection: Reflection) -> set[str]:
 
     x, y, z = reflection.workgroup_size
     rows = [row for row in device.shapes.flexible if row["workgroupInvocations"] in (0, x * y * z)]
-    fixed, flexible = _fixed(device), list(_products(tuple(rows), "Granularity"))
+    fixed, flexible = _fixed(device), tuple(_products(tuple(rows), "Granularity"))
+    if not any(_missing(reflection, fixed)):
+        return features
     largest = device.properties.get("cooperativeMatrixFlexibleDimensionsMaxDimension", 0)
+    for reason in _missing(reflection, fixed, flexible, largest):
+        raise UnsupportedError(reason)
+    return features | {"cooperativeMatrixFlexibleDimensions"}
+
+
+def missing_shapes(info: DeviceInfo, reflection: Reflection) -> list[str]:
+    """A sentence for each product and matrix of a kernel that the device does not list."""
+    return list(_missing(reflection, info.products, info.flexible_products))
+
+
+def _missing(
+    reflection: Reflection,
+    fixed: tuple[MatrixProduct, ...],
+    flexible: tuple[MatrixProduct, ...] = (),
+    largest: float = inf,
+) -> Iterator[str]:
     for product in reflection.products:
-        if product not in fixed:
-            if max(product.m, product.n, product.k) > largest or not any(_divides(each, product) for each in flexible):
-                raise UnsupportedError(f"the device has no {product} product; {_nearest(fixed, product)}")
-            features.add("cooperativeMatrixFlexibleDimensions")
+        fits = max(product.m, product.n, product.k) <= largest and any(_divides(each, product) for each in flexible)
+        if product not in fixed and not fits:
+            yield f"the device has no {product} product; {_nearest(fixed, product)}"
     for matrix in reflection.matrices:
         if not any((matrix.rows, matrix.columns) in _tiles(each, matrix) for each in fixed):
             steps = [tile for each in flexible for tile in _tiles(each, matrix)]
             fits = any(matrix.rows % rows == matrix.columns % columns == 0 for rows, columns in steps)
             if max(matrix.rows, matrix.columns) > largest or not fits:
                 described = f"{matrix.rows}×{matrix.columns} {matrix.type} {matrix.use} matrix of {matrix.scope} scope"
-                raise UnsupportedError(f"the device has no {described}")
-            features.add("cooperativeMatrixFlexibleDimensions")
-    return features
+                yield f"the device has no {described}"
+
+
+def _vector_products(rows: tuple[Row, ...]) -> Iterator[VectorProduct]:
+    for row in rows:
+        input, read_as, matrix, bias, result = (_PACKED.get(row[n]) or component_type(row[n]) for n in _VECTOR_TYPES)
+        if input and read_as and matrix and bias and result:
+            is_packed = row["inputInterpretation"] in _PACKED
+            yield VectorProduct(input, read_as, matrix, bias, result, is_packed, bool(row["transpose"]))
 
 
 @lru_cache(maxsize=16)

@@ -1,38 +1,12 @@
 """What a shader asks of a device beyond its capabilities, by the rules of Vulkan's SPIR-V environment."""
 
-from collections.abc import Iterator
-
 from tracetool.trace.model import Kernel
 
-_SCOPE_SUBGROUP = 3
-_SUBGROUP_CAPABILITIES = ("Group", "Subgroup", "CooperativeMatrix", "QuadControl")
 _FLOAT_MODES = ("DenormPreserve", "DenormFlushToZero", "SignedZeroInfNanPreserve", "RoundingModeRTE", "RoundingModeRTZ")
 _MODE_FEATURES = {
     "MaximallyReconvergesKHR": "shaderMaximalReconvergence",
     "SubgroupUniformControlFlowKHR": "shaderSubgroupUniformControlFlow",
 }
-
-
-def uses_subgroups(kernel: Kernel) -> bool:
-    """False only if nothing in the module could tell one subgroup size from another."""
-    module = kernel.shader.module
-    if any(name.startswith(_SUBGROUP_CAPABILITIES) for name in module.capabilities):
-        return True
-    # Warp built-ins and AMD's ballot need no subgroup capability, and nor does a barrier's or an atomic's scope.
-    if any("ballot" in name or "sm_builtins" in name or "core_builtins" in name for name in module.extensions):
-        return True
-    return any(scope in (_SCOPE_SUBGROUP, None) for scope in _scopes(kernel))
-
-
-def _scopes(kernel: Kernel) -> Iterator[int | None]:
-    """None for a scope that is no plain constant."""
-    module = kernel.shader.module
-    for instruction in module.instructions:
-        if "Barrier" in instruction.op or instruction.op.startswith("OpAtomic"):
-            for word, kind in zip(instruction.operands, module.operand_kinds(instruction), strict=True):
-                if kind == "IdScope":
-                    scope = module.definition(word)
-                    yield scope.operands[0] if scope.op == "OpConstant" else None
 
 
 def implied_features(kernel: Kernel) -> set[str]:
