@@ -29,6 +29,12 @@ _STAGES = {
 
 def needs_of(device: Abilities, kernel: Kernel) -> Needs:
     """Raises UnsupportedError with the first thing that the device lacks."""
+    needs = shader_needs(device, kernel)
+    return add_features(device, needs, matrix_features(device, kernel.reflection), "the kernel's matrices")
+
+
+def shader_needs(device: Abilities, kernel: Kernel) -> Needs:
+    """All but what depends on the device's list of shapes."""
     reflection = kernel.reflection
     version = "SPIR-V {}.{}".format(*reflection.version)
     if reflection.version > max(_SPIRV_VERSIONS):
@@ -44,7 +50,6 @@ def needs_of(device: Abilities, kernel: Kernel) -> Needs:
         if extension in TABLE["extensions"]:
             needs = _add_condition(device, needs, TABLE["extensions"][extension], extension)
 
-    needs = add_features(device, needs, matrix_features(device, reflection), "the kernel's matrices")
     needs = add_features(device, needs, implied_features(kernel), "the shader")
     needs = add_features(device, needs, device.features & possible_features(kernel), "the shader")
     for name in needed_properties(kernel):
