@@ -16,7 +16,14 @@ _INDEX = click.IntRange(min=0)
 @click.option("--element", type=_INDEX, default=0, metavar="E", help="The index in an array of descriptors.")
 @click.option("--memory", type=_INDEX, metavar="M", help="A whole memory, such as one that only an address reaches.")
 @click.option("--before", is_flag=True, help="As it was before the dispatch, not after.")
-@click.option("-o", "--output", type=options.PATH, required=True, help="A .npy file, or a .bin file of raw bytes.")
+@click.option("--shader", is_flag=True, help="The shader, instead of a buffer.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    required=True,
+    help="For a buffer, a .npy file or a .bin file of raw bytes. For the shader, .spv or its disassembly as .spvasm.",
+)
 @options.force_option
 @options.json_option
 def command(
@@ -27,26 +34,31 @@ def command(
     element: int,
     memory: int | None,
     before: bool,
+    shader: bool,
     output: Path,
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write one of a dispatch's buffers to a file.
+    """Write one of a dispatch's buffers, or its shader, to a file.
 
     \b
     Example:
       tracetool extract bug.zip --dispatch 3 --binding 2 -o d.npy
+      tracetool extract bug.zip --dispatch 3 --shader -o gemm.spvasm
     """
     from tracetool.trace.reader import open_trace
-    from tracetool.workflows.extract import extract_buffer, whole_memory
+    from tracetool.workflows.extract import extract_buffer, extract_shader, whole_memory
     from tracetool.workflows.selection import select
 
-    if (binding is None) == (memory is None):
-        raise click.UsageError("give either --binding or --memory")
+    if (binding is not None) + (memory is not None) + shader != 1:
+        raise click.UsageError("give one of --binding, --memory and --shader")
     trace = open_trace(path)
     dispatch = trace.dispatches[select(trace, [index])[0]]
-    buffer = whole_memory(dispatch, memory or 0) if binding is None else dispatch.buffer(binding, set, element)
-    extracted = extract_buffer(dispatch, buffer, output, before=before, force=force)
+    if shader:
+        extracted = extract_shader(dispatch, output, force=force)
+    else:
+        buffer = whole_memory(dispatch, memory or 0) if binding is None else dispatch.buffer(binding, set, element)
+        extracted = extract_buffer(dispatch, buffer, output, before=before, force=force)
     if as_json:
         print_json(extracted)
     else:

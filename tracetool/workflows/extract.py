@@ -7,6 +7,7 @@ import numpy as np
 
 from tracetool.errors import TracetoolError
 from tracetool.output import staged_output
+from tracetool.spirv.disassembly import disassemble
 from tracetool.trace.model import Buffer, Dispatch
 
 
@@ -40,3 +41,15 @@ def extract_buffer(dispatch: Dispatch, buffer: Buffer, output: Path, *, before: 
         else:
             np.save(file, dispatch.array_of(buffer, before=before).view(type.file_dtype))
     return Extracted(str(output), type.name, buffer.size)
+
+
+def extract_shader(dispatch: Dispatch, output: Path, *, force: bool) -> Extracted:
+    suffix = output.suffix.lower()
+    if suffix not in (".spv", ".spvasm", ".txt"):
+        raise TracetoolError(f"{output} must end in .spv, for SPIR-V, or in .spvasm or .txt, for its disassembly")
+    if dispatch.kernel is None:
+        raise TracetoolError(f"the dispatch's shader was not recorded: {dispatch.unsupported}")
+    code = dispatch.kernel.shader.code
+    with staged_output(output, force) as staged:
+        size = staged.write_bytes(code if suffix == ".spv" else disassemble(code).encode())
+    return Extracted(str(output), "SPIR-V" if suffix == ".spv" else "disassembly", size)

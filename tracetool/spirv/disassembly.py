@@ -1,0 +1,27 @@
+"""A shader as the text of spirv-dis."""
+
+import re
+import subprocess
+
+from tracetool import toolchain
+from tracetool.errors import SpirvError
+
+_SECONDS = 120
+# A string may have line breaks in it.
+_INSTRUCTION = re.compile(r'(?:[^"\n]+|"(?:[^"\\]+|\\.)*+")++', re.S)
+
+
+def disassemble(code: bytes, *options: str) -> str:
+    command = [str(toolchain.program("spirv-dis")), "--no-color", *options, "-o", "-", "-"]
+    try:
+        done = subprocess.run(command, input=code, capture_output=True, timeout=_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        raise SpirvError(f"spirv-dis did not read the shader in {_SECONDS} s") from None
+    if done.returncode:
+        raise SpirvError(f"spirv-dis cannot read the shader: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode(errors="replace")
+
+
+def instruction_texts(code: bytes) -> list[str]:
+    """One for each of `Module.instructions`, with ids as numbers, which is how findings name them."""
+    return _INSTRUCTION.findall(disassemble(code, "--raw-id", "--no-header"))
