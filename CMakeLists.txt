@@ -23,6 +23,14 @@ foreach(generator IN LISTS generators)
   install(FILES "${PROJECT_BINARY_DIR}/${name}.json" DESTINATION "${BUILT}")
 endforeach()
 
+# The suite's shaders. An editable install links to them, so that a change needs no rebuild.
+if(SKBUILD_STATE STREQUAL "editable")
+  file(MAKE_DIRECTORY "${BUILT}")
+  file(CREATE_LINK ../../shaders/suite "${BUILT}/suite" SYMBOLIC)
+else()
+  install(DIRECTORY shaders/suite DESTINATION "${BUILT}")
+endif()
+
 # Without the layer everything but `tracetool capture` works, and that command says what is missing.
 include(CheckLanguage)
 check_language(CXX)

@@ -1,0 +1,160 @@
+"""Small networks of matrix-vector products. Their numbers keep every layer exact."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
+
+import numpy as np
+
+from tracetool.devices.base import VectorProduct
+from tracetool.elements import ElementType
+from tracetool.workflows.suite.case import Case, Random, Setup, source
+from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
+from tracetool.workflows.suite.target import round_up
+from tracetool.workflows.suite.values import any_bits, ordinary
+
+Layout = Literal["row-major", "column-major", "inferencing-optimal", "training-optimal"]
+"""In SPIR-V's order."""
+
+VECTOR_ALIGNMENT = 16
+_MATRIX_OFFSET, _BIAS_OFFSET = 64, 16
+_INTERPRETATIONS = {
+    **{"f16": 0, "f32": 1, "f64": 2, "s8": 3, "s16": 4, "s32": 5, "s64": 6, "u8": 7, "u16": 8, "u32": 9, "u64": 10},
+    **{"bf16": 1000141000, "packed s8": 1000491000, "packed u8": 1000491001, "e4m3": 1000491002, "e5m2": 1000491003},
+}
+"""VkComponentTypeKHR."""
+_LABELS = tuple(f"{layers}{bias}" for bias in ("", " with bias") for layers in ("1 layer", "2 layers", "3 layers"))
+
+
+@dataclass(frozen=True)
+class Network:
+    product: VectorProduct
+    inputs: int
+    outputs: int
+    invocations: int
+    layout: Layout
+    transposed: bool = False
+    padding: int = 0
+    """Of each stride, in units of its alignment."""
+
+    @property
+    def lowest(self) -> int:
+        """Of what the first activation passes on. The second passes on nothing negative."""
+        product = self.product
+        types = [product.input_as, product.result] + [product.input] * (not product.packed)
+        return -1 if product.result.kind == "float" else 0 if any(each.kind == "unsigned" for each in types) else -16
+
+
+def layouts_for(product: VectorProduct) -> list[tuple[Layout, bool]]:
+    """With whether it is transposed. That needs an optimal layout, and so do 8-bit floats [10090]."""
+    plain, optimal = get_args(Layout)[:2], get_args(Layout)[2:]
+    is_float8 = product.matrix.kind == "float" and product.matrix.bits == 8
+    untransposed = optimal if is_float8 else plain + optimal
+    return [(each, False) for each in untransposed] + [(each, True) for each in optimal if product.transposes]
+
+
+def interpretation(type: ElementType, packed: bool = False) -> int:
+    return _INTERPRETATIONS["packed " * packed + type.name]
+
+
+def network_case(network: Network) -> Case:
+    product = network.product
+    types = [product.input, f"as-{'packed-' * product.packed}{product.input_as}", product.matrix, product.bias]
+    topic = "-".join(map(str, ["network", *types, *[product.result] * (product.result != product.bias)]))
+    layout = network.layout + "-transposed" * network.transposed
+    defines = {"INTEGER": product.result.kind != "float", "PACKED": product.packed, "LOWEST": network.lowest}
+    shader = source("network.comp", INPUT=product.input, RESULT=product.result, **defines)
+    variant = f"{network.inputs}-to-{network.outputs}-{layout}-{network.invocations}-invocations"
+    return Case(topic, variant, shader, None, partial(_setup, network))
+
+
+def pitched(rng: Random, vectors: Array, padding: int = 0) -> Array:
+    """Each vector along the last axis is followed by other numbers, up to an aligned length."""
+    size = vectors.dtype.itemsize
+    length = (round_up(vectors.shape[-1] * size, VECTOR_ALIGNMENT) + padding * VECTOR_ALIGNMENT) // size
+    padded = rng.integers(1, 5, (*vectors.shape[:-1], length)).astype(vectors.dtype)
+    padded[..., : vectors.shape[-1]] = vectors
+    return padded
+
+
+def pitched_result(rng: Random, exact: Array, type: ElementType, labels: tuple[str, ...]) -> Expected:
+    """The padding after each vector must stay as it was."""
+    padded, length = pitched(rng, exact), exact.shape[-1]
+    expected = rounded(padded, type, labels)
+    before = expected.values.copy()
+    before[..., :length] = expected.start[..., :length]
+    return Expected(expected.values, labels, expected.leeway, before)
+
+
+def _setup(network: Network, rng: Random) -> Setup:
+    product, size = network.product, network.inputs
+    held, inputs = _inputs(network, rng)
+    matrices = [_weights(rng, product.matrix, (rows, size)) for rows in (size, size, network.outputs)]
+    bias = _weights(rng, product.bias, (max(size, network.outputs),))
+    neighbours = np.roll(inputs, -1, axis=0)
+    results = [y for each in (0 * wide(bias), wide(bias)) for y in _layers(network, neighbours, matrices, each)]
+    expected = pitched_result(rng, narrow(np.stack(results), product.result), product.result, _LABELS)
+
+    is_turned = network.layout == "column-major" or network.transposed
+    stored = [pitched(rng, each.T if is_turned else each, network.padding) for each in matrices]
+    buffers = [held, *(_after(_MATRIX_OFFSET, each) for each in stored), _after(_BIAS_OFFSET, pitched(rng, bias))]
+    constants = {
+        0: network.invocations,
+        1: size,
+        2: network.outputs,
+        4: interpretation(product.input_as, product.packed),
+        5: interpretation(product.matrix),
+        6: interpretation(product.bias),
+        7: get_args(Layout).index(network.layout),
+        8: network.transposed,
+        9: held.nbytes // 4,
+    }
+    pitches = [held[0].nbytes, expected.values[0, 0].nbytes]
+    pushed = [*pitches, _MATRIX_OFFSET, stored[0][0].nbytes, stored[2][0].nbytes, _BIAS_OFFSET]
+    return Setup(constants, [*buffers, expected], pushed=pushed)
+
+
+def _after(offset: int, values: Array) -> Array:
+    return np.concatenate([np.ones(offset // values.dtype.itemsize, values.dtype), values.ravel()])
+
+
+def _weights(rng: Random, type: ElementType, shape: tuple[int, ...]) -> Array:
+    if type.kind == "float":
+        return narrow(rng.choice([-0.5, -0.5, 0, 0, 0.5, 1], shape), type)
+    return narrow(rng.integers(0 if type.kind == "unsigned" else -8, 8, shape), type)
+
+
+def _inputs(network: Network, rng: Random) -> tuple[Array, Array]:
+    """As the buffer holds them, and as the product reads them."""
+    product, shape = network.product, (network.invocations, network.inputs)
+    if product.input_as.kind == "float":
+        numbers = _weights(rng, product.input, shape)
+        return pitched(rng, numbers), wide(numbers)
+    # Half of the invocations get small numbers, and the others what needs a sign, rounding or saturation.
+    if product.packed:
+        numbers = any_bits(rng, product.input_as, shape)
+        numbers[::2] &= 15
+        words = np.pad(numbers, [(0, 0), (0, -network.inputs % 4)]).view(product.input.dtype)
+        return pitched(rng, words), wide(numbers)
+    is_float = product.input.kind == "float"
+    numbers = (
+        narrow(rng.integers(-600, 600, shape) / 4, product.input) if is_float else ordinary(rng, product.input, shape)
+    )
+    numbers[::2] = rng.integers(0 if product.input.kind == "unsigned" else -3, 5, shape)[::2]
+    limits = np.iinfo(product.input_as.dtype)
+    return pitched(rng, numbers), np.clip(np.rint(wide(numbers)), limits.min, limits.max)
+
+
+def _layers(network: Network, x: Array, matrices: list[Array], bias: Array) -> list[Array]:
+    """The outputs after no hidden layer, one, and two."""
+
+    def layer(x: Array, matrix: Array) -> Array:
+        return np.asarray(x @ wide(matrix).T + bias[: len(matrix)])
+
+    def activate(x: Array, lowest: int) -> Array:
+        is_float = network.product.result.kind == "float"
+        return np.asarray(np.clip(x, lowest, 1) if is_float else np.clip(x // 8, lowest, 15))
+
+    first = activate(layer(x, matrices[0]), network.lowest)
+    second = activate(layer(first, matrices[1]), 0)
+    return [layer(each, matrices[2]) for each in (x, first, second)]

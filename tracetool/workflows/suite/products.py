@@ -1,0 +1,108 @@
+"""Whole matrix products, tile by tile. Their inputs make every sum exact in any order."""
+
+from collections.abc import Callable
+from math import isqrt
+from typing import Literal, get_args
+
+import numpy as np
+
+from tracetool.elements import ELEMENT_TYPES
+from tracetool.spirv.interface import MatrixProduct
+from tracetool.workflows.suite.case import SCOPES, Case, Random, Setup, Source, source
+from tracetool.workflows.suite.expected import Array, Expected, float_info, narrow, rounded, wide
+from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS
+from tracetool.workflows.suite.values import any_bits, whole_numbers
+
+Storage = Literal["typed", "bits", "packed"]
+"""How A and B lie in their buffers; product.comp explains each."""
+
+Operands = tuple[Array, Array, Array, Expected]
+"""A, B, C and the result."""
+
+_SATURATING = 0x10
+# Some hardware keeps 13 bits when it adds products of 8-bit floats.
+_FLOAT8_SUM_BITS = 13
+
+
+def product_case(
+    topic: str, product: MatrixProduct, lanes: int, operands: Callable[[Random], Operands], storage: Storage = "typed"
+) -> Case:
+    is_wide = product.scope == "workgroup"
+
+    def setup(rng: Random) -> Setup:
+        a, b, c, expected = operands(rng)
+        (k, n), packing = b.shape, max(4 // product.b.size, 1)
+        if storage == "bits":
+            a, b = a.view(product.a.raw_dtype), b.view(product.b.raw_dtype)
+        if storage == "packed":
+            b = b.reshape(k // packing, packing, n).transpose(0, 2, 1).reshape(k // packing, n * packing)
+        values = [WORKGROUP_INVOCATIONS if is_wide else lanes, product.m, product.n, product.k]
+        constants = dict(enumerate([*values, get_args(Storage).index(storage), packing]))
+        return Setup(constants, [a, b, c, expected], (n // product.n, len(a) // product.m, 1), [n, k])
+
+    variant = f"{product.m}x{product.n}x{product.k}"
+    return Case(topic, variant, _source(product), None if is_wide else lanes, setup)
+
+
+def _source(product: MatrixProduct) -> Source:
+    types = product.a, product.b, product.c, product.result
+    signs = sum(1 << place for place, type in enumerate(types) if type.kind == "signed")
+    saturation = _SATURATING * product.saturating
+    return source(
+        "product.comp",
+        **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE", "D_TYPE"), types, strict=True)),
+        A_BITS=ELEMENT_TYPES[f"u{product.a.bits}"],
+        B_BITS=ELEMENT_TYPES[f"u{product.b.bits}"],
+        SCOPE=SCOPES[product.scope],
+        OPERANDS=saturation,
+        MIXED_OPERANDS=signs | saturation if product.c != product.result else None,
+    )
+
+
+def depth_of(product: MatrixProduct, wanted: int) -> int:
+    """A whole number of steps over K. There is one if a result cannot be the next C, or might be clamped."""
+    steps = 1 if product.c != product.result or product.saturating else max(wanted // product.k, 1)
+    return steps * product.k
+
+
+def exact_peak(product: MatrixProduct, k: int) -> int:
+    """The largest whole number for A, B and C with which no sum is rounded and no product overflows."""
+    inputs, sums = (product.a, product.b), (product.c, product.result)
+    if product.result.kind != "float":
+        return min(127, isqrt((1 << min(type.bits for type in sums) - 1) // (k + 1)))
+    digits = min(float_info(type).nmant + 1 for type in sums)
+    if any(type.bits == 8 for type in inputs):
+        digits = min(digits, _FLOAT8_SUM_BITS)
+    held = [2 << float_info(type).nmant for type in inputs if type.kind == "float"]
+    return max(1, min(127, isqrt((1 << digits) // (k + 1)), *held))
+
+
+def exact_result(product: MatrixProduct, a: Array, b: Array, c: Array) -> Operands:
+    labels = ("multiply-add",)
+    if product.result.kind == "float":
+        return a, b, c, rounded(wide(a) @ wide(b) + wide(c), product.result, labels)
+    if not product.saturating:
+        total = a.astype(np.int64) @ b.astype(np.int64) + c.astype(np.int64)
+        return a, b, c, Expected(narrow(total, product.result), labels)
+    limits = np.iinfo(product.result.dtype)
+    total = a.astype(object) @ b.astype(object) + c.astype(object)
+    return a, b, c, Expected(narrow(np.clip(total, limits.min, limits.max), product.result), labels)
+
+
+def random_operands(product: MatrixProduct, rng: Random) -> Operands:
+    """Two tiles each way. Integers fill their types, and half of C is so near an end that it wraps or saturates."""
+    m, n, k = 2 * product.m, 2 * product.n, depth_of(product, 2 * product.k)
+    peak = exact_peak(product, k)
+    a, b = whole_numbers(rng, product.a, (m, k), peak), whole_numbers(rng, product.b, (k, n), peak)
+    c = whole_numbers(rng, product.c, (m, n), peak)
+    if product.result.kind != "float":
+        # With saturation, an overflow within A·B is undefined.
+        if not product.saturating or (1 << product.a.bits + product.b.bits) * k < 1 << product.result.bits - 1:
+            a, b = any_bits(rng, product.a, (m, k)), any_bits(rng, product.b, (k, n))
+        if product.saturating and product.result.kind == "unsigned":
+            a, b = (np.where(each < 0, ~each, each) for each in (a, b))
+        limits, gap = np.iinfo(c.dtype), rng.integers(0, 100, (m, n), c.dtype)
+        c = np.where(
+            rng.random((m, n)) < 0.5, c, np.where(rng.random((m, n)) < 0.5, limits.max - gap, limits.min + gap)
+        )
+    return exact_result(product, a, b, c)

@@ -1,0 +1,61 @@
+"""Which cases a device gets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tracetool.devices.base import DeviceInfo
+from tracetool.errors import TracetoolError
+from tracetool.workflows.suite import FAMILIES, arithmetic, bfloat16, offsets, slicing, vectors
+from tracetool.workflows.suite.case import Case
+from tracetool.workflows.suite.target import Target, standard_target, target_of
+
+_CASES: dict[str, Callable[[Target], Iterator[Case]]] = dict(
+    zip(FAMILIES, (module.cases for module in (arithmetic, bfloat16, offsets, slicing, vectors)), strict=True)
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    family: str
+    name: str
+    case: Case | None
+    """None for a topic for which the device lists no shape or type."""
+
+
+def suite_entries(
+    info: DeviceInfo,
+    families: Sequence[str] = (),
+    names: Sequence[str] = (),
+    *,
+    lower: bool = False,
+    subgroup_size: int | None = None,
+) -> list[Entry]:
+    """Without `families` or `names`, all. A name is part of a case's name, or a pattern with * and ? for all of it.
+
+    With `lower`, what the device lacks has cases too, in standard shapes.
+    """
+    for family in sorted({*families} - {*FAMILIES}):
+        raise TracetoolError(f"{family} is no family of the suite; use {', '.join(FAMILIES)}")
+    if subgroup_size and info.kind != "reference" and subgroup_size not in info.subgroup_sizes:
+        sizes = " or ".join(map(str, info.subgroup_sizes))
+        raise TracetoolError(f"{info.name} has no subgroups of {subgroup_size} lanes; it has {sizes}")
+    target = target_of(info, subgroup_size)
+    entries = []
+    for family in (each for each in FAMILIES if each in families or not families):
+        own = {case.name: case for case in _CASES[family](target)}
+        entries += [Entry(family, name, case) for name, case in own.items()]
+        topics = {case.topic for case in own.values()}
+        others = [case for case in _CASES[family](standard_target(target.lanes)) if case.topic not in topics]
+        if lower:
+            entries += [Entry(family, case.name, case) for case in others]
+        else:
+            entries += [Entry(family, topic, None) for topic in dict.fromkeys(case.topic for case in others)]
+    for name in names:
+        if not any(_is_named(entry, name) for entry in entries):
+            raise TracetoolError(f"no case for {info.name} is named like {name}; `tracetool suite --list` shows them")
+    return [entry for entry in entries if not names or any(_is_named(entry, name) for name in names)]
+
+
+def _is_named(entry: Entry, name: str) -> bool:
+    return name in entry.name or fnmatchcase(entry.name, name)

@@ -1,0 +1,61 @@
+"""Column slices of an array of 128 rows, and generated slices, with KHR tiles and with tensor layouts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from tracetool.elements import ELEMENT_TYPES
+from tracetool.spirv.interface import MatrixType
+from tracetool.workflows.suite import tensors
+from tracetool.workflows.suite.case import Case, Random
+from tracetool.workflows.suite.target import Target, round_up
+from tracetool.workflows.suite.tensors import Slice, Tensor, tensor_case
+from tracetool.workflows.suite.windows import Window, alignment, window_case
+
+_TYPES = tuple(ELEMENT_TYPES[name] for name in ("f32", "f16", "e5m2"))
+_ROWS = _INVOCATIONS = 128
+_WIDTHS = (1, 2, 4, 8, 16)
+_SPANS = tuple((start, count) for start in range(4) for count in range(1, min(3, 4 - start) + 1))
+"""The array is four tiles wide. A slice starts at any of them, and covers up to three."""
+_GENERATED = 12
+
+
+def cases(target: Target) -> Iterator[Case]:
+    lanes, subgroups = target.lanes, max(_INVOCATIONS // target.lanes, 1)
+    matrices = [matrix for matrix in target.matrices if matrix.type in _TYPES and matrix.use != "B"]
+    if target.takes_any_shape:
+        matrices += [MatrixType(type, 32, width, "accumulator", "subgroup") for type in _TYPES for width in _WIDTHS]
+    places: tuple[Literal["shared"], Literal["buffer"]] = "shared", "buffer"
+    for matrix in matrices:
+        for place in places:
+            windows = partial(_column_windows, matrix)
+            yield window_case(f"columns-{matrix.type}-{place}", matrix, lanes, place, windows, subgroups=subgroups)
+    for matrix in target.matrices:
+        for column_major in (False, True):
+            generated, topic = partial(generated_windows, matrix, column_major), f"generated-{matrix.type}"
+            yield window_case(topic, matrix, lanes, "buffer", generated, column_major=column_major, subgroups=2)
+
+    for type in _TYPES:
+        if tall := target.workgroup_matrix(type, _ROWS, 3 * max(_WIDTHS)):
+            for width in _WIDTHS:
+                slices = [Slice(0, start * width, _ROWS, count * width) for start, count in _SPANS]
+                case = tensor_case(f"tensor-columns-{type}", tall, lanes, Tensor(_ROWS, 4 * width, 4 * width), slices)
+                yield replace(case, variant=f"{case.variant}-width-{width}")
+    yield from tensors.cases(target)
+
+
+def _column_windows(matrix: MatrixType, _: Random) -> list[Window]:
+    height, width = round_up(_ROWS, matrix.rows), matrix.columns
+    return [Window(0, start * width, height, count * width, 4 * width) for start, count in _SPANS]
+
+
+def generated_windows(matrix: MatrixType, column_major: bool, rng: Random) -> list[Window]:
+    step = alignment(matrix, column_major)
+    windows = []
+    for down, across, line, along, padding in rng.integers([1, 1, 0, 0, 0], [4, 4, 9, 6, 4], (_GENERATED, 5)).tolist():
+        height, width = down * matrix.rows, across * matrix.columns
+        row, column = (along * step, line) if column_major else (line, along * step)
+        stride = (row + height if column_major else column + width) + padding * step
+        windows.append(Window(row, column, height, width, stride))
+    return windows

@@ -1,0 +1,125 @@
+"""The shapes and types that cases are made for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import lcm
+
+from tracetool.devices.base import DeviceInfo, VectorProduct
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.spirv.interface import MatrixProduct, MatrixType
+
+SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))
+"""These can be moved, converted and multiplied as matrices, but have no other arithmetic."""
+
+WORKGROUP_INVOCATIONS = 128
+"""For matrices of workgroup scope."""
+
+
+@dataclass(frozen=True)
+class Target:
+    lanes: int
+    products: tuple[MatrixProduct, ...]
+    """Of subgroup scope."""
+    flexible: tuple[MatrixProduct, ...] = ()
+    """One for each kind and scope, whose multiples all work."""
+    vectors: tuple[VectorProduct, ...] = ()
+    takes_any_shape: bool = False
+
+    @cached_property
+    def matrices(self) -> tuple[MatrixType, ...]:
+        found = [matrix for product in self.products for matrix in matrices_of(product)]
+        if self.takes_any_shape:
+            found += [MatrixType(type, 16, 16, "accumulator", "subgroup") for type in ELEMENT_TYPES.values()]
+        return tuple(dict.fromkeys(found))
+
+    def types_like(self, matrix: MatrixType) -> list[ElementType]:
+        """Those that the matrix can be converted to, with its own."""
+        return [each.type for each in self.matrices if replace(each, type=matrix.type) == matrix]
+
+    def workgroup_matrix(self, type: ElementType, rows: int, columns: int) -> MatrixType | None:
+        """The smallest that has at least these rows and columns."""
+        wide = [each for product in self.flexible if product.scope == "workgroup" for each in matrices_of(product)]
+        for step in reversed(wide):
+            if step.type == type:
+                return replace(step, rows=round_up(rows, step.rows), columns=round_up(columns, step.columns))
+        return None
+
+
+def round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
+def matrices_of(product: MatrixProduct) -> list[MatrixType]:
+    """A, B, C and the result."""
+    m, n, k, scope = product.m, product.n, product.k, product.scope
+    sums = [MatrixType(type, m, n, "accumulator", scope) for type in (product.c, product.result)]
+    return [MatrixType(product.a, m, k, "A", scope), MatrixType(product.b, k, n, "B", scope), *sums]
+
+
+def target_of(info: DeviceInfo, lanes: int | None = None) -> Target:
+    if info.kind == "reference":
+        return standard_target(lanes or 32)
+    products = tuple(product for product in info.products if product.scope == "subgroup")
+    return Target(lanes or info.subgroup_size, products, _coarsest(info.flexible_products), info.vector_products)
+
+
+def standard_target(lanes: int) -> Target:
+    """Every kind that the suite knows. The reference runs these, and other devices are said to lack them."""
+    products = tuple(map(product_of, _STANDARD_PRODUCTS))
+    steps = [product_of(f"32 32 32 {kind}") for kind in ("f16 f16 f16", "f16 f16 f32", "e5m2 e5m2 f32", "s8 s8 s32")]
+    flexible = (product_of("16 16 16 f16 f16 f32"), *(replace(step, scope="workgroup") for step in steps))
+    return Target(lanes, products, flexible, tuple(map(_vector_product, _STANDARD_VECTORS)), takes_any_shape=True)
+
+
+def product_of(text: str) -> MatrixProduct:
+    """From M, N, K, the types of A, B and C, and perhaps the result's type or `saturating`."""
+    words = text.removesuffix(" saturating").split()
+    m, n, k = map(int, words[:3])
+    a, b, c, *others = (ELEMENT_TYPES[word] for word in words[3:])
+    return MatrixProduct(m, n, k, a, b, c, others[0] if others else c, text.endswith("saturating"), "subgroup")
+
+
+def _vector_product(text: str) -> VectorProduct:
+    input, input_as, matrix, bias, result = (ELEMENT_TYPES[word] for word in text.split()[:5])
+    return VectorProduct(input, input_as, matrix, bias, result, "packed" in text, "transposes" in text)
+
+
+def _coarsest(products: Iterable[MatrixProduct]) -> tuple[MatrixProduct, ...]:
+    """A kind's steps differ by the size of the workgroup. Their common multiple suits every size."""
+    kinds: dict[MatrixProduct, MatrixProduct] = {}
+    for each in products:
+        kind = replace(each, m=0, n=0, k=0)
+        known = kinds.get(kind, each)
+        kinds[kind] = replace(each, m=lcm(each.m, known.m), n=lcm(each.n, known.n), k=lcm(each.k, known.k))
+    return tuple(kinds.values())
+
+
+_STANDARD_PRODUCTS = (
+    "16 16 16 f16 f16 f16",
+    "16 16 16 f16 f16 f32",
+    "16 8 16 f16 f16 f32",
+    "16 16 16 f16 f16 f16 f32",
+    "16 16 16 f32 f32 f32",
+    "16 16 16 bf16 bf16 f32",
+    "16 16 16 bf16 bf16 bf16",
+    "16 16 32 e4m3 e4m3 f32",
+    "16 16 32 e5m2 e5m2 f32",
+    "16 16 32 e4m3 e5m2 f16",
+    "16 16 32 s8 s8 s32",
+    "16 16 32 u8 u8 u32",
+    "16 16 32 s8 u8 s32",
+    "16 16 32 u8 s8 s32",
+    "16 16 32 s8 s8 s32 saturating",
+    "16 16 32 u8 u8 u32 saturating",
+    "16 16 32 u8 s8 s32 saturating",
+)
+# Those that VK_NV_cooperative_vector requires.
+_STANDARD_VECTORS = (
+    "f16 f16 f16 f16 f16 transposes",
+    "f16 e4m3 e4m3 f16 f16",
+    "f16 e5m2 e5m2 f16 f16",
+    "s8 s8 s8 s32 s32",
+    "f32 s8 s8 s32 s32",
+    "u32 s8 s8 s32 s32 packed",
+)

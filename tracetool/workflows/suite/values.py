@@ -1,0 +1,46 @@
+"""Inputs for cases."""
+
+import numpy as np
+
+from tracetool.elements import ElementType
+from tracetool.workflows.suite.case import Random
+from tracetool.workflows.suite.expected import Array, float_info, narrow, wide
+
+Shape = int | tuple[int, ...]
+
+
+def any_bits(rng: Random, type: ElementType, shape: Shape) -> Array:
+    bits = rng.integers(0, 1 << type.bits, shape, type.raw_dtype)
+    return np.asarray(bits.view(type.dtype))
+
+
+def ordinary(rng: Random, type: ElementType, shape: Shape) -> Array:
+    """Any integer. Floats are from 1/16 to 16 in size, with at most f32's digits, so f64 holds sums and products."""
+    if type.kind != "float":
+        return any_bits(rng, type, shape)
+    numbers = rng.choice([-1, 1], shape) * 2 ** rng.uniform(-4, 4, shape)
+    return narrow(numbers.astype(np.float32), type)
+
+
+def whole_numbers(rng: Random, type: ElementType, shape: Shape, peak: int) -> Array:
+    return narrow(rng.integers(0 if type.kind == "unsigned" else -peak, peak + 1, shape), type)
+
+
+def edges(type: ElementType) -> Array:
+    """Both zeros, the ends of the subnormal and of the normal numbers, infinities and NaN; or an integer's ends."""
+    if type.kind != "float":
+        limits = np.iinfo(type.dtype)
+        return np.array([0, 1, limits.max, limits.max - 1, limits.min, limits.min + 1], type.dtype)
+    info = float_info(type)
+    tiny, normal = float(info.smallest_subnormal), float(info.smallest_normal)
+    sizes = np.array([0, tiny, normal - tiny, normal, 1, float(info.max), np.inf, np.nan])
+    return narrow(np.concatenate([sizes, -sizes]), type)
+
+
+def with_edges(rng: Random, type: ElementType, shape: Shape) -> Array:
+    """Any bits, and `edges` in about a quarter of the places."""
+    return np.where(rng.random(shape) < 0.25, rng.choice(edges(type), shape), any_bits(rng, type, shape))
+
+
+def finite(values: Array) -> Array:
+    return np.asarray(values[np.isfinite(wide(values))])

@@ -1,0 +1,68 @@
+"""Cooperative vectors: networks, component-wise operations, and the sums that training needs."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product as combinations
+
+import numpy as np
+
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.workflows.suite.case import Case, Random, Setup, source
+from tracetool.workflows.suite.expected import Expected, narrow
+from tracetool.workflows.suite.networks import Network, layouts_for, network_case, pitched, pitched_result
+from tracetool.workflows.suite.target import Target
+
+_SIZES = ((16, 16), (32, 8), (17, 63), (1, 1))
+_INVOCATIONS = (16, 32)
+_F16, _F32, _S32 = (ELEMENT_TYPES[name] for name in ("f16", "f32", "s32"))
+
+
+def cases(target: Target) -> Iterator[Case]:
+    for product in target.vectors:
+        for sizes, (layout, transposed), count in combinations(_SIZES, layouts_for(product), _INVOCATIONS):
+            if layout.endswith("major"):
+                yield network_case(Network(product, *sizes, count, layout, transposed, padding=count // 32))
+    if not target.vectors:
+        return
+    for type, length in combinations((_F16, _F32, _S32), (3, 16)):
+        yield operations_case(type, length, 20)
+    for type in (_F16, _F32):
+        yield Case(f"reduce-sum-{type}", "", source("training.comp", T=type), None, partial(_reduce_sum, type))
+
+
+def operations_case(type: ElementType, length: int, invocations: int) -> Case:
+    shader = source("vector_operations.comp", T=type, INTEGER=type.kind != "float")
+    setup = partial(_operations, type, length, invocations)
+    return Case(f"componentwise-{type}", f"{length}-components", shader, None, setup)
+
+
+def _operations(type: ElementType, length: int, invocations: int, rng: Random) -> Setup:
+    x, y = rng.integers(-20, 21, (2, invocations, length))
+    results = {
+        "add": x + y,
+        "subtract": x - y,
+        "multiply": x * y,
+        "negate": -x,
+        "times scalar": x * y[:, :1],
+        "min": np.minimum(x, y),
+        "max": np.maximum(x, y),
+        "component access": x[:, ::-1],
+    }
+    if type.kind == "float":
+        results |= {"fma": x * y + x[:, ::-1], "step": 1 * (y >= x)}
+    else:
+        results |= {"bitwise": x & y | ~(x ^ 5), "shifts": x << (y & 3) >> 1}
+    operands = pitched(rng, narrow(np.stack([x, y]), type))
+    exact = narrow(np.stack([*results.values()]), type)
+    expected = pitched_result(rng, exact, type, (*results,))
+    return Setup({0: invocations, 1: length}, [operands, expected], pushed=[operands[0, 0].nbytes])
+
+
+def _reduce_sum(type: ElementType, rng: Random) -> Setup:
+    groups, invocations, length = 3, 20, 12
+    operands = pitched(rng, narrow(rng.integers(1, 5, (groups * invocations, 2, length)), type))
+    before = pitched(rng, narrow(rng.integers(1, 5, length), type), padding=1)
+    sums = before.copy()
+    sums[:length] += operands[:, 0, :length].sum(axis=0)
+    expected = Expected(sums, ("sum over invocations",), before=before)
+    return Setup({0: invocations, 1: length}, [operands, expected], (groups, 1, 1), [operands[0, 0].nbytes])

@@ -1,0 +1,106 @@
+"""Loads and stores of tiles within a larger matrix, against NumPy's slices of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from tracetool.elements import ElementType
+from tracetool.spirv.interface import MatrixType
+from tracetool.trace.model import Dispatch
+from tracetool.workflows.suite.case import Case, Random, Setup, shape_name, source, tile_constants
+from tracetool.workflows.suite.expected import Array, Expected
+from tracetool.workflows.suite.target import round_up
+from tracetool.workflows.suite.values import Shape, ordinary
+
+Place = Literal["buffer", "words", "shared", "pointer"]
+"""windows.comp explains each."""
+
+_PLACES = {"buffer": 0, "words": 1, "shared": 2, "pointer": 0}
+_ADDRESSES = {1: 0x1_0000_0000, 4: 0x2_0000_0000}
+"""By binding. A device puts the memories where it can."""
+
+
+@dataclass(frozen=True)
+class Window:
+    row: int
+    column: int
+    height: int
+    width: int
+    stride: int
+
+    def __str__(self) -> str:
+        return f"[{self.row}:{self.row + self.height}, {self.column}:{self.column + self.width}], stride {self.stride}"
+
+    def lines(self, column_major: bool) -> int:
+        """The rows, or the columns, up to its end."""
+        return self.column + self.width if column_major else self.row + self.height
+
+    def of(self, flat: Array, column_major: bool) -> Array:
+        whole = flat[: self.lines(column_major) * self.stride].reshape(-1, self.stride)
+        whole = whole.T if column_major else whole
+        return whole[self.row : self.row + self.height, self.column : self.column + self.width]
+
+
+def alignment(matrix: MatrixType, column_major: bool) -> int:
+    """In elements. A tile's start and stride align to 16 bytes, or to its row or column if that is shorter [08986]."""
+    return min(16 // matrix.type.size, matrix.rows if column_major else matrix.columns)
+
+
+def window_case(
+    topic: str,
+    matrix: MatrixType,
+    lanes: int,
+    place: Place,
+    windows: Callable[[Random], Sequence[Window]],
+    *,
+    column_major: bool = False,
+    subgroups: int = 1,
+    values: Callable[[Random, ElementType, Shape], Array] = ordinary,
+) -> Case:
+    type = matrix.type
+
+    def setup(rng: Random) -> Setup:
+        chosen = windows(rng)
+        size = round_up(max((each.lines(column_major) + 1) * each.stride for each in chosen), 16)
+        whole = values(rng, type, size)
+        dense = values(rng, type, (max(each.height for each in chosen), max(each.width for each in chosen)))
+        starts = ordinary(rng, type, (len(chosen), *dense.shape)), ordinary(rng, type, (len(chosen), size))
+        loaded, stored = (start.copy() for start in starts)
+        for index, window in enumerate(chosen):
+            loaded[index, : window.height, : window.width] = window.of(whole, column_major)
+            window.of(stored[index], column_major)[:] = dense[: window.height, : window.width]
+        buffers: list[Array | Expected] = [
+            np.array([astuple(window) for window in chosen], np.uint32),
+            whole,
+            dense,
+            Expected(loaded, tuple(f"load of {window}" for window in chosen), before=starts[0]),
+            Expected(stored, tuple(f"store to {window}" for window in chosen), before=starts[1]),
+        ]
+        constants = tile_constants(matrix, lanes * subgroups)
+        constants |= {3: int(column_major), 4: _PLACES[place], 5: size, 6: max(4 // type.size, 1)}
+        made = Setup(constants, buffers, (len(chosen), 1, 1), [dense.shape[1], dense.size])
+        return replace(made, finish=_with_pointers) if place == "pointer" else made
+
+    pointers = {"POINTERS": True, "SIZE": type.size, "ALIGNMENT": type.size} if place == "pointer" else {}
+    variant = f"{shape_name(matrix)}-{'column' if column_major else 'row'}-major"
+    return Case(topic, variant, source("windows.comp", T=type, **pointers), lanes, setup)
+
+
+def _with_pointers(dispatch: Dispatch) -> Dispatch:
+    memories = tuple(replace(memory, address=_ADDRESSES.get(n)) for n, memory in enumerate(dispatch.memories))
+    pointers = np.array([*_ADDRESSES.values()], np.uint64).tobytes()
+    return replace(dispatch, memories=memories, push_constants=dispatch.push_constants + pointers)
+
+
+def offset_windows(matrix: MatrixType, column_major: bool, rng: Random) -> list[Window]:
+    """One tile at the start, the ends and odd places of a matrix, whose stride is tight or padded."""
+    step = alignment(matrix, column_major)
+    length = matrix.rows if column_major else matrix.columns
+    windows = []
+    for stride in (2 * length, 2 * length + step, 2 * length + 3 * step):
+        for line, along in [(0, 0), (1, step), (int(rng.integers(2, 8)), stride - length), (8, length)]:
+            row, column = (along, line) if column_major else (line, along)
+            windows.append(Window(row, column, matrix.rows, matrix.columns, stride))
+    return windows
