@@ -14,24 +14,26 @@ from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
 from tracetool.trace.values import Value, constant_bits
 
 
-def load_shader(name: str, read: Callable[[str], bytes], defines: Mapping[str, object] | None = None) -> Shader:
+def load_shader(
+    name: str, read: Callable[[str], bytes], defines: Mapping[str, object] | None = None, *, cache: bool = True
+) -> Shader:
     """SPIR-V, or GLSL if the name says so. `read` gives the content of that file, and of those that it includes."""
     if name.lower().endswith((".comp", ".glsl")):
         from tracetool.trace.glsl import compile_glsl
 
-        return Shader(compile_glsl(name.replace("\\", "/"), read, defines))
+        return Shader(compile_glsl(name.replace("\\", "/"), read, defines, cache=cache))
     if defines:
         raise TraceError(f"defines are for GLSL, whose name ends in .comp or .glsl, and {name} is SPIR-V")
     return Shader(read(name))
 
 
-def glsl_shader(source: str, defines: Mapping[str, object] | None = None) -> Shader:
+def glsl_shader(source: str, defines: Mapping[str, object] | None = None, *, cache: bool = True) -> Shader:
     def read(name: str) -> bytes:
         if name != "shader.comp":
             raise TraceError(f"a shader that is given as text cannot include {name}")
         return source.encode()
 
-    return load_shader("shader.comp", read, defines)
+    return load_shader("shader.comp", read, defines, cache=cache)
 
 
 def specialize(shader: Shader, values: Mapping[int, Value]) -> tuple[tuple[int, int], ...]:

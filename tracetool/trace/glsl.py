@@ -1,15 +1,16 @@
 """GLSL to SPIR-V, through glslang."""
 
-import os
 import posixpath
 import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.errors import TraceError
+from tracetool.output import staged_output
 from tracetool.trace.data import digest
 
 COMPILE_SECONDS = 60
@@ -21,7 +22,9 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">][ \t]*$', r
 _INCLUDE_EXTENSION = re.compile(r"GL_GOOGLE_include_directive|GL_ARB_shading_language_include")
 
 
-def compile_glsl(name: str, read: Callable[[str], bytes], defines: Mapping[str, object] | None = None) -> bytes:
+def compile_glsl(
+    name: str, read: Callable[[str], bytes], defines: Mapping[str, object] | None = None, *, cache: bool = True
+) -> bytes:
     """Compile the compute shader `name`. `read` gives its text, and that of each file that it includes."""
     source = _with_includes(name, read)
     # Vulkan 1.1 means SPIR-V 1.3: the oldest that has cooperative matrices, and so the one that most devices take.
@@ -32,16 +35,20 @@ def compile_glsl(name: str, read: Callable[[str], bytes], defines: Mapping[str, 
         arguments.append(f"-D{key}={value}")
     if re.search(r"GL_NV_cooperative_(matrix2|vector)", source):
         arguments[1] = "vulkan1.3"
+    if not cache:
+        return _compile(name, source, arguments)
     key = digest("\0".join([toolchain.GLSLANG, name, source, *arguments]).encode()).hex()
     cached = toolchain.cache_folder() / "glsl" / f"{key}.spv"
-    if not cached.exists():
-        _compile(name, source, arguments, cached)
-    return cached.read_bytes()
+    if cached.exists():
+        return cached.read_bytes()
+    code = _compile(name, source, arguments)
+    with suppress(OSError), staged_output(cached, force=True) as staged:  # a cache that is read-only costs only time
+        staged.write_bytes(code)
+    return code
 
 
-def _compile(name: str, source: str, arguments: list[str], target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+def _compile(name: str, source: str, arguments: list[str]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
         # The module's debug information names the file as it is given here, so without a folder.
         file = re.sub(r"^\W|[^\w.-]", "_", posixpath.basename(name))
         Path(folder, file).write_text(source, encoding="utf-8")
@@ -54,7 +61,7 @@ def _compile(name: str, source: str, arguments: list[str], target: Path) -> None
             lines = (done.stdout + done.stderr).decode(errors="replace").splitlines()
             errors = [line.removeprefix("ERROR: ").strip() for line in lines if line.startswith("ERROR: ")]
             raise TraceError(f"{name} does not compile: {(errors or lines or ['glslang crashed'])[0]}")
-        os.replace(Path(folder, "-.spv"), target)
+        return Path(folder, "-.spv").read_bytes()
 
 
 def _with_includes(main: str, read: Callable[[str], bytes]) -> str:
