@@ -9,6 +9,8 @@ from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
 from tracetool.verdict.compare import CompareOptions, compare
 from tracetool.verdict.results import Result
+from tracetool.workflows.bisect.journal import BisectOptions
+from tracetool.workflows.bisect.run import bisect
 from tracetool.workflows.changes import Changes, with_changes
 from tracetool.workflows.diff import diff
 from tracetool.workflows.info import info
@@ -16,6 +18,7 @@ from tracetool.workflows.record import record
 from tracetool.workflows.replay import replay
 
 __all__ = [
+    "BisectOptions",
     "Buffer",
     "Changes",
     "CompareOptions",
@@ -32,6 +35,7 @@ __all__ = [
     "TraceError",
     "TracetoolError",
     "UnsupportedError",
+    "bisect",
     "build_dispatch",
     "compare",
     "diff",

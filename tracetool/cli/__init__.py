@@ -21,7 +21,10 @@ COMMANDS = (
     "record",
     "extract",
     "devices",
+    "suite",
+    "fuzz",
     "drivers",
+    "bisect",
 )
 
 

@@ -1,10 +1,15 @@
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracetool.cli import changes, options
+from tracetool.cli.fleet import open_fleet, scheduler_option
 from tracetool.cli.printing import progress_bar
+
+if TYPE_CHECKING:
+    from tracetool.workflows.regression.runs import ReplayJob, Seat, TraceRun
 
 
 @click.command("replay")
@@ -22,52 +27,84 @@ from tracetool.cli.printing import progress_bar
 @click.option("--lower", is_flag=True, help="Lower even what the device can run as it is.")
 @changes.change_options
 @options.timeout_option
+@click.option("-j", "--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Run N traces at once.")
+@click.option("--junit", type=options.PATH, metavar="FILE", help="Write a JUnit XML report.")
+@click.option(
+    "--known-failures",
+    type=options.PATH,
+    metavar="FILE",
+    multiple=True,
+    help="Accept the results that this file lists, and fail where one of them passes.",
+)
+@scheduler_option
 @options.json_option
 def command(
     paths: tuple[Path, ...],
     device: str | None,
-    dispatches: list[slice] | None,
-    repeat: int,
-    native: bool,
-    lower: bool,
-    timeout: float,
+    jobs: int,
+    junit: Path | None,
+    known_failures: tuple[Path, ...],
+    scheduler: str | None,
     as_json: bool,
     **others: Any,
 ) -> None:
-    """Run traces on a device, and compare the outputs.
+    """Run traces, or folders of them, on a device, and compare the outputs.
 
     \b
     Examples:
       tracetool replay bug.zip --device lavapipe
       tracetool replay bug.zip --dispatches 3 --shader fixed.comp --repeat 100
+      tracetool replay traces --jobs 4 --known-failures fails.txt --junit report.xml
     """
     from tracetool.devices.select import open_device
 
-    if native and lower:
+    if others["native"] and others["lower"]:
         raise click.UsageError("--native and --lower exclude each other")
-    # First, so that the driver starts while the rest loads.
-    with open_device(device) as opened:
-        from tracetool.cli.results import finish
-        from tracetool.devices.base import RunOptions
-        from tracetool.trace.reader import open_trace
-        from tracetool.verdict.results import DispatchResult, Result
-        from tracetool.workflows.changes import with_changes
-        from tracetool.workflows.replay import replay
-        from tracetool.workflows.selection import select
+    if scheduler is not None and jobs > 1:
+        raise click.UsageError("--jobs is for this machine; a fleet runs one trace at a time on each of its devices")
+    with ExitStack() as stack:
+        # First, so that the driver starts while the rest loads.
+        opened = stack.enter_context(open_device(device)) if scheduler is None else None
+        from tracetool.cli.junit import check_junit_target, write_junit
+        from tracetool.cli.regression import finish_runs
+        from tracetool.trace.discovery import find_traces
+        from tracetool.workflows.regression.assessment import assess
+        from tracetool.workflows.regression.known import KnownFailures
+        from tracetool.workflows.regression.runs import local_seats
 
-        run, comparison = RunOptions(timeout, native, lower), options.comparison_from(others)
-        changed = changes.changes_from(others)
-        traces = [with_changes(open_trace(path), changed, dispatches) for path in paths]
-        results: list[DispatchResult] = []
-        with progress_bar("Replaying", sum(len(select(trace, dispatches)) for trace in traces)) as advance:
-            for trace in traces:
-                results += replay(
-                    trace,
-                    opened,
-                    dispatches=dispatches,
-                    run=run,
-                    comparison=comparison,
-                    repeat=repeat,
-                    progress=advance,
-                ).dispatches
-    finish(Result(tuple(results)), as_json)
+        traces, job, known = find_traces(paths), _job(others), KnownFailures(*known_failures)
+        if junit:
+            check_junit_target(junit)
+        if opened:
+            seats, problems = stack.enter_context(local_seats(device, opened, min(jobs, len(traces)))), []
+        else:
+            from tracetool.workflows.fleet.jobs import fleet_seats
+
+            fleet = stack.enter_context(open_fleet(scheduler or "", device))
+            seats, problems = fleet_seats(fleet), fleet.problems
+        assessments = [assess(run, known, is_partial=bool(job.dispatches)) for run in _run(traces, seats, job)]
+        if junit:
+            write_junit(junit, assessments, problems)
+        finish_runs(assessments, problems, bool(known_failures), as_json)
+
+
+def _job(values: dict[str, Any]) -> "ReplayJob":
+    from tracetool.devices.base import RunOptions
+    from tracetool.workflows.regression.runs import ReplayJob
+
+    run = RunOptions(values["timeout"], values["native"], values["lower"])
+    comparison, changed = options.comparison_from(values), changes.changes_from(values)
+    return ReplayJob(values["dispatches"], run, comparison, values["repeat"], changed)
+
+
+def _run(paths: list[Path], seats: "list[Seat]", job: "ReplayJob") -> "list[TraceRun]":
+    """Progress counts the dispatches of a single trace, and otherwise traces."""
+    from tracetool.workflows.regression.runs import run_opened, run_traces
+    from tracetool.workflows.selection import select
+
+    if len(paths) == len(seats) == 1:
+        trace = job.open(paths[0])
+        with progress_bar("Replaying", len(select(trace, job.dispatches))) as advance:
+            return [run_opened(trace, seats[0], job, advance)]
+    with progress_bar("Replaying", len(paths) * len({seat.label for seat in seats})) as advance:
+        return run_traces(paths, seats, job, advance)

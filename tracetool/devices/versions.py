@@ -3,8 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tracetool.errors import TracetoolError
+
+if TYPE_CHECKING:
+    from tracetool.devices.base import DeviceInfo
 
 _VERSION = r"[0-9]{1,9}(?:\.[0-9]{1,9})*"
 _RANGE = re.compile(rf"(?:(?P<family>[\w.+-]+)@)?(?P<first>{_VERSION})?\.\.(?:(?P=family)@)?(?P<last>{_VERSION})?")
@@ -27,7 +31,7 @@ def version_in(reported: str) -> str:
 def has_version(reported: str, wanted: str) -> bool:
     """`580` and `580.65` fit "580.65.06". Anything but a number, such as `git-1a2b3c`, is looked for as text."""
     if not is_version(wanted):
-        return bool(re.search(rf"(?<!\w){re.escape(wanted)}(?!\w)", reported))
+        return _has_word(reported, wanted)
     version = version_in(reported)
     return bool(version) and numbers(version)[: len(numbers(wanted))] == numbers(wanted)
 
@@ -58,3 +62,26 @@ class VersionRange:
             if self.first <= numbers(version) and numbers(version)[: len(self.last)] <= self.last
         ]
         return [f"{self.family}@{version}".removeprefix("@") for version in sorted(inside, key=numbers)]
+
+
+def is_called(wanted: str, spec: str | None, info: "DeviceInfo") -> bool:
+    """Whether `wanted` fits a device that was opened as `spec`.
+
+    It may be that very `spec`, words of the device's or the driver's name, a version or a range, or `NAME@` and either.
+    """
+    if wanted == spec:
+        return True
+    names = f"{info.name} {info.driver} {'lavapipe' * (info.driver == 'llvmpipe')}".casefold()
+    name, at, version = wanted.partition("@")
+    if span := VersionRange.parse(wanted):
+        return span.family.casefold() in names and bool(span.pick([version_in(info.driver_version)]))
+    if at:
+        return name.casefold() in names and has_version(info.driver_version, version)
+    if is_version(wanted) and has_version(info.driver_version, wanted):
+        return True
+    # llvmpipe has LLVM's version in its name.
+    return bool(wanted) and not (is_version(wanted) and "." in wanted) and _has_word(names, wanted.casefold())
+
+
+def _has_word(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))

@@ -54,7 +54,8 @@ def expand(specs: Iterable[str], offered: Iterable[str] | None = None) -> tuple[
 
     A range picks from the names in `offered`, or else from conda-forge's lavapipes or the registered drivers.
     """
-    expanded, notes = [], []
+    expanded: list[str] = []
+    notes: list[str] = []
     for spec in specs:
         if not (wanted := VersionRange.parse(spec)):
             expanded.append(spec)

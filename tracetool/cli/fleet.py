@@ -1,0 +1,20 @@
+"""The option that moves a command's work to a Dask cluster."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tracetool.cli.printing import warn
+
+if TYPE_CHECKING:
+    from tracetool.workflows.fleet.client import Fleet
+
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler, such as tcp://lab:8786."
+)
+
+
+def open_fleet(address: str, device: str | None) -> "Fleet":
+    from tracetool.workflows.fleet.client import Fleet
+
+    return Fleet(address, device, warn)

@@ -1,0 +1,211 @@
+"""What a bisection looks for: a change of verdict, of bits or of speed."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
+from tracetool.workflows.bisect.journal import BisectOptions, Journal
+from tracetool.workflows.bisect.labs import Lab
+from tracetool.workflows.bisect.visit import AS_RECORDED, Request, Runs
+
+# A pass is repeated until a failure that is as flaky as on another version would be missed no more often than this.
+MISS_CHANCE = 0.01
+_MOST_RUNS_FACTOR = 20
+_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 9
+_LEVELS = {0: 0, 1: 1, 125: None}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    verdict: Verdict | Literal["steady", "slower", "faster"]
+    level: int | None
+    """Higher is worse, and 0 is a pass. None: this version does not tell."""
+    reason: str = ""
+    runs: int = 0
+    failures: int = 0
+
+
+class Criterion(ABC):
+    """Judges subjects, which are dispatches by their index, from what the journal holds."""
+
+    def __init__(
+        self,
+        versions: Sequence[str],
+        indices: Sequence[int],
+        options: BisectOptions,
+        journal: Journal,
+        lab: Lab,
+        visit: Callable[[str, Request], None],
+    ) -> None:
+        self.versions = versions
+        self.indices = indices
+        self.options = options
+        self.journal = journal
+        self.lab = lab
+        self._visit = visit
+
+    def subjects(self) -> Sequence[int]:
+        return self.indices
+
+    @abstractmethod
+    def measure(self, version: str, subjects: Sequence[int]) -> None:
+        """Runs what is still missing for `outcome`, which may be nothing."""
+
+    @abstractmethod
+    def outcome(self, version: str, subject: int) -> Outcome | None:
+        """None if it was not measured."""
+
+    def notes(self, subjects: Sequence[int]) -> list[str]:
+        return []
+
+
+class Verdicts(Criterion):
+    _measure: Literal["verdicts", "bits"] = "verdicts"
+    _fewest_runs = 1
+
+    def measure(self, version: str, subjects: Sequence[int]) -> None:
+        while version not in self.journal.problems:
+            missing = {index: count for index in subjects if (count := self._missing_runs(version, index)) > 0}
+            if not missing:
+                return
+            runs = max(missing.values())
+            options = self.options
+            self._visit(version, Request(self._measure, tuple(missing), runs, options.timeout, options.comparison))
+
+    def outcome(self, version: str, subject: int) -> Outcome | None:
+        runs = self.journal.runs[version].get(subject)
+        problem = self.journal.problems.get(version)
+        outcome = self._judge(runs, subject) if runs else None
+        # A pass whose further runs could not be made is not proved, but a failure stands.
+        return Outcome("unsupported", None, problem) if problem and not (outcome and outcome.level) else outcome
+
+    def notes(self, subjects: Sequence[int]) -> list[str]:
+        rate, index = min(((self._flaky_rate(index), index) for index in subjects), default=(1.0, 0))
+        outcomes = [self.outcome(version, index) for version in self.journal.drivers]
+        passes = [outcome.runs for outcome in outcomes if outcome and outcome.level == 0]
+        if rate == 1 or not passes:
+            return []
+        missed = (1 - rate) ** min(passes)
+        advice = f"; that misses such a failure {missed:.0%} of the time, so raise --repeat" * (missed > MISS_CHANCE)
+        return [f"dispatch {index} is flaky, down to {rate:.1%} of runs; each pass had {min(passes):,} or more{advice}"]
+
+    def _judge(self, runs: Runs, subject: int) -> Outcome:
+        failures = sum(count for verdict, count in runs.verdicts.items() if is_failure(verdict))
+        return Outcome(runs.verdict, _LEVELS[EXIT_CODES[runs.verdict]], runs.reason, runs.count, failures)
+
+    def _missing_runs(self, version: str, index: int) -> int:
+        wanted = max(self.options.repeat, self._fewest_runs)
+        outcome = self.outcome(version, index)
+        if outcome and outcome.level != 0:
+            return 0
+        if wanted > 1 and (rate := self._flaky_rate(index)) < 1:
+            # Half the rate, since it is an estimate from few runs.
+            needed = math.ceil(math.log(MISS_CHANCE) / math.log1p(-rate / 2))
+            wanted = min(max(wanted, needed), _MOST_RUNS_FACTOR * wanted)
+        return wanted - (outcome.runs if outcome else 0)
+
+    def _flaky_rate(self, index: int) -> float:
+        """The lowest share of failing runs on a version that fails."""
+        outcomes = (self.outcome(version, index) for version in self.journal.drivers)
+        return min((each.failures / each.runs for each in outcomes if each and each.failures), default=1.0)
+
+
+class Bits(Verdicts):
+    """A version passes if it writes what the first one does, or what the last one does if that is the recording."""
+
+    _measure = "bits"
+    # A second run shows bits that change by themselves, as those of atomics may.
+    _fewest_runs = 2
+
+    def subjects(self) -> Sequence[int]:
+        return [index for index in self.indices if len(self._baseline(index)) <= 1]
+
+    def notes(self, subjects: Sequence[int]) -> list[str]:
+        varying = sorted(set(self.indices) - set(self.subjects()))
+        left_out = [f"the bits of {listed(varying)} vary from run to run on one driver, and are left out"]
+        return super().notes(subjects) + left_out * bool(varying)
+
+    def _judge(self, runs: Runs, subject: int) -> Outcome:
+        outcome, baseline = super()._judge(runs, subject), self._baseline(subject)
+        if len(baseline) > 1 and outcome.level == 0:
+            return Outcome("inconclusive", None, "its bits vary from run to run", runs.count)
+        if others := sum(count for name, count in runs.outputs.items() if name not in baseline):
+            verdict = worst([runs.verdict, "mismatch"])
+            return Outcome(verdict, 1, "", runs.count, outcome.failures + others)
+        return outcome
+
+    def _baseline(self, index: int) -> set[str]:
+        seen = (self.journal.runs[version].get(index) for version in self.versions)
+        ran = [runs for runs in seen if runs and (runs.outputs or is_failure(runs.verdict))]
+        if ran and set(ran[-1].outputs) == {AS_RECORDED}:
+            return {AS_RECORDED}
+        return next((set(runs.outputs) for runs in [*ran[:1], *ran[::-1]] if runs.outputs), set())
+
+
+class Speed(Criterion):
+    """The dispatches' total time, against that of the first version that can be timed.
+
+    Each sample is a process of its own, since processes differ more than the runs in one do. The two versions take
+    turns, so that a machine that gets busy or hot slows both.
+    """
+
+    def subjects(self) -> Sequence[int]:
+        return self.indices[:1]
+
+    def measure(self, version: str, subjects: Sequence[int]) -> None:
+        while self._needs_sample(version):
+            self._sample(version)
+            if (first := self._first()) and first != version and self.lab.is_at_hand(first):
+                self._sample(first)
+
+    def outcome(self, version: str, subject: int) -> Outcome | None:
+        if problem := self.journal.problems.get(version):
+            return Outcome("unsupported", None, problem)
+        first, samples = self._first(), self.journal.seconds[version]
+        if not (first and samples):
+            return None
+        if first == version:
+            return Outcome("steady", 0, runs=len(samples))
+        (low, high), (first_low, first_high) = _spread(samples), _spread(self.journal.seconds[first])
+        factor = 1 + (self.options.slower or 0)
+        ratio = median(samples) / max(median(self.journal.seconds[first]), 1e-12)
+        reason = f"{ratio:.2f} times the time of {first}"
+        if low > factor * first_high:
+            return Outcome("slower", 1, reason, len(samples))
+        if first_low > factor * high:
+            return Outcome("faster", -1, reason, len(samples))
+        if high <= factor * first_low and first_high <= factor * low:
+            return Outcome("steady", 0, reason, len(samples))
+        return Outcome("inconclusive", None, f"{reason}, which is within the noise of the limit", len(samples))
+
+    def _first(self) -> str | None:
+        journal = self.journal
+        return next((each for each in self.versions if journal.seconds[each] and each not in journal.problems), None)
+
+    def _needs_sample(self, version: str) -> bool:
+        count = len(self.journal.seconds[version])
+        if version in self.journal.problems or count >= _MOST_SAMPLES:
+            return False
+        # A version that must be installed by hand gives all its samples while it is there.
+        if not self.lab.stays_at_hand(version):
+            return True
+        outcome = self.outcome(version, 0)
+        return not outcome or outcome.level is None or count < _FEWEST_SAMPLES
+
+    def _sample(self, version: str) -> None:
+        self._visit(version, Request("time", tuple(self.indices), 1, self.options.timeout, self.options.comparison))
+
+
+def _spread(samples: Sequence[float]) -> tuple[float, float]:
+    """From the lower to the upper quartile, which for three samples is all of them."""
+    ordered, outer = sorted(samples), len(samples) // 4
+    return ordered[outer], ordered[-1 - outer]
+
+
+def listed(indices: Sequence[int]) -> str:
+    more = f" and {len(indices) - 5:,} more" * (len(indices) > 5)
+    return f"dispatch{'es' * (len(indices) > 1)} {', '.join(map(str, indices[:5]))}{more}"

@@ -1,0 +1,108 @@
+"""What a bisection has seen so far, and the file that keeps that across a reboot."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from tracetool.devices.base import DEFAULT_TIMEOUT
+from tracetool.errors import TracetoolError
+from tracetool.output import staged_output
+from tracetool.trace.data import digest
+from tracetool.trace.model import Trace
+from tracetool.verdict.compare import CompareOptions
+from tracetool.workflows.bisect.visit import Runs, Visit
+
+
+@dataclass(frozen=True)
+class BisectOptions:
+    dispatches: tuple[int, ...] | None = None
+    comparison: CompareOptions = field(default_factory=CompareOptions)
+    """With `exact`, versions are compared with each other, bit for bit."""
+    slower: float | None = None
+    """Look for a change in speed of at least this fraction, such as 0.2."""
+    repeat: int = 1
+    every: bool = False
+    """Test every version."""
+    timeout: float = DEFAULT_TIMEOUT
+    device: str | None = None
+    """With a state file: the machine's device whose driver the user replaces."""
+
+
+@dataclass(frozen=True)
+class State:
+    trace: str
+    fingerprint: str
+    versions: tuple[str, ...]
+    options: BisectOptions
+    skipped: tuple[str, ...] = ()
+    visits: tuple[tuple[str, Visit], ...] = ()
+
+    @property
+    def question(self) -> tuple[object, ...]:
+        """What must stay the same for earlier visits to count."""
+        options = self.options
+        timed = options.slower is not None and [options.dispatches]
+        return self.fingerprint, options.comparison, options.device, options.timeout, timed
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.visits: list[tuple[str, Visit]] = []
+        self.runs: dict[str, dict[int, Runs]] = defaultdict(dict)
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+        self.problems: dict[str, str] = {}
+        self.drivers: dict[str, str] = {}
+        """By version, in the order of the first visits."""
+
+    def add(self, version: str, visit: Visit) -> None:
+        self.visits.append((version, visit))
+        self.drivers[version] = self.drivers.get(version) or visit.driver
+        for index, runs in visit.dispatches.items():
+            self.runs[version][index] = self.runs[version].get(index, Runs()) + runs
+        if visit.seconds is not None:
+            self.seconds[version].append(visit.seconds)
+        if visit.problem:
+            self.problems[version] = visit.problem
+
+
+def read_state(path: Path) -> State:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=State)
+    except FileNotFoundError:
+        raise TracetoolError(f"{path} does not exist; give a trace and versions to start a bisection") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise TracetoolError(f"{path} is not the state of a bisection, and is left as it is ({error})") from None
+
+
+def resume(path: Path, fresh: State) -> State:
+    """`fresh`, with what the file knows already."""
+    if not path.exists() or not path.stat().st_size:
+        return fresh
+    kept = read_state(path)
+    if kept.question != fresh.question:
+        other = "trace" if kept.fingerprint != fresh.fingerprint else "set of options"
+        raise TracetoolError(f"{path} holds a bisection with another {other}; delete it, or name another file")
+    return replace(fresh, skipped=tuple(dict.fromkeys(kept.skipped + fresh.skipped)), visits=kept.visits)
+
+
+def write_state(path: Path, state: State) -> None:
+    with staged_output(path, force=True) as staged, staged.open("wb") as file:
+        file.write(msgspec.json.encode(state))
+        # The next driver may well take the machine down.
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def fingerprint(trace: Trace) -> str:
+    """Of the work and its recording, whatever the trace's name or container."""
+    parts: list[object] = []
+    for each in trace.dispatches:
+        if kernel := each.kernel:
+            parts += kernel.shader.key, kernel.entry, kernel.specialization, kernel.subgroup_size, sorted(kernel.robust)
+        parts += each.groups, each.base_group, each.push_constants
+        parts += [(b.set, b.binding, b.element, b.memory, b.offset, b.size) for b in each.buffers]
+        parts += [(memory.before.key, memory.after and memory.after.key, memory.address) for memory in each.memories]
+    return digest(msgspec.json.encode(parts)).hex()

@@ -1,0 +1,1 @@
+"""Traces on the workers of an existing Dask cluster."""
