@@ -67,6 +67,30 @@ class MatrixProduct:
         return f"{self.m}×{self.n}×{self.k} {types}{''.join(notes)}"
 
 
+OptimalLayout = Literal["inferencing", "training"]
+
+
+@dataclass(frozen=True)
+class OptimalShape:
+    """A matrix of cooperative vectors in an opaque layout, as it was converted: before any transposition."""
+
+    rows: int
+    columns: int
+    type: ElementType
+    layout: OptimalLayout
+
+    @property
+    def row_size(self) -> int:
+        return self.columns * self.type.size
+
+    @property
+    def plain_size(self) -> int:
+        return self.rows * self.row_size
+
+    def __str__(self) -> str:
+        return f"{self.rows}×{self.columns} {self.type} matrix in the {self.layout}-optimal layout"
+
+
 @dataclass(frozen=True)
 class Reflection:
     version: tuple[int, int]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TracetoolError
-from tracetool.spirv.interface import Reflection, Resource
+from tracetool.spirv.interface import OptimalShape, Reflection, Resource
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.trace.data import Bytes, Data, digest
@@ -53,6 +53,23 @@ class Kernel:
 
 
 @dataclass(frozen=True, slots=True)
+class OptimalMatrix:
+    """A range of a memory that the shader expects in an opaque layout of cooperative vectors.
+
+    The trace holds the matrix at the start of the range, row after row without gaps. A Vulkan device converts it.
+    """
+
+    offset: int
+    size: int
+    """The room that a device's own layout may take."""
+    shape: OptimalShape
+
+    @property
+    def range(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """Bytes that a dispatch can reach. The memories of one dispatch never overlap; its buffers may."""
 
@@ -61,6 +78,8 @@ class Memory:
     """The recorded output."""
     address: int | None = None
     """The device address of the first byte, as pointers in this dispatch's data spell it."""
+    optimal: tuple[OptimalMatrix, ...] = ()
+    """In order, and apart from each other."""
 
     @property
     def size(self) -> int:

@@ -10,13 +10,14 @@ import msgspec
 
 from tracetool.elements import ElementType
 from tracetool.errors import TraceError
+from tracetool.spirv.interface import OptimalShape
 from tracetool.trace import blobs, document, limits, schema
 from tracetool.trace.build import check_bindings, check_push_constants, load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import Data, InMemory, Zeros
 from tracetool.trace.files import File
-from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Recorder, Shader, Trace
-from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, SchemaError, Values
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatrix, Recorder, Shader, Trace
+from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, SchemaError, Values
 from tracetool.trace.values import Value, element_type, to_array
 
 
@@ -170,7 +171,8 @@ class _Reader:
                     type, shape = type or in_shader or data.type, data.shape
         if entry.address is not None and entry.address + size >= 1 << 64:
             raise TraceError(f"{label} ends beyond the 64 bits of an address")
-        return Memory(before or self._zeros(size), after, entry.address), type, shape
+        optimal = _optimal(entry.optimal, label, size) if entry.optimal else ()
+        return Memory(before or self._zeros(size), after, entry.address, optimal), type, shape
 
     def _source(self, given: str | list[Value] | None, size: int | None, type: ElementType | None) -> Data | None:
         if isinstance(given, list):
@@ -212,8 +214,10 @@ class _Reader:
 
 def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
     assert entry.memory is not None
-    if (entry.data, entry.values, entry.expected, entry.address) != (None,) * 4:
-        raise TraceError("with `memory`, the keys `data`, `values`, `expected` and `address` belong to that memory")
+    if (entry.data, entry.values, entry.expected, entry.address, entry.optimal) != (None,) * 5:
+        raise TraceError(
+            "with `memory`, the keys `data`, `values`, `expected`, `address` and `optimal` belong to that memory"
+        )
     if entry.memory >= len(memories):
         raise TraceError(f"there is no memory {entry.memory}; the dispatch lists {len(memories)}, counted from 0")
     rest = memories[entry.memory].size - entry.offset
@@ -222,6 +226,21 @@ def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
         raise TraceError(f"binding {entry.binding} ends beyond memory {entry.memory}")
     type = element_type(entry.type) if entry.type else None
     return _same_buffer(entry.set, entry.binding, entry.memory, entry.offset, size, entry.element, type, entry.shape)
+
+
+def _optimal(entries: list[OptimalEntry], label: str, memory_size: int) -> tuple[OptimalMatrix, ...]:
+    matrices: list[OptimalMatrix] = []
+    for entry in sorted(entries, key=lambda entry: entry.offset):
+        shape = OptimalShape(entry.rows, entry.columns, element_type(entry.type), entry.layout)
+        name = f"the optimal matrix at byte {entry.offset} of {label}"
+        if shape.plain_size > entry.size:
+            raise TraceError(f"{name} has a size of {entry.size}, but its elements alone take {shape.plain_size}")
+        if entry.offset + entry.size > memory_size:
+            raise TraceError(f"{name} ends beyond the {memory_size} bytes there")
+        if matrices and matrices[-1].range.stop > entry.offset:
+            raise TraceError(f"{name} overlaps the one at byte {matrices[-1].offset}")
+        matrices.append(OptimalMatrix(entry.offset, entry.size, shape))
+    return tuple(matrices)
 
 
 def _file_type(

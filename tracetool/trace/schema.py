@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from tracetool.errors import TraceError
+from tracetool.spirv.interface import OptimalLayout
 from tracetool.trace import limits
 from tracetool.trace.document import Place
 from tracetool.trace.model import Robustness
@@ -39,6 +40,15 @@ class Values(_Entry, kw_only=True, frozen=True):
     values: list[Value]
 
 
+class OptimalEntry(_Entry, kw_only=True, frozen=True):
+    offset: Size = 0
+    size: Size
+    rows: Annotated[int, Meta(ge=1, lt=1 << 32)]
+    columns: Annotated[int, Meta(ge=1, lt=1 << 32)]
+    type: str
+    layout: OptimalLayout
+
+
 class MemoryEntry(_Entry, kw_only=True, frozen=True):
     type: str | None = None
     size: Size | None = None
@@ -46,6 +56,7 @@ class MemoryEntry(_Entry, kw_only=True, frozen=True):
     values: list[Value] | None = None
     expected: str | list[Value] | Values | None = None
     address: Annotated[int, Meta(ge=1)] | None = None
+    optimal: list[OptimalEntry] | None = None
 
 
 class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
@@ -95,6 +106,7 @@ _ENTRY_UNDER: dict[str | int, type[_Entry]] = {
     "dispatches": DispatchEntry,
     "buffers": BufferEntry,
     "memory": MemoryEntry,
+    "optimal": OptimalEntry,
     "recorded_on": RecorderEntry,
     "push_constants": Values,
     "expected": Values,

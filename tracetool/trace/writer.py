@@ -174,6 +174,7 @@ class TraceWriter:
             "address": memory.address and hex(memory.address),
             "data": None if isinstance(memory.before, Zeros) or not memory.size else self._blob(memory.before),
             "expected": memory.after and self._blob(memory.after),
+            "optimal": self._shared("optimal", _optimal(memory)) if memory.optimal else None,
         }
 
     def _blob(self, data: Data) -> str:
@@ -200,6 +201,11 @@ def _descriptor(buffer: Buffer) -> dict[str, object]:
         "type": buffer.type,
         "shape": list(buffer.shape) if buffer.shape and len(buffer.shape) > 1 else None,
     }
+
+
+def _optimal(memory: Memory) -> str:
+    entries = (_flow({"offset": each.offset, "size": each.size} | vars(each.shape)) for each in memory.optimal)
+    return f"[{', '.join(entries)}]"
 
 
 @lru_cache(maxsize=1024)

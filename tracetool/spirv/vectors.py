@@ -1,0 +1,130 @@
+"""The matrix instructions of SPV_NV_cooperative_vector, with their constant operands resolved."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tracetool.elements import ElementType
+from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.specialize import Specialized
+
+Layout = Literal["rows", "columns", "inferencing", "training"]
+LAYOUTS: tuple[Layout, ...] = ("rows", "columns", "inferencing", "training")
+"""By their numbers, which SPIR-V and Vulkan share."""
+
+MATRIX_ALIGNMENT = 64
+VECTOR_ALIGNMENT = 16
+"""Of vectors, biases and strides."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Elements in memory: the ids of a pointer and of an offset in bytes."""
+
+    pointer: int
+    offset: int
+    type: ElementType
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """As the instruction sees it: after any transposition."""
+
+    place: Place
+    rows: int
+    columns: int
+    layout: Layout
+    transposed: bool
+    stride: int | None
+    """The id of a number of bytes. None for an optimal layout."""
+
+    @property
+    def optimal(self) -> OptimalShape | None:
+        if self.layout == "rows" or self.layout == "columns":
+            return None
+        rows, columns = (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+        return OptimalShape(rows, columns, self.place.type, self.layout)
+
+    @property
+    def is_column_major(self) -> bool:
+        """An optimal matrix counts as a trace holds it."""
+        return self.layout == "columns" or self.transposed
+
+
+@dataclass(frozen=True)
+class Multiplication:
+    """Integer types are signed as the instruction's operands say."""
+
+    input: int
+    input_type: ElementType
+    input_as: ElementType
+    packed: bool
+    matrix: StoredMatrix
+    bias: Place | None
+    result_type: ElementType
+
+
+def multiplication(values: Specialized, instruction: Instruction) -> Multiplication:
+    words = list(instruction.operands)
+    bias = None
+    if instruction.op.endswith("AddNV"):
+        bias = Place(words[5], words[6], _interpretation(values, words[7]))
+        del words[5:8]
+    input, input_as, pointer, offset, matrix_as, rows, columns, layout, transpose, *optional = words
+    place = Place(pointer, offset, _interpretation(values, matrix_as))
+    shape = values.integer(rows), values.integer(columns)
+    matrix = _matrix(values, instruction, place, shape, layout, bool(values.integer(transpose)), optional[:1])
+    packed = "Packed" in grammar.name_of("ComponentType", values.integer(input_as))
+    given, input_length = components(values, input)
+    result, result_length = components(values, instruction.id)
+    fits = given.bits == 32 and 4 * input_length >= matrix.columns if packed else input_length == matrix.columns
+    if not fits or result_length != matrix.rows:
+        raise SpirvError(f"the vectors of the shader's {instruction} do not fit its {shape[0]}×{shape[1]} matrix")
+    flags = grammar.flags_of("CooperativeMatrixOperands", sum(optional[1:2]))
+    given = types.with_sign(given, "MatrixBSignedComponentsKHR" in flags and not packed)
+    result = types.with_sign(result, "MatrixResultSignedComponentsKHR" in flags)
+    return Multiplication(input, given, _interpretation(values, input_as), packed, matrix, bias, result)
+
+
+def outer_product(values: Specialized, instruction: Instruction) -> StoredMatrix:
+    """The matrix that it adds to. Its vectors are the third and fourth operand."""
+    pointer, offset, first, second, layout, matrix_as, *stride = instruction.operands
+    place = Place(pointer, offset, _interpretation(values, matrix_as))
+    shape = components(values, first)[1], components(values, second)[1]
+    return _matrix(values, instruction, place, shape, layout, False, stride)
+
+
+def components(values: Specialized, vector: int) -> tuple[ElementType, int]:
+    """The type and number of the components of a value."""
+    type = values.type_of(vector)
+    if not isinstance(type, types.Sequential) or not isinstance(type.item, types.Scalar):
+        raise SpirvError(f"the shader uses %{vector} as a cooperative vector, which it is not")
+    return type.item.element, type.length
+
+
+def _matrix(
+    values: Specialized,
+    instruction: Instruction,
+    place: Place,
+    shape: tuple[int, int],
+    layout_id: int,
+    transposed: bool,
+    stride: list[int],
+) -> StoredMatrix:
+    number = values.integer(layout_id)
+    if number >= len(LAYOUTS):
+        raise UnsupportedError(f"the shader's {instruction} has the unknown matrix layout {number}")
+    is_plain = LAYOUTS[number] in ("rows", "columns")
+    if is_plain and (transposed or not stride):
+        fault = "transposes" if transposed else "has no stride for"
+        raise SpirvError(f"the shader's {instruction} {fault} a matrix whose layout is not optimal")
+    return StoredMatrix(place, *shape, LAYOUTS[number], transposed, stride[0] if is_plain else None)
+
+
+def _interpretation(values: Specialized, id: int) -> ElementType:
+    found = types.component_type(values.integer(id))
+    if found is None:
+        raise UnsupportedError(f"the shader uses the unknown component type {values.integer(id)}")
+    return found
