@@ -102,7 +102,7 @@ def test_a_crash_in_the_shape_query_leaves_a_device_without_matrices(faulty_driv
 
     plain = scale()
     with open_device(faulty_driver) as device:
-        first, second = device.run_all([plain, gemm()], RunOptions())
+        first, second = device.run_all([plain, gemm()], RunOptions(native=True))
     assert passes(plain, first)
     assert (second.status, second.reason) == ("unsupported", info.problem)
 

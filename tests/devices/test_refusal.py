@@ -7,6 +7,7 @@ import pytest
 
 from device_cases import IN_AND_OUT, aliased, descriptor_array, kernel, passes, scale
 from support import gemm, glsl_kernel
+from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
 from tracetool.devices.vulkan.refusal import plan_for, refusal
 from tracetool.trace.data import Zeros
@@ -71,14 +72,14 @@ REFUSED = {
 
 @pytest.mark.parametrize("reason", REFUSED)
 def test_refuses_with_the_reason(lavapipe, reason):
-    execution = lavapipe.run(REFUSED[reason]())
+    execution = lavapipe.run(REFUSED[reason](), RunOptions(native=True))
     assert execution.status == "unsupported"
     assert reason in execution.reason
 
 
 def test_a_driver_without_matrices():
     with open_device("lavapipe@25.3.5") as device:
-        assert "lacks VK_KHR_cooperative_matrix" in device.run(gemm()).reason
+        assert "lacks VK_KHR_cooperative_matrix" in device.run(gemm(), RunOptions(native=True)).reason
         assert "lacks VK_KHR_cooperative_matrix" in refusal(pickle.loads(pickle.dumps(device.abilities)), gemm())
 
 

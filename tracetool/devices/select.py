@@ -19,9 +19,9 @@ def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) ->
     `shader_cache` is True for the driver's usual cache of compiled shaders, False for none, or a folder for it.
     """
     starting = Starting(_launch(spec, shader_cache))
-    from tracetool.devices.vulkan.device import VulkanDevice
+    from tracetool.devices.lowering.device import LoweringDevice
 
-    return VulkanDevice(starting)
+    return LoweringDevice(starting)
 
 
 def list_devices(spec: str | None = None) -> "list[DeviceInfo]":

@@ -131,15 +131,19 @@ def _within(device: Abilities, limit: str, value: int, what: str, axis: int | No
         raise UnsupportedError(f"{what.format(f'{value:,}')}; the device's {name} is {most:,}")
 
 
-def _check_workgroup(device: Abilities, kernel: Kernel) -> None:
-    reflection = kernel.reflection
-    size = reflection.workgroup_size
+def check_workgroup_size(device: Abilities, kernel: Kernel) -> None:
+    size = kernel.reflection.workgroup_size
     if not all(size):
         raise UnsupportedError(f"the workgroup size is {'×'.join(map(str, size))}")
     for axis, extent in enumerate(size):
         _within(device, "maxComputeWorkGroupSize", extent, f"the workgroup size in {'xyz'[axis]} is {{}}", axis)
     _within(device, "maxComputeWorkGroupInvocations", prod(size), "the workgroup has {} invocations")
-    shared = reflection.shared_size
+
+
+def _check_workgroup(device: Abilities, kernel: Kernel) -> None:
+    check_workgroup_size(device, kernel)
+    reflection = kernel.reflection
+    size, shared = reflection.workgroup_size, reflection.shared_size
     if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
         limit = "cooperativeMatrixWorkgroupScopeMaxWorkgroupSize"
         _within(device, limit, prod(size), "the workgroup has {} invocations")

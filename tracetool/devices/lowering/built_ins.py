@@ -1,0 +1,146 @@
+"""The built-ins of the emulated subgroups.
+
+The workgroup becomes one row, in which each `lanes` consecutive invocations are a subgroup. Every input that tells an
+invocation where it is becomes a private variable, computed from its place in that row.
+"""
+
+from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, decoration_of, element_of
+from tracetool.devices.lowering.target import Target
+from tracetool.devices.lowering.trim import is_local_size, local_size
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+from tracetool.spirv.specialize import held_type
+from tracetool.spirv.subgroups import SUBGROUP_SCOPE, built_in_inputs, involves_lanes, scope_places
+from tracetool.spirv.usage import CHAINS
+
+MASK_WORDS = 4
+_KEPT = ("NumWorkgroups", "WorkgroupId")
+_PRIVATE = grammar.value_of("StorageClass", "Private")
+
+
+def lower_built_ins(module: Module, target: Target) -> Module:
+    if not target.emulates_subgroups and target.workgroup_size[0] % target.lanes == 0:
+        return module
+    return _BuiltIns(module, target).run()
+
+
+def device_place(code: Rewriter) -> int:
+    """An invocation's place in the row, by the device's subgroups. Vulkan does not tie those to the local index."""
+    start = code.with_constant("OpIMul", code.built_in("SubgroupId"), code.target.device_lanes)
+    return code.emit("OpIAdd", code.u32, start, code.built_in("SubgroupLocalInvocationId"))
+
+
+def lanes_below(code: Rewriter, count: int) -> list[int]:
+    """The words of a mask with the lowest `count` bits set."""
+    words = []
+    for start in range(0, 32 * MASK_WORDS, 32):
+        within = code.with_constant("OpISub", code.extended("UMax", code.u32, count, code.constant(start)), start)
+        shift = code.with_constant("OpBitwiseAnd", within, 31)
+        partial = code.with_constant("OpISub", code.emit("OpShiftLeftLogical", code.u32, code.constant(1), shift), 1)
+        is_partial = code.compare("OpULessThan", within, 32)
+        words.append(code.emit("OpSelect", code.u32, is_partial, partial, code.constant(-1)))
+    return words
+
+
+def has_subgroup_scope(code: Rewriter, instruction: Instruction) -> bool:
+    """For a control barrier, the scope that waits."""
+    first = next(scope_places(code.source, instruction))
+    return code.values.integer(instruction.operands[first]) == SUBGROUP_SCOPE
+
+
+def needs_other_lanes(code: Rewriter, instruction: Instruction) -> bool:
+    if instruction.op in ("OpControlBarrier", "OpMemoryBarrier"):
+        return has_subgroup_scope(code, instruction)
+    return involves_lanes(code.source, instruction)
+
+
+class _BuiltIns(Rewriter):
+    def __init__(self, source: Module, target: Target) -> None:
+        super().__init__(source, target)
+        inputs = built_in_inputs(source)
+        self.replaced = {id: name for id, name in inputs.items() if name not in _KEPT}
+        self.group_variable = next((id for id, name in inputs.items() if name == "WorkgroupId"), None)
+        self.pointers = set(self.replaced)
+        self.inputs.clear()
+
+    def declaration(self, instruction: Instruction) -> None:
+        if instruction.id in self.replaced:
+            type = self.pointer_type("Private", held_type(self.source, instruction))
+            self.add(Instruction("OpVariable", type, instruction.id, (_PRIVATE,)))
+        elif is_local_size(instruction):
+            self.add(local_size(self.entry.function, (self.target.invocations, 1, 1)))
+        elif not (decoration_of(instruction) and instruction.operands[0] in self.replaced):
+            super().declaration(instruction)
+
+    def instruction(self, instruction: Instruction) -> None:
+        if instruction.op in (*CHAINS, "OpCopyObject") and instruction.operands[0] in self.pointers:
+            self.pointers.add(instruction.id)
+            pointee = self.source.definition(instruction.type).operands[1]
+            instruction = instruction._replace(type=self.pointer_type("Private", pointee))
+        self.code.append(instruction)
+
+    def prologue(self) -> None:
+        is_tied = any(needs_other_lanes(self, each) for each in self.source.instructions)
+        place = device_place(self) if is_tied else self.built_in("LocalInvocationIndex")
+        for variable, name in self.replaced.items():
+            type = self.values.variable_type(variable)
+            words = self._words(name, place)
+            if not type or not words:
+                raise cannot_lower(self.source.definition(variable), f"is the built-in {name}, which is not emulated")
+            if isinstance(type, types.Scalar) and type.element.bits == 64:
+                raise cannot_lower(self.source.definition(variable), f"is the built-in {name} in 64 bits")
+            cast = [self.bitcast(word, U32, element_of(type) or U32) for word in words]
+            self.emit("OpStore", 0, variable, self.compose(type, cast))
+
+    def _words(self, name: str, place: int) -> list[int]:
+        lanes, by = self.target.lanes, self.with_constant
+        if name.endswith("Mask"):
+            return self._mask(name, by("OpUMod", place, lanes))
+        match name:
+            case "SubgroupSize":
+                return [self.constant(lanes)]
+            case "NumSubgroups":
+                return [self.constant(-(-self.target.invocations // lanes))]
+            case "SubgroupId":
+                return [by("OpUDiv", place, lanes)]
+            case "SubgroupLocalInvocationId":
+                return [by("OpUMod", place, lanes)]
+            case "LocalInvocationIndex":
+                return [place]
+            case "LocalInvocationId":
+                return self._local_id(place)
+            case "GlobalInvocationId":
+                axes = zip(self._group_id(), self.target.workgroup_size, self._local_id(place), strict=True)
+                return [self.emit("OpIAdd", self.u32, by("OpIMul", group, size), local) for group, size, local in axes]
+        return []
+
+    def _local_id(self, place: int) -> list[int]:
+        (x, y, _), by = self.target.workgroup_size, self.with_constant
+        return [by("OpUMod", place, x), by("OpUMod", by("OpUDiv", place, x), y), by("OpUDiv", place, x * y)]
+
+    def _group_id(self) -> list[int]:
+        if self.group_variable is None:
+            vector = self.vector_type(self.u32, 3)
+            variable = self.variable("Input", vector)
+            self.decorate(variable, "BuiltIn", grammar.value_of("BuiltIn", "WorkgroupId"))
+            return self.split(self.emit("OpLoad", vector, variable), self.u32, 3)
+        type = self.values.type(held_type(self.source, self.source.definition(self.group_variable)))
+        parts = self.components(self.emit("OpLoad", type.id, self.group_variable), type)
+        return [self.bitcast(part, element_of(type) or U32, U32) for part in parts]
+
+    def _mask(self, name: str, lane: int) -> list[int]:
+        none, following, every = (
+            self.constant(0),
+            self.with_constant("OpIAdd", lane, 1),
+            self.constant(self.target.lanes),
+        )
+        ranges = {
+            "SubgroupEqMask": (lane, following),
+            "SubgroupGeMask": (lane, every),
+            "SubgroupGtMask": (following, every),
+            "SubgroupLeMask": (none, following),
+            "SubgroupLtMask": (none, lane),
+        }
+        ends = (lanes_below(self, end) for end in ranges.get(name, ()))
+        return [self.emit("OpBitwiseXor", self.u32, *pair) for pair in zip(*ends, strict=True)]

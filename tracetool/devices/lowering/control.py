@@ -1,0 +1,56 @@
+"""The structured control flow of a function."""
+
+from tracetool.errors import SpirvError
+from tracetool.spirv.binary import Instruction, number_of
+from tracetool.spirv.module import Block, Function, Module
+
+MERGES = ("OpSelectionMerge", "OpLoopMerge")
+
+
+def merge_of(block: Block) -> Instruction | None:
+    return next((each for each in block.instructions[-2:-1] if each.op in MERGES), None)
+
+
+def successors(module: Module, block: Block) -> list[int]:
+    if not block.instructions:
+        raise SpirvError(f"the shader's block %{block.label} has no end")
+    last = block.instructions[-1]
+    if last.op == "OpBranch":
+        return [last.operands[0]]
+    return module.used_ids(last)[1:] if last.op in ("OpBranchConditional", "OpSwitch") else []
+
+
+def cases_of(module: Module, switch: Instruction) -> list[tuple[int, int]]:
+    """The bits and the label of each case but the default."""
+    width = module.definition(module.definition(switch.operands[0]).type).operands[0]
+    step, words = (3 if width > 32 else 2), switch.operands[2:]
+    cases = (words[at : at + step] for at in range(0, len(words), step))
+    return [(number_of(case[:-1]) & (1 << width) - 1, case[-1]) for case in cases]
+
+
+def structured_order(module: Module, function: Function) -> list[Block]:
+    """Each block after those that lead to it, loops aside, and each construct in one piece before its merge block."""
+    blocks = {block.label: block for block in function.blocks}
+
+    def followers(label: int) -> list[int]:
+        if label not in blocks:
+            raise SpirvError(f"the shader branches to %{label}, which is no block of the function")
+        merge = merge_of(blocks[label])
+        # What is visited first comes last in the reversed order.
+        ends = merge.operands[: 2 if merge.op == "OpLoopMerge" else 1] if merge else ()
+        return [*ends, *reversed(successors(module, blocks[label]))]
+
+    if not blocks:
+        raise SpirvError(f"the shader's function %{function.definition.id} has no body")
+    start = function.blocks[0].label
+    finished, seen, stack = [], {start}, [(start, iter(followers(start)))]
+    while stack:
+        label, pending = stack[-1]
+        following = next((each for each in pending if each not in seen), None)
+        if following is None:
+            finished.append(blocks[label])
+            stack.pop()
+        else:
+            seen.add(following)
+            stack.append((following, iter(followers(following))))
+    return finished[::-1]

@@ -1,0 +1,32 @@
+"""A Vulkan device that lowers what it cannot run as it is."""
+
+from tracetool.devices.base import RunOptions
+from tracetool.devices.vulkan.device import Route, VulkanDevice
+from tracetool.devices.vulkan.refusal import Plan, plan_for
+from tracetool.spirv.types import ENCODINGS, element_type
+from tracetool.trace.model import Dispatch, Kernel
+
+
+class LoweringDevice(VulkanDevice):
+    def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
+        native, kernel = super().route(dispatch, options), dispatch.kernel
+        if dispatch.unsupported or not kernel or options.native:
+            return native
+        if isinstance(native.plan, Plan) and not (options.lower and _has_something_to_lower(kernel)):
+            return native
+
+        from tracetool.devices.lowering.kernels import lowered_dispatch
+
+        lowered = lowered_dispatch(self.abilities, dispatch, kernel)
+        plan = lowered if isinstance(lowered, str) else plan_for(self.abilities, lowered)
+        if isinstance(lowered, Dispatch) and isinstance(plan, Plan):
+            return Route(lowered, plan, "lowered")
+        if isinstance(native.plan, Plan):
+            return Route(dispatch, f"it cannot be lowered: {plan}", "lowered")
+        why_not = f"; nor can it be lowered: {plan}" * (plan != native.plan)
+        return Route(dispatch, f"{native.plan}{why_not}; try `--device reference`", "native")
+
+
+def _has_something_to_lower(kernel: Kernel) -> bool:
+    floats = map(element_type, kernel.shader.module.declared("OpTypeFloat"))
+    return kernel.reflection.cooperative or any(each and each.name in ENCODINGS.values() for each in floats)

@@ -1,0 +1,62 @@
+"""The lowered form of a dispatch, for one device."""
+
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+
+from tracetool.devices.lowering.cache import lowered_shader
+from tracetool.devices.lowering.target import Target
+from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.vulkan.refusal import check_workgroup_size, subgroup_sizes_for
+from tracetool.errors import UnsupportedError
+from tracetool.spirv.reflect import spec_constants
+from tracetool.trace.model import Dispatch, Kernel
+
+MAX_LANES = 128
+"""Vulkan's limit, and the bits of a ballot."""
+
+
+def lowered_dispatch(device: Abilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
+    """The dispatch, or why there is none."""
+    lowered = _lowered_kernel(device, kernel, _works_in_place(dispatch, kernel))
+    return lowered if isinstance(lowered, str) else replace(dispatch, kernel=lowered)
+
+
+@lru_cache(maxsize=1024)
+def _lowered_kernel(device: Abilities, kernel: Kernel, in_place: bool) -> Kernel | str:
+    try:
+        target = _target(device, kernel, in_place)
+        shader = lowered_shader(kernel.shader, target)
+    except UnsupportedError as error:
+        return str(error)
+    constants = spec_constants(shader.module)
+    specialization = tuple(each for each in kernel.specialization if each[0] in constants)
+    is_full = target.invocations % target.device_lanes == 0 and "computeFullSubgroups" in device.features
+    return Kernel(shader, kernel.entry, specialization, target.device_lanes, is_full, kernel.robust)
+
+
+def _target(device: Abilities, kernel: Kernel, in_place: bool) -> Target:
+    check_workgroup_size(device, kernel)
+    reflection = kernel.reflection
+    size = reflection.workgroup_size
+    offered = subgroup_sizes_for(device, prod(size)) or [device.subgroup_size]
+    lanes = kernel.subgroup_size
+    if lanes is None:
+        lanes = device.subgroup_size
+        if reflection.matrices or kernel.full_subgroups:
+            lanes = min(lanes, size[0] & -size[0])
+    if not 0 < lanes <= MAX_LANES or lanes & lanes - 1:
+        raise UnsupportedError(f"the subgroup size {lanes} is no power of two up to {MAX_LANES}")
+    # Part of a subgroup is cheaper to emulate than several.
+    device_lanes = min((each for each in offered if each >= lanes), default=max(offered))
+    spare = device.properties["maxComputeSharedMemorySize"] - reflection.shared_size
+    return Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place)
+
+
+def _works_in_place(dispatch: Dispatch, kernel: Kernel) -> bool:
+    reflection = kernel.reflection
+    if reflection.reads_addresses or reflection.writes_addresses:
+        return True
+    used = [(buffer, resource) for buffer in dispatch.buffers if (resource := dispatch.resource_of(buffer))]
+    read = {buffer.memory for buffer, resource in used if resource.reads}
+    return any(resource.writes and buffer.memory in read for buffer, resource in used)

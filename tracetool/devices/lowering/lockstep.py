@@ -1,0 +1,279 @@
+"""Brings every invocation of a workgroup to each meeting (a barrier or an exchange), in any control flow.
+
+This is what SIMT hardware does with an execution mask. Each invocation keeps the label of the block that it wants to
+run next. The blocks are laid out in structured order, each behind a test of that label, and the meetings stand between
+the tests, where everyone passes. A loop with a meeting in it goes on until nobody wants another round. A return only
+sets the label to that of no block. Constructs without a meeting stay as they are.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Protocol
+
+from tracetool.devices.lowering.control import MERGES, cases_of, merge_of, structured_order, successors
+from tracetool.devices.lowering.rewriter import U32, Rewriter, element_of
+from tracetool.devices.lowering.tidy import renamed
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import VARIABLES, Block, Function, Module
+from tracetool.spirv.usage import CHAINS
+
+_RETURNS = ("OpReturn", "OpReturnValue")
+_NO_BLOCK = 0
+
+
+class Meetings(Protocol):
+    """What the pass that needs lockstep says about its meetings."""
+
+    meeting: set[int]
+
+    @property
+    def calling(self) -> int: ...
+    def is_meeting(self, instruction: Instruction) -> bool: ...
+    def meet(self, instruction: Instruction, operands: tuple[int, ...], active: int) -> int: ...
+    def anyone(self, condition: int) -> int: ...
+    def copy(self, instruction: Instruction, operands: tuple[int, ...]) -> None: ...
+
+
+def functions_that_meet(module: Module, is_meeting: Callable[[Instruction], bool]) -> set[int]:
+    """Those with a meeting, and those that call them."""
+    callers = defaultdict(set)
+    for id, function in module.functions.items():
+        for each in function.body:
+            if each.op == "OpFunctionCall":
+                callers[each.operands[0]].add(id)
+    found = [id for id, function in module.functions.items() if any(map(is_meeting, function.body))]
+    for id in found:
+        found += callers[id].difference(found)
+    return set(found)
+
+
+class Lockstep:
+    """Writes one function. A value that is used behind another test than its own goes through a variable."""
+
+    def __init__(self, code: Rewriter, meetings: Meetings, function: Function) -> None:
+        self.code, self.meetings, self.function, self.module = code, meetings, function, code.source
+        self.variables = [each for each in function.body if each.op in VARIABLES]
+        self.results = {each.id for each in function.body if each.type and each.op not in VARIABLES}
+        self.blocks = self._without_phis(structured_order(self.module, function))
+        self.places = {block.label: place for place, block in enumerate(self.blocks)}
+        self.targets = [successors(self.module, block) for block in self.blocks]
+        meets = (any(map(self._is_meeting, block.instructions)) for block in self.blocks)
+        self.meetings_before = [0, *accumulate(meets)]
+        self.wanted = self._variable(code.u32)
+        is_void = self.module.definition(function.definition.type).op == "OpTypeVoid"
+        self.returned = 0 if is_void else self._variable(function.definition.type)
+        self.homes: dict[int, int] = {}
+        self.at_hand: set[int] = set()
+
+    def write(self) -> None:
+        code, function = self.code, self.function
+        before, code.code = code.code, []
+        if function.definition.id == code.entry.function:
+            code.prologue()
+        is_called = code.emit("OpLoad", code.boolean, self.meetings.calling)
+        self._want(code.emit("OpSelect", code.u32, is_called, *map(code.constant, (self.blocks[0].label, _NO_BLOCK))))
+        self._sequence(0, len(self.blocks))
+        if self.returned:
+            code.emit("OpReturnValue", 0, code.emit("OpLoad", function.definition.type, self.returned))
+        else:
+            code.emit("OpReturn")
+
+        body, code.code = code.code, before
+        code.code += (function.definition, *function.parameters)
+        code.label(code.new_id())
+        code.code += self.variables
+        for each in body:
+            code.code.append(each)
+            if each.id in self.homes:
+                code.emit("OpStore", 0, self.homes[each.id], each.id)
+        code.emit("OpFunctionEnd")
+
+    def _sequence(self, start: int, end: int, *, in_own_loop: bool = False) -> None:
+        place = start
+        while place < end:
+            block = self.blocks[place]
+            merge = None if in_own_loop and place == start else merge_of(block)
+            after = self.places[merge.operands[0]] if merge else place + 1
+            is_loop = bool(merge and merge.op == "OpLoopMerge")
+            # A selection's header runs once, so its own meetings can be taken out in front.
+            meets = self.meetings_before[after] > self.meetings_before[place + (not is_loop)]
+            if merge and not meets and self._is_closed(place, after):
+                self._block(block, self.blocks[place + 1 : after], after)
+                place = after
+            elif is_loop:
+                self._loop(place, after, meets)
+                place = after
+            else:
+                self._block(block)
+                place += 1
+
+    def _is_closed(self, start: int, end: int) -> bool:
+        """Whether these blocks are left only for the one after them."""
+        if any(block.instructions[-1].op in _RETURNS for block in self.blocks[start:end]):
+            return False
+        return all(start <= self.places[label] <= end for labels in self.targets[start:end] for label in labels)
+
+    def _loop(self, start: int, end: int, meets: bool) -> None:
+        code = self.code
+        header, body, latch, after = (code.new_id() for _ in range(4))
+        self._fall_into(header)
+        code.emit("OpLoopMerge", 0, after, latch, 0)
+        self._fall_into(body)
+        self._sequence(start, end, in_own_loop=True)
+        again = self._wants(self.blocks[start].label)
+        again = self.meetings.anyone(again) if meets else again
+        self._fall_into(latch)
+        code.emit("OpBranchConditional", 0, again, header, after)
+        code.label(after)
+
+    def _block(self, block: Block, inner: Sequence[Block] = (), after: int | None = None) -> None:
+        """With `after`, the block heads a construct that stays whole: `inner`, which ends at that place."""
+        code, pieces = self.code, self._pieces(block)
+        result: tuple[Instruction, int] | None = None
+        for instructions, meeting in pieces:
+            if instructions or result:
+                with self._only_for(block.label):
+                    if result:
+                        code.define(*result)
+                        self.at_hand.add(result[0].id)
+                    if meeting or after is None:
+                        self._straight(instructions)
+                    else:
+                        self._construct([Block(block.label, instructions), *inner], self.blocks[after].label)
+            result = self._meet(meeting, block.label) if meeting else None
+
+    def _pieces(self, block: Block) -> Iterator[tuple[tuple[Instruction, ...], Instruction | None]]:
+        """Runs of instructions, each with the meeting that follows it."""
+        start = 0
+        for place, each in enumerate(block.instructions):
+            if self._is_meeting(each):
+                yield block.instructions[start:place], each
+                start = place + 1
+        yield block.instructions[start:], None
+
+    def _meet(self, instruction: Instruction, label: int) -> tuple[Instruction, int] | None:
+        code, active = self.code, self._wants(label)
+        operands = self._operands(instruction)
+        if instruction.op == "OpFunctionCall":
+            code.emit("OpStore", 0, self.meetings.calling, active)
+            value = code.emit(instruction.op, instruction.type, *operands)
+        else:
+            value = self.meetings.meet(instruction, operands, active)
+        has_value = instruction.type and self.module.definition(instruction.type).op != "OpTypeVoid"
+        return (instruction, value) if has_value else None
+
+    def _straight(self, instructions: Sequence[Instruction]) -> None:
+        for each in instructions:
+            if each.op in MERGES:
+                continue
+            if grammar.opcode(each.op).category == "Control-Flow":
+                self._want(self._next_label(each))
+            else:
+                self._copy(each, self._operands(each))
+
+    def _construct(self, blocks: Sequence[Block], merge: int) -> None:
+        code, own_merge = self.code, self.code.new_id()
+        code.emit("OpBranch", 0, blocks[0].label)
+        for block in blocks:
+            code.label(block.label)
+            ending = block.instructions[-2 if merge_of(block) else -1 :]
+            for each in block.instructions[: -len(ending)]:
+                self._copy(each, self._operands(each))
+            # Nothing may stand between a merge instruction and its branch.
+            code.code += [each._replace(operands=self._operands(each, {merge: own_merge})) for each in ending]
+        code.label(own_merge)
+        self._want(code.constant(merge))
+
+    def _next_label(self, branch: Instruction) -> int:
+        code, operands = self.code, self._operands(branch)
+        if branch.op == "OpBranch":
+            return code.constant(operands[0])
+        if branch.op == "OpBranchConditional":
+            return code.emit("OpSelect", code.u32, operands[0], *map(code.constant, operands[1:3]))
+        if branch.op == "OpSwitch":
+            label, element = code.constant(operands[1]), element_of(code.values.type_of(branch.operands[0])) or U32
+            for bits, case in cases_of(self.module, branch):
+                is_case = code.emit("OpIEqual", code.boolean, operands[0], code.constant(bits, element))
+                label = code.emit("OpSelect", code.u32, is_case, code.constant(case), label)
+            return label
+        if branch.op == "OpReturnValue":
+            code.emit("OpStore", 0, self.returned, operands[0])
+        return code.constant(_NO_BLOCK)
+
+    @contextmanager
+    def _only_for(self, label: int) -> Iterator[None]:
+        code = self.code
+        condition, inside, after = self._wants(label), code.new_id(), code.new_id()
+        code.emit("OpSelectionMerge", 0, after, 0)
+        code.emit("OpBranchConditional", 0, condition, inside, after)
+        code.label(inside)
+        yield
+        self._fall_into(after)
+        self.at_hand.clear()
+
+    def _copy(self, instruction: Instruction, operands: tuple[int, ...]) -> None:
+        self.meetings.copy(instruction, operands)
+        self.at_hand.add(instruction.id)
+
+    def _operands(self, instruction: Instruction, labels: dict[int, int] | None = None) -> tuple[int, ...]:
+        distant = (id for id in self.module.used_ids(instruction) if id in self.results and id not in self.at_hand)
+        names = {id: self._fetch(id) for id in distant}
+        return renamed(self.module, instruction, names | (labels or {})).operands
+
+    def _fetch(self, id: int) -> int:
+        code, definition = self.code, self.module.definition(id)
+        is_pointer = self.module.definition(definition.type).op in types.POINTERS
+        if is_pointer and definition.op in (*CHAINS, "OpCopyObject"):
+            # A variable cannot hold a logical pointer, so it is computed again.
+            value = code.emit(definition.op, definition.type, *self._operands(definition))
+        else:
+            if id not in self.homes:
+                self.homes[id] = self._variable(definition.type)
+            value = code.emit("OpLoad", definition.type, self.homes[id])
+        if "NonUniform" in self.module.decorations(id):
+            code.decorate(value, "NonUniform")
+        return value
+
+    def _without_phis(self, blocks: Sequence[Block]) -> list[Block]:
+        """A phi becomes a load of a variable that each block before it writes last."""
+        stores, loads = defaultdict(list), {}
+        for phi in (each for block in blocks for each in block.instructions if each.op == "OpPhi"):
+            variable = self._variable(phi.type)
+            loads[phi.id] = Instruction("OpLoad", phi.type, phi.id, (variable,))
+            for value, parent in zip(phi.operands[::2], phi.operands[1::2], strict=True):
+                stores[parent].append(Instruction("OpStore", operands=(variable, value)))
+        found = []
+        for block in blocks:
+            instructions = [loads.get(each.id, each) for each in block.instructions if each.op not in VARIABLES]
+            end = -2 if merge_of(block) else -1
+            found.append(Block(block.label, (*instructions[:end], *stores[block.label], *instructions[end:])))
+        return found
+
+    def _variable(self, type: int) -> int:
+        code, id = self.code, self.code.new_id()
+        storage = grammar.value_of("StorageClass", "Function")
+        self.variables.append(Instruction("OpVariable", code.pointer_type("Function", type), id, (storage,)))
+        held = code.values.type(type) if type in self.module.definitions else None
+        if held and (element := element_of(held)):
+            code.number_type(element)
+        if isinstance(held, types.Pointer) and held.storage == types.PHYSICAL:
+            code.decorate(id, "AliasedPointer")
+        return id
+
+    def _is_meeting(self, instruction: Instruction) -> bool:
+        if instruction.op == "OpFunctionCall":
+            return instruction.operands[0] in self.meetings.meeting
+        return self.meetings.is_meeting(instruction)
+
+    def _want(self, label: int) -> None:
+        self.code.emit("OpStore", 0, self.wanted, label)
+
+    def _wants(self, label: int) -> int:
+        return self.code.compare("OpIEqual", self.code.emit("OpLoad", self.code.u32, self.wanted), label)
+
+    def _fall_into(self, label: int) -> None:
+        self.code.emit("OpBranch", 0, label)
+        self.code.label(label)

@@ -1,0 +1,142 @@
+"""A cooperative matrix becomes an array of the lane's share, and its instructions ordinary arithmetic."""
+
+from tracetool.devices.lowering.products import multiply_add
+from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, capability_of, decoration_of
+from tracetool.devices.lowering.shares import Shape, Share, choose_grid, matrix_type
+from tracetool.devices.lowering.target import Target
+from tracetool.devices.lowering.tiles import Tile
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+from tracetool.spirv.specialize import MATRIX_TYPES, Specialized
+from tracetool.spirv.subgroups import SUBGROUP_SCOPE
+
+_ELEMENT_WISE = {
+    *("OpFNegate", "OpSNegate", "OpFAdd", "OpIAdd", "OpFSub", "OpISub", "OpFMul", "OpIMul"),
+    *("OpFDiv", "OpSDiv", "OpUDiv", "OpMatrixTimesScalar", "OpBitcast"),
+    *("OpConvertFToU", "OpConvertFToS", "OpConvertSToF", "OpConvertUToF", "OpUConvert", "OpSConvert", "OpFConvert"),
+}
+_MOVES = {"OpLoad", "OpCopyObject", "OpPhi", "OpUndef", "OpFunctionCall", "OpCompositeExtract", "OpCompositeInsert"}
+"""These do to an array what they do to a matrix."""
+_FILLS = ("OpCompositeConstruct", "OpConstantComposite", "OpSpecConstantComposite")
+_OF_EACH_ELEMENT = ("NoContraction", "FPRoundingMode", "FPFastMathMode", "SaturatedToLargestFloat8NormalConversionEXT")
+_SECOND_EXTENSION = ("OpCooperativeMatrix", "OpTypeTensor", "OpTensor", "OpCreateTensor")
+_REFUSAL = "has no lowering: VK_NV_cooperative_matrix2 is not lowered"
+
+
+def lower_matrices(module: Module, target: Target) -> Module:
+    if not any(_is_about_matrices(capability_of(each)) for each in module.preamble):
+        return module
+    return _Matrices(module, target).run()
+
+
+def _is_about_matrices(name: str) -> bool:
+    return any(part in name for part in ("CooperativeMatrix", "cooperative_matrix", "TensorAddressing", "tensor_addr"))
+
+
+class _Matrices(Rewriter):
+    def __init__(self, source: Module, target: Target) -> None:
+        super().__init__(source, target)
+        for each in source.instructions:
+            if each.op.startswith(_SECOND_EXTENSION) and not each.op.endswith("KHR"):
+                raise cannot_lower(each, _REFUSAL)
+        specialization = dict(target.specialization)
+        self.grid = choose_grid(Specialized(source, specialization, lambda _: 1), target.lanes)
+        self.values = Specialized(source, specialization, lambda matrix: self._share(matrix).length)
+        self.matrices = {each.id: matrix_type(self.values, each.id) for each in source.declared(*MATRIX_TYPES)}
+        if self.matrices and target.invocations % target.lanes:
+            reason = f"needs whole subgroups of {target.lanes}, and the workgroup has {target.invocations} invocations"
+            raise cannot_lower(source.definition(min(self.matrices)), reason)
+
+    def declaration(self, instruction: Instruction) -> None:
+        op, type, id, operands = instruction
+        operation = self.source.inner_operation(instruction) if op == "OpSpecConstantOp" else instruction
+        if matrix := self.matrices.get(id):
+            self.number_type(matrix.item.element)
+            self.add(Instruction("OpTypeArray", 0, id, (matrix.item.id, self.constant(self._share(matrix).length))))
+        elif operation.op == "OpCooperativeMatrixLengthKHR":
+            self.add(Instruction("OpConstant", type, id, (self.values.integer(id),)))
+        elif type in self.matrices and op.startswith(_FILLS):
+            self.add(self._filled(instruction))
+        elif type in self.matrices and operation.op not in (*_MOVES, "OpConstantNull"):
+            raise cannot_lower(operation, "on a constant matrix has no lowering")
+        elif decoration_of(instruction) in _OF_EACH_ELEMENT and self._is_matrix(operands[0]):
+            pass
+        elif not _is_about_matrices(capability_of(instruction)):
+            super().declaration(instruction)
+
+    def instruction(self, instruction: Instruction) -> None:
+        op, type, id, operands = instruction
+        if op == "OpCooperativeMatrixLengthKHR":
+            length = self._share(self.matrices[operands[0]]).length
+            self.define(instruction, self.declare("OpConstant", length, type=type))
+        elif op == "OpCooperativeMatrixStoreKHR":
+            self._store(instruction)
+        elif type not in self.matrices or op in _MOVES:
+            self.code.append(instruction)
+        elif op.startswith(_FILLS):
+            self.code.append(self._filled(instruction))
+        elif op == "OpCooperativeMatrixMulAddKHR":
+            parts = [self._matrix_of(each) for each in (*operands[:3], id)]
+            self.define(instruction, multiply_add(self, instruction, parts, self.grid))
+        else:
+            self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._elements_of(instruction))))
+
+    def _elements_of(self, instruction: Instruction) -> list[int]:
+        op, type, id, operands = instruction
+        matrix = self.matrices[type]
+        if op == "OpCooperativeMatrixLoadKHR":
+            return self._tile(instruction, matrix).load()
+        if op not in _ELEMENT_WISE and op != "OpSelect":
+            raise cannot_lower(instruction, "on a matrix has no lowering")
+        if any(self._is_matrix(each) and Shape.of(self._matrix_of(each)) != Shape.of(matrix) for each in operands):
+            raise cannot_lower(instruction, f"changes a matrix's use, and so {_REFUSAL}")
+        if op == "OpMatrixTimesScalar":
+            op = "OpFMul" if matrix.item.element.kind == "float" else "OpIMul"
+        length = self._share(matrix).length
+        columns = [self._split(each) if self._is_matrix(each) else [each] * length for each in operands]
+        elements = [self.emit(op, matrix.item.id, *arguments) for arguments in zip(*columns, strict=True)]
+        for name, parameters in self.source.decorations(id).items():
+            # A shader may state a rounding mode only where it converts to a small float, or straight into a buffer.
+            if name == "FPRoundingMode" and matrix.item.element.name not in types.ENCODINGS.values():
+                if grammar.name_of(name, parameters[0]) != "RTE":
+                    raise cannot_lower(instruction, "has a rounding mode of its own")
+            elif name in _OF_EACH_ELEMENT:
+                for element in elements:
+                    self.decorate(element, name, *parameters)
+        return elements
+
+    def _store(self, instruction: Instruction) -> None:
+        """Matrix hardware moves a tile in one step, and kernels rely on that where barriers are due. Lanes do not."""
+        matrix = self._matrix_of(instruction.operands[1])
+        pointer = self.values.type_of(instruction.operands[0])
+        is_read = self.target.in_place or (isinstance(pointer, types.Pointer) and pointer.storage == "Workgroup")
+        if is_read:
+            self.barrier(SUBGROUP_SCOPE)
+        self._tile(instruction, matrix).store(self._split(instruction.operands[1]))
+        if is_read:
+            self.barrier(SUBGROUP_SCOPE)
+
+    def _tile(self, instruction: Instruction, matrix: types.CooperativeMatrix) -> Tile:
+        share, lane = self._share(matrix), self.built_in("SubgroupLocalInvocationId")
+        places = (self.with_constant("OpUDiv", lane, self.grid.columns), share.down), (lane, share.across)
+        row, column = (self.with_constant("OpUMod", place, count) for place, count in places)
+        return Tile(self, instruction, matrix.item.element, share, (row, column))
+
+    def _filled(self, instruction: Instruction) -> Instruction:
+        length = self._share(self.matrices[instruction.type]).length
+        op = instruction.op.removesuffix("ReplicateEXT")
+        return instruction._replace(op=op, operands=instruction.operands[:1] * length)
+
+    def _split(self, value: int) -> list[int]:
+        matrix = self._matrix_of(value)
+        return self.split(value, matrix.item.id, self._share(matrix).length)
+
+    def _share(self, matrix: types.CooperativeMatrix) -> Share:
+        return self.grid.share(Shape.of(matrix))
+
+    def _is_matrix(self, value: int) -> bool:
+        return self.source.definition(value).type in self.matrices
+
+    def _matrix_of(self, value: int) -> types.CooperativeMatrix:
+        return matrix_type(self.values, self.source.definition(value).type)

@@ -1,0 +1,42 @@
+"""The steps from a module to its lowered form."""
+
+from collections.abc import Callable
+
+from tracetool.devices.lowering.built_ins import lower_built_ins
+from tracetool.devices.lowering.matrices import lower_matrices
+from tracetool.devices.lowering.narrow import NarrowLanes
+from tracetool.devices.lowering.small_floats import lower_small_floats
+from tracetool.devices.lowering.target import Target
+from tracetool.devices.lowering.trim import trim
+from tracetool.devices.lowering.wide import WideLanes
+from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.spirv.module import Module
+
+
+def lower_lanes(module: Module, target: Target) -> Module:
+    if not target.emulates_subgroups:
+        return module
+    return (NarrowLanes if target.lanes < target.device_lanes else WideLanes)(module, target).run()
+
+
+PASSES: tuple[Callable[[Module, Target], Module], ...] = (
+    trim,
+    lower_matrices,
+    lower_small_floats,
+    lower_built_ins,
+    lower_lanes,
+)
+"""A pass may write what a later one lowers."""
+
+
+def lower(module: Module, target: Target) -> Module:
+    """Raises UnsupportedError with the instruction that stands in the way."""
+    try:
+        for step in PASSES:
+            module = step(module, target)
+    except SpirvError as error:
+        raise UnsupportedError(str(error)) from error
+    except (LookupError, ValueError, RecursionError) as error:
+        # Shaders are not validated first, and the passes take the rules of SPIR-V for granted.
+        raise UnsupportedError(f"the shader is not valid SPIR-V, or nests too deeply ({error!r})") from error
+    return module

@@ -1,0 +1,196 @@
+"""The base of a pass: it walks a module, and writes the one that takes its place."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from tracetool.devices.lowering.target import Target
+from tracetool.devices.lowering.tidy import tidy
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.errors import UnsupportedError
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction, encode_string
+from tracetool.spirv.builder import Builder
+from tracetool.spirv.module import VARIABLES, Function, Module
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.subgroups import WORKGROUP_SCOPE, built_in_inputs
+
+U32, F32 = ELEMENT_TYPES["u32"], ELEMENT_TYPES["f32"]
+MAX_INSTRUCTIONS = 1_000_000
+"""Far more than a driver compiles within a timeout."""
+
+_ARITHMETIC = {"f16": "Float16", "f64": "Float64"} | {
+    f"{sign}{bits}": f"Int{bits}" for sign in "su" for bits in (8, 16, 64)
+}
+
+
+def unsigned(bits: int) -> ElementType:
+    return ELEMENT_TYPES[f"u{bits}"]
+
+
+def cannot_lower(instruction: Instruction, reason: str = "") -> UnsupportedError:
+    return UnsupportedError(f"{instruction} {reason or 'has no lowering'}")
+
+
+class Rewriter(Builder):
+    """As it stands it copies. A pass overrides `declaration`, `prologue` and `instruction`."""
+
+    def __init__(self, source: Module, target: Target) -> None:
+        super().__init__(source, keep=lambda _: False)
+        self.source, self.target = source, target
+        self.values = Specialized(source, dict(target.specialization))
+        self.entry = source.entry_point(target.entry)
+        self.code: list[Instruction] = []
+        self._helpers: dict[Hashable, int] = {}
+        self._helper_code: list[Instruction] = []
+        self.inputs = {name: id for id, name in built_in_inputs(source).items()}
+
+    def run(self) -> Module:
+        for each in self.source.preamble:
+            self.declaration(each)
+        for function in self.source.functions.values():
+            self.function(function)
+        return tidy(self.build([*self.code, *self._helper_code]))
+
+    def declaration(self, instruction: Instruction) -> None:
+        # A decorated type or constant means more than its instruction says, so it cannot stand in for another.
+        self.add(instruction, share=not self.source.decorations(instruction.id))
+
+    def function(self, function: Function) -> None:
+        label, *body = function.body
+        self.code += (function.definition, *function.parameters, label)
+        self.code += (each for each in body if each.op in VARIABLES)
+        if function.definition.id == self.entry.function:
+            self.prologue()
+        for each in body:
+            if each.op not in VARIABLES:
+                self.instruction(each)
+        self.emit("OpFunctionEnd")
+
+    def prologue(self) -> None:
+        """Code for the start of the entry point."""
+
+    def instruction(self, instruction: Instruction) -> None:
+        self.code.append(instruction)
+
+    def emit(self, op: str, type: int = 0, *operands: int) -> int:
+        if len(self.code) > MAX_INSTRUCTIONS:
+            raise UnsupportedError(f"the lowered shader would have more than {MAX_INSTRUCTIONS:,} instructions")
+        id = self.new_id() if type else 0
+        self.code.append(Instruction(op, type, id, operands))
+        return id
+
+    def define(self, instruction: Instruction, value: int) -> None:
+        """Let `value` be the result of an instruction that is left out."""
+        self.code.append(Instruction("OpCopyObject", instruction.type, instruction.id, (value,)))
+
+    def helper(self, key: Hashable, result: int, parameters: Sequence[int], body: Callable[..., int]) -> int:
+        """A function that is written once for each key. `body` gets its parameters, and gives its result."""
+        if key not in self._helpers:
+            caller, self.code = self.code, []
+            self._helpers[key] = self.emit("OpFunction", result, 0, self.declare("OpTypeFunction", result, *parameters))
+            arguments = [self.emit("OpFunctionParameter", type) for type in parameters]
+            self.label(self.new_id())
+            self.emit("OpReturnValue", 0, body(*arguments))
+            self.emit("OpFunctionEnd")
+            self._helper_code += self.code
+            self.code = caller
+        return self._helpers[key]
+
+    def label(self, id: int) -> None:
+        self.code.append(Instruction("OpLabel", 0, id))
+
+    def variable(self, storage: str, type: int, *initializer: int) -> int:
+        operands = (grammar.value_of("StorageClass", storage), *initializer)
+        return self.add(Instruction("OpVariable", self.pointer_type(storage, type), self.new_id(), operands))
+
+    def built_in(self, name: str) -> int:
+        """The value of a scalar input, as u32."""
+        if name.startswith("Subgroup"):
+            self.capability("GroupNonUniform")
+        if name not in self.inputs:
+            self.inputs[name] = self.variable("Input", self.u32)
+            self.decorate(self.inputs[name], "BuiltIn", grammar.value_of("BuiltIn", name))
+        variable = self.inputs[name]
+        declared = self.values.variable_type(variable) if variable in self.source.definitions else None
+        if isinstance(declared, types.Scalar):
+            return self.bitcast(self.emit("OpLoad", declared.id, variable), declared.element, U32)
+        return self.emit("OpLoad", self.u32, variable)
+
+    def barrier(self, scope: int) -> None:
+        """Waits for the scope's invocations, and orders their accesses to buffers and shared memory."""
+        names = ["AcquireRelease", "UniformMemory", "WorkgroupMemory"]
+        if "VulkanMemoryModel" in self.source.capabilities:
+            names += ["MakeAvailable", "MakeVisible"]
+        semantics = sum(grammar.value_of("MemorySemantics", name) for name in names)
+        self.emit("OpControlBarrier", 0, *map(self.constant, (scope, WORKGROUP_SCOPE, semantics)))
+
+    @property
+    def u32(self) -> int:
+        return self.scalar_type(U32)
+
+    @property
+    def boolean(self) -> int:
+        return self.declare("OpTypeBool")
+
+    def number_type(self, element: ElementType) -> int:
+        """With the capability to compute in it."""
+        if element.name in _ARITHMETIC:
+            self.capability(_ARITHMETIC[element.name])
+        return self.scalar_type(element)
+
+    def vector_type(self, item: int, length: int) -> int:
+        return item if length == 1 else self.declare("OpTypeVector", item, length)
+
+    def with_constant(self, op: str, value: int, number: int) -> int:
+        """An operation on a u32 and a literal."""
+        is_neutral = number == (1 if op in ("OpIMul", "OpUDiv") else 0 if op.startswith(("OpIAdd", "OpShift")) else -1)
+        return value if is_neutral else self.emit(op, self.u32, value, self.constant(number))
+
+    def compare(self, op: str, value: int, number: int) -> int:
+        return self.emit(op, self.boolean, value, self.constant(number))
+
+    def extended(self, name: str, type: int, *arguments: int) -> int:
+        instruction_set = self.declare("OpExtInstImport", *encode_string("GLSL.std.450"))
+        [number] = (key for key, each in grammar.extended_names("GLSL.std.450").items() if each == name)
+        return self.emit("OpExtInst", type, instruction_set, number, *arguments)
+
+    def bitcast(self, value: int, source: ElementType, result: ElementType) -> int:
+        return value if source == result else self.emit("OpBitcast", self.number_type(result), value)
+
+    def resize(self, value: int, source: ElementType, result: ElementType) -> int:
+        """The low bits of a value, or its bits with zeros above them."""
+        if source.bits == result.bits:
+            return self.bitcast(value, source, result)
+        bits = self.bitcast(value, source, unsigned(source.bits))
+        resized = self.emit("OpUConvert", self.number_type(unsigned(result.bits)), bits)
+        return self.bitcast(resized, unsigned(result.bits), result)
+
+    def split(self, value: int, item: int, count: int) -> list[int]:
+        return [self.emit("OpCompositeExtract", item, value, index) for index in range(count)]
+
+    def components(self, value: int, type: types.Type) -> list[int]:
+        """Of a vector. A scalar is its own."""
+        return self.split(value, type.item.id, type.length) if isinstance(type, types.Vector) else [value]
+
+    def compose(self, type: types.Type, components: Iterable[int]) -> int:
+        parts = list(components)
+        return self.emit("OpCompositeConstruct", type.id, *parts) if isinstance(type, types.Vector) else parts[0]
+
+
+def component_of(type: types.Type) -> types.Type:
+    return type.item if isinstance(type, types.Vector | types.CooperativeMatrix) else type
+
+
+def element_of(type: types.Type) -> ElementType | None:
+    item = component_of(type)
+    return item.element if isinstance(item, types.Scalar) else None
+
+
+def capability_of(declaration: Instruction) -> str:
+    """The name of the capability or extension that an instruction declares, or nothing."""
+    if declaration.op == "OpCapability":
+        return grammar.name_of("Capability", declaration.operands[0])
+    return declaration.string() if declaration.op == "OpExtension" else ""
+
+
+def decoration_of(declaration: Instruction) -> str:
+    return grammar.name_of("Decoration", declaration.operands[1]) if declaration.op == "OpDecorate" else ""

@@ -1,0 +1,27 @@
+"""All that a lowered module depends on, besides the original."""
+
+from dataclasses import dataclass
+from math import prod
+
+
+@dataclass(frozen=True)
+class Target:
+    entry: str
+    specialization: tuple[tuple[int, int], ...]
+    workgroup_size: tuple[int, int, int]
+    lanes: int
+    """The subgroup size that the kernel is to see."""
+    device_lanes: int
+    """The one that it runs with."""
+    spare_shared: int
+    """The bytes of the device's shared memory that the kernel leaves free."""
+    in_place: bool
+    """Whether the dispatch may write bytes that it also reads."""
+
+    @property
+    def invocations(self) -> int:
+        return prod(self.workgroup_size)
+
+    @property
+    def emulates_subgroups(self) -> bool:
+        return self.lanes != self.device_lanes

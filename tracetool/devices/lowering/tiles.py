@@ -1,0 +1,193 @@
+"""A lane's share of a matrix load or store, as ordinary loads and stores."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, element_of, unsigned
+from tracetool.devices.lowering.shares import Share, chain_types, pointee_of
+from tracetool.elements import ElementType
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.usage import CHAINS
+
+_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
+
+
+class Tile:
+    """A line is a row or a column, whichever is contiguous in memory. A lane holds one run of each of its lines."""
+
+    def __init__(
+        self, code: Rewriter, instruction: Instruction, element: ElementType, share: Share, block: tuple[int, int]
+    ) -> None:
+        """`block` holds the row and the column of this lane's block."""
+        self.code, self.element = code, element
+        pointer, layout, *rest = (
+            instruction.operands if instruction.id else (instruction.operands[0], *instruction.operands[2:])
+        )
+        self.pointee = pointee_of(code.values, pointer)
+        scalar = element_of(self.pointee)
+        if not scalar or isinstance(self.pointee, types.CooperativeMatrix):
+            raise cannot_lower(instruction, "has a pointer to neither a scalar nor a vector")
+        code.number_type(scalar)
+        self.scalar, self.access = scalar, rest[1:]
+        self.memory = _Memory(code, instruction, self.pointee)
+
+        layout_name = grammar.name_of("CooperativeMatrixLayout", code.values.integer(layout))
+        if layout_name not in ("RowMajorKHR", "ColumnMajorKHR") or not rest:
+            raise cannot_lower(instruction, f"has the layout {layout_name}" + " and no stride" * (not rest))
+        places = [range(row * share.columns, (row + 1) * share.columns) for row in range(share.rows)]
+        is_row_major = layout_name == "RowMajorKHR"
+        self.runs: Sequence[Sequence[int]] = places if is_row_major else list(zip(*places, strict=True))
+        """For each line, the places in the share of its run's elements."""
+        self.line_block, self.run_block = block if is_row_major else block[::-1]
+        self.run_size = len(self.runs[0]) * element.size
+        self.stride = as_index(code, rest[0])
+
+    def load(self) -> list[int]:
+        found: dict[int, int] = {}
+        for places, start in zip(self.runs, self._line_starts(), strict=True):
+            if self.run_size % self.scalar.size:
+                elements = [self._load_part(start, index) for index in range(len(places))]
+            else:
+                scalars = []
+                for pointer, type in self._pointers(start):
+                    loaded = self.code.emit("OpLoad", type.id, pointer, *self._operands())
+                    scalars += self.code.components(loaded, type)
+                elements = regroup(self.code, scalars, self.scalar, self.element)
+            found.update(zip(places, elements, strict=True))
+        return [found[place] for place in sorted(found)]
+
+    def store(self, elements: Sequence[int]) -> None:
+        """Lanes that hold the same elements all write them."""
+        for places, start in zip(self.runs, self._line_starts(), strict=True):
+            scalars = iter(regroup(self.code, [elements[place] for place in places], self.element, self.scalar))
+            for pointer, type in self._pointers(start):
+                value = self.code.compose(type, [next(scalars) for _ in range(type.size // self.scalar.size)])
+                self.code.emit("OpStore", 0, pointer, value, *self._operands())
+
+    def _line_starts(self) -> Iterator[int]:
+        code = self.code
+        first = code.with_constant("OpIMul", self.line_block, len(self.runs))
+        for line in range(len(self.runs)):
+            yield code.emit("OpIMul", code.u32, code.with_constant("OpIAdd", first, line), self.stride)
+
+    def _pointers(self, start: int) -> Iterator[tuple[int, types.Type]]:
+        """To the whole pointees of a run, or else to its scalars."""
+        code = self.code
+        is_whole = self.run_size % self.pointee.size == 0
+        count = self.run_size // (self.pointee.size if is_whole else self.scalar.size)
+        first = code.with_constant("OpIMul", self.run_block, count)
+        for index in range(count):
+            place = code.with_constant("OpIAdd", first, index)
+            if is_whole:
+                yield self.memory.pointer(code.emit("OpIAdd", code.u32, start, place)), self.pointee
+            else:
+                yield self._scalar_pointer(start, place)
+
+    def _scalar_pointer(self, start: int, place: int) -> tuple[int, types.Type]:
+        code, vector = self.code, self.pointee
+        if not isinstance(vector, types.Vector):
+            return self.memory.pointer(code.emit("OpIAdd", code.u32, start, place)), vector
+        whole = code.emit("OpIAdd", code.u32, start, code.with_constant("OpUDiv", place, vector.length))
+        type = code.pointer_type(self.memory.storage, vector.item.id)
+        component = code.with_constant("OpUMod", place, vector.length)
+        return code.emit("OpAccessChain", type, self.memory.pointer(whole), component), vector.item
+
+    def _load_part(self, start: int, index: int) -> int:
+        """An element that shares a scalar with another lane's."""
+        code, per_scalar, bits = self.code, self.scalar.size // self.element.size, unsigned(self.scalar.bits)
+        place = code.with_constant("OpIAdd", code.with_constant("OpIMul", self.run_block, len(self.runs[0])), index)
+        pointer, type = self._scalar_pointer(start, code.with_constant("OpUDiv", place, per_scalar))
+        word = code.bitcast(code.emit("OpLoad", type.id, pointer, *self._operands()), self.scalar, bits)
+        shift = code.with_constant("OpIMul", code.with_constant("OpUMod", place, per_scalar), self.element.bits)
+        return code.resize(code.emit("OpShiftRightLogical", code.number_type(bits), word, shift), bits, self.element)
+
+    def _operands(self) -> list[int]:
+        """The instruction's memory operands. Its alignment holds for the start of the tile only."""
+        mask, *parameters = self.access or [0]
+        parameters = parameters[bool(mask & _ALIGNED) :]
+        if self.memory.storage == types.PHYSICAL:
+            return [mask | _ALIGNED, self.scalar.size, *parameters]
+        return [mask & ~_ALIGNED, *parameters]
+
+
+class _Memory:
+    """The array that a pointer points into. Logical pointers have no arithmetic, so its access chain is made anew."""
+
+    def __init__(self, code: Rewriter, instruction: Instruction, pointee: types.Type) -> None:
+        self.code = code
+        origin = code.source.definition(instruction.operands[0])
+        while origin.op == "OpCopyObject":
+            origin = code.source.definition(origin.operands[0])
+        type = code.values.type(origin.type)
+        assert isinstance(type, types.Pointer)
+        self.origin, self.storage, self.type = origin, type.storage, type.id
+
+        is_chain = origin.op in CHAINS and not CHAINS[origin.op][0]
+        self.levels = _contiguous_levels(chain_types(code.values, origin), pointee.size) if is_chain else []
+        if self.levels:
+            self.first = as_index(code, origin.operands[-len(self.levels)])
+            for level, index in zip(self.levels[1:], origin.operands[-len(self.levels) :][1:], strict=True):
+                outer = code.with_constant("OpIMul", self.first, level.length)
+                self.first = code.emit("OpIAdd", code.u32, outer, as_index(code, index))
+        elif type.storage == types.PHYSICAL:
+            operands = (grammar.value_of("StorageClass", type.storage), pointee.id)
+            self.type = code.add(Instruction("OpTypePointer", 0, code.new_id(), operands))
+            code.decorate(self.type, "ArrayStride", pointee.size)
+        else:
+            can_step = any(name.startswith("VariablePointers") for name in code.source.capabilities)
+            if not can_step or type.stride not in (pointee.size, None if type.storage == "Workgroup" else 0):
+                raise cannot_lower(instruction, "has a pointer that is not into an array without padding")
+
+    def pointer(self, offset: int) -> int:
+        """`offset` pointees after the instruction's own."""
+        code, origin = self.code, self.origin
+        if not self.levels:
+            base = origin.id if self.type == origin.type else code.emit("OpBitcast", self.type, origin.id)
+            return code.emit("OpPtrAccessChain", self.type, base, offset)
+        rest, indexes = code.emit("OpIAdd", code.u32, self.first, offset), []
+        for level in self.levels[:0:-1]:
+            indexes.append(code.with_constant("OpUMod", rest, level.length))
+            rest = code.with_constant("OpUDiv", rest, level.length)
+        op = origin.op.replace("InBounds", "")
+        pointer = code.emit(op, self.type, *origin.operands[: -len(self.levels)], rest, *indexes[::-1])
+        if "NonUniform" in code.source.decorations(origin.id):
+            code.decorate(pointer, "NonUniform")
+        return pointer
+
+
+def _contiguous_levels(indexed: Sequence[types.Type], size: int) -> list[types.Sequential]:
+    """The innermost arrays and vectors, as far as they are one gapless sequence of items of this size."""
+    levels: list[types.Sequential] = []
+    for type in reversed(indexed):
+        if not isinstance(type, types.Sequential) or type.stride != size * prod(level.length for level in levels):
+            break
+        levels.insert(0, type)
+    return levels
+
+
+def as_index(code: Rewriter, value: int, original: int = 0) -> int:
+    """An integer of the source, or one that stands for `original`, as u32."""
+    return code.resize(value, element_of(code.values.type_of(original or value)) or U32, U32)
+
+
+def regroup(code: Rewriter, values: Sequence[int], source: ElementType, result: ElementType) -> list[int]:
+    """The same bytes as scalars of another type."""
+    if source.bits == result.bits:
+        return [code.bitcast(value, source, result) for value in values]
+    wide = unsigned(max(source.bits, result.bits))
+    type, shifts = code.number_type(wide), range(0, wide.bits, min(source.bits, result.bits))
+    found = []
+    if source.bits > result.bits:
+        for value in values:
+            word = code.bitcast(value, source, wide)
+            parts = (code.emit("OpShiftRightLogical", type, word, code.constant(shift)) for shift in shifts)
+            found += [code.resize(part, wide, result) for part in parts]
+        return found
+    for start in range(0, len(values), len(shifts)):
+        word = code.constant(0, wide)
+        for value, shift in zip(values[start:], shifts, strict=False):
+            part = code.emit("OpShiftLeftLogical", type, code.resize(value, source, wide), code.constant(shift))
+            word = code.emit("OpBitwiseOr", type, word, part)
+        found.append(code.bitcast(word, wide, result))
+    return found

@@ -1,0 +1,154 @@
+"""The first pass: it leaves one entry point, without debug information or code that its specialization rules out.
+
+Real kernels choose among many variants by specialization constants. What a dead variant holds must neither be refused
+nor cost barriers.
+"""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from tracetool.devices.lowering.control import MERGES, cases_of, structured_order, successors
+from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, decoration_of
+from tracetool.devices.lowering.target import Target
+from tracetool.devices.lowering.tidy import is_annotation, tidy
+from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.spirv import constants, grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import VARIABLES, Block, Function, Module
+from tracetool.spirv.specialize import Specialized
+
+_DEBUG_EXTENSIONS = ("SPV_KHR_non_semantic_info", "SPV_KHR_relaxed_extended_instruction")
+_MODES = ("OpExecutionMode", "OpExecutionModeId")
+
+
+def trim(module: Module, target: Target) -> Module:
+    for each in module.declared("OpGroupDecorate", "OpGroupMemberDecorate"):
+        raise cannot_lower(each)
+    values = Specialized(module, dict(target.specialization))
+    entry = module.entry_point(target.entry).function
+    reached, code, used = [entry], [], set[int]()
+    for id in reached:
+        instructions = _Pruner(values, module.function(id)).instructions()
+        code += instructions
+        for each in instructions:
+            ids = module.used_ids(each)
+            used.update(ids, [each.type])
+            reached += (callee for callee in set(ids) if callee in module.functions and callee not in reached)
+
+    preamble = [each for each in module.preamble if _belongs(module, each, entry)]
+    for each in preamble:
+        if each.op in (*_MODES, "OpDecorateId"):
+            used.update(module.used_ids(each)[1:])
+    live = _with_dependencies(module, used)
+    kept = []
+    for each in preamble:
+        declared = each.operands[0] if each.op == "OpTypeForwardPointer" else each.id
+        if not declared or declared in live:
+            kept.append(each)
+        if each.op == "OpEntryPoint":
+            kept.append(local_size(entry, target.workgroup_size))
+    return tidy(Module(module.header, (*kept, *code)))
+
+
+def local_size(entry: int, size: tuple[int, int, int]) -> Instruction:
+    return Instruction("OpExecutionMode", operands=(entry, grammar.value_of("ExecutionMode", "LocalSize"), *size))
+
+
+def is_local_size(instruction: Instruction) -> bool:
+    mode = grammar.name_of("ExecutionMode", instruction.operands[1]) if instruction.op in _MODES else ""
+    return mode in ("LocalSize", "LocalSizeId")
+
+
+def _belongs(module: Module, declaration: Instruction, entry: int) -> bool:
+    if declaration.op == "OpEntryPoint":
+        model = grammar.name_of("ExecutionModel", declaration.operands[0])
+        same = (each for each in module.declared("OpEntryPoint") if each.operands[:2] == declaration.operands[:2])
+        return (model, declaration.operands[1]) == ("GLCompute", entry) and next(same) is declaration
+    if declaration.op in _MODES:
+        return declaration.operands[0] == entry and not is_local_size(declaration)
+    if decoration_of(declaration) == "BuiltIn":
+        return grammar.name_of("BuiltIn", declaration.operands[2]) != "WorkgroupSize"
+    is_debug = grammar.opcode(declaration.op).category == "Debug" or module.is_non_semantic(declaration)
+    return is_annotation(declaration) or not (is_debug or capability_of(declaration) in _DEBUG_EXTENSIONS)
+
+
+def _with_dependencies(module: Module, used: set[int]) -> set[int]:
+    declarations = {each.id: each for each in module.preamble if each.id}
+    live = used & declarations.keys()
+    pending = list(live)
+    while pending:
+        each = declarations[pending.pop()]
+        found = {each.type, *module.used_ids(each)} & declarations.keys() - live
+        live |= found
+        pending += found
+    return live
+
+
+class _Pruner:
+    """Empties the blocks that cannot run. They keep their branches, so the control flow stays structured."""
+
+    def __init__(self, values: Specialized, function: Function) -> None:
+        self.values, self.module, self.function = values, values.module, function
+        self.known: dict[int, int] = {}
+        self.arrivals: dict[int, set[int]] = defaultdict(set)
+        """For each block that can run, the blocks from which it can be entered."""
+
+    def instructions(self) -> list[Instruction]:
+        module, function = self.module, self.function
+        blocks = [self._without_debug(block) for block in structured_order(module, function)]
+        self.arrivals[blocks[0].label].add(0)
+        for block in blocks:
+            if block.label in self.arrivals:
+                self._run(block)
+
+        body = []
+        for block in map(self._without_debug, function.blocks):
+            body.append(Instruction("OpLabel", 0, block.label))
+            *inner, last = block.instructions
+            if block.label not in self.arrivals:
+                inner = [each if each.op in MERGES else Instruction("OpUndef", each.type, each.id) for each in inner]
+            body += (*inner, last)
+        used = {id for each in body for id in module.used_ids(each)}
+        needed = [each for each in body if each.op not in ("OpUndef", *VARIABLES) or each.id in used]
+        return [function.definition, *function.parameters, *needed, Instruction("OpFunctionEnd")]
+
+    def _without_debug(self, block: Block) -> Block:
+        return Block(block.label, tuple(each for each in block.instructions if not self.module.is_non_semantic(each)))
+
+    def _run(self, block: Block) -> None:
+        is_loop = any(each.op == "OpLoopMerge" for each in block.instructions[-2:])
+        for each in block.instructions:
+            if each.op != "OpPhi":
+                self._compute(each)
+            elif not is_loop:
+                pairs = zip(each.operands[::2], each.operands[1::2], strict=True)
+                incoming = {self._value(value) for value, parent in pairs if parent in self.arrivals[block.label]}
+                if len(incoming) == 1 and (only := incoming.pop()) is not None:
+                    self.known[each.id] = only
+        targets, last = successors(self.module, block), block.instructions[-1]
+        condition = self._value(last.operands[0]) if len(targets) > 1 else None
+        if condition is not None and last.op == "OpSwitch":
+            targets = [dict(cases_of(self.module, last)).get(condition, targets[0])]
+        elif condition is not None:
+            targets = [targets[0 if condition else 1]]
+        for label in targets:
+            self.arrivals[label].add(block.label)
+
+    def _compute(self, instruction: Instruction) -> None:
+        if grammar.opcode(instruction.op).category not in ("Relational_and_Logical", "Arithmetic", "Bit"):
+            return
+        numbers = [self._value(id) for id in self.module.used_ids(instruction)]
+        if None in numbers:
+            return
+        with suppress(SpirvError):  # It is no operation that constants can have.
+            typed = zip(map(self.values.type_of, instruction.operands), numbers, strict=False)
+            arguments = [(type, number or 0) for type, number in typed]
+            result = constants.compute(instruction.op, self.values.type(instruction.type), arguments)
+            self.known[instruction.id] = constants.scalar(result)
+
+    def _value(self, id: int) -> int | None:
+        if self.module.definition(id).op.startswith(("OpConstant", "OpSpecConstant")):
+            with suppress(UnsupportedError):  # It depends on the length of a matrix.
+                if isinstance(self.values.type_of(id), types.Scalar | types.Bool):
+                    return self.values.integer(id)
+        return self.known.get(id)
