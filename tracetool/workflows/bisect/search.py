@@ -57,11 +57,11 @@ def _test_ends(criterion: Criterion) -> list[Boundary]:
     criterion.measure(versions[high], criterion.indices)
     open_low = open_high = criterion.subjects()
     while True:
-        tested = [*range(low + 1), *range(high, len(versions))]
+        tested = sorted({*range(low + 1), *range(high, len(versions))})
         changes = _boundaries(criterion, tested, criterion.subjects(), outermost=True)
-        open_low = [subject for subject in open_low if _level(criterion, low, subject) is None]
-        open_high = [subject for subject in open_high if _level(criterion, high, subject) is None]
-        if changes or low + 1 == high or not (open_low or open_high):
+        open_low = [each for each in open_low if low < len(versions) - 1 and _level(criterion, low, each) is None]
+        open_high = [each for each in open_high if high > 0 and _level(criterion, high, each) is None]
+        if changes or not (open_low or open_high):
             return changes
         if open_low:
             low += 1

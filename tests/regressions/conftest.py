@@ -1,0 +1,26 @@
+import socket
+
+import pytest
+
+from devices.conftest import faulty_driver  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def own_registry(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture
+def closed_port():
+    """Bound, so that nothing else takes it, and not listening."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def offline(closed_port):
+    """Variables that send every download to a closed port."""
+    proxies = dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"), f"http://127.0.0.1:{closed_port}")
+    variables = proxies | {"NO_PROXY": ""}
+    return variables | {name.lower(): value for name, value in variables.items()}

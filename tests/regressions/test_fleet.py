@@ -1,0 +1,150 @@
+"""A real Dask scheduler and workers, all on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from distributed import Client
+
+from device_cases import CASES, memory, pick
+from support import ROOT, tracetool, tracetool_json
+from tracetool import RunOptions, Trace, write_trace
+from tracetool.devices.drivers import named_driver
+from tracetool.workflows.fleet import client as fleet_client
+from tracetool.workflows.fleet.client import Fleet
+from tracetool.workflows.fleet.jobs import fleet_seats
+from tracetool.workflows.regression.runs import ReplayJob, run_traces
+
+GOOD, BAD = "lavapipe@25.3.5", "lavapipe@26.0.3"
+F32 = ROOT / "traces/scale"
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+class Cluster:
+    def __init__(self, folder, stack):
+        self.folder, self.stack = folder, stack
+        file = folder / "scheduler.json"
+        self._start("scheduler", "--port", "0", "--scheduler-file", file)
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+        self.client = stack.enter_context(Client(self.address, set_as_default=False))
+
+    def add_workers(self, *environments):
+        wanted = len(self.client.nthreads()) + len(environments)
+        options = (self.address, "--no-nanny", "--nthreads", "1", "--local-directory", self.folder)
+        workers = [self._start("worker", *options, **environment) for environment in environments]
+        wait_for(lambda: len(self.client.nthreads()) == wanted)
+        return workers
+
+    def _start(self, *arguments, **environment):
+        command = [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK]
+        process = subprocess.Popen(command, env=os.environ | environment, cwd=self.folder, stderr=subprocess.DEVNULL)
+        self.stack.callback(process.wait)
+        self.stack.callback(process.kill)
+        return process
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """One worker is told what to offer. The other offers what its machine has."""
+    named_driver(GOOD)
+    with ExitStack() as stack:
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), stack)
+        cluster.add_workers({"TRACETOOL_DEVICES": GOOD}, {"VK_DRIVER_FILES": str(named_driver(BAD).manifest)})
+        yield cluster
+
+
+def test_replay_gives_a_table_of_traces_by_devices(cluster, tmp_path):
+    write_trace(Trace(tuple(case() for case in CASES.values())), tmp_path / "cases.zip")
+    done = tracetool("replay", F32, "cases.zip", "--native", "--scheduler", cluster.address, cwd=tmp_path)
+    heading, first, second = (line.split("  ") for line in done.stdout.splitlines()[-4:-1])
+    heading, first, second = ([cell.strip() for cell in row if cell] for row in (heading, first, second))
+    assert done.returncode == 1 and heading[1] == GOOD and heading[2].endswith(" 26.0.3")
+    assert (first[1:], second) == (["identical", "crash"], ["cases.zip", "identical", "identical"])
+    wait_for(lambda: not list(cluster.folder.rglob("tracetool-*")))
+
+
+def test_bisect_takes_its_versions_from_the_workers(cluster):
+    status, report = tracetool_json("bisect", F32, "lavapipe@25..26", "--scheduler", cluster.address)
+    assert (status, report["change"], report["last_before"], report["first_after"]) == (0, "broke", GOOD, BAD)
+    status, report = tracetool_json("bisect", F32, GOOD, "lavapipe", "--scheduler", cluster.address)
+    assert status == 2 and "no worker offers lavapipe;" in report["error"]
+
+
+def test_a_blob_travels_once_and_only_if_it_is_needed(cluster, tmp_path, monkeypatch):
+    size = 12 << 20
+    shared, unused = (memory(np.random.default_rng(seed).integers(0, 256, size, np.uint8)) for seed in (0, 1))
+    paths = [tmp_path / f"{index}.zip" for index in range(3)]
+    for index, path in enumerate(paths):
+        write_trace(Trace((pick(shared, index), pick(unused, 0))), path)
+    sent = []
+    submit = Client.submit
+
+    def counting(self, *task, **options):
+        sent.extend(len(each) for each in task if isinstance(each, bytes))
+        return submit(self, *task, **options)
+
+    monkeypatch.setattr(Client, "submit", counting)
+    with Fleet(cluster.address, GOOD) as fleet:
+        runs = run_traces(paths, fleet_seats(fleet), ReplayJob(dispatches=[0]))
+    assert [run.verdict for run in runs] == ["identical"] * 3
+    assert size < sum(sent) < 1.05 * size
+
+
+def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch):
+    """Of two workers with one driver, one hangs in its compiler, and is killed once it has been given a trace."""
+    monkeypatch.setattr(fleet_client, "REPLACEMENT_WAIT", 1)
+    healthy = {"TRACETOOL_DEVICES": faulty_driver}
+    hanging, survivor = cluster.add_workers(healthy | {"FAULT": "compiler hang"}, healthy)
+
+    def kill_in_mid_run():
+        wait_for(lambda: len({blob.parent for blob in cluster.folder.rglob("*.zst")}) == 2)
+        hanging.kill()
+
+    killer = threading.Thread(target=kill_in_mid_run)
+    wait_for(lambda: not list(cluster.folder.rglob("tracetool-*")))
+    with Fleet(cluster.address, "faulty") as fleet:
+        seats = fleet_seats(fleet)
+        killer.start()
+        runs = run_traces([F32] * 3, seats, ReplayJob(run=RunOptions(600)))
+        killer.join()
+        assert hanging.wait() < 0 and [run.verdict for run in runs] == ["identical"] * 3
+
+        survivor.kill()
+        [run] = run_traces([F32], seats, ReplayJob())
+        assert run.verdict == "inconclusive" and "has died" in run.result.dispatches[0].reason
+
+
+def test_a_wrong_address_is_explained(closed_port, monkeypatch):
+    monkeypatch.setattr(fleet_client, "_CONNECT_TIMEOUT", 0.5)
+    for address, message in (("", "takes an address"), (f"tcp://127.0.0.1:{closed_port}", "cannot reach")):
+        with pytest.raises(fleet_client.TracetoolError, match=message):
+            Fleet(address)
+
+
+def test_without_the_option_dask_is_not_loaded_and_nothing_listens():
+    script = f"""
+import sys
+from tracetool.cli import cli
+sys.addaudithook(lambda event, _: event.startswith(("socket.bind", "socket.connect")) and print("socket"))
+try:
+    cli(["replay", {str(F32)!r}, {str(F32)!r}, "--jobs", "2", "--device", "lavapipe"])
+finally:
+    print("distributed" in sys.modules)
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert output.endswith("False\n") and "socket" not in output
