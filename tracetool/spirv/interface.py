@@ -114,6 +114,10 @@ class Reflection:
     def cooperative(self) -> bool:
         return any(name.startswith(("CooperativeMatrix", "CooperativeVector")) for name in self.capabilities)
 
+    @property
+    def has_vectors(self) -> bool:
+        return "CooperativeVectorNV" in self.capabilities
+
     def resource(self, set: int, binding: int) -> Resource | None:
         return self._by_slot.get((set, binding))
 

@@ -1,6 +1,8 @@
 """The matrix instructions of SPV_NV_cooperative_vector, with their constant operands resolved."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from tracetool.elements import ElementType
@@ -8,11 +10,16 @@ from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.usage import VECTOR_PRODUCTS, VECTOR_SUMS, usage_of
 
 Layout = Literal["rows", "columns", "inferencing", "training"]
 LAYOUTS: tuple[Layout, ...] = ("rows", "columns", "inferencing", "training")
 """By their numbers, which SPIR-V and Vulkan share."""
+
+VECTOR_TYPES = ("OpTypeCooperativeVectorNV", "OpTypeVectorIdEXT")
+"""Two names of one instruction."""
 
 MATRIX_ALIGNMENT = 64
 VECTOR_ALIGNMENT = 16
@@ -128,3 +135,25 @@ def _interpretation(values: Specialized, id: int) -> ElementType:
     if found is None:
         raise UnsupportedError(f"the shader uses the unknown component type {values.integer(id)}")
     return found
+
+
+class VectorUsage:
+    """What an entry point does with cooperative vectors, in code that runs or not."""
+
+    def __init__(self, module: Module, entry: str, specialization: Mapping[int, int]) -> None:
+        self.values = Specialized(module, specialization, matrix_length=lambda _: 1)
+        self._functions = usage_of(module, module.entry_point(entry).function).functions
+
+    def instructions(self, *ops: str) -> list[Instruction]:
+        return [each for function in self._functions for each in function.body if each.op in ops]
+
+    @property
+    def longest(self) -> int:
+        declared = self.values.module.declared(*VECTOR_TYPES)
+        return max((self.values.integer(each.operands[1]) for each in declared), default=0)
+
+    @cached_property
+    def optimal_shapes(self) -> frozenset[OptimalShape]:
+        matrices = [multiplication(self.values, each).matrix for each in self.instructions(*VECTOR_PRODUCTS)]
+        matrices += [outer_product(self.values, each) for each in self.instructions(VECTOR_SUMS[0])]
+        return frozenset(each.optimal for each in matrices if each.optimal)

@@ -84,6 +84,7 @@ def _work(dispatch: Dispatch) -> dict[str, object]:
         "groups": (dispatch.groups, dispatch.base_group),
         "bindings": [(b.set, b.binding, b.element, b.memory, b.offset, b.size) for b in dispatch.buffers],
         "sizes of the buffers": [(memory.size, memory.address is None) for memory in dispatch.memories],
+        "optimal matrices": [[(each.offset, each.shape) for each in memory.optimal] for memory in dispatch.memories],
     }
 
 

@@ -45,12 +45,18 @@ def uses_addresses(dispatch: Dispatch) -> bool:
     return bool(reflection and (reflection.reads_addresses or reflection.writes_addresses))
 
 
+def converts_matrices(dispatch: Dispatch) -> bool:
+    """A lowered kernel reads them as the trace holds them."""
+    has_optimal = any(memory.optimal for memory in dispatch.memories)
+    return has_optimal and bool(dispatch.kernel and dispatch.kernel.reflection.has_vectors)
+
+
 def resident_inputs(dispatch: Dispatch, outputs: list[int]) -> dict[int, Data]:
     """The memories that may stay on the device. Where pointers are in play, their content depends on their place."""
     if not all(dispatch.groups) or uses_addresses(dispatch):
         return {}
-    memories = enumerate(dispatch.memories)
-    return {index: each.before for index, each in memories if each.size >= RESIDENT_FROM and index not in outputs}
+    large = ((index, each) for index, each in enumerate(dispatch.memories) if each.size >= RESIDENT_FROM)
+    return {index: each.before for index, each in large if index not in outputs and not each.optimal}
 
 
 class Packer:

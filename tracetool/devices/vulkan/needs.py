@@ -8,6 +8,7 @@ from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
 from tracetool.devices.vulkan.shapes import matrix_features
 from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
 from tracetool.devices.vulkan.usage import implied_features, needed_properties, possible_features
+from tracetool.devices.vulkan.vectors import check_vectors
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Kernel
 
@@ -30,6 +31,7 @@ _STAGES = {
 def needs_of(device: Abilities, kernel: Kernel) -> Needs:
     """Raises UnsupportedError with the first thing that the device lacks."""
     needs = shader_needs(device, kernel)
+    check_vectors(device, kernel)
     return add_features(device, needs, matrix_features(device, kernel.reflection), "the kernel's matrices")
 
 

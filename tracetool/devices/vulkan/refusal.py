@@ -10,6 +10,7 @@ from math import prod
 from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
 from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
+from tracetool.devices.vulkan.vectors import check_optimal
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.subgroups import depends_on_subgroups
@@ -47,6 +48,8 @@ def plan_for(device: Abilities, dispatch: Dispatch) -> Plan | str:
         if not all(dispatch.groups):
             return plan
         _check_groups(device, dispatch)
+        if dispatch.kernel.reflection.has_vectors:
+            check_optimal(device, dispatch)
         _check_buffers(device, dispatch, dispatch.kernel)
         resource = dispatch.kernel.reflection.resource
         if any(not buffer.size and resource(buffer.set, buffer.binding) for buffer in dispatch.buffers):

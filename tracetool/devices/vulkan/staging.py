@@ -6,9 +6,10 @@ its dispatch, and its outputs are copied away just after, so the other jobs of a
 
 from collections.abc import Mapping
 
-from tracetool.devices.vulkan.jobs import Job, resident_inputs, uses_addresses
+from tracetool.devices.vulkan.jobs import Job, converts_matrices, resident_inputs, uses_addresses
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
+from tracetool.devices.vulkan.optimal import OptimalLayouts
 from tracetool.devices.vulkan.pipelines import NULL_RANGE, Range
 from tracetool.devices.vulkan.placement import ALIGNMENT, place
 from tracetool.devices.vulkan.resident import Key, Residents
@@ -22,7 +23,9 @@ class Staged:
     def __init__(self, job: Job, device: LogicalDevice) -> None:
         self.job = job
         self.dispatch = dispatch = job.dispatch
-        """Once `fill` has run, with this device's addresses."""
+        """Once `fill` has run, with this device's addresses and layouts."""
+        self._device = device
+        self._layouts: OptimalLayouts | None = None
         self.residents: dict[int, Key] = {}
         self._offsets: dict[int, int] = {}
         self._copies: dict[tuple[int, int, int], tuple[int, int, slice]] = {}
@@ -70,6 +73,9 @@ class Staged:
             memories, base = self.job.dispatch.memories, work.address + work.start
             self._addresses = {n: base + at for n, at in self._offsets.items() if memories[n].address is not None}
             self.dispatch = relocate(self.job.dispatch, self._addresses)
+        if self.runs and converts_matrices(self.job.dispatch):
+            self._layouts = OptimalLayouts(self._device, self.dispatch if self._addresses else self.job.dispatch)
+            self.dispatch = self._layouts.dispatch
 
         memories = self.dispatch.memories
         end = 0
@@ -110,6 +116,8 @@ class Staged:
                 contents[index] = downloaded[start : start + memories[index].size]
             else:
                 contents[index] = memories[index].before.read()
+        if self._layouts:
+            contents = {index: self._layouts.restored(index, content) for index, content in contents.items()}
         if self._addresses:
             contents = self._with_recorded_addresses(contents)
 

@@ -1,0 +1,63 @@
+"""Whether a device lists what a kernel does with cooperative vectors."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tracetool.devices.base import VectorProduct
+from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.vulkan.shapes import device_info
+from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.spirv.usage import VECTOR_PRODUCTS, VECTOR_SUMS
+from tracetool.spirv.vectors import Multiplication, VectorUsage, components, multiplication, outer_product
+from tracetool.trace.model import Dispatch, Kernel
+
+
+def check_vectors(device: Abilities, kernel: Kernel) -> None:
+    """Raises UnsupportedError with the first thing that the device lacks."""
+    if not kernel.reflection.has_vectors:
+        return
+    if device.shapes.problem:
+        raise UnsupportedError(device.shapes.problem)
+    usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))
+    try:
+        for reason in (*missing_products(device_info(device).vector_products, usage), *_other_lacks(device, usage)):
+            raise UnsupportedError(reason)
+    except SpirvError as error:
+        raise UnsupportedError(str(error)) from error
+
+
+def check_optimal(device: Abilities, dispatch: Dispatch) -> None:
+    """A driver may be asked to convert only the types that it lists [10079]."""
+    listed = {"f32", *(each.matrix.name for each in device_info(device).vector_products)}
+    for memory in dispatch.memories:
+        for matrix in memory.optimal:
+            if matrix.shape.type.name not in listed:
+                raise UnsupportedError(f"the device has no {matrix.shape}")
+
+
+def missing_products(listed: Sequence[VectorProduct], usage: VectorUsage) -> Iterator[str]:
+    for instruction in usage.instructions(*VECTOR_PRODUCTS):
+        used = multiplication(usage.values, instruction)
+        wanted = _as_listed(used)
+        alike = [replace(each, bias=each.bias if used.bias else wanted.bias) for each in listed]
+        if wanted not in alike and replace(wanted, transposes=True) not in alike:
+            yield f"the device has no {wanted} product of a {'transposed ' * wanted.transposes}matrix and a vector"
+
+
+def _as_listed(used: Multiplication) -> VectorProduct:
+    bias = used.bias.type if used.bias else used.result_type
+    types = used.input_type, used.input_as, used.matrix.place.type, bias, used.result_type
+    return VectorProduct(*types, used.packed, used.matrix.transposed)
+
+
+def _other_lacks(device: Abilities, usage: VectorUsage) -> Iterator[str]:
+    most = device.properties["maxCooperativeVectorComponents"]
+    if usage.longest > most:
+        yield f"a vector has {usage.longest:,} components; the device's maxCooperativeVectorComponents is {most:,}"
+    for instruction in usage.instructions(*VECTOR_SUMS):
+        is_outer = instruction.op == VECTOR_SUMS[0]
+        summed = components(usage.values, instruction.operands[2])[0]
+        type = outer_product(usage.values, instruction).place.type if is_outer else summed
+        name = f"cooperativeVectorTrainingFloat{type.bits}Accumulation"
+        if type.kind != "float" or not device.properties.get(name):
+            yield f"the device does not accumulate {type} in {instruction.op}"

@@ -1,0 +1,63 @@
+"""Between a matrix as a trace holds it and a driver's own optimal layout. Only that driver can convert."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.errors import UnsupportedError
+from tracetool.spirv import grammar, types
+from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.vectors import LAYOUTS, VECTOR_ALIGNMENT, Layout
+from tracetool.trace.data import Bytes
+
+
+class Form(NamedTuple):
+    """One side of a conversion, in Vulkan's numbers."""
+
+    type: int
+    layout: int
+    stride: int = 0
+
+
+class Converter(ABC):
+    @abstractmethod
+    def convert(self, shape: OptimalShape, forms: tuple[Form, Form], source: Bytes | None, target: Bytes | None) -> int:
+        """Calls vkConvertCooperativeVectorMatrixNV, and gives the target's size. Without data it does only that."""
+
+    def size_of(self, shape: OptimalShape) -> int:
+        return self.convert(shape, (_plain_form(shape), _form(shape.type, shape.layout)), None, None)
+
+    def to_optimal(self, shape: OptimalShape, plain: Bytes, target: Bytes) -> None:
+        """`target` has `size_of(shape)` bytes."""
+        form, carrier = _plain_form(shape), _carrier(shape.type)
+        rows = np.zeros((shape.rows, form.stride), np.uint8).view(carrier.dtype)
+        rows[:, : shape.columns] = plain.view(shape.type.dtype).reshape(shape.rows, shape.columns)
+        self.convert(shape, (form, _form(shape.type, shape.layout)), rows.view(np.uint8).ravel(), target)
+
+    def to_plain(self, shape: OptimalShape, optimal: Bytes) -> Bytes:
+        form = _plain_form(shape)
+        rows = np.zeros((shape.rows, form.stride), np.uint8)
+        self.convert(shape, (_form(shape.type, shape.layout), form), optimal, rows.ravel())
+        with np.errstate(invalid="ignore"):
+            elements = rows.view(_carrier(shape.type).dtype)[:, : shape.columns].astype(shape.type.dtype)
+        return np.ascontiguousarray(elements).view(np.uint8).ravel()
+
+
+def _carrier(type: ElementType) -> ElementType:
+    """Drivers write 8-bit floats in optimal layouts only [10082]. Half precision holds each of them exactly."""
+    return ELEMENT_TYPES["f16"] if type.kind == "float" and type.bits == 8 else type
+
+
+def _plain_form(shape: OptimalShape) -> Form:
+    carrier = _carrier(shape.type)
+    # A stride must be greater than a row [10077].
+    return _form(carrier, "rows", types.align(shape.columns * carrier.size + 1, VECTOR_ALIGNMENT))
+
+
+def _form(type: ElementType, layout: Layout, stride: int = 0) -> Form:
+    numbers = [number for number in grammar.enumeration("ComponentType").names if types.component_type(number) == type]
+    if not numbers:
+        raise UnsupportedError(f"cooperative vectors have no matrices of {type}")
+    return Form(min(numbers), LAYOUTS.index(layout), stride)
