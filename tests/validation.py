@@ -24,6 +24,8 @@ def validation_environment(folder, *, shader_accesses=False):
     return {
         "VK_ADD_LAYER_PATH": str(layers),
         "VK_INSTANCE_LAYERS": LAYER,
+        # NumPy would load the machine's C++ runtime first, which may be too old for the layer.
+        "LD_PRELOAD": str(prefix / "lib/libstdc++.so.6"),
         "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
         "VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": str(shader_accesses).lower(),
         "VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING": "false",

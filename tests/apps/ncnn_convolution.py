@@ -46,5 +46,7 @@ with ncnn.Net() as net, tempfile.TemporaryDirectory() as folder:
     with net.create_extractor() as run:
         run.input("image", ncnn.Mat(image).clone())
         result = np.array(run.extract("result")[1])
+# Left to the exit handlers, this would come after the validation layer's own end, and hang in it.
+ncnn.destroy_gpu_instance()
 assert np.abs(result - expected).max() < 0.1
 print(hashlib.sha256(result.tobytes()).hexdigest())

@@ -25,5 +25,7 @@ with ncnn.Net() as net:
         run.input("a", ncnn.Mat(a).clone())
         run.input("b", ncnn.Mat(b).clone())
         d = np.array(run.extract("d")[1])
+# Left to the exit handlers, this would come after the validation layer's own end, and hang in it.
+ncnn.destroy_gpu_instance()
 assert np.abs(d - a @ b).max() < 0.5
 print(hashlib.sha256(d.tobytes()).hexdigest())

@@ -12,6 +12,7 @@ from tracetool import output
 from tracetool.capture.application import LAYER_FOLDER, Application, layer_environment
 from tracetool.capture.settings import Capture, CaptureOptions
 from tracetool.errors import TracetoolError
+from tracetool.trace.target import check_trace_target
 
 if TYPE_CHECKING:
     from tracetool.capture.collector import Collector
@@ -50,8 +51,6 @@ def capture(
 
 
 def _driver_environment(device: str | None) -> dict[str, str]:
-    if device is None:
-        return {}
     if device == "reference":
         raise TracetoolError("an application needs a Vulkan driver, which the reference is not; try --device lavapipe")
     from tracetool.devices.select import driver_environment
@@ -60,12 +59,7 @@ def _driver_environment(device: str | None) -> dict[str, str]:
 
 
 def _check_target(path: Path, force: bool) -> None:
-    if path.is_dir():
-        from tracetool.trace.writer import check_trace_target
-
-        check_trace_target(path, force)
-    else:
-        output.check_target(path, force)
+    check_trace_target(path, force)
     if not os.access(folder := output.staging_path(path).parent, os.W_OK):
         raise TracetoolError(f"cannot write in {folder}")
 

@@ -12,6 +12,12 @@ from tracetool.trace.model import Kernel, Robustness, Shader
 
 # VkPipelineRobustnessBufferBehavior: 0 is the device's default, and each value after that is stricter.
 _DISABLED, _ROBUST, _ROBUST_2 = 1, 2, 3
+_NOT_BUFFERS = {
+    "image": "an image",
+    "sampler": "a sampler",
+    "acceleration structure": "an acceleration structure",
+    "other": "an unusual descriptor",
+}
 _UNSEEN_WRITES = {"PhysicalStorageBufferAddresses", "ImageBuffer"}
 
 
@@ -69,11 +75,11 @@ class Pipeline:
         except TracetoolError as error:
             return None, f"its shader cannot be read: {error}"
         for resource in resources:
-            if resource.kind not in ("storage", "uniform"):
-                kind = (
-                    "a descriptor that is no buffer" if resource.kind == "other" else f"an unrecorded {resource.kind}"
+            if kind := _NOT_BUFFERS.get(resource.kind):
+                return (
+                    kernel,
+                    f"it uses {kind} at set {resource.set} binding {resource.binding}; only buffers are recorded",
                 )
-                return kernel, f"it uses {kind} at set {resource.set} binding {resource.binding}"
         if not self._source.has_descriptor_sets and (resources or "DescriptorHeapEXT" in self._capabilities):
             return kernel, "it takes its descriptors from a descriptor buffer or heap"
         return kernel, None

@@ -105,8 +105,8 @@ class DeviceRecorder:
 
     @property
     def _is_careful(self) -> bool:
-        """Waiting for a driver that runs on the CPU costs next to nothing."""
-        return self._recording.options.careful or self._device.is_cpu
+        careful = self._recording.options.careful
+        return self._device.is_cpu if careful is None else careful
 
     def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> None:
         if not self._recording.wants_more:

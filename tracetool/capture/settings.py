@@ -21,8 +21,9 @@ class CaptureOptions:
     """How many to keep for each shader."""
     max_size: int = DEFAULT_MAX_SIZE
     """Recording stops once the trace has this many bytes."""
-    careful: bool = False
-    """Save each dispatch's inputs before it runs, and copy each range anew every time."""
+    careful: bool | None = None
+    """True saves each dispatch's inputs before it runs, and copies each range anew every time. None does the first of
+    these if the driver runs on the CPU, where waiting for it costs next to nothing."""
 
 
 @dataclass(frozen=True)

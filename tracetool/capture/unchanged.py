@@ -1,6 +1,6 @@
 """Remembering large inputs, such as weights, for as long as nothing can have written them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from tracetool.capture.protocol import LiveBuffer
 from tracetool.capture.regions import Region
@@ -28,9 +28,9 @@ class Unchanged:
             self._added += 1
         return known[key]
 
-    def forget(self, written: Iterable[LiveBuffer] | None) -> None:
+    def forget(self, written: Sequence[LiveBuffer] | None) -> None:
         """None is any memory. A buffer counts as written throughout, since a faulty shader overruns its range."""
-        if written is None:
+        if written is None or not all(buffer.allocation for buffer in written):  # A sparse buffer may lie anywhere.
             self._by_allocation.clear()
             self._added = 0
             return

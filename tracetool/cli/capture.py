@@ -41,7 +41,11 @@ def _hashes(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
 @click.option("--shader", "shaders", multiple=True, metavar="HASH", callback=_hashes, help="Only this shader's.")
 @click.option("--first", type=click.IntRange(min=1), metavar="N", help="Only the first N dispatches of each shader.")
 @click.option("--max-size", type=Size(), default="4G", show_default=True, help="Stop recording at this size.")
-@click.option("--careful", is_flag=True, help="Save each dispatch's inputs before it runs. Slower, on a GPU.")
+@click.option(
+    "--careful/--no-careful",
+    default=None,
+    help="Save each dispatch's inputs before it runs, so that a crash is traced to it. Slower on a GPU.",
+)
 @click.option(
     "--device",
     metavar="DEVICE",
@@ -59,7 +63,7 @@ def command(
     shaders: list[str],
     first: int | None,
     max_size: int,
-    careful: bool,
+    careful: bool | None,
     device: str | None,
     as_json: bool,
 ) -> None:
@@ -80,7 +84,7 @@ def command(
     _summarize(result)
     if result.retry_with:
         warn("To catch the dispatch at fault, run:")
-        warn(f"  {_command_line(result.retry_with if force else (*result.retry_with, '--force'))}")
+        warn(f"  {_command_line(result.retry_with if force else (*result.retry_with, '--force'), application)}")
     if as_json:
         print_json(result)
     sys.exit(result.exit_code)
@@ -102,6 +106,8 @@ def _summarize(result: "Capture") -> None:
         warn(f"  {note}")
 
 
-def _command_line(more: tuple[str, ...]) -> str:
+def _command_line(more: tuple[str, ...], application: tuple[str, ...]) -> str:
     after = sys.argv.index("capture") + 1
-    return shlex.join(["tracetool", "capture", *more, *sys.argv[after:]])
+    end = len(sys.argv) - len(application)
+    given = [word for word in sys.argv[after:end] if word != "--no-careful"]
+    return shlex.join(["tracetool", "capture", *more, *given, *application])

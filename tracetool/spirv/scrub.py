@@ -1,6 +1,7 @@
 """Removing the folders of the author's machine from a shader's debug information."""
 
 import re
+from collections.abc import Callable
 
 from tracetool.spirv import binary
 from tracetool.spirv.binary import Instruction
@@ -41,8 +42,8 @@ def scrub_text(text: str) -> str:
     return _PATH.sub(shorten, text)
 
 
-def scrub(module: Module) -> Module:
-    """The same shader, with `scrub_text` applied to its names and sources. The very module if that changes nothing."""
+def scrub(module: Module, clean: Callable[[str], str] = scrub_text) -> Module:
+    """The same shader, with `clean` applied to its names and sources. The very module if that changes nothing."""
     scrubbed: list[Instruction] = []
     preamble = module.preamble
     at = 0
@@ -50,22 +51,22 @@ def scrub(module: Module) -> Module:
         end = at + 1
         while end < len(preamble) and preamble[end].op == "OpSourceContinued":
             end += 1
-        scrubbed += _scrubbed(*preamble[at:end])
+        scrubbed += _scrubbed(clean, *preamble[at:end])
         at = end
     if tuple(scrubbed) == preamble:
         return module
     return Module(module.header, (*scrubbed, *module.instructions[len(preamble) :]))
 
 
-def _scrubbed(first: Instruction, *continuations: Instruction) -> list[Instruction]:
+def _scrubbed(clean: Callable[[str], str], first: Instruction, *continuations: Instruction) -> list[Instruction]:
     start = _TEXT_AT.get(first.op)
     if start is None or start >= len(first.operands):
         return [first, *continuations]
     text = first.string(start) + "".join(each.string() for each in continuations)
-    clean = scrub_text(text)
-    if clean == text:
+    cleaned = clean(text)
+    if cleaned == text:
         return [first, *continuations]
-    size = _CHARACTERS_PER_INSTRUCTION if first.op == "OpSource" else len(clean)
-    parts = [binary.encode_string(clean[at : at + size]) for at in range(0, len(clean), size)]
+    size = _CHARACTERS_PER_INSTRUCTION if first.op == "OpSource" else len(cleaned) + 1
+    parts = [binary.encode_string(cleaned[at : at + size]) for at in range(0, len(cleaned) or 1, size)]
     rest = [Instruction("OpSourceContinued", operands=part) for part in parts[1:]]
     return [first._replace(operands=first.operands[:start] + parts[0]), *rest]

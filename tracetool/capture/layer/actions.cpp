@@ -92,7 +92,8 @@ void CmdFillBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset,
 }
 HOOK(CmdFillBuffer);
 
-void CmdUpdateBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset, VkDeviceSize size, const void* data) {
+void CmdUpdateBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset, VkDeviceSize size,
+                     const void* data) {
     CommandBuffer& recording = CommandBuffer::of(handle);
     recording.next.CmdUpdateBuffer(recording.writing(target), target, offset, size, data);
 }

@@ -23,7 +23,8 @@ Batch::Batch(const VkSubmitInfo& info) {
     for (VkCommandBuffer commands : Span(info.pCommandBuffers, info.commandBufferCount)) add(commands);
 }
 
-Batch::Batch(const VkSubmitInfo2& info) : is_second_version_(true), is_protected_(info.flags & VK_SUBMIT_PROTECTED_BIT) {
+Batch::Batch(const VkSubmitInfo2& info)
+    : is_second_version_(true), is_protected_(info.flags & VK_SUBMIT_PROTECTED_BIT) {
     read_chain(info.pNext);
     waits = copy_of(info.pWaitSemaphoreInfos, info.waitSemaphoreInfoCount);
     signals = copy_of(info.pSignalSemaphoreInfos, info.signalSemaphoreInfoCount);
@@ -73,13 +74,22 @@ VkResult Batch::submit_first_version(Device& device, const Work& work, const voi
 
     const VkProtectedSubmitInfo protection{VK_STRUCTURE_TYPE_PROTECTED_SUBMIT_INFO, chain, VK_TRUE};
     if (is_protected_) chain = &protection;
-    const VkTimelineSemaphoreSubmitInfo timeline{VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, chain, wait_count,
-                                                 values.data(), signal_count, values.data() + wait_count};
+    const VkTimelineSemaphoreSubmitInfo timeline{VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                                 chain,
+                                                 wait_count,
+                                                 values.data(),
+                                                 signal_count,
+                                                 values.data() + wait_count};
     if (has_timeline_values_) chain = &timeline;
-    const VkSubmitInfo info{VK_STRUCTURE_TYPE_SUBMIT_INFO, chain,
-                            wait_count, semaphores.data(), stages.data(),
-                            uint32_t(work.commands.size()), work.commands.data(),
-                            signal_count, semaphores.data() + wait_count};
+    const VkSubmitInfo info{VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                            chain,
+                            wait_count,
+                            semaphores.data(),
+                            stages.data(),
+                            uint32_t(work.commands.size()),
+                            work.commands.data(),
+                            signal_count,
+                            semaphores.data() + wait_count};
     return device.next.QueueSubmit(queue->handle, 1, &info, work.fence);
 }
 
@@ -88,10 +98,14 @@ VkResult Batch::submit_second_version(Device& device, const Work& work, const vo
     for (VkCommandBuffer each : work.commands) {
         commands.push_back({VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO, nullptr, each});
     }
-    const VkSubmitInfo2 info{VK_STRUCTURE_TYPE_SUBMIT_INFO_2, chain,
+    const VkSubmitInfo2 info{VK_STRUCTURE_TYPE_SUBMIT_INFO_2,
+                             chain,
                              is_protected_ ? VkSubmitFlags(VK_SUBMIT_PROTECTED_BIT) : 0,
-                             uint32_t(work.waits.size()), work.waits.data(),
-                             uint32_t(commands.size()), commands.data(),
-                             uint32_t(work.signals.size()), work.signals.data()};
+                             uint32_t(work.waits.size()),
+                             work.waits.data(),
+                             uint32_t(commands.size()),
+                             commands.data(),
+                             uint32_t(work.signals.size()),
+                             work.signals.data()};
     return device.next.QueueSubmit2(queue->handle, 1, &info, work.fence);
 }

@@ -63,7 +63,8 @@ HOOK(CmdBindDescriptorSets);
 void CmdBindDescriptorSets2(VkCommandBuffer handle, const VkBindDescriptorSetsInfo* given) {
     CommandBuffer& recording = CommandBuffer::of(handle);
     if (given->pNext) {
-        return recording.next.CmdBindDescriptorSets2(recording.set_unrepeatable_state("an extended set binding"), given);
+        return recording.next.CmdBindDescriptorSets2(recording.set_unrepeatable_state("an extended set binding"),
+                                                     given);
     }
     const auto sets = copy_of(given->pDescriptorSets, given->descriptorSetCount);
     const auto offsets = copy_of(given->pDynamicOffsets, given->dynamicOffsetCount);
@@ -99,13 +100,15 @@ void CmdPushConstants(VkCommandBuffer handle, VkPipelineLayout layout, VkShaderS
 HOOK(CmdPushConstants);
 
 void CmdPushConstants2(VkCommandBuffer handle, const VkPushConstantsInfo* info) {
-    if (!info->pNext) return CmdPushConstants(handle, info->layout, info->stageFlags, info->offset, info->size, info->pValues);
+    if (!info->pNext)
+        return CmdPushConstants(handle, info->layout, info->stageFlags, info->offset, info->size, info->pValues);
     CommandBuffer& recording = CommandBuffer::of(handle);
     recording.next.CmdPushConstants2(recording.set_unrepeatable_state("extended push constants"), info);
 }
 HOOK(CmdPushConstants2);
 
-// Pushes add to what was pushed before with the same layout. Each makes a new set, since earlier calls hold the old one.
+// Pushes add to what was pushed before with the same layout. Each makes a new set, since earlier calls hold the old
+// one.
 void note_push(CommandBuffer& recording, VkPipelineLayout handle, uint32_t index, const DescriptorWrites& pushed) {
     auto layout = recording.device.pipeline_layouts.find(handle);
     BoundSet& bound = recording.compute.sets[index];
@@ -144,7 +147,8 @@ void CmdPushDescriptorSet(VkCommandBuffer handle, VkPipelineBindPoint point, VkP
     CommandBuffer& recording = CommandBuffer::of(handle);
     auto pushed = std::make_shared<DescriptorWrites>(writes, count);
     if (pushed->is_whole) return push(recording, point, layout, index, pushed);
-    recording.next.CmdPushDescriptorSet(recording.set_unrepeatable_state(UNKNOWN_PUSH), point, layout, index, count, writes);
+    recording.next.CmdPushDescriptorSet(recording.set_unrepeatable_state(UNKNOWN_PUSH), point, layout, index, count,
+                                        writes);
 }
 HOOK(CmdPushDescriptorSet);
 
@@ -177,7 +181,8 @@ HOOK(CmdPushDescriptorSetWithTemplate);
 
 void CmdPushDescriptorSetWithTemplate2(VkCommandBuffer handle, const VkPushDescriptorSetWithTemplateInfo* info) {
     if (!info->pNext) {
-        return CmdPushDescriptorSetWithTemplate(handle, info->descriptorUpdateTemplate, info->layout, info->set, info->pData);
+        return CmdPushDescriptorSetWithTemplate(handle, info->descriptorUpdateTemplate, info->layout, info->set,
+                                                info->pData);
     }
     CommandBuffer& recording = CommandBuffer::of(handle);
     recording.next.CmdPushDescriptorSetWithTemplate2(recording.set_unrepeatable_state(UNKNOWN_PUSH), info);

@@ -22,7 +22,10 @@ void ask_about(Device& device, Pipeline& pipeline) {
 }  // namespace
 
 CommandBuffer::CommandBuffer(Device& device, VkCommandBuffer handle, const VkCommandBufferAllocateInfo& info)
-    : device(device), next(device.next), handle_(handle), allocation_{info.sType, nullptr, info.commandPool, info.level, 1} {
+    : device(device),
+      next(device.next),
+      handle_(handle),
+      allocation_{info.sType, nullptr, info.commandPool, info.level, 1} {
     reset();
 }
 
@@ -67,7 +70,7 @@ void CommandBuffer::start_step() {
     const VkCommandBufferBeginInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, nullptr, usage_,
                                         is_primary() ? nullptr : &inheritance_};
     VkResult result = next.AllocateCommandBuffers(device.handle, &allocation_, &commands);
-    if (result == VK_SUCCESS) result = device.set_loader_data(device.handle, commands);
+    if (result == VK_SUCCESS) set_dispatch_key(commands, device.handle);
     if (result == VK_SUCCESS) result = next.BeginCommandBuffer(commands, &info);
     if (result == VK_SUCCESS) {
         result = next.EndCommandBuffer(steps_.back()->commands);

@@ -27,7 +27,8 @@ VkResult Copier::start(uint32_t family, VkDeviceSize size) {
     if (capacity > capacity_) TRY(allocate_staging(capacity));
 
     const VkFenceCreateInfo fence_info{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    TRY(fence_ ? next.ResetFences(device_.handle, 1, &fence_) : next.CreateFence(device_.handle, &fence_info, nullptr, &fence_));
+    TRY(fence_ ? next.ResetFences(device_.handle, 1, &fence_)
+               : next.CreateFence(device_.handle, &fence_info, nullptr, &fence_));
 
     pool_ = &pools_[family];
     pool_->used = 0;
@@ -39,7 +40,8 @@ VkResult Copier::start(uint32_t family, VkDeviceSize size) {
 VkResult Copier::allocate_staging(VkDeviceSize size) {
     const Functions& next = device_.next;
     free_staging();
-    const VkBufferCreateInfo info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, size, VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    const VkBufferCreateInfo info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, size,
+                                  VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     TRY(next.CreateBuffer(device_.handle, &info, nullptr, &staging_));
     VkMemoryRequirements needs;
     next.GetBufferMemoryRequirements(device_.handle, staging_, &needs);
@@ -58,7 +60,7 @@ VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& comman
         const VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, pool_->handle,
                                                VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
         TRY(next.AllocateCommandBuffers(device_.handle, &info, &commands));
-        TRY(device_.set_loader_data(device_.handle, commands));
+        set_dispatch_key(commands, device_.handle);
         pool_->buffers.push_back(commands);
     }
     commands = pool_->buffers[pool_->used++];
@@ -69,7 +71,8 @@ VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& comman
                                   VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
     auto wait_for_all = [&] {
         constexpr VkPipelineStageFlags all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
-        next.CmdPipelineBarrier(commands, all, all | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+        next.CmdPipelineBarrier(commands, all, all | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, nullptr, 0,
+                                nullptr);
     };
     TRY(next.BeginCommandBuffer(commands, &begin));
     wait_for_all();

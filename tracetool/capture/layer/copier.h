@@ -47,7 +47,7 @@ private:
 };
 
 // Returns from the function if a Vulkan call fails.
-#define TRY(call)                                                       \
-    do {                                                                \
-        if (const VkResult error = (call); error < 0) return error;     \
+#define TRY(call)                                                   \
+    do {                                                            \
+        if (const VkResult error = (call); error < 0) return error; \
     } while (false)

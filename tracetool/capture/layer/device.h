@@ -35,7 +35,6 @@ struct Device {
     const VkDevice handle;
     const Functions next;
     const PFN_vkGetDeviceProcAddr find;
-    SetLoaderData set_loader_data = nullptr;
     VkPhysicalDeviceMemoryProperties memory_properties{};
     Link link;
     std::atomic<bool> has_stopped{false};  // the collector wants no more

@@ -18,9 +18,9 @@ PFN_vkVoidFunction find_hook(const char* name) {
     return found == written_hooks().end() ? forwarding_hook(main_name(name)) : found->second;
 }
 
-LoaderInfo* find_loader_info(const void* chain, VkStructureType type, LoaderInfo::Kind kind) {
+LoaderInfo* find_link(const void* chain, VkStructureType type) {
     const LoaderInfo* info = find_in_chain<LoaderInfo>(chain, type);
-    while (info && info->kind != kind) info = find_in_chain<LoaderInfo>(info->pNext, type);
+    while (info && info->kind != LoaderInfo::LINK) info = find_in_chain<LoaderInfo>(info->pNext, type);
     return const_cast<LoaderInfo*>(info);  // the loader expects each layer to advance the link
 }
 
@@ -30,7 +30,7 @@ void load(Function& function, const Instance& instance, const char* name) {
 }
 
 VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCallbacks* allocator, VkInstance* handle) {
-    LoaderInfo* chain = find_loader_info(info->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO, LoaderInfo::LINK);
+    LoaderInfo* chain = find_link(info->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO);
     if (!chain) return VK_ERROR_INITIALIZATION_FAILED;
     auto instance = std::make_shared<Instance>();
     instance->find = chain->link->get_instance_proc_addr;
@@ -65,20 +65,18 @@ void DestroyInstance(VkInstance handle, const VkAllocationCallbacks* allocator) 
 
 VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo* info, const VkAllocationCallbacks* allocator,
                       VkDevice* handle) {
-    constexpr VkStructureType type = VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO;
-    LoaderInfo* chain = find_loader_info(info->pNext, type, LoaderInfo::LINK);
-    LoaderInfo* callback = find_loader_info(info->pNext, type, LoaderInfo::DATA_CALLBACK);
+    LoaderInfo* chain = find_link(info->pNext, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO);
     auto instance = instances.find(dispatch_key(physical));
-    if (!chain || !callback || !instance) return VK_ERROR_INITIALIZATION_FAILED;
+    if (!chain || !instance) return VK_ERROR_INITIALIZATION_FAILED;
     const LayerLink below = *chain->link;
     chain->link = below.next;
 
-    auto create = reinterpret_cast<PFN_vkCreateDevice>(below.get_instance_proc_addr(instance->handle, "vkCreateDevice"));
+    auto create =
+        reinterpret_cast<PFN_vkCreateDevice>(below.get_instance_proc_addr(instance->handle, "vkCreateDevice"));
     const VkResult result = create(physical, info, allocator, handle);
     if (result != VK_SUCCESS) return result;
 
     auto device = std::make_shared<Device>(*handle, below.get_device_proc_addr);
-    device->set_loader_data = callback->set_loader_data;
     device->introduce(*instance, physical, *info);
     devices.put(dispatch_key(*handle), device);
     return result;

@@ -49,9 +49,8 @@ std::set<Link*>& links = *new std::set<Link*>;
 
 Link::Link() {
     static std::once_flag once;
-    std::call_once(once, [] {
-        pthread_atfork([] { links_mutex.lock(); }, [] { links_mutex.unlock(); }, close_all_in_child);
-    });
+    std::call_once(
+        once, [] { pthread_atfork([] { links_mutex.lock(); }, [] { links_mutex.unlock(); }, close_all_in_child); });
 
     const char* name = std::getenv("TRACETOOL_COLLECTOR");
     sockaddr_un address{AF_UNIX};

@@ -20,20 +20,21 @@ struct LayerLink {
     PFN_vkGetDeviceProcAddr get_device_proc_addr;
 };
 
-using SetLoaderData = VkResult (*)(VkDevice device, void* object);
-
 // What the loader puts in the pNext chain of an instance's or a device's create info.
 struct LoaderInfo {
-    enum Kind : int32_t { LINK = 0, DATA_CALLBACK = 1 };
+    static constexpr int32_t LINK = 0;
 
     VkStructureType sType;
     const void* pNext;
-    Kind kind;
-    union {
-        LayerLink* link;
-        SetLoaderData set_loader_data;
-    };
+    int32_t kind;
+    LayerLink* link;  // if the kind is LINK
 };
 
 // A dispatchable object starts with a pointer that it shares with its instance or device.
 inline void* dispatch_key(const void* object) { return *static_cast<void* const*>(object); }
+
+// The loader never sees the command buffers that a layer allocates. Its callback for this would do the same, but under
+// a global lock, which it also holds while it calls into the layer.
+inline void set_dispatch_key(VkCommandBuffer commands, VkDevice device) {
+    *reinterpret_cast<void**>(commands) = dispatch_key(device);
+}

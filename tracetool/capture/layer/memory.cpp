@@ -11,9 +11,9 @@ namespace {
 class CopyableBufferInfo {
 public:
     explicit CopyableBufferInfo(const VkBufferCreateInfo& original) : info(original) {
-        constexpr VkBufferUsageFlags readable = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
-                                                VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT |
-                                                VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+        constexpr VkBufferUsageFlags readable =
+            VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+            VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
         auto* wide = find_in_chain<VkBufferUsageFlags2CreateInfo>(info.pNext, WIDE_USAGE);
         const VkFlags64 usage = wide ? wide->usage : info.usage;
         if (!(usage & readable) || usage & VK_BUFFER_USAGE_TRANSFER_SRC_BIT) return;

@@ -76,7 +76,7 @@ struct ShaderModule {
 struct PipelineUse {
     bool is_candidate = false;  // its dispatches may be recorded
     bool uses_addresses = false;
-    bool writes_elsewhere = true;  // through addresses, images or texel buffers
+    bool writes_elsewhere = true;                                  // through addresses, images or texel buffers
     std::map<std::pair<uint32_t, uint32_t>, bool> writes_binding;  // of a candidate: each (set, binding) that it uses
 };
 

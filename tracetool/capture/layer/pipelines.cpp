@@ -24,7 +24,9 @@ void announce(Device& device, const Pipeline& pipeline, const Source& source) {
     message.list(constants.mapEntryCount);
     for (const VkSpecializationMapEntry& entry : Span(constants.pMapEntries, constants.mapEntryCount)) {
         const std::string_view data(static_cast<const char*>(constants.pData), constants.dataSize);
-        message.list(2).number(entry.constantID).bytes(data.substr(std::min<size_t>(entry.offset, data.size()), entry.size));
+        message.list(2)
+            .number(entry.constantID)
+            .bytes(data.substr(std::min<size_t>(entry.offset, data.size()), entry.size));
     }
 
     auto* required = find_in_chain<VkPipelineShaderStageRequiredSubgroupSizeCreateInfo>(
@@ -71,8 +73,8 @@ HOOK(DestroyShaderModule);
 std::shared_ptr<Pipeline> announce_pipeline(Device& device, const VkComputePipelineCreateInfo& info) {
     const VkPipelineShaderStageCreateInfo& stage = info.stage;
     auto pipeline = std::make_shared<Pipeline>();
-    auto* wide =
-        find_in_chain<VkPipelineCreateFlags2CreateInfo>(info.pNext, VK_STRUCTURE_TYPE_PIPELINE_CREATE_FLAGS_2_CREATE_INFO);
+    auto* wide = find_in_chain<VkPipelineCreateFlags2CreateInfo>(info.pNext,
+                                                                 VK_STRUCTURE_TYPE_PIPELINE_CREATE_FLAGS_2_CREATE_INFO);
     const VkFlags64 other_models =
         VK_PIPELINE_CREATE_2_DESCRIPTOR_BUFFER_BIT_EXT | VK_PIPELINE_CREATE_2_DESCRIPTOR_HEAP_BIT_EXT;
     pipeline->has_descriptor_sets = !((wide ? wide->flags : info.flags) & other_models);
@@ -127,7 +129,8 @@ std::shared_ptr<Pipeline> announce_shader_object(Device& device, const VkShaderC
         if (layout && layout->is_for_descriptor_buffers) pipeline->has_descriptor_sets = false;
     }
     Source source{{}, info.pName, info.pSpecializationInfo, info.pNext};
-    if (info.codeType == VK_SHADER_CODE_TYPE_SPIRV_EXT) source.code = {static_cast<const char*>(info.pCode), info.codeSize};
+    if (info.codeType == VK_SHADER_CODE_TYPE_SPIRV_EXT)
+        source.code = {static_cast<const char*>(info.pCode), info.codeSize};
     source.allows_varying_subgroups = info.flags & VK_SHADER_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT_EXT;
     source.requires_full_subgroups = info.flags & VK_SHADER_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
     announce(device, *pipeline, source);

@@ -24,7 +24,9 @@ VkResult Scheduler::submit(VkQueue handle, std::vector<Batch> batches, VkFence f
 
     Lock lock(mutex_);
     const bool never_waits = held_.empty() && !device_.refusal().empty();
-    auto is_plain = [&](const Batch& batch) { return !batch.is_split && (never_waits || is_ready(batch, held_.end())); };
+    auto is_plain = [&](const Batch& batch) {
+        return !batch.is_split && (never_waits || is_ready(batch, held_.end()));
+    };
     if (std::all_of(batches.begin(), batches.end(), is_plain)) {
         for (const Batch& batch : batches) {
             report_batch(device_, batch);
@@ -54,7 +56,8 @@ bool Scheduler::is_ready(const Batch& batch, std::list<Batch>::const_iterator en
         if (earlier->queue == batch.queue) return false;
         for (const auto* list : {&batch.waits, &batch.signals}) {
             for (const VkSemaphoreSubmitInfo& use : *list) {
-                const bool is_shared = mentions(earlier->waits, use.semaphore) || mentions(earlier->signals, use.semaphore);
+                const bool is_shared =
+                    mentions(earlier->waits, use.semaphore) || mentions(earlier->signals, use.semaphore);
                 if (is_shared && !is_timeline(use.semaphore)) return false;
             }
         }
@@ -115,7 +118,8 @@ void Scheduler::watch_held_batches() {
 void Scheduler::wait_until_submitted(VkQueue queue, Span<const VkSemaphore> semaphores) {
     auto is_in_the_way = [&](const Batch& batch) {
         auto is_signalled = [&](VkSemaphore each) { return mentions(batch.signals, each) && !is_timeline(each); };
-        return !queue || batch.queue->handle == queue || std::any_of(semaphores.begin(), semaphores.end(), is_signalled);
+        return !queue || batch.queue->handle == queue ||
+               std::any_of(semaphores.begin(), semaphores.end(), is_signalled);
     };
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return std::none_of(held_.begin(), held_.end(), is_in_the_way); });

@@ -16,7 +16,8 @@ public:
     explicit Scheduler(Device& device) : device_(device) {}
 
     // `as_given` makes the application's own call, which serves when no batch is split or held.
-    VkResult submit(VkQueue queue, std::vector<Batch> batches, VkFence fence, const std::function<VkResult()>& as_given);
+    VkResult submit(VkQueue queue, std::vector<Batch> batches, VkFence fence,
+                    const std::function<VkResult()>& as_given);
     // Returns when no batch is held for this queue (null: for any), nor one that signals these binary semaphores.
     void wait_until_submitted(VkQueue queue, Span<const VkSemaphore> semaphores = {nullptr, 0});
     // Whether the driver has yet to hear of this fence.

@@ -1,0 +1,123 @@
+"""Runs that are long, or end badly. These are run one at a time."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import vulkan
+from gpu import OPERANDS, PRODUCT, bind, push, vk, write
+
+DOUBLE = "layout(binding = 2) buffer D { float d[]; }; void main() { d[gl_LocalInvocationIndex] *= 2.0; }"
+# Lavapipe ends a loop after 65,535 rounds, so it takes many workgroups to keep it busy.
+SLOW = """layout(push_constant) uniform P { uint rounds; };
+void main() { for (uint i = 0; i < rounds; i++) MULTIPLY(a, b, d, 0.5) }"""
+
+
+def _twice(gpu):
+    for _ in range(2):
+        gpu.run(gpu.job())
+
+
+def abort(gpu):
+    _twice(gpu)
+    os.abort()
+
+
+def kill(gpu):
+    _twice(gpu)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def status_7(gpu):
+    _twice(gpu)
+    os._exit(7)
+
+
+def sleep(gpu):
+    _twice(gpu)
+    print("waiting", flush=True)
+    time.sleep(100)
+
+
+def hang(gpu):
+    """The same pipeline finishes at once the first time, and takes hours the second."""
+    job = gpu.job(kernel=gpu.kernel(OPERANDS + SLOW))
+    with gpu.running() as commands:
+        push(commands, job.kernel, np.uint32([1]))
+        job.dispatch(commands)
+    print("waiting", flush=True)
+    with gpu.running() as commands:
+        push(commands, job.kernel, np.uint32([60000]))
+        bind(commands, job.kernel, job.bound)
+        vk.vkCmdDispatch(commands, 1, 60000, 1)
+
+
+def plain(gpu):
+    job = gpu.job(kernel=gpu.plain_kernel(DOUBLE))
+    with gpu.running() as commands:
+        job.dispatch(commands)
+        job.dispatch(commands)
+
+
+def mixed(gpu):
+    """Six cooperative dispatches of two shaders in turn, labelled `turn 0` to `turn 5`, each before a plain one."""
+    kernels = [gpu.usual_kernel(), gpu.kernel(OPERANDS + "void main() MULTIPLY(a, b, d, 2.0)")]
+    other = gpu.job(kernel=gpu.plain_kernel(DOUBLE))
+    with gpu.running() as commands:
+        for turn in range(6):
+            gpu.call("vkCmdBeginDebugUtilsLabelEXT", commands, vk.VkDebugUtilsLabelEXT(pLabelName=f"turn {turn}"))
+            gpu.job(kernel=kernels[turn % 2]).dispatch(commands)
+            gpu.call("vkCmdEndDebugUtilsLabelEXT", commands)
+            other.dispatch(commands)
+
+
+def _with_random_ranges(gpu, inputs, output):
+    kernel = gpu.usual_kernel()
+    with gpu.running() as commands:
+        for each in inputs:
+            job = gpu.job(kernel=kernel)
+            gpu.update(write(job.bound, 0, [each.info()]), write(job.bound, 2, [(output or job.output).info()]))
+            job.dispatch(commands)
+
+
+def _random(gpu, size):
+    """Bytes that do not compress, after one tile of zeros."""
+    content = gpu.rng.integers(0, 256, size, np.uint8)
+    content[: 4 * gpu.tile**2] = 0
+    return gpu.buffer(content)
+
+
+def shared_weights(gpu):
+    """Each of 40 dispatches reads the same 16 MiB, and writes one tile of another 16."""
+    _with_random_ranges(gpu, [_random(gpu, 16 << 20)] * 40, _random(gpu, 16 << 20))
+
+
+def new_weights(gpu):
+    """Each of 12 dispatches reads 1 MiB of its own."""
+    _with_random_ranges(gpu, [_random(gpu, 1 << 20) for _ in range(12)], None)
+
+
+def crash_while_compiling(gpu):
+    """Lavapipe crashes on a shader that uses a set which the layout lacks."""
+    _twice(gpu)
+    gpu.kernel(PRODUCT.replace("binding = 2", "set = 3, binding = 20"))
+
+
+def fail_to_compile(gpu):
+    """Lavapipe has no cooperative vectors."""
+    source = "void main() { coopvecNV<float, 4> v; coopVecLoadNV(v, d, 0); coopVecStoreNV(v + v, d, 64); }"
+    gpu.kernel("#extension GL_NV_cooperative_vector : require\n" + OPERANDS + source)
+
+
+def pause_then_new_weights(gpu):
+    _twice(gpu)
+    input("waiting\n")
+    new_weights(gpu)
+
+
+def lose_the_device(gpu):
+    try:
+        hang(gpu)
+    except vulkan.VkErrorDeviceLost:
+        os._exit(9)

@@ -1,0 +1,29 @@
+import os
+import subprocess
+
+import pytest
+
+import tracetool
+from apps import real
+from support import tracetool as cli
+from tracetool.devices.select import driver_environment
+
+pytestmark = pytest.mark.apps
+
+
+@pytest.mark.parametrize("name", real.APPLICATIONS)
+def test_it_replays_by_default_and_with_all(tmp_path, lavapipe, name):
+    chosen, every = (tracetool.open_trace(real.capture_application(name, tmp_path, all=all)) for all in (False, True))
+    for trace in (chosen, every):
+        assert tracetool.replay(trace, lavapipe, run=tracetool.RunOptions(600, native=True)).verdict == "identical"
+    cooperative = [each for each in every.dispatches if each.kernel.reflection.cooperative]
+    assert [(each.kernel, each.groups) for each in cooperative] == [
+        (each.kernel, each.groups) for each in chosen.dispatches
+    ]
+
+
+@pytest.mark.parametrize("name", ["ncnn-convolution", "slangpy"])
+def test_its_result_is_the_same_under_capture(tmp_path, name):
+    words = real.command(name, tmp_path)
+    alone = subprocess.check_output(words, env={**os.environ, **driver_environment("lavapipe")}, text=True)
+    assert cli("capture", "--all", "--device", "lavapipe", "-o", tmp_path / "t", "--", *words).stdout == alone

@@ -1,0 +1,126 @@
+"""However the application ends, what it did until then is a valid trace."""
+
+import os
+import resource
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import tracetool
+from apps import own
+from support import tracetool as cli
+
+# Mesa declares the device lost when a wait takes longer than this many milliseconds.
+LOSING = {"MESA_VK_MAX_TIMEOUT": "2500"}
+
+
+def start(path, scenario, *options, **popen):
+    """Returns once the scenario says that it waits."""
+    words = [sys.executable, "-m", "tracetool", "capture", "--device", "lavapipe", "-o", path, *options, "--"]
+    process = subprocess.Popen(
+        [*words, *own.command(scenario)], stdout=subprocess.PIPE, start_new_session=True, **popen
+    )
+    assert process.stdout.readline() == b"waiting\n"
+    return process
+
+
+@pytest.mark.parametrize(("scenario", "status"), [("abort", 134), ("kill", 137), ("status_7", 7)])
+def test_a_sudden_end(tmp_path, lavapipe, scenario, status):
+    run = own.run(tmp_path, f"endings.{scenario}", careful=False)
+    assert run.result.exit_code == status
+    run.check_outputs(scenario)
+    assert tracetool.replay(run.trace, lavapipe).verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
+def test_a_signal_ends_the_application_and_keeps_the_trace(tmp_path, send, number):
+    with start(tmp_path / "t.zip", "endings.sleep") as process:
+        send(process.pid, number)
+        assert process.wait(60) == 128 + number
+    assert [bool(each.recording) for each in tracetool.open_trace(tmp_path / "t.zip").dispatches] == [True, True]
+    assert os.listdir(tmp_path) == ["t.zip"]
+
+
+def test_if_tracetool_is_killed_too_its_partial_folder_is_a_trace(tmp_path, lavapipe):
+    with start(tmp_path / "t", "endings.sleep") as process:
+        [partial] = tmp_path.glob("t.partial-*")
+        while (partial / "trace.yaml").read_text().count("groups:") < 2:
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert [each.verdict for each in tracetool.replay(tracetool.open_trace(partial), lavapipe).dispatches] == [
+        "identical"
+    ] * 2
+
+
+def test_ctrl_c_during_a_hang_keeps_the_dispatch_with_its_inputs(tmp_path):
+    with start(tmp_path / "t", "endings.hang") as process:
+        time.sleep(1)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 128 + signal.SIGKILL
+    trace = tracetool.open_trace(tmp_path / "t")
+    finished, hung = trace.dispatches
+    assert "stopped while the driver ran" in hung.failure and not hung.recording
+    np.testing.assert_array_equal(hung.array(2, before=True), finished.array(2))
+    with tracetool.open_device("lavapipe") as device:
+        assert device.run(hung, tracetool.RunOptions(timeout=1)).status == "timeout"
+
+
+def test_a_lost_device_names_the_command_that_catches_the_dispatch(tmp_path):
+    first = ["capture", "--no-careful", "--device", "lavapipe", "-o", tmp_path / "a trace", "--"]
+    done = cli(*first, *own.command("endings.lose_the_device"), env=LOSING)
+    trace = tracetool.open_trace(tmp_path / "a trace")
+    assert done.returncode == 9 and len(trace.dispatches) == 1
+    assert "VK_ERROR_DEVICE_LOST" in trace.notes[0]
+
+    program, *again = shlex.split(done.stderr.splitlines()[-1])
+    assert program == "tracetool" and "--careful" in again
+    cli(*again, env=LOSING)
+    _, lost = tracetool.open_trace(tmp_path / "a trace").dispatches
+    assert "VK_ERROR_DEVICE_LOST" in lost.failure and lost.groups == (1, 60000, 1)
+
+
+def test_a_dispatch_that_crashes_the_driver_crashes_it_again_in_a_replay(tmp_path, lavapipe):
+    run = own.run(tmp_path, "endings.plain", device="lavapipe@26.0.3", all=True)
+    [dispatch] = run.trace.dispatches
+    assert run.result.exit_code > 128 and "while the driver ran this dispatch" in dispatch.failure
+    with tracetool.open_device("lavapipe@26.0.3", shader_cache=False) as broken:
+        assert tracetool.replay(run.trace, broken).verdict == "crash"
+    [output] = lavapipe.run(dispatch).outputs.values()
+    np.testing.assert_array_equal(output.read().view(np.float32)[:8], 2 * dispatch.array(2, before=True)[:8])
+
+
+def test_a_crash_in_a_dispatch_that_is_not_cooperative_names_all(tmp_path):
+    assert own.run(tmp_path, "endings.plain", device="lavapipe@26.0.3").result.retry_with == ("--all",)
+
+
+def test_a_shader_that_crashed_the_compiler_is_kept(tmp_path, lavapipe):
+    *finished, crashed = own.run(tmp_path, "endings.crash_while_compiling").trace.dispatches
+    assert len(finished) == 2
+    assert crashed.groups == (0, 0, 0) and "while the driver compiled" in crashed.failure
+    assert crashed.kernel.reflection.resource(3, 20)
+    assert lavapipe.run(crashed).status == "ok"  # A replay's layout comes from the shader, and so is whole.
+
+
+def test_a_shader_that_the_driver_would_not_compile_is_kept(tmp_path):
+    [failed] = own.run(tmp_path, "endings.fail_to_compile").trace.dispatches
+    assert "VK_ERROR_UNKNOWN" in failed.failure and "CooperativeVectorNV" in failed.kernel.reflection.capabilities
+
+
+def test_when_nothing_more_can_be_written_the_application_runs_on(tmp_path, lavapipe):
+    """A limit on the size of files fails a write as a full disk does, and needs no root."""
+    with start(
+        tmp_path / "t", "endings.pause_then_new_weights", stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        _, printed = process.communicate(b"\n", timeout=60)
+    assert process.returncode == 0 and b"pause_then_new_weights passed" in printed and b"Traceback" not in printed
+    trace = tracetool.open_trace(tmp_path / "t")
+    assert len(trace.dispatches) == 2 and "could not be written" in trace.notes[0]
+    assert tracetool.replay(trace, lavapipe).verdict == "identical"
