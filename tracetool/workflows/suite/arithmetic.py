@@ -14,7 +14,7 @@ from tracetool.workflows.suite.conversions import conversion_case
 from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
 from tracetool.workflows.suite.products import product_case, random_operands
 from tracetool.workflows.suite.target import SMALL_FLOATS, Target
-from tracetool.workflows.suite.values import edges, ordinary
+from tracetool.workflows.suite.values import divisors, edges, ordinary
 
 _DIVISION_ULPS = 2.5
 _CHAIN_INVOCATIONS = 1024
@@ -54,9 +54,7 @@ def _elementwise(matrix: MatrixType, lanes: int, rng: Random) -> Setup:
     else:
         x, y = operands
         x.flat[1:7] = edges(type)[: x.size - 1]
-        # Divisors of every size, but not 0 or -1, which can make a quotient undefined.
-        y >>= rng.integers(0, type.bits, y.shape, type.dtype)
-        y[(y == 0) | (~y == 0)] = 3
+        y[:] = divisors(rng, type, y.shape)
         quotient = (x - np.fmod(x, y)) // y
     results = {
         "add": x + y,
@@ -71,8 +69,7 @@ def _elementwise(matrix: MatrixType, lanes: int, rng: Random) -> Setup:
         "length": np.ones_like(x),
     }
     ulps = np.array([_DIVISION_ULPS * (label == "divide") for label in results])[:, None, None]
-    # Vulkan asks no more of arithmetic in f64 than in f32.
-    expected = rounded(np.stack([*results.values()]), type, (*results,), ulps=ulps, as_f32=type.bits == 64)
+    expected = rounded(np.stack([*results.values()]), type, (*results,), ulps=ulps)
     return Setup(tile_constants(matrix, lanes), [operands, expected])
 
 

@@ -71,9 +71,13 @@ def source(file: str, **defines: object) -> Source:
     return Source(file, tuple((key, 1 if value is True else value) for key, value in spelled.items()))
 
 
+def read_shader_file(name: str) -> bytes:
+    return (BUILT / "suite" / name).read_bytes()
+
+
 @cache
 def shader_of(source: Source) -> Shader:
-    return load_shader(source.file, lambda name: (BUILT / "suite" / name).read_bytes(), dict(source.defines))
+    return load_shader(source.file, read_shader_file, dict(source.defines))
 
 
 def build(case: Case, seed: int = 0) -> Built:

@@ -47,10 +47,8 @@ def convertible(rng: Random, type: ElementType, to: ElementType, count: int, sat
     numbers = np.concatenate([wide(finite(edges(to))), wide(finite(edges(type))), numbers])
     if "unsigned" in (type.kind, to.kind):
         numbers = np.abs(numbers)
-    # Through f64, the largest 64-bit integers round up to a number that they cannot hold.
-    limit = most if most < 1 << 53 or "float" == type.kind == to.kind else np.nextafter(float(most), 0)
-    values = narrow(numbers[np.abs(numbers) <= limit], type)
-    return np.resize(values[np.abs(wide(values)) <= limit], count)
+    values = narrow(numbers[np.abs(numbers) <= most], type)
+    return np.resize(values[np.abs(wide(values)) <= most], count)
 
 
 def converted(values: Array, type: ElementType, to: ElementType, saturate: bool = False) -> Expected:

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
+from tracetool.elements import BY_NUMPY_NAME, ElementType
 
 Array = NDArray[Any]
 
@@ -91,20 +91,17 @@ def neighbours(exact: Array, type: ElementType) -> tuple[Array, Array]:
     return np.where(exact < 0, -larger, smaller), np.where(exact < 0, -smaller, larger)
 
 
-def rounded(
-    exact: Array, type: ElementType, labels: tuple[str, ...], *, ulps: Array | float = 0, as_f32: bool = False
-) -> Expected:
+def rounded(exact: Array, type: ElementType, labels: tuple[str, ...], ulps: Array | float = 0) -> Expected:
     """The result of an operation. Vulkan lets it round to either neighbour, and flush a denormal.
 
-    `ulps` is the error that it may have beyond that. With `as_f32`, it need only be as precise as f32.
+    `ulps` is the error that it may have beyond that.
     """
     if type.kind != "float":
         return Expected(narrow(exact, type), labels)
     exact = wide(exact)
-    precision = ELEMENT_TYPES["f32"] if as_f32 else type
-    low, high = neighbours(exact, precision)
+    low, high = neighbours(exact, type)
     if np.any(ulps):
-        error = ulps * 2.0 ** (np.frexp(exact)[1] - 1 - float_info(precision).nmant)
+        error = ulps * 2.0 ** (np.frexp(exact)[1] - 1 - float_info(type).nmant)
         low, high = np.minimum(low, exact - error), np.maximum(high, exact + error)
     leeway = Leeway(low, high, is_subnormal(exact, type), np.zeros(exact.shape, bool))
     return Expected(narrow(exact, type), labels, leeway)

@@ -1,6 +1,7 @@
 """Small networks of matrix-vector products. Their numbers keep every layer exact."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, get_args
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from tracetool.devices.base import VectorProduct
 from tracetool.elements import ElementType
+from tracetool.spirv.interface import OptimalLayout, OptimalShape
+from tracetool.trace.model import Dispatch, OptimalMatrix
 from tracetool.workflows.suite.case import Case, Random, Setup, source
 from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
 from tracetool.workflows.suite.target import round_up
@@ -96,7 +99,14 @@ def _setup(network: Network, rng: Random) -> Setup:
     expected = pitched_result(rng, narrow(np.stack(results), product.result), product.result, _LABELS)
 
     is_turned = network.layout == "column-major" or network.transposed
-    stored = [pitched(rng, each.T if is_turned else each, network.padding) for each in matrices]
+    stored = [each.T if is_turned else each for each in matrices]
+    if network.layout.endswith("optimal"):
+        layout: OptimalLayout = "training" if network.layout == "training-optimal" else "inferencing"
+        shapes = {n: OptimalShape(len(each), len(each.T), product.matrix, layout) for n, each in enumerate(stored, 1)}
+        stored, strides = [in_room(each) for each in stored], [0, 0]
+    else:
+        stored = [pitched(rng, each, network.padding) for each in stored]
+        shapes, strides = {}, [stored[0][0].nbytes, stored[2][0].nbytes]
     buffers = [held, *(_after(_MATRIX_OFFSET, each) for each in stored), _after(_BIAS_OFFSET, pitched(rng, bias))]
     constants = {
         0: network.invocations,
@@ -110,8 +120,23 @@ def _setup(network: Network, rng: Random) -> Setup:
         9: held.nbytes // 4,
     }
     pitches = [held[0].nbytes, expected.values[0, 0].nbytes]
-    pushed = [*pitches, _MATRIX_OFFSET, stored[0][0].nbytes, stored[2][0].nbytes, _BIAS_OFFSET]
-    return Setup(constants, [*buffers, expected], pushed=pushed)
+    pushed = [*pitches, _MATRIX_OFFSET, *strides, _BIAS_OFFSET]
+    return Setup(constants, [*buffers, expected], pushed=pushed, finish=partial(with_optimal, shapes, _MATRIX_OFFSET))
+
+
+def in_room(matrix: Array) -> Array:
+    """Row-major and without gaps, as a trace holds it, and then room for a device's own layout."""
+    size = round_up(len(matrix), 64) * round_up(len(matrix.T), 64) * max(2 // matrix.itemsize, 1)
+    return np.concatenate([matrix.ravel(), np.zeros(size - matrix.size, matrix.dtype)])
+
+
+def with_optimal(shapes: Mapping[int, OptimalShape], offset: int, dispatch: Dispatch) -> Dispatch:
+    """The shader expects the matrix of each of these bindings in an optimal layout, from `offset` to the end."""
+    memories = list(dispatch.memories)
+    for binding, shape in shapes.items():
+        memory = memories[binding]
+        memories[binding] = replace(memory, optimal=(OptimalMatrix(offset, memory.size - offset, shape),))
+    return replace(dispatch, memories=tuple(memories))
 
 
 def _after(offset: int, values: Array) -> Array:

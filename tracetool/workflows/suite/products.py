@@ -81,12 +81,11 @@ def exact_result(product: MatrixProduct, a: Array, b: Array, c: Array) -> Operan
     labels = ("multiply-add",)
     if product.result.kind == "float":
         return a, b, c, rounded(wide(a) @ wide(b) + wide(c), product.result, labels)
-    if not product.saturating:
-        total = a.astype(np.int64) @ b.astype(np.int64) + c.astype(np.int64)
-        return a, b, c, Expected(narrow(total, product.result), labels)
-    limits = np.iinfo(product.result.dtype)
-    total = a.astype(object) @ b.astype(object) + c.astype(object)
-    return a, b, c, Expected(narrow(np.clip(total, limits.min, limits.max), product.result), labels)
+    total = a.astype(np.int64) @ b.astype(np.int64) + c.astype(np.int64)
+    if product.saturating:
+        limits = np.iinfo(product.result.dtype)
+        total = np.clip(total, limits.min, limits.max)
+    return a, b, c, Expected(narrow(total, product.result), labels)
 
 
 def random_operands(product: MatrixProduct, rng: Random) -> Operands:

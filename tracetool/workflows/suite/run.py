@@ -65,8 +65,7 @@ def run_suite(
         elif problem := device.info.problem:
             results.append(CaseResult(*where, "native", "crash", problem, family=entry.family))
         else:
-            reason = "the device lists no shape or type for it"
-            results.append(CaseResult(*where, "native", "unsupported", reason, family=entry.family, lacking=True))
+            results.append(CaseResult(*where, "native", "unsupported", entry.reason, family=entry.family, lacking=True))
         if progress:
             progress()
     return SuiteResult(tuple(results))

@@ -7,12 +7,14 @@ from fnmatch import fnmatchcase
 from tracetool.devices.base import DeviceInfo
 from tracetool.errors import TracetoolError
 from tracetool.workflows.suite import FAMILIES, arithmetic, bfloat16, offsets, slicing, vectors
-from tracetool.workflows.suite.case import Case
-from tracetool.workflows.suite.target import Target, standard_target, target_of
+from tracetool.workflows.suite.case import Case, kind_name
+from tracetool.workflows.suite.target import Target, is_expressible, standard_target, target_of
 
 _CASES: dict[str, Callable[[Target], Iterator[Case]]] = dict(
     zip(FAMILIES, (module.cases for module in (arithmetic, bfloat16, offsets, slicing, vectors)), strict=True)
 )
+_UNLISTED = "the device lists no shape or type for it"
+_TOO_WIDE = "the suite's compiler has no matrices of 64-bit elements"
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,17 @@ class Entry:
     family: str
     name: str
     case: Case | None
-    """None for a topic for which the device lists no shape or type."""
+    """None for a topic that cannot be tested, for this reason:"""
+    reason: str = ""
+
+    @property
+    def topic(self) -> str:
+        return self.case.topic if self.case else self.name
+
+
+def standard_topics(family: str) -> list[str]:
+    """Those of every device. One that has further types has further topics."""
+    return list(dict.fromkeys(case.topic for case in _CASES[family](standard_target(32))))
 
 
 def suite_entries(
@@ -50,7 +62,13 @@ def suite_entries(
         if lower:
             entries += [Entry(family, case.name, case) for case in others]
         else:
-            entries += [Entry(family, topic, None) for topic in dict.fromkeys(case.topic for case in others)]
+            entries += [Entry(family, topic, None, _UNLISTED) for topic in dict.fromkeys(case.topic for case in others)]
+        if family == "arithmetic":
+            untested = [each for each in info.products if not is_expressible(each)]
+            entries += [
+                Entry(family, f"multiply-add-{kind}", None, _TOO_WIDE)
+                for kind in dict.fromkeys(map(kind_name, untested))
+            ]
     for name in names:
         if not any(_is_named(entry, name) for entry in entries):
             raise TracetoolError(f"no case for {info.name} is named like {name}; `tracetool suite --list` shows them")

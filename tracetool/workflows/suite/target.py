@@ -15,6 +15,9 @@ SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))
 WORKGROUP_INVOCATIONS = 128
 """For matrices of workgroup scope."""
 
+_WIDEST = 32
+"""Bits. glslang compiles no matrix of wider elements."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -31,7 +34,7 @@ class Target:
         found = [matrix for product in self.products for matrix in matrices_of(product)]
         if self.takes_any_shape:
             found += [MatrixType(type, 16, 16, "accumulator", "subgroup") for type in ELEMENT_TYPES.values()]
-        return tuple(dict.fromkeys(found))
+        return tuple(matrix for matrix in dict.fromkeys(found) if matrix.type.bits <= _WIDEST)
 
     def types_like(self, matrix: MatrixType) -> list[ElementType]:
         """Those that the matrix can be converted to, with its own."""
@@ -60,8 +63,13 @@ def matrices_of(product: MatrixProduct) -> list[MatrixType]:
 def target_of(info: DeviceInfo, lanes: int | None = None) -> Target:
     if info.kind == "reference":
         return standard_target(lanes or 32)
-    products = tuple(product for product in info.products if product.scope == "subgroup")
-    return Target(lanes or info.subgroup_size, products, _coarsest(info.flexible_products), info.vector_products)
+    products = tuple(each for each in info.products if each.scope == "subgroup" and is_expressible(each))
+    flexible = _coarsest(filter(is_expressible, info.flexible_products))
+    return Target(lanes or info.subgroup_size, products, flexible, info.vector_products)
+
+
+def is_expressible(product: MatrixProduct) -> bool:
+    return all(matrix.type.bits <= _WIDEST for matrix in matrices_of(product))
 
 
 def standard_target(lanes: int) -> Target:

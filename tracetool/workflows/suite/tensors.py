@@ -102,7 +102,6 @@ def _sliced(
 ) -> Setup:
     type, size = matrix.type, round_up((tensor.height + 1) * tensor.stride, 16)
     whole, dense = ordinary(rng, type, size), ordinary(rng, type, (matrix.rows, matrix.columns))
-    # The clamp value has 32 bits, so a wider element only has its lower half.
     filler = ordinary(rng, type, 1).view(type.raw_dtype).astype(np.uint32)
     margin = max(max(abs(each.row), abs(each.column)) + max(each.height, each.width) for each in slices)
     if tensor.clamp in ("undefined", "constant"):

@@ -15,15 +15,21 @@ def any_bits(rng: Random, type: ElementType, shape: Shape) -> Array:
 
 
 def ordinary(rng: Random, type: ElementType, shape: Shape) -> Array:
-    """Any integer. Floats are from 1/16 to 16 in size, with at most f32's digits, so f64 holds sums and products."""
+    """Any integer. Floats are from 1/16 to 16 in size, so f64 holds sums and products."""
     if type.kind != "float":
         return any_bits(rng, type, shape)
     numbers = rng.choice([-1, 1], shape) * 2 ** rng.uniform(-4, 4, shape)
-    return narrow(numbers.astype(np.float32), type)
+    return narrow(numbers, type)
 
 
 def whole_numbers(rng: Random, type: ElementType, shape: Shape, peak: int) -> Array:
     return narrow(rng.integers(0 if type.kind == "unsigned" else -peak, peak + 1, shape), type)
+
+
+def divisors(rng: Random, type: ElementType, shape: Shape) -> Array:
+    """Integers of every size, but not 0 or -1, which can make a quotient undefined."""
+    numbers = any_bits(rng, type, shape) >> rng.integers(0, type.bits, shape, type.dtype)
+    return np.where((numbers == 0) | (~numbers == 0), 3, numbers)
 
 
 def edges(type: ElementType) -> Array:

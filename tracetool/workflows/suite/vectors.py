@@ -1,15 +1,26 @@
 """Cooperative vectors: networks, component-wise operations, and the sums that training needs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product as combinations
 
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.spirv.interface import OptimalShape
 from tracetool.workflows.suite.case import Case, Random, Setup, source
-from tracetool.workflows.suite.expected import Expected, narrow
-from tracetool.workflows.suite.networks import Network, layouts_for, network_case, pitched, pitched_result
+from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded
+from tracetool.workflows.suite.networks import (
+    Network,
+    in_room,
+    interpretation,
+    layouts_for,
+    network_case,
+    pitched,
+    pitched_result,
+    with_optimal,
+)
 from tracetool.workflows.suite.target import Target
 
 _SIZES = ((16, 16), (32, 8), (17, 63), (1, 1))
@@ -20,14 +31,15 @@ _F16, _F32, _S32 = (ELEMENT_TYPES[name] for name in ("f16", "f32", "s32"))
 def cases(target: Target) -> Iterator[Case]:
     for product in target.vectors:
         for sizes, (layout, transposed), count in combinations(_SIZES, layouts_for(product), _INVOCATIONS):
-            if layout.endswith("major"):
-                yield network_case(Network(product, *sizes, count, layout, transposed, padding=count // 32))
+            yield network_case(Network(product, *sizes, count, layout, transposed, padding=count // 32))
     if not target.vectors:
         return
     for type, length in combinations((_F16, _F32, _S32), (3, 16)):
         yield operations_case(type, length, 20)
     for type in (_F16, _F32):
         yield Case(f"reduce-sum-{type}", "", source("training.comp", T=type), None, partial(_reduce_sum, type))
+        shader = source("training.comp", T=_F16, OUTER=interpretation(type))
+        yield Case(f"outer-product-{type}", "", shader, None, partial(_outer_product, type))
 
 
 def operations_case(type: ElementType, length: int, invocations: int) -> Case:
@@ -66,3 +78,14 @@ def _reduce_sum(type: ElementType, rng: Random) -> Setup:
     sums[:length] += operands[:, 0, :length].sum(axis=0)
     expected = Expected(sums, ("sum over invocations",), before=before)
     return Setup({0: invocations, 1: length}, [operands, expected], (groups, 1, 1), [operands[0, 0].nbytes])
+
+
+def _outer_product(type: ElementType, rng: Random) -> Setup:
+    groups, invocations, rows, columns = 3, 20, 12, 20
+    numbers = rng.integers(-2, 4, (groups * invocations, 2, columns))
+    operands, before = pitched(rng, narrow(numbers, _F16)), rng.integers(-5, 6, (rows, columns))
+    sums = before + numbers[:, 0, :rows].T @ numbers[:, 1]
+    expected = rounded(in_room(narrow(sums, type)), type, ("sum of outer products",))
+    buffers: list[Array | Expected] = [operands, replace(expected, before=in_room(narrow(before, type)))]
+    finish = partial(with_optimal, {1: OptimalShape(rows, columns, type, "training")}, 0)
+    return Setup({0: invocations, 1: rows, 2: columns}, buffers, (groups, 1, 1), [operands[0, 0].nbytes], finish)
