@@ -130,21 +130,18 @@ class _Memory:
             for level, index in zip(self.levels[1:], origin.operands[-len(self.levels) :][1:], strict=True):
                 outer = code.with_constant("OpIMul", self.first, level.length)
                 self.first = code.emit("OpIAdd", code.u32, outer, as_index(code, index))
-        elif type.storage == types.PHYSICAL:
-            operands = (grammar.value_of("StorageClass", type.storage), pointee.id)
-            self.type = code.add(Instruction("OpTypePointer", 0, code.new_id(), operands))
-            code.decorate(self.type, "ArrayStride", pointee.size)
-        else:
-            can_step = any(name.startswith("VariablePointers") for name in code.source.capabilities)
-            if not can_step or type.stride not in (pointee.size, None if type.storage == "Workgroup" else 0):
-                raise cannot_lower(instruction, "has a pointer that is not into an array without padding")
+            return
+        has_variable_pointers = any(name.startswith("VariablePointers") for name in code.source.capabilities)
+        if type.stride not in (None, pointee.size) or not (type.storage == types.PHYSICAL or has_variable_pointers):
+            raise cannot_lower(instruction, "has a pointer that is not into an array without padding")
+        if type.stride is None and type.storage != "Workgroup":
+            code.decorate(type.id, "ArrayStride", pointee.size)
 
     def pointer(self, offset: int) -> int:
         """`offset` pointees after the instruction's own."""
         code, origin = self.code, self.origin
         if not self.levels:
-            base = origin.id if self.type == origin.type else code.emit("OpBitcast", self.type, origin.id)
-            return code.emit("OpPtrAccessChain", self.type, base, offset)
+            return code.emit("OpPtrAccessChain", self.type, origin.id, offset)
         rest, indexes = code.emit("OpIAdd", code.u32, self.first, offset), []
         for level in self.levels[:0:-1]:
             indexes.append(code.with_constant("OpUMod", rest, level.length))
