@@ -107,6 +107,8 @@ def _check_usage(
         raise click.UsageError("the state file holds the options; to change one, give the trace and versions again")
     if values["slower"] and (values["exact"] or any(values[name] is not None for name in ("rtol", "atol", "ulp"))):
         raise click.UsageError("--slower compares no outputs, so it excludes --exact and tolerances")
+    if values["slower"] and values["repeat"] > 1:
+        raise click.UsageError("--slower repeats as often as the noise requires, so it excludes --repeat")
     if values["device"] is not None and state is None and scheduler is None:
         raise click.UsageError("list the devices after the trace; --device goes with --state or --scheduler")
 

@@ -15,6 +15,11 @@ scheduler_option = click.option(
 
 
 def open_fleet(address: str, device: str | None) -> "Fleet":
+    import logging
+
     from tracetool.workflows.fleet.client import Fleet
 
-    return Fleet(address, device, warn)
+    fleet = Fleet(address, device, warn)
+    # Dask logs tracebacks when it loses its scheduler, which the results tell in a line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+    return fleet

@@ -65,7 +65,6 @@ def command(
     with ExitStack() as stack:
         # First, so that the driver starts while the rest loads.
         opened = stack.enter_context(open_device(device)) if scheduler is None else None
-        from tracetool.cli.junit import check_junit_target, write_junit
         from tracetool.cli.regression import finish_runs
         from tracetool.trace.discovery import find_traces
         from tracetool.workflows.regression.assessment import assess
@@ -74,6 +73,8 @@ def command(
 
         traces, job, known = find_traces(paths), _job(others), KnownFailures(*known_failures)
         if junit:
+            from tracetool.cli.junit import check_junit_target, write_junit
+
             check_junit_target(junit)
         if opened:
             seats, problems = stack.enter_context(local_seats(device, opened, min(jobs, len(traces)))), []

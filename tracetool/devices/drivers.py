@@ -9,11 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tracetool import toolchain
-from tracetool.devices import registry
 from tracetool.devices.versions import has_version, numbers
 from tracetool.errors import TracetoolError
+
+if TYPE_CHECKING:
+    from tracetool.devices.registry import Registration
 
 PINNED_LAVAPIPE = "26.2.3"
 OLDEST_LAVAPIPE = "25.0.2"
@@ -46,7 +49,7 @@ class Driver:
     manifest: Path
     lavapipe_version: str | None = None
     """What the loaded driver must say that it is."""
-    registration: registry.Registration | None = field(default=None, hash=False)
+    registration: "Registration | None" = field(default=None, hash=False)
 
     def is_answered_by(self, driver: str, driver_version: str) -> bool:
         """Whether a loaded driver that says this of itself can be this one."""
@@ -77,6 +80,8 @@ def named_driver(spec: str | None) -> Driver | None:
     # Some devices have a slash in their name, so that alone does not make a path.
     if spec.lower().endswith(".json") or Path(spec).is_absolute():
         return manifest_driver(spec, Path(spec).expanduser().absolute())
+    from tracetool.devices import registry
+
     if registration := registry.find(spec):
         return manifest_driver(spec, Path(registration.manifest), registration)
     return None
@@ -87,7 +92,7 @@ def names_a_driver(spec: str) -> bool:
     return bool(lavapipe_version(spec) or named_driver(spec))
 
 
-def manifest_driver(name: str, manifest: Path, registration: registry.Registration | None = None) -> Driver:
+def manifest_driver(name: str, manifest: Path, registration: "Registration | None" = None) -> Driver:
     if not manifest.is_file():
         raise TracetoolError(
             f"--device {name}: there is no such driver manifest" + f" ({manifest})" * bool(registration)

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import Literal
 
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
@@ -15,7 +14,7 @@ from tracetool.workflows.bisect.visit import AS_RECORDED, Request, Runs
 # A pass is repeated until a failure that is as flaky as on another version would be missed no more often than this.
 MISS_CHANCE = 0.01
 _MOST_RUNS_FACTOR = 20
-_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 9
+_FEWEST_SAMPLES, _MANY_SAMPLES, _MOST_SAMPLES = 4, 7, 10
 _LEVELS = {0: 0, 1: 1, 125: None}
 
 
@@ -172,7 +171,7 @@ class Speed(Criterion):
             return Outcome("steady", 0, runs=len(samples))
         (low, high), (first_low, first_high) = _spread(samples), _spread(self.journal.seconds[first])
         factor = 1 + (self.options.slower or 0)
-        ratio = median(samples) / max(median(self.journal.seconds[first]), 1e-12)
+        ratio = low / max(first_low, 1e-12)
         reason = f"{ratio:.2f} times the time of {first}"
         if low > factor * first_high:
             return Outcome("slower", 1, reason, len(samples))
@@ -201,9 +200,9 @@ class Speed(Criterion):
 
 
 def _spread(samples: Sequence[float]) -> tuple[float, float]:
-    """From the lower to the upper quartile, which for three samples is all of them."""
-    ordered, outer = sorted(samples), len(samples) // 4
-    return ordered[outer], ordered[-1 - outer]
+    """Where the true time lies. Noise adds time, so of many samples the quickest third tell."""
+    ordered = sorted(samples)
+    return ordered[0], ordered[len(samples) // 3 if len(samples) >= _MANY_SAMPLES else -1]
 
 
 def listed(indices: Sequence[int]) -> str:

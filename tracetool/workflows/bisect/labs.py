@@ -31,7 +31,7 @@ class Lab:
         """Refuses a slip before any time is spent."""
         self._ends = versions[0], versions[-1]
         for version in versions:
-            if not names_a_driver(version):
+            if version != "reference" and not names_a_driver(version):
                 self._check_unnamed(version)
 
     def _check_unnamed(self, version: str) -> None:
@@ -52,8 +52,9 @@ class Lab:
 
     def _visit(self, spec: str | None, trace: Trace, request: Request) -> Visit:
         try:
-            # Without a shader cache, so that each driver's own compiler runs.
-            device = open_device(spec, shader_cache=False)
+            # No shader cache, so that the compiler is tested too. Timings take many processes, and so use the folder
+            # that a named driver has to itself.
+            device = open_device(spec, shader_cache=request.measure == "time" and names_a_driver(spec or ""))
             _ = device.info
         except TracetoolError as error:
             if isinstance(error, NoSuchPackageError) and spec in self._ends:
@@ -85,7 +86,7 @@ class ReinstallLab(Lab):
         except TracetoolError as error:
             return None, f"no driver answers now: {error}"
         fitting = [each for each in self._versions if has_version(info.driver_version, each.rpartition("@")[2])]
-        return max(fitting, key=len, default=None), f"{info.name} now has {info.driver} {info.driver_version}"
+        return max(fitting, key=len, default=None), f"installed now is {info.driver_version}, on {info.name}"
 
     def is_at_hand(self, version: str) -> bool:
         return self.stays_at_hand(version) or version == self._installed[0]

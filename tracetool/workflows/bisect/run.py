@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
 from typing import Literal
 
 from tracetool.errors import TracetoolError, UnsupportedError
@@ -175,7 +174,7 @@ def _steps(criterion: Criterion, subjects: Sequence[int]) -> tuple[Step, ...]:
         outcomes = [outcome for subject in subjects if (outcome := criterion.outcome(version, subject))]
         if outcomes and version in criterion.versions:
             shown = max(outcomes, key=lambda outcome: (_RANK.get(outcome.verdict, 0), outcome.failures))
-            seconds = median(journal.seconds[version]) if journal.seconds[version] else None
+            seconds = min(journal.seconds[version], default=None)
             replayed = len(journal.runs[version]) if seconds is None else len(criterion.indices)
             details = (replayed, shown.runs, shown.failures, shown.reason, seconds)
             steps.append(Step(version, shown.verdict, driver, *details))

@@ -100,7 +100,7 @@ def _bits(dispatch: Dispatch, execution: Execution) -> Runs:
 
 
 def _time(trace: Trace, device: Device, request: Request, options: RunOptions, driver: str) -> Visit:
-    """The sum of the dispatches' lower quartiles. Other work on the machine only ever adds time."""
+    """The sum of the dispatches' fastest runs. Other work on the machine only ever adds time."""
     from tracetool.workflows.bench.timing import TimingOptions, time_dispatch
 
     timing_options = TimingOptions(seconds=_TIMED_SECONDS / len(request.indices))
@@ -110,5 +110,5 @@ def _time(trace: Trace, device: Device, request: Request, options: RunOptions, d
         if timing is None:
             cause = "the device has no timestamps" if execution.status == "ok" else execution.status
             return Visit(driver, problem=": ".join(filter(None, [f"dispatch {index}", cause, execution.reason])))
-        seconds += timing.lower_quartile
+        seconds += timing.fastest
     return Visit(driver, seconds=seconds)
