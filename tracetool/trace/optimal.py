@@ -1,16 +1,28 @@
 """Between a matrix as a trace holds it and a driver's own optimal layout. Only that driver can convert."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.errors import UnsupportedError
+from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.interface import OptimalShape
-from tracetool.spirv.vectors import LAYOUTS, VECTOR_ALIGNMENT, Layout
+from tracetool.spirv.vectors import LAYOUTS, VECTOR_ALIGNMENT, Layout, VectorUsage
 from tracetool.trace.data import Bytes
+from tracetool.trace.model import Kernel
+
+
+@lru_cache(maxsize=1024)
+def optimal_shapes(kernel: Kernel) -> frozenset[OptimalShape]:
+    """Those that the kernel's instructions name. None, if they are invalid: whoever runs them says so."""
+    if kernel.reflection.has_vectors:
+        with suppress(TracetoolError):
+            return VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization)).optimal_shapes
+    return frozenset()
 
 
 class Form(NamedTuple):

@@ -11,15 +11,33 @@ from tracetool.devices.vulkan.refusal import check_workgroup_size, subgroup_size
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.model import Dispatch, Kernel
+from tracetool.trace.optimal import optimal_shapes
 
 MAX_LANES = 128
 """Vulkan's limit, and the bits of a ballot."""
+LAVAPIPE_TURNS = 48_000
+"""It ends all of an invocation's loops after 65,535 turns. The rest are left for the kernel's own."""
 
 
 def lowered_dispatch(device: Abilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
     """The dispatch, or why there is none."""
     lowered = _lowered_kernel(device, kernel, _works_in_place(dispatch, kernel))
-    return lowered if isinstance(lowered, str) else replace(dispatch, kernel=lowered)
+    if isinstance(lowered, str):
+        return lowered
+    return _vector_refusal(dispatch, kernel) or replace(dispatch, kernel=lowered)
+
+
+def _vector_refusal(dispatch: Dispatch, kernel: Kernel) -> str | None:
+    if not kernel.reflection.has_vectors or not all(dispatch.groups):
+        return None
+    described = {matrix.shape for memory in dispatch.memories for matrix in memory.optimal}
+    for shape in sorted(optimal_shapes(kernel) - described, key=str):
+        return f"the shader uses a {shape}, and the trace holds it only in the recording device's own form"
+    if "CooperativeVectorTrainingNV" in kernel.reflection.capabilities:
+        for buffer in dispatch.buffers:
+            if buffer.size % 4 and dispatch.is_written(buffer):
+                return f"lowered sums add to whole words, and {buffer} ends within one"
+    return None
 
 
 @lru_cache(maxsize=1024)
@@ -50,7 +68,8 @@ def _target(device: Abilities, kernel: Kernel, in_place: bool) -> Target:
     # Part of a subgroup is cheaper to emulate than several.
     device_lanes = min((each for each in offered if each >= lanes), default=max(offered))
     spare = device.properties["maxComputeSharedMemorySize"] - reflection.shared_size
-    return Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place)
+    turns = LAVAPIPE_TURNS if device.driver == "llvmpipe" else None
+    return Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place, turns)
 
 
 def _works_in_place(dispatch: Dispatch, kernel: Kernel) -> bool:

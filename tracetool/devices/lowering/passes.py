@@ -8,6 +8,7 @@ from tracetool.devices.lowering.narrow import NarrowLanes
 from tracetool.devices.lowering.small_floats import lower_small_floats
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.trim import trim
+from tracetool.devices.lowering.vectors import lower_vectors
 from tracetool.devices.lowering.wide import WideLanes
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv.module import Module
@@ -22,6 +23,7 @@ def lower_lanes(module: Module, target: Target) -> Module:
 PASSES: tuple[Callable[[Module, Target], Module], ...] = (
     trim,
     lower_matrices,
+    lower_vectors,
     lower_small_floats,
     lower_built_ins,
     lower_lanes,

@@ -1,0 +1,196 @@
+"""Elements at a byte offset from a pointer, whatever type the pointer has."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, element_of, unsigned
+from tracetool.devices.lowering.shares import chain_types, pointee_of
+from tracetool.devices.lowering.tiles import as_index, regroup
+from tracetool.elements import ElementType
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.reflect import binding_of
+from tracetool.spirv.specialize import held_type
+
+_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
+_STORAGE = {8: ("SPV_KHR_8bit_storage", "StorageBuffer8BitAccess"), 16: ("", "StorageBuffer16BitAccess")}
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in a buffer, by the ids of values."""
+
+    variable: int
+    """The descriptor's, or 0 for a device address."""
+    base: int
+    """The index in an array of descriptors, or the physical pointer."""
+    base_type: int
+    offset: int
+    is_non_uniform: bool = False
+
+
+class Buffers:
+    """Reaches each buffer through further variables on its binding, which are arrays of the type that is wanted."""
+
+    def __init__(self, code: Rewriter) -> None:
+        self.code = code
+        self._declared: dict[Hashable, int] = {}
+
+    def locate(self, instruction: Instruction, pointer: int, offset: int) -> Location:
+        code, at = self.code, as_index(self.code, offset)
+        if storage_class(code, pointer) == types.PHYSICAL:
+            return Location(0, pointer, code.source.definition(pointer).type, at)
+        origin, steps, is_non_uniform = code.source.definition(pointer), list[tuple[types.Type, int]](), False
+        while origin.op in ("OpCopyObject", "OpAccessChain", "OpInBoundsAccessChain"):
+            is_non_uniform |= "NonUniform" in code.source.decorations(origin.id)
+            if origin.op != "OpCopyObject":
+                steps[:0] = zip(chain_types(code.values, origin), origin.operands[1:], strict=True)
+            origin = code.source.definition(origin.operands[0])
+        if origin.op != "OpVariable" or storage_class(code, pointer) != "StorageBuffer":
+            raise cannot_lower(instruction, "has a pointer that does not lead straight into a storage buffer")
+        descriptor = code.constant(0)
+        if steps and not isinstance(steps[0][0], types.Struct):
+            descriptor = as_index(code, steps.pop(0)[1])
+        for type, index in steps:
+            if isinstance(type, types.Struct):
+                at = code.with_constant("OpIAdd", at, type.members[code.values.integer(index)].offset)
+            elif isinstance(type, types.Sequential):
+                at = code.emit("OpIAdd", code.u32, at, code.with_constant("OpIMul", as_index(code, index), type.stride))
+        return Location(origin.id, descriptor, code.u32, at, is_non_uniform)
+
+    def call(
+        self, key: Hashable, result: int, places: Sequence[Location], values: dict[int, int], body: Callable[..., int]
+    ) -> int:
+        """Calls a helper, whose `body` gets the places and then the values. `values` maps their ids to their types."""
+        code = self.code
+
+        def enter(*parameters: int) -> int:
+            inner = [
+                replace(each, base=parameters[2 * n], offset=parameters[2 * n + 1]) for n, each in enumerate(places)
+            ]
+            for each in inner:
+                if not each.variable:
+                    code.decorate(each.base, "Aliased")
+            return body(inner, *parameters[2 * len(places) :])
+
+        arguments = [pair for each in places for pair in ((each.base, each.base_type), (each.offset, code.u32))]
+        ids, parameter_types = zip(*arguments, *values.items(), strict=True)
+        reached = tuple((each.variable, each.is_non_uniform) for each in places)
+        function = code.helper((key, reached, parameter_types), result, parameter_types, enter)
+        return code.emit("OpFunctionCall", result, function, *ids)
+
+    def pointer(self, place: Location, index: int, element: ElementType) -> int:
+        """To the element with this index, counted from where the place's offset counts."""
+        code = self.code
+        item = code.number_type(element)
+        if element.bits in _STORAGE:
+            extension, capability = _STORAGE[element.bits]
+            code.capability(capability)
+            if extension:
+                code.extension(extension)
+        if not place.variable:
+            type = self._once(element, lambda: self._stepping_pointer(element))
+            return code.emit("OpPtrAccessChain", type, code.emit("OpBitcast", type, place.base), index)
+        alias = self._once((place.variable, element), lambda: self._alias(place.variable, element))
+        is_array = not isinstance(code.values.variable_type(place.variable), types.Struct)
+        indexes = [place.base] * is_array + [code.constant(0), index]
+        pointer = code.emit("OpAccessChain", code.pointer_type("StorageBuffer", item), alias, *indexes)
+        if place.is_non_uniform:
+            code.decorate(pointer, "NonUniform")
+        return pointer
+
+    def first_index(self, place: Location, element: ElementType) -> int:
+        return self.code.with_constant("OpUDiv", place.offset, element.size)
+
+    def load(self, place: Location, index: int, element: ElementType, access: Sequence[int] = ()) -> int:
+        bits = unsigned(element.bits)
+        operands = _operands(access, None if place.variable else element.size)
+        loaded = self.code.emit("OpLoad", self.code.number_type(bits), self.pointer(place, index, bits), *operands)
+        return self.code.bitcast(loaded, bits, element)
+
+    def store(self, place: Location, index: int, element: ElementType, value: int, access: Sequence[int]) -> None:
+        bits = unsigned(element.bits)
+        operands = _operands(access, None if place.variable else element.size)
+        self.code.emit(
+            "OpStore", 0, self.pointer(place, index, bits), self.code.bitcast(value, element, bits), *operands
+        )
+
+    def _once(self, key: Hashable, declare: Callable[[], int]) -> int:
+        if key not in self._declared:
+            self._declared[key] = declare()
+        return self._declared[key]
+
+    def _distinct(self, op: str, *operands: int) -> int:
+        return self.code.add(Instruction(op, 0, self.code.new_id(), operands))
+
+    def _stepping_pointer(self, element: ElementType) -> int:
+        storage = grammar.value_of("StorageClass", types.PHYSICAL)
+        type = self._distinct("OpTypePointer", storage, self.code.number_type(element))
+        self.code.decorate(type, "ArrayStride", element.size)
+        return type
+
+    def _alias(self, variable: int, element: ElementType) -> int:
+        code = self.code
+        array = self._distinct("OpTypeRuntimeArray", code.number_type(element))
+        code.decorate(array, "ArrayStride", element.size)
+        type = block = self._distinct("OpTypeStruct", array)
+        code.decorate(block, "Block")
+        code.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), 0)
+        held = code.source.definition(held_type(code.source, code.source.definition(variable)))
+        if held.op != "OpTypeStruct":
+            type = self._distinct(held.op, block, *held.operands[1:])
+        alias = code.variable("StorageBuffer", type)
+        for name, value in zip(("DescriptorSet", "Binding"), binding_of(code.source, variable), strict=True):
+            code.decorate(alias, name, value)
+        for each in (alias, variable):
+            code.decorate(each, "Aliased")
+        return alias
+
+
+class SharedArray:
+    """Shared memory has no second view, so this takes the array's own scalars apart."""
+
+    def __init__(self, code: Rewriter, instruction: Instruction, access: Sequence[int]) -> None:
+        self.code, self.array, self.access = code, instruction.operands[0], _operands(access, None)
+        array = pointee_of(code.values, self.array)
+        scalar = element_of(array.item) if isinstance(array, types.Array) else None
+        if not isinstance(array, types.Array) or not scalar or array.stride != array.item.size:
+            raise cannot_lower(instruction, "has a pointer that is not to an array without padding")
+        self.scalar, self.item = scalar, array.item
+        self.first = code.with_constant("OpUDiv", as_index(code, instruction.operands[1]), scalar.size)
+
+    def load(self, element: ElementType, count: int) -> list[int]:
+        scalars = [self._load(index) for index in range(-(-count * element.size // self.scalar.size))]
+        return regroup(self.code, scalars, self.scalar, element)[:count]
+
+    def store(self, element: ElementType, values: list[int]) -> None:
+        whole, rest = divmod(len(values) * element.size, self.scalar.size)
+        if rest:
+            # The read is of this invocation's own bytes: the next vector starts at a multiple of 16.
+            last = self.code.emit("OpLoad", self.code.number_type(self.scalar), self._pointer(whole))
+            values = values + regroup(self.code, [last], self.scalar, element)[rest // element.size :]
+        for index, scalar in enumerate(regroup(self.code, values, element, self.scalar)):
+            self.code.emit("OpStore", 0, self._pointer(index), scalar, *self.access)
+
+    def _load(self, index: int) -> int:
+        return self.code.emit("OpLoad", self.code.number_type(self.scalar), self._pointer(index), *self.access)
+
+    def _pointer(self, index: int) -> int:
+        code = self.code
+        indexes = [code.with_constant("OpIAdd", self.first, index)]
+        if isinstance(self.item, types.Vector):
+            indexes = [code.with_constant(op, indexes[0], self.item.length) for op in ("OpUDiv", "OpUMod")]
+        type = code.pointer_type("Workgroup", code.number_type(self.scalar))
+        return code.emit("OpAccessChain", type, self.array, *indexes)
+
+
+def storage_class(code: Rewriter, pointer: int) -> str:
+    type = code.values.type_of(pointer)
+    return type.storage if isinstance(type, types.Pointer) else ""
+
+
+def _operands(access: Sequence[int], alignment: int | None) -> list[int]:
+    """An instruction's memory operands for one element. Its own alignment holds for the first only."""
+    mask, *parameters = access or [0]
+    parameters = parameters[bool(mask & _ALIGNED) :]
+    return [mask | _ALIGNED, alignment, *parameters] if alignment else [mask & ~_ALIGNED, *parameters]

@@ -1,0 +1,213 @@
+"""The products and sums of cooperative vectors. A matrix in an optimal layout is read as a trace holds it."""
+
+from tracetool.devices.lowering.rewriter import F32, U32, Rewriter, cannot_lower
+from tracetool.devices.lowering.tiles import as_index, regroup
+from tracetool.devices.lowering.vector_loops import Allowance, loop, repeat
+from tracetool.devices.lowering.vector_memory import Buffers, Location
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.spirv import grammar
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.vectors import Multiplication, StoredMatrix, components, multiplication, outer_product
+
+_F16 = ELEMENT_TYPES["f16"]
+_CONTENTION = 4
+"""How many subgroups are taken to compete for one word."""
+_QUEUE_FAMILY = grammar.value_of("Scope", "QueueFamily")
+"""It covers a whole dispatch, and unlike the device's scope it needs no feature."""
+
+
+class Products:
+    def __init__(self, code: Rewriter, buffers: Buffers) -> None:
+        self.code, self.buffers = code, buffers
+        self.allowance = Allowance(code.source, code.entry.function, code.target.loop_turns)
+
+    def multiply(self, instruction: Instruction) -> int:
+        """Floats are summed in single precision and rounded once. Integers wrap at 32 bits."""
+        code, product = self.code, multiplication(self.code.values, instruction)
+        matrix, result = product.matrix, components(code.values, instruction.id)[0]
+        kinds = {each.kind == "float" for each in (product.input_as, matrix.place.type, result)}
+        stored = [matrix.place, *filter(None, [product.bias])]
+        widths = [each.type.bits for each in stored] + [result.bits, product.input_type.bits, product.input_as.bits]
+        saturates_widely = product.input_type.kind == "float" != product.input_as.kind and product.input_as.bits > 16
+        if len(kinds | {stored[-1].type.kind == "float"}) > 1 or max(widths) > 32 or saturates_widely:
+            raise cannot_lower(instruction, "has types that no device lists")
+        loops = self.allowance.take(instruction, matrix.rows)
+        wide = F32 if result.kind == "float" else U32
+
+        def body(places: list[Location], vector: int, stride: int) -> int:
+            results = self._variable(instruction.type)
+            inputs = self._inputs(product, vector)
+
+            def compute_row(row: int) -> None:
+                total = self._dot(matrix, places[0], stride, row, inputs)
+                if product.bias:
+                    place, type = places[1], product.bias.type
+                    index = code.emit("OpIAdd", code.u32, self.buffers.first_index(place, type), row)
+                    total = self._apply("Add", wide, total, self._widen(self.buffers.load(place, index, type), type))
+                target = code.emit(
+                    "OpAccessChain", code.pointer_type("Function", code.number_type(result)), results, row
+                )
+                narrowed = self._convert(total, F32, result) if wide == F32 else code.resize(total, U32, result)
+                code.emit("OpStore", 0, target, narrowed)
+
+            if loops:
+                repeat(code, matrix.rows, compute_row)
+            else:
+                for row in range(matrix.rows):
+                    compute_row(code.constant(row))
+            return code.emit("OpLoad", instruction.type, results)
+
+        places = [self.buffers.locate(instruction, each.pointer, each.offset) for each in stored]
+        values = {product.input: code.source.definition(product.input).type, self._stride(matrix): code.u32}
+        signature = product.input_type, product.input_as, product.packed, *(each.type for each in stored)
+        key = ("multiply", signature, matrix.columns, matrix.is_column_major, instruction.type, loops)
+        return self.buffers.call(key, instruction.type, places, values, body)
+
+    def add_vector(self, instruction: Instruction) -> None:
+        pointer, offset, vector = instruction.operands
+        type = components(self.code.values, vector)[0]
+        place = self.buffers.locate(instruction, pointer, offset)
+        self._accumulate(instruction, place, type, self._floats(vector))
+
+    def add_outer_product(self, instruction: Instruction) -> None:
+        matrix = outer_product(self.code.values, instruction)
+        if not matrix.optimal:
+            raise cannot_lower(instruction, "has a layout that Vulkan does not allow")
+        left, right = map(self._floats, instruction.operands[2:4])
+        terms = [self._apply("Mul", F32, row, column) for row in left for column in right]
+        place = self.buffers.locate(instruction, matrix.place.pointer, matrix.place.offset)
+        self._accumulate(instruction, place, matrix.place.type, terms)
+
+    def _accumulate(self, instruction: Instruction, place: Location, type: ElementType, terms: list[int]) -> None:
+        """Adds f32 terms to consecutive elements, atomically."""
+        code = self.code
+        first = self.buffers.first_index(place, U32)
+        if type == F32:
+            code.extension("SPV_EXT_shader_atomic_float_add")
+            code.capability("AtomicFloat32AddEXT")
+            for index, term in enumerate(terms):
+                pointer = self.buffers.pointer(place, code.with_constant("OpIAdd", first, index), F32)
+                code.emit("OpAtomicFAddEXT", code.scalar_type(F32), pointer, *self._relaxed(), term)
+            return
+        if type != _F16:
+            raise cannot_lower(instruction, f"adds to {type}, which Vulkan does not allow")
+        words = -(-len(terms) // 2)
+        if not self.allowance.take(instruction, words * (code.target.device_lanes * _CONTENTION + 1)):
+            raise cannot_lower(instruction, "adds to more f16 elements than this driver's limit on loops allows")
+        self._add_halves(place, terms)
+
+    def _add_halves(self, place: Location, terms: list[int]) -> None:
+        """Few devices add f16 atomically, so each word is exchanged for its sum until no other lane came between."""
+        code, f32 = self.code, self.code.scalar_type(F32)
+        padded = terms + [code.constant(0, F32)] * (len(terms) % 2)
+        array = code.declare("OpTypeArray", f32, code.constant(len(padded)))
+
+        def body(places: list[Location], given: int) -> int:
+            [sums], held = places, self._variable(array)
+            code.emit("OpStore", 0, held, given)
+
+            def add_word(word: int) -> None:
+                index = code.emit("OpIAdd", code.u32, self.buffers.first_index(sums, U32), word)
+                pointer, low = self.buffers.pointer(sums, index, U32), code.with_constant("OpIMul", word, 2)
+                indexes = low, code.with_constant("OpIAdd", low, 1)
+                chains = [code.emit("OpAccessChain", code.pointer_type("Function", f32), held, n) for n in indexes]
+                pair = [code.emit("OpLoad", f32, each) for each in chains]
+                is_whole = code.compare("OpULessThan", word, len(terms) // 2)
+                first = code.emit("OpAtomicLoad", code.u32, pointer, *self._relaxed())
+                loop(code, first, lambda seen: self._exchange(pointer, seen, pair, is_whole))
+
+            repeat(code, len(padded) // 2, add_word)
+            return code.constant(0)
+
+        given = code.emit("OpCompositeConstruct", array, *padded)
+        self.buffers.call(("add halves", len(terms)), code.u32, [place], {given: array}, body)
+
+    def _exchange(self, pointer: int, seen: int, terms: list[int], is_whole: int) -> tuple[int, int]:
+        code = self.code
+        halves = [self._widen(each, _F16) for each in regroup(code, [seen], U32, _F16)]
+        sums = [self._apply("Add", F32, *pair) for pair in zip(halves, terms, strict=True)]
+        [both] = regroup(code, [self._convert(each, F32, _F16) for each in sums], _F16, U32)
+        kept = code.with_constant("OpBitwiseAnd", seen, 0xFFFF0000)
+        low_only = code.emit("OpBitwiseOr", code.u32, kept, code.with_constant("OpBitwiseAnd", both, 0xFFFF))
+        wanted = code.emit("OpSelect", code.u32, is_whole, both, low_only)
+        scope, relaxed = self._relaxed()
+        found = code.emit("OpAtomicCompareExchange", code.u32, pointer, scope, relaxed, relaxed, wanted, seen)
+        return found, code.emit("OpINotEqual", code.boolean, found, seen)
+
+    def _variable(self, type: int) -> int:
+        storage = grammar.value_of("StorageClass", "Function")
+        return self.code.emit("OpVariable", self.code.pointer_type("Function", type), storage)
+
+    def _relaxed(self) -> tuple[int, int]:
+        return self.code.constant(_QUEUE_FAMILY), self.code.constant(0)
+
+    def _stride(self, matrix: StoredMatrix) -> int:
+        if matrix.optimal:
+            return self.code.constant(matrix.optimal.row_size)
+        assert matrix.stride
+        return as_index(self.code, matrix.stride)
+
+    def _dot(self, matrix: StoredMatrix, place: Location, stride: int, row: int, inputs: list[int]) -> int:
+        code, type = self.code, matrix.place.type
+        wide, line = F32 if type.kind == "float" else U32, code.with_constant("OpUDiv", stride, type.size)
+        down, across = (code.constant(1), line) if matrix.is_column_major else (line, code.constant(1))
+        index = self._apply("Add", U32, self.buffers.first_index(place, type), self._apply("Mul", U32, row, down))
+        total = code.constant(0, wide)
+        for value in inputs:
+            weight = self._widen(self.buffers.load(place, index, type), type)
+            total = self._apply("Add", wide, total, self._apply("Mul", wide, weight, value))
+            index = self._apply("Add", U32, index, across)
+        return total
+
+    def _inputs(self, product: Multiplication, vector: int) -> list[int]:
+        """As the product reads them, in f32 or u32."""
+        code, given, read_as = self.code, product.input_type, product.input_as
+        declared, count = components(code.values, product.input)
+        values = code.split(vector, code.number_type(declared), count)
+        if product.packed:
+            return [
+                self._widen(each, read_as)
+                for each in regroup(code, values, declared, read_as)[: product.matrix.columns]
+            ]
+        values = [self._widen(code.bitcast(each, declared, given), given) for each in values]
+        if read_as.kind != "float":
+            return [self._saturate(each, given, read_as) for each in values]
+        if given.kind != "float":
+            op = "OpConvertSToF" if given.kind == "signed" else "OpConvertUToF"
+            values = [code.emit(op, code.scalar_type(F32), each) for each in values]
+        if given == _F16 or read_as.bits > 16:
+            return values
+        # An input that is read as an 8-bit float may keep half precision.
+        return [self._widen(self._convert(each, F32, _F16), _F16) for each in values]
+
+    def _saturate(self, value: int, given: ElementType, type: ElementType) -> int:
+        code, is_signed = self.code, type.kind == "signed"
+        lowest, highest = -is_signed << type.bits - 1, (1 << type.bits - is_signed) - 1
+        if given.kind == "unsigned":
+            return code.extended("UMin", code.u32, value, code.constant(highest))
+        if given.kind == "signed":
+            return code.extended(
+                "SClamp", code.u32, value, code.constant(lowest), code.constant(min(highest, 2**31 - 1))
+            )
+        f32 = code.scalar_type(F32)
+        limits = [code.emit("OpConvertSToF", f32, code.constant(each)) for each in (lowest, highest)]
+        return code.emit(
+            "OpConvertFToS", code.u32, code.extended("NClamp", f32, code.extended("RoundEven", f32, value), *limits)
+        )
+
+    def _floats(self, vector: int) -> list[int]:
+        type, count = components(self.code.values, vector)
+        return [self._widen(each, type) for each in self.code.split(vector, self.code.number_type(type), count)]
+
+    def _widen(self, value: int, type: ElementType) -> int:
+        if type.kind == "float":
+            return self._convert(value, type, F32)
+        if type.kind == "signed" and type.bits < 32:
+            return self.code.emit("OpSConvert", self.code.u32, value)
+        return self.code.resize(value, type, U32)
+
+    def _convert(self, value: int, source: ElementType, result: ElementType) -> int:
+        return value if source == result else self.code.emit("OpFConvert", self.code.number_type(result), value)
+
+    def _apply(self, name: str, type: ElementType, left: int, right: int) -> int:
+        return self.code.emit(f"Op{'F' if type == F32 else 'I'}{name}", self.code.scalar_type(type), left, right)
