@@ -1,5 +1,6 @@
 import sys
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,7 @@ name_option = click.option(
 )
 @click.option("--all", "keep_all", is_flag=True, help="Write every case to the folder, whatever its verdict.")
 @options.force_option
+@click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Driver processes.  [default: up to 8]")
 @options.timeout_option
 @options.json_option
 def command(
@@ -56,6 +58,7 @@ def command(
     output: Path | None,
     keep_all: bool,
     force: bool,
+    jobs: int | None,
     timeout: float,
     as_json: bool,
 ) -> None:
@@ -70,10 +73,11 @@ def command(
     """
     from tracetool.devices.select import open_device
 
-    with open_device(device) as opened:
+    with open_device(device) as opened, ExitStack() as stack:
         from tracetool.devices.base import RunOptions
         from tracetool.verdict.results import is_failure
         from tracetool.workflows.case_folder import CaseFolder
+        from tracetool.workflows.suite.execution import default_jobs
         from tracetool.workflows.suite.run import run_suite
         from tracetool.workflows.suite.selection import suite_entries
 
@@ -90,8 +94,11 @@ def command(
             description = f"A case of the suite's {case.family} family. The expected values are NumPy's."
             return folder.keep(f"{case.family}.{case.name}", dispatch, description)
 
+        jobs = jobs or default_jobs(opened, sum(entry.case is not None for entry in entries))
+        twins = [stack.enter_context(open_device(device)) for _ in range(jobs - 1)]
+        run = RunOptions(timeout, native=not lower)
         with progress_bar("Testing", len(entries)) as advance:
-            result = run_suite(opened, entries, run=RunOptions(timeout, native=not lower), keep=keep, progress=advance)
+            result = run_suite(opened, entries, twins=twins, run=run, keep=keep, progress=advance)
     if as_json:
         print_json(result)
     else:

@@ -19,10 +19,8 @@ _F16, _F32 = ELEMENT_TYPES["f16"], ELEMENT_TYPES["f32"]
 
 def cases(target: Target) -> Iterator[Case]:
     for type in (_F16, _F32):
-        squares = [each for each in target.matrices if each.use == "accumulator" and each.rows == each.columns]
-        wide = target.workgroup_matrix(type, 32, 32)
-        for matrix in [each for each in squares if each.type == type][:1] + [wide] * bool(wide):
-            if matrix and matrix.rows == matrix.columns:
+        for matrix in filter(None, [*target.matrices, target.workgroup_matrix(type, 32, 32)]):
+            if (matrix.type, matrix.use, matrix.rows) == (type, "accumulator", matrix.columns):
                 yield from _square_cases(target, matrix)
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixProduct
-from tracetool.workflows.suite.case import SCOPES, Case, Random, Setup, Source, source
+from tracetool.workflows.suite.case import Case, Random, Setup, Source, source
 from tracetool.workflows.suite.expected import Array, Expected, float_info, narrow, rounded, wide
 from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS
 from tracetool.workflows.suite.values import any_bits, whole_numbers
 
 Storage = Literal["typed", "bits", "packed"]
-"""How A and B lie in their buffers; product.comp explains each."""
+"""How A and B lie in their buffers; product.glsl explains each."""
 
 Operands = tuple[Array, Array, Array, Expected]
 """A, B, C and the result."""
@@ -49,11 +49,10 @@ def _source(product: MatrixProduct) -> Source:
     signs = sum(1 << place for place, type in enumerate(types) if type.kind == "signed")
     saturation = _SATURATING * product.saturating
     return source(
-        "product.comp",
+        "product_workgroup.comp" if product.scope == "workgroup" else "product.comp",
         **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE", "D_TYPE"), types, strict=True)),
         A_BITS=ELEMENT_TYPES[f"u{product.a.bits}"],
         B_BITS=ELEMENT_TYPES[f"u{product.b.bits}"],
-        SCOPE=SCOPES[product.scope],
         OPERANDS=saturation,
         MIXED_OPERANDS=signs | saturation if product.c != product.result else None,
     )

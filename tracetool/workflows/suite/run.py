@@ -1,8 +1,6 @@
 """Run the suite's cases on a device, and judge them by NumPy's results alone."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tracetool.devices.base import Device, Execution, RunOptions
@@ -13,7 +11,8 @@ from tracetool.verdict.difference import describe
 from tracetool.verdict.results import DispatchResult, Judgement, Result, worst
 from tracetool.verdict.views import View
 from tracetool.workflows.selection import Progress
-from tracetool.workflows.suite.case import Built, Case, build, shader_of
+from tracetool.workflows.suite.case import Built
+from tracetool.workflows.suite.execution import executions
 from tracetool.workflows.suite.selection import Entry, suite_entries
 
 _LABELS_SHOWN = 4
@@ -45,14 +44,15 @@ def run_suite(
     device: Device,
     entries: Sequence[Entry] | None = None,
     *,
+    twins: Sequence[Device] = (),
     run: RunOptions | None = None,
     keep: Keep | None = None,
     progress: Progress | None = None,
 ) -> SuiteResult:
-    """By default every case, and natively."""
+    """By default every case, and natively. `twins` are the same device opened again, to share the work."""
     entries = suite_entries(device.info) if entries is None else entries
     run = run or RunOptions(native=True)
-    finished = _executions(device, [entry.case for entry in entries if entry.case], run)
+    finished = executions([device, *twins], [entry.case for entry in entries if entry.case], run)
     results = []
     for index, entry in enumerate(entries):
         where = "", index, entry.name, device.info.name
@@ -78,23 +78,6 @@ def is_lacking(device: Device, dispatch: Dispatch, execution: Execution) -> bool
         and isinstance(device, VulkanDevice)
         and refusal(device.abilities, dispatch) is not None
     )
-
-
-def built_cases(cases: Sequence[Case]) -> Iterator[Built]:
-    """The compiler works ahead, on every core."""
-    compilers = ThreadPoolExecutor(os.cpu_count())
-    try:
-        shaders = {each: compilers.submit(shader_of, each) for each in dict.fromkeys(case.source for case in cases)}
-        for case in cases:
-            shaders[case.source].result()
-            yield build(case)
-    finally:
-        compilers.shutdown(cancel_futures=True)
-
-
-def _executions(device: Device, cases: Sequence[Case], run: RunOptions) -> Iterator[tuple[Built, Execution]]:
-    every = list(built_cases(cases))
-    return zip(every, device.run_all([built.dispatch for built in every], run), strict=True)
 
 
 def judge_case(built: Built, execution: Execution) -> Judgement:

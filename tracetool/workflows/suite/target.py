@@ -12,8 +12,8 @@ from tracetool.spirv.interface import MatrixProduct, MatrixType
 SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))
 """These can be moved, converted and multiplied as matrices, but have no other arithmetic."""
 
-WORKGROUP_INVOCATIONS = 128
-"""For matrices of workgroup scope."""
+WORKGROUP_INVOCATIONS = 256
+"""For matrices of workgroup scope. NVIDIA has this size among others, and RADV no other."""
 
 _WIDEST = 32
 """Bits. glslang compiles no matrix of wider elements."""
@@ -41,9 +41,9 @@ class Target:
         return [each.type for each in self.matrices if replace(each, type=matrix.type) == matrix]
 
     def workgroup_matrix(self, type: ElementType, rows: int, columns: int) -> MatrixType | None:
-        """The smallest that has at least these rows and columns."""
+        """The smallest that has at least these rows and columns: an accumulator, if the type has one."""
         wide = [each for product in self.flexible if product.scope == "workgroup" for each in matrices_of(product)]
-        for step in reversed(wide):
+        for step in sorted(wide, key=lambda each: each.use != "accumulator"):
             if step.type == type:
                 return replace(step, rows=round_up(rows, step.rows), columns=round_up(columns, step.columns))
         return None

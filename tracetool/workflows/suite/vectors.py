@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 from itertools import product as combinations
 
 import numpy as np
@@ -21,7 +22,7 @@ from tracetool.workflows.suite.networks import (
     pitched_result,
     with_optimal,
 )
-from tracetool.workflows.suite.target import Target
+from tracetool.workflows.suite.target import Target, standard_target
 
 _SIZES = ((16, 16), (32, 8), (17, 63), (1, 1))
 _INVOCATIONS = (16, 32)
@@ -29,8 +30,15 @@ _F16, _F32, _S32 = (ELEMENT_TYPES[name] for name in ("f16", "f32", "s32"))
 
 
 def cases(target: Target) -> Iterator[Case]:
+    required = {replace(each, transposes=False) for each in standard_target(target.lanes).vectors}
     for product in target.vectors:
-        for sizes, (layout, transposed), count in combinations(_SIZES, layouts_for(product), _INVOCATIONS):
+        layouts = layouts_for(product)
+        chosen = list(combinations(_SIZES, layouts, _INVOCATIONS))
+        if replace(product, transposes=False) not in required:
+            # Each case is a pipeline, which takes a driver a fifth of a second. So not every pair, but every value.
+            count = max(len(_SIZES), len(layouts))
+            chosen = list(islice(zip(cycle(_SIZES), cycle(layouts), cycle(_INVOCATIONS)), count))
+        for sizes, (layout, transposed), count in chosen:
             yield network_case(Network(product, *sizes, count, layout, transposed, padding=count // 32))
     if not target.vectors:
         return
