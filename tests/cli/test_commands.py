@@ -120,3 +120,9 @@ with progress_bar("Working", 4) as advance:
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example(name):
     assert f"  tracetool {name} " in CliRunner().invoke(cli, [name, "--help"]).output.partition("Example")[2]
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("repl", "replay"), ("replay --device r", "reference")])
+def test_shell_completion(typed, offered):
+    asked = {"_TRACETOOL_COMPLETE": "bash_complete", "COMP_WORDS": f"tracetool {typed}"}
+    assert tracetool(env={**asked, "COMP_CWORD": str(len(typed.split()))}).stdout == f"plain,{offered}\n"

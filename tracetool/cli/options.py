@@ -66,6 +66,7 @@ json_option = click.option(
 device_option = click.option(
     "--device",
     metavar="DEVICE",
+    shell_complete=lambda ctx, param, typed: [name for name in ("lavapipe", "reference") if name.startswith(typed)],
     help="An index or part of a name from `tracetool devices`, `reference`, `lavapipe`, `lavapipe@VERSION`, or the "
     "path of a driver's ICD manifest.  [default: the machine's best]",
 )

@@ -7,13 +7,11 @@ from contextlib import ExitStack, contextmanager
 
 import click
 
+from tracetool.text import byte_size as byte_size
+from tracetool.text import plural as plural
+from tracetool.text import printable as printable
+
 _PROGRESS_AFTER_SECONDS = 0.5
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def say(line: str = "", colour: str | None = None) -> None:
@@ -39,18 +37,6 @@ def print_json(document: object) -> None:
     import msgspec
 
     click.echo(json.dumps(msgspec.to_builtins(document), allow_nan=False))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s")
-
-
-def byte_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.4g} {unit}"
-        size /= 1024
-    return f"{size:.4g} GiB"
 
 
 @contextmanager

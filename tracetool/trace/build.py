@@ -62,20 +62,3 @@ def build_dispatch(
         for n, array in enumerate(arrays)
     )
     return Dispatch(kernel, groups, memories, buffers, push_constants, name=name)
-
-
-def check_bindings(dispatch: Dispatch) -> None:
-    """Refuse a dispatch that lacks a buffer which its shader uses. An array of descriptors may be partly bound."""
-    if (reflection := dispatch.reflection) and all(dispatch.groups):
-        bound = {(buffer.set, buffer.binding) for buffer in dispatch.buffers}
-        for each in reflection.resources:
-            if each.kind in ("storage", "uniform") and each.count == 1 and (each.set, each.binding) not in bound:
-                raise TraceError(f"the shader uses set {each.set} binding {each.binding}, which is not given")
-
-
-def check_push_constants(dispatch: Dispatch) -> None:
-    reflection, given = dispatch.reflection, len(dispatch.push_constants)
-    if reflection and all(dispatch.groups) and given < reflection.push_constant_size:
-        raise TraceError(
-            f"the shader has {reflection.push_constant_size} bytes of push constants, but {given} are given"
-        )

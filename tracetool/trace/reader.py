@@ -1,9 +1,7 @@
 """A bundle to the model, with everything checked that needs no device and no buffer's content."""
 
-import math
 import os
 from functools import cache, lru_cache
-from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -12,12 +10,13 @@ from tracetool.elements import ElementType
 from tracetool.errors import TraceError
 from tracetool.spirv.interface import OptimalShape
 from tracetool.trace import blobs, document, limits, schema
-from tracetool.trace.build import check_bindings, check_push_constants, load_shader, specialize
+from tracetool.trace.build import load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import Data, InMemory, Zeros
 from tracetool.trace.files import File
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatrix, Recorder, Shader, Trace
 from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, SchemaError, Values
+from tracetool.trace.validity import InvalidDispatchError, check_dispatch
 from tracetool.trace.values import Value, element_type, to_array
 
 
@@ -63,7 +62,8 @@ class _Reader:
             for entry in entries:
                 done.append(self._dispatch(entry))
         except TraceError as error:
-            raise SchemaError(("dispatches", len(done), *self._place), str(error)) from None
+            place = error.place if isinstance(error, InvalidDispatchError) else self._place
+            raise SchemaError(("dispatches", len(done), *place), str(error)) from None
         return tuple(done)
 
     def _dispatch(self, entry: DispatchEntry) -> Dispatch:
@@ -93,7 +93,7 @@ class _Reader:
             entry.unsupported,
             entry.failure,
         )
-        self._check(dispatch)
+        check_dispatch(dispatch)
         return dispatch
 
     def _kernel(self, entry: DispatchEntry) -> Kernel | None:
@@ -159,8 +159,6 @@ class _Reader:
         if not sizes:
             raise TraceError(f"{label} needs `data`, `values` or `size`")
         size, shape = sizes[0], None
-        if size > limits.MEMORY_SIZE:
-            raise TraceError(f"{label} has {size:,} bytes; the limit is {limits.MEMORY_SIZE:,}")
         for data, key in ((after, "expected"), (before, "values")):
             if data is not None and data.size != size:
                 name = data.name if isinstance(data, File) else f"`{key}`"
@@ -169,8 +167,6 @@ class _Reader:
                 type = _file_type(data.name, data.type, type, in_shader)
                 if shape is None and (type or in_shader or data.type).size == data.type.size:
                     type, shape = type or in_shader or data.type, data.shape
-        if entry.address is not None and entry.address + size >= 1 << 64:
-            raise TraceError(f"{label} ends beyond the 64 bits of an address")
         optimal = _optimal(entry.optimal, label, size) if entry.optimal else ()
         return Memory(before or self._zeros(size), after, entry.address, optimal), type, shape
 
@@ -188,29 +184,6 @@ class _Reader:
             raise TraceError("a blob needs `size`")
         return blobs.Blob(self._bundle, blob[1], size)
 
-    def _check(self, dispatch: Dispatch) -> None:
-        bound: set[tuple[int, int, int]] = set()
-        for index, buffer in enumerate(dispatch.buffers):
-            self._place = ("buffers", index)
-            if (slot := (buffer.set, buffer.binding, buffer.element)) in bound:
-                raise TraceError(f"{buffer} is given twice")
-            bound.add(slot)
-            resource = dispatch.resource_of(buffer) if buffer.element else None
-            if resource and resource.count is not None and buffer.element >= resource.count:
-                raise TraceError(f"{buffer} is past the shader's array of {resource.count}")
-            if buffer.shape and math.prod(buffer.shape) * dispatch.type_of(buffer).size != buffer.size:
-                raise TraceError(f"{buffer} has {buffer.size} bytes, which is not the shape {list(buffer.shape)}")
-        self._place = ("buffers",)
-        if sum(memory.size for memory in dispatch.memories) > limits.DISPATCH_SIZE:
-            raise TraceError(f"the dispatch's buffers pass the limit of {limits.DISPATCH_SIZE:,} bytes")
-        spans = sorted((memory.address, memory.size) for memory in dispatch.memories if memory.address is not None)
-        for (start, size), (following, _) in pairwise(spans):
-            if start + size > following:
-                raise TraceError(f"the addresses {start:#x} and {following:#x} overlap; make them one `memory`")
-        check_bindings(dispatch)
-        self._place = ("push_constants",)
-        check_push_constants(dispatch)
-
 
 def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
     assert entry.memory is not None
@@ -220,10 +193,7 @@ def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
         )
     if entry.memory >= len(memories):
         raise TraceError(f"there is no memory {entry.memory}; the dispatch lists {len(memories)}, counted from 0")
-    rest = memories[entry.memory].size - entry.offset
-    size = rest if entry.size is None else entry.size
-    if not 0 <= size <= rest:
-        raise TraceError(f"binding {entry.binding} ends beyond memory {entry.memory}")
+    size = max(memories[entry.memory].size - entry.offset, 0) if entry.size is None else entry.size
     type = element_type(entry.type) if entry.type else None
     return _same_buffer(entry.set, entry.binding, entry.memory, entry.offset, size, entry.element, type, entry.shape)
 

@@ -21,6 +21,7 @@ from tracetool.trace.data import Data, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Recorder, Trace
 from tracetool.trace.schema import FORMAT
 from tracetool.trace.target import check_trace_target
+from tracetool.trace.validity import check_dispatch
 from tracetool.trace.values import constant_value
 
 # Given back at the end, so that a full disk still leaves room for the notes and a zip's directory.
@@ -70,6 +71,7 @@ class TraceWriter:
         return self._blobs.stored_size + self._shader_bytes + self._length
 
     def add(self, dispatch: Dispatch) -> None:
+        check_dispatch(dispatch)
         anchors = len(self._anchors)
         try:
             lines = self._lines(dispatch)

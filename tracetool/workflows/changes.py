@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.spirv.reflect import spec_constants
-from tracetool.trace.build import check_bindings, check_push_constants, load_shader, specialize
+from tracetool.trace.build import load_shader, specialize
 from tracetool.trace.model import Kernel, Robustness, Shader, Trace
+from tracetool.trace.validity import check_dispatch
 from tracetool.trace.values import Value, constant_value
 from tracetool.workflows.selection import Selection, select
 
@@ -39,8 +40,7 @@ def with_changes(trace: Trace, changes: Changes, dispatches: Selection | None = 
     for index, kernel in kernels.items():
         try:
             changed[index] = replace(changed[index], kernel=change(kernel))
-            check_bindings(changed[index])
-            check_push_constants(changed[index])
+            check_dispatch(changed[index])
         except TraceError as error:
             raise TracetoolError(f"the change does not fit dispatch {index}: {error}") from None
     return replace(trace, dispatches=tuple(changed))

@@ -1,0 +1,67 @@
+"""What makes a dispatch whole. The reader refuses any other, so the writer does too."""
+
+import math
+from itertools import pairwise
+
+from tracetool.errors import TraceError
+from tracetool.spirv.interface import Reflection
+from tracetool.trace import limits
+from tracetool.trace.model import Dispatch
+
+
+class InvalidDispatchError(TraceError):
+    def __init__(self, message: str, *place: str | int) -> None:
+        super().__init__(message)
+        self.place = place
+        """The keys of trace.yaml, within the dispatch, that lead to the fault."""
+
+
+def check_dispatch(dispatch: Dispatch) -> None:
+    _check_buffers(dispatch)
+    _check_memories(dispatch)
+    if (reflection := dispatch.reflection) and all(dispatch.groups):
+        _check_inputs(dispatch, reflection)
+
+
+def _check_buffers(dispatch: Dispatch) -> None:
+    bound: set[tuple[int, int, int]] = set()
+    for index, buffer in enumerate(dispatch.buffers):
+        slot = (buffer.set, buffer.binding, buffer.element)
+        resource = dispatch.resource_of(buffer) if buffer.element else None
+        if slot in bound:
+            fault = "is given twice"
+        elif resource and resource.count is not None and buffer.element >= resource.count:
+            fault = f"is past the shader's array of {resource.count}"
+        elif buffer.offset + buffer.size > dispatch.memories[buffer.memory].size:
+            fault = f"ends beyond memory {buffer.memory}"
+        elif buffer.shape and math.prod(buffer.shape) * dispatch.type_of(buffer).size != buffer.size:
+            fault = f"has {buffer.size} bytes, which is not the shape {list(buffer.shape)}"
+        else:
+            bound.add(slot)
+            continue
+        raise InvalidDispatchError(f"{buffer} {fault}", "buffers", index)
+
+
+def _check_memories(dispatch: Dispatch) -> None:
+    sizes = [memory.size for memory in dispatch.memories]
+    if max(sizes, default=0) > limits.MEMORY_SIZE or sum(sizes) > limits.DISPATCH_SIZE:
+        most = f"{limits.MEMORY_SIZE // limits.GIB} GiB each and {limits.DISPATCH_SIZE // limits.GIB} GiB in all"
+        raise InvalidDispatchError(f"the dispatch's buffers pass the limit of {most}", "buffers")
+    spans = sorted((memory.address, memory.size) for memory in dispatch.memories if memory.address is not None)
+    for (start, size), (following, _) in pairwise(spans):
+        if start + size > following:
+            raise InvalidDispatchError(f"the addresses {start:#x} and {following:#x} overlap; make them one `memory`")
+    if spans and sum(spans[-1]) >= 1 << 64:
+        raise InvalidDispatchError(f"the memory at {spans[-1][0]:#x} ends beyond the 64 bits of an address")
+
+
+def _check_inputs(dispatch: Dispatch, reflection: Reflection) -> None:
+    """An array of descriptors may be partly bound."""
+    bound = {(buffer.set, buffer.binding) for buffer in dispatch.buffers}
+    for each in reflection.resources:
+        if each.kind in ("storage", "uniform") and each.count == 1 and (each.set, each.binding) not in bound:
+            message = f"the shader uses set {each.set} binding {each.binding}, which is not given"
+            raise InvalidDispatchError(message, "buffers")
+    if (given := len(dispatch.push_constants)) < reflection.push_constant_size:
+        message = f"the shader has {reflection.push_constant_size} bytes of push constants, but {given} are given"
+        raise InvalidDispatchError(message, "push_constants")
