@@ -164,7 +164,7 @@ def _run(work: Coroutine[None, None, T], wanted: str) -> T:
         try:
             return thread.submit(loop.run_until_complete, task).result()
         except SolverError as error:
-            raise NoSuchPackageError(f"{CHANNEL} has no {wanted} for this machine: {error}") from error
+            raise NoSuchPackageError(f"{CHANNEL} has no {wanted} for this machine: {str(error).strip()}") from error
         except Exception as error:  # rattler's exceptions have no narrower common base
             cause = str(error).strip().partition("\n")[0] or "no answer"
             raise TracetoolError(f"cannot fetch {wanted} from {CHANNEL}; is the network up? ({cause})") from error

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from distributed import Client
 
-from device_cases import CASES, memory, pick
+from device_cases import CASES, large_input, memory, pick
 from support import ROOT, tracetool, tracetool_json
 from tracetool import RunOptions, Trace, write_trace
 from tracetool.devices.drivers import named_driver
@@ -103,6 +103,12 @@ def test_a_blob_travels_once_and_only_if_it_is_needed(cluster, tmp_path, monkeyp
         runs = run_traces(paths, fleet_seats(fleet), ReplayJob(dispatches=[0]))
     assert [run.verdict for run in runs] == ["identical"] * 3
     assert size < sum(sent) < 1.05 * size
+
+
+def test_data_that_is_not_stored_travels_too(cluster):
+    with Fleet(cluster.address, GOOD) as fleet:
+        [seat] = fleet_seats(fleet)
+        assert seat.replay(Trace((large_input(),)), ReplayJob(), None).verdict == "identical"
 
 
 def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch):

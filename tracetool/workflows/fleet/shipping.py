@@ -11,7 +11,7 @@ import zstandard
 
 from tracetool.trace.blobs import Blob, BlobStore
 from tracetool.trace.bundle import open_bundle
-from tracetool.trace.data import Data, InMemory, Zeros, chunk_slices, digest
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Data, InMemory, Zeros, chunk_slices
 from tracetool.trace.model import Shader
 
 # Dask warns of tasks from 10 MB on.
@@ -44,18 +44,18 @@ class Outbox:
 
     def __init__(self) -> None:
         self._keys: set[str] = set()
-        self._chunks: set[bytes] = set()
+        self._chunks: set[str] = set()
 
     def parcels(self, needed: Iterable[Data]) -> Iterator[list[bytes]]:
         """The compressed chunks that the worker lacks. A parcel counts as delivered once the next is asked for."""
-        frames: dict[bytes, bytes] = {}
+        frames: dict[str, bytes] = {}
         size = 0
         missing = [data for data in needed if data.key not in self._keys]
-        for name, chunk in (each for data in missing for each in _chunks_of(data)):
-            if name in self._chunks or name in frames:
+        for chunk in (each for data in missing for each in _chunks_of(data)):
+            if chunk.key in self._chunks or chunk.key in frames:
                 continue
-            frames[name] = zstandard.compress(chunk, 1)
-            size += len(frames[name])
+            frames[chunk.key] = zstandard.compress(chunk.read().data, 1)
+            size += len(frames[chunk.key])
             if size >= _PARCEL_SIZE:
                 yield list(frames.values())
                 self._chunks.update(frames)
@@ -88,12 +88,18 @@ class Inbox:
         return Unpacker(io.BytesIO(zstandard.decompress(packed))).load()
 
 
-def _chunks_of(data: Data) -> Iterator[tuple[bytes, bytes]]:
-    """With their digests, and as a bundle stores them: longer data has the list of its chunks as a further one."""
-    content, names = data.read(), []
-    for part in chunk_slices(data.size):
-        names.append(digest(content[part]))
-        yield names[-1], content[part].tobytes()
-    if len(names) > 1:
-        listing = b"".join(names)
-        yield digest(listing), listing
+def _chunks_of(data: Data) -> Iterator[Data]:
+    """As a bundle stores them: longer data has the list of its chunks' digests as a further chunk."""
+    parts = chunk_slices(data.size)
+    if len(parts) <= 1:
+        yield data
+    elif isinstance(data, Blob) and len(parts) * DIGEST_SIZE <= CHUNK_SIZE:
+        # A capture's buffers share most of their chunks, so those that were sent are not even read.
+        yield (listing := Blob(data.bundle, data.key, len(parts) * DIGEST_SIZE))
+        for name, part in zip(listing.read().reshape(-1, DIGEST_SIZE), parts, strict=True):
+            yield Blob(data.bundle, name.tobytes().hex(), part.stop - part.start)
+    else:
+        content = data.read()
+        chunks = [InMemory(content[part]) for part in parts]
+        yield from chunks
+        yield InMemory(b"".join(bytes.fromhex(chunk.key) for chunk in chunks))
