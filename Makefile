@@ -6,7 +6,7 @@ DEMO := build/demo
 # The tests start hundreds of interpreters, which would each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-apps lint clean
+.PHONY: setup demo test test-apps test-browser test-install fuzz-parsers bench lint clean
 
 setup: $(INSTALLED)
 
@@ -23,11 +23,27 @@ demo: setup
 	$(BIN)/tracetool replay --device lavapipe $(DEMO)/changed.zip; test $$? = 1
 
 test: setup
-	$(BIN)/pytest -n auto -m 'not apps and not browser'
+	$(BIN)/pytest -n auto -m 'not (apps or browser or install)'
 
 test-apps: setup
 	$(BIN)/pip install --quiet --editable '.[dev,apps]'
 	$(BIN)/pytest -m apps
+
+test-browser: setup
+	$(BIN)/pytest -m browser
+
+test-install: setup
+	$(BIN)/pytest -m install
+
+FUZZ_SECONDS ?= 60
+fuzz-parsers: setup
+	$(BIN)/pip install --quiet atheris
+	for target in manifest array archive spirv stream; do \
+	  $(BIN)/python tests/fuzzing/run.py $$target -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+
+bench: setup
+	$(BIN)/python benchmarks/run.py $(BENCH)
 
 lint: setup
 	$(BIN)/ruff check
