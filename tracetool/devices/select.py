@@ -18,6 +18,10 @@ def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) ->
 
     `shader_cache` is True for the driver's usual cache of compiled shaders, False for none, or a folder for it.
     """
+    if spec == "reference":
+        from tracetool.devices.reference.device import ReferenceDevice
+
+        return ReferenceDevice()
     starting = Starting(_launch(spec, shader_cache))
     from tracetool.devices.lowering.device import LoweringDevice
 
@@ -26,6 +30,8 @@ def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) ->
 
 def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
     """The machine's devices in index order, which may be none, or those that `spec` names."""
+    if spec == "reference":
+        return [open_device(spec).info]
     try:
         launch = _launch(spec)
         devices = _survey(launch)

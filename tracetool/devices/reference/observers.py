@@ -49,6 +49,8 @@ class MatrixAccess:
     column_major: bool
     stride: Array
     """In bytes."""
+    gathered: bool = False
+    """Each element has an address of its own, through a tensor layout or a function. The stride means nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +149,9 @@ class Observer:
 
     def access(self, access: Access) -> None:
         """Comes before the access takes effect."""
+
+    def misaligned(self, site: Site, region: Region, offsets: Array, where: Array, message: str) -> None:
+        """In these active lanes, an instruction on tensors or cooperative vectors breaks its rule of alignment."""
 
     def barrier(self, barrier: Barrier) -> None:
         pass
