@@ -1,3 +1,5 @@
+from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -7,17 +9,25 @@ from tracetool.cli.printing import print_json, say
 
 if TYPE_CHECKING:
     from tracetool.devices.base import DeviceInfo
+    from tracetool.workflows.support import Support
+
+
+_MOST_REASONS = 5
 
 
 @click.command("devices")
+@click.argument("trace", type=options.PATH, required=False)
 @click.option("--device", metavar="DEVICE", help="Only this device or driver, such as `lavapipe`.")
 @options.json_option
-def command(device: str | None, as_json: bool) -> None:
+def command(trace: Path | None, device: str | None, as_json: bool) -> None:
     """List devices, with their drivers, subgroup sizes and matrix shapes.
+
+    With a TRACE, say for each device which dispatches it would run natively, which lowered, and which not at all.
 
     \b
     Example:
       tracetool devices --device lavapipe
+      tracetool devices bug.zip
     """
     import msgspec
 
@@ -25,14 +35,45 @@ def command(device: str | None, as_json: bool) -> None:
 
     found = list_devices(device)
     spellings = [device or str(index) for index in range(len(found))]
+    supports = _supports(trace, spellings) if trace else {}
     if as_json:
         entries = [{"device": name, **msgspec.to_builtins(info)} for name, info in zip(spellings, found, strict=True)]
+        for entry in entries if trace else ():
+            entry |= msgspec.to_builtins(supports[entry["device"]])
         print_json({"devices": entries})
         return
     for spelling, info in zip(spellings, found, strict=True):
         _print_device(spelling, info)
+        if trace:
+            _print_support(supports[spelling])
     if not found:
         say("This machine has no Vulkan device. `--device lavapipe` and `--device reference` need none.")
+
+
+def _supports(path: Path, spellings: list[str]) -> "dict[str, Support]":
+    from tracetool.devices.select import open_device
+    from tracetool.trace.reader import open_trace
+    from tracetool.workflows.support import support
+
+    trace, found = open_trace(path), {}
+    for spelling in spellings:
+        with open_device(spelling) as device:
+            found[spelling] = support(trace, device)
+    return found
+
+
+def _print_support(support: "Support") -> None:
+    ways = Counter(each.executed for each in support.dispatches)
+    counts = ", ".join(f"{count:,} {way}" for way, count in ways.items()) or "no dispatches"
+    say(f"  this trace     {counts}", "yellow" if ways["unsupported"] else "green")
+    causes: dict[tuple[str, str], list[int]] = {}
+    for each in sorted(support.dispatches, key=lambda each: each.executed != "unsupported"):
+        if each.reason:
+            causes.setdefault((each.executed, each.reason), []).append(each.index)
+    for (way, reason), (first, *others) in list(causes.items())[:_MOST_REASONS]:
+        say(f"  {way:13}  dispatch {first}" + f" and {len(others):,} more" * bool(others) + f": {reason}")
+    if len(causes) > _MOST_REASONS:
+        say(f"  {'':13}  --json gives {len(causes) - _MOST_REASONS:,} more reasons")
 
 
 def _print_device(spelling: str, info: "DeviceInfo") -> None:
@@ -47,5 +88,7 @@ def _print_device(spelling: str, info: "DeviceInfo") -> None:
         say(f"  {'M×N×K' if index == 0 else '':13}  {product}")
     for index, product in enumerate(info.flexible_products):
         say(f"  {'multiples of' if index == 0 else '':13}  {product}")
+    for index, vector_product in enumerate(info.vector_products):
+        say(f"  {'vectors' if index == 0 else '':13}  {vector_product}")
     if info.problem:
         say(f"  problem        {info.problem}", "yellow")

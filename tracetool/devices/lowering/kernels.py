@@ -15,8 +15,6 @@ from tracetool.trace.optimal import optimal_shapes
 
 MAX_LANES = 128
 """Vulkan's limit, and the bits of a ballot."""
-LAVAPIPE_TURNS = 48_000
-"""It ends all of an invocation's loops after 65,535 turns. The rest are left for the kernel's own."""
 
 
 def lowered_dispatch(device: Abilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
@@ -68,8 +66,9 @@ def _target(device: Abilities, kernel: Kernel, in_place: bool) -> Target:
     # Part of a subgroup is cheaper to emulate than several.
     device_lanes = min((each for each in offered if each >= lanes), default=max(offered))
     spare = device.properties["maxComputeSharedMemorySize"] - reflection.shared_size
-    turns = LAVAPIPE_TURNS if device.driver == "llvmpipe" else None
-    return Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place, turns)
+    # Lavapipe's compile time grows faster than the code, and lowered matrices make long code.
+    rolls = device.driver == "llvmpipe" and reflection.cooperative
+    return Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place, rolls)
 
 
 def _works_in_place(dispatch: Dispatch, kernel: Kernel) -> bool:

@@ -10,7 +10,7 @@ from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.trim import trim
 from tracetool.devices.lowering.vectors import lower_vectors
 from tracetool.devices.lowering.wide import WideLanes
-from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.errors import TraceError, UnsupportedError
 from tracetool.spirv.module import Module
 
 
@@ -36,9 +36,9 @@ def lower(module: Module, target: Target) -> Module:
     try:
         for step in PASSES:
             module = step(module, target)
-    except SpirvError as error:
+    except TraceError as error:
         raise UnsupportedError(str(error)) from error
-    except (LookupError, ValueError, RecursionError) as error:
+    except (LookupError, ValueError, ArithmeticError, RecursionError) as error:
         # Shaders are not validated first, and the passes take the rules of SPIR-V for granted.
         raise UnsupportedError(f"the shader is not valid SPIR-V, or nests too deeply ({error!r})") from error
     return module

@@ -17,8 +17,8 @@ class Target:
     """The bytes of the device's shared memory that the kernel leaves free."""
     in_place: bool
     """Whether the dispatch may write bytes that it also reads."""
-    loop_turns: int | None = None
-    """How often the loops that lowering adds may turn in all, if the driver has a limit."""
+    rolls_loops: bool = False
+    """Whether the driver is to ignore the kernel's wishes to unroll."""
 
     @property
     def invocations(self) -> int:

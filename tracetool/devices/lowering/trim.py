@@ -29,7 +29,7 @@ def trim(module: Module, target: Target) -> Module:
     reached, code, used = [entry], [], set[int]()
     for id in reached:
         instructions = _Pruner(values, module.function(id)).instructions()
-        code += instructions
+        code += map(_rolled, instructions) if target.rolls_loops else instructions
         for each in instructions:
             ids = module.used_ids(each)
             used.update(ids, [each.type])
@@ -57,6 +57,12 @@ def local_size(entry: int, size: tuple[int, int, int]) -> Instruction:
 def is_local_size(instruction: Instruction) -> bool:
     mode = grammar.name_of("ExecutionMode", instruction.operands[1]) if instruction.op in _MODES else ""
     return mode in ("LocalSize", "LocalSizeId")
+
+
+def _rolled(instruction: Instruction) -> Instruction:
+    if instruction.op != "OpLoopMerge" or "Unroll" not in grammar.flags_of("LoopControl", instruction.operands[2]):
+        return instruction
+    return instruction._replace(operands=(*instruction.operands[:2], grammar.value_of("LoopControl", "DontUnroll")))
 
 
 def _belongs(module: Module, declaration: Instruction, entry: int) -> bool:
@@ -148,7 +154,7 @@ class _Pruner:
 
     def _value(self, id: int) -> int | None:
         if self.module.definition(id).op.startswith(("OpConstant", "OpSpecConstant")):
-            with suppress(UnsupportedError):  # It depends on the length of a matrix.
+            with suppress(SpirvError, UnsupportedError):  # Only the device can compute it.
                 if isinstance(self.values.type_of(id), types.Scalar | types.Bool):
                     return self.values.integer(id)
         return self.known.get(id)

@@ -1,0 +1,46 @@
+"""How a device would run a trace. Nothing is run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tracetool.devices.base import Device, RunOptions
+from tracetool.devices.vulkan.device import VulkanDevice
+from tracetool.devices.vulkan.refusal import refusal
+from tracetool.trace.model import Dispatch, Trace
+
+Way = Literal["native", "reference", "lowered", "unsupported"]
+_BEST_FIRST: tuple[Way, ...] = ("native", "reference", "lowered", "unsupported")
+
+
+@dataclass(frozen=True, slots=True)
+class DispatchSupport:
+    index: int
+    name: str
+    executed: Way
+    reason: str = ""
+    """Why it is not native."""
+
+
+@dataclass(frozen=True)
+class Support:
+    executed: Way
+    """The worst over the dispatches."""
+    dispatches: tuple[DispatchSupport, ...]
+
+
+def support(trace: Trace, device: Device) -> Support:
+    """The reference executor finds what it lacks only when it runs a shader, so that is not foreseen."""
+    dispatches = tuple(
+        DispatchSupport(index, dispatch.name, *_way(dispatch, device))
+        for index, dispatch in enumerate(trace.dispatches)
+    )
+    return Support(max((each.executed for each in dispatches), key=_BEST_FIRST.index, default="native"), dispatches)
+
+
+def _way(dispatch: Dispatch, device: Device) -> tuple[Way, str]:
+    if not isinstance(device, VulkanDevice):
+        return ("unsupported", dispatch.unsupported) if dispatch.unsupported else ("reference", "")
+    route = device.route(dispatch, RunOptions())
+    if isinstance(route.plan, str):
+        return "unsupported", route.plan
+    return route.executed, "" if route.executed == "native" else refusal(device.abilities, dispatch) or ""
