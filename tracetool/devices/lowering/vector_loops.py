@@ -1,51 +1,14 @@
-"""Loops in lowered vector code. Lavapipe silently leaves a shader's loops once they have turned too often in all."""
+"""Loops in lowered code. They start new blocks, so they are for helpers only."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from math import inf
+from collections.abc import Callable
 
-from tracetool.devices.lowering.control import merge_of, structured_order
 from tracetool.devices.lowering.rewriter import Rewriter
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.module import Function, Module
-
-
-class Allowance:
-    """The turns that added loops may take on the target."""
-
-    def __init__(self, module: Module, entry: int, turns: int | None) -> None:
-        self._left = inf if turns is None else turns
-        self._module, self._entry = module, entry
-        self._sites = {
-            id(each): (number, in_loop)
-            for number, function in module.functions.items()
-            for each, in_loop in _with_nesting(module, function)
-        }
-        self._calls = [each for each in module.instructions if each.op == "OpFunctionCall"]
-        self._entries = cache(self._count_entries)
-
-    def take(self, instruction: Instruction, turns: int) -> bool:
-        """Whether the instruction may become a loop of so many turns, however often it runs."""
-        if self._left == inf:
-            return True
-        needed = turns * self._most_runs(instruction)
-        if needed > self._left:
-            return False
-        self._left -= needed
-        return True
-
-    def _most_runs(self, instruction: Instruction) -> float:
-        function, in_loop = self._sites.get(id(instruction), (self._entry, False))
-        return inf if in_loop else self._entries(function)
-
-    def _count_entries(self, function: int) -> float:
-        calls = (each for each in self._calls if each.operands[0] == function)
-        return (function == self._entry) + sum(map(self._most_runs, calls))
 
 
 def repeat(code: Rewriter, count: int, body: Callable[[int], object]) -> None:
-    """Runs `body` for each index below `count`, which is at least 1. Only for a helper, since it starts new blocks."""
+    """Runs `body` for each index below `count`, which is at least 1."""
 
     def step(index: int) -> tuple[int, int]:
         body(index)
@@ -71,13 +34,3 @@ def loop(code: Rewriter, first: int, step: Callable[[int], tuple[int, int]]) -> 
     code.label(latch)
     code.emit("OpBranchConditional", 0, goes_on, header, after)
     code.label(after)
-
-
-def _with_nesting(module: Module, function: Function) -> Iterator[tuple[Instruction, bool]]:
-    """Each instruction that can be reached, and whether it is in a loop."""
-    ends: set[int] = set()
-    for block in structured_order(module, function):
-        ends.discard(block.label)
-        if (merge := merge_of(block)) and merge.op == "OpLoopMerge":
-            ends.add(merge.operands[0])
-        yield from ((each, bool(ends)) for each in block.instructions)

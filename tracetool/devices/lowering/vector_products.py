@@ -2,16 +2,15 @@
 
 from tracetool.devices.lowering.rewriter import F32, U32, Rewriter, cannot_lower
 from tracetool.devices.lowering.tiles import as_index, regroup
-from tracetool.devices.lowering.vector_loops import Allowance, loop, repeat
+from tracetool.devices.lowering.vector_loops import loop, repeat
 from tracetool.devices.lowering.vector_memory import Buffers, Location
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.vectors import Multiplication, StoredMatrix, components, multiplication, outer_product
+from tracetool.spirv.vectors import Multiplication, Place, StoredMatrix, components, multiplication, outer_product
 
 _F16 = ELEMENT_TYPES["f16"]
-_CONTENTION = 4
-"""How many subgroups are taken to compete for one word."""
+_ONE = 0x3F800000
 _QUEUE_FAMILY = grammar.value_of("Scope", "QueueFamily")
 """It covers a whole dispatch, and unlike the device's scope it needs no feature."""
 
@@ -19,7 +18,6 @@ _QUEUE_FAMILY = grammar.value_of("Scope", "QueueFamily")
 class Products:
     def __init__(self, code: Rewriter, buffers: Buffers) -> None:
         self.code, self.buffers = code, buffers
-        self.allowance = Allowance(code.source, code.entry.function, code.target.loop_turns)
 
     def multiply(self, instruction: Instruction) -> int:
         """Floats are summed in single precision and rounded once. Integers wrap at 32 bits."""
@@ -31,7 +29,6 @@ class Products:
         saturates_widely = product.input_type.kind == "float" != product.input_as.kind and product.input_as.bits > 16
         if len(kinds | {stored[-1].type.kind == "float"}) > 1 or max(widths) > 32 or saturates_widely:
             raise cannot_lower(instruction, "has types that no device lists")
-        loops = self.allowance.take(instruction, matrix.rows)
         wide = F32 if result.kind == "float" else U32
 
         def body(places: list[Location], vector: int, stride: int) -> int:
@@ -50,86 +47,70 @@ class Products:
                 narrowed = self._convert(total, F32, result) if wide == F32 else code.resize(total, U32, result)
                 code.emit("OpStore", 0, target, narrowed)
 
-            if loops:
-                repeat(code, matrix.rows, compute_row)
-            else:
-                for row in range(matrix.rows):
-                    compute_row(code.constant(row))
+            repeat(code, matrix.rows, compute_row)
             return code.emit("OpLoad", instruction.type, results)
 
         places = [self.buffers.locate(instruction, each.pointer, each.offset) for each in stored]
         values = {product.input: code.source.definition(product.input).type, self._stride(matrix): code.u32}
         signature = product.input_type, product.input_as, product.packed, *(each.type for each in stored)
-        key = ("multiply", signature, matrix.columns, matrix.is_column_major, instruction.type, loops)
+        key = ("multiply", signature, matrix.columns, matrix.is_column_major, instruction.type)
         return self.buffers.call(key, instruction.type, places, values, body)
 
     def add_vector(self, instruction: Instruction) -> None:
         pointer, offset, vector = instruction.operands
         type = components(self.code.values, vector)[0]
-        place = self.buffers.locate(instruction, pointer, offset)
-        self._accumulate(instruction, place, type, self._floats(vector))
+        self._accumulate(instruction, Place(pointer, offset, type), [self.code.constant(_ONE, F32)], vector)
 
     def add_outer_product(self, instruction: Instruction) -> None:
         matrix = outer_product(self.code.values, instruction)
         if not matrix.optimal:
             raise cannot_lower(instruction, "has a layout that Vulkan does not allow")
-        left, right = map(self._floats, instruction.operands[2:4])
-        terms = [self._apply("Mul", F32, row, column) for row in left for column in right]
-        place = self.buffers.locate(instruction, matrix.place.pointer, matrix.place.offset)
-        self._accumulate(instruction, place, matrix.place.type, terms)
+        self._accumulate(instruction, matrix.place, self._floats(instruction.operands[2]), instruction.operands[3])
 
-    def _accumulate(self, instruction: Instruction, place: Location, type: ElementType, terms: list[int]) -> None:
-        """Adds f32 terms to consecutive elements, atomically."""
-        code = self.code
-        first = self.buffers.first_index(place, U32)
-        if type == F32:
-            code.extension("SPV_EXT_shader_atomic_float_add")
-            code.capability("AtomicFloat32AddEXT")
-            for index, term in enumerate(terms):
-                pointer = self.buffers.pointer(place, code.with_constant("OpIAdd", first, index), F32)
-                code.emit("OpAtomicFAddEXT", code.scalar_type(F32), pointer, *self._relaxed(), term)
-            return
-        if type != _F16:
+    def _accumulate(self, instruction: Instruction, place: Place, rows: list[int], vector: int) -> None:
+        """Adds the vector times each of `rows` to consecutive elements.
+
+        Few devices add floats atomically, so each word is exchanged for its sum until no other lane came between.
+        """
+        code, f32, type = self.code, self.code.scalar_type(F32), place.type
+        if type not in (_F16, F32):
             raise cannot_lower(instruction, f"adds to {type}, which Vulkan does not allow")
-        words = -(-len(terms) // 2)
-        if not self.allowance.take(instruction, words * (code.target.device_lanes * _CONTENTION + 1)):
-            raise cannot_lower(instruction, "adds to more f16 elements than this driver's limit on loops allows")
-        self._add_halves(place, terms)
-
-    def _add_halves(self, place: Location, terms: list[int]) -> None:
-        """Few devices add f16 atomically, so each word is exchanged for its sum until no other lane came between."""
-        code, f32 = self.code, self.code.scalar_type(F32)
-        padded = terms + [code.constant(0, F32)] * (len(terms) % 2)
-        array = code.declare("OpTypeArray", f32, code.constant(len(padded)))
+        columns = self._floats(vector)
+        count, per_word = len(rows) * len(columns), 4 // type.size
+        array = code.declare("OpTypeArray", f32, code.constant(len(rows) + len(columns)))
 
         def body(places: list[Location], given: int) -> int:
-            [sums], held = places, self._variable(array)
-            code.emit("OpStore", 0, held, given)
+            [sums], factors = places, self._variable(array)
+            code.emit("OpStore", 0, factors, given)
+
+            def term(element: int) -> int:
+                row, column = (code.with_constant(op, element, len(columns)) for op in ("OpUDiv", "OpUMod"))
+                indexes = row, code.with_constant("OpIAdd", column, len(rows))
+                chains = [code.emit("OpAccessChain", code.pointer_type("Function", f32), factors, n) for n in indexes]
+                return self._apply("Mul", F32, *(code.emit("OpLoad", f32, each) for each in chains))
 
             def add_word(word: int) -> None:
                 index = code.emit("OpIAdd", code.u32, self.buffers.first_index(sums, U32), word)
-                pointer, low = self.buffers.pointer(sums, index, U32), code.with_constant("OpIMul", word, 2)
-                indexes = low, code.with_constant("OpIAdd", low, 1)
-                chains = [code.emit("OpAccessChain", code.pointer_type("Function", f32), held, n) for n in indexes]
-                pair = [code.emit("OpLoad", f32, each) for each in chains]
-                is_whole = code.compare("OpULessThan", word, len(terms) // 2)
-                first = code.emit("OpAtomicLoad", code.u32, pointer, *self._relaxed())
-                loop(code, first, lambda seen: self._exchange(pointer, seen, pair, is_whole))
+                pointer, first = self.buffers.pointer(sums, index, U32), code.with_constant("OpIMul", word, per_word)
+                elements = [code.with_constant("OpIAdd", first, part) for part in range(per_word)]
+                terms = [(term(each), code.compare("OpULessThan", each, count)) for each in elements]
+                seen = code.emit("OpAtomicLoad", code.u32, pointer, *self._relaxed())
+                loop(code, seen, lambda seen: self._exchange(pointer, seen, type, terms))
 
-            repeat(code, len(padded) // 2, add_word)
+            repeat(code, -(-count // per_word), add_word)
             return code.constant(0)
 
-        given = code.emit("OpCompositeConstruct", array, *padded)
-        self.buffers.call(("add halves", len(terms)), code.u32, [place], {given: array}, body)
+        location = self.buffers.locate(instruction, place.pointer, place.offset)
+        given = code.emit("OpCompositeConstruct", array, *rows, *columns)
+        self.buffers.call(("add", type, len(rows)), code.u32, [location], {given: array}, body)
 
-    def _exchange(self, pointer: int, seen: int, terms: list[int], is_whole: int) -> tuple[int, int]:
-        code = self.code
-        halves = [self._widen(each, _F16) for each in regroup(code, [seen], U32, _F16)]
-        sums = [self._apply("Add", F32, *pair) for pair in zip(halves, terms, strict=True)]
-        [both] = regroup(code, [self._convert(each, F32, _F16) for each in sums], _F16, U32)
-        kept = code.with_constant("OpBitwiseAnd", seen, 0xFFFF0000)
-        low_only = code.emit("OpBitwiseOr", code.u32, kept, code.with_constant("OpBitwiseAnd", both, 0xFFFF))
-        wanted = code.emit("OpSelect", code.u32, is_whole, both, low_only)
+    def _exchange(self, pointer: int, seen: int, type: ElementType, terms: list[tuple[int, int]]) -> tuple[int, int]:
+        """Each term comes with whether its element exists: the last word may hold another's in its upper half."""
+        code, sums = self.code, []
+        for old, (term, exists) in zip(regroup(code, [seen], U32, type), terms, strict=True):
+            new = self._convert(self._apply("Add", F32, self._widen(old, type), term), F32, type)
+            sums.append(code.emit("OpSelect", code.number_type(type), exists, new, old))
+        [wanted] = regroup(code, sums, type, U32)
         scope, relaxed = self._relaxed()
         found = code.emit("OpAtomicCompareExchange", code.u32, pointer, scope, relaxed, relaxed, wanted, seen)
         return found, code.emit("OpINotEqual", code.boolean, found, seen)
