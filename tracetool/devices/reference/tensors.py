@@ -54,7 +54,7 @@ class View(NamedTuple):
 class Addressing(NamedTuple):
     """Arrays over the elements of matrices."""
 
-    index: Array
+    position: Array
     """In components, or in blocks."""
     blocks: list[Array]
     within_blocks: list[Array]
@@ -138,7 +138,7 @@ def _clamped(coordinate: Array, extent: Array, clamp: Clamp) -> Array:
         return np.asarray(coordinate % extent)
     if clamp == "RepeatMirrored":
         folded = coordinate % (2 * extent - 2)
-        return np.where(folded >= extent, 2 * extent - 2 - folded, folded)
+        return np.asarray(np.where(folded >= extent, 2 * extent - 2 - folded, folded))
     return np.asarray(np.maximum(np.minimum(coordinate, extent - 1), 0))
 
 

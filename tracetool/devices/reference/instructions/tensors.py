@@ -93,7 +93,7 @@ class _Tile(NamedTuple):
     decoder: int | None
 
     def transfer(self, step: Step, size: int = 0) -> memory.Transfer:
-        offsets = padded(self.pointer.offset, AXES + 2) + self.places.index * (size or self.type.item.size)
+        offsets = padded(self.pointer.offset, AXES + 2) + self.places.position * (size or self.type.item.size)
         how = MatrixAccess(self.type, False, uniform(0, np.int64), gathered=True)
         flat = (self.flat(offsets), dtype_of(self.type), 1, self.flat(self.active))
         return memory.Transfer(step, self.pointer, *flat, matrix=how)
@@ -172,7 +172,7 @@ def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
     block = memory.pointee_of_type(machine, machine.program.module.function(decoder).parameters[0].type)
     size = types.align(block.size, block.alignment)
     start = memory.lend_address(machine, tile.pointer.window) + padded(tile.pointer.offset, AXES + 2).astype(np.uint64)
-    pointer = Value(start + (tile.places.index * size).astype(np.uint64))
+    pointer = Value(start + (tile.places.position * size).astype(np.uint64))
     coordinates = (tile.places.blocks, tile.places.within_blocks)
     arguments = [pointer, *(tuple(Value(each.astype(np.uint32)) for each in part) for part in coordinates)]
     decoded = for_elements(machine, tile.type, decoder, arguments, tile.active)

@@ -113,7 +113,8 @@ def _parts(row: Value, count: int) -> tuple[Value, ...]:
 def _load(machine: Machine, step: Step) -> Any:
     type, count = components(machine.types, step.id)
     found = None
-    for pointer in pointers_to(machine, step, Place(*step.operands[:2], type), VECTOR_ALIGNMENT, "the vector"):
+    place = Place(step.operands[0], step.operands[1], type)
+    for pointer in pointers_to(machine, step, place, VECTOR_ALIGNMENT, "the vector"):
         vector = _parts(memory.read(machine, run_of(machine, step, pointer, type, count)), count)
         found = machine.merge(machine.mask.array, vector, found, step.type)
     return found
@@ -123,7 +124,8 @@ def _load(machine: Machine, step: Step) -> Any:
 def _store(machine: Machine, step: Step) -> None:
     type, count = components(machine.types, step.operands[2])
     row = _as_row(machine[step.operands[2]])
-    for pointer in pointers_to(machine, step, Place(*step.operands[:2], type), VECTOR_ALIGNMENT, "the vector"):
+    place = Place(step.operands[0], step.operands[1], type)
+    for pointer in pointers_to(machine, step, place, VECTOR_ALIGNMENT, "the vector"):
         memory.write(machine, run_of(machine, step, pointer, type, count), row)
 
 
@@ -191,7 +193,7 @@ def _bias(machine: Machine, step: Step, product: Multiplication) -> Value:
         row = tainted(_read(machine, run_of(machine, step, pointer, product.bias.type, count)), pointer.unknown)
         found = row if found is None else machine.merge(padded(machine.mask.array, AXES + 2), row, found, step.type)
     assert found
-    return found.map(lambda array: np.broadcast_to(array, (*array.shape[:AXES], 1, count)))  # type: ignore[no-any-return]
+    return found.map(lambda array: np.broadcast_to(array, (*array.shape[:AXES], 1, count)))
 
 
 def _inputs(machine: Machine, product: Multiplication) -> Value:
