@@ -45,7 +45,7 @@ def main(tile=8, lanes=8):
 
     def random(rows):
         """Normally distributed, and scaled so that a product is about as large as its input."""
-        return values.take(gpu.rng.bit_generator.random_raw(rows * WIDTH // 4).view(np.uint16))
+        return values.take(gpu.rng.bit_generator.random_raw(rows * WIDTH // 4).view(np.uint16), mode="wrap")
 
     staging, weights = gpu.buffer(2 * WIDTH * WIDTH, usage=usage), []
     for _ in range(LAYERS):

@@ -13,7 +13,7 @@ from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
 
 PROGRAM = Path(__file__).parent / "scenarios"
-GROUPS = ["descriptors", "addresses", "commands", "memory", "pipelines"]
+GROUPS = ["descriptors", "addresses", "commands", "memory", "pipelines", "graphics"]
 SCENARIOS = [
     (group, node.name)
     for group in GROUPS

@@ -134,3 +134,11 @@ def test_force_keeps_the_old_trace_if_nothing_was_recorded(tmp_path):
 def test_without_the_layer_it_says_what_is_missing(tmp_path):
     with pytest.raises(tracetool.TracetoolError, match=r"C\+\+17 compiler"):
         capture(["true"], tmp_path / "t", layer=tmp_path)
+
+
+def test_the_application_gets_its_environment_and_its_input(tmp_path):
+    script = 'read line; echo "$line $MINE ${OPENBLAS_NUM_THREADS-unset}"'
+    words = [sys.executable, "-m", "tracetool", "capture", "-o", tmp_path / "t", "--", "sh", "-c", script]
+    environment = {"PATH": os.environ["PATH"], "MINE": "kept"}
+    done = subprocess.run(words, input="typed\n", env=environment, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "typed kept unset\n"

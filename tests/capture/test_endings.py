@@ -51,7 +51,7 @@ def test_a_signal_ends_the_application_and_keeps_the_trace(tmp_path, send, numbe
 def test_if_tracetool_is_killed_too_its_partial_folder_is_a_trace(tmp_path, lavapipe):
     with start(tmp_path / "t", "endings.sleep") as process:
         [partial] = tmp_path.glob("t.partial-*")
-        while (partial / "trace.yaml").read_text().count("groups:") < 2:
+        while (partial / "trace.yaml").read_text().count("recorded_on:") < 2:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGKILL)
     assert [each.verdict for each in tracetool.replay(tracetool.open_trace(partial), lavapipe).dispatches] == [

@@ -7,16 +7,19 @@ import pytest
 
 import tracetool
 from apps import own
+from tracetool.devices.drivers import own_loader_environment
 from validation import validation_environment, validation_messages
 
 SCENARIOS = pytest.mark.parametrize(("group", "scenario"), own.SCENARIOS)
 
 
 def runs(tmp_path_factory, **options):
+    loader = own_loader_environment()  # Older loaders draw warnings of their own.
+
     @cache
     def run(group):
         folder = tmp_path_factory.mktemp(group)
-        return own.run(folder, group, environment=validation_environment(folder), **options)
+        return own.run(folder, group, environment=validation_environment(folder) | loader, **options)
 
     return run
 

@@ -1,5 +1,8 @@
 """Big applications: choosing dispatches, and what they cost."""
 
+import subprocess
+import sys
+
 import pytest
 
 import tracetool
@@ -45,3 +48,19 @@ def test_weights_are_stored_once_and_a_small_write_costs_one_chunk(tmp_path):
     result = own.run(tmp_path, "endings.shared_weights", careful=False).result
     assert result.recorded == 40
     assert result.size < (32 << 20) + 41 * (256 << 10)
+
+
+PEAK_MEMORY = """
+import resource, sys
+from tracetool.capture.launcher import capture
+from tracetool.capture.settings import CaptureOptions
+result = capture(sys.argv[2:], sys.argv[1], CaptureOptions(careful=False), device="lavapipe")
+print(result.recorded, *(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)))
+"""
+
+
+def test_memory_does_not_grow_with_what_one_submit_touches(tmp_path):
+    """The submit's copies come to 1.9 GiB. The limit leaves room for all of the shared memory and for the driver."""
+    words = [sys.executable, "-c", PEAK_MEMORY, tmp_path / "t", *own.command("endings.shared_weights")]
+    recorded, *kibibytes = map(int, subprocess.check_output(words, timeout=300).split())
+    assert recorded == 40 and max(kibibytes) < 700 << 10

@@ -1,5 +1,6 @@
 """Serving one of the layer's connections, which is one Vulkan device, until it closes."""
 
+import select
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,11 +33,19 @@ class Connection:
     def _serve_device(self) -> None:
         try:
             while True:
+                self._add_finished_while_idle()
                 self._handle(protocol.read_message(self._stream))
         except EOFError:
             self._add_what_was_cut_short()
         finally:
             self._recorder.close()
+
+    def _add_finished_while_idle(self) -> None:
+        """So that the trace is up to date when the application is quiet, and the application never waits for that."""
+        messages = select.poll()
+        messages.register(self._socket, select.POLLIN)
+        while self._recorder.has_unfinished and not messages.poll(1):
+            self._recorder.add_finished(wait=False)
 
     def _handle(self, message: protocol.Message) -> None:
         pipelines = self._recorder.pipelines
@@ -71,7 +80,6 @@ class Connection:
         if any(step.is_dispatch for step in batch.steps):
             order = protocol.FINISH if self._recording.wants_more else protocol.FINISH_AND_STOP
             protocol.send_answer(self._socket, [order])
-        self._recorder.add_finished(wait=True)
 
     def _exchange(self, order: list[int], file: int | None) -> int:
         protocol.send_answer(self._socket, order, file)

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,8 +32,12 @@ def capture(
     environment: Mapping[str, str] | None = None,
     stdout: int | None = None,
     layer: Path = LAYER_FOLDER,
+    started: Callable[[], object] = lambda: None,
 ) -> Capture:
-    """Run `command`, and write its dispatches to a trace. `environment` adds to this process's."""
+    """Run `command`, and write its dispatches to a trace. `environment` adds to this process's.
+
+    `started` is called once the application runs.
+    """
     variables = {**os.environ, **(environment or {})}
     name = f"tracetool-{os.urandom(12).hex()}"
     variables = layer_environment(variables | _driver_environment(device), name, layer)
@@ -44,6 +48,7 @@ def capture(
         application = Application([os.fspath(word) for word in command], variables, stdout)
         with application.passing_signals():
             try:
+                started()
                 return _collect(application, listener, Path(path), force, options or CaptureOptions())
             finally:
                 listener.close()

@@ -18,6 +18,7 @@ Buffers = Mapping[int, protocol.LiveBuffer]
 
 # Bounds the orders of one round, and what waits to be added to the trace.
 _MAX_WAITING = 512
+_LARGE_BUFFER = 4 << 20
 
 
 @dataclass
@@ -45,6 +46,7 @@ class DeviceRecorder:
     def __init__(self, recording: Recording, device: protocol.Device, exchange: Exchange) -> None:
         self._recording, self._device, self._exchange = recording, device, exchange
         self._rounds: Rounds | None = None
+        self._slots = 0
         self._unchanged = Unchanged()
         self._waiting: deque[_Entry] = deque()
         self._waiting_size = 0
@@ -58,6 +60,11 @@ class DeviceRecorder:
         buffers = {buffer.id: buffer for buffer in batch.buffers}
         if self._rounds:
             self._rounds.start_batch()
+        if not self._recording.selection.candidates:
+            # Large uploads before the first dispatch are probably the weights that it is about to read.
+            for buffer in batch.buffers:
+                if buffer.size >= _LARGE_BUFFER:
+                    self._open_rounds().warm_up(buffer.size)
         for index, step in enumerate(batch.steps):
             self._recording.count(others=step.other_dispatches)
             for call in step.calls:
@@ -100,6 +107,7 @@ class DeviceRecorder:
         self._recording.add(replace(dispatch, unsupported=unsupported, failure=failure))
 
     def close(self) -> None:
+        self._recording.return_slots(self._slots)
         if self._rounds:
             self._rounds.close()
 
@@ -107,6 +115,12 @@ class DeviceRecorder:
     def _is_careful(self) -> bool:
         careful = self._recording.options.careful
         return self._device.is_cpu if careful is None else careful
+
+    def _open_rounds(self) -> Rounds:
+        if not self._rounds:
+            self._slots = self._recording.claim_slots()
+            self._rounds = Rounds(self._exchange, self._recording.writer, self._recording.threads, self._slots)
+        return self._rounds
 
     def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> None:
         if not self._recording.wants_more:
@@ -128,7 +142,7 @@ class DeviceRecorder:
 
     def _order_copies(self, entry: _Entry, call: protocol.Call, step: int, buffers: Buffers) -> None:
         pipeline = self.pipelines[call.pipeline]
-        rounds = self._rounds = self._rounds or Rounds(self._exchange, self._recording.writer, self._recording.threads)
+        rounds = self._open_rounds()
         rounds.position = step
         refusal = pipeline.refusal
         try:

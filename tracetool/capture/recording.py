@@ -6,11 +6,16 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 from tracetool.capture.selection import Selection
 from tracetool.capture.settings import CaptureOptions, Failure
 from tracetool.trace.model import Dispatch
+from tracetool.trace.validity import InvalidDispatchError
 from tracetool.trace.writer import TraceWriter
+
+# Of shared memory, for all devices together, and for one.
+_SLOTS, _DEVICE_SLOTS = 40, 16
 
 
 class Recording:
@@ -26,6 +31,7 @@ class Recording:
         self.missed_inputs = False
         """Whether the application ended among dispatches whose inputs had not been saved yet."""
         self._lock = threading.RLock()
+        self._free_slots = _SLOTS
         self._waiting_since: dict[int, float] = {}
 
     @property
@@ -36,6 +42,17 @@ class Recording:
         with self._lock:
             self.others += others
             self.devices += devices
+
+    def claim_slots(self) -> int:
+        """A device gets at most half of what is left, so that later ones have some too, and at least one."""
+        with self._lock:
+            slots = min(max(self._free_slots // 2, 1), _DEVICE_SLOTS)
+            self._free_slots -= slots
+            return slots
+
+    def return_slots(self, slots: int) -> None:
+        with self._lock:
+            self._free_slots += slots
 
     @contextmanager
     def waiting_for_driver(self) -> Iterator[None]:
@@ -56,7 +73,11 @@ class Recording:
 
     def add(self, dispatch: Dispatch) -> None:
         with self._lock:
-            self.writer.add(dispatch)
+            try:
+                self.writer.add(dispatch)
+            except InvalidDispatchError as error:
+                dispatch = replace(dispatch, memories=(), buffers=(), unsupported=str(error))
+                self.writer.add(dispatch)
             self.unsupported += dispatch.unsupported is not None
             if dispatch.failure:
                 self.failures.append(Failure(self.writer.count - 1, dispatch.name, dispatch.failure))

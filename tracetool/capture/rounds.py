@@ -6,6 +6,7 @@ layer fills the next slot, other threads hash, compress and store the chunks in 
 
 import mmap
 import os
+import resource
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
 from typing import NamedTuple
@@ -18,8 +19,7 @@ from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, chunk_slices
 from tracetool.trace.writer import TraceWriter
 
 SLOT_SIZE = 16 << 20
-SLOTS = 4
-_CHUNKS_PER_JOB = 4
+_JOB_SIZE = 1 << 20
 _COPY_ALIGNMENT = 64
 
 Exchange = Callable[[list[int], int | None], int]
@@ -30,22 +30,31 @@ class RoundError(Exception):
     """The layer could not carry out a round."""
 
 
+class _Job:
+    """Chunks for one thread to store. Small ones go together, since a hand-over costs as much as storing one."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Bytes] = []
+        self.size = 0
+        self.digests: Future[list[bytes]]
+
+
 class Reading:
     """A region's content, on its way into the trace."""
 
     def __init__(self, size: int) -> None:
         self.size = self.missing = size
-        self.jobs: list[Future[list[bytes]]] = []
+        self.chunks: list[tuple[_Job, int]] = []
         self._data: Data | None = None
 
     @property
     def is_stored(self) -> bool:
-        return not self.missing and all(job.done() for job in self.jobs)
+        return not self.missing and all(job.digests.done() for job, _ in self.chunks)
 
     def data(self, writer: TraceWriter) -> Data:
         if self._data is None:
-            self._data = writer.join([digest for job in self.jobs for digest in job.result()], self.size)
-            self.jobs = []
+            self._data = writer.join([job.digests.result()[place] for job, place in self.chunks], self.size)
+            self.chunks = []
         return self._data
 
 
@@ -57,19 +66,30 @@ class _Delivery(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, exchange: Exchange, writer: TraceWriter, threads: Executor) -> None:
+    def __init__(self, exchange: Exchange, writer: TraceWriter, threads: Executor, slots: int) -> None:
         self._exchange, self._writer, self._threads = exchange, writer, threads
         self._file: int | None = os.memfd_create("tracetool")
-        os.ftruncate(self._file, SLOTS * SLOT_SIZE)
-        self._slots = np.frombuffer(mmap.mmap(self._file, 0), np.uint8).reshape(SLOTS, SLOT_SIZE)
-        self._jobs: list[list[Future[list[bytes]]]] = [[] for _ in range(SLOTS)]
-        self._slot = self._used = 0
+        self._slot_size = SLOT_SIZE
+        # A limit on the size of files holds for this one too.
+        if 0 <= (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < slots * SLOT_SIZE:
+            slots, self._slot_size = 1, CHUNK_SIZE * max(min(limit, SLOT_SIZE) // CHUNK_SIZE, 1)
+        os.ftruncate(self._file, slots * self._slot_size)
+        self._slots = np.frombuffer(mmap.mmap(self._file, 0), np.uint8).reshape(slots, -1)
+        self._jobs: list[list[_Job]] = [[] for _ in range(slots)]
+        self._slot = self._used = self._warm = 0
         self._copies: list[int] = []
         self._deliveries: list[_Delivery] = []
         self.position = 0
         """How many steps of the batch run before the next copy."""
         self.finished = 0
         """How many are known to have run."""
+
+    def warm_up(self, size: int) -> None:
+        """Has the kernel find pages for `size` more bytes now, which is slow, rather than while the layer waits."""
+        part = self._slots.reshape(-1)[self._warm : self._warm + size : mmap.PAGESIZE]
+        self._warm += size
+        if part.size:
+            self._threads.submit(part.max)
 
     def start_batch(self) -> None:
         self.position = self.finished = 0
@@ -79,10 +99,13 @@ class Rounds:
         reading = Reading(region.size)
 
         def receive(content: Bytes) -> None:
-            for start in range(0, content.size, _CHUNKS_PER_JOB * CHUNK_SIZE):
-                job = self._threads.submit(self._store_chunks, content[start : start + _CHUNKS_PER_JOB * CHUNK_SIZE])
-                reading.jobs.append(job)
-                self._jobs[self._slot].append(job)
+            jobs = self._jobs[self._slot]
+            for part in chunk_slices(content.size):
+                if not jobs or jobs[-1].size >= _JOB_SIZE:
+                    jobs.append(_Job())
+                reading.chunks.append((jobs[-1], len(jobs[-1].chunks)))
+                jobs[-1].chunks.append(content[part])
+                jobs[-1].size += part.stop - part.start
             reading.missing -= content.size
 
         self._order(region, receive)
@@ -103,9 +126,12 @@ class Rounds:
         """Has the layer run the steps before `position`, and make the copies ordered so far."""
         if not self._deliveries and self.finished == self.position:
             return
-        wait(self._jobs[self._slot])
+        # The first free slot, so that the later ones take memory only if the threads fall behind.
+        free = (slot for slot, jobs in enumerate(self._jobs) if all(job.digests.done() for job in jobs))
+        self._slot = next(free, (self._slot + 1) % len(self._jobs))
+        wait([job.digests for job in self._jobs[self._slot]])
         self._jobs[self._slot] = []
-        order = [protocol.ROUND, self._slot * SLOT_SIZE, self._used, *self._copies, self.position, 0, 0, 0, 0]
+        order = [protocol.ROUND, self._slot * self._slot_size, self._used, *self._copies, self.position, 0, 0, 0, 0]
         deliveries, self._deliveries, self._copies, self._used = self._deliveries, [], [], 0
         result = self._exchange(order, self._file)
         self.close()
@@ -116,7 +142,8 @@ class Rounds:
             content = self._slots[self._slot, place]
             content[:padding] = 0
             receive(content)
-        self._slot = (self._slot + 1) % SLOTS
+        for job in self._jobs[self._slot]:
+            job.digests = self._threads.submit(self._store_chunks, job.chunks)
 
     def close(self) -> None:
         if self._file is not None:
@@ -126,7 +153,7 @@ class Rounds:
     def _order(self, region: Region, receive: Callable[[Bytes], None]) -> None:
         start = 0
         while start < region.size:
-            room = SLOT_SIZE - self._used
+            room = self._slot_size - self._used
             size = region.size - start if region.size - start <= room else room - room % CHUNK_SIZE
             if not size:
                 self.run()
@@ -138,5 +165,5 @@ class Rounds:
             self._used += size + -size % _COPY_ALIGNMENT
             start += size
 
-    def _store_chunks(self, content: Bytes) -> list[bytes]:
-        return [self._writer.store_chunk(content[part]) for part in chunk_slices(content.size)]
+    def _store_chunks(self, chunks: list[Bytes]) -> list[bytes]:
+        return [self._writer.store_chunk(chunk) for chunk in chunks]

@@ -1,3 +1,5 @@
+import gc
+import os
 import re
 import shlex
 import sys
@@ -80,14 +82,21 @@ def command(
     from tracetool.capture.settings import CaptureOptions
 
     chosen = CaptureOptions(everything, dispatches, names, shaders, first, max_size, careful)
-    result = capture(application, output, chosen, device=device, force=force, stdout=2 if as_json else None)
+    stdout = sys.stderr.fileno() if as_json else None
+    result = capture(application, output, chosen, device=device, force=force, stdout=stdout, started=_spare_the_cores)
     _summarize(result)
     if result.retry_with:
-        warn("To catch the dispatch at fault, run:")
+        warn("If a dispatch was at fault, this catches it:")
         warn(f"  {_command_line(result.retry_with if force else (*result.retry_with, '--force'), application)}")
     if as_json:
         print_json(result)
+    gc.freeze()  # Spares the exit a walk over every object.
     sys.exit(result.exit_code)
+
+
+def _spare_the_cores() -> None:
+    """On import, NumPy's BLAS would spin a thread on each core, just as the application starts. Capture uses none."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def _summarize(result: "Capture") -> None:

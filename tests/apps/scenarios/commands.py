@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from gpu import FOREVER, Gpu, barrier, bind, ffi, pointer, product, vk
+from gpu import FOREVER, OPERANDS, Gpu, barrier, bind, ffi, pointer, product, vk
 
 EVERY_STAGE = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
@@ -103,11 +103,12 @@ def indirect(gpu):
 
 
 def base_groups(gpu):
-    job = gpu.job(tiles=3, kernel=gpu.kernel(flags=vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT))
+    source = OPERANDS + "void main() MULTIPLY(a, b, d, 2.0)"
+    job = gpu.job(tiles=3, kernel=gpu.kernel(source, flags=vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT))
     with gpu.running() as commands:
         bind(commands, job.kernel, job.bound)
         vk.vkCmdDispatchBase(commands, 1, 0, 0, 2, 1, 1)
-    gpu.check(job.output, np.concatenate([job.values[2][:1], job.expected[1:]]))
+    gpu.check(job.output, np.concatenate([job.values[2][:1], 2 * job.expected[1:]]))
 
 
 def second_submit_call(gpu):

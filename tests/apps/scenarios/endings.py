@@ -9,7 +9,6 @@ import vulkan
 from gpu import OPERANDS, PRODUCT, bind, push, vk, write
 
 DOUBLE = "layout(binding = 2) buffer D { float d[]; }; void main() { d[gl_LocalInvocationIndex] *= 2.0; }"
-# Lavapipe ends a loop after 65,535 rounds, so it takes many workgroups to keep it busy.
 SLOW = """layout(push_constant) uniform P { uint rounds; };
 void main() { for (uint i = 0; i < rounds; i++) MULTIPLY(a, b, d, 0.5) }"""
 

@@ -1,6 +1,7 @@
 #include "copier.h"
 
 #include <cstring>
+#include <future>
 
 #include "device.h"
 
@@ -15,6 +16,16 @@ uint32_t readable_memory_type(const VkPhysicalDeviceMemoryProperties& properties
         }
     }
     return 0;
+}
+
+// One core alone copies more slowly than a GPU delivers, above all into pages that it has not touched yet.
+void copy_in_parallel(uint8_t* target, const uint8_t* source, size_t size) {
+    constexpr size_t PART = 4 << 20;
+    auto copy = [=](size_t start) { std::memcpy(target + start, source + start, std::min(PART, size - start)); };
+    std::vector<std::future<void>> parts;
+    for (size_t start = PART; start < size; start += PART) parts.push_back(std::async(copy, start));
+    copy(0);
+    for (auto& part : parts) part.get();
 }
 
 }  // namespace
@@ -86,7 +97,7 @@ VkResult Copier::finish(uint8_t* target, VkDeviceSize size) {
     const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, memory_, 0, VK_WHOLE_SIZE};
     TRY(next.WaitForFences(device_.handle, 1, &fence_, VK_TRUE, UINT64_MAX));
     TRY(next.InvalidateMappedMemoryRanges(device_.handle, 1, &all));
-    std::memcpy(target, mapped_, size);
+    copy_in_parallel(target, static_cast<const uint8_t*>(mapped_), size);
     return VK_SUCCESS;
 }
 
