@@ -17,7 +17,7 @@ _BLOCK = 1 << 18
 def unchanged(view: View) -> BufferResult:
     buffer = view.buffer
     set, binding, element = (buffer.set, buffer.binding, buffer.element) if buffer else (None, None, 0)
-    shape = buffer.shape if buffer else None
+    shape = buffer.shape if buffer and buffer.shape and math.prod(buffer.shape) == view.count else None
     return BufferResult(set, binding, element, view.memory, view.offset, view.type.name, view.count, shape=shape)
 
 
@@ -54,6 +54,21 @@ def ulp_distance(first: NDArray[Any], second: NDArray[Any], type: ElementType) -
     a, b = first.astype(np.uint64), second.astype(np.uint64)
     low, high = np.minimum(a & ~sign, b & ~sign), np.maximum(a & ~sign, b & ~sign)
     return np.asarray(np.where((a ^ b) & sign, high + low, high - low))
+
+
+def tolerated_error(
+    expected: NDArray[Any], actual: NDArray[Any], type: ElementType, rtol: float, atol: float, ulp: int
+) -> NDArray[np.float32]:
+    """The errors of floats in units of the wider of `atol + rtol * |expected|` and `ulp`. NaN equals NaN."""
+    found = np.zeros(expected.size, np.float32)
+    for start in range(0, expected.size, _BLOCK):
+        part = slice(start, start + _BLOCK)
+        errors, steps = _errors(expected[part], actual[part], type)
+        with np.errstate(all="ignore"):
+            ratio = np.fmin(errors / (atol + rtol * np.abs(as_numbers(expected[part], type))), steps / np.float64(ulp))
+            ratio = np.where(ratio > 1, np.maximum(ratio, 1.001), ratio)
+            found[part] = np.where(errors == 0, 0, np.where(np.isinf(errors), np.inf, ratio))
+    return found
 
 
 def _errors(expected: NDArray[Any], actual: NDArray[Any], type: ElementType) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -46,14 +46,28 @@ class _Frame:
     waiting: dict[int, _Waiting] = field(default_factory=dict)
     others: dict[int, _OtherBranch] = field(default_factory=dict)
     result: Any = None
+    loops: dict[int, tuple[Step, Mask, int]] = field(default_factory=dict)
+    """By header: the branch back to it, the lanes that last took that, and how often since the loop was entered."""
 
     def run(self, until: int | None = None) -> None:
+        try:
+            self._run(until)
+        except OutOfTimeError:
+            run = self.machine.run
+            for step, mask, turns in self.loops.values():
+                if not run.looping or turns > run.looping[2]:
+                    run.looping = (step.site, self.machine.batch.first(mask.array), turns)
+            raise
+
+    def _run(self, until: int | None) -> None:
         machine, waiting = self.machine, self.waiting
         while waiting and (index := min(waiting)) != until:
             if time.monotonic() > machine.run.deadline:
                 raise OutOfTimeError
             node, arrived = self.routine.node(index), waiting.pop(index)
             machine.mask = arrived.mask
+            if self.loops:
+                self._forget_finished_loops(index)
             phis = self._join(node, arrived.phis, self.others.pop(index)) if index in self.others else arrived.phis
             for step, value in zip(node.phis, phis, strict=True):
                 self._define(step, value)
@@ -69,6 +83,10 @@ class _Frame:
                     del machine[id]
             machine.step = node.last
             self._leave(index, node)
+
+    def _forget_finished_loops(self, index: int) -> None:
+        for header in [each for each in self.loops if not each <= index < self.routine.loop_end[each]]:
+            del self.loops[header]
 
     def _define(self, step: Step, value: Any) -> None:
         machine = self.machine
@@ -109,6 +127,8 @@ class _Frame:
     def _go(self, step: Step, label: int, mask: Mask) -> None:
         machine, index = self.machine, self.routine.position[label]
         phis = self.routine.node(index).phis
+        if index <= self.routine.position[step.site.block]:
+            self.loops[index] = (step, mask, self.loops[index][2] + 1 if index in self.loops else 1)
         values = [machine[each.operands[2 * each.operands[1::2].index(step.site.block)]] for each in phis]
         if (earlier := self.waiting.get(index)) is not None:
             merged = zip(values, earlier.phis, phis, strict=True)

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from tracetool.devices.reference import control, interface
-from tracetool.devices.reference.lanes import Batch, group_blocks, group_lists
+from tracetool.devices.reference.lanes import Batch, Invocation, group_blocks, group_lists
 from tracetool.devices.reference.machine import Machine
-from tracetool.devices.reference.observers import Doubt, Origin
+from tracetool.devices.reference.observers import Doubt, Origin, Site
 from tracetool.devices.reference.program import program_of
 from tracetool.devices.reference.run import OutOfTimeError, Run, Settings
 from tracetool.devices.reference.spaces import Space
@@ -65,6 +65,8 @@ class Evaluation:
     """Whether an invocation looked at its share of a matrix."""
     uses_subgroups: bool = False
     """Whether another subgroup size could give other outputs."""
+    looping: tuple[Site, Invocation, int] | None = None
+    """After a timeout: the open loop with the most turns, an invocation that is still in it, and those turns."""
 
     def reaching(self) -> list[Origin]:
         """The origins of the unpredictable values in the outputs."""
@@ -87,7 +89,7 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
         with np.errstate(all="ignore"):
             _run_batches(run)
     except OutOfTimeError:
-        return Evaluation("timeout", f"the reference did not finish within {settings.timeout:g} s")
+        return Evaluation("timeout", f"the reference did not finish within {settings.timeout:g} s", looping=run.looping)
     except (UnsupportedError, SpirvError) as error:
         return Evaluation("unsupported", str(error))
     except MemoryError:

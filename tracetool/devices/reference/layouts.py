@@ -20,7 +20,8 @@ class Shares(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def shares_of(layout: Layout, rows: int, columns: int, holders: int) -> Shares:
+def shares_of(layout: Layout, rows: int, columns: int, use: str | None, holders: int) -> Shares:
+    """Scattered elements lie differently for each use, as they do on real hardware."""
     count = rows * columns
     length = -(-count // holders)
     if layout == "rows":
@@ -28,6 +29,6 @@ def shares_of(layout: Layout, rows: int, columns: int, holders: int) -> Shares:
     elif layout == "columns":
         order = np.arange(count).reshape(rows, columns).T.reshape(-1)
     else:
-        order = np.random.default_rng(count).permutation(count)
+        order = np.random.default_rng([count, ("A", "B", "accumulator", None).index(use)]).permutation(count)
     place = np.argsort(order).reshape(rows, columns)
     return Shares(np.resize(order, (holders, length)), place // length, place % length)

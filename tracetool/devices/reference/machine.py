@@ -106,7 +106,9 @@ class Machine(dict[int, Any]):
 
     def shares(self, matrix: types.CooperativeMatrix) -> Shares:
         self.run.uses_layout = self.run.uses_subgroups = True
-        return shares_of(self.run.settings.layout, matrix.rows, matrix.columns, self.program.holders(matrix))
+        return shares_of(
+            self.run.settings.layout, matrix.rows, matrix.columns, matrix.use, self.program.holders(matrix)
+        )
 
     def by_element(self, lanes: Array, matrix: Any) -> Array:
         """For each element of a matrix, what its holder has in `lanes`."""
@@ -182,7 +184,7 @@ class Machine(dict[int, Any]):
         if self.bounds:
             value.low = real.low.astype(dtype)
             value.high = value.low if real.high is real.low else real.high.astype(dtype)
-        if self.observers:
+        if self.observers or self.run.settings.saturate:
             self.report_non_finite(step, value, operands)
         return value
 
@@ -194,7 +196,9 @@ class Machine(dict[int, Any]):
             made = made & np.isfinite(each.data)
         if value.undefined is not None:
             made = made & (value.undefined == 0)
-        if self.mask.any(made):
+        if self.run.settings.saturate:
+            value.data = np.where(made, format_of(value.data.dtype).saturated(value.data), value.data)
+        elif self.mask.any(made):
             for observer in self.observers:
                 observer.non_finite(step.site, self.mask.within(made))
 

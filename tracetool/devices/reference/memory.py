@@ -78,7 +78,7 @@ def read(machine: Machine, transfer: Transfer) -> Value:
 
 def write(machine: Machine, transfer: Transfer, value: Value) -> None:
     """`value` is as `read` gives it."""
-    step, (region, space, start) = transfer.step, transfer.pointer.window
+    step, (_, space, start) = transfer.step, transfer.pointer.window
     machine.doubt(step, transfer.pointer.unknown, "where it writes")
     runs = (transfer.offsets.shape[-1], transfer.count)
     value = value.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))

@@ -16,7 +16,8 @@ BLOCK = 64
 FLOAT8_EPSILON = 2.0**-13
 """Some hardware keeps 13 bits of the products of 8-bit floats."""
 
-Overflow = Callable[[Array], None]
+Overflow = Callable[[Array], bool]
+"""Is told where finite operands overflow, and says whether to saturate."""
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -118,8 +119,10 @@ class Sum(Value):
             beyond = ~np.isfinite(total.astype(format.dtype))
             rows = np.isfinite(a.center).all(axis=-1, keepdims=True)
             columns = np.isfinite(b.center).all(axis=-2, keepdims=True)
-            self._overflow(beyond & rows & columns & np.isfinite(before.total))
-            total = np.where(beyond, total * np.inf, total)
+            made = beyond & rows & columns & np.isfinite(before.total)
+            total = np.where(
+                made & self._overflow(made), format.saturated(total), np.where(beyond, total * np.inf, total)
+            )
         if self._bounds:
             narrowest = min(lefts[0].data.itemsize, rights[0].data.itemsize)
             self._partial = _bounded(before, total, a, b, format, is_float8=narrowest == 1)

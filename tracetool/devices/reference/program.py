@@ -72,12 +72,12 @@ class Routine:
         # Literals are taken for ids too, which only keeps a value for longer.
         home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}
         self._last_block: dict[int, int] = {}
-        self._loop_end = [len(self.blocks)] * len(self.blocks)
+        self.loop_end = [len(self.blocks)] * len(self.blocks)
         for index, block in enumerate(self.blocks):
             for each in block.instructions:
                 if each.op == "OpLoopMerge":
                     end = self.position[each.operands[0]]
-                    self._loop_end[index:end] = [end] * (end - index)
+                    self.loop_end[index:end] = [end] * (end - index)
                 for place, word in enumerate(each.operands):
                     if word in home and (each.op == "OpPhi" or home[word] != index):
                         used = self.position.get(each.operands[place | 1], 0) if each.op == "OpPhi" else index
@@ -116,7 +116,7 @@ class Routine:
                 steps.append(program.step(Site(each, line, block.label, position)))
         last_use: dict[int, Step] = {}
         for step in steps:
-            step.escapes = self._last_block.get(step.id, -1) >= self._loop_end[index]
+            step.escapes = self._last_block.get(step.id, -1) >= self.loop_end[index]
             last_use.update((word, step) for word in step.operands if word in last_use)
             if step.id and step.id not in self._last_block and step.name != "OpPhi":
                 last_use[step.id] = step

@@ -54,6 +54,10 @@ class Format:
             numbers = self.up(numbers) if mode == "RTP" else self.down(numbers)
         return numbers.astype(self.dtype)
 
+    def saturated(self, numbers: Array) -> Array:
+        """With the largest finite numbers for those beyond, and zero for NaN."""
+        return np.clip(np.nan_to_num(numbers.astype(np.float64)), -self.largest, self.largest).astype(numbers.dtype)
+
     def flushable(self, low: Array, high: Array) -> tuple[Array, Array]:
         """A range that holds zero too wherever it holds a denormal."""
         above, below = (low > 0) & (low < self.tiny), (high < 0) & (high > -self.tiny)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracetool.devices.base import DEFAULT_TIMEOUT
-from tracetool.devices.reference.lanes import Triple
+from tracetool.devices.reference.lanes import Invocation, Triple
 from tracetool.devices.reference.layouts import Layout
 from tracetool.devices.reference.observers import Doubt, Observer, Origin, OriginKind, Site
 from tracetool.devices.reference.pointers import Window
@@ -38,6 +38,8 @@ class Settings:
     timeout: float = DEFAULT_TIMEOUT
     bounds: bool = True
     observers: Sequence[Observer] = ()
+    saturate: bool = False
+    """Finite operands give a finite result, which shows what an overflow is the cause of."""
 
 
 class OutOfTimeError(Exception):
@@ -62,6 +64,7 @@ class Run:
         self.contended = False
         """Whether two invocations met at one location with atomic operations, so that their order matters."""
         self.lanes_done = 0
+        self.looping: tuple[Site, Invocation, int] | None = None
         self._codes: dict[tuple[OriginKind, Site], int] = {}
 
     def check_time(self) -> None:

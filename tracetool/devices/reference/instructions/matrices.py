@@ -132,11 +132,12 @@ def float_product(
 ) -> Value:
     observers = machine.observers
 
-    def overflow(where: Array) -> None:
+    def overflow(where: Array) -> bool:
         where = where & padded(active, where.ndim) & (True if undefined is None else undefined == 0)
         if where.any():
             for observer in observers:
                 observer.non_finite(step.site, where)
+        return machine.run.settings.saturate
 
     result = Sum(a, b, c, format_of(step.dtype), machine.bounds, overflow)
     result.undefined = undefined

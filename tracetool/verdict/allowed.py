@@ -1,0 +1,233 @@
+"""What a correct device may leave in a memory, and whether given bytes are among that."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tracetool.devices.reference.evaluation import Evaluation
+from tracetool.devices.reference.lanes import Array
+from tracetool.devices.reference.observers import FAULTS
+from tracetool.devices.reference.reals import format_of
+from tracetool.devices.reference.values import SIGNED, kind_of
+from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.trace.data import Bytes
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.views import View, as_numbers, views_of
+
+CLOSE = 1 / 32
+"""Within a wider bound, results agree only if they are this close, relative to the buffer's typical magnitude."""
+
+_BLOCK = 1 << 19
+_SAMPLE = 1 << 16
+_TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """For each element of a view."""
+
+    outside: Array
+    unknown: Array
+    """It is not the reference's value, and nothing is known about what else it may be."""
+    error: Array
+    """The distance from the reference's value, in units of the bound on that side."""
+
+
+@dataclass(frozen=True, eq=False)
+class Allowed:
+    view: View
+    evaluation: Evaluation
+
+    @cached_property
+    def reference(self) -> Array:
+        """As bits, like `low` and `high`."""
+        return self.view.bits(self.evaluation.outputs[self.view.memory].read())
+
+    @cached_property
+    def low(self) -> Array:
+        """A float's ends are NaN where nothing is known. An integer's range may wrap around."""
+        return self._end(self._plane("low"))
+
+    @cached_property
+    def high(self) -> Array:
+        return self._end(self._plane("high"))
+
+    @cached_property
+    def inexact(self) -> Array:
+        """Where other bits may be right. Elsewhere even the sign of a zero and the payload of a NaN are fixed."""
+        kinds = self._plane("kinds")
+        return np.zeros(self.view.count, bool) if kinds is None else self.view.bits(kinds) != 0
+
+    @cached_property
+    def mixed(self) -> Array:
+        """Where an element holds inexact ones of another type, so that `low` and `high` are no range of its own."""
+        kinds = self._plane("kinds")
+        return self.inexact if kinds is None else self.inexact & (self.view.bits(kinds) != _kind(self.view.type))
+
+    @cached_property
+    def origins(self) -> Array:
+        """For each element, a key of `Evaluation.origins` if it is unpredictable, and otherwise 0."""
+        codes = self._plane("undefined")
+        if codes is None:
+            return np.zeros(self.view.count, np.uint8)
+        return _regroup(self._range(codes), 1, self.view.type.size)
+
+    @cached_property
+    def undefined(self) -> Array:
+        """Where the shader is at fault for that, so that the reference's value is no better than any other."""
+        faults = np.zeros(256, bool)
+        faults[[code for code, origin in self.evaluation.origins.items() if origin.kind in FAULTS]] = True
+        return np.asarray(faults[self.origins])
+
+    def standing(self, bits: Array) -> Standing:
+        size, count = self.view.type.size, self.view.count
+        found = Standing(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
+        for part in self._blocks(bits, self.reference):
+            ours, theirs = self.reference[part].view(np.uint8), bits[part].view(np.uint8)
+            differs = ours != theirs
+            kinds, codes = self._bytes("kinds", part), self._bytes("undefined", part)
+            predictable = True if codes is None else codes == 0
+            outside = differs & predictable if kinds is None else differs & predictable & (kinds == 0)
+            unknown, error = differs & ~outside, np.where(_regroup(outside, 1, size), np.float32(np.inf), 0)
+            for type, own, ends in self._inexact_parts(part):
+                distance, known = _distance(type, _words(theirs, type), _words(ours, type), *ends)
+                known &= own
+                distance = np.where(known, distance, 0).astype(np.float32)
+                unknown &= ~_resized(np.repeat(known, type.size), unknown.size)
+                error = np.maximum(error, _resized(_regroup(distance, type.size, size), error.size))
+            found.outside[part], found.unknown[part], found.error[part] = error > 1, _regroup(unknown, 1, size), error
+        return found
+
+    def too_wide(self, first: Array, second: Array) -> Array:
+        """Where two different results are both within a bound that would hide a fault of the size of the difference."""
+        found = np.zeros(self.view.count, bool)
+        for part in self._blocks(first, second):
+            for type, own, ends in self._inexact_parts(part):
+                a, b = (_words(each[part].view(np.uint8), type) for each in (first, second))
+                apart = self._far_apart(type, a, b, _words(self.reference[part].view(np.uint8), type), *ends)
+                found[part] |= _resized(
+                    _regroup(apart & own & (a != b), type.size, self.view.type.size), found[part].size
+                )
+        return found
+
+    def _far_apart(self, type: ElementType, a: Array, b: Array, reference: Array, low: Array, high: Array) -> Array:
+        if type.kind != "float":
+            size = np.abs(reference.view(SIGNED[type.size]).astype(np.float64))
+            return np.asarray(
+                (np.minimum(a - b, b - a) > np.maximum(size * CLOSE, 1)) | (high - low > np.maximum(size, 2))
+            )
+        format, (typical, is_useless) = format_of(type.dtype), self._scales[type]
+        x, y, center, low, high = (as_numbers(each, type) for each in (a, b, reference, low, high))
+        size = np.maximum(np.minimum(np.abs(center), format.largest), typical)
+        x, y = (np.clip(each, -format.largest, format.largest) for each in (x, y))
+        apart = np.abs(x - y) > size * max(CLOSE, 2 * format.epsilon) + format.tiny
+        return np.asarray(apart | (is_useless & (high > low + 2 * (size + format.tiny))))
+
+    @cached_property
+    def _scales(self) -> dict[ElementType, tuple[float, bool]]:
+        """Each float type's typical magnitude, and whether a typical bound could not even tell that from zero."""
+        scales = {}
+        for type, own, ends in self._inexact_parts(slice(0, self.view.count)):
+            if type.kind == "float":
+                places = np.flatnonzero(own)
+                places = places[:: places.size // _SAMPLE | 1]
+                words = _words(self.reference.view(np.uint8), type)
+                center, low, high = (as_numbers(each[places], type) for each in (words, *ends))
+                counted = np.isfinite(center) & (high > low)
+                size, width = np.abs(center[counted]), (high[counted] - low[counted]) / 2
+                # The mean square, but a few huge elements such as masks must not set the scale.
+                typical = min(np.sqrt(np.mean(size**2)), 8 * np.quantile(size, 0.9)) if size.size else 0.0
+                is_useless = size.size and np.median(width - np.maximum(size, typical)) > format_of(type.dtype).tiny
+                scales[type] = (float(typical), bool(is_useless))
+        return scales
+
+    def _inexact_parts(self, part: slice) -> list[tuple[ElementType, Array, tuple[Array, Array]]]:
+        """For each type that was computed into these elements: where, and the ends of its ranges."""
+        kinds, low, high, codes = (self._bytes(name, part) for name in ("kinds", "low", "high", "undefined"))
+        if kinds is None or low is None or high is None:
+            return []
+        found, reference = [], self.reference[part].view(np.uint8)
+        for type, own in _types_in(kinds):
+            words = _words(reference, type)
+            own = own if codes is None else own & (_words(codes, type) == 0)
+            found.append((type, own, (words ^ _words(low, type), words ^ _words(high, type))))
+        return found
+
+    def _blocks(self, first: Array, second: Array) -> list[slice]:
+        parts = (slice(start, start + _BLOCK) for start in range(0, first.size, _BLOCK))
+        return [part for part in parts if not np.array_equal(first[part], second[part])]
+
+    def _end(self, plane: Bytes | None) -> Array:
+        return self.reference if plane is None else self.reference ^ self.view.bits(plane)
+
+    def _plane(self, name: str) -> Bytes | None:
+        plane: Bytes | None = getattr(self.evaluation.shadows[self.view.memory], name)
+        return plane
+
+    def _range(self, plane: Bytes) -> Bytes:
+        return plane[self.view.offset : self.view.offset + self.view.size]
+
+    def _bytes(self, name: str, part: slice) -> Bytes | None:
+        plane = self._plane(name)
+        return None if plane is None else self.view.bits(plane)[part].view(np.uint8)
+
+
+def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int) -> list[Allowed]:
+    """A view of words into which the shader packs floats of one type becomes a view of that type."""
+    found, kinds = [], evaluation.shadows[memory].kinds
+    for view in views_of(dispatch, memory):
+        if kinds is not None and view.type.kind != "float" and not (view.buffer and view.buffer.type):
+            types = [type for type, _ in _types_in(view.bits(kinds).view(np.uint8))]
+            if len(types) == 1 and types[0].kind == "float" and view.size % types[0].size == 0:
+                view = replace(view, type=types[0])
+        found.append(Allowed(view, evaluation))
+    return found
+
+
+def _kind(type: ElementType) -> Array:
+    return np.asarray(kind_of(type.dtype if type.kind == "float" else type.raw_dtype))
+
+
+def _types_in(kinds: Bytes) -> list[tuple[ElementType, Array]]:
+    found, left = [], np.count_nonzero(kinds)
+    for type in _TYPES:
+        if left and (count := np.count_nonzero(own := _words(kinds, type) == _kind(type))):
+            found.append((type, own))
+            left -= count * type.size
+    return found
+
+
+def _distance(type: ElementType, bits: Array, reference: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """In units of the bound, and whether there is a bound."""
+    if type.kind != "float":
+        inside, step = bits - low <= high - low, (bits - reference).view(SIGNED[type.size])
+        bound = np.where(step < 0, reference - low, high - reference)
+        with np.errstate(all="ignore"):
+            distance = np.nan_to_num(np.abs(step.astype(np.float64)) / bound)
+        return np.where(inside, np.minimum(distance, 1), np.maximum(distance, 1.001)), ~(high - low) != 0
+    x, center, low, high = (as_numbers(each, type) for each in (bits, reference, low, high))
+    with np.errstate(all="ignore"):
+        same = (x == center) | (np.isnan(x) & np.isnan(center))
+        distance = np.abs(x - center) / np.abs(np.where(x < center, low, high) - center)
+        # Rounding must not carry a distance across 1, and NaN is outside every range.
+        distance = np.where((low <= x) & (x <= high), np.fmin(distance, 1), np.maximum(distance, 1.001))
+        distance = np.where(same, 0, np.where(np.isnan(distance), np.inf, np.minimum(distance, 1e30)))
+    return distance, same | (low <= high)
+
+
+def _words(content: Bytes, type: ElementType) -> Array:
+    return content[: content.size - content.size % type.size].view(type.raw_dtype)
+
+
+def _regroup(array: Array, size: int, wanted: int) -> Array:
+    """From one entry for each `size` bytes to one for each `wanted`, keeping the greatest."""
+    if size >= wanted:
+        return array if size == wanted else np.repeat(array, size // wanted)
+    step = wanted // size
+    return np.asarray(np.maximum.reduce([array[start::step] for start in range(step)]))
+
+
+def _resized(array: Array, size: int) -> Array:
+    """With zeros for the bytes after a type's last whole element."""
+    return array if array.size == size else np.pad(array, (0, size - array.size))
