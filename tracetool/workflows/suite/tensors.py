@@ -147,9 +147,12 @@ def _image(matrix: MatrixType, constants: dict[int, int], rng: Random) -> Setup:
 
 
 def _blocks(matrix: MatrixType, constants: dict[int, int], rng: Random) -> Setup:
-    """The tensor is no whole number of blocks wide, and the slice starts inside a block."""
-    (height, width), (top, left) = (matrix.rows + 6, matrix.columns + 9), (3, 5)
-    down, across = height // 2, -(-width // 4)
+    """The slice starts inside a block.
+
+    The tensor is a whole number of blocks wide, as those of applications are. traces/driver-bugs has one that is not.
+    """
+    (height, width), (top, left) = (matrix.rows + 6, matrix.columns + 12), (3, 5)
+    down, across = height // 2, width // 4
     scales = rng.choice([0.25, 0.5, -1, 2], (down, across)).astype(np.float32)
     numbers = rng.integers(0, 16, (down, across, 2, 4), np.uint32)
     words = (numbers.reshape(down, across, 8) << 4 * np.arange(8, dtype=np.uint32)).sum(axis=2, dtype=np.uint32)
