@@ -1,0 +1,141 @@
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracetool.cli import options
+from tracetool.cli.printing import plural, print_json, print_table, progress_bar, say, warn
+from tracetool.cli.suite import family_option, name_option
+from tracetool.errors import TracetoolError
+from tracetool.workflows.suite import FAMILIES
+
+if TYPE_CHECKING:
+    from tracetool.devices.base import RunOptions
+    from tracetool.workflows.bench.harness import Enabled
+    from tracetool.workflows.bench.run import Benchmark, Measurement
+    from tracetool.workflows.bench.timing import TimingOptions
+
+_COUNT = click.IntRange(1, 100_000)
+
+
+@click.command("bench")
+@click.argument("path", metavar="[TRACE]", type=options.PATH, required=False)
+@options.device_option
+@options.dispatches_option
+@click.option("--runs", type=_COUNT, metavar="N", help="Timed runs of each dispatch.  [default: 5 to 200, by its time]")
+@click.option("--warmup", type=_COUNT, default=3, show_default=True, metavar="N", help="Runs before those.")
+@family_option
+@name_option
+@click.option("--describe", type=options.PATH, metavar="FOLDER", help="Write the files that Arm's harness needs.")
+@options.force_option
+@options.native_option
+@options.timeout_option
+@options.json_option
+def command(
+    path: Path | None,
+    device: str | None,
+    dispatches: list[slice] | None,
+    runs: int | None,
+    warmup: int,
+    families: tuple[str, ...],
+    names: tuple[str, ...],
+    describe: Path | None,
+    force: bool,
+    native: bool,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Time each dispatch of a trace, or cases of the suite, with device timestamps.
+
+    \b
+    Examples:
+      tracetool bench bug.zip --dispatches 10-20
+      tracetool bench --family offsets --name tiled-product
+      tracetool bench --describe benchmarks
+    """
+    if sum(map(bool, (path, families or names, describe))) > 1 or (dispatches and not path):
+        raise click.UsageError("give a trace (--dispatches), or cases of the suite (--family, --name), or --describe")
+    import tracetool
+    from tracetool.workflows.bench import harness
+    from tracetool.workflows.bench.run import bench
+    from tracetool.workflows.bench.timing import TimingOptions
+    from tracetool.workflows.selection import select
+
+    timing = TimingOptions(warmup, runs)
+    if describe:
+        harness.write_descriptions(describe, device, force)
+        print_json({"output": str(describe)}) if as_json else say(f"Described {len(FAMILIES)} families in {describe}")
+        return
+    if path:
+        trace, run = tracetool.open_trace(path), tracetool.RunOptions(timeout, native)
+        with tracetool.open_device(device) as opened, progress_bar("Timing", len(select(trace, dispatches))) as advance:
+            result = bench(trace, opened, dispatches=dispatches, run=run, timing=timing, progress=advance)
+        status = result.exit_code
+    else:
+        if harness.has_both_kinds(os.environ):
+            warn("tracetool: an enable file is named, so BENCHMARKING_ENABLE_JSON is ignored")
+        enabled = harness.enabled_by(os.environ, families or FAMILIES)
+        if not (enabled or families or names):
+            raise click.UsageError("give a trace, or --family or --name for cases of the suite")
+        try:
+            result = _bench_suite(device, families, names, enabled, tracetool.RunOptions(timeout, True), timing)
+        except TracetoolError as error:
+            if enabled:
+                harness.write_results(enabled, str(error))
+            raise
+        status = harness.write_results(enabled, result) if enabled else result.exit_code
+    print_json(result) if as_json else _print_result(result)
+    sys.exit(status)
+
+
+def _bench_suite(
+    device: str | None,
+    families: tuple[str, ...],
+    names: tuple[str, ...],
+    enabled: "Enabled | None",
+    run: "RunOptions",
+    timing: "TimingOptions",
+) -> "Benchmark":
+    from tracetool.devices.select import open_device
+    from tracetool.workflows.bench.run import bench_cases
+    from tracetool.workflows.suite.selection import suite_entries
+
+    with open_device(device) as opened:
+        entries = suite_entries(opened.info, [enabled.family] if enabled else families, names)
+        if enabled:
+            entries, timing = enabled.chosen(entries), enabled.timing(timing)
+        with progress_bar("Timing", sum(entry.case is not None for entry in entries)) as advance:
+            return bench_cases(entries, opened, run=run, timing=timing, progress=advance)
+
+
+def _print_result(result: "Benchmark") -> None:
+    timed = [(each, each.seconds) for each in result.dispatches if each.seconds]
+    rows: list[list[object]] = [["dispatch", "median", "spread", "fastest", "runs", "matrix work", "name"]]
+    for each, seconds in timed:
+        times = _time(seconds.median), f"{seconds.spread:.1%}", _time(seconds.fastest), seconds.runs
+        rows.append([each.index, *times, _rate(each), each.name + " (lowered)" * (each.executed == "lowered")])
+    if timed:
+        print_table(rows)
+    for each in result.dispatches:
+        if each.status != "ok":
+            say(f"dispatch {each.index}" + f" ({each.name})" * bool(each.name) + f": {each.status}: {each.reason}")
+    if not result.dispatches:
+        say(f"{result.device} can run none of this")
+        return
+    total = f": {_time(sum(seconds.median for _, seconds in timed))} in all" * bool(timed)
+    say(f"Timed {len(timed):,} of {plural(len(result.dispatches), 'dispatch')} on {result.device}{total}")
+
+
+def _time(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def _rate(measurement: "Measurement") -> str:
+    if not measurement.flops:
+        return ""
+    rate = measurement.flops
+    scale, prefix = (1e12, "T") if rate >= 1e12 else (1e9, "G") if rate >= 1e9 else (1e6, "M")
+    return "~" * measurement.operations_estimated + f"{rate / scale:.4g} {prefix}FLOP/s"
