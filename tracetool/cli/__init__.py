@@ -16,6 +16,7 @@ from tracetool.errors import TracetoolError, UnsupportedError
 COMMANDS = (
     "capture",
     "replay",
+    "check",
     "info",
     "diff",
     "record",
@@ -23,6 +24,7 @@ COMMANDS = (
     "devices",
     "suite",
     "fuzz",
+    "bench",
     "drivers",
     "bisect",
 )

@@ -1,5 +1,6 @@
 """Whose fault a result is. Each answer comes with its evidence, or with what would settle it."""
 
+import re
 from dataclasses import dataclass
 
 from tracetool.trace.model import Recorder
@@ -8,6 +9,8 @@ from tracetool.verdict.results import Judgement
 
 _STATIC = ("invalid-spirv", "unsupported-shape")
 _CAN_CRASH = ("out-of-bounds", "misaligned", "non-uniform", "invalid-spirv")
+# The endings of a captured application that say nothing about its driver.
+_STOPPED = re.compile(r"the (application (was stopped|exited|died of SIG(KILL|TERM|INT|HUP|PIPE))|process ended)")
 
 
 @dataclass(frozen=True)
@@ -19,20 +22,17 @@ class Case:
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     has_result: bool = True
-    endless: bool = False
-    """A workgroup does not end on the reference."""
+    doubts: tuple[str, ...] = ()
+    """What may be a fault of the shader."""
+    endless: str = ""
+    """The loop that does not end on the reference, if there is one."""
     overflowed: bool = False
     """Every wrong element is one that the shader makes infinite or NaN."""
-    remark: str = ""
-    """A doubt about the evidence, or a hint, as a sentence."""
+    unconfirmed_shapes: tuple[str, ...] = ()
+    """Matrix products that the maker is assumed to support, since it cannot be asked."""
 
 
 def blame(case: Case) -> tuple[Blame, str]:
-    who, evidence = _decide(case)
-    return who, f"{evidence} {case.remark}".strip()
-
-
-def _decide(case: Case) -> tuple[Blame, str]:
     verdict = case.judged.verdict
     if verdict in ("crash", "timeout"):
         return _blame_failure(case)
@@ -64,7 +64,10 @@ def _decide(case: Case) -> tuple[Blame, str]:
 def _blame_failure(case: Case) -> tuple[Blame, str]:
     event = "crashed" if case.judged.verdict == "crash" else "did not finish"
     if case.endless and (case.judged.verdict == "timeout" or _was_lost(case)):
-        return "shader", "The shader does not end on the reference executor either: a workgroup loops without end."
+        return (
+            "shader",
+            f"The shader does not end on the reference executor{' either' * case.has_result}: {case.endless}.",
+        )
     for finding in case.findings:
         if finding.kind in _CAN_CRASH:
             return "shader", f"The shader has {_name(finding)}, after which a driver may crash or hang."
@@ -99,12 +102,21 @@ def _blame_maker(case: Case, event: str) -> tuple[Blame, str]:
         )
     if case.unchecked:
         return "undetermined", f"{what}, but the shader is not known to be clean. Not checked: {case.unchecked[0]}."
+    if case.doubts:
+        return "undetermined", f"{what}, but the shader may be at fault: {case.doubts[0]}. Rule that out first."
+    if _STOPPED.search(case.judged.reason):
+        return "undetermined", (
+            f"The capture ended here, perhaps through no fault of the driver: {case.judged.reason}. "
+            "`tracetool check --device` on that machine would settle it."
+        )
     if maker.executed == "lowered":
         return "undetermined", (
             f"{what}, but it ran tracetool's lowering of the shader, so the fault may be in either. A device that "
             "runs it natively would settle it."
         )
-    return "driver", f"The shader is valid and passes every check, and {what}."
+    shapes = " and ".join(case.unconfirmed_shapes)
+    condition = f" This assumes that the device lists {shapes}, as `tracetool devices` shows there." * bool(shapes)
+    return "driver", f"The shader is valid and passes every check, and {what}.{condition}"
 
 
 def _was_lost(case: Case) -> bool:

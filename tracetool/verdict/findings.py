@@ -6,6 +6,7 @@ from typing import Literal
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.patterns import Pattern
 from tracetool.verdict.results import DispatchResult, Result
+from tracetool.verdict.sketch import Sketch
 
 Kind = Literal[
     "out-of-bounds",
@@ -78,6 +79,7 @@ class BufferPattern:
     """With `memory`, this names one of the result's `buffers`."""
     grid: Grid
     pattern: Pattern
+    sketch: Sketch
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +87,8 @@ class Checked(DispatchResult):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     """What could not be checked, and why."""
+    notes: tuple[str, ...] = ()
+    """What is worth a look, though it is not certainly a fault."""
     blame: Blame = "undetermined"
     evidence: str = ""
     patterns: tuple[BufferPattern, ...] = ()

@@ -1,18 +1,27 @@
 """Instructions, as findings name them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import islice
 from pathlib import PureWindowsPath
 
+from tracetool.devices.reference.observers import Site
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.lines import SourceLine, with_lines
 from tracetool.spirv.module import EXTENDED, Module
 from tracetool.verdict.findings import Location
 
 
-def location_of(module: Module, instruction: Instruction) -> Location | None:
-    """`instruction` is the module's own object: two stores can be equal and stand in different places."""
-    position = _positions(module).get(id(instruction))
+def location_of(module: Module, site: Site) -> Location:
+    start = _labels(module)[site.block] + 1
+    places = (
+        at for at in range(start, len(module.instructions)) if not module.is_non_semantic(module.instructions[at])
+    )
+    return location_at(module, next(islice(places, site.position, None)))
+
+
+def first_location(module: Module, wanted: Callable[[Instruction], bool]) -> Location | None:
+    position = next((at for at, each in enumerate(module.instructions) if wanted(each)), None)
     return None if position is None else location_at(module, position)
 
 
@@ -29,11 +38,12 @@ def location_at(module: Module, position: int) -> Location:
 
 
 @lru_cache(maxsize=8)
-def _positions(module: Module) -> Mapping[int, int]:
-    return {id(each): position for position, each in enumerate(module.instructions)}
+def _labels(module: Module) -> Mapping[int, int]:
+    return {each.id: position for position, each in enumerate(module.instructions) if each.op == "OpLabel"}
 
 
 @lru_cache(maxsize=8)
 def _lines(module: Module) -> Mapping[int, SourceLine | None]:
+    """By the identity of the instruction, since two stores can be equal and stand on different lines."""
     blocks = (block for function in module.functions.values() for block in function.blocks)
     return {id(each): line for block in blocks for each, line in with_lines(module, block)}

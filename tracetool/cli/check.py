@@ -1,0 +1,54 @@
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracetool.cli import changes, options
+from tracetool.cli.printing import progress_bar
+
+
+@click.command("check")
+@click.argument("path", metavar="TRACE", type=options.PATH)
+@click.option(
+    "--device",
+    metavar="DEVICE",
+    help="Judge what this device computes, as `replay` names it.  [default: judge the recording, without Vulkan]",
+)
+@options.dispatches_option
+@options.native_option
+@changes.change_options
+@options.timeout_option
+@options.json_option
+def command(
+    path: Path,
+    device: str | None,
+    dispatches: list[slice] | None,
+    native: bool,
+    timeout: float,
+    as_json: bool,
+    **others: Any,
+) -> None:
+    """Find a shader's faults, and say whose fault a wrong result is.
+
+    \b
+    Examples:
+      tracetool check bug.zip
+      tracetool check bug.zip --device lavapipe --dispatches 3
+
+    Any finding makes the exit status 1.
+    """
+    from tracetool.devices.select import open_device
+
+    with nullcontext() if device is None else open_device(device) as opened:
+        from tracetool.cli.findings import finish
+        from tracetool.devices.base import RunOptions
+        from tracetool.trace.reader import open_trace
+        from tracetool.workflows.changes import with_changes
+        from tracetool.workflows.check import check
+        from tracetool.workflows.selection import select
+
+        trace = with_changes(open_trace(path), changes.changes_from(others), dispatches)
+        with progress_bar("Checking", len(select(trace, dispatches))) as advance:
+            result = check(trace, opened, dispatches=dispatches, run=RunOptions(timeout, native), progress=advance)
+    finish(result, as_json)

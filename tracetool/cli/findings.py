@@ -1,0 +1,75 @@
+"""Findings and blame, as people read them."""
+
+import sys
+from collections import Counter
+from typing import NoReturn
+
+from tracetool.cli.printing import plural, print_json, say
+from tracetool.cli.results import COLOURS, print_dispatch, summary
+from tracetool.verdict.findings import Checked, CheckResult, Finding
+from tracetool.verdict.results import EXIT_CODES
+
+_SHOWN_IN_FULL = 10
+
+
+def finish(result: CheckResult, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json(result)
+    else:
+        _print_result(result)
+    sys.exit(result.exit_code)
+
+
+def _print_result(result: CheckResult) -> None:
+    """Failures come first, in the order in which they ran. A fault that a shader has every time is shown once."""
+    notable = [each for each in result.dispatches if _rank(each) < 3]
+    repeats: Counter[object] = Counter()
+    shown = []
+    for dispatch in sorted(notable, key=_rank):
+        places = tuple((each.kind, each.instruction) for each in dispatch.findings)
+        key = dispatch.index if EXIT_CODES[dispatch.verdict] == 1 else (places or dispatch.reason, dispatch.notes)
+        repeats[key] += 1
+        shown += [(dispatch, key)] * (repeats[key] == 1)
+    for dispatch, key in shown[:_SHOWN_IN_FULL]:
+        _print_checked(dispatch)
+        if repeats[key] > 1:
+            say(f"  likewise in {plural(repeats[key] - 1, 'later dispatch')}")
+    if rest := sum(repeats[key] for _, key in shown[_SHOWN_IN_FULL:]):
+        say(f"... and {rest:,} more; --dispatches shows any of them, and --json all")
+
+    kinds = Counter(finding.kind for dispatch in result.dispatches for finding in dispatch.findings)
+    blames = Counter(dispatch.blame for dispatch in result.dispatches if dispatch.blame != "none")
+    found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none"
+    blamed = ", ".join(f"{who} ({count:,})" if len(notable) > 1 else who for who, count in blames.most_common())
+    say(summary(result))
+    say(f"findings: {found}; blame: {blamed or 'none'}", COLOURS[result.exit_code])
+
+
+def _rank(dispatch: Checked) -> int:
+    if dispatch.findings or EXIT_CODES[dispatch.verdict] == 1:
+        return 0
+    return 1 if EXIT_CODES[dispatch.verdict] else 2 if dispatch.notes else 3
+
+
+def _print_checked(dispatch: Checked) -> None:
+    print_dispatch(dispatch)
+    for each in dispatch.patterns:
+        say(f"  pattern: {each.pattern.sentence}")
+    for finding in dispatch.findings[:_SHOWN_IN_FULL]:
+        _print_finding(finding)
+    if rest := len(dispatch.findings[_SHOWN_IN_FULL:]):
+        say(f"  ... and {rest:,} more findings; --json shows all")
+    for text in dispatch.unchecked:
+        if text not in dispatch.reason:
+            say(f"  not checked: {text}")
+    for text in dispatch.notes:
+        say(f"  note: {text}")
+    say(f"  blame: {dispatch.blame}. {dispatch.evidence}")
+
+
+def _print_finding(finding: Finding) -> None:
+    say(f"  {finding.kind}" + (f" at {finding.instruction}" if finding.instruction else ""), "red")
+    say(f"    {finding.message}")
+    address = finding.address if str(finding.address) not in finding.message else None
+    if details := ", at ".join(str(each) for each in (finding.invocation, address) if each):
+        say(f"    first {'in' if finding.invocation else 'at'} {details}")

@@ -1,0 +1,65 @@
+"""What the checks that watch the reference executor share."""
+
+import numpy as np
+
+from tracetool.devices.reference import lanes
+from tracetool.devices.reference.lanes import Array, Batch
+from tracetool.devices.reference.observers import Observer, Region, Site
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.checks.locations import location_of
+from tracetool.verdict.findings import Address, Finding, Invocation, Kind, Location
+
+_STORAGE = {"Workgroup": "shared variable", "Function": "variable", "Private": "variable"}
+
+
+class Check(Observer):
+    """Keeps the first finding at each instruction."""
+
+    batch: Batch
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        assert dispatch.kernel
+        self.dispatch, self.module = dispatch, dispatch.kernel.shader.module
+        self.found: dict[Site, Finding] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self.found.values())
+
+    def begin(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def locate(self, site: Site) -> Location:
+        return location_of(self.module, site)
+
+    def finding(
+        self,
+        kind: Kind,
+        site: Site,
+        message: str,
+        who: lanes.Invocation,
+        address: Address | None = None,
+        *,
+        confined: bool = False,
+    ) -> Finding:
+        return Finding(kind, message, self.locate(site), Invocation(who.group, who.local), address, confined)
+
+
+def address_of(region: Region, offset: int) -> Address:
+    if region.buffer:
+        name = str(region.buffer)
+    elif region.memory is not None:
+        name = f"memory {region.memory}"
+    elif region.storage == "PhysicalStorageBuffer":
+        name = "the device's address space"
+    elif region.storage == "PushConstant":
+        name = "the push constants"
+    else:
+        name = f"{_STORAGE.get(region.storage, region.storage)} {region.name or f'%{region.variable}'}"
+    return Address(name, offset)
+
+
+def first_of(values: Array, where: Array) -> int:
+    """The value at the place that `Batch.first` picks."""
+    place = np.unravel_index(int(where.argmax()), where.shape)
+    return int(values[tuple(at if length > 1 else 0 for at, length in zip(place, values.shape, strict=True))])

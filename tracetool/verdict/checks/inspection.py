@@ -1,0 +1,81 @@
+"""Every check of one dispatch's shader. None needs Vulkan."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tracetool.devices.base import DEFAULT_TIMEOUT
+from tracetool.devices.reference.evaluation import Evaluation, Settings
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.checks.locations import location_of
+from tracetool.verdict.checks.portability import UnfinishedError, intended_size, layout_faults, size_faults
+from tracetool.verdict.checks.shapes import partial_subgroups
+from tracetool.verdict.checks.validity import validate
+from tracetool.verdict.checks.watching import Watched, watch
+from tracetool.verdict.compare import CompareOptions, examine
+from tracetool.verdict.findings import Finding
+
+_ENDLESS_TURNS = 20_000
+"""The reference is slow, so running out of time says little. Real kernels' loops end long before this many turns."""
+_AGAINST_REFERENCE = CompareOptions(against="reference")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    evaluation: Evaluation
+    """With bounds, for `compare` to use again."""
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """What could not be checked, and why. The shader is clean only if this is empty too."""
+    doubts: tuple[str, ...] = ()
+    """What may be a fault."""
+    endless: str = ""
+    """The loop that does not end, if there is one."""
+
+
+def inspect(dispatch: Dispatch, *, timeout: float = DEFAULT_TIMEOUT, subgroup_size: int | None = None) -> Inspection:
+    """`timeout` is for each run of the reference. `subgroup_size` is the device's, for a kernel that states none."""
+    kernel = dispatch.kernel
+    if kernel is None or dispatch.unsupported is not None:
+        reason = dispatch.unsupported or "the shader was not recorded"
+        validity = validate(kernel.shader) if kernel else None
+        invalid = (validity,) if isinstance(validity, Finding) else ()
+        return Inspection(Evaluation("unsupported", reason), invalid, (f"what the shader does: {reason}",))
+
+    if subgroup_size and kernel.reflection.matrices and kernel.reflection.workgroup_size[0] % subgroup_size:
+        subgroup_size = None
+    first = watch(dispatch, Settings(kernel.subgroup_size or subgroup_size, timeout=timeout))
+    evaluation, validity = first.evaluation, validate(kernel.shader)
+    findings = [*partial_subgroups(kernel), *first.findings]
+    unchecked = [validity] if isinstance(validity, str) else []
+    if evaluation.status != "ok":
+        unchecked.insert(0, f"what the shader does: {evaluation.reason}")
+    elif all(dispatch.groups):
+        for check in _further_checks(dispatch, first):
+            try:
+                findings = check(dispatch, first) + findings
+            except UnfinishedError as error:
+                unchecked.append(str(error))
+        if first.overflow.suspects:
+            views = [each.view for each in examine(dispatch, evaluation.outputs, _AGAINST_REFERENCE, evaluation).views]
+            findings += first.overflow.faults(evaluation, first.settings, views)
+    findings += [validity] if isinstance(validity, Finding) else []
+
+    endless = ""
+    if evaluation.looping and evaluation.looping[2] >= _ENDLESS_TURNS:
+        site, who, turns = evaluation.looping
+        endless = f"{who} is still in the loop at {location_of(kernel.shader.module, site)} after {turns:,} turns"
+    return Inspection(evaluation, tuple(findings), tuple(unchecked), first.doubts, endless)
+
+
+def _further_checks(dispatch: Dispatch, first: Watched) -> list[Callable[[Dispatch, Watched], list[Finding]]]:
+    """Those that need more runs."""
+    assert dispatch.kernel
+    if dispatch.kernel.subgroup_size is None:
+        return [layout_faults, size_faults]
+    # A device's recording is made with the stated size. If it fits another, that is no fault of the shader.
+    if dispatch.recording and dispatch.recorder is None and first.evaluation.uses_subgroups:
+        outputs = {**first.evaluation.outputs, **dispatch.recording}
+        verdict = examine(dispatch, outputs, _AGAINST_REFERENCE, first.evaluation).judgement.verdict
+        if verdict == "mismatch" or (verdict == "inconclusive" and first.findings):
+            return [layout_faults, intended_size]
+    return [layout_faults]

@@ -1,0 +1,61 @@
+"""`unsupported-shape`, and the part of `subgroup-size` that needs no run: what Vulkan demands of a matrix kernel."""
+
+from tracetool.devices.base import DeviceInfo
+from tracetool.devices.vulkan.shapes import missing_shapes
+from tracetool.devices.vulkan.vectors import missing_products
+from tracetool.spirv import grammar
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.types import CooperativeMatrix
+from tracetool.spirv.usage import VECTOR_PRODUCTS
+from tracetool.spirv.vectors import VectorUsage
+from tracetool.trace.model import Kernel
+from tracetool.verdict.checks.locations import first_location
+from tracetool.verdict.findings import Finding
+
+_LEAST_SUBGROUP = 4
+
+
+def lacking_shapes(kernel: Kernel, device: DeviceInfo) -> list[Finding]:
+    if device.problem:
+        return []
+    module = kernel.shader.module
+    if kernel.reflection.has_vectors:
+        usage = VectorUsage(module, kernel.entry, dict(kernel.specialization))
+        if lacking := dict.fromkeys(missing_products(device.vector_products, usage)):
+            location = first_location(module, lambda each: each.op in VECTOR_PRODUCTS)
+            return [Finding("unsupported-shape", each, location) for each in lacking]
+    missing = missing_shapes(device, kernel.reflection)
+    op = "OpCooperativeMatrixMulAdd" if len(kernel.reflection.products) == 1 else "OpTypeCooperativeMatrix"
+    location = first_location(module, lambda each: each.op.startswith(op))
+    # A product that is missing takes its three matrices with it.
+    products = [each for each in missing if " product" in each]
+    return [Finding("unsupported-shape", each, location) for each in products or missing]
+
+
+def partial_subgroups(kernel: Kernel) -> list[Finding]:
+    width, size = kernel.reflection.workgroup_size[0], kernel.subgroup_size
+    if not kernel.reflection.matrices or width % (size or _LEAST_SUBGROUP) == 0:
+        return []
+    message = (
+        f"the workgroup is {width} wide, and cooperative matrices need a multiple of the subgroup size, "
+        f"which is {size or f'at least {_LEAST_SUBGROUP}'} [VUID 08987]"
+    )
+    location = first_location(kernel.shader.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
+    return [Finding("subgroup-size", message, location)]
+
+
+def unsigned_products(kernel: Kernel) -> list[str]:
+    """Multiply-adds that take signed types as unsigned. That is valid, and rarely what was meant."""
+    if all(product.a.kind == "float" for product in kernel.reflection.products):
+        return []
+    module = kernel.shader.module
+    values = Specialized(module, dict(kernel.specialization), matrix_length=lambda _: 1)
+    for instruction in module.instructions:
+        if instruction.op == "OpCooperativeMatrixMulAddKHR":
+            flags = grammar.flags_of("CooperativeMatrixOperands", sum(instruction.operands[3:4]))
+            for name, operand in zip("AB", instruction.operands, strict=False):
+                type, flag = values.type_of(operand), f"Matrix{name}SignedComponentsKHR"
+                if isinstance(type, CooperativeMatrix) and type.item.element.kind == "signed" and flag not in flags:
+                    where = first_location(module, instruction.__eq__)
+                    return [f"{where} takes its signed matrix {name} as unsigned, since it lacks the operand {flag}"]
+    return []

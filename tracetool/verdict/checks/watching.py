@@ -1,0 +1,41 @@
+"""One run of the reference with every observer."""
+
+from dataclasses import dataclass, replace
+
+from tracetool.devices.reference.evaluation import Evaluation, Settings, evaluate
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.checks.alignment import Alignment
+from tracetool.verdict.checks.bounds import Bounds
+from tracetool.verdict.checks.overflow import Overflow
+from tracetool.verdict.checks.races import Races
+from tracetool.verdict.checks.undefined import Undefined
+from tracetool.verdict.checks.uniformity import Uniformity
+from tracetool.verdict.findings import Finding
+
+
+@dataclass(frozen=True)
+class Watched:
+    settings: Settings
+    evaluation: Evaluation
+    findings: tuple[Finding, ...]
+    """Causes before their effects: a race, for one, also leaves values undefined."""
+    doubts: tuple[str, ...]
+    overflow: Overflow
+    uses_subgroups: bool
+    """Whether outputs or findings may be others with another subgroup size."""
+
+
+def watch(dispatch: Dispatch, settings: Settings) -> Watched:
+    uniformity, bounds, alignment = Uniformity(dispatch), Bounds(dispatch), Alignment(dispatch)
+    races, overflow = Races(dispatch), Overflow(dispatch)
+    evaluation = evaluate(dispatch, replace(settings, observers=(uniformity, bounds, alignment, races, overflow)))
+    reaching = evaluation.reaching()
+    findings = (
+        *uniformity.findings,
+        *bounds.faults({each.site for each in reaching}, {each.origin.site for each in evaluation.doubts}),
+        *alignment.findings,
+        *races.findings,
+        *Undefined(dispatch).faults(evaluation.doubts, reaching, known=uniformity.found),
+    )
+    uses_subgroups = evaluation.uses_subgroups or races.relies_on_subgroups
+    return Watched(settings, evaluation, findings, tuple(races.doubts.values()), overflow, uses_subgroups)

@@ -1,0 +1,149 @@
+"""Find the faults of shaders, judge results against the reference, and say whose fault a wrong one is."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.trace.model import Dispatch, Recorder, Trace
+from tracetool.verdict.blame import Case, blame
+from tracetool.verdict.checks.inspection import Inspection, inspect
+from tracetool.verdict.checks.shapes import lacking_shapes, unsigned_products
+from tracetool.verdict.compare import CompareOptions, ViewComparison, examine
+from tracetool.verdict.findings import Checked, CheckResult, Finding
+from tracetool.verdict.recovery import patterns_of
+from tracetool.verdict.results import EXIT_CODES, Judgement
+from tracetool.verdict.views import as_numbers
+from tracetool.workflows.selection import Progress, Selection, select
+
+_AGAINST_REFERENCE = CompareOptions(against="reference")
+_NO_BOUNDS = ("race", "out-of-bounds", "non-uniform", "layout-dependent", "subgroup-size")
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """The result that is judged."""
+
+    execution: Execution | None
+    """None if there is neither a device nor a recording."""
+    maker: Recorder | None = None
+    device: DeviceInfo | None = None
+
+
+def check(
+    trace: Trace,
+    device: Device | None = None,
+    *,
+    dispatches: Selection | None = None,
+    run: RunOptions | None = None,
+    progress: Progress | None = None,
+) -> CheckResult:
+    """Judges what `device` computes. Without one, or with the reference, judges the recording."""
+    results = []
+    for index in select(trace, dispatches):
+        results.append(replace(check_dispatch(trace.dispatches[index], device, run), trace=trace.name, index=index))
+        if progress:
+            progress()
+    return CheckResult(tuple(results))
+
+
+def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOptions | None = None) -> Checked:
+    run = run or RunOptions()
+    subject = _subject(dispatch, device, run)
+    size = subject.device.subgroup_size if subject.device else None
+    inspection = inspect(dispatch, timeout=run.timeout, subgroup_size=size)
+    shapes, notes = _shapes(dispatch, subject)
+    findings = (*inspection.findings, *shapes)
+    judged, views = _judge(dispatch, subject.execution, inspection)
+    notes += [*inspection.doubts, *_notes(dispatch, subject, inspection, judged)]
+
+    products = dispatch.reflection.products if dispatch.reflection and not subject.device else ()
+    case = Case(
+        judged,
+        subject.maker,
+        findings,
+        inspection.unchecked,
+        has_result=subject.execution is not None,
+        doubts=inspection.doubts,
+        endless=inspection.endless,
+        overflowed=all(map(_is_overflowed, views)),
+        unconfirmed_shapes=tuple(map(str, products)),
+    )
+    who, evidence = blame(case)
+    if inspection.unchecked and EXIT_CODES[judged.verdict] == 0:
+        judged = replace(judged, verdict="inconclusive", reason=f"not checked: {inspection.unchecked[0]}")
+    name, executed = (subject.maker.device, subject.maker.executed) if subject.maker else ("reference", "reference")
+    return Checked(
+        *("", 0, dispatch.name, name, executed, judged.verdict, judged.reason, judged.buffers),
+        findings=findings,
+        unchecked=inspection.unchecked,
+        notes=tuple(notes),
+        blame=who,
+        evidence=evidence,
+        patterns=patterns_of(dispatch, views, size) if judged.verdict == "mismatch" else (),
+    )
+
+
+def _subject(dispatch: Dispatch, device: Device | None, run: RunOptions) -> _Subject:
+    if device and device.info.kind != "reference":
+        execution = device.run(dispatch, run)
+        return _Subject(execution, device.info.recorder(execution.executed), device.info)
+    executed = dispatch.recorder.executed if dispatch.recorder else "reference"
+    if dispatch.failure is not None:
+        hung = dispatch.failure.startswith("no answer")
+        return _Subject(Execution("timeout" if hung else "crash", executed, reason=dispatch.failure), dispatch.recorder)
+    if dispatch.recording:
+        return _Subject(Execution("ok", executed, dispatch.recording), dispatch.recorder)
+    return _Subject(None)
+
+
+def _judge(
+    dispatch: Dispatch, execution: Execution | None, inspection: Inspection
+) -> tuple[Judgement, list[ViewComparison]]:
+    evaluation = inspection.evaluation
+    if execution and execution.status != "ok":
+        return Judgement(execution.status, execution.reason), []
+    if evaluation.status != "ok":
+        # A device that has finished shows that the loop ends.
+        if inspection.endless and not (execution and execution.executed != "reference"):
+            return Judgement("timeout", evaluation.reason), []
+        unsupported = evaluation.status == "unsupported" and (execution is None or dispatch.unsupported is not None)
+        return Judgement("unsupported" if unsupported else "inconclusive", evaluation.reason), []
+    if execution is None:
+        if inspection.findings:
+            return Judgement("inconclusive", "there is no recording to judge"), []
+        return Judgement("match", "there is no recording to judge, so only the shader was checked"), []
+    examined = examine(dispatch, {**evaluation.outputs, **execution.outputs}, _AGAINST_REFERENCE, evaluation)
+    judged = examined.judgement
+    if EXIT_CODES[judged.verdict] == 0 and execution.doubt:
+        judged = replace(judged, verdict="inconclusive", reason=execution.doubt)
+    elif judged.verdict == "match" and any(each.kind in _NO_BOUNDS for each in inspection.findings):
+        judged = replace(judged, verdict="inconclusive", reason="the shader has a fault, so no bound holds")
+    return judged, list(examined.views)
+
+
+def _shapes(dispatch: Dispatch, subject: _Subject) -> tuple[list[Finding], list[str]]:
+    """Findings and notes. An application picks its shapes for its device, so that another lacks them is no fault."""
+    if not (subject.device and dispatch.kernel and dispatch.reflection):
+        return [], []
+    lacking, recorder = lacking_shapes(dispatch.kernel, subject.device), dispatch.recorder
+    if recorder and recorder.executed == "native" and recorder.device != subject.device.name:
+        return [], [f"{each.message}; the trace comes from {recorder.device}" for each in lacking]
+    return lacking, []
+
+
+def _notes(dispatch: Dispatch, subject: _Subject, inspection: Inspection, judged: Judgement) -> list[str]:
+    """Where a recording disagrees with the reference, a valid shader may still not be the one that was meant."""
+    if inspection.evaluation.status != "ok" or not dispatch.recording or not dispatch.kernel:
+        return []
+    notes = []
+    if subject.device:
+        judged, _ = _judge(dispatch, Execution("ok", "reference", dispatch.recording), inspection)
+        if judged.verdict == "mismatch":
+            notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
+    return notes + unsigned_products(dispatch.kernel) if judged.verdict == "mismatch" else []
+
+
+def _is_overflowed(compared: ViewComparison) -> bool:
+    """Whether every wrong element is one that the reference makes infinite or NaN."""
+    return not np.isfinite(as_numbers(compared.expected[compared.wrong], compared.view.type)).any()
