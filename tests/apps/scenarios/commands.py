@@ -103,6 +103,7 @@ def indirect(gpu):
 
 
 def base_groups(gpu):
+    """A shader of its own, since NVIDIA 580 ignores the base once it has cached the same shader without the flag."""
     source = OPERANDS + "void main() MULTIPLY(a, b, d, 2.0)"
     job = gpu.job(tiles=3, kernel=gpu.kernel(source, flags=vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT))
     with gpu.running() as commands:
