@@ -66,6 +66,8 @@ class Connection:
                 protocol.send_answer(self._socket, pipeline.answer(self._is_candidate(pipeline)))
             case protocol.Batch():
                 self._record(message)
+            case protocol.Converted():
+                self._recorder.conversions.note(message)
             case protocol.Lost():
                 self._recording.lost_device = True
             case _:

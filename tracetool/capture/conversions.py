@@ -21,7 +21,7 @@ Found = tuple[int, OptimalShape]
 _REMEMBERED = 1 << 14
 _MOST_COMPARISONS = 1 << 12
 _WORDS = MATRIX_ALIGNMENT // 8
-_MIXERS = np.arange(1, 2 * _WORDS, 2, np.uint64) ** np.uint64(23)
+_MIXERS = np.arange(1, 2 * _WORDS, 2, dtype=np.uint64) ** np.uint64(23)
 
 
 class _Content(NamedTuple):
@@ -88,7 +88,7 @@ class Conversions:
 def _line_hashes(content: Bytes) -> NDArray[np.uint64]:
     """One for each aligned line. That of zeros is 0."""
     lines = content[: content.size - content.size % MATRIX_ALIGNMENT].view(np.uint64).reshape(-1, _WORDS)
-    return lines @ _MIXERS
+    return np.asarray(lines @ _MIXERS)
 
 
 def _remember(known: dict[K, V], key: K, value: V) -> None:

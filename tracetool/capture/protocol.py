@@ -16,8 +16,9 @@ import msgspec
 
 MAX_MESSAGE_SIZE = 1 << 30
 
-# The first word of the answer to a Batch or a Done. layer/session.cpp gives the form of a round.
-FINISH, FINISH_AND_STOP, ROUND = range(3)
+# The first word of the answer to a Batch or a Done. layer/session.cpp gives the form of a round, and
+# layer/conversions.cpp that of a conversion.
+FINISH, FINISH_AND_STOP, ROUND, CONVERT = range(4)
 
 
 class ProtocolError(Exception):
@@ -135,11 +136,22 @@ class Done(Tagged, frozen=True):
     result: int
 
 
+class Converted(Tagged, frozen=True):
+    """A matrix in an optimal layout of cooperative vectors: a command's by its address, or the host's by its bytes."""
+
+    rows: int
+    columns: int
+    type: int
+    layout: int
+    address: int
+    content: bytes
+
+
 class Lost(Tagged, frozen=True):
     pass
 
 
-Message = Instance | Device | Compiling | Compiled | Destroyed | Question | Batch | Done | Lost
+Message = Instance | Device | Compiling | Compiled | Destroyed | Question | Batch | Done | Converted | Lost
 
 _DECODER: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 _RESULTS = {-1: "OUT_OF_HOST_MEMORY", -2: "OUT_OF_DEVICE_MEMORY", -4: "DEVICE_LOST", -13: "UNKNOWN"}

@@ -3,16 +3,23 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from tracetool.capture import protocol
+from tracetool.capture.conversions import Conversions
 from tracetool.capture.layout import Live, indirect_groups, lay_out
 from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recording import Recording
+from tracetool.capture.regions import Region
 from tracetool.capture.rounds import Exchange, Reading, Rounds
 from tracetool.capture.unchanged import Unchanged
 from tracetool.errors import TracetoolError
 from tracetool.spirv.scrub import scrub_text
 from tracetool.trace.model import Dispatch, Memory, Recorder
+from tracetool.trace.optimal import optimal_shapes
+
+if TYPE_CHECKING:
+    from tracetool.capture.optimal import PlainMatrices
 
 Buffers = Mapping[int, protocol.LiveBuffer]
 
@@ -50,6 +57,7 @@ class DeviceRecorder:
         self._unchanged = Unchanged()
         self._waiting: deque[_Entry] = deque()
         self._waiting_size = 0
+        self.conversions = Conversions()
         self.pipelines: dict[int, Pipeline] = {}
         version = f"{device.api_version >> 22 & 127}.{device.api_version >> 12 & 1023}.{device.api_version & 4095}"
         name, driver, driver_version = map(protocol.text, (device.name, device.driver, device.driver_version))
@@ -161,8 +169,12 @@ class DeviceRecorder:
         memories = enumerate(entry.dispatch.memories)
         regions = {index: memory.before.region for index, memory in memories if isinstance(memory.before, Live)}
         reuses = not self._recording.options.careful
+        plain, store = self._plain_matrices(entry, regions, rounds), self._recording.writer.store
         for index, region in regions.items():
-            entry.before[index] = self._unchanged.get(region, rounds.store) if reuses else rounds.store(region)
+            if plain and index in plain.before:
+                entry.before[index] = Reading.of(store(plain.before[index]))
+            else:
+                entry.before[index] = self._unchanged.get(region, rounds.store) if reuses else rounds.store(region)
         # A pipeline's first run is the likeliest to crash, so it is worth the wait on any driver.
         alone = self._is_careful or not pipeline.has_run
         pipeline.has_run = True
@@ -171,12 +183,29 @@ class DeviceRecorder:
             entry.runs_alone = True
         rounds.position = step + 1
         for index in entry.dispatch.written:
-            if index in regions:
+            if plain and index in plain.before:
+                entry.after[index] = Reading.of(store(plain.after(index)))
+            elif index in regions:
                 entry.after[index] = rounds.store(regions[index])
         if alone:
             rounds.run()
             entry.runs_alone = False
         self._waiting_size += sum(reading.size for reading in entry.readings if not reading.is_stored)
+
+    def _plain_matrices(self, entry: _Entry, regions: Mapping[int, Region], rounds: Rounds) -> "PlainMatrices | None":
+        kernel = entry.dispatch.kernel
+        if not kernel or not all(entry.dispatch.groups) or not optimal_shapes(kernel):
+            return None
+        from tracetool.capture.optimal import PlainMatrices
+
+        plain = PlainMatrices(entry.dispatch, regions, self.conversions, rounds)
+        entry.dispatch = plain.dispatch
+        if not plain.is_complete:
+            self._recording.note(
+                "Some matrices in optimal layouts were not found or not converted. "
+                "The dispatches that use them can be replayed only on this kind of device."
+            )
+        return plain
 
     def _has_room(self) -> bool:
         writer, limit = self._recording.writer, self._recording.options.max_size
@@ -195,6 +224,7 @@ class DeviceRecorder:
                 entry.before[index].data(writer) if index in entry.before else memory.before,
                 entry.after[index].data(writer) if index in entry.after else None,
                 memory.address,
+                memory.optimal,
             )
             for index, memory in enumerate(entry.dispatch.memories)
         )

@@ -15,6 +15,7 @@ import numpy as np
 
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region
+from tracetool.errors import UnsupportedError
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, chunk_slices
 from tracetool.trace.writer import TraceWriter
 
@@ -46,6 +47,12 @@ class Reading:
         self.size = self.missing = size
         self.chunks: list[tuple[_Job, int]] = []
         self._data: Data | None = None
+
+    @staticmethod
+    def of(stored: Data) -> "Reading":
+        reading = Reading(stored.size)
+        reading.missing, reading._data = 0, stored
+        return reading
 
     @property
     def is_stored(self) -> bool:
@@ -126,16 +133,10 @@ class Rounds:
         """Has the layer run the steps before `position`, and make the copies ordered so far."""
         if not self._deliveries and self.finished == self.position:
             return
-        # The first free slot, so that the later ones take memory only if the threads fall behind.
-        free = (slot for slot, jobs in enumerate(self._jobs) if all(job.digests.done() for job in jobs))
-        self._slot = next(free, (self._slot + 1) % len(self._jobs))
-        wait([job.digests for job in self._jobs[self._slot]])
-        self._jobs[self._slot] = []
+        self._take_slot()
         order = [protocol.ROUND, self._slot * self._slot_size, self._used, *self._copies, self.position, 0, 0, 0, 0]
         deliveries, self._deliveries, self._copies, self._used = self._deliveries, [], [], 0
-        result = self._exchange(order, self._file)
-        self.close()
-        if result:
+        if result := self.ask(order):
             raise RoundError(protocol.error_name(result))
         self.finished = self.position
         for place, padding, receive in deliveries:
@@ -145,10 +146,29 @@ class Rounds:
         for job in self._jobs[self._slot]:
             job.digests = self._threads.submit(self._store_chunks, job.chunks)
 
+    def lend(self, size: int) -> tuple[int, Bytes]:
+        """Shared memory and its offset, for one order that is no round."""
+        if size > self._slot_size:
+            raise UnsupportedError(f"{size:,} bytes are too many to share with the application at once")
+        self._take_slot()
+        return self._slot * self._slot_size, self._slots[self._slot, :size]
+
+    def ask(self, order: list[int]) -> int:
+        result = self._exchange(order, self._file)
+        self.close()
+        return result
+
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
             self._file = None
+
+    def _take_slot(self) -> None:
+        """The first free one, so that the later ones take memory only if the threads fall behind."""
+        free = (slot for slot, jobs in enumerate(self._jobs) if all(job.digests.done() for job in jobs))
+        self._slot = next(free, (self._slot + 1) % len(self._jobs))
+        wait([job.digests for job in self._jobs[self._slot]])
+        self._jobs[self._slot] = []
 
     def _order(self, region: Region, receive: Callable[[Bytes], None]) -> None:
         start = 0

@@ -1,12 +1,13 @@
 #include "session.h"
 
+#include "conversions.h"
 #include "description.h"
 #include "device.h"
 
 namespace {
 
 // The first word of the collector's answer.
-enum Order : uint64_t { FINISH = 0, FINISH_AND_STOP = 1, ROUND = 2 };
+enum Order : uint64_t { FINISH = 0, FINISH_AND_STOP = 1, ROUND = 2, CONVERT = 3 };
 
 class Session {
 public:
@@ -19,8 +20,9 @@ public:
 
         Lock asking(device_.link.asking);
         std::vector<uint64_t> order = device_.link.ask(description.message);
-        while (!order.empty() && order[0] == ROUND) {
-            const VkResult result = device_.watch(run_round(order, description));
+        while (!order.empty() && (order[0] == ROUND || order[0] == CONVERT)) {
+            const VkResult result =
+                order[0] == ROUND ? device_.watch(run_round(order, description)) : convert_to_order(device_, order);
             order = device_.link.ask(Message("done", 1).number(uint32_t(result)));
         }
         if (!order.empty() && order[0] == FINISH_AND_STOP) device_.has_stopped = true;
