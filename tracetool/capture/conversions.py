@@ -41,7 +41,7 @@ class Conversions:
         self._by_allocation: dict[tuple[int, int], OptimalShape] = {}
 
     def note(self, message: protocol.Converted) -> None:
-        type, layout = types.component_type(message.type), LAYOUTS[message.layout % len(LAYOUTS)]
+        type, layout = types.component_type(message.component_type), LAYOUTS[message.layout % len(LAYOUTS)]
         if type is None or layout == "rows" or layout == "columns":
             return
         shape = OptimalShape(message.rows, message.columns, type, layout)

@@ -141,7 +141,7 @@ class Converted(Tagged, frozen=True):
 
     rows: int
     columns: int
-    type: int
+    component_type: int
     layout: int
     address: int
     content: bytes
