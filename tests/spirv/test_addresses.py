@@ -125,3 +125,43 @@ def test_what_cannot_be_traced_is_refused(make, body, pushed, message):
         void main() {{ {body} }}"""
     with pytest.raises(UnsupportedError, match=message):
         pointer_slots(make(source, quads(*pushed)))
+
+
+@pytest.mark.parametrize(
+    ("members", "body"),
+    [
+        ("uvec2 p", "F(p).v[0] = 1; sink = p;"),
+        ("uvec2 p", "F(p).v[0] = 1; sink.x = p.y;"),
+        ("uint low, high", "F(uvec2(low, high)).v[0] = 1; sink.x = low + 16;"),
+        ("uint64_t p", "F(p).v[0] = 1; sink = unpackUint2x32(p);"),
+        ("uint64_t p", "F(p).v[0] = 1; sink.y = uint(p >> 32);"),
+        ("F p", "p.v[0] = 1; sink = uvec2(p);"),
+        ("uvec2 p", "sink = p; barrier(); F(sink).v[0] = 1;"),
+        ("Table t", "F(t.entries[0]).v[0] = 1; sink.x = t.entries[0].y;"),
+    ],
+)
+def test_an_address_that_is_stored_as_words_is_refused(make, members, body):
+    source = f"""
+        layout(buffer_reference, buffer_reference_align = 8) buffer Table {{ uvec2 entries[]; }};
+        layout(push_constant) uniform P {{ {members}; }};
+        layout(binding = 0) buffer S {{ uvec2 sink; }};
+        void main() {{ {body} }}"""
+    with pytest.raises(UnsupportedError, match="writes a device address"):
+        pointer_slots(make(source, quads(B), [b"", quads(C)]))
+
+
+@pytest.mark.parametrize("test", ["p == q", "p.x < q.x", "q.x - p.x > 4", "uint(uint64_t(F(p))) != q.x"])
+def test_an_address_that_is_compared_as_words_moves(make, test):
+    source = f"""
+        layout(push_constant) uniform P {{ uvec2 p, q, decoy; }};
+        void main() {{ if ({test} && decoy.x < gl_WorkGroupID.x) F(p).v[0] = 1; }}"""
+    assert relocate(make(source, quads(B, B + 8, B)), MOVED).push_constants == quads(MOVED[1], MOVED[1] + 8, B)
+
+
+def test_words_beside_an_address_may_be_stored(make):
+    source = """
+        layout(buffer_reference, buffer_reference_align = 8) buffer Entry { uvec2 p; uint count; uint data[]; };
+        layout(push_constant) uniform P { Entry e; uint n; };
+        layout(binding = 0) buffer S { uint sink[]; };
+        void main() { F(e.p).v[0] = 1; sink[0] = e.count + n + e.data[n] + (e.p.x & 15); }"""
+    assert len(pointer_slots(make(source, quads(B, 1), [b"", quads(C, 3)]))) == 2

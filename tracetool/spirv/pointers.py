@@ -1,12 +1,13 @@
 """Which of a shader's inputs may be the bases of its device addresses. The data then says which of them are."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.flow import Computed, Flow, Input, Joined, Moved, Sum, Value
+from tracetool.spirv.flow import LOW, Computed, Flow, Input, Joined, Moved, Origin, Sum, Value
 from tracetool.spirv.places import Path
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import CHAINS, COPIES, INSPECTIONS, LOADS, STORES, Usage
@@ -49,16 +50,52 @@ class PointerOrigins:
         self.dereferenced: dict[Value, None] = {}
         self.related: list[tuple[Value, Value]] = []
         """Pairs that are compared or subtracted, so that one must move if the other does."""
+        self.related_words: list[tuple[Value, Value]] = []
+        """The same for 32-bit numbers, which are seldom the halves of addresses."""
         for function in usage.functions:
             for each in function.body:
                 self.dereferenced.update(
                     (Value(id), None) for id in self._accessed(each) if flow.places.is_physical(id)
                 )
                 if each.op in _RELATIONS:
-                    first, second = (self._addresses_in(Value(id)) for id in each.operands[:2])
-                    self.related += zip(first, second, strict=False)
-        self.exported = [each for value in flow.exported for each in self._addresses_in(value)]
+                    for pair in zip(*(self._numbers_in(Value(id)) for id in each.operands[:2]), strict=False):
+                        (self.related if pair[0].word is None else self.related_words).append((pair[0], pair[1]))
+        stored = [each for value in flow.exported for each in self._numbers_in(value)]
+        self.exported = [each for each in stored if each.word is None]
         """What the shader stores for good, and is wide enough to be an address."""
+        self.exported_words = [each for each in stored if each.word is not None]
+        self.exported_pairs = [
+            value._replace(path=(0,), word=LOW) for value in flow.exported if _is_pair(flow.type_of(value))
+        ]
+        """The first word of each uvec2 among them."""
+        self._users: dict[Value | Input, list[Value]] = defaultdict(list)
+        self._link([*self.exported_words, *(each for pair in self.related_words for each in pair)])
+        self.word_inputs = [each for each in self._users if isinstance(each, Input)]
+        """The inputs that any of those 32-bit numbers may come from."""
+
+    def fed_by(self, inputs: Iterable[Input]) -> set[Value]:
+        """The values that some of `word_inputs` flow into."""
+        found: set[Value] = set()
+        pending: list[Value | Input] = list(inputs)
+        while pending:
+            new = set(self._users.get(pending.pop(), ())) - found
+            found |= new
+            pending += new
+        return found
+
+    def _link(self, pending: list[Value]) -> None:
+        """One pass for all the values, since a shader has too many comparisons to trace each by itself."""
+        seen = set()
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            for origin in self._flow.origins(value):
+                if isinstance(origin, Input):
+                    self._users[origin].append(value)
+                for step in _steps(origin):
+                    self._users[step.value].append(value)
+                    pending.append(step.value)
 
     def ancestry(self, value: Value) -> Ancestry:
         if value not in self._known:
@@ -84,20 +121,22 @@ class PointerOrigins:
         ids = [] if module.is_non_semantic(instruction) else module.used_ids(instruction)
         return [id for id in ids if id in module.definitions]
 
-    def _addresses_in(self, value: Value) -> Iterator[Value]:
-        """The 64-bit integers and pointers in a value."""
+    def _numbers_in(self, value: Value) -> Iterator[Value]:
+        """The 64-bit integers and pointers in a value, and as low words its 32-bit integers."""
         pending: list[tuple[types.Type, Path]] = [(self._flow.type_of(value), ())]
         while pending:
             type, path = pending.pop()
             self._flow.places.spend()
             if isinstance(type, types.Struct):
                 pending += [(member.type, (*path, index)) for index, member in enumerate(type.members)]
+            elif isinstance(type, types.Vector):
+                pending += [(type.item, (*path, index)) for index in range(type.length)]
             elif isinstance(type, types.Sequential):
                 pending.append((type.item, (*path, None)))
-            elif isinstance(type, types.Pointer) or (
-                isinstance(type, types.Scalar) and type.element.name in ("u64", "s64")
-            ):
+            elif isinstance(type, types.Pointer) or _is_integer(type, 64):
                 yield value._replace(path=path)
+            elif _is_integer(type, 32):
+                yield value._replace(path=path, word=LOW)
 
     def _trace(self, start: Value) -> Ancestry:
         found = Ancestry()
@@ -130,8 +169,7 @@ class PointerOrigins:
             value, certain = key = pending.pop()
             offset, stride = reached[key]
             for origin in self._flow.origins(value):
-                steps = origin.terms if isinstance(origin, Sum) else [origin] if isinstance(origin, Moved) else []
-                for step in steps:
+                for step in _steps(origin):
                     earlier = (step.value, certain and not isinstance(origin, Sum))
                     first, known = reached.get(earlier, (offset + step.offset, 0))
                     widened = (first, math.gcd(known, stride, step.stride, offset + step.offset - first))
@@ -150,3 +188,15 @@ class PointerOrigins:
                 is_certain = certain and low.certain and high.certain and len(neighbours or lows) == 1
                 if neighbours or not (low.low.offsets.steps or high.low.offsets.steps):
                     yield Base(low.low, high.low, offset + low.offset, math.gcd(stride, low.stride), is_certain)
+
+
+def _steps(origin: Origin) -> tuple[Moved, ...]:
+    return origin.terms if isinstance(origin, Sum) else (origin,) if isinstance(origin, Moved) else ()
+
+
+def _is_integer(type: types.Type, bits: int) -> bool:
+    return isinstance(type, types.Scalar) and type.element.kind != "float" and type.element.bits == bits
+
+
+def _is_pair(type: types.Type) -> bool:
+    return isinstance(type, types.Vector) and type.length == 2 and _is_integer(type.item, 32)

@@ -1,5 +1,6 @@
 """Finding the pointers in a dispatch's inputs, and moving them to where another device has put the memories."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -159,18 +160,58 @@ class _Search:
             self._check(pointer)
             slots.update((slot.low, slot) for slot in self._slots(pointer))
         may_read_back = any(base.low.space in ("binding", "pointee") for base in self.hits)
-        self._add_related(slots)
-        for value in self.origins.exported:
-            if any(slot.low in slots or may_read_back for slot in self._slots(value)):
-                raise UnsupportedError("the shader writes a device address to memory, where it cannot be relocated")
+        self._add_related(slots, self.origins.related)
+        halves = self._halves_of(slots)
+        if compared := [pair for pair in self.origins.related_words if not halves.isdisjoint(pair)]:
+            self._add_related(slots, compared)
+            halves = self._halves_of(slots)
+        stored = self.origins.exported + self.origins.exported_pairs * may_read_back
+        if not halves.isdisjoint(self.origins.exported_words) or any(
+            slot.low in slots or may_read_back for value in stored for slot in self._slots(value)
+        ):
+            raise UnsupportedError("the shader writes a device address to memory, where it cannot be relocated")
         for slot in slots.values():
             if slot.low.holder.space == "literal" or slot.high.holder.space == "literal":
                 raise UnsupportedError(f"the device address {slot.address:#x} is compiled into the shader")
         return sorted(slots.values(), key=lambda slot: slot.low)
 
-    def _add_related(self, slots: dict[Word, Slot]) -> None:
+    def _halves_of(self, slots: dict[Word, Slot]) -> set[Value]:
+        """The 32-bit numbers that are stored or compared, and that may come from a word of these addresses."""
+        offsets: dict[Holder, list[int]] = defaultdict(list)
+        for slot in slots.values():
+            for word in (slot.low, slot.high):
+                offsets[word.holder].append(word.offset)
+        words = {holder: np.array(found, np.int64) for holder, found in offsets.items()}
+        return self.origins.fed_by(each for each in self.origins.word_inputs if self._may_read(each, words))
+
+    def _may_read(self, input: Input, words: Mapping[Holder, Positions]) -> bool:
+        places: set[tuple[Holder, int, int, int]] = (
+            set()
+        )  # with a start, an end, and a stride by which the start varies
+        if input.space != "pointee":
+            places.update((*each, 0) for each in self._ranges(input))
+        elif any(holder.space == "memory" for holder in words):
+            self._settle(bases := self.origins.ancestry(Value(input.name[0] or 0)).bases)
+            for base in bases:
+                for slot in self.hits[base]:
+                    memory = self.dispatch.memories[slot.memory]
+                    start = slot.address - (memory.address or 0) + base.offset
+                    places.add((Holder("memory", slot.memory), start, memory.size, base.stride))
+        steps = input.offsets.steps
+        for holder, start, end, stride in places:
+            first = start + input.offsets.start
+            if holder not in words or not -(1 << 62) < first < 1 << 62:
+                continue
+            if all(count for _, count in steps) and not stride:
+                end = min(end, first + 4 + sum(step * ((count or 0) - 1) for step, count in steps))
+            found = words[holder][(words[holder] >= (0 if stride else first)) & (words[holder] < end)]
+            if np.any((found - first) % min(math.gcd(stride, *(step for step, _ in steps)) or 4, 1 << 62) == 0):
+                return True
+        return False
+
+    def _add_related(self, slots: dict[Word, Slot], pairs: Iterable[tuple[Value, Value]]) -> None:
         """A limit that a pointer is compared with moves along with it, and belongs to its memory where two touch."""
-        for pair in self.origins.related:
+        for pair in pairs:
             for known, other in (pair, pair[::-1]):
                 for index in {slot.memory for slot in self._slots(known) if slot.low in slots}:
                     memory = self.dispatch.memories[index]
