@@ -15,7 +15,7 @@ from device_cases import passes, scale, spin, wild
 from support import ROOT, gemm
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import list_devices, open_device
-from tracetool.errors import TracetoolError
+from tracetool.errors import UnsupportedError
 
 
 def children(pid):
@@ -111,7 +111,7 @@ def test_a_driver_that_cannot_start_is_an_error(faulty_driver, monkeypatch):
     monkeypatch.setenv("FAULT", "start")
     with open_device(faulty_driver) as device:
         for _ in range(2):
-            with pytest.raises(TracetoolError, match=r"failed while it was starting: .*SIGABRT"):
+            with pytest.raises(UnsupportedError, match=r"failed while it was starting: .*SIGABRT"):
                 device.run(scale())
 
 

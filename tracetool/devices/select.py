@@ -91,7 +91,7 @@ def _launch_of(
     driver: drivers.Driver | None, spec: str | None, shader_cache: Path | bool, extra: dict[str, str] | None = None
 ) -> Launch:
     if not driver and not drivers.machine_may_have_drivers():
-        raise no_device(None)
+        raise no_device()
     # Implicit layers reorder and hide devices, and overlays crash. Those named in VK_INSTANCE_LAYERS still load.
     disabled = ",".join(filter(None, ["~implicit~", os.environ.get("VK_LOADER_LAYERS_DISABLE")]))
     environment = {

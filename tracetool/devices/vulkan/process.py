@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 from tracetool.devices.drivers import Driver
 from tracetool.devices.vulkan.abilities import Abilities, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
-from tracetool.errors import TracetoolError
+from tracetool.errors import TracetoolError, UnsupportedError
 
 START_TIMEOUT = 60.0
 _QUOTED_LINES = 4
@@ -54,12 +54,10 @@ class Launch:
     folder: str = field(default_factory=os.getcwd)
 
 
-def no_device(driver: Driver | None, details: str = "") -> NoDeviceError:
-    if driver:
-        return NoDeviceError(f"the driver {driver.name} gives no Vulkan device{details}")
+def no_device() -> NoDeviceError:
     return NoDeviceError(
-        f"this machine has no Vulkan device{details}; use `--device lavapipe`, a CPU driver that is fetched on first "
-        "use, or `--device reference`"
+        "this machine has no Vulkan device; use `--device lavapipe`, a CPU driver that is fetched on first use, "
+        "or `--device reference`"
     )
 
 
@@ -161,7 +159,10 @@ class Starting:
         self.child = Child(self.launch, survey=self._survey, problems=self._problems)
 
     def wait(self) -> list[Abilities]:
-        """The chosen device, or all of them in a survey. Call it once for each start."""
+        """The chosen device, or all of them in a survey. Call it once for each start.
+
+        A driver that does not start raises UnsupportedError: it has not run the trace, so a bisection skips it.
+        """
         try:
             while (devices := self._try()) is None:
                 self.again()
@@ -176,10 +177,12 @@ class Starting:
             _, devices, _ = self.child.receive(START_TIMEOUT)
         except ChildLostError as error:
             name = f"the driver {driver.name}" if driver else "a Vulkan driver"
-            raise TracetoolError(f"{name} failed while it was starting: {error}") from None
+            raise UnsupportedError(f"{name} failed while it was starting: {error}") from None
         if not devices:
             self.child.stop()
-            raise no_device(driver, self.child.last_words() * bool(driver))
+            if driver:
+                raise UnsupportedError(f"the driver {driver.name} gives no Vulkan device{self.child.last_words()}")
+            raise no_device()
         found = []
         for index in range(len(devices)) if self._survey else [choose(devices, self.launch.selector)]:
             _check_driver(driver, devices[index])
@@ -187,7 +190,7 @@ class Starting:
                 found.append(replace(devices[index], shapes=self.child.receive(START_TIMEOUT)[1]))
             except ChildLostError as error:
                 if index in self._problems:
-                    raise TracetoolError(f"{devices[index].name} failed while it was starting: {error}") from None
+                    raise UnsupportedError(f"{devices[index].name} failed while it was starting: {error}") from None
                 self._problems[index] = f"the driver failed when it was asked for its shapes: {error}"
                 return None
         return found

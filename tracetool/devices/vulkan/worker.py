@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tracetool.devices.vulkan.abilities import Shapes, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
-from tracetool.errors import TracetoolError
+from tracetool.errors import TracetoolError, UnsupportedError
 
 if TYPE_CHECKING:
     from tracetool.devices.vulkan.logical import LogicalDevices
@@ -37,7 +37,7 @@ def main() -> None:
         send(Kind.ERROR, error)
     except Exception:
         # A fault of ours must not pass for a crash of the driver.
-        send(Kind.ERROR, TracetoolError(f"internal error in the driver's process:\n{traceback.format_exc()}"))
+        send(Kind.ERROR, UnsupportedError(f"internal error in the driver's process:\n{traceback.format_exc()}"))
     finally:
         os._exit(0)
 
@@ -98,7 +98,7 @@ def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
         handles = [] if instance is None else physical.physical_devices(instance)
         devices = [physical.abilities_of(handle) for handle in handles]
     except VulkanError as error:
-        raise TracetoolError(f"cannot start Vulkan: {error}") from error
+        raise UnsupportedError(f"cannot start Vulkan: {error}") from error
     send(Kind.DEVICES, devices)
     if not devices:
         return
