@@ -1,0 +1,1 @@
+"""Generated programs, run on a device against the reference."""

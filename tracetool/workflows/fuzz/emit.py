@@ -1,0 +1,229 @@
+"""From a program to its shader and its buffers."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from tracetool.elements import ElementType
+from tracetool.spirv.interface import MatrixType
+from tracetool.trace.build import build_dispatch, glsl_shader
+from tracetool.trace.data import digest
+from tracetool.trace.model import Dispatch, Kernel
+from tracetool.workflows.fuzz.programs import (
+    Access,
+    Binary,
+    Choice,
+    Expression,
+    Fill,
+    Load,
+    MatrixProgram,
+    MultiplyAdd,
+    NetworkProgram,
+    Program,
+    TensorProgram,
+    Unary,
+)
+from tracetool.workflows.suite import values
+from tracetool.workflows.suite.case import build, glsl_type, read_shader_file
+from tracetool.workflows.suite.conversions import convertible
+from tracetool.workflows.suite.expected import Array, wide
+from tracetool.workflows.suite.networks import network_case
+from tracetool.workflows.suite.target import round_up
+from tracetool.workflows.suite.tensors import tensor_case
+from tracetool.workflows.suite.windows import alignment
+
+_USES = {"A": "gl_MatrixUseA", "B": "gl_MatrixUseB", "accumulator": "gl_MatrixUseAccumulator"}
+_POINTEES = {"words": ("uint", 4), "vectors": ("uvec4", 16)}
+_KINDS = {MatrixProgram: "matrices", TensorProgram: "tensor", NetworkProgram: "network"}
+_GUARD = 0x35
+"""Fills the results at first. It makes an ordinary number in every type."""
+_ALIGNED = 16
+"""Elements. Each subgroup's data starts at a multiple of this, which suits every type and pointee."""
+
+
+def name_of(program: Program) -> str:
+    return f"{_KINDS[type(program)]}-{digest(repr(program).encode()).hex()[:8]}"
+
+
+def dispatch_of(program: Program) -> Dispatch:
+    """It has no recording, so a replay compares it with the reference, as the fuzzer does."""
+    if isinstance(program, MatrixProgram):
+        writer = Writer(program)
+        kernel = Kernel(glsl_shader(writer.source, cache=False), subgroup_size=program.lanes)
+        return build_dispatch(kernel, (program.groups, 1, 1), writer.arrays, name=name_of(program))
+    if isinstance(program, TensorProgram):
+        case = tensor_case("tensor", program.matrix, program.lanes, program.tensor, program.slices)
+    else:
+        case = network_case(program.network)
+    return replace(build(case, program.seed).dispatch.with_recording({}, None), name=name_of(program))
+
+
+class Writer:
+    """Each result has a buffer of its own, and the loads of one type share another."""
+
+    def __init__(self, program: MatrixProgram) -> None:
+        self._program = program
+        self._instances = program.groups * program.subgroups
+        self._lines: list[str] = []
+        self._functions: dict[str, str] = {}
+        self._buffers: dict[str, list[Array]] = defaultdict(list)
+        self._views: dict[str, tuple[str, str]] = {}
+        """The buffer and the element type of each array that the shader declares."""
+        self._staged: dict[ElementType, int] = defaultdict(int)
+        self._uses_matrix2 = False
+        self._count = 0
+        for number, (expression, access) in enumerate(program.results):
+            self._store(self._value(expression), expression.matrix, access, f"result{number}")
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [np.concatenate(parts) for parts in self._buffers.values()]
+
+    @property
+    def source(self) -> str:
+        program, bindings = self._program, list(self._buffers)
+        common = read_shader_file("common.glsl").decode().splitlines()
+        lines = ["#version 450", *(line for line in common if line.startswith("#extension"))]
+        lines += ["#extension GL_NV_cooperative_matrix2 : require"] * self._uses_matrix2
+        lines.append(f"layout(local_size_x = {program.lanes * program.subgroups}) in;")
+        for name, (buffer, type) in self._views.items():
+            lines.append(f"layout(binding = {bindings.index(buffer)}) buffer Block_{name} {{ {type} {name}[]; }};")
+        lines += [f"shared {glsl_type(type)} staged_{type}[{size}];" for type, size in self._staged.items()]
+        instance = f"const uint instance = gl_WorkGroupID.x * {program.subgroups} + gl_SubgroupID;"
+        body = [f"    {line}" for line in [instance, *self._lines]]
+        return "\n".join([*lines, *self._functions.values(), "void main() {", *body, "}", ""])
+
+    def _declare(self, matrix: MatrixType, value: str = "") -> str:
+        self._count += 1
+        self._lines.append(f"{_spelled(matrix)} m{self._count}" + f" = {value}" * bool(value) + ";")
+        return f"m{self._count}"
+
+    def _value(self, expression: Expression) -> str:
+        """Writes the statements that compute it, and returns its variable."""
+        matrix = expression.matrix
+        match expression:
+            case Load():
+                return self._load(expression)
+            case Fill(value=value):
+                return self._declare(matrix, f"{_spelled(matrix)}({glsl_type(matrix.type)}({value}))")
+            case Unary():
+                return self._unary(expression, self._value(expression.operand))
+            case Binary(operator=operator, left=left, right=right):
+                return self._declare(matrix, f"{self._value(left)} {operator} {self._value(right)}")
+            case MultiplyAdd(product=product, turns=turns):
+                a, b, total = self._value(expression.a), self._value(expression.b), self._value(expression.c)
+                loop = f"for (int turn = 0; turn < {turns}; ++turn) " * (turns > 1)
+                operands = ", gl_MatrixOperandsSaturatingAccumulation" * product.saturating
+                self._lines.append(f"{loop}{total} = coopMatMulAdd({a}, {b}, {total}{operands});")
+                return total
+            case Choice(even=even, odd=odd):
+                chosen = self._declare(matrix)
+                for opening, branch in (("if (gl_WorkGroupID.x % 2 == 0) {", even), ("} else {", odd)):
+                    self._lines.append(opening)
+                    start = len(self._lines)
+                    self._lines.append(f"{chosen} = {self._value(branch)};")
+                    self._lines[start:] = [f"    {line}" for line in self._lines[start:]]
+                self._lines.append("}")
+                return chosen
+
+    def _unary(self, expression: Unary, x: str) -> str:
+        matrix, operation, type = expression.matrix, expression.operation, glsl_type(expression.matrix.type)
+        self._uses_matrix2 |= matrix.use != expression.operand.matrix.use
+        direct = {"negate": f"-{x}", "scale": f"{x} * {type}(3)", "convert": f"{_spelled(matrix)}({x})"}
+        if operation in direct:
+            return self._declare(matrix, direct[operation])
+        if operation == "elements":
+            self._lines.append(f"for (int i = 0; i < {x}.length(); ++i) {x}[i] = max({x}[i], {type}(1)) + {type}(2);")
+            return x
+        self._uses_matrix2 = True
+        result = self._declare(matrix)
+        if operation == "per-element":
+            name, parameters = f"shift_{matrix.type}", f"const in uint row, const in uint column, const in {type} x"
+            self._functions[name] = f"{type} {name}({parameters}) {{ return x + {type}(row + 2 * column); }}"
+            self._lines.append(f"coopMatPerElementNV({result}, {x}, {name});")
+        else:
+            name, mask = f"add_{matrix.type}", "Row" if operation == "reduce-rows" else "Column"
+            self._functions[name] = f"{type} {name}(const in {type} a, const in {type} b) {{ return a + b; }}"
+            self._lines.append(f"coopMatReduceNV({result}, {x}, gl_CooperativeMatrixReduce{mask}NV, {name});")
+        return result
+
+    def _load(self, load: Load) -> str:
+        matrix, size = load.matrix, _extent(load.matrix, load.access)[2]
+        buffer = f"input_{matrix.type}"
+        start = self._extend(buffer, _data(load, size * self._instances))
+        variable = self._declare(matrix)
+        if load.access.place == "shared":
+            self._copy(matrix.type, buffer, start, size, inward=True)
+        self._lines.append(f"coopMatLoad({variable}, {self._operands(matrix, load.access, buffer, start)});")
+        self._lines += ["barrier();"] * (load.access.place == "shared")
+        return variable
+
+    def _store(self, variable: str, matrix: MatrixType, access: Access, buffer: str) -> None:
+        size = _extent(matrix, access)[2]
+        self._extend(
+            buffer, np.full(size * self._instances * matrix.type.size, _GUARD, np.uint8).view(matrix.type.dtype)
+        )
+        if access.place == "shared":
+            self._copy(matrix.type, buffer, 0, size, inward=True)
+        self._lines.append(f"coopMatStore({variable}, {self._operands(matrix, access, buffer, 0)});")
+        if access.place == "shared":
+            self._lines.append("barrier();")
+            self._copy(matrix.type, buffer, 0, size, inward=False)
+
+    def _extend(self, buffer: str, data: Array) -> int:
+        self._buffers[buffer].append(data)
+        return sum(map(len, self._buffers[buffer][:-1]))
+
+    def _copy(self, type: ElementType, buffer: str, start: int, size: int, *, inward: bool) -> None:
+        """Between the workgroup's part of a buffer and shared memory."""
+        count, width = size * self._program.subgroups, self._program.lanes * self._program.subgroups
+        self._staged[type] = max(self._staged[type], count)
+        self._views[buffer] = buffer, glsl_type(type)
+        ends = [f"staged_{type}[i]", f"{buffer}[{start} + gl_WorkGroupID.x * {count} + i]"]
+        to, source = ends if inward else ends[::-1]
+        self._lines.append(f"for (uint i = gl_LocalInvocationIndex; i < {count}; i += {width}) {to} = {source};")
+        self._lines.append("barrier();")
+
+    def _operands(self, matrix: MatrixType, access: Access, buffer: str, start: int) -> str:
+        offset, stride, size = _extent(matrix, access)
+        layout = f"gl_CooperativeMatrixLayout{'Column' if access.column_major else 'Row'}Major"
+        if access.place == "shared":
+            return f"staged_{matrix.type}, {offset} + gl_SubgroupID * {size}, {stride}, {layout}"
+        type, pointee_size = _POINTEES.get(access.place, (glsl_type(matrix.type), matrix.type.size))
+        name = buffer if access.place == "buffer" else f"{buffer}_{access.place}"
+        self._views[name] = buffer, type
+        first, stride, size = (each * matrix.type.size // pointee_size for each in (start + offset, stride, size))
+        return f"{name}, {first} + instance * {size}, {stride}, {layout}"
+
+
+def _spelled(matrix: MatrixType) -> str:
+    return f"coopmat<{glsl_type(matrix.type)}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use]}>"
+
+
+def _extent(matrix: MatrixType, access: Access) -> tuple[int, int, int]:
+    """The tile's offset and stride, and the size of one subgroup's data, in elements."""
+    step = alignment(matrix, access.column_major)
+    lines, length = (matrix.columns, matrix.rows) if access.column_major else (matrix.rows, matrix.columns)
+    stride = 0 if access.repeats_one_line else round_up(length, step) + access.padding * step
+    return access.offset * step, stride, round_up(access.offset * step + (lines - 1) * stride + length, _ALIGNED)
+
+
+def _data(load: Load, count: int) -> Array:
+    rng, type = np.random.default_rng(load.seed), load.matrix.type
+    match load.values:
+        case "small":
+            return values.whole_numbers(rng, type, count, 3)
+        case "ordinary":
+            return values.ordinary(rng, type, count)
+        case "finite":
+            bits = values.any_bits(rng, type, count)
+            return np.where(np.isfinite(wide(bits)), bits, np.ones_like(bits))
+        case "special":
+            return np.where(
+                rng.random(count) < 0.05, rng.choice(values.edges(type), count), values.ordinary(rng, type, count)
+            )
+        case "divisors":
+            return values.divisors(rng, type, count)
+        case to:
+            return rng.permutation(convertible(rng, type, to, count))
