@@ -156,10 +156,12 @@ class Products:
         if given.kind != "float":
             op = "OpConvertSToF" if given.kind == "signed" else "OpConvertUToF"
             values = [code.emit(op, code.scalar_type(F32), each) for each in values]
-        if given == _F16 or read_as.bits > 16:
+        if read_as in (given, F32):
             return values
-        # An input that is read as an 8-bit float may keep half precision.
-        return [self._widen(self._convert(each, F32, _F16), _F16) for each in values]
+        narrowed = [self._convert(each, F32, read_as) for each in values]
+        for each in narrowed if read_as.bits == 8 else ():
+            code.decorate(each, "SaturatedToLargestFloat8NormalConversionEXT")
+        return [self._widen(each, read_as) for each in narrowed]
 
     def _saturate(self, value: int, given: ElementType, type: ElementType) -> int:
         code, is_signed = self.code, type.kind == "signed"

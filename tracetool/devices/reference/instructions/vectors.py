@@ -45,6 +45,7 @@ from tracetool.spirv.vectors import (
 
 WEIGHTS_AT_ONCE = 1 << 21
 """Where each lane has a matrix of its own."""
+_PAST_A_TIE = 2.0**-21
 
 
 def held_as(type: ElementType) -> DType:
@@ -147,11 +148,16 @@ def _multiply(machine: Machine, step: Step) -> Any:
         for rows in bands:
             weights = _weights(machine, step, product.matrix, pointer, stride, rows)
             start = bias.map(lambda array, rows=rows: array[..., rows.start : rows.stop])  # type: ignore[misc]
-            parts.append(_product(machine, step, product, inputs, weights, start))
+            parts.append(reduce(_hull, [_product(machine, step, product, each, weights, start) for each in inputs]))
         row = parts[0] if len(parts) == 1 else concatenate(parts, [len(rows) for rows in bands], AXES + 1)
         vector = _parts(tainted(tainted(row, pointer.unknown), unknown), product.matrix.rows)
         found = machine.merge(machine.mask.array, vector, found, step.type)
     return found
+
+
+def _hull(first: Value, second: Value) -> Value:
+    (low, high), (other_low, other_high) = first.ends(), second.ends()
+    return Value(first.data, np.minimum(low, other_low), np.maximum(high, other_high), first.undefined)
 
 
 def _stride(machine: Machine, step: Step, matrix: StoredMatrix, pointer: MemoryPointer) -> tuple[Array, Array | None]:
@@ -196,14 +202,14 @@ def _bias(machine: Machine, step: Step, product: Multiplication) -> Value:
     return found.map(lambda array: np.broadcast_to(array, (*array.shape[:AXES], 1, count)))
 
 
-def _inputs(machine: Machine, product: Multiplication) -> Value:
-    """As the product reads them, in a row."""
+def _inputs(machine: Machine, product: Multiplication) -> list[Value]:
+    """In a row, as the product reads them. A device may instead keep the precision of floats that it should narrow."""
     vector, given, read_as = machine[product.input], product.input_type, product.input_as
     if product.packed:
-        return _as_row(reinterpret(vector, read_as.raw_dtype)[: product.matrix.columns])
+        return [_as_row(reinterpret(vector, read_as.raw_dtype)[: product.matrix.columns])]
     row = _as_row(vector)
     if given == read_as:
-        return row
+        return [row]
     if given.kind == "float":
         real = Real.of(row, Rules(format_of(given.dtype), machine.bounds))
         center, low, high = real.center, real.low, real.high
@@ -213,14 +219,16 @@ def _inputs(machine: Machine, product: Multiplication) -> Value:
     convert = _as_floats if read_as.kind == "float" else _as_integers
     value = convert(center, low, high, read_as)
     value.undefined = undefined_of([row], value.data.itemsize)
-    return value if machine.bounds else Value(value.data, undefined=value.undefined)
+    if not machine.bounds:
+        return [Value(value.data, undefined=value.undefined)]
+    return [value, row] if given.kind == read_as.kind == "float" else [value]
 
 
 def _as_floats(center: Array, low: Array, high: Array, type: ElementType) -> Value:
-    """Either neighbour may be taken, or the input may keep its precision. Nothing is known of one that overflows."""
+    """To the nearest, and at a tie to either. Nothing is known of an input that overflows."""
     format = format_of(type.dtype)
-    low, high = format.flushable(format.down(low), format.up(high))
     overflows = np.maximum(-low, high) > format.largest
+    low, high = low - np.abs(low) * _PAST_A_TIE, high + np.abs(high) * _PAST_A_TIE
     ends = (np.where(overflows, np.nan, end).astype(type.dtype) for end in (low, high))
     saturated = np.where(np.isfinite(center), np.clip(center, -format.largest, format.largest), center)
     return Value(saturated.astype(type.dtype), *ends)

@@ -1,0 +1,65 @@
+"""The reference against NumPy, and real devices against the reference."""
+
+import numpy as np
+import pytest
+
+from nvidia import cases
+from nvidia.cases import CASES, VECTOR_CASES, judged, spoiled
+from tracetool.devices.base import RunOptions
+from tracetool.devices.reference import elementwise
+from tracetool.devices.reference.evaluation import evaluate
+from tracetool.devices.reference.instructions import vectors
+
+PASSING = ("identical", "match")
+
+
+def assert_passes(device, work, executed, **options):
+    execution = device.run(work, RunOptions(**options))
+    assert (execution.status, execution.executed) == ("ok", executed), execution.reason
+    judgement = judged(work, execution.outputs)
+    assert judgement.verdict in PASSING, judgement
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_reference_takes_numpys_result_and_no_wrong_one(name):
+    work = CASES[name]()
+    assert judged(work).verdict in PASSING, judged(work)
+    assert judged(work, spoiled(work)).verdict == "mismatch"
+
+
+@pytest.mark.parametrize("name", ["materials", "f16-columns", "softmax-subgroup", "norms", "quantized-product"])
+def test_working_in_bands_changes_nothing(name, monkeypatch):
+    work = CASES[name]()
+    whole = evaluate(work).outputs
+    monkeypatch.setattr(elementwise, "ELEMENTS_AT_ONCE", 300)
+    monkeypatch.setattr(vectors, "WEIGHTS_AT_ONCE", 100)
+    for index, data in evaluate(work).outputs.items():
+        np.testing.assert_array_equal(data.read(), whole[index].read())
+
+
+@pytest.mark.parametrize("name", VECTOR_CASES)
+def test_lowered_vectors(lavapipe, name):
+    assert_passes(lavapipe, CASES[name](), "lowered")
+
+
+@pytest.mark.parametrize("build", [lambda: cases.softmax("Subgroup", 8, 16, 8), lambda: cases.norms(8, 8)])
+def test_lavapipes_own_reductions_and_per_element_operations(lavapipe, build):
+    assert_passes(lavapipe, build(), "native", native=True)
+
+
+def test_cooperative_matrix_2_is_not_lowered(lavapipe):
+    execution = lavapipe.run(cases.quantized_product(), RunOptions())
+    assert execution.status == "unsupported"
+    assert "VK_NV_cooperative_matrix2 is not lowered" in execution.reason and "--device reference" in execution.reason
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_on_an_nvidia_gpu(nvidia, name):
+    assert_passes(nvidia, CASES[name](), "native", native=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", VECTOR_CASES)
+def test_lowered_on_a_gpu(gpu, name):
+    assert_passes(gpu, CASES[name](), "lowered", lower=True)
