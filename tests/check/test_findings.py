@@ -148,7 +148,7 @@ def test_a_finding_says_where():
 def test_a_race_names_both_sides():
     [finding] = checked(plain("s[L] = a[L];\nsubgroupBarrier();\nb[L] = s[L | 8];", lanes=16, **ROW)).findings
     assert finding.instruction.line == 3 and finding.invocation.local == (0, 0, 0)
-    assert finding.address == Address("shared variable `s`", 32)
+    assert finding.address == Address("`s` in shared memory", 32)
     assert "invocation (8, 0, 0) of workgroup (0, 0, 0) writes at shader.comp:1" in finding.message
 
 

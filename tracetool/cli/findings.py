@@ -53,8 +53,6 @@ def _rank(dispatch: Checked) -> int:
 
 def _print_checked(dispatch: Checked) -> None:
     print_dispatch(dispatch)
-    for each in dispatch.patterns:
-        say(f"  pattern: {each.pattern.sentence}")
     for finding in dispatch.findings[:_SHOWN_IN_FULL]:
         _print_finding(finding)
     if rest := len(dispatch.findings[_SHOWN_IN_FULL:]):

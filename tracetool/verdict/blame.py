@@ -26,6 +26,8 @@ class Case:
     """What may be a fault of the shader."""
     endless: str = ""
     """The loop that does not end on the reference, if there is one."""
+    cause: str = ""
+    """A change to the shader that has been shown to give the expected result."""
     overflowed: bool = False
     """Every wrong element is one that the shader makes infinite or NaN."""
     unconfirmed_shapes: tuple[str, ...] = ()
@@ -80,6 +82,8 @@ def _blame_mismatch(case: Case) -> tuple[Blame, str]:
         explains = case.overflowed if finding.kind == "overflow" else not (finding.confined and case.maker)
         if explains and finding.kind not in _STATIC:
             return "shader", f"The wrong result is explained by {_name(finding)} in the shader."
+    if case.cause:
+        return "shader", f"{case.cause}."
     count = sum(buffer.mismatched for buffer in case.judged.buffers)
     wrong = f"{count:,} element{'s' * (count != 1)} outside what a correct device may produce"
     if case.maker is None:

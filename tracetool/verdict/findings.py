@@ -51,7 +51,7 @@ class Invocation:
 @dataclass(frozen=True, slots=True)
 class Address:
     object: str
-    """Such as `binding 2`, or `shared variable tile`."""
+    """Such as `binding 2`, or a variable's name."""
     offset: int
     """In bytes from its start."""
 

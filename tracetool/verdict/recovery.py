@@ -69,7 +69,7 @@ def grid_of(dispatch: Dispatch, view: View, changed: Array | None = None, subgro
     ends = [sorted({base, base + count - 1}) for base, count in zip(dispatch.base_group, dispatch.groups, strict=True)]
     if dispatch.reflection and all(dispatch.groups):
         corners = [(x, y, z) for z, y, x in itertools.product(*ends[::-1])]
-        size = dispatch.kernel and dispatch.kernel.subgroup_size or subgroup_size
+        size = (dispatch.kernel and dispatch.kernel.subgroup_size) or subgroup_size
         evaluate(dispatch, Settings(size, groups=corners, timeout=_SECONDS, bounds=False, observers=(stores,)))
     layout = stores.layouts.most_common(1)[0][0] if stores.layouts else _block_layout(stores.by_one)
 

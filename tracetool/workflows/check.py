@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.devices.reference.evaluation import Settings
 from tracetool.trace.model import Dispatch, Recorder, Trace
 from tracetool.verdict.blame import Case, blame
 from tracetool.verdict.checks.inspection import Inspection, inspect
-from tracetool.verdict.checks.shapes import lacking_shapes, unsigned_products
-from tracetool.verdict.compare import CompareOptions, ViewComparison, examine
+from tracetool.verdict.checks.shapes import lacking_shapes
+from tracetool.verdict.checks.signedness import missing_signs
+from tracetool.verdict.checks.watching import against
+from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.findings import Checked, CheckResult, Finding
 from tracetool.verdict.recovery import patterns_of
 from tracetool.verdict.results import EXIT_CODES, Judgement
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.selection import Progress, Selection, select
 
-_AGAINST_REFERENCE = CompareOptions(against="reference")
 _NO_BOUNDS = ("race", "out-of-bounds", "non-uniform", "layout-dependent", "subgroup-size")
 
 
@@ -55,7 +57,10 @@ def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOpt
     shapes, notes = _shapes(dispatch, subject)
     findings = (*inspection.findings, *shapes)
     judged, views = _judge(dispatch, subject.execution, inspection)
-    notes += [*inspection.doubts, *_notes(dispatch, subject, inspection, judged)]
+    notes += inspection.doubts
+    if subject.device and _recording_differs(dispatch, inspection):
+        notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
+    is_unmet = judged.verdict == "mismatch" and subject.maker is None
 
     products = dispatch.reflection.products if dispatch.reflection and not subject.device else ()
     case = Case(
@@ -66,6 +71,7 @@ def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOpt
         has_result=subject.execution is not None,
         doubts=inspection.doubts,
         endless=inspection.endless,
+        cause=missing_signs(dispatch, Settings(timeout=run.timeout)) if is_unmet else "",
         overflowed=all(map(_is_overflowed, views)),
         unconfirmed_shapes=tuple(map(str, products)),
     )
@@ -113,7 +119,7 @@ def _judge(
         if inspection.findings:
             return Judgement("inconclusive", "there is no recording to judge"), []
         return Judgement("match", "there is no recording to judge, so only the shader was checked"), []
-    examined = examine(dispatch, {**evaluation.outputs, **execution.outputs}, _AGAINST_REFERENCE, evaluation)
+    examined = against(dispatch, execution.outputs, evaluation)
     judged = examined.judgement
     if EXIT_CODES[judged.verdict] == 0 and execution.doubt:
         judged = replace(judged, verdict="inconclusive", reason=execution.doubt)
@@ -132,16 +138,10 @@ def _shapes(dispatch: Dispatch, subject: _Subject) -> tuple[list[Finding], list[
     return lacking, []
 
 
-def _notes(dispatch: Dispatch, subject: _Subject, inspection: Inspection, judged: Judgement) -> list[str]:
-    """Where a recording disagrees with the reference, a valid shader may still not be the one that was meant."""
-    if inspection.evaluation.status != "ok" or not dispatch.recording or not dispatch.kernel:
-        return []
-    notes = []
-    if subject.device:
-        judged, _ = _judge(dispatch, Execution("ok", "reference", dispatch.recording), inspection)
-        if judged.verdict == "mismatch":
-            notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
-    return notes + unsigned_products(dispatch.kernel) if judged.verdict == "mismatch" else []
+def _recording_differs(dispatch: Dispatch, inspection: Inspection) -> bool:
+    if inspection.evaluation.status != "ok" or not dispatch.recording:
+        return False
+    return against(dispatch, dispatch.recording, inspection.evaluation).judgement.verdict == "mismatch"
 
 
 def _is_overflowed(compared: ViewComparison) -> bool:

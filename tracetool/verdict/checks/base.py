@@ -9,8 +9,6 @@ from tracetool.trace.model import Dispatch
 from tracetool.verdict.checks.locations import location_of
 from tracetool.verdict.findings import Address, Finding, Invocation, Kind, Location
 
-_STORAGE = {"Workgroup": "shared variable", "Function": "variable", "Private": "variable"}
-
 
 class Check(Observer):
     """Keeps the first finding at each instruction."""
@@ -46,17 +44,9 @@ class Check(Observer):
 
 
 def address_of(region: Region, offset: int) -> Address:
-    if region.buffer:
-        name = str(region.buffer)
-    elif region.memory is not None:
-        name = f"memory {region.memory}"
-    elif region.storage == "PhysicalStorageBuffer":
-        name = "the device's address space"
-    elif region.storage == "PushConstant":
-        name = "the push constants"
-    else:
-        name = f"{_STORAGE.get(region.storage, region.storage)} {region.name or f'%{region.variable}'}"
-    return Address(name, offset)
+    if region.storage == "PhysicalStorageBuffer" and region.memory is None:
+        return Address("the device's address space", offset % 2**64)
+    return Address(region.name + " in shared memory" * (region.storage == "Workgroup"), offset)
 
 
 def first_of(values: Array, where: Array) -> int:

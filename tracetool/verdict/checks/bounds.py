@@ -29,7 +29,7 @@ class Bounds(Check):
         if access.matrix:
             what = f"part of a {access.matrix.type.rows}×{access.matrix.type.columns} matrix"
         if region.storage == "PhysicalStorageBuffer" and region.memory is None:
-            where = f"at address {address.offset % 2**64:#x}, which is in no memory of the dispatch"
+            where = f"at address {address.offset:#x}, which is in no memory of the dispatch"
         elif 0 <= address.offset <= region.size - access.size:
             where = f"at {address}, with an index outside its array"
         else:

@@ -6,17 +6,12 @@ from dataclasses import dataclass
 from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.devices.reference.evaluation import Evaluation, Settings
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.checks.locations import location_of
+from tracetool.verdict.checks.endless import endless_loop
 from tracetool.verdict.checks.portability import UnfinishedError, intended_size, layout_faults, size_faults
 from tracetool.verdict.checks.shapes import partial_subgroups
 from tracetool.verdict.checks.validity import validate
-from tracetool.verdict.checks.watching import Watched, watch
-from tracetool.verdict.compare import CompareOptions, examine
+from tracetool.verdict.checks.watching import Watched, against, watch
 from tracetool.verdict.findings import Finding
-
-_ENDLESS_TURNS = 20_000
-"""The reference is slow, so running out of time says little. Real kernels' loops end long before this many turns."""
-_AGAINST_REFERENCE = CompareOptions(against="reference")
 
 
 @dataclass(frozen=True)
@@ -56,15 +51,11 @@ def inspect(dispatch: Dispatch, *, timeout: float = DEFAULT_TIMEOUT, subgroup_si
             except UnfinishedError as error:
                 unchecked.append(str(error))
         if first.overflow.suspects:
-            views = [each.view for each in examine(dispatch, evaluation.outputs, _AGAINST_REFERENCE, evaluation).views]
+            views = [each.view for each in against(dispatch, {}, evaluation).views]
             findings += first.overflow.faults(evaluation, first.settings, views)
     findings += [validity] if isinstance(validity, Finding) else []
 
-    endless = ""
-    if evaluation.looping and evaluation.looping[2] >= _ENDLESS_TURNS:
-        site, who, turns = evaluation.looping
-        endless = f"{who} is still in the loop at {location_of(kernel.shader.module, site)} after {turns:,} turns"
-    return Inspection(evaluation, tuple(findings), tuple(unchecked), first.doubts, endless)
+    return Inspection(evaluation, tuple(findings), tuple(unchecked), first.doubts, endless_loop(dispatch, first))
 
 
 def _further_checks(dispatch: Dispatch, first: Watched) -> list[Callable[[Dispatch, Watched], list[Finding]]]:
@@ -74,8 +65,7 @@ def _further_checks(dispatch: Dispatch, first: Watched) -> list[Callable[[Dispat
         return [layout_faults, size_faults]
     # A device's recording is made with the stated size. If it fits another, that is no fault of the shader.
     if dispatch.recording and dispatch.recorder is None and first.evaluation.uses_subgroups:
-        outputs = {**first.evaluation.outputs, **dispatch.recording}
-        verdict = examine(dispatch, outputs, _AGAINST_REFERENCE, first.evaluation).judgement.verdict
+        verdict = against(dispatch, dispatch.recording, first.evaluation).judgement.verdict
         if verdict == "mismatch" or (verdict == "inconclusive" and first.findings):
             return [layout_faults, intended_size]
     return [layout_faults]

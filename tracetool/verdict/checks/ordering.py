@@ -56,7 +56,7 @@ class Ordering:
         size = self.batch.subgroup_size
         time, theirs, ours = times_of(earlier), lanes_of(earlier), lanes_of(later)
         group, subgroup = ours // self.group_lanes, ours // size
-        # Nobody knows which lane accesses which part of a matrix, only that it is the same for the same type and layout.
+        # Nobody knows which lane accesses which part of a matrix, only that equal types and layouts agree.
         same_lane = (theirs == ours) & ((earlier ^ later) & MATRIX == 0)
         near = ~same_lane & (time >= self._subgroups.ravel()[subgroup])
         distance = np.where(theirs // size == subgroup, near.view(np.int8), np.int8(WORKGROUP_APART))

@@ -10,15 +10,13 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.checks.locations import first_location
-from tracetool.verdict.checks.watching import Watched, watch
+from tracetool.verdict.checks.watching import Watched, against, watch
 from tracetool.verdict.checks.writers import with_writer
-from tracetool.verdict.compare import CompareOptions, examine
 from tracetool.verdict.findings import Finding, Location
 from tracetool.verdict.views import View
 
 _SIZES = (32, 8, 64, 16)
 """What devices have."""
-_AGAINST_REFERENCE = CompareOptions(against="reference")
 _ELEMENT_ACCESSES = {"OpAccessChain": 0, "OpInBoundsAccessChain": 0, "OpCompositeExtract": 0, "OpCompositeInsert": 1}
 
 
@@ -76,16 +74,20 @@ def intended_size(dispatch: Dispatch, first: Watched) -> list[Finding]:
     """For a kernel that does not give its recording with the size that it states: whether it does with another."""
     assert dispatch.kernel
     for settings in _other_sizes(dispatch.kernel, first):
-        second = evaluate(dispatch, replace(settings, bounds=True))
-        if second.status == "ok":
-            judged = examine(dispatch, {**second.outputs, **dispatch.recording}, _AGAINST_REFERENCE, second).judgement
-            if judged.verdict in ("identical", "match"):
-                message = (
-                    f"gives the expected output with subgroups of {settings.subgroup_size} invocations, "
-                    f"and is given {first.evaluation.subgroup_size}"
-                )
-                return [Finding("subgroup-size", message, _subgroup_use(dispatch.kernel.shader.module))]
+        if gives_recording(dispatch, settings):
+            message = (
+                f"gives the expected output with subgroups of {settings.subgroup_size} invocations, "
+                f"and is given {first.evaluation.subgroup_size}"
+            )
+            return [Finding("subgroup-size", message, _subgroup_use(dispatch.kernel.shader.module))]
     return []
+
+
+def gives_recording(dispatch: Dispatch, settings: Settings) -> bool:
+    evaluation = evaluate(dispatch, replace(settings, bounds=True))
+    if evaluation.status != "ok":
+        return False
+    return against(dispatch, dispatch.recording, evaluation).judgement.verdict in ("identical", "match")
 
 
 def _other_sizes(kernel: Kernel, first: Watched) -> Iterator[Settings]:
@@ -103,11 +105,11 @@ def _difference(
 
     The two runs may add in different orders, so each must lie outside the bounds of the other.
     """
-    views = [each for each in examine(dispatch, outputs, _AGAINST_REFERENCE, first).views if each.wrong.any()]
+    views = [each for each in against(dispatch, outputs, first).views if each.wrong.any()]
     second = evaluate(dispatch, replace(settings, bounds=True)) if views else None
     if second is None or second.status != "ok":
         return None
-    reverse = {each.view: each for each in examine(dispatch, first.outputs, _AGAINST_REFERENCE, second).views}
+    reverse = {each.view: each for each in against(dispatch, first.outputs, second).views}
     for each in views:
         wrong = each.wrong
         if other := reverse.get(each.view):

@@ -3,9 +3,6 @@
 from tracetool.devices.base import DeviceInfo
 from tracetool.devices.vulkan.shapes import missing_shapes
 from tracetool.devices.vulkan.vectors import missing_products
-from tracetool.spirv import grammar
-from tracetool.spirv.specialize import Specialized
-from tracetool.spirv.types import CooperativeMatrix
 from tracetool.spirv.usage import VECTOR_PRODUCTS
 from tracetool.spirv.vectors import VectorUsage
 from tracetool.trace.model import Kernel
@@ -42,20 +39,3 @@ def partial_subgroups(kernel: Kernel) -> list[Finding]:
     )
     location = first_location(kernel.shader.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
     return [Finding("subgroup-size", message, location)]
-
-
-def unsigned_products(kernel: Kernel) -> list[str]:
-    """Multiply-adds that take signed types as unsigned. That is valid, and rarely what was meant."""
-    if all(product.a.kind == "float" for product in kernel.reflection.products):
-        return []
-    module = kernel.shader.module
-    values = Specialized(module, dict(kernel.specialization), matrix_length=lambda _: 1)
-    for instruction in module.instructions:
-        if instruction.op == "OpCooperativeMatrixMulAddKHR":
-            flags = grammar.flags_of("CooperativeMatrixOperands", sum(instruction.operands[3:4]))
-            for name, operand in zip("AB", instruction.operands, strict=False):
-                type, flag = values.type_of(operand), f"Matrix{name}SignedComponentsKHR"
-                if isinstance(type, CooperativeMatrix) and type.item.element.kind == "signed" and flag not in flags:
-                    where = first_location(module, instruction.__eq__)
-                    return [f"{where} takes its signed matrix {name} as unsigned, since it lacks the operand {flag}"]
-    return []

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 from tracetool.devices.reference.evaluation import Evaluation, Settings, evaluate
-from tracetool.trace.model import Dispatch
+from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.checks.alignment import Alignment
 from tracetool.verdict.checks.bounds import Bounds
 from tracetool.verdict.checks.overflow import Overflow
 from tracetool.verdict.checks.races import Races
 from tracetool.verdict.checks.undefined import Undefined
 from tracetool.verdict.checks.uniformity import Uniformity
+from tracetool.verdict.compare import CompareOptions, Examination, examine
 from tracetool.verdict.findings import Finding
 
 
@@ -39,3 +40,8 @@ def watch(dispatch: Dispatch, settings: Settings) -> Watched:
     )
     uses_subgroups = evaluation.uses_subgroups or races.relies_on_subgroups
     return Watched(settings, evaluation, findings, tuple(races.doubts.values()), overflow, uses_subgroups)
+
+
+def against(dispatch: Dispatch, outputs: Outputs, evaluation: Evaluation) -> Examination:
+    """Compares whichever outputs are given with this run of the reference."""
+    return examine(dispatch, {**evaluation.outputs, **outputs}, CompareOptions(against="reference"), evaluation)
