@@ -27,6 +27,9 @@ COMMANDS = (
     "bench",
     "drivers",
     "bisect",
+    "minimize",
+    "report",
+    "export",
 )
 
 

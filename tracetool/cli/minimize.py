@@ -1,0 +1,77 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracetool.cli import cutting, options
+from tracetool.cli.printing import byte_size, print_json, say
+
+
+@click.command("minimize")
+@click.argument("path", metavar="TRACE", type=options.PATH)
+@options.trace_output_option
+@cutting.cutting_options
+def command(
+    path: Path,
+    output: Path,
+    device: str | None,
+    dispatches: list[slice] | None,
+    force: bool,
+    as_json: bool,
+    **others: Any,
+) -> None:
+    """Write the smallest trace that still fails in the same way.
+
+    \b
+    Example:
+      tracetool minimize bug.zip -o small.zip
+
+    Ctrl-C ends it early, with the best result so far.
+    """
+    from tracetool.trace.target import check_trace_target
+
+    cutting.check_apart(path, output)
+    check_trace_target(output, force)
+    with cutting.failing_device(device) as opened, cutting.status_line() as status:
+        from tracetool.trace.reader import open_trace
+        from tracetool.trace.writer import write_trace
+        from tracetool.workflows.minimize import minimize
+
+        trace = open_trace(path)
+        result = minimize(trace, opened, dispatches=dispatches, options=cutting.minimize_options(others), status=status)
+        write_trace(result.trace, output, force=force)
+
+    failure, cut = result.failure, result.dispatch
+    size = sum(file.stat().st_size for file in (output, *output.glob("**/*")) if file.is_file())
+    if as_json:
+        print_json(
+            {
+                "output": str(output),
+                "size": size,
+                "index": failure.index,
+                "verdict": failure.checked.verdict,
+                "source": failure.source,
+                "device": failure.checked.device,
+                "findings": failure.checked.findings,
+                "groups": cut.groups,
+                "base_group": cut.base_group,
+                "steps": result.steps,
+                "original_data": result.leftovers.original_data,
+                "data": result.leftovers.lines,
+                "notes": result.notes,
+                "interrupted": result.interrupted,
+            }
+        )
+    else:
+        from tracetool.workflows.report.sections import buffers_text, groups_text
+
+        what = {
+            "recording": f"{failure.checked.verdict} in the recording",
+            "shader": f"the shader's finding {', '.join(each.kind for each in failure.checked.findings[:1])}",
+        }.get(failure.source, f"{failure.checked.verdict} on {failure.checked.device}")
+        say(f"Wrote {output} ({byte_size(size)}): dispatch {failure.index}, {what}", "green")
+        say(f"  workgroups {groups_text(cut)}, of {groups_text(failure.dispatch)}; {buffers_text(cut) or 'no buffers'}")
+        for line in (*result.leftovers.lines, *result.notes):
+            say(f"  {line}")
+    sys.exit(cutting.INTERRUPTED * result.interrupted)

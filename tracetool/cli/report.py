@@ -1,0 +1,57 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracetool.cli import cutting, options
+from tracetool.cli.printing import print_json, say
+
+
+@click.command("report")
+@click.argument("path", metavar="TRACE", type=options.PATH)
+@click.option("-o", "--output", type=options.PATH, required=True, help="The folder to write.")
+@cutting.cutting_options
+def command(
+    path: Path,
+    output: Path,
+    device: str | None,
+    dispatches: list[slice] | None,
+    force: bool,
+    as_json: bool,
+    **others: Any,
+) -> None:
+    """Minimize a failure, and write report.md, report.html and trace.zip for a bug tracker.
+
+    \b
+    Example:
+      tracetool report bug.zip -o report
+
+    Run it on the machine that fails. Ctrl-C ends the minimizing early, and the report is still written.
+    """
+    cutting.check_apart(path, output)
+    with cutting.failing_device(device) as opened, cutting.status_line() as status:
+        from tracetool.trace.reader import open_trace
+        from tracetool.workflows.report import report
+
+        written = report(
+            open_trace(path),
+            output,
+            opened,
+            dispatches=dispatches,
+            options=cutting.minimize_options(others),
+            force=force,
+            device_spec=device,
+            status=status,
+        )
+    if as_json:
+        print_json(written)
+    else:
+        found = "no failure was found" if written.index is None else f"dispatch {written.index}"
+        say(f"{written.verdict}: {found}; blame: {written.blame}. {written.evidence}")
+        say(f"Wrote {output}. {written.attachment}", "green")
+        for line in (*written.data, *written.notes):
+            say(f"  {line}")
+        if written.index is not None:
+            say("Paste report.md into the tracker, and attach trace.zip. report.html opens in a browser.")
+    sys.exit(cutting.INTERRUPTED * written.interrupted)

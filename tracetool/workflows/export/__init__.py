@@ -1,0 +1,61 @@
+"""Reproducers that need no tracetool."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tracetool.devices.base import DEFAULT_TIMEOUT
+from tracetool.errors import TracetoolError
+from tracetool.output import staged_output
+from tracetool.trace.model import Trace
+from tracetool.workflows.export import amber, c_program
+from tracetool.workflows.export.cases import Case, case_of
+from tracetool.workflows.selection import Progress, Selection, select
+
+
+@dataclass(frozen=True)
+class Exported:
+    output: str
+    format: str
+    dispatches: tuple[int, ...]
+    size: int
+    command: str
+    """Runs it, in its folder."""
+    notes: tuple[str, ...]
+
+
+def export(
+    trace: Trace,
+    output: str | os.PathLike[str],
+    *,
+    format: Literal["c", "amber"] = "c",
+    dispatches: Selection | None = None,
+    force: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress | None = None,
+) -> Exported:
+    """Uses no device. `timeout` is for each run of the reference, which gives the bounds."""
+    indices = select(trace, dispatches)
+    notes: list[str] = []
+    if not indices:
+        raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to export")
+
+    def cases() -> Iterator[Case]:
+        for index in indices:
+            case = case_of(index, trace.dispatches[index], timeout)
+            notes.extend(f"dispatch {index}: {note}" for note in case.notes)
+            yield case
+            if progress:
+                progress()
+
+    with staged_output(Path(output), force, (*c_program.FILES, *amber.FILES)) as folder:
+        folder.mkdir()
+        if format == "amber":
+            amber.write_amber_scripts(cases(), folder, is_single=len(indices) == 1)
+        else:
+            c_program.write_c_program(cases(), folder)
+        size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    command = "make && ./reproduce" if format == "c" else f"amber -v 1.3 reproduce{'-*' * (len(indices) > 1)}.amber"
+    return Exported(str(output), format, tuple(indices), size, command, tuple(notes))

@@ -1,0 +1,189 @@
+"""A reproducer in C: tables that describe the dispatches, and a fixed program that runs and judges them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
+
+from tracetool.devices.vulkan.placement import descriptor_counts
+from tracetool.devices.vulkan.shapes import component_type
+from tracetool.devices.vulkan.table import TABLE
+from tracetool.devices.vulkan.usage import needed_properties
+from tracetool.elements import ElementType
+from tracetool.spirv.interface import Reflection
+from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.trace.addresses import Word, pointer_slots
+from tracetool.trace.data import digest
+from tracetool.trace.model import Kernel
+from tracetool.workflows.export.cases import Case, Expectation
+from tracetool.workflows.export.layout import Layout, lay_out
+from tracetool.workflows.export.requirements import requirements_of
+
+FILES = (
+    "Makefile",
+    "reproduce.c",
+    "reproduce",
+    "shader-" + "[0-9a-f]" * 8 + ".spv",
+    "data/" + "[0-9a-f]" * 16 + ".bin",
+)
+
+_LISTS = (
+    "extensions", "features", "float_controls", "shapes", "constants", "push_constants", "memories", "bindings",
+    "descriptors", "pointers", "outputs",
+)  # fmt: skip
+_SCOPES = {"workgroup": 2, "subgroup": 3}
+
+
+def write_c_program(cases: Iterator[Case], folder: Path) -> None:
+    (folder / "data").mkdir()
+    environment = Environment(
+        loader=PackageLoader(__package__, "program"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["string_literal"] = _string_literal
+    tables = [_tables(case, folder) for case in cases]
+    (folder / "reproduce.c").write_text(
+        environment.get_template("reproduce.c.jinja").render(cases=tables, lists=_LISTS)
+    )
+    (folder / "Makefile").write_bytes((files(__package__) / "program/Makefile").read_bytes())
+
+
+def _tables(case: Case, folder: Path) -> dict[str, Any]:
+    kernel, reflection = case.kernel, case.kernel.reflection
+    requirements = requirements_of(case.dispatch, kernel)
+    layout = lay_out(case.dispatch, kernel)
+    dispatch, starts = layout.dispatch, layout.starts
+    shader = f"shader-{kernel.shader.key[:8]}.spv"
+    (folder / shader).write_bytes(kernel.shader.module.to_bytes())
+
+    pointers = pointer_slots(case.dispatch)
+    known = spec_constants(kernel.shader.module)
+    # A constant that holds an address is set even where the trace leaves it at its default.
+    holders = {word.holder for slot in pointers for word in (slot.low, slot.high)}
+    constants = {each.number: known[each.number].default for each in holders if each.space == "specialization"}
+    constants |= dict(kernel.specialization)
+    push_size = reflection.push_constant_size + -reflection.push_constant_size % 4
+    counts = descriptor_counts(dispatch, kernel)
+    return {
+        "index": case.index,
+        "name": case.title,
+        "kernel": kernel,
+        "shader": shader,
+        "groups": dispatch.groups,
+        "base_group": dispatch.base_group,
+        "buffer_size": layout.size,
+        **_subgroups(kernel),
+        "subgroup_operations": requirements.subgroup_operations,
+        "extensions": requirements.extensions,
+        "features": requirements.features,
+        "float_controls": needed_properties(kernel),
+        "shapes": list(_shapes(reflection)),
+        "constants": [{"id": id, "size": known[id].size, "bits": bits} for id, bits in constants.items()],
+        "push_constants": np.frombuffer(dispatch.push_constants.ljust(push_size, b"\0")[:push_size], "<u4").tolist(),
+        "memories": [
+            {"file": _store(memory.before.read(), folder), "start": start, "size": memory.size}
+            for memory, start in zip(dispatch.memories, starts, strict=True)
+        ],
+        "bindings": [asdict(each) | {"count": count} for each, count in zip(reflection.resources, counts, strict=True)],
+        "descriptors": [
+            replace(each, offset=each.size and starts[each.memory] + each.offset)
+            for each in dispatch.buffers
+            if dispatch.resource_of(each)
+        ],
+        "pointers": [
+            {
+                "low": _place(slot.low, layout, list(constants)),
+                "high": _place(slot.high, layout, list(constants)),
+                "target": starts[slot.memory] + slot.address - (dispatch.memories[slot.memory].address or 0),
+                "recorded": slot.address,
+            }
+            for slot in pointers
+        ],
+        "outputs": [_output(each, starts[each.view.memory], folder) for each in case.expectations],
+    }
+
+
+def _subgroups(kernel: Kernel) -> dict[str, bool]:
+    reflection = kernel.reflection
+    return {
+        "depends_on_subgroups": depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization)),
+        "wants_full_subgroups": kernel.full_subgroups or bool(reflection.matrices),
+        # From SPIR-V 1.6 on, they are full without being asked for.
+        "asks_full_subgroups": kernel.full_subgroups or (bool(reflection.matrices) and reflection.version < (1, 6)),
+    }
+
+
+def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:
+    for product in reflection.products:
+        types = map(_component, (product.a, product.b, product.c, product.result))
+        yield (
+            f"{product} product",
+            [product.m, product.n, product.k, *types, int(product.saturating), _SCOPES[product.scope]],
+        )
+    for matrix in reflection.matrices:
+        members: list[object] = ["ANY"] * 8 + [_SCOPES[matrix.scope]]
+        rows, columns, type = {"A": (0, 2, 3), "B": (2, 1, 4), "accumulator": (0, 1, 6)}[matrix.use]
+        members[rows], members[columns] = matrix.rows, matrix.columns
+        # An integer matrix has no sign of its own: the multiply-add gives it one.
+        members[type] = _component(matrix.type) if matrix.type.kind == "float" else "ANY"
+        yield f"{matrix.rows}×{matrix.columns} {matrix.type} {matrix.use} matrix", members
+
+
+def _component(type: ElementType) -> int:
+    return min(int(value) for value in TABLE["components"] if component_type(int(value)) == type)
+
+
+def _place(word: Word, layout: Layout, constants: list[int]) -> tuple[str, int]:
+    space, number = word.holder
+    if space == "memory":
+        return "IN_BUFFER", layout.starts[number] + word.offset
+    if space == "specialization":
+        return "IN_CONSTANTS", 8 * constants.index(number) + word.offset
+    return "IN_PUSH_CONSTANTS", word.offset
+
+
+def _output(expectation: Expectation, memory_start: int, folder: Path) -> dict[str, object]:
+    view = expectation.view
+    # In the order of the flags in declarations.c.
+    masks = (expectation.has_range, expectation.may_be_nan, expectation.unknown, expectation.undefined)
+    flags = np.bitwise_or.reduce([mask.view(np.uint8) << bit for bit, mask in enumerate(masks)])
+    arrays = {"expected": expectation.expected, "flags": flags}
+    if expectation.has_range.any():
+        arrays |= dict(
+            zip(("low", "high", "close_low", "close_high"), (*expectation.allowed, *expectation.close), strict=True)
+        )
+    return {
+        "name": expectation.name,
+        "type": view.type.name,
+        "start": memory_start + view.offset,
+        "count": view.count,
+        "files": {name: _store(array, folder) for name, array in arrays.items()},
+    }
+
+
+def _store(array: NDArray[Any], folder: Path) -> str | None:
+    """Named by its content, so dispatches share their weights. Zeros need no file."""
+    content = np.ascontiguousarray(array).view(np.uint8)
+    if not content.any():
+        return None
+    name = f"data/{digest(content).hex()[:16]}.bin"
+    if not (folder / name).exists():
+        content.tofile(folder / name)
+    return name
+
+
+def _string_literal(text: str | None) -> str:
+    """Escapes all that could end the string, continue the line or start a trigraph."""
+    if text is None:
+        return "NULL"
+    encoded = text.encode(errors="replace")
+    plain = {code for code in range(32, 127) if chr(code) not in '"\\?'}
+    return '"' + "".join(chr(code) if code in plain else f"\\{code:03o}" for code in encoded) + '"'

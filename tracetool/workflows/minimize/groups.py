@@ -1,0 +1,41 @@
+"""Cutting a dispatch down to the workgroups that fail."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from tracetool.devices.reference.lanes import Triple
+from tracetool.workflows.minimize.search import Search
+
+
+def cut_groups(search: Search, suspect: Callable[[], Triple | None]) -> None:
+    """`suspect` looks for a workgroup that is known to write a wrong element."""
+    dispatch = search.dispatch
+    if 0 in dispatch.groups or (math.prod(dispatch.groups) == 1 and not any(dispatch.base_group)):
+        return
+    # The first is best, since it needs no base, and the data that it touches starts the buffers.
+    if search.trials.can_rerun and _try_box(search, (0, 0, 0), (1, 1, 1)):
+        return
+    if (group := suspect()) and _try_box(search, group, (1, 1, 1)):
+        return
+    while any(_halve(search, axis) for axis in sorted(range(3), key=lambda axis: -search.dispatch.groups[axis])):
+        pass
+
+
+def _halve(search: Search, axis: int) -> bool:
+    base, groups = search.dispatch.base_group, search.dispatch.groups
+    half = groups[axis] // 2
+    if not half:
+        return False
+    if _try_box(search, base, _with(groups, axis, half)):
+        return True
+    return _try_box(search, _with(base, axis, base[axis] + half), _with(groups, axis, groups[axis] - half))
+
+
+def _try_box(search: Search, base: Triple, groups: Triple) -> bool:
+    return search.attempt(replace(search.dispatch, base_group=base, groups=groups))
+
+
+def _with(triple: Triple, axis: int, value: int) -> Triple:
+    x, y, z = (value if index == axis else each for index, each in enumerate(triple))
+    return x, y, z

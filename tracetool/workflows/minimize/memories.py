@@ -1,0 +1,118 @@
+"""Cutting a dispatch's memories down to the bytes that it touches."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.trace.addresses import pointer_slots
+from tracetool.trace.data import Bytes, Data, InMemory, Zeros
+from tracetool.trace.model import Buffer, Dispatch, Memory
+from tracetool.workflows.minimize.footprint import Mask
+from tracetool.workflows.minimize.search import Search
+
+# The widest vector, so that no buffer ends in the middle of one, and none becomes a null descriptor.
+_GRAIN = 32
+
+
+def drop_unused(dispatch: Dispatch) -> Dispatch:
+    """Without the buffers that the shader does not use. A memory that nothing reaches is left, empty, in its place."""
+    reflection = dispatch.reflection
+    if reflection is None:
+        return dispatch
+    buffers = tuple(buffer for buffer in dispatch.buffers if dispatch.resource_of(buffer))
+    bound = {buffer.memory for buffer in buffers}
+    uses_addresses = reflection.reads_addresses or reflection.writes_addresses
+    memories = tuple(
+        replace(memory, address=memory.address if uses_addresses else None)
+        if index in bound or (uses_addresses and memory.address is not None)
+        else Memory(Zeros(0))
+        for index, memory in enumerate(dispatch.memories)
+    )
+    pushed = dispatch.push_constants[: reflection.push_constant_size + -reflection.push_constant_size % 4]
+    return replace(dispatch, buffers=buffers, memories=memories, push_constants=pushed)
+
+
+def without_empty_memories(dispatch: Dispatch) -> Dispatch:
+    bound = {buffer.memory for buffer in dispatch.buffers}
+    kept = [index for index, memory in enumerate(dispatch.memories) if memory.size or index in bound]
+    buffers = tuple(replace(buffer, memory=kept.index(buffer.memory)) for buffer in dispatch.buffers)
+    return replace(dispatch, buffers=buffers, memories=tuple(dispatch.memories[index] for index in kept))
+
+
+def cut_bytes(search: Search) -> None:
+    """Zeros what is not read, and cuts off the ends. A shader's own offsets decide where the rest must lie."""
+    footprint, dispatch = search.best.footprint, search.dispatch
+    if footprint is None:
+        return
+    pointers = pointer_bytes(dispatch)
+    read = [mask | pointers[index] for index, mask in enumerate(footprint.read)]
+    contents = {index: memory.before.read() * read[index] for index, memory in enumerate(dispatch.memories)}
+    blanked = with_contents(dispatch, contents)
+    shortened = _shortened(blanked, [mask | footprint.written[index] for index, mask in enumerate(read)])
+    for candidate in (shortened, blanked):
+        if _inputs(candidate) == _inputs(dispatch) or search.attempt(candidate):
+            return
+
+
+def with_contents(dispatch: Dispatch, contents: Mapping[int, Bytes]) -> Dispatch:
+    memories = tuple(
+        replace(memory, before=as_data(contents[index])) if index in contents else memory
+        for index, memory in enumerate(dispatch.memories)
+    )
+    return replace(dispatch, memories=memories)
+
+
+def as_data(content: Bytes) -> Data:
+    return InMemory(content) if content.any() else Zeros(content.size)
+
+
+def pointer_bytes(dispatch: Dispatch) -> list[Mask]:
+    """For each memory, the bytes that hold a device address."""
+    masks = [np.zeros(memory.size, bool) for memory in dispatch.memories]
+    with suppress(UnsupportedError):  # Then no device runs it, and the reference needs only the bytes that it reads.
+        for word in (word for slot in pointer_slots(dispatch) for word in (slot.low, slot.high)):
+            if word.holder.space == "memory":
+                masks[word.holder.number][word.offset : word.offset + 4] = True
+    return masks
+
+
+def _inputs(dispatch: Dispatch) -> object:
+    return dispatch.buffers, [(memory.size, memory.before.key) for memory in dispatch.memories]
+
+
+def _shortened(dispatch: Dispatch, touched: list[Mask]) -> Dispatch:
+    for mask, memory in zip(touched, dispatch.memories, strict=True):
+        for matrix in memory.optimal:  # A device's own layout of it needs all of its room.
+            mask[matrix.offset : matrix.offset + matrix.size] = True
+    buffers = tuple(_shortened_buffer(dispatch, each, touched[each.memory][each.range]) for each in dispatch.buffers)
+    ends = [min(_end(mask), mask.size) for mask in touched]
+    for buffer in buffers:
+        ends[buffer.memory] = max(ends[buffer.memory], buffer.range.stop)
+    with suppress(UnsupportedError):
+        for slot in pointer_slots(dispatch):
+            ends[slot.memory] = max(ends[slot.memory], slot.address - (dispatch.memories[slot.memory].address or 0))
+    memories = tuple(
+        replace(memory, before=as_data(memory.before.read()[:end]), after=None)
+        for memory, end in zip(dispatch.memories, ends, strict=True)
+    )
+    return replace(dispatch, buffers=buffers, memories=memories)
+
+
+def _shortened_buffer(dispatch: Dispatch, buffer: Buffer, touched: Mask) -> Buffer:
+    end = _end(touched)
+    if end >= buffer.size:
+        return buffer
+    if not buffer.shape:
+        return replace(buffer, size=end)
+    row = math.prod(buffer.shape[1:]) * dispatch.type_of(buffer).size
+    rows = -(-end // row)
+    return replace(buffer, size=rows * row, shape=(rows, *buffer.shape[1:]))
+
+
+def _end(touched: Mask) -> int:
+    last = touched.size - int(touched[::-1].argmax()) if touched.any() else 1
+    return last + -last % _GRAIN

@@ -1,0 +1,45 @@
+"""A report as Markdown and as HTML. Whatever is put into either is escaped, so text from a trace stays text."""
+
+import base64
+import hashlib
+import re
+from dataclasses import asdict
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tracetool.workflows.report.story import Story
+
+# Besides Markdown's own marks, trackers act on mentions, references to issues, emoji codes, formulas and addresses.
+_ACTIVE = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_LINKED = re.compile(r"[@#](?=\w)|:(?=[^\s\d])|(?<=www)\.")
+_WORD_JOINER = "\u2060"
+
+
+def markdown(story: Story) -> str:
+    return _environment(finalize=_as_markdown).get_template("report.md.jinja").render(story=story)
+
+
+def html(story: Story) -> str:
+    script = (files(__package__) / "templates/heatmaps.js").read_text("utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment = _environment(autoescape=True)
+    environment.filters["fields"] = asdict
+    return environment.get_template("report.html.jinja").render(
+        story=story, script=Markup(script), script_hash=script_hash
+    )
+
+
+def _environment(**options: Any) -> Environment:
+    loader = PackageLoader(__package__, "templates")
+    return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, **options)
+
+
+def _as_markdown(value: object) -> str:
+    if isinstance(value, Markup):
+        return str(value)
+    text = _ACTIVE.sub(r"\\\g<0>", str(value)).translate(_ENTITIES)
+    return _LINKED.sub(lambda found: found[0] + _WORD_JOINER, text)
