@@ -21,6 +21,7 @@ demo: setup
 	$(BIN)/tracetool replay --device lavapipe $(DEMO)/ncnn.zip
 	$(BIN)/python examples/change_one_value.py $(DEMO)/ncnn.zip $(DEMO)/changed.zip 1234
 	$(BIN)/tracetool replay --device lavapipe $(DEMO)/changed.zip; test $$? = 1
+	$(BIN)/tracetool replay --device lavapipe traces/nvidia/tiled
 
 test: setup
 	$(BIN)/pytest -n auto -m 'not (apps or browser or install)'

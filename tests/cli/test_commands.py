@@ -39,6 +39,7 @@ def test_a_mismatch_exits_1_and_shows_the_element(tile):
     assert done.returncode == 1
     assert "binding 2 (f32): 1 of 64 elements wrong" in done.stdout
     assert f"[29] = [3, 5]: expected 1000, got {right:g}" in done.stdout
+    assert next(row.strip() for row in done.stdout.splitlines() if "██" in row) == "3 · · · · · ██· ·"
 
 
 def test_what_cannot_be_run_exits_125_and_a_failure_outranks_it(tmp_path):

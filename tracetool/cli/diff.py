@@ -11,6 +11,7 @@ from tracetool.cli.printing import progress_bar
 @click.argument("expected", type=options.PATH)
 @click.argument("actual", type=options.PATH)
 @options.comparison_options
+@options.timeout_option
 @options.json_option
 def command(expected: Path, actual: Path, as_json: bool, **comparison: Any) -> None:
     """Compare two recordings of the same work.

@@ -46,13 +46,14 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def comparison_from(values: Mapping[str, Any]) -> "CompareOptions":
-    """From the values of `comparison_options`, and of --against where the command has it."""
+    """From the values of `comparison_options`, and of --against and --timeout where the command has them."""
     from tracetool.verdict.compare import CompareOptions
 
     tolerances = {name: values[name] for name in ("rtol", "atol", "ulp") if values[name] is not None}
+    limits = {"timeout": values["timeout"]} if "timeout" in values else {}
     if tolerances and values["exact"]:
         raise click.UsageError("--exact excludes --rtol, --atol and --ulp")
-    return CompareOptions(values.get("against"), values["exact"], **tolerances)
+    return CompareOptions(values.get("against"), values["exact"], **tolerances, **limits)
 
 
 def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:

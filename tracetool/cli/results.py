@@ -6,12 +6,13 @@ from typing import NoReturn
 
 import numpy as np
 
+from tracetool.cli.heatmap import print_heat_map
 from tracetool.cli.printing import plural, print_json, say
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.trace.model import slot_name
 from tracetool.verdict.results import EXIT_CODES, BufferResult, DispatchResult, Element, Number, Result
 from tracetool.verdict.variation import Repeats, VaryingBuffer
-from tracetool.workflows.replay import RepeatedResult
+from tracetool.workflows.replay import Replayed
 
 COLOURS = {0: "green", 1: "red", 125: "yellow"}
 _SHOWN_IN_FULL = 10
@@ -65,6 +66,10 @@ def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
         say(f"  {line}")
     for buffer in dispatch.buffers:
         _print_buffer(buffer)
+        for found in getattr(dispatch, "patterns", ()):
+            if (found.memory, found.offset) == (buffer.memory, buffer.offset):
+                say(f"    pattern  {found.pattern.sentence}")
+                print_heat_map(found.sketch)
     if repeats := _repeats(dispatch):
         verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in repeats.verdicts.items())
         say(f"  {repeats.runs:,} runs: {verdicts}; {plural(repeats.different_outputs, 'different output')}")
@@ -75,9 +80,8 @@ def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
 
 def _repeats(dispatch: DispatchResult, outputs: int = 0) -> Repeats | None:
     """If the dispatch was repeated, and gave at least that many different outputs."""
-    if isinstance(dispatch, RepeatedResult) and dispatch.repeats.different_outputs >= outputs:
-        return dispatch.repeats
-    return None
+    repeats = dispatch.repeats if isinstance(dispatch, Replayed) else None
+    return repeats if repeats and repeats.different_outputs >= outputs else None
 
 
 def _print_buffer(buffer: BufferResult) -> None:

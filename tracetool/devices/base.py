@@ -81,6 +81,8 @@ class Execution:
     """With the status ok: the driver crashed at or shortly before this dispatch, and did not when that was retried."""
     seconds: float | None = None
     """If the run was timed and the device has timestamps: the dispatch alone, without transfers."""
+    subgroup_size: int | None = None
+    """With the status ok: the size that a kernel which states none was given."""
 
 
 class Device(ABC):

@@ -1,22 +1,29 @@
 """Run dispatches on a device, and compare what they write."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.compare import CompareOptions, compare
+from tracetool.verdict.compare import CompareOptions, Examination, compare, examine
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, Result, worst
 from tracetool.verdict.variation import Repeats, Variation, identity_of
 from tracetool.workflows.selection import Progress, Selection, select
 
+if TYPE_CHECKING:
+    from tracetool.verdict.findings import BufferPattern
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RepeatedResult(DispatchResult):
-    """The worst of several runs."""
+DESCRIBED_MISMATCHES = 3
+"""How many of a trace's mismatches get their patterns, each of which costs a short run of the reference."""
 
-    repeats: Repeats
+
+@dataclass(frozen=True, slots=True)
+class Replayed(DispatchResult):
+    patterns: "tuple[BufferPattern, ...]" = ()
+    repeats: Repeats | None = None
+    """If the dispatch was repeated. The other fields are then those of its worst run."""
 
 
 def replay(
@@ -32,44 +39,64 @@ def replay(
     """`progress` is called once for each dispatch, however often that is repeated."""
     indices = select(trace, dispatches)
     executions = device.run_all((trace.dispatches[n] for n in indices for _ in range(repeat)), run or RunOptions())
-    results = []
+    results, described = [], 0
     for index in indices:
         dispatch = trace.dispatches[index]
-        execution, judged, repeats = _judge_runs(dispatch, islice(executions, repeat), comparison, repeat > 1)
+        execution, examined, repeats = _examine_runs(dispatch, islice(executions, repeat), comparison, repeat > 1)
+        judged = examined.judgement
+        patterns = _patterns(dispatch, examined, execution.subgroup_size) if described < DESCRIBED_MISMATCHES else ()
+        described += bool(patterns)
         where = (trace.name, index, dispatch.name, device.info.name, execution.executed)
-        fields = (*where, judged.verdict, judged.reason, judged.buffers)
-        results.append(RepeatedResult(*fields, repeats=repeats) if repeats else DispatchResult(*fields))
+        results.append(Replayed(*where, judged.verdict, judged.reason, judged.buffers, patterns, repeats))
         if progress:
             progress()
     return Result(tuple(results))
 
 
 def judge(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None = None) -> Judgement:
+    return _examine(dispatch, execution, comparison).judgement
+
+
+def _patterns(dispatch: Dispatch, examined: Examination, subgroup_size: int | None) -> "tuple[BufferPattern, ...]":
+    if examined.judgement.verdict != "mismatch":
+        return ()
+    from tracetool.verdict.recovery import patterns_of
+
+    return patterns_of(dispatch, examined.views, subgroup_size)
+
+
+def _examine(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None) -> Examination:
     if execution.status != "ok":
-        return Judgement(execution.status, execution.reason)
-    judged = compare(dispatch, execution.outputs, comparison)
-    if execution.doubt and EXIT_CODES[judged.verdict] == 0:
-        return replace(judged, verdict="inconclusive", reason=execution.doubt)
-    return judged
+        return Examination(Judgement(execution.status, execution.reason))
+    options = replace(comparison or CompareOptions(), subgroup_size=execution.subgroup_size)
+    if execution.outputs == dispatch.recording and options.against != "reference":  # the very same objects
+        examined = Examination(compare(dispatch, execution.outputs, options))
+    else:
+        examined = examine(dispatch, execution.outputs, options)
+    if execution.doubt and EXIT_CODES[examined.judgement.verdict] == 0:
+        return Examination(replace(examined.judgement, verdict="inconclusive", reason=execution.doubt))
+    return examined
 
 
-def _judge_runs(
-    dispatch: Dispatch, runs: Iterable[Execution], comparison: CompareOptions | None, is_repeated: bool
-) -> tuple[Execution, Judgement, Repeats | None]:
+def _examine_runs(
+    dispatch: Dispatch, runs: Iterator[Execution], comparison: CompareOptions | None, is_repeated: bool
+) -> tuple[Execution, Examination, Repeats | None]:
     """The first of the worst runs, and how the runs varied."""
+    first = next(runs)
+    kept = first, _examine(dispatch, first, comparison)
     if not is_repeated:
-        [execution] = runs
-        return execution, judge(dispatch, execution, comparison), None
+        return *kept, None
     variation = Variation(dispatch)
-    known: dict[object, Judgement] = {}
-    kept: tuple[Execution, Judgement] | None = None
-    for execution in runs:
-        outcome = (execution.status, execution.doubt, identity_of(execution.outputs))
-        if outcome not in known:
-            known[outcome] = judge(dispatch, execution, comparison)
-        judged = known[outcome]
-        variation.add(judged.verdict, execution.outputs)
-        if kept is None or worst([kept[1].verdict, judged.verdict]) != kept[1].verdict:
-            kept = execution, judged
-    assert kept
+    verdicts = {_outcome(first): kept[1].judgement.verdict}
+    for execution in chain([first], runs):
+        if _outcome(execution) not in verdicts:
+            examined = _examine(dispatch, execution, comparison)
+            verdict = verdicts[_outcome(execution)] = examined.judgement.verdict
+            if worst([kept[1].judgement.verdict, verdict]) != kept[1].judgement.verdict:
+                kept = execution, examined
+        variation.add(verdicts[_outcome(execution)], execution.outputs)
     return *kept, variation.result()
+
+
+def _outcome(execution: Execution) -> tuple[object, ...]:
+    return execution.status, execution.doubt, identity_of(execution.outputs)

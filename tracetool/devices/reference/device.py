@@ -18,7 +18,8 @@ class ReferenceDevice(Device):
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         for dispatch in dispatches:
             evaluation = evaluate(dispatch, Settings(timeout=options.timeout, bounds=False))
-            yield Execution(evaluation.status, "reference", evaluation.outputs, evaluation.reason)
+            size = evaluation.subgroup_size
+            yield Execution(evaluation.status, "reference", evaluation.outputs, evaluation.reason, subgroup_size=size)
 
     def close(self) -> None:
         pass

@@ -180,7 +180,7 @@ class VulkanDevice(Device):
         if kind is Kind.RESULTS:
             for outcome in message:
                 ticket = self._unanswered.popleft()
-                ticket.result = _result(ticket, outcome, self._doubts.pop(ticket, ""))
+                ticket.result = _result(ticket, outcome, self._doubts.pop(ticket, ""), self.abilities.subgroup_size)
                 if len(self._ran) < 2 and not (self._ran and self._ran[0] is ticket.dispatch):
                     self._ran.append(ticket.dispatch)
 
@@ -250,11 +250,13 @@ def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
     return _Ticket(dispatch, options, outputs, weight)
 
 
-def _result(ticket: _Ticket, outcome: Outcome, doubt: str) -> Execution | TracetoolError:
+def _result(ticket: _Ticket, outcome: Outcome, doubt: str, usual_size: int) -> Execution | TracetoolError:
     if isinstance(outcome, UnsupportedError):
         return Execution("unsupported", ticket.executed, reason=str(outcome))
     if isinstance(outcome, TracetoolError):
         return outcome
     recording = ticket.dispatch.recording
     outputs = {index: recording[index] if data is None else data for index, data in outcome.outputs.items()}
-    return Execution("ok", ticket.executed, outputs, doubt=doubt, seconds=outcome.seconds)
+    required = ticket.job.plan.subgroup_size if ticket.job and ticket.executed == "native" else None
+    size = required or usual_size
+    return Execution("ok", ticket.executed, outputs, doubt=doubt, seconds=outcome.seconds, subgroup_size=size)
