@@ -1,4 +1,4 @@
-"""The commands with which GFXReconstruct does the nearest thing to our job. The loader must be able to find its layer."""
+"""The commands with which GFXReconstruct does the nearest thing to our job. The loader must find its layer."""
 
 import json
 import shutil
