@@ -66,9 +66,11 @@ def _target(device: Abilities, kernel: Kernel, in_place: bool) -> Target:
     # Part of a subgroup is cheaper to emulate than several.
     device_lanes = min((each for each in offered if each >= lanes), default=max(offered))
     spare = device.properties["maxComputeSharedMemorySize"] - reflection.shared_size
-    # Lavapipe's compile time grows faster than the code, and lowered matrices make long code.
-    rolls = device.driver == "llvmpipe" and reflection.cooperative
-    return Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place, rolls)
+    target = Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place)
+    if device.driver == "llvmpipe":
+        # Its compile time grows faster than the code, and lowered matrices make long code.
+        return replace(target, rolls_loops=reflection.cooperative, lanes_never_part=True)
+    return target
 
 
 def _works_in_place(dispatch: Dispatch, kernel: Kernel) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tracetool.devices.lowering.barriers import drop_subgroup_waits
 from tracetool.devices.lowering.built_ins import lower_built_ins
 from tracetool.devices.lowering.matrices import lower_matrices
 from tracetool.devices.lowering.narrow import NarrowLanes
@@ -27,6 +28,7 @@ PASSES: tuple[Callable[[Module, Target], Module], ...] = (
     lower_small_floats,
     lower_built_ins,
     lower_lanes,
+    drop_subgroup_waits,
 )
 """A pass may write what a later one lowers."""
 

@@ -19,6 +19,8 @@ class Target:
     """Whether the dispatch may write bytes that it also reads."""
     rolls_loops: bool = False
     """Whether the driver is to ignore the kernel's wishes to unroll."""
+    lanes_never_part: bool = False
+    """Whether the device runs each instruction for a whole subgroup at once, so that its lanes need not wait."""
 
     @property
     def invocations(self) -> int:

@@ -1,0 +1,22 @@
+"""Where a subgroup's lanes never part, its barriers only have to order memory.
+
+Lavapipe 25.3 takes them for workgroup barriers, and abandons the subgroups that wait at one when the last has returned.
+"""
+
+from tracetool.devices.lowering.built_ins import has_subgroup_scope
+from tracetool.devices.lowering.rewriter import Rewriter
+from tracetool.devices.lowering.target import Target
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+
+
+def drop_subgroup_waits(module: Module, target: Target) -> Module:
+    return _Barriers(module, target).run() if target.lanes_never_part else module
+
+
+class _Barriers(Rewriter):
+    def instruction(self, instruction: Instruction) -> None:
+        if instruction.op != "OpControlBarrier" or not has_subgroup_scope(self, instruction):
+            self.code.append(instruction)
+        elif self.values.integer(instruction.operands[2]):
+            self.emit("OpMemoryBarrier", 0, *instruction.operands[1:])
