@@ -73,6 +73,8 @@ dispatches:
         lambda text: text.replace("f32", "F32").replace("a.npy", "./a.npy, type: float16"),
         lambda text: text.replace("name: tile", "name: 010").replace("[1, 1, 1]", "[1]"),
         lambda text: "x-in: &in {binding: 0, data: a.npy}\n" + text.replace("{binding: 1,", "{<<: *in, binding: 1,"),
+        lambda text: text.replace("{0: 8}", "{0: *n}").replace("name: tile", "defines: {N: &n 8}"),
+        lambda text: text.replace("name: tile", "name:\n    unsupported: null\n    defines: ~"),
         lambda text: text.replace(
             "{type: f32, values: [0.5]}", "[{type: u16, values: [0]}, {type: u16, values: [0x3f00]}]"
         ),
@@ -107,7 +109,8 @@ def test_the_manifest_names_its_folder(tile):
     assert content(tile / "trace.yaml") == content(tile)
 
 
-def test_glsl_with_defines_and_includes(tmp_path, lavapipe):
+@pytest.mark.parametrize("defines", ["{TYPE: int, OFFSET: 0x10}", "{TYPE: int, OFFSET: *n}", "*both"])
+def test_glsl_with_defines_and_includes(tmp_path, lavapipe, defines):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/twice.glsl").write_text(
         '#include "two.glsl"  // beside this file\nTYPE twice(TYPE x) { return TWO * x; }'
@@ -120,11 +123,12 @@ def test_glsl_with_defines_and_includes(tmp_path, lavapipe):
 layout(binding = 0) buffer D { TYPE d; };
 void main() { d = twice(d) + OFFSET; }
 """)
-    (tmp_path / "trace.yaml").write_text("""format: 1
+    (tmp_path / "trace.yaml").write_text(f"""format: 1
+x-both: &both {{TYPE: int, OFFSET: &n 0x10}}
 dispatches:
   - shader: main.comp
-    defines: {TYPE: int, OFFSET: 0x10}
+    defines: {defines}
     groups: [1]
-    buffers: [{binding: 0, values: [-3], expected: [10]}]
+    buffers: [{{binding: 0, values: [-3], expected: [10]}}]
 """)
     assert replay(open_trace(tmp_path), lavapipe).verdict == "identical"

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import zstandard
 
-from support import gemm
+from support import gemm, glsl_kernel
 from tracetool import Trace, TraceError, open_trace, write_trace
+from tracetool.spirv import binary
 
 BOMB = "x-0: &a0 [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
@@ -54,6 +55,9 @@ def refusal(path):
         ("[0.5]", "[]", ":7: the shader has 4 bytes of push constants, but 0 are given"),
         ("tile.comp", "a.npy", ":5: "),
         ("name: tile", "entry: start", "main"),
+        ("name: tile", "unsupported: ''", ":4: `unsupported`: expected `text` of length >= 1"),
+        ("[0.5]", f"[1{'0' * 350}]", "does not fit in f32"),
+        ("data: a.npy", "type: u8, values: [1, 256, 2]", ":11: 256 does not fit in u8"),
     ],
 )
 def test_a_wrong_manifest(tile, old, new, message):
@@ -130,4 +134,58 @@ def test_a_zip_that_is_cut_short(tmp_path):
 def test_a_manifest_that_unpacks_without_measure(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("trace.yaml", b" " * (20 << 20))
-    assert "over the limit of 200 times its size" in refusal(tmp_path / "t.zip")
+    assert "over the limit of 500 times its size" in refusal(tmp_path / "t.zip")
+
+
+@pytest.mark.parametrize(
+    ("anchor", "item", "count", "message"),
+    [
+        ("a" * 1_000_000, "{name: *it}", 300, "pass the limit of 256 MiB"),
+        ("{name: " + "a" * 1_000_000 + "}", "*it", 300, "pass the limit of 256 MiB"),
+        ("{shader: tile.comp, groups: [0]}", "*it", 500_001, "the limit is 500,000"),
+        ("{shader: tile.comp, groups: [0]}", "{<<: *it, defines: {N: NUMBER}}", 257, "257 variants of GLSL"),
+    ],
+    ids=["text", "text in a mapping", "dispatches", "defines"],
+)
+def test_a_small_manifest_that_asks_for_much(tile, anchor, item, count, message):
+    items = ", ".join(item.replace("NUMBER", str(number)) for number in range(count))
+    (tile / "trace.yaml").write_text(f"x-it: &it {anchor}\nformat: 1\ndispatches: [{items}]\n")
+    assert message in refusal(tile)
+
+
+def test_an_array_whose_header_has_no_measure(tile):
+    (tile / "a.npy").write_bytes(b"\x93NUMPY\x02\x00" + (1 << 31).to_bytes(4, "little"))
+    os.truncate(tile / "a.npy", 1 << 31)
+    assert "a.npy is not a NumPy file that can be read" in refusal(tile)
+
+
+def test_glsl_with_comments_that_never_end(tile):
+    (tile / "tile.comp").write_text("#version 450\nvoid main() {" + "/* " * 300_000)
+    assert "tile.comp does not compile" in refusal(tile)
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "message"),
+    [
+        ("OpAccessChain", lambda each: [each._replace(operands=(*each.operands, 9999))], "uses %9999 and does not"),
+        ("OpReturn", lambda each: [], "ends without a branch or a return"),
+        ("OpLabel", lambda each: [], "has no block"),
+        ("OpFunctionEnd", lambda each: [], "has no end"),
+    ],
+)
+def test_malformed_spirv_never_reaches_a_driver(tmp_path, op, change, message):
+    kernel = glsl_kernel("#version 450\nlayout(binding = 0) buffer D { float d; };\nvoid main() { d = 1; }")
+    header, instructions = binary.decode(kernel.shader.code)
+    changed = [new for each in instructions for new in (change(each) if each.op == op else [each])]
+    (tmp_path / "a.spv").write_bytes(binary.encode(header, changed))
+    (tmp_path / "trace.yaml").write_text("format: 1\ndispatches: [{shader: a.spv, groups: [0]}]")
+    assert message in refusal(tmp_path)
+
+
+def test_a_link_in_a_zip(tile, tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        for file in tile.iterdir():
+            entry = zipfile.ZipInfo(file.name)
+            entry.external_attr = (0o120777 if file.name == "a.npy" else 0o100644) << 16
+            archive.writestr(entry, str(file) if file.name == "a.npy" else file.read_bytes())
+    assert "a.npy is a link" in refusal(tmp_path / "t.zip")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import gemm, glsl_kernel
 from tracetool import Buffer, Dispatch, Memory, Trace, TracetoolError, open_trace, write_trace
 from tracetool.elements import ELEMENT_TYPES
+from tracetool.trace import limits
 from tracetool.trace.data import CHUNK_SIZE, InMemory, Zeros
 from tracetool.trace.model import Recorder
 from tracetool.trace.values import constant_bits, constant_value
@@ -59,7 +60,7 @@ def test_everything_in_the_model_survives(tmp_path, name):
 
 
 @settings(max_examples=40)
-@given(st.text() | st.sampled_from(["null", "1e3", "a: b", "\x1b[2J", "*x", "false", "\u2028", "\x85"]))
+@given(st.text(min_size=1) | st.sampled_from(["null", "1e3", "a: b", "\x1b[2J", "*x", "false", "\u2028", "\x85"]))
 def test_any_name_survives_and_is_plain_yaml(tmp_path, name):
     write_trace(Trace((Dispatch(None, (1, 1, 1), name=name, unsupported=name),)), tmp_path / "t", force=True)
     assert open_trace(tmp_path / "t").dispatches[0].name == name
@@ -101,3 +102,21 @@ def test_only_a_trace_of_ours_is_replaced_and_only_when_forced(tmp_path, tile):
     with pytest.raises(TracetoolError, match="holds other files"):
         write_trace(Trace(()), tile, force=True)
     assert (tile / "tile.comp").exists()
+
+
+def test_a_zip_of_equal_dispatches_is_no_bomb(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ZIP_RATIO_FROM", 0)
+    write_trace(Trace((replace(gemm(), groups=(0, 0, 0), memories=(), buffers=()),) * 5000), tmp_path / "t.zip")
+    assert len(open_trace(tmp_path / "t.zip").dispatches) == 5000
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MANIFEST_NODES", 9000), ("MANIFEST_SIZE", 2_200_000), ("DISPATCHES", 9)])
+def test_the_writer_stops_before_the_readers_limit(tmp_path, monkeypatch, limit, most):
+    monkeypatch.setattr(limits, limit, most)
+    dispatch = replace(gemm(), push_constants=bytes(1024))
+    writer = TraceWriter(tmp_path / "t")
+    with pytest.raises(OSError, match="has room for only"):
+        for _ in range(10_000):
+            writer.add(dispatch)
+    writer.close()
+    assert len(open_trace(tmp_path / "t").dispatches) == writer.count > 0

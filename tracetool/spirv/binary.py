@@ -9,7 +9,7 @@ from tracetool.spirv import grammar
 
 MAGIC = 0x07230203
 HEADER_WORDS = 5
-MAX_SIZE = 64 << 20
+MAX_SIZE = 16 << 20
 MAX_BOUND = 4_194_303
 """The specification's universal limit on ids."""
 

@@ -11,6 +11,7 @@ from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import EXTENDED, VARIABLES, Function, Module
 from tracetool.spirv.specialize import MATRIX_TYPES, held_type
+from tracetool.spirv.structure import check_structure
 
 PRODUCTS = ("OpCooperativeMatrixMulAddKHR", "OpCooperativeMatrixMulAddNV")
 
@@ -88,6 +89,7 @@ class Usage:
 
 @lru_cache(maxsize=128)
 def usage_of(module: Module, function: int) -> Usage:
+    check_structure(module)
     return _Analysis(module).run(function)
 
 

@@ -14,11 +14,15 @@ from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
 from tracetool.trace.values import Value, constant_bits
 
 
+def is_glsl(name: str) -> bool:
+    return name.lower().endswith((".comp", ".glsl"))
+
+
 def load_shader(
     name: str, read: Callable[[str], bytes], defines: Mapping[str, object] | None = None, *, cache: bool = True
 ) -> Shader:
     """SPIR-V, or GLSL if the name says so. `read` gives the content of that file, and of those that it includes."""
-    if name.lower().endswith((".comp", ".glsl")):
+    if is_glsl(name):
         from tracetool.trace.glsl import compile_glsl
 
         return Shader(compile_glsl(name.replace("\\", "/"), read, defines, cache=cache))

@@ -152,7 +152,7 @@ def _index(identity: tuple[Any, ...]) -> tuple[zipfile.ZipFile, dict[str, zipfil
 
 def _inside(name: str) -> str:
     clean = posixpath.normpath(name.replace("\\", "/"))
-    if clean.partition("/")[0] in ("", "..") or clean[1:2] == ":":
+    if clean.partition("/")[0] in ("", "..") or clean[1:2] == ":" or (os.name == "nt" and ":" in clean):
         raise TraceError(f"{name} lies outside the trace; copy the file into the trace's folder")
     return clean
 

@@ -29,6 +29,7 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+(_[0-9a-fA-F]+)*|0[bB][01]+|0[oO]
 _REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _WORDS_OF_FLOATS = {f"{sign}.{word}": f"{sign}{word}" for sign in ("", "+", "-") for word in ("inf", "nan")}
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NO_KEY = object()
 _HINTS = {
     b"```": "remove the ``` lines around it",
@@ -44,7 +45,10 @@ class DocumentError(TraceError):
 
 
 def load(text: bytes, text_keys: Collection[str]) -> Any:
-    """Scalars below one of `text_keys` stay as they were typed. Others become numbers and Booleans where they can."""
+    """Scalars below one of `text_keys` stay as they were typed. Others become numbers and Booleans where they can.
+
+    One of `text_keys` that is null counts as absent.
+    """
     try:
         return _build(_events(text), text_keys)
     except yaml.MarkedYAMLError as error:
@@ -104,44 +108,53 @@ def scalar(text: str) -> Any:
 def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
     """One flat loop, since it runs millions of times for a large capture."""
     scalars: dict[str, Any] = {}
-    anchors: dict[str, tuple[Any, int]] = {}
-    stack: list[tuple[Any, Any, bool, str | None, int]] = []
+    anchors: dict[str, tuple[Any, int, int]] = {}  # with the nodes and the characters that an alias repeats
+    stack: list[tuple[Any, Any, bool, Any, int, int]] = []
     documents: list[Any] = []
     parent: Any = documents
     key: Any = None  # None in a list; in a mapping, _NO_KEY or the key that waits for its value
     as_text = False
-    nodes = 0
+    nodes = repeated = 0
     for event in events:
         kind = type(event)
-        if kind is ScalarEvent:
+        if kind is AliasEvent:
+            if event.anchor not in anchors:
+                raise DocumentError(_line(event), f"the alias *{event.anchor} has no anchor before it")
+            value, size, length = anchors[event.anchor]
+            nodes, repeated = nodes + size, repeated + length
+            if event.end_mark.index + repeated > limits.MANIFEST_SIZE:
+                most = limits.MANIFEST_SIZE // limits.MIB
+                raise DocumentError(_line(event), f"values and aliases pass the limit of {most} MiB")
+            if type(value) is str and not (as_text or key in text_keys):
+                value = scalar(value)
+        elif kind is ScalarEvent:
             nodes += 1
             value = event.value
+            if event.anchor or event.tag:
+                _refuse_tag(event)
+                anchors[event.anchor] = (value, 1, len(value))
             if not (as_text or key in text_keys):
                 if value not in scalars:
                     scalars[value] = scalar(value)
                 value = scalars[value]
-            if event.anchor or event.tag:
-                _refuse_tag(event)
-                anchors[event.anchor] = (value, 1)
+            elif value in _NULLS and not (as_text or event.style):
+                key = _NO_KEY
+                continue
         elif kind is MappingStartEvent or kind is SequenceStartEvent:
             if event.tag or len(stack) == limits.MANIFEST_DEPTH:
                 _refuse_tag(event)
                 raise DocumentError(_line(event), f"nesting passes the limit of {limits.MANIFEST_DEPTH} levels")
-            stack.append((parent, key, as_text, event.anchor, nodes))
+            stack.append((parent, key, as_text, event, nodes, repeated))
             nodes += 1
             as_text = as_text or key in text_keys
             parent, key = ({}, _NO_KEY) if kind is MappingStartEvent else ([], None)
             continue
         elif kind is MappingEndEvent or kind is SequenceEndEvent:
             value = _merged(parent, event) if key is _NO_KEY and "<<" in parent else parent
-            parent, key, as_text, anchor, first_node = stack.pop()
-            if anchor:
-                anchors[anchor] = (value, nodes - first_node)
-        elif kind is AliasEvent:
-            if event.anchor not in anchors:
-                raise DocumentError(_line(event), f"the alias *{event.anchor} has no anchor before it")
-            value, size = anchors[event.anchor]
-            nodes += size
+            parent, key, as_text, start, nodes_before, repeated_before = stack.pop()
+            if start.anchor:
+                length = event.end_mark.index - start.start_mark.index + repeated - repeated_before
+                anchors[start.anchor] = (value, nodes - nodes_before, length)
         elif kind is DocumentStartEvent and any(documents):
             raise DocumentError(_line(event), "a second YAML document starts here; a trace is one")
         else:
@@ -170,8 +183,9 @@ def _refuse_tag(event: Any) -> None:
 
 def _merged(mapping: dict[Any, Any], event: Any) -> dict[Any, Any]:
     sources = mapping.pop("<<")
-    for source in sources if isinstance(sources, list) else [sources]:
+    merged: dict[Any, Any] = {}
+    for source in reversed(sources) if isinstance(sources, list) else [sources]:
         if not isinstance(source, dict):
             raise DocumentError(_line(event), "`<<` takes a mapping, or a list of them")
-        mapping = {**source, **mapping}
-    return mapping
+        merged |= source
+    return merged | mapping

@@ -1,5 +1,6 @@
 """The .npy and raw files of a hand-written trace."""
 
+import io
 import math
 import tokenize
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from tracetool.elements import BY_NUMPY_NAME, ElementType
 from tracetool.errors import TraceError
 from tracetool.trace.bundle import Bundle
 from tracetool.trace.data import Bytes, Data, chunk_slices
+
+_LONGEST_HEADER = 16384
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class File(Data):
         self.shape: tuple[int, ...] | None = None
         if name.lower().endswith(".npy"):
             with bundle.open(name) as file:
-                self._header = header = _read_header(file, name)
+                # NumPy would read as much as a header claims before it refuses a long one.
+                self._header = header = _read_header(io.BytesIO(file.read(_LONGEST_HEADER)), name)
             self.type = _element_type(header.dtype, name)
             self.shape = header.shape
             self.size -= header.start
@@ -62,7 +66,8 @@ def _read_header(file: IO[bytes], name: str) -> _Header:
         if min(shape, default=0) < 0 or len(shape) > 32:
             raise ValueError(f"its shape is {shape}")
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
-        raise TraceError(f"{name} is not a NumPy file that can be read: {error}") from None
+        cause = str(error).partition("\n")[0]  # The rest advises trusting the file.
+        raise TraceError(f"{name} is not a NumPy file that can be read: {cause}") from None
     return _Header(shape, fortran_order, dtype, file.tell())
 
 

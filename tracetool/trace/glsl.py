@@ -3,6 +3,7 @@
 import posixpath
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,11 +14,13 @@ from tracetool.errors import TraceError
 from tracetool.output import staged_output
 from tracetool.trace.data import digest
 
-COMPILE_SECONDS = 60
+COMPILE_SECONDS = 20
+COMPILE_MEMORY = 1 << 30
 MAX_SOURCE_SIZE = 16 << 20
 MAX_INCLUDES = 1000
 
-_COMMENT = re.compile(r"//(?:\\\n|[^\n])*|/\*.*?\*/", re.S)
+# A comment that never ends takes the rest, or else each of its `/*` would search that again.
+_COMMENT = re.compile(r"//(?:\\\n|[^\n])*+|/\*.*?(?:\*/|\Z)", re.S)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">][ \t]*$', re.M)
 _INCLUDE_EXTENSION = re.compile(r"GL_GOOGLE_include_directive|GL_ARB_shading_language_include")
 
@@ -53,15 +56,30 @@ def _compile(name: str, source: str, arguments: list[str]) -> bytes:
         file = re.sub(r"^\W|[^\w.-]", "_", posixpath.basename(name))
         Path(folder, file).write_text(source, encoding="utf-8")
         command = [str(toolchain.program("glslang")), *arguments, "-o", "-.spv", file]
-        try:
-            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=COMPILE_SECONDS, check=False)
-        except subprocess.TimeoutExpired:
-            raise TraceError(f"{name} did not compile within {COMPILE_SECONDS} s") from None
-        if done.returncode:
-            lines = (done.stdout + done.stderr).decode(errors="replace").splitlines()
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as compiler:
+            try:
+                _cap_memory(compiler.pid)
+                printed, _ = compiler.communicate(timeout=COMPILE_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise TraceError(f"{name} did not compile within {COMPILE_SECONDS} s") from None
+            finally:
+                compiler.kill()
+        if compiler.returncode:
+            if b"bad_alloc" in printed:
+                raise TraceError(f"{name} did not compile within {COMPILE_MEMORY >> 30} GiB of memory")
+            lines = printed.decode(errors="replace").splitlines()
             errors = [line.removeprefix("ERROR: ").strip() for line in lines if line.startswith("ERROR: ")]
             raise TraceError(f"{name} does not compile: {(errors or lines or ['glslang crashed'])[0]}")
         return Path(folder, "-.spv").read_bytes()
+
+
+def _cap_memory(pid: int) -> None:
+    """A dozen macros can expand to gigabytes. Elsewhere only the time is limited."""
+    if sys.platform == "linux":
+        import resource
+
+        with suppress(OSError):  # It has ended already, or has a lower limit.
+            resource.prlimit(pid, resource.RLIMIT_AS, (COMPILE_MEMORY, COMPILE_MEMORY))
 
 
 def _with_includes(main: str, read: Callable[[str], bytes]) -> str:

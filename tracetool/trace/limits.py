@@ -5,12 +5,16 @@ GIB = 1 << 30
 
 MANIFEST_SIZE = 256 * MIB
 MANIFEST_NODES = 20_000_000
-"""With aliases expanded."""
+"""Both with aliases expanded."""
 MANIFEST_DEPTH = 16
-ZIP_RATIO = 200
-"""For a file that is read whole, once it is over `ZIP_RATIO_FROM`. Real manifests compress about 10 to 50 times."""
+DISPATCHES = 500_000
+ZIP_RATIO = 500
+"""For a file that is read whole, once it is over `ZIP_RATIO_FROM`. A list of equal dispatches comes near 350."""
 ZIP_RATIO_FROM = 16 * MIB
-SHADER_SIZE = 64 * MIB
+SHADERS_SIZE = 128 * MIB
+"""Of all the shaders in a trace."""
+GLSL_VARIANTS = 256
+"""Pairs of a source and its defines. Each takes the compiler a few tenths of a second."""
 PUSH_CONSTANT_SIZE = 65536
 MEMORY_SIZE = 16 * GIB
 DISPATCH_SIZE = 64 * GIB

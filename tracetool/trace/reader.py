@@ -10,7 +10,7 @@ from tracetool.elements import ElementType
 from tracetool.errors import TraceError
 from tracetool.spirv.interface import OptimalShape
 from tracetool.trace import blobs, document, limits, schema
-from tracetool.trace.build import load_shader, specialize
+from tracetool.trace.build import is_glsl, load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import Data, InMemory, Zeros
 from tracetool.trace.files import File
@@ -52,11 +52,16 @@ class _Reader:
         self._kernels: dict[object, Kernel] = {}
         self._pushed: dict[str, bytes] = {}
         self._shader = cache(self._read_shader)
+        self._shaders_size = 0
         self._data = cache(self._open_data)
         self._zeros = cache(Zeros)
         self._recorder = cache(lambda entry: entry and Recorder(**msgspec.structs.asdict(entry)))
 
     def dispatches(self, entries: list[DispatchEntry]) -> tuple[Dispatch, ...]:
+        sources = {_source_of(entry) for entry in entries if entry.shader and is_glsl(entry.shader)}
+        if len(sources) > limits.GLSL_VARIANTS:
+            message = f"{len(sources):,} variants of GLSL pass the limit of {limits.GLSL_VARIANTS}"
+            raise SchemaError(["dispatches"], f"{message}; use specialization constants, or SPIR-V")
         done: list[Dispatch] = []
         try:
             for entry in entries:
@@ -102,7 +107,7 @@ class _Reader:
             if entry.unsupported is None:
                 raise TraceError("the key `shader` is missing")
             return None
-        source = (entry.shader, tuple((entry.defines or {}).items()))
+        source = _source_of(entry)
         state = (entry.subgroup_size, entry.full_subgroups, entry.robust)
         # By repr, since 0.0 equals -0.0.
         identity = (source, entry.entry, repr(entry.specialization), state)
@@ -119,7 +124,11 @@ class _Reader:
         return self._kernels[identity]
 
     def _read_shader(self, name: str, defines: tuple[tuple[str, str], ...]) -> Shader:
-        return load_shader(name, lambda file: self._bundle.read(file, limits.SHADER_SIZE), dict(defines))
+        shader = load_shader(name, lambda file: self._bundle.read(file, limits.SHADERS_SIZE), dict(defines))
+        self._shaders_size += len(shader.code)
+        if self._shaders_size > limits.SHADERS_SIZE:
+            raise TraceError(f"the trace's shaders pass the limit of {limits.SHADERS_SIZE // limits.MIB} MiB")
+        return shader
 
     def _push_constants(self, entry: DispatchEntry) -> bytes:
         self._place = ("push_constants",)
@@ -183,6 +192,14 @@ class _Reader:
         if size is None:
             raise TraceError("a blob needs `size`")
         return blobs.Blob(self._bundle, blob[1], size)
+
+
+def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """Defines are text, unless they came through an alias."""
+    defines = (entry.defines or {}).items()
+    return entry.shader or "", tuple(
+        (key, text if isinstance(text, str) else str(text).lower()) for key, text in defines
+    )
 
 
 def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:

@@ -79,7 +79,7 @@ class RecorderEntry(_Entry, kw_only=True, frozen=True):
 class DispatchEntry(_Entry, kw_only=True, frozen=True):
     name: str = ""
     shader: str | None = None
-    defines: dict[str, str] | None = None
+    defines: dict[str, Value] | None = None
     entry: str = "main"
     specialization: dict[Word, Value] | None = None
     push_constants: Values | list[Values] | None = None
@@ -91,7 +91,7 @@ class DispatchEntry(_Entry, kw_only=True, frozen=True):
     memory: list[MemoryEntry] | None = None
     buffers: list[BufferEntry] | None = None
     recorded_on: RecorderEntry | None = None
-    unsupported: str | None = None
+    unsupported: Annotated[str, Meta(min_length=1)] | None = None
     failure: str | None = None
 
 
@@ -119,6 +119,10 @@ def validate(document: Any) -> Manifest:
     version = document.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise SchemaError(["format"], f"the trace has format {version}, and this tracetool reads {FORMAT}; upgrade it")
+    if isinstance(dispatches := document.get("dispatches"), list) and len(dispatches) > limits.DISPATCHES:
+        raise SchemaError(
+            ["dispatches"], f"there are {len(dispatches):,} dispatches; the limit is {limits.DISPATCHES:,}"
+        )
     try:
         # Keys that start with `x-` are the place for anchors.
         known = {key: value for key, value in document.items() if not str(key).startswith("x-")}
@@ -131,7 +135,7 @@ def json_schema() -> dict[str, Any]:
     """For editors. `python -m tracetool.trace.schema` prints it."""
     _, definitions = msgspec.json.schema_components([Manifest])
     manifest = definitions.pop("Manifest") | {"title": "tracetool trace", "patternProperties": {"^x-": {}}}
-    # In JSON Schema keys are text, and what the reader keeps as text may look like a number.
+    # A define may have no value.
     definitions["DispatchEntry"]["properties"]["defines"] = {"type": "object"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **manifest, "$defs": definitions}
 

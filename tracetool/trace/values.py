@@ -1,5 +1,6 @@
 """Numbers as people type them, to bits of an element type and back."""
 
+import builtins
 import math
 import re
 from collections.abc import Sequence
@@ -36,15 +37,22 @@ def element_type(name: str) -> ElementType:
 
 def to_array(values: Sequence[Value], type: ElementType) -> NDArray[Any]:
     """Floats are rounded to the nearest. A value that the type cannot hold is refused."""
+    kinds = {*map(builtins.type, values)}
     if type.kind != "float":
-        return np.array([_integer(value, type) for value in values], type.dtype)
-    wanted = np.array([_real(value) for value in values], np.float64)
+        # Among whole numbers, only the extremes can be out of range.
+        for value in (min(values), max(values)) if kinds == {int} else values:
+            _integer(value, type)
+        return np.array(values if kinds == {int} else [int(value) for value in values], type.dtype)
+    try:
+        wanted = np.array([_real(value) for value in values] if str in kinds else values, np.float64)
+    except OverflowError:
+        raise TraceError(f"a value does not fit in {type}") from None
     with np.errstate(all="ignore"):
         array = wanted.astype(type.dtype)
         rounded = array.astype(np.float64)
     for index in np.flatnonzero(~np.isfinite(rounded) & (rounded != wanted) & ~np.isnan(wanted)):
         raise TraceError(f"{values[int(index)]} does not fit in {type}")
-    for place, value in enumerate(values):
+    for place, value in enumerate(values if str in kinds else ()):
         if (bits := _bits(value)) is not None:
             array.view(type.raw_dtype)[place] = _integer(bits, ELEMENT_TYPES[f"u{type.bits}"])
     return array

@@ -1,5 +1,6 @@
 """The model to a bundle."""
 
+import errno
 import os
 import re
 import zipfile
@@ -15,7 +16,7 @@ import yaml
 
 from tracetool import output
 from tracetool.spirv.reflect import spec_constants
-from tracetool.trace import blobs
+from tracetool.trace import blobs, limits
 from tracetool.trace.bundle import MANIFEST
 from tracetool.trace.data import Data, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Recorder, Trace
@@ -27,6 +28,7 @@ from tracetool.trace.values import constant_value
 # Given back at the end, so that a full disk still leaves room for the notes and a zip's directory.
 _RESERVE = "reserve"
 _RESERVE_SIZE = 2 << 20
+_RESERVE_NODES = 1000
 _USES_BEFORE_ALIAS = 4
 _COUNTED_VALUES = 50_000
 
@@ -55,6 +57,7 @@ class TraceWriter:
         self.store, self.store_chunk, self.join = self._blobs.store, self._blobs.store_chunk, self._blobs.join
         self._manifest = (self.staging / MANIFEST).open("wb", buffering=0)
         self._length = self._shader_bytes = self.count = 0
+        self._expanded_length = self._nodes = 0
         self._shaders: set[str] = set()
         self._anchors: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
@@ -74,8 +77,10 @@ class TraceWriter:
         check_dispatch(dispatch)
         anchors = len(self._anchors)
         try:
-            lines = self._lines(dispatch)
-            self._append("dispatches:\n" * (self.count == 0) + "  - " + "\n    ".join(lines) + "\n")
+            text = "dispatches:\n" * (self.count == 0) + "  - " + "\n    ".join(self._lines(dispatch)) + "\n"
+            self._measure(text)
+            self._check_limits()
+            self._append(text)
         except BaseException:
             while len(self._anchors) > anchors:
                 self._anchors.popitem()
@@ -111,6 +116,21 @@ class TraceWriter:
         else:
             self.discard()
 
+    def _measure(self, text: str) -> None:
+        """As the reader will, or more: a colon stands for a key and its value, and the other signs for an item."""
+        self._expanded_length += len(text.encode())
+        self._nodes += 2 * text.count(":") + text.count(", ") + text.count("[") + text.count("- ")
+
+    def _check_limits(self) -> None:
+        """Like a full disk, this leaves what was added before as a trace that can be read."""
+        if (
+            self.count >= limits.DISPATCHES
+            or self._expanded_length + _RESERVE_SIZE > limits.MANIFEST_SIZE
+            or self._nodes + _RESERVE_NODES > limits.MANIFEST_NODES
+            or self._shader_bytes > limits.SHADERS_SIZE
+        ):
+            raise OSError(errno.EFBIG, f"a trace has room for only {self.count:,} of these dispatches", str(self._path))
+
     def _append(self, text: str) -> None:
         """All of it, or on a full disk none of it."""
         content = text.encode()
@@ -134,7 +154,7 @@ class TraceWriter:
         keys["groups"] = [int(count) for count in dispatch.groups]
         keys["base_group"] = any(dispatch.base_group) and [int(count) for count in dispatch.base_group]
         keys["recorded_on"] = dispatch.recorder and self._shared("device", _recorder(dispatch.recorder))
-        keys["unsupported"] = dispatch.unsupported is not None and _text(dispatch.unsupported)
+        keys["unsupported"] = dispatch.unsupported is not None and _text(dispatch.unsupported or "no reason is known")
         keys["failure"] = dispatch.failure is not None and _text(dispatch.failure)
         lines = [f"{key}: {value}" for key, value in keys.items() if value]
 
@@ -185,6 +205,7 @@ class TraceWriter:
     def _shared(self, kind: str, value: str) -> str:
         """In a long trace, a value that keeps coming back becomes an alias: it is far quicker to parse."""
         if value in self._anchors:
+            self._measure(value)
             return f"*{self._anchors[value]}"
         if len(self._uses) > _COUNTED_VALUES:
             self._uses.clear()
