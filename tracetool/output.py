@@ -1,7 +1,6 @@
 """Outputs appear whole or not at all, and replace only what the user asked to replace."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,7 +35,7 @@ def staging_path(path: Path) -> Path:
     """A free name beside `path`, so on the same file system."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f"{path.name[:100]}.partial-{secrets.token_hex(4)}")
+    return path.with_name(f"{path.name[:100]}.partial-{os.urandom(4).hex()}")
 
 
 def move_into_place(staged: Path, path: Path) -> None:

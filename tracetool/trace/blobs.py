@@ -87,8 +87,7 @@ class BlobStore:
     def _write(self, name: bytes, frame: bytes) -> None:
         path = os.path.join(self._root, _file_name(name.hex()))
         try:
-            with open(path, "wb") as file:
-                file.write(frame)
+            _write_file(path, frame)
         except OSError:
             Path(path).unlink(missing_ok=True)
             raise
@@ -112,6 +111,17 @@ class BlobStore:
         if identity not in self._copies:
             self._copies[identity] = self.store(data.read())
         return self._copies[identity]
+
+
+def _write_file(path: str, content: bytes) -> None:
+    """With half the system calls of `open`. Each hands over the GIL, which is slow with a thread on every core."""
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0), 0o666)
+    try:
+        rest = memoryview(content)
+        while rest:
+            rest = rest[os.write(file, rest) :]
+    finally:
+        os.close(file)
 
 
 def _file_name(key: str) -> str:
