@@ -12,6 +12,7 @@ from tracetool.verdict.results import Result
 from tracetool.workflows.bisect.journal import BisectOptions
 from tracetool.workflows.bisect.run import bisect
 from tracetool.workflows.changes import Changes, with_changes
+from tracetool.workflows.check import check
 from tracetool.workflows.diff import diff
 from tracetool.workflows.info import info
 from tracetool.workflows.record import record
@@ -37,6 +38,7 @@ __all__ = [
     "UnsupportedError",
     "bisect",
     "build_dispatch",
+    "check",
     "compare",
     "diff",
     "glsl_shader",

@@ -127,6 +127,15 @@ def test_32_lanes_assumed(size, lavapipe):
     assert checked(replace(work, kernel=replace(work.kernel, subgroup_size=32))).blame == "none"
 
 
+def test_a_device_that_chose_the_subgroup_size():
+    work = dispatch("b[L] = subgroupAdd(a[L]);", counting(64), zeros(64), lanes=64, size=None)
+    work = work.with_recording({1: InMemory(np.full(64, counting(64).sum()))}, A_GPU)
+    result = checked(work)
+    assert (result.verdict, result.findings, result.notes, result.blame) == ("identical", (), (), "none")
+    result = checked(spoiled(work, binding=1))
+    assert (result.verdict, result.findings, result.blame) == ("mismatch", (), "undetermined")
+
+
 def test_the_first_dispatch_that_overflows(lavapipe):
     body = "coopMatLoad(x, a, 0, 16, ROWS); coopMatLoad(y, a, 0, 16, ROWS);"
     works, values = [], np.full(256, 2, np.float16)

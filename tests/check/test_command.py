@@ -43,4 +43,4 @@ def test_any_finding_exits_1(tmp_path):
     done = tracetool("check", tmp_path / "t.zip")
     assert done.returncode == 1 and "\x1b" not in done.stdout
     assert "misaligned at shader.comp:1" in done.stdout and "likewise in 2 later dispatches" in done.stdout
-    assert tracetool("check", tmp_path / "t.zip", "--dispatches", "0").returncode == 0
+    assert tracetool_json("check", tmp_path / "t.zip", "--jobs", "2") == (status, document)

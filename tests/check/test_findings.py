@@ -23,6 +23,11 @@ def plain(body, count=64, **options):
     return dispatch(body, counting(count), zeros(count), **options)
 
 
+def untyped(body):
+    work = plain(body, types=("float", "uint"))
+    return replace(work, buffers=tuple(replace(each, type=None) for each in work.buffers))
+
+
 def copy_tile(start, stride):
     return f"MAT_C(float16_t, 8) m; coopMatLoad(m, a, {start}, {stride}, ROWS); coopMatStore(m, b, 0, 8, ROWS);"
 
@@ -62,6 +67,7 @@ FAULTY = {
     "unwritten accumulator": ("uninitialized", lambda: plain(LOAD + "MAT_C(float, 8) c; m = m + c;" + STORE)),
     "undefined branch": ("uninitialized", lambda: plain("if (s[L] > 0) b[L] = 1;", **ROW)),
     "narrowing": ("overflow", lambda: plain("b[L] = float(float16_t(a[L] * 10000));")),
+    "packed halves": ("overflow", lambda: untyped("b[L] = packHalf2x16(vec2(a[L] * 1e4, 1));")),
     "zero by zero": ("overflow", lambda: plain("b[L] = b[L] / (a[L] - 1);")),
     "row per lane": ("layout-dependent", lambda: plain(LOAD + "for (int i = 0; i < 8; i++) b[8 * L + i] = m[i];")),
     "elements across uses": (
@@ -127,7 +133,7 @@ def test_faults(name):
     assert result.findings and result.findings[0].kind == kind, result
     assert result.findings[0].instruction.line and result.blame == "shader"
     assert result.findings[0].invocation or name == "half a subgroup"
-    # A race also leaves values unwritten, and another subgroup size shows as some other fault.
+    # Another subgroup size may show as a race too.
     assert kinds(result) <= {kind, "race" if kind == "subgroup-size" else kind}, result
 
 

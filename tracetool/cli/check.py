@@ -1,3 +1,4 @@
+import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -6,6 +7,10 @@ import click
 
 from tracetool.cli import changes, options
 from tracetool.cli.printing import progress_bar
+
+_MOST_JOBS = 4
+"""Each may take half a gigabyte."""
+_DISPATCHES_FOR_A_JOB = 6
 
 
 @click.command("check")
@@ -19,6 +24,7 @@ from tracetool.cli.printing import progress_bar
 @options.native_option
 @changes.change_options
 @options.timeout_option
+@click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: up to 4]")
 @options.json_option
 def command(
     path: Path,
@@ -26,6 +32,7 @@ def command(
     dispatches: list[slice] | None,
     native: bool,
     timeout: float,
+    jobs: int | None,
     as_json: bool,
     **others: Any,
 ) -> None:
@@ -49,6 +56,8 @@ def command(
         from tracetool.workflows.selection import select
 
         trace = with_changes(open_trace(path), changes.changes_from(others), dispatches)
-        with progress_bar("Checking", len(select(trace, dispatches))) as advance:
-            result = check(trace, opened, dispatches=dispatches, run=RunOptions(timeout, native), progress=advance)
+        count, run = len(select(trace, dispatches)), RunOptions(timeout, native)
+        jobs = jobs or max(1, min(os.cpu_count() or 1, _MOST_JOBS, count // _DISPATCHES_FOR_A_JOB))
+        with progress_bar("Checking", count) as advance:
+            result = check(trace, opened, dispatches=dispatches, run=run, jobs=jobs, progress=advance)
     finish(result, as_json)

@@ -46,6 +46,8 @@ def blame(case: Case) -> tuple[Blame, str]:
         return "shader", f"The shader has {_name(faults[0])}: the result is as expected here, but need not be."
     if faults:
         return "shader", f"The result depends on {_name(faults[0])} in the shader."
+    if any(each.kind == "unsupported-shape" for each in case.findings):
+        return "shader", "The device cannot run the shader as it is, for lack of a matrix shape that it uses."
     if case.findings and passed:
         return "none", f"The result is right, in spite of {_name(case.findings[0])}."
     if case.findings and (verdict == "unsupported" or not case.has_result):
@@ -68,7 +70,7 @@ def _blame_failure(case: Case) -> tuple[Blame, str]:
     if case.endless and (case.judged.verdict == "timeout" or _was_lost(case)):
         return (
             "shader",
-            f"The shader does not end on the reference executor{' either' * case.has_result}: {case.endless}.",
+            f"The shader does not end on the reference executor{' either' * bool(case.maker)}: {case.endless}.",
         )
     for finding in case.findings:
         if finding.kind in _CAN_CRASH:
@@ -98,7 +100,7 @@ def _blame_maker(case: Case, event: str) -> tuple[Blame, str]:
     maker = case.maker
     if maker is None or maker.executed == "reference":
         return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
-    what = " ".join(filter(None, [maker.device, maker.driver_version and f"({maker.driver_version})", event]))
+    what = maker.device + f" with driver {maker.driver_version}" * bool(maker.driver_version) + f" {event}"
     if case.findings:
         return "undetermined", (
             f"{what}. The shader has {_name(case.findings[0])}, which does not explain that. If it stays once the "

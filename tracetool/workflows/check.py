@@ -17,6 +17,7 @@ from tracetool.verdict.findings import Checked, CheckResult, Finding
 from tracetool.verdict.recovery import patterns_of
 from tracetool.verdict.results import EXIT_CODES, Judgement
 from tracetool.verdict.views import as_numbers
+from tracetool.workflows.processes import map_in_processes
 from tracetool.workflows.selection import Progress, Selection, select
 
 _NO_BOUNDS = ("race", "out-of-bounds", "non-uniform", "layout-dependent", "subgroup-size")
@@ -38,12 +39,18 @@ def check(
     *,
     dispatches: Selection | None = None,
     run: RunOptions | None = None,
+    jobs: int = 1,
     progress: Progress | None = None,
 ) -> CheckResult:
-    """Judges what `device` computes. Without one, or with the reference, judges the recording."""
+    """Judges what `device` computes. Without one, or with the reference, judges the recording.
+
+    More than one job means new processes, so the main module must be safe to import.
+    """
+    run, indices = run or RunOptions(), select(trace, dispatches)
+    calls = ((each, _subject(each, device, run), run) for each in (trace.dispatches[index] for index in indices))
     results = []
-    for index in select(trace, dispatches):
-        results.append(replace(check_dispatch(trace.dispatches[index], device, run), trace=trace.name, index=index))
+    for index, checked in zip(indices, map_in_processes(_check, calls, min(jobs, len(indices))), strict=True):
+        results.append(replace(checked, trace=trace.name, index=index))
         if progress:
             progress()
     return CheckResult(tuple(results))
@@ -51,8 +58,11 @@ def check(
 
 def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOptions | None = None) -> Checked:
     run = run or RunOptions()
-    subject = _subject(dispatch, device, run)
-    size = subject.device.subgroup_size if subject.device else None
+    return _check(dispatch, _subject(dispatch, device, run), run)
+
+
+def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
+    size = subject.execution.subgroup_size if subject.execution else None
     inspection = inspect(dispatch, timeout=run.timeout, subgroup_size=size)
     shapes, notes = _shapes(dispatch, subject)
     findings = (*inspection.findings, *shapes)

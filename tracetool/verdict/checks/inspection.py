@@ -1,13 +1,19 @@
 """Every check of one dispatch's shader. None needs Vulkan."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.devices.reference.evaluation import Evaluation, Settings
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.checks.endless import endless_loop
-from tracetool.verdict.checks.portability import UnfinishedError, intended_size, layout_faults, size_faults
+from tracetool.verdict.checks.portability import (
+    UnfinishedError,
+    fits_recording,
+    intended_size,
+    layout_faults,
+    likeliest_size,
+    size_faults,
+)
 from tracetool.verdict.checks.shapes import partial_subgroups
 from tracetool.verdict.checks.validity import validate
 from tracetool.verdict.checks.watching import Watched, against, watch
@@ -39,33 +45,40 @@ def inspect(dispatch: Dispatch, *, timeout: float = DEFAULT_TIMEOUT, subgroup_si
     if subgroup_size and kernel.reflection.matrices and kernel.reflection.workgroup_size[0] % subgroup_size:
         subgroup_size = None
     first = watch(dispatch, Settings(kernel.subgroup_size or subgroup_size, timeout=timeout))
+    # The application knew which sizes its device has, and the trace does not say. So another size proves no fault.
+    is_size_unknown = bool(dispatch.recorder and not first.settings.subgroup_size)
+    if is_size_unknown:
+        first = likeliest_size(dispatch, first)
+
     evaluation, validity = first.evaluation, validate(kernel.shader)
-    findings = [*partial_subgroups(kernel), *first.findings]
+    findings, doubts = [*partial_subgroups(kernel), *first.findings], list(first.doubts)
     unchecked = [validity] if isinstance(validity, str) else []
     if evaluation.status != "ok":
-        unchecked.insert(0, f"what the shader does: {evaluation.reason}")
+        advice = "; --timeout gives it longer" * (evaluation.status == "timeout")
+        unchecked.insert(0, f"what the shader does: {evaluation.reason}{advice}")
     elif all(dispatch.groups):
-        for check in _further_checks(dispatch, first):
-            try:
-                findings = check(dispatch, first) + findings
-            except UnfinishedError as error:
-                unchecked.append(str(error))
+        try:
+            findings = layout_faults(dispatch, first) + findings
+            if not is_size_unknown:
+                findings = _size_faults(dispatch, first) + findings
+            elif not (dispatch.recording and fits_recording(dispatch, evaluation)):
+                doubts += [each.message for each in size_faults(dispatch, first)]
+        except UnfinishedError as error:
+            unchecked.append(str(error))
         if first.overflow.suspects:
             views = [each.view for each in against(dispatch, {}, evaluation).views]
             findings += first.overflow.faults(evaluation, first.settings, views)
     findings += [validity] if isinstance(validity, Finding) else []
+    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), endless_loop(dispatch, first))
 
-    return Inspection(evaluation, tuple(findings), tuple(unchecked), first.doubts, endless_loop(dispatch, first))
 
-
-def _further_checks(dispatch: Dispatch, first: Watched) -> list[Callable[[Dispatch, Watched], list[Finding]]]:
-    """Those that need more runs."""
+def _size_faults(dispatch: Dispatch, first: Watched) -> list[Finding]:
     assert dispatch.kernel
     if dispatch.kernel.subgroup_size is None:
-        return [layout_faults, size_faults]
+        return size_faults(dispatch, first)
     # A device's recording is made with the stated size. If it fits another, that is no fault of the shader.
-    if dispatch.recording and dispatch.recorder is None and first.evaluation.uses_subgroups:
+    if dispatch.recording and dispatch.recorder is None and first.uses_subgroups:
         verdict = against(dispatch, dispatch.recording, first.evaluation).judgement.verdict
         if verdict == "mismatch" or (verdict == "inconclusive" and first.findings):
-            return [layout_faults, intended_size]
-    return [layout_faults]
+            return intended_size(dispatch, first)
+    return []

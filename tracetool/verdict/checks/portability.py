@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from tracetool.devices.reference.evaluation import Evaluation, Settings, evaluate
 from tracetool.spirv import grammar
@@ -83,8 +84,24 @@ def intended_size(dispatch: Dispatch, first: Watched) -> list[Finding]:
     return []
 
 
+def likeliest_size(dispatch: Dispatch, first: Watched) -> Watched:
+    """For a recording of a device that was free to choose the size: the run that agrees with it best."""
+    assert dispatch.kernel
+    others = (watch(dispatch, replace(each, bounds=True)) for each in _other_sizes(dispatch.kernel, first))
+    clean = None
+    for each in chain([first], others):
+        if each.evaluation.status == "ok" and not each.findings:
+            if fits_recording(dispatch, each.evaluation):
+                return each
+            clean = clean or each
+    return clean or first
+
+
 def gives_recording(dispatch: Dispatch, settings: Settings) -> bool:
-    evaluation = evaluate(dispatch, replace(settings, bounds=True))
+    return fits_recording(dispatch, evaluate(dispatch, replace(settings, bounds=True)))
+
+
+def fits_recording(dispatch: Dispatch, evaluation: Evaluation) -> bool:
     if evaluation.status != "ok":
         return False
     return against(dispatch, dispatch.recording, evaluation).judgement.verdict in ("identical", "match")

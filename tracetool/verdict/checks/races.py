@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -53,7 +53,8 @@ class Races(Check):
     def begin(self, batch: Batch) -> None:
         super().begin(batch)
         self._ordering = Ordering(batch, self._now)
-        self._batches.append((self._now, batch))
+        # A copy, without the large arrays that a batch caches.
+        self._batches.append((self._now, replace(batch)))
 
     def end(self, batch: Batch) -> None:
         self._watched = {key: each for key, each in self._watched.items() if not each.is_shared}
