@@ -76,6 +76,8 @@ class Allowed:
     @cached_property
     def undefined(self) -> Array:
         """Where the shader is at fault for that, so that the reference's value is no better than any other."""
+        if self._plane("undefined") is None:
+            return np.zeros(self.view.count, bool)
         faults = np.zeros(256, bool)
         faults[[code for code, origin in self.evaluation.origins.items() if origin.kind in FAULTS]] = True
         return np.asarray(faults[self.origins])

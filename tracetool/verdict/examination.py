@@ -1,11 +1,13 @@
 """The verdict on outputs whose bits are not the expected ones. docs/verdicts.md gives the rules."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from tracetool.devices.reference.evaluation import Evaluation, Settings, default_subgroup_size, evaluate
 from tracetool.devices.reference.lanes import Array
+from tracetool.devices.reference.layouts import Layout
 from tracetool.devices.reference.observers import FAULTS
 from tracetool.trace.data import same_bytes
 from tracetool.trace.model import Dispatch, Kernel, Outputs
@@ -17,6 +19,7 @@ from tracetool.verdict.results import Judgement, Verdict
 from tracetool.verdict.views import View, views_of
 
 _USUAL_SIZES = (32, 8, 64, 16)
+_OTHER_LAYOUTS: tuple[Layout, ...] = ("scattered", "columns")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,10 @@ def examination(dispatch: Dispatch, outputs: Outputs, options: CompareOptions, g
                 other = _run_and_examine(case, replace(settings, subgroup_size=size))
                 if other.judgement.verdict in ("identical", "match"):
                     return other
+    width, *rest = dispatch.kernel.reflection.workgroup_size
+    if first.uses_subgroups and width % first.subgroup_size and max(rest) > 1:
+        reason = "the workgroup's rows are not whole subgroups, so each device chooses which invocations share one"
+        return _undecided(examined, reason)
     if first.uses_layout and _depends_on_layout(dispatch, first, settings):
         reason = "the result depends on which invocation holds which element of a matrix, which each device chooses"
         return _undecided(examined, reason)
@@ -109,10 +116,10 @@ def _run_and_examine(case: _Case, settings: Settings) -> Examination:
 
 
 def _depends_on_layout(dispatch: Dispatch, first: Evaluation, settings: Settings) -> bool:
-    second = evaluate(dispatch, replace(settings, layout="scattered", bounds=False))
     return any(
         allowed.standing(allowed.view.bits(output.read())).outside.any()
-        for index, output in second.outputs.items()
+        for layout in _OTHER_LAYOUTS
+        for index, output in evaluate(dispatch, replace(settings, layout=layout, bounds=False)).outputs.items()
         for allowed in allowed_in(dispatch, first, index)
     )
 
@@ -189,12 +196,13 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
         wrong, doubts = (error > 1) & ~undecided, evaluation.doubts if recorded is None else ()
     else:
         sides = [allowed.standing(each) for each in (actual, recorded) if each is not None]
-        error, doubts = np.maximum.reduce([side.error for side in sides]), evaluation.doubts
-        error[~differs] = np.minimum(error[~differs], 1)
-        wrong = error > 1
+        error, doubts = reduce(np.maximum, (side.error for side in sides)), evaluation.doubts
+        wrong = differs & (error > 1)
+        if recorded is not None:
+            np.minimum(error, 1, out=error, where=~differs)
         recording_alone = recorded is not None and not (sides[0].outside & wrong).any()
         too_wide = allowed.too_wide(expected, actual) & ~wrong
-        undecided = differs & ~wrong & np.logical_or.reduce([too_wide, *(side.unknown for side in sides)])
+        undecided = differs & ~wrong & reduce(np.logical_or, (side.unknown for side in sides), too_wide)
     if recorded is None:
         undecided = undecided | (allowed.undefined & ~wrong)
 

@@ -14,7 +14,7 @@ from tracetool.devices.reference.observers import Doubt, Origin, Site
 from tracetool.devices.reference.program import program_of
 from tracetool.devices.reference.run import OutOfTimeError, Run, Settings
 from tracetool.devices.reference.spaces import Space
-from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.errors import SpirvError, TraceError, UnsupportedError
 from tracetool.spirv.types import align
 from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
 from tracetool.trace.limits import MIB
@@ -81,6 +81,10 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
     kernel = dispatch.kernel
     if kernel is None or dispatch.unsupported is not None:
         return Evaluation("unsupported", dispatch.unsupported or "the shader was not recorded")
+    try:
+        kernel.reflection  # noqa: B018
+    except (TraceError, UnsupportedError) as error:
+        return Evaluation("unsupported", str(error))
     try:
         size = settings.subgroup_size or kernel.subgroup_size or default_subgroup_size(kernel)
         if size not in SUBGROUP_SIZES:

@@ -159,7 +159,7 @@ def store(machine: Machine, step: Step, pointer: MemoryPointer, value: Any, alig
         for part, each in zip(_parts(pointer), value, strict=True):
             store(machine, step, part, each)
         return
-    stacked = stack(value) if isinstance(value, tuple) else value.map(lambda array: array[..., None])
+    stacked = stack(value) if isinstance(value, tuple) else value.as_stored().map(lambda array: array[..., None])
     if stacked.data.dtype == BOOL:
         stacked = stacked.map(lambda array: array.astype(np.uint32))
     assert stacked.data.itemsize * count == pointer.type.size, "the value is not of the pointer's type"

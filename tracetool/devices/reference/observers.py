@@ -108,7 +108,7 @@ class Cooperation:
     """The active lanes whose operands differ from those of the first."""
 
 
-OriginKind = Literal["uninitialized", "out-of-bounds", "undefined", "robust", "order", "rounding"]
+OriginKind = Literal["uninitialized", "out-of-bounds", "undefined", "robust", "feature", "order", "rounding"]
 FAULTS: tuple[OriginKind, ...] = ("uninitialized", "out-of-bounds", "undefined")
 """With the other kinds the shader is right, and the reference's value is one of several that are."""
 

@@ -145,6 +145,8 @@ def _bounded(before: _Partial, total: Array, a: _Terms, b: _Terms, format: Forma
     if format.dtype.itemsize < 4:
         # Each product and each addition may round to nearest, and the result may be flushed.
         error = format.ulp(peak * (1 + depth * epsilon)) * (depth / 2) + size * (epsilon / 2)
+        # Rounding to nearest loses no more than the term that is added.
+        np.minimum(error, size * (1 + depth * epsilon), out=error)
         error += depth * format.tiny * epsilon / 2 + (np.abs(total) < format.tiny + radius + error) * format.tiny
     else:
         # Each product may be truncated, and the sum of every four of them once more.

@@ -274,7 +274,9 @@ class Real:
         steps = np.maximum(count - 1, 0)
         slack = np.expm1(steps * format.epsilon) * size + np.where(size > 0, steps * format.tiny, 0.0)
         exact = (fractions == 0) & format.sums_exactly(size, [])
-        return self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
+        result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
+        # A partial sum overflows if the terms of one sign come first.
+        return result.unknown(((size + np.abs(center)) / 2 + slack > format.largest) & np.isfinite(center))
 
 
 def total(terms: Sequence[Real]) -> Real:

@@ -17,7 +17,8 @@ from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch
 
 _CODES: dict[OriginKind, range] = {
-    "order": range(1, 16),
+    "order": range(1, 12),
+    "feature": range(12, 16),
     "rounding": range(16, 48),
     "robust": range(48, 64),
     "undefined": range(64, 96),

@@ -85,6 +85,9 @@ class Value:
         rest = (None if each is None else move(each) for each in (self.low, self.high, self.undefined, self.kinds))
         return Value(move(self.data), *rest)
 
+    def as_stored(self) -> "Value":
+        return self
+
     def with_undefined(self, undefined: Array | None) -> "Value":
         return Value(self.data, self.low, self.high, undefined, self.kinds)
 
@@ -112,6 +115,26 @@ class Value:
         is_own = ((kinds == kind_of(dtype)) | (kinds == 0)).all()
         ends = (bits ^ low).view(dtype), (bits ^ high).view(dtype)
         return Value(bits.view(dtype), *ends, undefined, None if is_own else kinds)
+
+
+class Narrowed(Value):
+    """A float that was converted to a narrower type, in a stated rounding mode.
+
+    Compilers drop such a conversion when the result is widened again, so in arithmetic its range holds the number that
+    it came from. Its bits, in memory or after a cast, are those of `stored`.
+    """
+
+    __slots__ = ("stored",)
+
+    def __init__(self, stored: Value, low: Array | None, high: Array | None) -> None:
+        super().__init__(stored.data, low, high, stored.undefined)
+        self.stored = stored
+
+    def as_stored(self) -> Value:
+        return self.stored
+
+    def planes(self) -> Planes:
+        return self.stored.planes()
 
 
 def raw(array: Array) -> Array:

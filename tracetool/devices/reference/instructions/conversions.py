@@ -11,7 +11,7 @@ from tracetool.devices.reference.instructions.table import componentwise, instru
 from tracetool.devices.reference.machine import Machine
 from tracetool.devices.reference.program import Step
 from tracetool.devices.reference.reals import HALF, Real
-from tracetool.devices.reference.values import RAW, SIGNED, DType, Value, reinterpret, undefined_of
+from tracetool.devices.reference.values import RAW, SIGNED, DType, Narrowed, Value, reinterpret, undefined_of
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import types
 
@@ -26,7 +26,11 @@ def convert_float(machine: Machine, step: Step, value: Value, dtype: DType, *, a
     if "SaturatedToLargestFloat8NormalConversionEXT" in step.decorations:
         real = real.monotone(lambda each: np.clip(each, -rules.format.largest, rules.format.largest))
     is_wider = dtype.itemsize > value.data.itemsize and rules.format.dtype == dtype
-    return machine.float_result(step, real if is_wider else real.rounded(), [value], dtype)
+    result = machine.float_result(step, real if is_wider else real.rounded(), [value], dtype)
+    if is_wider or rules.mode is None or rules.precise or not machine.bounds:
+        return result
+    either = real.within(real.center, real.low, real.high)
+    return Narrowed(result, either.low.astype(dtype), either.high.astype(dtype))
 
 
 @componentwise("OpFConvert")

@@ -29,7 +29,7 @@ def _exp(x: Real, function: Function = np.exp) -> Real:
     # Beyond this the result is zero or infinite anyway.
     size = np.minimum(x.magnitude, _by_width(x, 32, 1100))
     result = x.monotone(function, _by_width(x, 1, 3) + 2 * size)
-    return result.maximum(0.0).unknown(np.isnan(x.low)) if x.rules.bounds and not np.isnan(x.center).any() else result
+    return Real(x.rules, result.center, np.maximum(result.low, 0.0), result.high) if x.rules.bounds else result
 
 
 def _log(x: Real, function: Function = np.log) -> Real:

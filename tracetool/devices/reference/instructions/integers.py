@@ -148,6 +148,9 @@ def _divide(machine: Machine, step: Step, a: Value, b: Value) -> Value:
     else:
         result = exact(data, [a, b])
     result = machine.mark(step, result, divisor == 0, "divides by zero")
+    if step.name in ("OpSRem", "OpSMod"):
+        what = "has a negative operand, which only devices with VK_KHR_maintenance8 agree on"
+        result = machine.mark(step, result, (dividend < 0) | (divisor < 0), what, "feature")
     if signed and (divisor == -1).any():
         result = machine.mark(step, result, (divisor == -1) & (dividend == np.iinfo(dividend.dtype).min), "overflows")
     return result

@@ -81,7 +81,7 @@ def _transfers(machine: Machine, step: Step, type: Any, id: int, words: Sequence
         yield memory.Transfer(step, pointer, offsets, *how)
 
 
-def _as_stored(matrix: Value, transfer: memory.Transfer) -> Value:
+def _in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
     assert transfer.matrix
     return matrix.map(lambda array: array.swapaxes(-1, -2)) if transfer.matrix.column_major else matrix
 
@@ -90,7 +90,7 @@ def _as_stored(matrix: Value, transfer: memory.Transfer) -> Value:
 def _load(machine: Machine, step: Step) -> Any:
     found = None
     for transfer in _transfers(machine, step, step.type, step.operands[0], step.operands[1:]):
-        matrix = _as_stored(memory.read(machine, transfer), transfer)
+        matrix = _in_runs(memory.read(machine, transfer), transfer)
         found = machine.merge(machine.mask.array, matrix, found, step.type)
     return found
 
@@ -99,7 +99,7 @@ def _load(machine: Machine, step: Step) -> Any:
 def _store(machine: Machine, step: Step) -> None:
     pointer, matrix, *words = step.operands
     for transfer in _transfers(machine, step, machine.types.type_of(matrix), pointer, words):
-        memory.write(machine, transfer, _as_stored(machine[matrix], transfer))
+        memory.write(machine, transfer, _in_runs(machine[matrix].as_stored(), transfer))
 
 
 @instruction("OpCooperativeMatrixLengthKHR")
