@@ -143,7 +143,8 @@ WORDS = """
     uint c; usubBorrow(x, y, c) + c * 5
     uint h, l; umulExtended(x, y, h, l); h ^ l
     int h, l; imulExtended(int(x), int(y), h, l); h ^ l
-    dotPacked4x8EXT(x, y) ¦ dotPacked4x8EXT(int(x), int(y)) ¦ dotPacked4x8EXT(int(x), y) ¦ dotEXT(unpack8(x), unpack8(y))
+    dotPacked4x8EXT(x, y) ¦ dotPacked4x8EXT(int(x), int(y)) ¦ dotPacked4x8EXT(int(x), y)
+    dotEXT(unpack8(x), unpack8(y))
     dotPacked4x8AccSatEXT(x, y, z) ¦ dotPacked4x8AccSatEXT(int(x), int(y), int(z))
     dotPacked4x8AccSatEXT(int(x), y, int(z))
     bool a = x > y, b = y > z; uint(a && b) + 2 * uint(a || b) + 4 * uint(a == b) + 8 * uint(a != b) + 16 * uint(!a)
@@ -183,7 +184,8 @@ def _folds(names):
 
 SUBGROUP_WORDS = """
     subgroupMin(int(x)) ¦ subgroupExclusiveMax(int(x)) ¦ subgroupExclusiveAnd(x) ¦ subgroupExclusiveMin(x)
-    subgroupAnd(x > y / 9) ¦ subgroupOr(x < y / 9) ¦ subgroupXor(x > y) ¦ subgroupAll(x > y / 9) ¦ subgroupAny(x < y / 9)
+    subgroupAnd(x > y / 9) ¦ subgroupOr(x < y / 9) ¦ subgroupXor(x > y) ¦ subgroupAll(x > y / 9)
+    subgroupAny(x < y / 9)
     subgroupAllEqual(i / 12) ¦ subgroupAllEqual(float(i / 12)) ¦ subgroupBroadcast(x, 3) ¦ subgroupShuffle(x, y & 7)
     uint r = 0; if (y > z) r = subgroupBroadcastFirst(x) + uint(subgroupElect()) + subgroupBallot(true).x; r
     subgroupShuffleXor(p, 5).y ¦ subgroupQuadBroadcast(x, 2) ¦ subgroupQuadSwapVertical(x) ¦ subgroupRotate(x, 3)
@@ -193,7 +195,8 @@ SUBGROUP_WORDS = """
     subgroupBallotBitCount(subgroupBallot(x > y)) ¦ subgroupBallotExclusiveBitCount(subgroupBallot(x > y))
     subgroupBallotInclusiveBitCount(subgroupBallot(x > y)) ¦ subgroupBallotFindLSB(subgroupBallot(x > y) | 16)
     subgroupBallotFindMSB(subgroupBallot(x > y) | 1) ¦ gl_SubgroupID + 16 * gl_NumSubgroups
-    gl_SubgroupEqMask.x ^ gl_SubgroupLtMask.x * 3 ^ gl_SubgroupGeMask.x * 5 ^ gl_SubgroupGtMask.x * 7 ^ gl_SubgroupLeMask.x
+    gl_SubgroupEqMask.x ^ gl_SubgroupLtMask.x * 3 ^ gl_SubgroupGeMask.x * 5 ^ gl_SubgroupGtMask.x * 7
+    gl_SubgroupLeMask.x
 """
 _RELAXED = "gl_ScopeWorkgroup, gl_StorageSemanticsNone, gl_SemanticsRelaxed"
 

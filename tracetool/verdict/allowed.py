@@ -18,6 +18,9 @@ from tracetool.verdict.views import View, as_numbers, views_of
 CLOSE = 1 / 32
 """Within a wider bound, results agree only if they are this close, relative to the buffer's typical magnitude."""
 
+USELESS = 1 / 2
+"""A bound of this size, relative to the same, tells nothing."""
+
 _BLOCK = 1 << 19
 _SAMPLE = 1 << 16
 _TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
@@ -124,11 +127,11 @@ class Allowed:
         size = np.maximum(np.minimum(np.abs(center), format.largest), typical)
         x, y = (np.clip(each, -format.largest, format.largest) for each in (x, y))
         apart = np.abs(x - y) > size * max(CLOSE, 2 * format.epsilon) + format.tiny
-        return np.asarray(apart | (is_useless & (high > low + 2 * (size + format.tiny))))
+        return np.asarray(apart | (is_useless & (high > low + 2 * (size * USELESS + format.tiny))))
 
     @cached_property
     def _scales(self) -> dict[ElementType, tuple[float, bool]]:
-        """Each float type's typical magnitude, and whether a typical bound could not even tell that from zero."""
+        """Each float type's typical magnitude, and whether most bounds are useless."""
         scales = {}
         for type, own, ends in self._inexact_parts(slice(0, self.view.count)):
             if type.kind == "float":
@@ -140,7 +143,9 @@ class Allowed:
                 size, width = np.abs(center[counted]), (high[counted] - low[counted]) / 2
                 # The mean square, but a few huge elements such as masks must not set the scale.
                 typical = min(np.sqrt(np.mean(size**2)), 8 * np.quantile(size, 0.9)) if size.size else 0.0
-                is_useless = size.size and np.median(width - np.maximum(size, typical)) > format_of(type.dtype).tiny
+                is_useless = (
+                    size.size and np.median(width - np.maximum(size, typical) * USELESS) > format_of(type.dtype).tiny
+                )
                 scales[type] = (float(typical), bool(is_useless))
         return scales
 

@@ -144,8 +144,7 @@ def _examine(case: _Case, evaluation: Evaluation | None) -> Examination:
     verdict, reason = _verdict(case, evaluation, judged)
     views = [each.compared for each in judged]
     views = [each for each in views if not each.view.stray or each.wrong.any() or each.undecided.any()]
-    marked = (each.undecided if verdict == "inconclusive" else each.wrong for each in views)
-    buffers = (describe(each.view, each.expected, each.actual, mask) for each, mask in zip(views, marked, strict=True))
+    buffers = (describe(each.view, each.expected, each.actual, each.wrong) for each in views)
     return Examination(Judgement(verdict, reason, tuple(buffers)), tuple(views), evaluation)
 
 
@@ -153,8 +152,8 @@ def _verdict(case: _Case, evaluation: Evaluation | None, judged: list[_Judged]) 
     if wrong := [each for each in judged if each.compared.wrong.any()]:
         alone = all(each.recording_alone for each in wrong)
         return "mismatch", "the expected values are outside the bounds, and the actual ones within" * alone
-    if reason := next((each.undecided for each in judged if each.undecided), ""):
-        return "inconclusive", reason
+    if undecided := next((each for each in judged if each.undecided), None):
+        return "inconclusive", f"{_extent(undecided.compared)} cannot be judged: {undecided.undecided}"
     if case.unrecorded and case.options.against == "recorded":
         return "inconclusive", "a buffer that it writes has no recorded output"
     if case.unrecorded and evaluation and evaluation.status != "ok":
@@ -168,6 +167,14 @@ def _verdict(case: _Case, evaluation: Evaluation | None, judged: list[_Judged]) 
     return "identical" if same else "match", ""
 
 
+def _extent(compared: ViewComparison) -> str:
+    view = compared.view
+    found = describe(view, compared.expected, compared.actual, compared.undecided)
+    error = found.max_abs_error
+    size = f", off by up to {error if isinstance(error, str) else format(error, '.3g')}," if error else ""
+    return f"{found.mismatched:,} of the elements of {view.buffer or f'memory {view.memory}'}{size}"
+
+
 def _unaided(case: _Case, evaluation: Evaluation | None, view: View, expected: Array, actual: Array) -> _Judged:
     """By the user's rules, or else without the bounds that a failed `evaluation` should have given."""
     error = _stated_error(case.options, view, expected, actual)
@@ -178,7 +185,7 @@ def _unaided(case: _Case, evaluation: Evaluation | None, view: View, expected: A
     if not compared.wrong.any() or view.stray or not (_has_floats(case.dispatch) or _has_atomics(case.dispatch)):
         return _Judged(compared)
     compared = replace(compared, wrong=compared.undecided, undecided=compared.wrong, error=np.zeros_like(error))
-    return _Judged(compared, f"the bits differ, and there are no bounds: {evaluation.reason}")
+    return _Judged(compared, evaluation.reason)
 
 
 def _stated_error(options: CompareOptions, view: View, expected: Array, actual: Array) -> Array:
@@ -216,15 +223,11 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
 
 
 def _why_undecided(allowed: Allowed, undecided: Array, too_wide: Array) -> str:
-    count = np.count_nonzero(undecided)
-    place = allowed.view.buffer or f"memory {allowed.view.memory}"
     if code := int(allowed.origins[undecided].max()):
-        cause = str(allowed.evaluation.origins[code])
-    elif too_wide.any():
-        cause = "the bound is too wide to tell right from wrong"
-    else:
-        cause = "no bound holds after an overflow, a NaN, or an operation on the bits of an inexact number"
-    return f"{count:,} of the elements of {place} cannot be judged: {cause}"
+        return str(allowed.evaluation.origins[code])
+    if too_wide.any():
+        return "the bound is too wide to tell right from wrong"
+    return "no bound holds after an overflow, a NaN, or an operation on the bits of an inexact number"
 
 
 def _has_floats(dispatch: Dispatch) -> bool:

@@ -82,14 +82,13 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
     if kernel is None or dispatch.unsupported is not None:
         return Evaluation("unsupported", dispatch.unsupported or "the shader was not recorded")
     try:
-        kernel.reflection  # noqa: B018
-    except (TraceError, UnsupportedError) as error:
-        return Evaluation("unsupported", str(error))
-    try:
         size = settings.subgroup_size or kernel.subgroup_size or default_subgroup_size(kernel)
         if size not in SUBGROUP_SIZES:
             raise UnsupportedError(f"Vulkan has no subgroups of {size} invocations")
         run = Run(dispatch, program_of(kernel, size), settings)
+    except (TraceError, UnsupportedError) as error:
+        return Evaluation("unsupported", str(error))
+    try:
         with np.errstate(all="ignore"):
             _run_batches(run)
     except OutOfTimeError:

@@ -113,7 +113,7 @@ class Machine(dict[int, Any]):
     def by_element(self, lanes: Array, matrix: Any) -> Array:
         """For each element of a matrix, what its holder has in `lanes`."""
         axes = SCOPE_AXES[matrix.scope]
-        first = lanes[(..., *[slice(1)] * len(axes))]
+        first = lanes[..., :1] if matrix.scope == "subgroup" else lanes[..., :1, :1]
         if (lanes == first).all():
             return padded(first, AXES + 2)
         outer = lanes.shape[: axes[0]]

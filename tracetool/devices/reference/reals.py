@@ -79,7 +79,7 @@ class Format:
 
 @cache
 def format_of(dtype: DType) -> Format:
-    info: Any = ml_dtypes.finfo(dtype)
+    info: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return Format(dtype, int(info.nmant), float(info.smallest_normal), float(info.max))
 
 

@@ -114,7 +114,7 @@ def tallied(space: Space, slots: Array, start: Real, added: Additions, kept: Any
 
 
 def _fractional(real: Real) -> Array:
-    return ((real.low != real.high) | (real.center != np.rint(real.center))).astype(np.float64)
+    return np.asarray((real.low != real.high) | (real.center != np.rint(real.center)), np.float64)
 
 
 def _add_floats(machine: Machine, step: Step, space: Space, queue: _Queue, old: Value, terms: Value) -> Value:

@@ -90,8 +90,10 @@ def _bitwise(machine: Machine, step: Step, a: Value, b: Value) -> Value:
 
 @componentwise("OpNot")
 def _not(machine: Machine, step: Step, a: Value) -> Value:
+    if a.low is None:
+        return Value(~a.data, undefined=a.undefined)
     low, high = a.ends()
-    return Value(~a.data, *((None, None) if a.low is None else (~high, ~low)), a.undefined)
+    return Value(~a.data, ~high, ~low, a.undefined)
 
 
 @componentwise("OpShiftLeftLogical", "OpShiftRightLogical", "OpShiftRightArithmetic")

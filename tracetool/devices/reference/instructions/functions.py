@@ -230,7 +230,7 @@ def _split(machine: Machine, step: Step, x: Value, second: Any) -> tuple[Value, 
 def _two_results(machine: Machine, step: Step) -> Any:
     x, is_struct = machine[step.operands[0]], step.name.endswith("Struct")
     second = step.type.members[1].type if is_struct else pointee_of(machine, step.operands[1])
-    pairs = each_component(lambda *arguments: list(_split(*arguments, second)), machine, step, [x])
+    pairs = each_component(lambda _, __, each: list(_split(machine, step, each, second)), machine, step, [x])
     results = tuple(zip(*pairs, strict=True)) if isinstance(x, tuple) else tuple(pairs)
     if is_struct:
         return results

@@ -28,7 +28,7 @@ _RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
 
 def _could_tip(relation: str, a: Ends, b: Ends) -> Array:
     if relation in ("Equal", "NotEqual"):
-        return (a[0] <= b[1]) & (b[0] <= a[1]) & ((a[0] != a[1]) | (b[0] != b[1]))
+        return np.asarray((a[0] <= b[1]) & (b[0] <= a[1]) & ((a[0] != a[1]) | (b[0] != b[1])))
     return np.asarray(_RELATIONS[relation](a[0], b[1]) != _RELATIONS[relation](a[1], b[0]))
 
 

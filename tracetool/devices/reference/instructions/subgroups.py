@@ -37,7 +37,7 @@ def _from_lane(machine: Machine, array: Array, lane: Array) -> Array:
 
 
 def _first_lane(machine: Machine) -> Array:
-    return _lanes(machine, machine.mask.array).argmax(axis=LANE, keepdims=True)
+    return np.asarray(_lanes(machine, machine.mask.array).argmax(axis=LANE, keepdims=True))
 
 
 @instruction(f"{PREFIX}Elect")
@@ -190,7 +190,8 @@ def _bits(machine: Machine, ballot: tuple[Value, ...]) -> Array:
     """Along a further axis, one for each lane of the subgroup."""
     machine.run.uses_subgroups = True
     words = np.stack(np.broadcast_arrays(*(each.data for each in ballot)), axis=-1)
-    return np.unpackbits(words.view(np.uint8), axis=-1, count=machine.batch.subgroup_size, bitorder="little") != 0
+    bits = np.unpackbits(words.view(np.uint8), axis=-1, count=machine.batch.subgroup_size, bitorder="little")
+    return bits.astype(bool)
 
 
 @instruction(f"{PREFIX}InverseBallot", f"{PREFIX}BallotBitExtract")
@@ -215,4 +216,6 @@ def _ballot_find(machine: Machine, step: Step) -> Value:
     ballot = machine[step.operands[1]]
     bits = _bits(machine, ballot)
     found = bits.argmax(axis=-1) if step.name.endswith("LSB") else bits.shape[-1] - 1 - bits[..., ::-1].argmax(axis=-1)
-    return machine.mark(step, exact(found.astype(step.dtype), ballot), ~bits.any(axis=-1), "has an empty ballot")
+    return machine.mark(
+        step, exact(found.astype(step.dtype), ballot), np.asarray(~bits.any(axis=-1)), "has an empty ballot"
+    )
