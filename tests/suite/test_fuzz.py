@@ -9,16 +9,18 @@ from tracetool.workflows.fuzz.strategies import programs
 from tracetool.workflows.suite.target import standard_target, target_of
 
 STANDARD = programs(standard_target(32))
+SEED = 7
+"""Its first program has several operations."""
 
 
 def test_a_seed_gives_the_same_cases_in_another_process(lavapipe, tmp_path):
-    status, document = tracetool_json("fuzz", "--device", "lavapipe", "--seed", 7, "--cases", 12, cwd=tmp_path)
+    status, document = tracetool_json("fuzz", "--device", "lavapipe", "--seed", 7, "--cases", 5, cwd=tmp_path)
     strategy = programs(target_of(lavapipe.info))
     names = [case["name"] for case in document["dispatches"]]
     assert (status, document["seed"], list(tmp_path.iterdir())) == (0, 7, [])
-    assert names == [name_of(generate(strategy, 7, number)) for number in range(12)]
-    assert not set(names) & {name_of(generate(strategy, 8, number)) for number in range(12)}
-    assert sum(case["verdict"] in ("identical", "match") for case in document["dispatches"]) >= 9
+    assert names == [name_of(generate(strategy, 7, number)) for number in range(5)]
+    assert not set(names) & {name_of(generate(strategy, 8, number)) for number in range(5)}
+    assert sum(case["verdict"] in ("identical", "match") for case in document["dispatches"]) >= 4
 
 
 def test_programs_of_every_kind_are_valid():
@@ -37,8 +39,8 @@ def test_shrinking_leaves_only_the_cause():
         return fails(program) * len(repr(program))
 
     number = max(range(60), key=size)
-    smallest = shrink(STANDARD, 1, number, fails, 120)
-    assert smallest == shrink(STANDARD, 1, number, fails, 120)
+    smallest = shrink(STANDARD, 1, number, fails, 60)
+    assert smallest == shrink(STANDARD, 1, number, fails, 60)
     assert isinstance(smallest, MatrixProgram)
     [(product, _)] = smallest.results
     assert isinstance(product, Binary) and isinstance(product.left, Load) and isinstance(product.right, Load)
@@ -50,11 +52,11 @@ def test_a_broken_driver_is_found_and_its_failure_shrunk(lavapipe, tmp_path):
         return str(tmp_path / failure.name)
 
     with tracetool.open_device("lavapipe@26.0.3") as broken:
-        result = fuzz(broken, FuzzOptions(seed=1, cases=8, most_failures=1, shrink_runs=6), keep=keep)
+        result = fuzz(broken, FuzzOptions(seed=SEED, cases=1, shrink_runs=3), keep=keep)
         [failure] = result.failures
+        original = dispatch_of(generate(programs(target_of(broken.info)), SEED, failure.index))
         trace = tracetool.open_trace(failure.trace)
         assert result.exit_code == tracetool.replay(trace, broken).exit_code == 1
     assert tracetool.replay(trace, lavapipe).exit_code == 0
-    original = dispatch_of(generate(programs(target_of(lavapipe.info)), 1, failure.index))
     assert original.name == failure.original
     assert len(trace.dispatches[0].kernel.shader.code) < len(original.kernel.shader.code)

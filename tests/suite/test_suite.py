@@ -84,7 +84,7 @@ def test_the_upstream_matrices_are_covered(reference):
             "staged, inWhole(i), 16",
             "wrong: load of",
         ),
-        ("tiled-product-s8", " + depth % PACKING]", "]", "wrong: multiply-add"),
+        ("tiled-product-s8-s8", " + depth % PACKING]", "]", "wrong: multiply-add"),
     ],
 )
 def test_a_wrong_operation_is_caught_and_named(lavapipe, name, right, wrong, reason):
@@ -135,6 +135,7 @@ def test_the_output_folder_loses_only_earlier_cases(tmp_path):
     assert "--force" in run(*arguments, "--name", "chain-u32").stderr
     assert run(*arguments, "--name", "chain-u32", "--force").returncode == 0
     assert [path.name for path in folder.iterdir()] == ["arithmetic.chain-u32.accumulator-8x8"]
-    (folder / "notes.txt").write_text("mine")
+    [case] = folder.iterdir()
+    case.rename(folder / "capture")
     assert run(*arguments, "--name", "chain-u32", "--force").returncode == 2
-    assert (folder / "notes.txt").read_text() == "mine"
+    assert tracetool.open_trace(folder / "capture").dispatches

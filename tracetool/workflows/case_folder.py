@@ -8,8 +8,15 @@ from tracetool import output
 from tracetool.errors import TracetoolError
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.writer import write_trace
+from tracetool.workflows.suite import FAMILIES
 
-_OUR_FILES = ("*/trace.yaml", "*/blobs/*.zst", "*/shaders/" + "[0-9a-f]" * 16 + ".spv")
+_HEX = "[0-9a-f]"
+_NAMES = (
+    *(f"{family}.*" for family in FAMILIES),
+    *(f"{kind}-{_HEX * 8}" for kind in ("matrices", "tensor", "network")),
+)
+_OUR_FILES = [f"{name}/{file}" for name in _NAMES for file in ("trace.yaml", "blobs/*.zst", f"shaders/{_HEX * 16}.spv")]
+"""Only cases are replaced, which can be made again. A folder of captures is not."""
 
 
 class CaseFolder:

@@ -21,6 +21,13 @@ def pruned(program: Program) -> Iterator[Program]:
             yield replace(program, results=(*results[:index], result, *results[index + 1 :]))
 
 
+def operations(program: Program) -> int:
+    def count(expression: Expression) -> int:
+        return 1 + sum(map(count, _operands(expression).values()))
+
+    return sum(count(each) for each, _ in program.results) if isinstance(program, MatrixProgram) else 1
+
+
 def _operands(expression: Expression) -> dict[str, Expression]:
     values = {field.name: getattr(expression, field.name) for field in fields(expression)}
     return {name: value for name, value in values.items() if isinstance(value, Expression)}

@@ -10,7 +10,7 @@ from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.compare import CompareOptions
-from tracetool.verdict.results import DispatchResult, Result, Verdict, is_failure, worst
+from tracetool.verdict.results import DispatchResult, Judgement, Result, Verdict, is_failure, worst
 from tracetool.workflows.fuzz.emit import dispatch_of, name_of
 from tracetool.workflows.fuzz.programs import Program
 from tracetool.workflows.fuzz.search import generate, shrink
@@ -103,7 +103,10 @@ class _Campaign:
         return FuzzResult(tuple(results), seed=options.seed)
 
     def _judged(self, number: int, dispatch: Dispatch, execution: Execution) -> DispatchResult:
-        judged = judge(dispatch, execution, self._comparison)
+        # Undecided cases do not count here, and a crash that did not come again must.
+        judged = (
+            Judgement("crash", execution.doubt) if execution.doubt else judge(dispatch, execution, self._comparison)
+        )
         where = "", number, dispatch.name, self._device.info.name, execution.executed
         return DispatchResult(
             *where, judged.verdict, judged.reason, judged.buffers if is_failure(judged.verdict) else ()

@@ -11,13 +11,17 @@ from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.strategies import SearchStrategy
 
 from tracetool.workflows.fuzz.programs import Program
-from tracetool.workflows.fuzz.pruning import pruned
+from tracetool.workflows.fuzz.pruning import operations, pruned
 
 _CHOICE_BYTES = 8192
 
 
 class _FailedError(Exception):
     pass
+
+
+class _Spent(BaseException):
+    """Ends the shrinking. Hypothesis would take an Exception for one more failure."""
 
 
 def generate(strategy: SearchStrategy[Program], seed: int, number: int) -> Program:
@@ -47,15 +51,18 @@ def shrink(
 
     def check(program: Program) -> None:
         nonlocal smallest
-        if (program in known or len(known) <= most_runs) and is_failing(program):
-            smallest = program  # Hypothesis ends by running the one that it settles on.
+        if program not in known and len(known) > most_runs:
+            raise _Spent
+        if is_failing(program):
+            # Among equals the later, since Hypothesis moves toward plainer choices, and ends on its answer.
+            smallest = min(program, smallest, key=operations)
             raise _FailedError
 
     test = _test(strategy, check)
     # The first failure goes into the test's database, from which a run takes and shrinks it.
     with suppress(_FailedError):
         _feed(test, seed, number)
-    with suppress(_FailedError):
+    with suppress(_FailedError, _Spent):
         test()
     while smaller := next((each for each in pruned(smallest) if is_failing(each)), None):
         smallest = smaller
