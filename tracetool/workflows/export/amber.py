@@ -9,15 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.devices.vulkan.placement import descriptor_counts
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
-from tracetool.spirv import grammar
-from tracetool.spirv.binary import Instruction
 from tracetool.spirv.disassembly import disassemble
-from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.spirv.workgroup_size import with_literal_size
 from tracetool.trace.model import Dispatch, Kernel, Shader
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.export.cases import Case, Expectation
@@ -62,7 +61,7 @@ def _script(case: Case, folder: Path) -> Iterator[str]:
     layout = lay_out(case.dispatch, kernel)
     dispatch = layout.dispatch
     _check_expressible(dispatch, kernel)
-    kernel = replace(kernel, shader=Shader(_with_literal_size(kernel)))
+    kernel = _without_size_ids(kernel)
 
     yield "#!amber"
     yield f"# {json.dumps(case.title)}. Run it with: amber -v 1.3 FILE"
@@ -105,32 +104,30 @@ def _check_expressible(dispatch: Dispatch, kernel: Kernel) -> None:
         _refuse("it has no null descriptors, and no arrays of descriptors with gaps")
 
 
-def _with_literal_size(kernel: Kernel) -> bytes:
+def _without_size_ids(kernel: Kernel) -> Kernel:
     """Amber cannot enable maintenance4, which LocalSizeId needs. Once specialized, LocalSize says the same."""
     module = kernel.shader.module
-    head = (module.entry_point(kernel.entry).function, grammar.value_of("ExecutionMode", "LocalSizeId"))
-    size = (head[0], grammar.value_of("ExecutionMode", "LocalSize"), *kernel.reflection.workgroup_size)
-    instructions = (
-        Instruction("OpExecutionMode", operands=size)
-        if each.op == "OpExecutionModeId" and each.operands[:2] == head
-        else each
-        for each in module.instructions
-    )
-    return Module(module.header, tuple(instructions)).to_bytes()
+    if "LocalSizeId" not in module.entry_point(kernel.entry).modes:
+        return kernel
+    code = with_literal_size(module, kernel.entry, kernel.reflection.workgroup_size).to_bytes()
+    return replace(kernel, shader=Shader(code))
 
 
 def _features(dispatch: Dispatch, kernel: Kernel) -> Iterator[str]:
     requirements = requirements_of(dispatch, kernel)
     yield "INSTANCE_EXTENSION VK_KHR_get_physical_device_properties2"
     yield from (f"DEVICE_EXTENSION {extension}" for extension, need in requirements.extensions if need == "required")
+    names = []
     for feature in requirements.features:
         name = feature.name if feature.struct == "VkPhysicalDeviceFeatures" else _FEATURES.get(feature.name)
         if name is None and feature.need == "required":
             hint = ", which `tracetool minimize` drops if it plays no part" * ("robust" in feature.name.lower())
             _refuse(f"it cannot enable {feature.name}{hint}")
         if name:
-            yield f"DEVICE_FEATURE {name}"
-    yield ""
+            names.append(name)
+    # Sorted, since Amber loses a part of its chain of structs when it comes back to one of them.
+    yield from (f"DEVICE_FEATURE {each}" for each in sorted(names))
+    yield f"SET ENGINE_DATA fence_timeout_ms {DEFAULT_TIMEOUT * 1000:.0f}\n"
 
 
 def _shader(kernel: Kernel) -> Iterator[str]:
@@ -221,6 +218,9 @@ def _ranges(name: str, expectation: Expectation) -> Iterator[str]:
         low, high = (np.where(np.abs(end) < np.finfo(np.float16).smallest_normal, 0, end) for end in (low, high))
     for number, (lows, highs) in enumerate(zip(_lines(low), _lines(high), strict=True)):
         head = f"EXPECT {name} IDX {view.offset + number * _PER_LINE * view.type.size}"
+        if np.array_equal(lows, highs):
+            yield f"{head} {'TOLERANCE 0 ' * (view.type.kind == 'float')}EQ {_numbers(lows)}"
+            continue
         yield f"{head} GE {_numbers(lows)}"
         yield f"{head} LE {_numbers(highs)}"
         if view.type.kind == "float":  # NaN passes both of Amber's comparisons, and fails only this one.

@@ -49,11 +49,16 @@ def write_c_program(cases: Iterator[Case], folder: Path) -> None:
         keep_trailing_newline=True,
     )
     environment.filters["string_literal"] = _string_literal
+    environment.globals["source"] = _source
     tables = [_tables(case, folder) for case in cases]
     (folder / "reproduce.c").write_text(
         environment.get_template("reproduce.c.jinja").render(cases=tables, lists=_LISTS)
     )
-    (folder / "Makefile").write_bytes((files(__package__) / "program/Makefile").read_bytes())
+    (folder / "Makefile").write_text(_source("Makefile"))
+
+
+def _source(name: str) -> str:
+    return (files(__package__) / "program" / name).read_text("ascii")
 
 
 def _tables(case: Case, folder: Path) -> dict[str, Any]:

@@ -10,7 +10,10 @@ from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.errors import TracetoolError
+from tracetool.spirv import grammar
+from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.workgroup_size import with_literal_size
 from tracetool.trace.model import Kernel, Shader
 from tracetool.trace.values import constant_value
 from tracetool.workflows.minimize.memories import drop_unused
@@ -28,16 +31,26 @@ _SIMPLIFY = (
     "--simplify-instructions", "--redundancy-elimination",
 )  # fmt: skip
 
+_STATEMENTS = ("OpCooperativeMatrixStoreKHR", "OpControlBarrier", "OpMemoryBarrier")
+
 # spirv-reduce runs this for each candidate. It inherits our pipes, so one driver process judges all candidates.
 _QUESTION = "candidate? "
 _SCRIPT = f'echo "{_QUESTION}$1" >&2; read answer; exit "${{answer:-1}}"\n'
 
 
 def reduce_shader(search: Search) -> None:
-    frozen = (*_defaults(_kernel(search)), *_FREEZE)
-    for passes in ((*frozen, *_SIMPLIFY, *_SWEEP), (*frozen, *_SWEEP), _SWEEP, ()):
-        if _try_passes(search, *_STRIP, *passes):
-            break
+    kernel = _kernel(search)
+    frozen = (*_STRIP, *_defaults(kernel), *_FREEZE)
+    # spirv-opt sweeps a frozen WorkgroupSize constant away, and leaves whatever LocalSize says.
+    sized = with_literal_size(kernel.shader.module, kernel.entry, kernel.reflection.workgroup_size).to_bytes()
+    steps = [
+        ((*frozen, *_SIMPLIFY, *_SWEEP), sized),
+        ((*frozen, *_SWEEP), sized),
+        ((*_STRIP, *_SWEEP), None),
+        (_STRIP, None),
+    ]
+    any(_try_passes(search, *passes, code=code) for passes, code in steps)
+    _drop_statements(search)
     _run_reducer(search)
 
 
@@ -57,14 +70,44 @@ def _defaults(kernel: Kernel) -> list[str]:
     return [f"--set-spec-const-default-value={' '.join(values)}"] * bool(values)
 
 
-def _try_passes(search: Search, *passes: str) -> bool:
-    code = _kernel(search).shader.code
+def _drop_statements(search: Search) -> None:
+    """Leaves out runs of stores and barriers, ever shorter, together with all that served only them.
+
+    A step costs up to a second, and spirv-reduce's first hundreds of steps remove nothing.
+    """
+    length = len(_statements(_kernel(search).shader.module))
+    while length:
+        # From the end, since what is stored last is not read again.
+        end = len(_statements(_kernel(search).shader.module))
+        while end > 0:
+            module, start = _kernel(search).shader.module, max(end - length, 0)
+            if dropped := set(_statements(module)[start:end]):
+                kept = tuple(each for position, each in enumerate(module.instructions) if position not in dropped)
+                _try_passes(search, *_SWEEP, code=Module(module.header, kept).to_bytes())
+            end = start
+        length = min(length, len(_statements(_kernel(search).shader.module))) // 2
+
+
+def _statements(module: Module) -> list[int]:
+    """Not the stores to an invocation's own variables, which the sweep removes once nothing needs them."""
+    own = {grammar.value_of("StorageClass", name) for name in ("Function", "Private")}
+    return [
+        position
+        for position, each in enumerate(module.instructions)
+        if each.op in _STATEMENTS
+        or (each.op == "OpStore" and module.definition(module.definition(each.operands[0]).type).operands[0] not in own)
+    ]
+
+
+def _try_passes(search: Search, *passes: str, code: bytes | None = None) -> bool:
+    """On `code`, or else on the best shader."""
+    best = _kernel(search).shader.code
     command = [str(toolchain.program("spirv-opt")), _LAYOUT, *passes, "-", "-o", "-"]
     try:
-        done = subprocess.run(command, input=code, capture_output=True, timeout=max(search.remaining, 0), check=False)
+        done = subprocess.run(command, input=code or best, capture_output=True, timeout=max(search.remaining, 0))
     except subprocess.TimeoutExpired:
         raise OutOfTimeError from None
-    return done.returncode == 0 and len(done.stdout) < len(code) and _try_code(search, done.stdout)
+    return done.returncode == 0 and len(done.stdout) < len(best) and _try_code(search, done.stdout)
 
 
 def _try_code(search: Search, code: bytes) -> bool:

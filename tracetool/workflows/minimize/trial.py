@@ -1,6 +1,8 @@
 """Whether a smaller dispatch still fails in the same way, and for the same cause."""
 
+import math
 import re
+import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -56,6 +58,7 @@ class Trials:
         self.settings = Settings(
             stated or (self.device.info.subgroup_size if self.device else None), timeout=run.timeout
         )
+        self._inspection_seconds = math.inf
         self._allowed_kinds = {finding.kind for finding in checked.findings}
         is_at_fault = failure.source == "shader" or checked.blame == "shader"
         # Whether a shape is missing depends on the device, and no step changes it.
@@ -92,9 +95,13 @@ class Trials:
         timeout = min(self.run.timeout, max(seconds, 1))
         candidate = candidate.with_recording({}, None)
         # First, since a step that makes the shader endless or wild must never reach a GPU.
-        is_same_shader = best.settings and candidate.kernel == best.dispatch.kernel
-        patience = timeout if is_same_shader else min(timeout, SHORT_TIMEOUT)
-        inspection = inspect(candidate, timeout=patience, subgroup_size=self.settings.subgroup_size)
+        patience = 1 + 4 * self._inspection_seconds if best.settings else SHORT_TIMEOUT
+        started = time.monotonic()
+        inspection = inspect(candidate, timeout=min(timeout, patience), subgroup_size=self.settings.subgroup_size)
+        if inspection.evaluation.status == "ok":
+            # It falls slowly, since one quick candidate says little about the next.
+            earlier = self._inspection_seconds if math.isfinite(self._inspection_seconds) else 0
+            self._inspection_seconds = max(time.monotonic() - started, 0.9 * earlier)
         if not self._is_as_sound(inspection, best):
             return None
         if self.failure.source == "recording":
