@@ -3,14 +3,13 @@ from spirv_tools import run_tool
 from support import tracetool_json
 from tracetool.workflows.fuzz.emit import dispatch_of, name_of
 from tracetool.workflows.fuzz.programs import Binary, Load, MatrixProgram
+from tracetool.workflows.fuzz.pruning import operations
 from tracetool.workflows.fuzz.run import FuzzOptions, fuzz
 from tracetool.workflows.fuzz.search import generate, shrink
 from tracetool.workflows.fuzz.strategies import programs
 from tracetool.workflows.suite.target import standard_target, target_of
 
 STANDARD = programs(standard_target(32))
-SEED = 7
-"""Its first program has several operations."""
 
 
 def test_a_seed_gives_the_same_cases_in_another_process(lavapipe, tmp_path):
@@ -52,11 +51,13 @@ def test_a_broken_driver_is_found_and_its_failure_shrunk(lavapipe, tmp_path):
         return str(tmp_path / failure.name)
 
     with tracetool.open_device("lavapipe@26.0.3") as broken:
-        result = fuzz(broken, FuzzOptions(seed=SEED, cases=1, shrink_runs=3), keep=keep)
+        strategy = programs(target_of(broken.info))
+        seed = max(range(12), key=lambda seed: operations(generate(strategy, seed, 0)))
+        result = fuzz(broken, FuzzOptions(seed=seed, cases=1, shrink_runs=3), keep=keep)
         [failure] = result.failures
-        original = dispatch_of(generate(programs(target_of(broken.info)), SEED, failure.index))
         trace = tracetool.open_trace(failure.trace)
         assert result.exit_code == tracetool.replay(trace, broken).exit_code == 1
     assert tracetool.replay(trace, lavapipe).exit_code == 0
+    original = dispatch_of(generate(strategy, seed, 0))
     assert original.name == failure.original
     assert len(trace.dispatches[0].kernel.shader.code) < len(original.kernel.shader.code)
