@@ -125,3 +125,17 @@ def test_only_what_is_needed_is_enabled(lavapipe):
     robust = with_kernel(gemm(), robust=frozenset({"matrices"}))
     feature = "cooperativeMatrixRobustBufferAccess"
     assert feature in refusal(without(device, feature), robust)
+
+
+def test_a_scalar_layout_needs_its_feature(lavapipe):
+    source = """#version 460
+        #extension GL_EXT_scalar_block_layout : require
+        layout(push_constant, LAYOUT) uniform P { vec3 p[2]; };
+        shared float s;
+        void main() { s = p[1].x; }"""
+    scalar, standard = (
+        Dispatch(glsl_kernel(source, defines={"LAYOUT": layout}), (1, 1, 1)) for layout in ("scalar", "std430")
+    )
+    older = without(lavapipe.abilities, "scalarBlockLayout")
+    assert refusal(lavapipe.abilities, scalar) is None and refusal(older, standard) is None
+    assert "lacks the feature scalarBlockLayout" in refusal(older, scalar)

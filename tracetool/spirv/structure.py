@@ -7,8 +7,8 @@ from tracetool.errors import SpirvError
 from tracetool.spirv import grammar
 from tracetool.spirv.module import Module
 
-_TERMINATORS = ("OpBranch", "OpSwitch", "OpReturn", "OpUnreachable", "OpKill", "OpTerminate", "Op#")
-_TERMINATORS += ("OpAbort", "OpIgnoreIntersection", "OpEmitMeshTasks")
+_TERMINATORS: tuple[str, ...] = ("OpBranch", "OpSwitch", "OpReturn", "OpUnreachable", "Op#")
+_TERMINATORS += ("OpKill", "OpTerminate", "OpAbort", "OpIgnoreIntersection", "OpEmitMeshTasks")
 """The starts of their names, with those of the other stages that may share a module."""
 
 

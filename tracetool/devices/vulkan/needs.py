@@ -10,6 +10,8 @@ from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled,
 from tracetool.devices.vulkan.usage import implied_features, needed_properties, possible_features
 from tracetool.devices.vulkan.vectors import check_vectors
 from tracetool.errors import UnsupportedError
+from tracetool.spirv.layout import has_standard_layout
+from tracetool.spirv.specialize import Specialized
 from tracetool.trace.model import Kernel
 
 _SPIRV_VERSIONS = {
@@ -54,12 +56,21 @@ def shader_needs(device: Abilities, kernel: Kernel) -> Needs:
 
     needs = add_features(device, needs, implied_features(kernel), "the shader")
     needs = add_features(device, needs, device.features & possible_features(kernel), "the shader")
+    _check_layout(device, kernel)
     for name in needed_properties(kernel):
         if not device.properties.get(name):
             raise UnsupportedError(f"the device lacks {name}, for the shader's execution mode")
 
     kinds = kernel.robust if reflection.matrices else kernel.robust - {"matrices"}
     return add_robustness(device, needs, [name for kind in kinds for name in _ROBUSTNESS[kind]], "robust access")
+
+
+def _check_layout(device: Abilities, kernel: Kernel) -> None:
+    if "scalarBlockLayout" in device.features:
+        return
+    specialized = Specialized(kernel.shader.module, dict(kernel.specialization), lambda _: 1)
+    if not has_standard_layout(specialized, extended_uniforms="uniformBufferStandardLayout" not in device.features):
+        raise UnsupportedError("the device lacks the feature scalarBlockLayout, for the layout of the shader's blocks")
 
 
 def add_robustness(device: Abilities, needs: Needs, features: list[str], purpose: str) -> Needs:
