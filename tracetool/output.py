@@ -15,9 +15,10 @@ def check_target(path: Path, force: bool, ours: Sequence[str] = ()) -> None:
     Even with `force`, a folder is replaced only if each file in it matches a pattern in `ours`, so that a slip such
     as `-o . --force` costs nothing.
     """
-    if not os.path.lexists(path) or (path.is_dir() and ours and not any(path.iterdir())):
+    if not os.path.lexists(path):
         return
-    if not force:
+    is_empty_folder = path.is_dir() and not any(path.iterdir())
+    if not (force or (ours and is_empty_folder)):
         raise TracetoolError(f"{path} exists; choose another name, or replace it with --force")
     if not path.is_dir():
         if path.exists() and not path.is_file():
@@ -29,6 +30,8 @@ def check_target(path: Path, force: bool, ours: Sequence[str] = ()) -> None:
         inner = file.relative_to(path)
         if not file.is_dir() and not any(inner.match(one) and len(inner.parts) == one.count("/") + 1 for one in ours):
             raise TracetoolError(f"{path} is not replaced, since it holds other files, such as {inner}")
+    if os.path.ismount(path.resolve()) or path.samefile(os.curdir):
+        raise TracetoolError(f"{path} is the current folder or a mount point, which cannot be replaced; name one in it")
 
 
 def staging_path(path: Path) -> Path:

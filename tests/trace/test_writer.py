@@ -120,3 +120,16 @@ def test_the_writer_stops_before_the_readers_limit(tmp_path, monkeypatch, limit,
             writer.add(dispatch)
     writer.close()
     assert len(open_trace(tmp_path / "t").dispatches) == writer.count > 0
+
+
+def test_the_path_of_a_manifest_names_its_folder(tile, tmp_path):
+    with pytest.raises(TracetoolError, match="holds other files"):
+        write_trace(Trace(()), tile / "trace.yaml", force=True)
+    write_trace(open_trace(tile), tmp_path / "new/trace.yaml")
+    assert (tmp_path / "new/trace.yaml").is_file() and len(open_trace(tmp_path / "new").dispatches) == 1
+
+
+def test_the_current_folder_is_not_taken_from_under_the_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TracetoolError, match="the current folder"):
+        write_trace(Trace(()), ".")

@@ -49,8 +49,7 @@ class TraceWriter:
     """
 
     def __init__(self, path: str | os.PathLike[str], force: bool = False, description: str = "") -> None:
-        check_trace_target(path, force)
-        self._path, self._force = Path(path), force
+        self._path, self._force = check_trace_target(path, force), force
         self.staging = output.staging_path(self._path)
         (self.staging / "shaders").mkdir(parents=True)
         self._blobs = blobs.BlobStore(self.staging)
