@@ -27,7 +27,7 @@ class Bounds(Check):
         address = address_of(region, first_of(access.offsets, outside))
         what = f"{access.size} byte{'s' * (access.size > 1)}"
         if access.matrix:
-            what = f"part of a {access.matrix.type.rows}×{access.matrix.type.columns} matrix"
+            what = f"part of its {access.matrix.type.rows}×{access.matrix.type.columns} matrix"
         if region.storage == "PhysicalStorageBuffer" and region.memory is None:
             where = f"at address {address.offset:#x}, which is in no memory of the dispatch"
         elif 0 <= address.offset <= region.size - access.size:
