@@ -1,5 +1,6 @@
 """The error model: wide enough for every legal evaluation, and narrow enough to show faults."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -211,9 +212,48 @@ def test_a_partial_sum_may_overflow():
     source = FLOATS.replace("float", "float16_t") + "void main() { b[0] = subgroupAdd(a[gl_LocalInvocationIndex]); }"
     dispatch = shader(source, np.float16([40000, 40000, -40000, 1]), np.float16([0]), width=4, subgroup_size=4)
     assert verdict(dispatch, np.float16([np.inf])) == "inconclusive"
+    dispatch = shader(source, np.float16([40000, 40000, -np.inf, 1]), np.float16([0]), width=4, subgroup_size=4)
+    assert verdict(dispatch, np.float16([np.nan])) == "inconclusive"
 
 
 def test_the_reference_is_within_its_own_bounds_of_numpy():
     dispatch, a, b = product_of(512, "normal")
     output = open_device("reference").run(dispatch).outputs[2].read().view(np.float32)
     np.testing.assert_allclose(output, (a @ b).ravel(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "q * -3 + 7",
+        "(q & 15) | ((r & 15) << 4)",
+        "clamp(q + 8, 0, 15) ^ r",
+        "abs(q) - r",
+        "q >> 1",
+        "q / 2 + max(q, r) * min(q, r)",
+        "~q + int(q > r) + int(q == r)",
+        "int(int8_t(q * 16))",
+        "pack32(i8vec4(q, r, 1, q + r))",
+        "int(pack32(i8vec4(q, r, 1, 2)) >> 8 & 0xFF)",
+        "int(float(q) * 0.5) + bitCount(r)",
+        "int(uint16_t(q)) << 16 | int(uint16_t(r))",
+    ],
+)
+def test_a_range_of_integers_holds_every_way_that_ties_may_fall(lavapipe, expression):
+    """Lavapipe gives each outcome, from inputs that are moved off the ties."""
+    body = f"int q = int(round(x / z)), r = int(round(y / z)); b[i] = {expression}"
+    ties = np.array([(x, y, 2) for x in range(-17, 18, 2) for y in range(-17, 18, 2)], np.float32)
+    dispatch = elementwise(body, ties, np.uint32, TO_WORDS)
+    verdicts = set()
+    for nudge in itertools.product([-0.1, 0.1], [-0.1, 0.1], [0]):
+        outputs = lavapipe.run(elementwise(body, ties + nudge, np.uint32, TO_WORDS)).outputs
+        verdicts.add(compare(dispatch, outputs).verdict)
+    assert verdicts - {"identical"} and "mismatch" not in verdicts
+
+
+def test_a_block_of_quantized_bytes_with_its_scale_is_judged_part_by_part():
+    body = "b[i] = uint(halfBitsToUint16(float16_t(x / y))) | uint(uint8_t(int(round(x / z)))) << 16 | 9u << 24"
+    dispatch = elementwise(body, [[5, 3, 2]], np.uint32, TO_WORDS)
+    scale = int(np.float16(5 / 3).view(np.uint16))
+    words = [scale - 1 | 3 << 16 | 9 << 24, scale + 3 | 2 << 16 | 9 << 24, scale | 4 << 16 | 9 << 24, scale | 2 << 16]
+    assert [verdict(dispatch, np.uint32([each])) for each in words] == ["match", "mismatch", "mismatch", "mismatch"]

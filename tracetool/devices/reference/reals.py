@@ -136,7 +136,8 @@ class Real:
                 low = np.where(inexact, np.nextafter(low, -np.inf), low)
                 high = np.where(inexact, np.nextafter(high, np.inf), high)
         low, high = format.flushable(format.down(low), format.up(high))
-        unknown = ~(low <= high)
+        # Where both infinities are in reach, so is their sum.
+        unknown = ~(low <= high) | ((low == -np.inf) & (high == np.inf))
         if unknown.any():
             low, high = np.where(unknown, np.nan, low), np.where(unknown, np.nan, high)
         return Real(self.rules, center, low, high)
@@ -276,7 +277,7 @@ class Real:
         exact = (fractions == 0) & format.sums_exactly(size, [])
         result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
         # A partial sum overflows if the terms of one sign come first.
-        return result.unknown(((size + np.abs(center)) / 2 + slack > format.largest) & np.isfinite(center))
+        return result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
 
 
 def total(terms: Sequence[Real]) -> Real:

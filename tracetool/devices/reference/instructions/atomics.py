@@ -110,7 +110,8 @@ def tallied(space: Space, slots: Array, start: Real, added: Additions, kept: Any
     for tally, values in zip(tallies, after, strict=True):
         tally[slots[kept]] = values[kept]
     total, slack = added.total, allowance(*after) - allowance(counts, sizes, fractions)
-    return start.within(start.center + total.center, start.low + total.low, start.high + total.high, slack)
+    result = start.within(start.center + total.center, start.low + total.low, start.high + total.high, slack)
+    return result.unknown(after[1] + slack > format.largest)
 
 
 def _fractional(real: Real) -> Array:

@@ -14,6 +14,7 @@ from tracetool.devices.reference.values import (
     HIGH,
     KINDS,
     LOW,
+    RAW,
     SIGNED,
     UNDEFINED,
     Planes,
@@ -38,6 +39,17 @@ def is_packed(value: Value) -> bool:
     return not np.isin(value.kinds, np.array(whole[: 2 + (size > 1)], value.kinds.dtype)).all()
 
 
+def _as_byte(value: Value) -> Value:
+    """A range within the lowest byte, as that byte's, so that it can be packed beside others."""
+    if value.low is None or value.kinds is not None or value.data.itemsize == 1:
+        return value
+    open_bits = _open_bits(value)
+    if (open_bits > 0xFF).any():
+        return value
+    kinds = ((open_bits != 0) * kind_of(RAW[1])).astype(value.data.dtype)
+    return Value(value.data, value.low, value.high, value.undefined, kinds)
+
+
 def _smeared(bits: Array) -> Array:
     """With every bit below the highest set too."""
     for power in range((8 * bits.itemsize).bit_length() - 1):
@@ -60,6 +72,8 @@ def bitwise(name: str, a: Value, b: Value) -> Value:
     data = {"And": np.bitwise_and, "Or": np.bitwise_or, "Xor": np.bitwise_xor}[name](a.data, b.data)
     if a.low is None and b.low is None and a.undefined is None and b.undefined is None:
         return Value(data)
+    if is_packed(a) or is_packed(b):
+        a, b = _as_byte(a), _as_byte(b)
     size, ours, theirs = data.itemsize, a.planes(), b.planes()
 
     def sure(value: Value, planes: Planes, byte: int) -> Any:
@@ -101,6 +115,8 @@ def _shift(machine: Machine, step: Step, value: Value, amount: Value) -> Value:
     signed, is_left = step.name.endswith("Arithmetic"), "Left" in step.name
     base, width = numbers(value, signed), 8 * value.data.itemsize
     shift, places = np.left_shift if is_left else np.right_shift, (amount.data & width - 1).astype(base.dtype)
+    if is_left and not machine.mask.any(places & 7):
+        value = _as_byte(value)
     moves_bytes = not signed and amount.low is None and (value.undefined is not None or value.kinds is not None)
     if moves_bytes and not machine.mask.any(places & 7) and (value.low is None or is_packed(value)):
         moved = [plane if plane is None else shift(plane, places) for plane in value.planes()]
