@@ -42,7 +42,7 @@ def fastest(device, variants):
     return np.min(seconds, axis=0)
 
 
-def main(spec="lavapipe", size="512"):
+def main(spec="lavapipe", size="256"):
     with tracetool.open_device(spec) as device:
         lanes = device.info.subgroup_size
         foreign_tile, foreign_lanes = ((8, 8, 8), 8) if lanes == 32 else ((16, 16, 16), 32)

@@ -1,14 +1,18 @@
 """Generated kernels: lowered equals the reference executor, whatever the shapes, types, layouts and subgroup size."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowering.checks import dispatch_of, run_lowered
+from lowering.checks import dispatch_of, run_lowered, whole_numbers
+from spirv_tools import run_tool
 from tracetool.devices.select import open_device
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.types import align
+from tracetool.trace.model import Shader
 from tracetool.verdict.compare import compare
 
 GLSL = {"f16": "float16_t", "bf16": "bfloat16_t", "f32": "float", "e4m3": "floate4m3_t", "e5m2": "floate5m2_t"}
@@ -84,3 +88,57 @@ def test_lowered_equals_reference(lavapipe, executor, types, tile, places, lanes
     if is_whole or not is_float:
         as_numbers = ELEMENT_TYPES[output].dtype
         np.testing.assert_array_equal(lowered.array(3).ravel(), expected.outputs[3].read().view(as_numbers))
+
+
+STEPS = (
+    "x = x * 5u + 3u;",
+    "x += subgroupAdd(x & 7u);",
+    "x ^= subgroupExclusiveAdd(x & 3u);",
+    "x += subgroupBroadcastFirst(x) >> 1;",
+    "x += subgroupBallotBitCount(subgroupBallot((x & 2u) == 0u));",
+    "kept[x & 1u] += subgroupMax(x & 255u);",
+)
+CONDITIONS = ("x % 3u == 0u", "(x & 7u) != 0u", "gl_SubgroupID == 1u", "(x > 99u && subgroupAny(x % 13u == 0u))")
+
+
+def random_code(rng, depth, exits, calls):
+    """Nested statements. `exits` are those that may end a branch here."""
+
+    def inner(exits=exits):
+        return f"{{ {random_code(rng, depth - 1, exits, calls)} }}"
+
+    def statement():
+        condition, kind = rng.choice(CONDITIONS), rng.integers(7) if depth else rng.integers(2)
+        in_loop = [*exits, "break;", "continue;"]
+        return [
+            lambda: rng.choice([*STEPS, *calls]),
+            lambda: f"{rng.choice(STEPS)} if (x % 5u == 0u) {{ {rng.choice(STEPS)} {rng.choice(exits)} }}",
+            lambda: f"if ({condition}) {inner()} else {inner()}",
+            lambda: f"if ({condition}) {inner()}",
+            lambda: f"for (uint i = x & 3u; i > 0u; i--) {inner(in_loop)}",
+            lambda: f"{{ uint i = 0u; do {inner(in_loop)} while (++i < 3u && {condition}); }}",
+            lambda: f"switch (x % 3u) {{ case 0u: {inner()} break; case 2u: {inner([*exits, 'break;'])} break; }}",
+        ][kind]()
+
+    return " ".join(statement() for _ in range(2))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_subgroup_operations_in_random_control_flow(lavapipe, executor, seed):
+    rng, lanes = np.random.default_rng(seed), [32, 16, 4][seed % 3]
+    source = f"""layout(binding = 0) buffer B {{ uint b[]; }};
+    uint kept[2] = uint[](0u, 0u);
+    uint called(uint x) {{ {random_code(rng, 1, ["return x;"], [])} return x + 1u; }}
+    void main() {{
+        uint x = b[gl_LocalInvocationIndex];
+        {random_code(rng, 2, ["b[gl_LocalInvocationIndex] = ~x; return;"], ["x += called(x);"] * 3)}
+        b[gl_LocalInvocationIndex] = called(x) + kept[0] + 2u * kept[1];
+    }}"""
+    dispatch = dispatch_of(source, [whole_numbers(64, np.uint32, seed, 0, 200)], lanes=lanes, size=(64, 1, 1))
+    expected = executor.run(dispatch)
+    assert expected.status == "ok", expected.reason
+    if seed % 2:
+        # glslang keeps values in variables. Other compilers give phis.
+        shader = Shader(run_tool("spirv-opt", dispatch.kernel.shader.code, "--ssa-rewrite"))
+        dispatch = replace(dispatch, kernel=replace(dispatch.kernel, shader=shader))
+    np.testing.assert_array_equal(run_lowered(lavapipe, dispatch).array(0), expected.outputs[0].read().view(np.uint32))

@@ -109,6 +109,14 @@ def test_what_the_specialization_rules_out_is_not_refused(lavapipe):
     assert (run_lowered(lavapipe, only(REDUCTION, constants={0: 0})).array(0) == 1).all()
 
 
+def test_an_endless_lowered_kernel_times_out_and_the_next_runs(lavapipe):
+    endless = only(OUTPUT + "void main() { while (subgroupAdd(b[0]) == 0) b[1] += 1; }")
+    dispatch = wide_gemm()
+    execution = lavapipe.run(endless, RunOptions(timeout=1))
+    assert (execution.status, execution.executed) == ("timeout", "lowered") and "--timeout" in execution.reason
+    assert passes(dispatch, lavapipe.run(dispatch))
+
+
 def test_a_damaged_shader_is_never_an_exception():
     kernel = wide_gemm().kernel
     module, rng = kernel.shader.module, np.random.default_rng(0)

@@ -1,13 +1,16 @@
 """Lowered matrices against NumPy."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from lowering.checks import NEWEST_SPIRV, dispatch_of, run_lowered, whole_numbers
+from spirv_tools import run_tool
 from support import gemm
 from tracetool.trace.build import build_dispatch
+from tracetool.trace.model import Shader
 
 LANES = [4, 8, 32]
 
@@ -114,6 +117,31 @@ def test_a_loop_over_length_sees_each_element_once(device, lanes):
     found = run_lowered(device, dispatch_of(source, [a, b, np.zeros((8, 8), "f4"), np.zeros(3, "f4")], lanes=lanes))
     np.testing.assert_array_equal(found.array(2), abs(a @ b + 1))
     np.testing.assert_array_equal(found.array(3), [a.sum(), b.sum(), (a @ b + 1).sum()])
+
+
+def test_a_constant_that_depends_on_the_length(device):
+    source = f"""{buffers("float")}
+    layout(constant_id = 0) const int ROWS_OF_X = 8;
+    layout(constant_id = 1) const int LENGTH = 1;
+    void main() {{
+        Sums(float, ROWS_OF_X, 8) x = Sums(float, ROWS_OF_X, 8)(1);
+        float copy[LENGTH * 2], total = 0;
+        for (int i = 0; i < LENGTH * 2; i++) copy[i] = x[i / 2];
+        for (int i = 0; i < LENGTH * 2; i++) total += copy[i];
+        a[0] = subgroupAdd(total);
+    }}"""
+    dispatch = dispatch_of(source, [np.zeros(1, "f4")], lanes=16, constants={0: 32})
+    # GLSL cannot say it, so LENGTH is put in by hand.
+    text = run_tool("spirv-dis", dispatch.kernel.shader.code).decode()
+    matrix = re.search(r"(%\w+) = OpTypeCooperativeMatrixKHR", text)[1]
+    text = text.replace("OpDecorate %LENGTH SpecId 1", "")
+    text = text.replace(
+        "%LENGTH = OpSpecConstant %int 1", f"%LENGTH = OpSpecConstantOp %uint CooperativeMatrixLengthKHR {matrix}"
+    )
+    assert "CooperativeMatrixLengthKHR" in text
+    shader = Shader(run_tool("spirv-as", text.encode(), "--target-env", "vulkan1.1"))
+    found = run_lowered(device, replace(dispatch, kernel=replace(dispatch.kernel, shader=shader)))
+    assert found.array(0) == [2 * 32 * 8]
 
 
 def test_element_wise_operations_on_matrices_in_arrays_structs_and_calls(device):

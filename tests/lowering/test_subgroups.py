@@ -147,6 +147,11 @@ def control_flow_model(x):
     return np.where(alive, total + 100000 * (counted & (counted.sum() > 2)) + (x > 2), y)
 
 
+@pytest.mark.parametrize("lanes", [4, 32])
+def test_operations_on_an_older_driver(old_lavapipe, lanes):
+    test_operations_see_the_active_lanes_of_their_own_subgroup(old_lavapipe, lanes)
+
+
 @pytest.mark.parametrize("lanes", [4, 16, 64])
 def test_loops_returns_switches_and_calls_that_diverge(device, lanes):
     x = whole_numbers(256, np.int32, low=0, high=9)

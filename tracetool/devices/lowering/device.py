@@ -1,13 +1,23 @@
 """A Vulkan device that lowers what it cannot run as it is."""
 
-from tracetool.devices.base import RunOptions
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tracetool.devices.base import Execution, RunOptions
 from tracetool.devices.vulkan.device import Route, VulkanDevice
 from tracetool.devices.vulkan.refusal import Plan, plan_for
 from tracetool.spirv.types import ENCODINGS, element_type
 from tracetool.trace.model import Dispatch, Kernel
 
+_SLOWER = "; a lowered kernel takes longer to compile and to run, so a larger `--timeout` may be all that it needs"
+
 
 class LoweringDevice(VulkanDevice):
+    def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
+        for execution in super().run_all(dispatches, options):
+            is_slow = execution.status == "timeout" and execution.executed == "lowered"
+            yield replace(execution, reason=execution.reason + _SLOWER) if is_slow else execution
+
     def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
         native, kernel = super().route(dispatch, options), dispatch.kernel
         if dispatch.unsupported or not kernel or options.native:

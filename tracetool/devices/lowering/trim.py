@@ -26,7 +26,7 @@ def trim(module: Module, target: Target) -> Module:
         raise cannot_lower(each)
     values = Specialized(module, dict(target.specialization))
     entry = module.entry_point(target.entry).function
-    reached, code, used = [entry], [], set[int]()
+    reached, code, used = [entry], list[Instruction](), set[int]()
     for id in reached:
         instructions = _Pruner(values, module.function(id)).instructions()
         code += map(_rolled, instructions) if target.rolls_loops else instructions
