@@ -29,8 +29,8 @@ INFER = """void main() {
     const uint own = gl_WorkGroupID.x * 8192;
     Vector(24) x; Vector(40) hidden; Vector(8) y;
     coopVecLoadNV(x, inputs, I * 48);
-    coopVecMatMulAddNV(hidden, x, F16, weights, own + 128, F16, weights, 0, F16, 40, 24, INFERENCING, false, 0);
-    coopVecMatMulNV(y, max(hidden, Vector(40)(0)), E4M3, weights, own + 16384, E4M3, 8, 40, INFERENCING, false, 0);
+    coopVecMatMulAddNV(hidden, x, E4M3, weights, own + 128, E4M3, weights, 0, F16, 40, 24, INFERENCING, false, 0);
+    coopVecMatMulNV(y, max(hidden, Vector(40)(0)), F16, weights, own + 16384, F16, 8, 40, INFERENCING, false, 0);
     coopVecStoreNV(y, outputs, I * 16);
 }"""
 # The gradient of half the squared output, for the weights and for the input.
@@ -106,12 +106,12 @@ def assert_close(actual, expected, share):
 
 def infer():
     """The first layers are converted on the host and copied, and the second ones by a command."""
-    first, bias, second = normal(2, 40, 24), normal(40), normal(2, 8, 40).astype(ml_dtypes.float8_e4m3fn)
+    first, bias, second = normal(2, 40, 24).astype(ml_dtypes.float8_e4m3fn), normal(40), normal(2, 8, 40)
     staging = gpu.buffer(2 * SLOT, usage=vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT)
     staging.put(bias)
     for index, matrix in enumerate(first):
         plain, optimal = in_rows(matrix), np.zeros(SLOT, np.uint8)
-        size = gpu.convert(matrix.shape, (plain.ctypes.data, F16, ROWS), (optimal.ctypes.data, F16, INFERENCING))
+        size = gpu.convert(matrix.shape, (plain.ctypes.data, F16, ROWS), (optimal.ctypes.data, E4M3, INFERENCING))
         staging.put(optimal[:size], index * SLOT + 128)
     y = np.zeros((2, 32, 8), np.float16)
     weights, outputs = gpu.buffer(np.zeros(4 * SLOT, np.uint8)), gpu.buffer(y)
@@ -119,11 +119,11 @@ def infer():
         copy(commands, staging, weights)
         for index, matrix in enumerate(second):
             source, target = gpu.buffer(in_rows(matrix)).address, weights.address + (2 + index) * SLOT
-            gpu.convert(matrix.shape, (source, F16, ROWS), (target, E4M3, INFERENCING), commands)
+            gpu.convert(matrix.shape, (source, F16, ROWS), (target, F16, INFERENCING), commands)
         dispatch(commands, *gpu.job(INFER, inputs, weights, outputs), groups=(2, 1))
-    hidden = np.maximum(x.reshape(2, 32, 24) @ first.swapaxes(1, 2) + bias, 0)
-    assert_close(outputs.get(y), hidden @ second.astype(np.float64).swapaxes(1, 2), 0.06)
-    log.update(first=first, second=second.view(np.uint8))
+    hidden = np.maximum(x.reshape(2, 32, 24) @ first.astype(np.float64).swapaxes(1, 2) + bias, 0)
+    assert_close(outputs.get(y), hidden @ second.swapaxes(1, 2), 0.06)
+    log.update(first=first.view(np.uint8), second=second)
 
 
 def train():

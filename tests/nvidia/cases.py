@@ -98,7 +98,7 @@ def float_layer(type, layout, transposed=False, rows=40, columns=24):
     """y = Wx + b"""
     x, bias = normal(1, COUNT, columns), normal(2, rows)
     weights = normal(3, rows, columns, type=ELEMENT_TYPES[type].dtype)
-    y = (wide(x.astype(weights.dtype)) @ wide(weights).T + bias).astype(F16)
+    y = (wide(x) @ wide(weights).T + bias).astype(F16)
     stored = weights.T if transposed or layout == "columns" else weights
     is_optimal = layout in LAYOUTS[2:]
     body = f"""V<half, {columns}> x; V<half, {rows}> y;
@@ -234,9 +234,9 @@ def norms(size=16, subgroup=32):
     return matrices(body, [x, np.zeros_like(y)], {1: y}, outside=outside, lanes=subgroup, size=subgroup)
 
 
-def quantized_product():
+def quantized_product(m=45, n=70, k=80, tile=32):
     """A GEMM with ragged edges, whose A is decoded through a table in shared memory and a cast of its pointer."""
-    m, n, k = 45, 70, 80
+    down, across = -(-m // tile), -(-n // tile)
     codes = np.random.default_rng(1).integers(0, 16, (m, k), np.uint32)
     table, b = normal(2, 16), normal(3, n, k)
     blocks = (codes.reshape(m, -1, 8) << np.arange(0, 32, 4, np.uint32)).sum(axis=2, dtype=np.uint32)
@@ -253,19 +253,19 @@ def quantized_product():
         blocks = setTensorLayoutDimensionNV(blocks, {m}, {k});
         const tensorLayoutNV<2, 1> right = setTensorLayoutDimensionNV(createTensorLayoutNV(2, 1), {n}, {k});
         const tensorLayoutNV<2, 1> result = setTensorLayoutDimensionNV(createTensorLayoutNV(2, 1), {m}, {n});
-        const uint row = gl_WorkGroupID.x / 3 * 32, column = gl_WorkGroupID.x % 3 * 32;
-        C(float, 32, 32) sum = C(float, 32, 32)(0);
+        const uint row = gl_WorkGroupID.x / {across} * {tile}, column = gl_WorkGroupID.x % {across} * {tile};
+        C(float, {tile}, {tile}) sum = C(float, {tile}, {tile})(0);
         for (uint at = 0; at < {k}; at += 32) {{
-            coopmat<half, SCOPE, 32, 32, gl_MatrixUseA> x;
-            coopmat<half, SCOPE, 32, 32, gl_MatrixUseB> y;
-            coopMatLoadTensorNV(x, a, 0, sliceTensorLayoutNV(blocks, row, 32, at, 32), decode);
-            coopMatLoadTensorNV(y, b, 0, sliceTensorLayoutNV(right, column, 32, at, 32),
+            coopmat<half, SCOPE, {tile}, 32, gl_MatrixUseA> x;
+            coopmat<half, SCOPE, 32, {tile}, gl_MatrixUseB> y;
+            coopMatLoadTensorNV(x, a, 0, sliceTensorLayoutNV(blocks, row, {tile}, at, 32), decode);
+            coopMatLoadTensorNV(y, b, 0, sliceTensorLayoutNV(right, column, {tile}, at, 32),
                                 createTensorViewNV(2, false, 1, 0));
             sum = coopMatMulAdd(x, y, sum);
         }}
-        coopMatStoreTensorNV(sum, d, 0, sliceTensorLayoutNV(result, row, 32, column, 32));"""
+        coopMatStoreTensorNV(sum, d, 0, sliceTensorLayoutNV(result, row, {tile}, column, {tile}));"""
     arrays = [blocks, b, table, np.zeros_like(d)]
-    return matrices(body, arrays, {3: d}, outside=outside, scope="Workgroup", lanes=128, groups=6)
+    return matrices(body, arrays, {3: d}, outside=outside, scope="Workgroup", lanes=128, groups=down * across)
 
 
 VECTOR_CASES = {

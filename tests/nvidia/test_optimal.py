@@ -33,6 +33,15 @@ def with_matrices(work, *changes):
     return replace(work, memories=tuple(memories))
 
 
+def held(dispatch, before=False):
+    """The optimal matrices of binding 1 as numbers, since a driver's conversion may drop the sign of a zero."""
+    content, found = dispatch.bytes_of(dispatch.buffer(1), before=before), []
+    for each in dispatch.memories[dispatch.buffer(1).memory].optimal:
+        elements = content[each.range][: each.shape.plain_size].view(each.shape.type.dtype)
+        found.append(cases.wide(elements).reshape(each.shape.rows, -1).tolist())
+    return found
+
+
 @pytest.fixture(scope="module")
 def layer():
     return cases.float_layer("e4m3", "inferencing")
@@ -95,6 +104,12 @@ def test_conversions_are_found_by_content_and_by_address():
     assert list(known.find(region, content, [SHAPE])) == [(48, SHAPE), (0x1800 - 16, SHAPE)]
 
 
+def test_a_captured_gradient_is_that_of_the_captured_weights():
+    for train in open_trace(ROOT / "traces/extensions/trainer").dispatches[1::2]:
+        x, (weights, gradient) = cases.wide(train.array(0)).reshape(64, 24), np.array(held(train))
+        np.testing.assert_allclose(gradient, (x @ weights.T).T @ x, atol=0.05)
+
+
 @pytest.mark.gpu
 def test_a_device_that_needs_more_room_refuses(layer, nvidia):
     execution = nvidia.run(with_matrices(layer, {"size": 960}), RunOptions(native=True))
@@ -108,15 +123,11 @@ def test_capture_holds_the_plain_matrices_and_replays(nvidia, tmp_path):
     trace, log = open_trace(tmp_path / "trace"), np.load(tmp_path / "log.npz")
     infer, *steps = trace.dispatches
 
-    def held(dispatch, before):
-        weights = dispatch.bytes_of(dispatch.buffer(1), before=before)
-        matrices = dispatch.memories[dispatch.buffer(1).memory].optimal
-        return [weights[each.range][: each.shape.plain_size].tobytes() for each in matrices]
-
     assert not trace.notes
-    assert held(infer, True) == [each.tobytes() for each in (*log["first"], *log["second"])]
+    first = log["first"].view(ELEMENT_TYPES["e4m3"].dtype)
+    assert held(infer, before=True) == [cases.wide(each).tolist() for each in (*first, *log["second"])]
     for step, train in enumerate(steps[::2]):
-        assert held(train, False) == [log[f"{name}{step}"].tobytes() for name in ("weights", "gradient")]
+        assert held(train) == [log[f"{name}{step}"].tolist() for name in ("weights", "gradient")]
     for dispatch in (infer, *steps[1::2]):
         assert compare(dispatch, nvidia.run(dispatch, RunOptions(native=True)).outputs).verdict == "identical"
     for train in steps[::2]:

@@ -26,8 +26,9 @@ class Products:
         kinds = {each.kind == "float" for each in (product.input_as, matrix.place.type, result)}
         stored = [matrix.place, *filter(None, [product.bias])]
         widths = [each.type.bits for each in stored] + [result.bits, product.input_type.bits, product.input_as.bits]
-        saturates_widely = product.input_type.kind == "float" != product.input_as.kind and product.input_as.bits > 16
-        if len(kinds | {stored[-1].type.kind == "float"}) > 1 or max(widths) > 32 or saturates_widely:
+        is_float = product.input_type.kind == "float"
+        converts = is_float == (product.input_as.kind == "float") or (is_float and product.input_as.bits <= 16)
+        if len(kinds | {stored[-1].type.kind == "float"}) > 1 or max(widths) > 32 or not converts:
             raise cannot_lower(instruction, "has types that no device lists")
         wide = F32 if result.kind == "float" else U32
 
@@ -153,15 +154,7 @@ class Products:
         values = [self._widen(code.bitcast(each, declared, given), given) for each in values]
         if read_as.kind != "float":
             return [self._saturate(each, given, read_as) for each in values]
-        if given.kind != "float":
-            op = "OpConvertSToF" if given.kind == "signed" else "OpConvertUToF"
-            values = [code.emit(op, code.scalar_type(F32), each) for each in values]
-        if read_as in (given, F32):
-            return values
-        narrowed = [self._convert(each, F32, read_as) for each in values]
-        for each in narrowed if read_as.bits == 8 else ():
-            code.decorate(each, "SaturatedToLargestFloat8NormalConversionEXT")
-        return [self._widen(each, read_as) for each in narrowed]
+        return values  # Floats may keep their precision.
 
     def _saturate(self, value: int, given: ElementType, type: ElementType) -> int:
         code, is_signed = self.code, type.kind == "signed"

@@ -203,7 +203,7 @@ def _bias(machine: Machine, step: Step, product: Multiplication) -> Value:
 
 
 def _inputs(machine: Machine, product: Multiplication) -> list[Value]:
-    """In a row, as the product reads them. A device may instead keep the precision of floats that it should narrow."""
+    """In a row, as the product may read them. Floats need not be narrowed, and an H200 does not narrow them."""
     vector, given, read_as = machine[product.input], product.input_type, product.input_as
     if product.packed:
         return [_as_row(reinterpret(vector, read_as.raw_dtype)[: product.matrix.columns])]
@@ -219,9 +219,9 @@ def _inputs(machine: Machine, product: Multiplication) -> list[Value]:
     convert = _as_floats if read_as.kind == "float" else _as_integers
     value = convert(center, low, high, read_as)
     value.undefined = undefined_of([row], value.data.itemsize)
-    if not machine.bounds:
-        return [Value(value.data, undefined=value.undefined)]
-    return [value, row] if given.kind == read_as.kind == "float" else [value]
+    if given.kind == read_as.kind == "float":
+        return [row, value] if machine.bounds else [row]
+    return [value if machine.bounds else Value(value.data, undefined=value.undefined)]
 
 
 def _as_floats(center: Array, low: Array, high: Array, type: ElementType) -> Value:
