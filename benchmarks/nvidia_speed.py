@@ -9,7 +9,6 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from nvidia import cases
-
 from tracetool.devices.base import RunOptions
 from tracetool.devices.reference.evaluation import evaluate
 from tracetool.devices.select import open_device
