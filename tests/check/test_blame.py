@@ -62,8 +62,9 @@ def test_a_wrong_recording_blames_only_a_driver_that_made_it():
     result = checked(spoiled(gemm()))
     assert (result.verdict, result.blame, result.device) == ("mismatch", "driver", "Some GPU")
     assert "1 element outside" in result.evidence and "8×8×8" in result.evidence
+    result = checked(spoiled(gemm(), recorder=None))
+    assert result.blame == "driver" and "The trace names no device" in result.evidence
     for recorder, words in [
-        (None, "No device recorded it"),
         (replace(A_GPU, executed="lowered"), "lowering"),
         (replace(A_GPU, executed="reference"), "No driver made"),
     ]:

@@ -27,7 +27,7 @@ def test_a_wrong_expectation_shows_its_pattern(tile):
     expected[3] += 100
     np.save(tile / "d.npy", expected)
     done = tracetool("check", tile)
-    assert done.returncode == 1 and "row 3; a constant offset" in done.stdout and "undetermined" in done.stdout
+    assert done.returncode == 1 and "row 3; a constant offset" in done.stdout and "names no device" in done.stdout
 
 
 def test_any_finding_exits_1(tmp_path):

@@ -65,7 +65,7 @@ def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
     for line in dispatch.reason.splitlines():
         say(f"  {line}")
     for buffer in dispatch.buffers:
-        _print_buffer(buffer)
+        _print_buffer(buffer, "wrong" if dispatch.verdict == "mismatch" else "different")
         for found in getattr(dispatch, "patterns", ()):
             if (found.memory, found.offset) == (buffer.memory, buffer.offset):
                 say(f"    pattern  {found.pattern.sentence}")
@@ -84,10 +84,10 @@ def _repeats(dispatch: DispatchResult, outputs: int = 0) -> Repeats | None:
     return repeats if repeats and repeats.different_outputs >= outputs else None
 
 
-def _print_buffer(buffer: BufferResult) -> None:
+def _print_buffer(buffer: BufferResult, word: str) -> None:
     if not (buffer.first and buffer.worst):
         return
-    say(f"  {_label(buffer)} ({buffer.type}): {buffer.mismatched:,} of {plural(buffer.compared, 'element')} wrong")
+    say(f"  {_label(buffer)} ({buffer.type}): {buffer.mismatched:,} of {plural(buffer.compared, 'element')} {word}")
     say(f"    first  {_element(buffer.first, buffer)}")
     if buffer.mismatched > 1:
         say(f"    worst  {_element(buffer.worst, buffer)}")

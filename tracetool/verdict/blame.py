@@ -1,7 +1,7 @@
 """Whose fault a result is. Each answer comes with its evidence, or with what would settle it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tracetool.trace.model import Recorder
 from tracetool.verdict.findings import Blame, Finding
@@ -18,7 +18,7 @@ class Case:
     judged: Judgement
     """The result, against the reference."""
     maker: Recorder | None
-    """The device that made the result. None if it is written by hand, or there is none."""
+    """The device that made the result. None if the trace names none."""
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     has_result: bool = True
@@ -89,10 +89,10 @@ def _blame_mismatch(case: Case) -> tuple[Blame, str]:
     count = sum(buffer.mismatched for buffer in case.judged.buffers)
     wrong = f"{count:,} element{'s' * (count != 1)} outside what a correct device may produce"
     if case.maker is None:
-        return "undetermined", (
-            f"The expected output has {wrong} from this shader. No device recorded it, so no driver is to blame: "
-            "either it or the shader is not what was meant. `tracetool check --device` judges a driver."
-        )
+        # `expected` is the recorded output, whether or not the trace names the device that recorded it.
+        who, evidence = _blame_maker(replace(case, maker=Recorder("the recording device")), f"wrote {wrong}")
+        unnamed = "The trace names no device: if `expected` came from none, it or the shader is not what was meant."
+        return who, f"{evidence[0].upper()}{evidence[1:]} {unnamed}"
     return _blame_maker(case, f"wrote {wrong}")
 
 
