@@ -83,6 +83,20 @@ def test_record_extract_and_diff(tile, tmp_path):
     assert (status, report["dispatches"][0]["buffers"][0]["mismatched"]) == (1, 64)
 
 
+def test_a_recording_states_a_subgroup_size_that_fits_its_matrices(tile, tmp_path):
+    (tile / "trace.yaml").write_text((tile / "trace.yaml").read_text().replace("subgroup_size: 8", ""))
+    source = (tile / "tile.comp").read_text().replace("main() {", "main() { if (gl_SubgroupID > 0) return;")
+    (tile / "tile.comp").write_text(source.replace("// D", "#extension GL_KHR_shader_subgroup_basic : require\n// D"))
+    assert tracetool("record", tile, "-o", tmp_path / "r", "--device", "reference").returncode == 0
+    assert tracetool("replay", tmp_path / "r", "--native", *LAVAPIPE).returncode == 0
+
+
+def test_a_driver_that_does_not_start_is_a_skip(tile, tmp_path):
+    (tmp_path / "broken.json").write_text("{}")
+    status, report = tracetool_json("replay", tile, "--device", tmp_path / "broken.json")
+    assert status == 125 and "gives no Vulkan device" in report["error"]
+
+
 def test_info_needs_no_device(tile):
     status, report = tracetool_json("info", tile, env={"VK_DRIVER_FILES": "/no/driver.json"})
     [dispatch] = report["dispatches"]
@@ -97,6 +111,15 @@ def test_devices():
     [device] = report["devices"]
     assert (status, device["subgroup_size"], device["products"][0]["m"]) == (0, 8, 8)
     assert "8×8×8 f16·f16+f32→f32" in tracetool("devices", *LAVAPIPE).stdout
+
+
+def test_the_diagnostics_name_a_variable_without_its_value():
+    environment = {"LP_PERF": "", "VK_ADD_LAYER_PATH": "/home/someone/layers"}
+    printed = tracetool("devices", "--verbose", *LAVAPIPE, env=environment).stdout
+    assert "VK_KHR_cooperative_matrix" in printed and "maxComputeSharedMemorySize=32768" in printed
+    assert "VK_ADD_LAYER_PATH" in printed and "/" not in printed
+    _, report = tracetool_json("devices", "--verbose", *LAVAPIPE)
+    assert report["machine"]["capture"] == "available" and "cooperativeMatrix" in report["devices"][0]["features"]
 
 
 def test_text_from_a_trace_stays_text(tmp_path):

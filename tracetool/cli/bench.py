@@ -47,7 +47,9 @@ def command(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Time each dispatch of a trace, or cases of the suite, with device timestamps.
+    """Time dispatches with device timestamps.
+
+    They are those of a trace, or cases of the suite.
 
     \b
     Examples:

@@ -56,7 +56,7 @@ def command(
     as_json: bool,
     **values: Any,
 ) -> None:
-    """Find where, in an ordered list of drivers, a trace broke or was fixed.
+    """Find the driver version that broke or fixed a trace.
 
     Each DEVICE is what --device takes elsewhere, or a range such as lavapipe@A..B; the oldest comes first. With
     --exact, versions are compared with each other, bit for bit. Exits 0 if it found a change, and else 125.

@@ -1,6 +1,7 @@
+import textwrap
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,9 +19,10 @@ _MOST_REASONS = 5
 @click.command("devices")
 @click.argument("trace", type=options.PATH, required=False)
 @click.option("--device", metavar="DEVICE", help="Only this device or driver, such as `lavapipe`.")
+@click.option("-v", "--verbose", is_flag=True, help="Add versions, features and limits, to paste into a report.")
 @options.json_option
-def command(trace: Path | None, device: str | None, as_json: bool) -> None:
-    """List devices, with their drivers, subgroup sizes and matrix shapes.
+def command(trace: Path | None, device: str | None, verbose: bool, as_json: bool) -> None:
+    """List devices, with their drivers and matrix shapes.
 
     With a TRACE, say for each device which dispatches it would run natively, which lowered, and which not at all.
 
@@ -32,18 +34,24 @@ def command(trace: Path | None, device: str | None, as_json: bool) -> None:
     import msgspec
 
     from tracetool.devices.select import list_devices
+    from tracetool.workflows import diagnostics
 
     found = list_devices(device)
     spellings = [device or str(index) for index in range(len(found))]
     supports = _supports(trace, spellings) if trace else {}
+    details = dict(zip(spellings, diagnostics.details(device), strict=False)) if verbose else {}
+    machine = msgspec.to_builtins(diagnostics.machine()) if verbose else {}
     if as_json:
         entries = [{"device": name, **msgspec.to_builtins(info)} for name, info in zip(spellings, found, strict=True)]
-        for entry in entries if trace else ():
-            entry |= msgspec.to_builtins(supports[entry["device"]])
-        print_json({"devices": entries})
+        for entry in entries:
+            for more in (supports, details):
+                entry |= msgspec.to_builtins(more.get(entry["device"], {}))
+        print_json({"devices": entries, **({"machine": machine} if verbose else {})})
         return
+    _print_facts(machine, "")
     for spelling, info in zip(spellings, found, strict=True):
         _print_device(spelling, info)
+        _print_facts(msgspec.to_builtins(details.get(spelling, {})), "  ")
         if trace:
             _print_support(supports[spelling])
     if not found:
@@ -60,6 +68,17 @@ def _supports(path: Path, spellings: list[str]) -> "dict[str, Support]":
         with open_device(spelling) as device:
             found[spelling] = support(trace, device)
     return found
+
+
+def _print_facts(facts: dict[str, Any], indent: str) -> None:
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            value = [f"{key}={str(each).replace(' ', '')}" for key, each in value.items()]
+        text = " ".join(value) if isinstance(value, list) else value
+        for line in textwrap.wrap(
+            text or "none", 118, initial_indent=f"{indent}{name}".ljust(17), subsequent_indent=" " * 17
+        ):
+            say(line)
 
 
 def _print_support(support: "Support") -> None:

@@ -50,7 +50,9 @@ def command(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Run generated programs against the reference, and shrink each failure to a small trace.
+    """Run generated programs against the reference.
+
+    Each failure is shrunk to a small trace.
 
     \b
     Example:

@@ -48,7 +48,9 @@ def command(
     as_json: bool,
     **others: Any,
 ) -> None:
-    """Run traces, or folders of them, on a device, and compare the outputs.
+    """Run traces on a device, and compare the outputs.
+
+    A TRACE may also be a folder of traces.
 
     \b
     Examples:

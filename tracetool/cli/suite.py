@@ -62,7 +62,9 @@ def command(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Run the built-in conformance cases, in the shapes and types that the device has.
+    """Run the built-in conformance cases.
+
+    They take the shapes and types that the device has.
 
     What the device lacks is listed, and neither passes nor fails.
 

@@ -1,0 +1,59 @@
+"""What a maintainer asks about a reporter's machine. It is for pasting in public, so it has no paths or names."""
+
+import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from tracetool.capture.application import LAYER_FOLDER
+from tracetool.devices import drivers
+from tracetool.devices.select import list_abilities
+from tracetool.devices.vulkan.abilities import Abilities
+
+_LIBRARIES = ("numpy", "ml_dtypes", "vulkan")
+_DRIVER_VARIABLES = ("VK_", "MESA_", "RADV_", "ACO_", "ANV_", "INTEL_", "NVK_", "LP_", "GALLIVM_", "__GL_", "__NV_")
+_TOPICS = ("cooperative", "subgroup", "float16", "float8", "int8", "16bit", "8bit", "robust", "memorymodel")
+_LIMITS = ("maxCompute", "maxStorageBufferRange", "minStorageBufferOffset", "vendorID", "deviceID", "cooperative")
+
+
+@dataclass(frozen=True)
+class Machine:
+    tracetool: str
+    system: str
+    python: str
+    capture: str
+    loader: str
+    variables: list[str]
+    """The names of those that are set, and that steer loaders or drivers."""
+
+
+@dataclass(frozen=True)
+class Details:
+    extensions: list[str]
+    features: list[str]
+    limits: dict[str, object]
+
+
+def machine() -> Machine:
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    return Machine(
+        version("tracetool"),
+        f"{platform.system()} {platform.release()}, {platform.machine()}, {os.cpu_count()} cores",
+        f"{platform.python_version()}, {libraries}",
+        "available" if LAYER_FOLDER.is_dir() else "not built",
+        "the machine's" if drivers.machine_has_loader() else "none on the machine",
+        sorted(name for name in os.environ if name.startswith(_DRIVER_VARIABLES)),
+    )
+
+
+def details(spec: str | None) -> list[Details]:
+    """What bears on matrix kernels, for each Vulkan device that `list_devices` gives."""
+    return [] if spec == "reference" else [_details(device) for device in list_abilities(spec)]
+
+
+def _details(device: Abilities) -> Details:
+    def topical(names: frozenset[str]) -> list[str]:
+        return sorted(name for name in names if any(topic in name.lower().replace("_", "") for topic in _TOPICS))
+
+    limits = {name: value for name, value in sorted(device.properties.items()) if name.startswith(_LIMITS)}
+    return Details(topical(device.offers), topical(device.features), limits)
