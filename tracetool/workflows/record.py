@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from math import gcd
 
 from tracetool.devices.base import Device, RunOptions
 from tracetool.trace.model import Dispatch, Trace
@@ -69,4 +70,9 @@ def _with_subgroup_size(dispatch: Dispatch, device: Device) -> Dispatch:
         return dispatch
     if not any(name.startswith(("GroupNonUniform", "Subgroup")) for name in kernel.reflection.capabilities):
         return dispatch
-    return replace(dispatch, kernel=replace(kernel, subgroup_size=device.info.subgroup_size))
+    sizes = [device.info.subgroup_size, *reversed(device.info.subgroup_sizes)]
+    if kernel.reflection.matrices or kernel.full_subgroups:
+        # These need whole subgroups. Where the device has no such size, lowering gives one that fits the workgroup.
+        width = kernel.reflection.workgroup_size[0]
+        sizes = [size for size in sizes if width % size == 0] or [gcd(width, sizes[0])]
+    return replace(dispatch, kernel=replace(kernel, subgroup_size=sizes[0]))
