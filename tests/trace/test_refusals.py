@@ -10,6 +10,7 @@ import zstandard
 from support import gemm, glsl_kernel
 from tracetool import Trace, TraceError, open_trace, write_trace
 from tracetool.spirv import binary
+from tracetool.trace import glsl
 
 BOMB = "x-0: &a0 [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
@@ -189,3 +190,10 @@ def test_a_link_in_a_zip(tile, tmp_path):
             entry.external_attr = (0o120777 if file.name == "a.npy" else 0o100644) << 16
             archive.writestr(entry, str(file) if file.name == "a.npy" else file.read_bytes())
     assert "a.npy is a link" in refusal(tmp_path / "t.zip")
+
+
+def test_macros_that_expand_without_measure(tile, monkeypatch):
+    monkeypatch.setattr(glsl, "COMPILE_MEMORY", 300 << 20)
+    macros = "".join(f"#define A{n + 1} {', '.join([f'A{n}'] * 8)}\n" for n in range(12))
+    (tile / "tile.comp").write_text(f"#version 450\n#define A0 1\n{macros}int x[] = {{A12}};\nvoid main() {{}}\n")
+    assert "tile.comp did not compile within 300 MiB" in refusal(tile)

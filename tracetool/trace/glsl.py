@@ -66,7 +66,7 @@ def _compile(name: str, source: str, arguments: list[str]) -> bytes:
                 compiler.kill()
         if compiler.returncode:
             if b"bad_alloc" in printed:
-                raise TraceError(f"{name} did not compile within {COMPILE_MEMORY >> 30} GiB of memory")
+                raise TraceError(f"{name} did not compile within {COMPILE_MEMORY >> 20} MiB of memory")
             lines = printed.decode(errors="replace").splitlines()
             errors = [line.removeprefix("ERROR: ").strip() for line in lines if line.startswith("ERROR: ")]
             raise TraceError(f"{name} does not compile: {(errors or lines or ['glslang crashed'])[0]}")
