@@ -14,9 +14,12 @@ from tracetool.workflows.bisect.run import bisect
 from tracetool.workflows.changes import Changes, with_changes
 from tracetool.workflows.check import check
 from tracetool.workflows.diff import diff
+from tracetool.workflows.export import export
 from tracetool.workflows.info import info
+from tracetool.workflows.minimize import MinimizeOptions, minimize
 from tracetool.workflows.record import record
 from tracetool.workflows.replay import replay
+from tracetool.workflows.report import report
 
 __all__ = [
     "BisectOptions",
@@ -29,6 +32,7 @@ __all__ = [
     "Execution",
     "Kernel",
     "Memory",
+    "MinimizeOptions",
     "Result",
     "RunOptions",
     "Shader",
@@ -41,13 +45,16 @@ __all__ = [
     "check",
     "compare",
     "diff",
+    "export",
     "glsl_shader",
     "info",
     "list_devices",
+    "minimize",
     "open_device",
     "open_trace",
     "record",
     "replay",
+    "report",
     "specialize",
     "with_changes",
     "write_trace",

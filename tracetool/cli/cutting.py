@@ -28,7 +28,7 @@ cutting_options = options.option_group(
         "--budget",
         type=options.Amount(min=0, max=1e6, min_open=True),
         metavar="SECONDS",
-        help="For all of the work.  [default: 90, from when the failure is found]",
+        help="For all of the work.  [default: 80, from when the failure is found]",
     ),
     click.option("--keep-shader", is_flag=True, help="Do not reduce the shader."),
     options.native_option,

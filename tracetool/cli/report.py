@@ -21,7 +21,9 @@ def command(
     as_json: bool,
     **others: Any,
 ) -> None:
-    """Minimize a failure, and write report.md, report.html and trace.zip for a bug tracker.
+    """Make a failure into a bug report.
+
+    Minimizes it, and writes report.md, report.html and trace.zip.
 
     \b
     Example:

@@ -33,8 +33,13 @@ class Inspection:
     """The loop that does not end, if there is one."""
 
 
-def inspect(dispatch: Dispatch, *, timeout: float = DEFAULT_TIMEOUT, subgroup_size: int | None = None) -> Inspection:
-    """`timeout` is for each run of the reference. `subgroup_size` is the device's, for a kernel that states none."""
+def inspect(
+    dispatch: Dispatch, *, timeout: float = DEFAULT_TIMEOUT, subgroup_size: int | None = None, follow_loops: bool = True
+) -> Inspection:
+    """`timeout` is for each run of the reference. `subgroup_size` is the device's, for a kernel that states none.
+
+    After a timeout, `follow_loops` spends up to a minute more to find out whether the shader is endless.
+    """
     kernel = dispatch.kernel
     if kernel is None or dispatch.unsupported is not None:
         reason = dispatch.unsupported or "the shader was not recorded"
@@ -69,7 +74,8 @@ def inspect(dispatch: Dispatch, *, timeout: float = DEFAULT_TIMEOUT, subgroup_si
             views = [each.view for each in against(dispatch, {}, evaluation).views]
             findings += first.overflow.faults(evaluation, first.settings, views)
     findings += [validity] if isinstance(validity, Finding) else []
-    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), endless_loop(dispatch, first))
+    endless = endless_loop(dispatch, first) if follow_loops else ""
+    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), endless)
 
 
 def _size_faults(dispatch: Dispatch, first: Watched) -> list[Finding]:

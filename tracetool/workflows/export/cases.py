@@ -66,7 +66,7 @@ def case_of(index: int, dispatch: Dispatch, timeout: float) -> Case:
         raise UnsupportedError(
             f"dispatch {index} has a matrix in a device's optimal layout, which only replay converts"
         )
-    inspection = inspect(dispatch, timeout=timeout)
+    inspection = inspect(dispatch, timeout=timeout, follow_loops=False)
     evaluation = inspection.evaluation
     notes = [
         f"the shader has a finding of its own ({kind})" for kind in dict.fromkeys(f.kind for f in inspection.findings)

@@ -27,7 +27,7 @@ from tracetool.workflows.minimize.trial import SHORT_TIMEOUT, Trials
 from tracetool.workflows.minimize.values import replace_values, simplify_state, zero_pieces
 from tracetool.workflows.selection import Selection, select
 
-DEFAULT_BUDGET = 90.0
+DEFAULT_BUDGET = 80.0
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,8 @@ def _run_stages(search: Search, options: MinimizeOptions, notes: list[str]) -> N
         zero_pieces(search)
     if trials.fault or failure.checked.blame == "shader":
         notes.append("The shader is at fault, so it is kept as it is.")
+    elif any(finding.kind == "invalid-spirv" for finding in failure.checked.findings):
+        notes.append("The shader is not valid SPIR-V, so no step on it could be checked, and it is kept as it is.")
     elif not search.best.settings:
         notes.append("The reference cannot run the shader, so no step on it could be checked, and it is kept as it is.")
     elif not options.keep_shader:

@@ -11,6 +11,7 @@ from pathlib import Path
 from tracetool import toolchain
 from tracetool.errors import TracetoolError
 from tracetool.spirv import grammar
+from tracetool.spirv.builder import Builder
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.workgroup_size import with_literal_size
@@ -42,14 +43,14 @@ def reduce_shader(search: Search) -> None:
     kernel = _kernel(search)
     frozen = (*_STRIP, *_defaults(kernel), *_FREEZE)
     # spirv-opt sweeps a frozen WorkgroupSize constant away, and leaves whatever LocalSize says.
-    sized = with_literal_size(kernel.shader.module, kernel.entry, kernel.reflection.workgroup_size).to_bytes()
+    sized = with_literal_size(kernel.shader.module, kernel.entry, kernel.reflection.workgroup_size)
     steps = [
         ((*frozen, *_SIMPLIFY, *_SWEEP), sized),
         ((*frozen, *_SWEEP), sized),
         ((*_STRIP, *_SWEEP), None),
         (_STRIP, None),
     ]
-    any(_try_passes(search, *passes, code=code) for passes, code in steps)
+    any(_try_passes(search, *passes, module=module) for passes, module in steps)
     _drop_statements(search)
     _run_reducer(search)
 
@@ -83,7 +84,7 @@ def _drop_statements(search: Search) -> None:
             module, start = _kernel(search).shader.module, max(end - length, 0)
             if dropped := set(_statements(module)[start:end]):
                 kept = tuple(each for position, each in enumerate(module.instructions) if position not in dropped)
-                _try_passes(search, *_SWEEP, code=Module(module.header, kept).to_bytes())
+                _try_passes(search, *_SWEEP, module=Module(module.header, kept))
             end = start
         length = min(length, len(_statements(_kernel(search).shader.module))) // 2
 
@@ -99,15 +100,26 @@ def _statements(module: Module) -> list[int]:
     ]
 
 
-def _try_passes(search: Search, *passes: str, code: bytes | None = None) -> bool:
-    """On `code`, or else on the best shader."""
-    best = _kernel(search).shader.code
-    command = [str(toolchain.program("spirv-opt")), _LAYOUT, *passes, "-", "-o", "-"]
+def _try_passes(search: Search, *passes: str, module: Module | None = None) -> bool:
+    """On `module`, or else on the best shader."""
+    best = _kernel(search).shader
+    module = module or best.module
+    # spirv-opt leaves a module alone if it has an extension that is not on a list. It is safe to hide them here, since
+    # the result is validated and run.
+    bare = Module(module.header, tuple(each for each in module.instructions if each.op != "OpExtension")).to_bytes()
+    command = [str(toolchain.program("spirv-opt")), "--skip-validation", *passes, "-", "-o", "-"]
     try:
-        done = subprocess.run(command, input=code or best, capture_output=True, timeout=max(search.remaining, 0))
+        done = subprocess.run(command, input=bare, capture_output=True, timeout=max(search.remaining, 0))
     except subprocess.TimeoutExpired:
         raise OutOfTimeError from None
-    return done.returncode == 0 and len(done.stdout) < len(best) and _try_code(search, done.stdout)
+    if done.returncode:
+        return False
+    optimized = Module.parse(done.stdout)
+    builder = Builder(optimized)
+    for name in sorted(module.extensions):
+        builder.extension(name)
+    code = builder.build(optimized.instructions[len(optimized.preamble) :]).to_bytes()
+    return len(code) < len(best.code) and _try_code(search, code)
 
 
 def _try_code(search: Search, code: bytes) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, RunOptions
+from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.verdict.compare import CompareOptions, compare
 from tracetool.verdict.findings import Checked
@@ -33,6 +33,8 @@ class Failure:
     checked: Checked
     outputs: Outputs
     """Those that were judged."""
+    subgroup_size: int | None = None
+    """What the device used."""
     found_at: float = field(default_factory=time.monotonic)
 
 
@@ -102,7 +104,8 @@ class _Surveyor:
         self.trace, self.device, self.run, self.status = trace, device, run, status
         self.deadline, self.grace = deadline, grace
         self.results: dict[int, DispatchResult | None] = dict.fromkeys(indices)
-        self.unconfirmed: set[int] = set()
+        self.unconfirmed: dict[int, Execution] = {}
+        """The runs that gave the very bits of the recording."""
         self.failure: Failure | None = None
         self.fault: Failure | None = None
         """The first finding, which counts only if nothing fails."""
@@ -115,7 +118,7 @@ class _Surveyor:
             judged = judge(dispatch, execution, comparison)
             self._keep(index, judged, device.info.name, execution.executed)
             if judged.verdict == "identical" and dispatch.recording:
-                self.unconfirmed.add(index)
+                self.unconfirmed[index] = replace(execution, outputs=dispatch.recording)
             elif is_failure(judged.verdict) and not self.failure:
                 self._explain(index, judged, execution, device.info)
 
@@ -137,7 +140,7 @@ class _Surveyor:
                 continue
             if (index in thorough and not self.failure) or (not is_judged and not self._is_right(index, dispatch)):
                 self._check(index)
-            self.unconfirmed.discard(index)
+            self.unconfirmed.pop(index, None)
 
     def _while_time_lasts(self, stage: str, indices: list[int]) -> Iterator[int]:
         for done, index in enumerate(indices):
@@ -153,7 +156,7 @@ class _Surveyor:
     def _is_right(self, index: int, dispatch: Dispatch) -> bool:
         if set(dispatch.written) - dispatch.recording.keys() or dispatch.failure is not None:
             return False
-        size = self.device.info.subgroup_size if self.device and index in self.unconfirmed else None
+        size = self.unconfirmed[index].subgroup_size if index in self.unconfirmed else None
         options = CompareOptions("reference", subgroup_size=size, timeout=self.run.timeout)
         judged = compare(dispatch, dispatch.recording, options)
         if judged.verdict not in ("identical", "match"):
@@ -165,31 +168,33 @@ class _Surveyor:
     def _explain(self, index: int, judged: Judgement, execution: Execution, info: DeviceInfo) -> None:
         dispatch = public_dispatch(self.trace.dispatches[index])
         checked = check_dispatch(dispatch, Finished(info, execution), self.run)
+        size = execution.subgroup_size or info.subgroup_size
         if is_failure(checked.verdict):
-            return self._found(Failure(index, "device", dispatch, checked, execution.outputs))
+            return self._found(Failure(index, "device", dispatch, checked, execution.outputs, size))
         recorded = check_dispatch(dispatch, None, self.run)
         if is_failure(recorded.verdict):
             return self._found(Failure(index, "recording", dispatch, recorded, dispatch.recording))
         checked = replace(
             checked, verdict=judged.verdict, reason=checked.reason or judged.reason, buffers=judged.buffers
         )
-        self._found(Failure(index, "difference", dispatch, checked, execution.outputs))
+        self._found(Failure(index, "difference", dispatch, checked, execution.outputs, size))
 
     def _check(self, index: int) -> None:
         dispatch, known = public_dispatch(self.trace.dispatches[index]), self.results[index]
-        repeats = None
-        if self.device and known and index in self.unconfirmed:
-            executed: Executed = "lowered" if known.executed == "lowered" else "native"
-            repeats = Finished(self.device.info, Execution("ok", executed, dispatch.recording))
+        execution = self.unconfirmed.get(index)
+        repeats = Finished(self.device.info, execution) if self.device and execution else None
+        size = execution.subgroup_size if execution else None
         checked = replace(check_dispatch(dispatch, repeats, self.run), trace=self.trace.name, index=index)
         if is_failure(checked.verdict):
-            self._found(Failure(index, "device" if repeats else "recording", dispatch, checked, dispatch.recording))
+            self._found(
+                Failure(index, "device" if repeats else "recording", dispatch, checked, dispatch.recording, size)
+            )
             return
         if known and not repeats and known.verdict != "unsupported":
             checked = replace(checked, verdict=known.verdict, reason=known.reason)
         self.results[index] = checked
         if checked.findings and not self.fault:
-            self.fault = Failure(index, "shader", dispatch, checked, {})
+            self.fault = Failure(index, "shader", dispatch, checked, {}, size)
 
     def _found(self, failure: Failure) -> None:
         self.results[failure.index] = replace(failure.checked, trace=self.trace.name, index=failure.index)

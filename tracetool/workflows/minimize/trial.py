@@ -55,9 +55,7 @@ class Trials:
         self.run = replace(run, native=run.native or failure.checked.executed == "native")
         kernel, checked = failure.dispatch.kernel, failure.checked
         stated = kernel.subgroup_size if kernel else None
-        self.settings = Settings(
-            stated or (self.device.info.subgroup_size if self.device else None), timeout=run.timeout
-        )
+        self.settings = Settings(stated or failure.subgroup_size, timeout=run.timeout)
         self._inspection_seconds = math.inf
         self._allowed_kinds = {finding.kind for finding in checked.findings}
         is_at_fault = failure.source == "shader" or checked.blame == "shader"
@@ -96,8 +94,12 @@ class Trials:
         candidate = candidate.with_recording({}, None)
         # First, since a step that makes the shader endless or wild must never reach a GPU.
         patience = 1 + 4 * self._inspection_seconds if best.settings else SHORT_TIMEOUT
+        if best.settings and candidate.groups != best.dispatch.groups:
+            patience = timeout  # A part of work that ends, though it may be far more than the last candidate.
         started = time.monotonic()
-        inspection = inspect(candidate, timeout=min(timeout, patience), subgroup_size=self.settings.subgroup_size)
+        inspection = inspect(
+            candidate, timeout=min(timeout, patience), subgroup_size=self.settings.subgroup_size, follow_loops=False
+        )
         if inspection.evaluation.status == "ok":
             # It falls slowly, since one quick candidate says little about the next.
             earlier = self._inspection_seconds if math.isfinite(self._inspection_seconds) else 0

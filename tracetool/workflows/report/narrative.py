@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 from tracetool.devices.base import DEFAULT_TIMEOUT, Device, RunOptions
@@ -120,10 +121,13 @@ def _cut_case(minimized: Minimized, *, with_outputs: bool) -> tuple[tuple[WrongO
             remarks[location_of(cut.kernel.shader.module, writer.site).position] = "stores the first wrong element"
         if with_outputs:
             patterns = patterns_of(cut, examined.views, settings.subgroup_size)
+            # Only the place: among zeros and ones, what the wrong values have in common is chance.
+            places = [replace(each.pattern, sentence=each.pattern.sentence.partition("; ")[0]) for each in patterns]
+            patterns = tuple(replace(each, pattern=place) for each, place in zip(patterns, places, strict=True))
             wrong = sections.wrong_outputs(examined.views, patterns, with_values=True)
     findings = minimized.failure.checked.findings
     if findings and cut.kernel != minimized.failure.dispatch.kernel:
-        findings = inspect(cut).findings
+        findings = inspect(cut, follow_loops=False).findings
     remarks |= {each.instruction.position: each.kind for each in findings if each.instruction}
     return wrong, sections.listing(cut.kernel.shader, remarks)
 
@@ -136,7 +140,7 @@ def _values_in_pages(wrong: Sequence[WrongOutput], wrong_in_cut: Sequence[WrongO
             f"Of the original's output values, report.md shows {listed}, and report.html up to {pictured + listed:,}."
         )
     if wrong:
-        return "Of the original's outputs, the two pages show where and how much they are wrong, and no values."
+        return "Of the original's outputs, the two pages show the pattern and size of the errors, and list no values."
     return "The two pages hold no values from the original's buffers."
 
 

@@ -16,6 +16,7 @@ from tracetool.workflows.report.story import Story
 _ACTIVE = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LINKED = re.compile(r"[@#](?=\w)|:(?=[^\s\d])|(?<=www)\.")
+_COMMAND = re.compile(r"\\`(tracetool [a-z -]+)\\`")
 _WORD_JOINER = "\u2060"
 
 
@@ -42,4 +43,5 @@ def _as_markdown(value: object) -> str:
     if isinstance(value, Markup):
         return str(value)
     text = _ACTIVE.sub(r"\\\g<0>", str(value)).translate(_ENTITIES)
+    text = _COMMAND.sub(r"`\1`", text)
     return _LINKED.sub(lambda found: found[0] + _WORD_JOINER, text)

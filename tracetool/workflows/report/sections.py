@@ -71,7 +71,7 @@ def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
 
 def buffers_text(dispatch: Dispatch) -> str:
     texts = [
-        f"{each}: {dispatch.type_of(each)} {by(each.shape) if each.shape else byte_size(each.size)} "
+        f"{each}: {dispatch.type_of(each)} {by(each.shape) if each.shape and each.shape[1:] else byte_size(each.size)} "
         + ("out" if dispatch.is_written(each) else "in")
         for each in dispatch.buffers
     ]

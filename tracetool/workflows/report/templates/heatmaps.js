@@ -102,14 +102,17 @@ class HeatMap {
 
   drawTiles(pen, scale) {
     if (!this.tile || this.tile.some((length, axis) => length * scale[axis] < 16)) return;
-    pen.fillStyle = "rgba(110, 110, 110, 0.9)";
-    this.tile.forEach((length, axis) => {
-      for (let at = length - (this.origin[axis] % length); at < this.size[axis]; at += length) {
-        const pixel = Math.round(at * scale[axis]) - 1;
-        if (axis === 0) pen.fillRect(0, pixel, this.width, 2);
-        else pen.fillRect(pixel, 0, 2, this.height);
-      }
-    });
+    // A dark line beside a light one shows on every colour.
+    for (const [colour, shift] of [["white", -2], ["#333", -1]]) {
+      pen.fillStyle = colour;
+      this.tile.forEach((length, axis) => {
+        for (let at = length - (this.origin[axis] % length); at < this.size[axis]; at += length) {
+          const pixel = Math.round(at * scale[axis]) + shift;
+          if (axis === 0) pen.fillRect(0, pixel, this.width, -2 * shift);
+          else pen.fillRect(pixel, 0, -2 * shift, this.height);
+        }
+      });
+    }
   }
 
   // A few wrong cells in a large picture would be missed.
@@ -140,7 +143,7 @@ class HeatMap {
     }
     const error = this.error[n];
     if (error < 0) parts.push("cannot be judged");
-    else if (!Number.isFinite(error)) parts.push("wrong, where no error is allowed or the value is not finite");
+    else if (!Number.isFinite(error)) parts.push("wrong, beyond any multiple of the bound");
     else parts.push(`${this.wrong[n] ? "wrong" : "right"}, error ${spell(error, 3)} × bound`);
     if (this.cell[0] * this.cell[1] > 1) parts.push(`(${this.wrong[n]} wrong in this cell)`);
     this.readout.textContent = parts.join(" ");
