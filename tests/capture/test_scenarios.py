@@ -114,7 +114,14 @@ def test_names_come_from_labels_and_objects_and_hold_no_folder(careful):
 
 @pytest.mark.parametrize(
     ("scenario", "reason"),
-    [("image", "image at set 0 binding 3"), ("descriptor_buffer", "descriptor buffer"), ("inside_a_query", "Query")],
+    [
+        ("image", "image at set 0 binding 3"),
+        ("descriptor_buffer", "descriptor buffer"),
+        ("inside_a_query", "Query"),
+        ("conditional_rendering", "ConditionalRendering"),
+        ("sparse_buffer", "a sparse buffer"),
+        ("acceleration_structure", "an acceleration structure at set 0 binding 3"),
+    ],
 )
 def test_what_cannot_be_recorded_is_listed_with_the_reason(careful, lavapipe, scenario, reason):
     run = careful("refused")
@@ -125,7 +132,9 @@ def test_what_cannot_be_recorded_is_listed_with_the_reason(careful, lavapipe, sc
     assert result.verdict == "unsupported" and reason in result.reason
 
 
-def test_recording_goes_on_after_a_refusal(careful):
+@pytest.mark.parametrize("scenario", ["inside_a_query", "conditional_rendering"])
+def test_recording_goes_on_after_a_refusal(careful, scenario):
     run = careful("refused")
-    _, later = run.dispatches("inside_a_query")
-    assert [later.array(2).tobytes()] == run.logged["inside_a_query"]
+    *refused, later = run.dispatches(scenario)
+    assert refused and all(dispatch.unsupported for dispatch in refused)
+    assert [later.array(2).tobytes()] == run.logged[scenario]

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from gpu import FOREVER, OPERANDS, Gpu, barrier, bind, ffi, pointer, product, vk
+from gpu import FOREVER, OPERANDS, barrier, bind, copy, ffi, pointer, product, vk
 
 EVERY_STAGE = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
@@ -153,6 +153,47 @@ def timeline_signalled_by_another_thread(gpu):
     gpu.check(job.output, job.expected)
 
 
+def _sparse_binding(gpu, semaphore, wait, signal):
+    """Returns the buffer. No structure of the call outlives it."""
+    buffer, binding = gpu.sparse_buffer(1024)
+    values = vk.VkTimelineSemaphoreSubmitInfo(pWaitSemaphoreValues=[wait], pSignalSemaphoreValues=[signal])
+    links = {"pWaitSemaphores": [semaphore], "pSignalSemaphores": [semaphore]}
+    vk.vkQueueBindSparse(gpu.queue, 1, [vk.VkBindSparseInfo(pNext=values, pBufferBinds=[binding], **links)], ffi.NULL)
+    binding.pBinds[0].memory = binding.buffer = ffi.NULL
+    return buffer
+
+
+def _check_usable(gpu, buffer):
+    values = np.arange(buffer.size // 4, dtype=np.uint32)
+    result = gpu.buffer(buffer.size)
+    with gpu.running() as commands:
+        vk.vkCmdUpdateBuffer(commands, buffer.handle, 0, buffer.size, pointer(values))
+        barrier(commands)
+        copy(commands, buffer, result)
+    np.testing.assert_array_equal(result.get(values), values)
+
+
+def sparse_binding_behind_a_submit_that_waits(gpu):
+    job, semaphore = gpu.job(), _timeline(gpu)
+    vk.vkQueueSubmit(gpu.queue, 1, [_between(_recorded(gpu, job), semaphore, 1, 2)], ffi.NULL)
+    buffer = _sparse_binding(gpu, semaphore, 2, 3)
+    _signal(gpu, semaphore, 1)
+    _wait(gpu, semaphore, 3)
+    gpu.check(job.output, job.expected)
+    _check_usable(gpu, buffer)
+
+
+def submit_behind_a_sparse_binding_that_waits(gpu):
+    job, semaphore = gpu.job(), _timeline(gpu)
+    buffer = _sparse_binding(gpu, semaphore, 1, 2)
+    vk.vkQueueSubmit(gpu.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[_recorded(gpu, job)])], ffi.NULL)
+    _signal(gpu, semaphore, 1)
+    _wait(gpu, semaphore, 2)
+    vk.vkQueueWaitIdle(gpu.queue)
+    gpu.check(job.output, job.expected)
+    _check_usable(gpu, buffer)
+
+
 def several_queues(gpu):
     """The later dispatch is submitted first, if the device has two queues. Lavapipe has one."""
     job, semaphore = gpu.job(), _timeline(gpu)
@@ -183,9 +224,7 @@ def several_threads(gpu):
 
 def several_devices_and_instances(gpu):
     for instance in (gpu.instance, None):
-        other = Gpu(gpu.tile, gpu.lanes, gpu.log, instance=instance)
-        other.rng = gpu.rng
-        other.call("vkQueueBeginDebugUtilsLabelEXT", other.queue, gpu.label)
+        other = gpu.another(instance=instance)
         other.run(other.job())
         time.sleep(0.1)  # Devices are recorded independently, and this lets the order in the trace be that of the log.
     gpu.run(gpu.job())

@@ -108,10 +108,11 @@ def create_instance(version=(1, 3, 0)):
     return vk.vkCreateInstance(info, None)
 
 
-def all_features(physical, robust):
+def all_features(physical, robust, more=()):
     """All that the device has of what the scenarios use."""
     chain = None
     for name in (
+        *more,
         *("Vulkan11Features", "Vulkan12Features", "Vulkan13Features", "CooperativeMatrixFeaturesKHR"),
         *("ShaderObjectFeaturesEXT", "PipelineRobustnessFeaturesEXT", "Maintenance5FeaturesKHR"),
         *("Maintenance6FeaturesKHR", "DescriptorBufferFeaturesEXT", "Robustness2FeaturesEXT"),
@@ -129,7 +130,9 @@ class Gpu:
         *("KHR_maintenance5", "KHR_maintenance6", "EXT_descriptor_buffer", "EXT_robustness2"),
     )
 
-    def __init__(self, tile, lanes, log=lambda values: None, *, instance=None, robust=False):
+    def __init__(
+        self, tile, lanes, log=lambda values: None, *, instance=None, robust=False, extensions=(), features=()
+    ):
         """`log` is given each output that a scenario expects the capture to hold."""
         self.tile, self.lanes, self.log = tile, lanes, log
         self.instance = instance or create_instance()
@@ -138,15 +141,22 @@ class Gpu:
         # Family 0 can do everything, on all drivers that the tests run on.
         count = min(vk.keep(vk.vkGetPhysicalDeviceQueueFamilyProperties(self.physical))[0].queueCount, 2)
         info = vk.VkDeviceCreateInfo(
-            pNext=all_features(self.physical, robust),
+            pNext=all_features(self.physical, robust, features),
             pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueCount=count, pQueuePriorities=[1.0] * count)],
-            ppEnabledExtensionNames=[f"VK_{name}" for name in self.EXTENSIONS],
+            ppEnabledExtensionNames=[f"VK_{name}" for name in (*self.EXTENSIONS, *extensions)],
         )
         self.device = vk.vkCreateDevice(self.physical, info, None)
         self.queues = [vk.vkGetDeviceQueue(self.device, 0, index) for index in range(count)]
         self.queue = self.queues[0]
         self.pool = self.command_pool()
         self.usual_kernel = cache(self.kernel)
+
+    def another(self, **options):
+        """A second device, for the same scenario."""
+        other = Gpu(self.tile, self.lanes, self.log, **{"instance": self.instance, **options})
+        other.rng = self.rng
+        other.call("vkQueueBeginDebugUtilsLabelEXT", other.queue, self.label)
+        return other
 
     def call(self, name, *arguments):
         """A function of an extension."""
@@ -181,6 +191,16 @@ class Gpu:
         if content is not size:
             buffer.put(content)
         return buffer
+
+    def sparse_buffer(self, size):
+        """And the bind that gives it memory."""
+        usage = SHADER_USAGE | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+        info = vk.VkBufferCreateInfo(flags=vk.VK_BUFFER_CREATE_SPARSE_BINDING_BIT, size=size, usage=usage)
+        handle = vk.vkCreateBuffer(self.device, info, None)
+        needs = vk.vkGetBufferMemoryRequirements(self.device, handle)
+        memory = self.allocate(needs, 0)
+        binds = [vk.VkSparseMemoryBind(size=needs.size, memory=memory)]
+        return Buffer(handle, memory, size, 0, None), vk.VkSparseBufferMemoryBindInfo(buffer=handle, pBinds=binds)
 
     def allocate(self, needs, properties):
         types = vk.keep(vk.vkGetPhysicalDeviceMemoryProperties(self.physical)).memoryTypes

@@ -1,7 +1,7 @@
 """Where buffers live, and who writes them when."""
 
 import numpy as np
-from gpu import OPERANDS, STORAGE, barrier, copy, dispatch, pointer, product, push, vk, write
+from gpu import OPERANDS, STAGE, STORAGE, barrier, copy, dispatch, pointer, product, push, vk, write
 
 LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 SOURCE, TARGET = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT, vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -139,8 +139,16 @@ def changed_by_the_device(gpu):
     def by_another_buffer(commands, a):
         by_update(commands, a, twin)
 
+    def by_an_extended_binding(_, a):
+        sets = [gpu.descriptor_set(bound.set_layouts[0], gpu.buffer(a).info(), weights.info())]
+        more = vk.VkPipelineLayoutCreateInfo(pSetLayouts=bound.set_layouts)
+        info = vk.VkBindDescriptorSetsInfoKHR(pNext=more, stageFlags=STAGE, layout=bound.layout, pDescriptorSets=sets)
+        with gpu.running() as commands:
+            gpu.call("vkCmdBindDescriptorSets2KHR", commands, info)
+            dispatch(commands, bound)
+
     changes = [by_update, by_copy, by_another_submit, by_a_plain_dispatch, by_a_pointer, by_another_buffer]
-    _with_changing_weights(gpu, weights, changes)
+    _with_changing_weights(gpu, weights, [*changes, by_an_extended_binding])
 
 
 def larger_than_a_round(gpu):

@@ -1,7 +1,7 @@
 """Ways to make a pipeline."""
 
 import numpy as np
-from gpu import COMPUTE, OPERANDS, PRODUCT, STAGE, Gpu, ffi, number, pointer, vk
+from gpu import COMPUTE, OPERANDS, PRODUCT, STAGE, ffi, number, pointer, vk
 
 # With robust access, a read past the end gives zero.
 OVERRUN = OPERANDS + "void main() MULTIPLY(a, b, d, 1.0 + float(a[a.length() + 64]))"
@@ -77,8 +77,7 @@ def robust_pipeline(gpu):
 
 
 def robust_device(gpu):
-    other = Gpu(gpu.tile, gpu.lanes, gpu.log, instance=gpu.instance, robust=True)
-    other.call("vkQueueBeginDebugUtilsLabelEXT", other.queue, gpu.label)
+    other = gpu.another(robust=True)
     other.run(other.job(kernel=other.kernel(OVERRUN)))
 
 

@@ -2,13 +2,31 @@
 
 #include "command_buffer.h"
 
-Batch::Batch(const VkSubmitInfo& info) {
+template <typename T>
+T* SparseBinds::keep(const T* items, size_t count) {
+    auto copy = std::make_shared<std::vector<T>>(copy_of(items, count));
+    arrays_.push_back(copy);
+    return copy->data();
+}
+
+template <typename T>
+T* SparseBinds::keep_with_binds(const T* resources, size_t count) {
+    T* copies = keep(resources, count);
+    for (T& each : Span(copies, count)) each.pBinds = keep(each.pBinds, each.bindCount);
+    return copies;
+}
+
+SparseBinds::SparseBinds(const VkBindSparseInfo& given) : info(given) {
+    info.pBufferBinds = keep_with_binds(given.pBufferBinds, given.bufferBindCount);
+    info.pImageOpaqueBinds = keep_with_binds(given.pImageOpaqueBinds, given.imageOpaqueBindCount);
+    info.pImageBinds = keep_with_binds(given.pImageBinds, given.imageBindCount);
+}
+
+template <typename Info>
+void Batch::read_semaphores(const Info& info) {
     auto* timeline =
         find_in_chain<VkTimelineSemaphoreSubmitInfo>(info.pNext, VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO);
-    auto* protection = find_in_chain<VkProtectedSubmitInfo>(info.pNext, VK_STRUCTURE_TYPE_PROTECTED_SUBMIT_INFO);
     has_timeline_values_ = timeline != nullptr;
-    is_protected_ = protection && protection->protectedSubmit;
-    read_chain(info.pNext);
 
     constexpr VkStructureType type = VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO;
     const VkTimelineSemaphoreSubmitInfo values = timeline ? *timeline : VkTimelineSemaphoreSubmitInfo{};
@@ -20,8 +38,17 @@ Batch::Batch(const VkSubmitInfo& info) {
         const bool has_value = values.pSignalSemaphoreValues && i < values.signalSemaphoreValueCount;
         signals.push_back({type, nullptr, info.pSignalSemaphores[i], has_value ? values.pSignalSemaphoreValues[i] : 0});
     }
+}
+
+Batch::Batch(const VkSubmitInfo& info) {
+    auto* protection = find_in_chain<VkProtectedSubmitInfo>(info.pNext, VK_STRUCTURE_TYPE_PROTECTED_SUBMIT_INFO);
+    is_protected_ = protection && protection->protectedSubmit;
+    read_chain(info.pNext);
+    read_semaphores(info);
     for (VkCommandBuffer commands : Span(info.pCommandBuffers, info.commandBufferCount)) add(commands);
 }
+
+Batch::Batch(const VkBindSparseInfo& info) : sparse_(std::make_shared<SparseBinds>(info)) { read_semaphores(info); }
 
 Batch::Batch(const VkSubmitInfo2& info)
     : is_second_version_(true), is_protected_(info.flags & VK_SUBMIT_PROTECTED_BIT) {
@@ -81,6 +108,13 @@ VkResult Batch::submit_first_version(Device& device, const Work& work, const voi
                                                  signal_count,
                                                  values.data() + wait_count};
     if (has_timeline_values_) chain = &timeline;
+    if (sparse_) {
+        VkBindSparseInfo info = sparse_->info;
+        info.pNext = chain;
+        info.pWaitSemaphores = semaphores.data();
+        info.pSignalSemaphores = semaphores.data() + wait_count;
+        return device.next.QueueBindSparse(queue->handle, 1, &info, work.fence);
+    }
     const VkSubmitInfo info{VK_STRUCTURE_TYPE_SUBMIT_INFO,
                             chain,
                             wait_count,

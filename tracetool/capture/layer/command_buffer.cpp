@@ -143,6 +143,7 @@ VkCommandBuffer CommandBuffer::dispatch(Call call) {
     if (gets_own_step) start_step();
     Step& step = step_with_state();
     step.is_dispatch = gets_own_step;
+    step.writes_anything |= unrepeatable_ != nullptr;  // such state may bind buffers that `compute` does not hold
     step.calls.push_back(std::move(call));
     return step.commands;
 }

@@ -66,11 +66,8 @@ HOOK(QueuePresentKHR);
 
 VkResult QueueBindSparse(VkQueue queue, uint32_t count, const VkBindSparseInfo* infos, VkFence fence) {
     Device& device = Device::of(queue);
-    for (const auto& info : Span(infos, count)) {
-        device.scheduler.wait_until_submitted(queue, {info.pWaitSemaphores, info.waitSemaphoreCount});
-    }
-    Lock lock(device.queues.find(queue)->mutex);
-    return device.watch(device.next.QueueBindSparse(queue, count, infos, fence));
+    return device.scheduler.submit(queue, std::vector<Batch>(infos, infos + count), fence,
+                                   [&] { return device.next.QueueBindSparse(queue, count, infos, fence); });
 }
 HOOK(QueueBindSparse);
 
