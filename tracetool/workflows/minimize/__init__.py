@@ -104,8 +104,11 @@ def find_and_minimize(
 
 def _cut(trials: Trials, options: MinimizeOptions, deadline: float, status: Status, interrupted: bool) -> Minimized:
     failure, first = trials.failure, trials.first_case()
-    search = Search(trials, replace(first, dispatch=drop_unused(first.dispatch)), deadline, status)
-    first = search.best
+    used = drop_unused(first.dispatch)
+    # A write that strayed may have hit a buffer that the shader does not use.
+    if all(used.memories[buffer.memory].size for buffer in failure.checked.buffers if buffer.mismatched):
+        first = replace(first, dispatch=used)
+    search = Search(trials, first, deadline, status)
     notes: list[str] = []
     try:
         if not interrupted:

@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import device_cases
+from report.cases import with_wrong_tile
+from support import ROOT, gemm, tracetool, tracetool_json
+from tracetool.errors import UnsupportedError
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Trace
+from tracetool.trace.reader import open_trace
+from tracetool.trace.writer import write_trace
+from tracetool.workflows.export import export
+from validation import validation_environment, validation_messages
+
+
+def rounded(output="f32", off_by=0.0):
+    """Random inputs, and NumPy's exact product as the recording, which no device gives bit for bit."""
+    dispatch, random = gemm(8, 16, 64, output=output), np.random.default_rng(0)
+    a, b = (random.standard_normal(shape).astype(np.float16) for shape in ((8, 64), (64, 16)))
+    d = (a.astype(np.float64) @ b).astype(dispatch.array(2).dtype)
+    d[2, 3] += off_by
+    inputs = [replace(memory, before=InMemory(array)) for memory, array in zip(dispatch.memories, (a, b), strict=False)]
+    return replace(dispatch, memories=(*inputs, replace(dispatch.memories[2], after=InMemory(d))))
+
+
+def test_every_kind_of_dispatch_gives_numpys_answer_and_is_valid_vulkan(tmp_path, reproduce):
+    dispatches = [make() for make in device_cases.CASES.values()]
+    dispatches += [
+        gemm(),
+        gemm(inputs="s8", output="s32"),
+        gemm(16, 16, 16, tile=(16, 16, 16)),
+        rounded(),
+        rounded("f16"),
+    ]
+    export(Trace(tuple(dispatches)), tmp_path / "out")
+    done = reproduce(tmp_path / "out", env=validation_environment(tmp_path))
+    assert (done.returncode, done.stdout.count("\n  right\n")) == (0, len(dispatches)), done.stdout
+    assert validation_messages(done.stdout) == []
+
+
+def test_wrong_elements_are_printed_and_hostile_names_stay_text(tmp_path, reproduce):
+    wrong = replace(rounded(off_by=0.5), name='*/ "\\\n#error ??/ %s%n \x1b[31m')
+    write_trace(Trace((gemm(), wrong)), tmp_path / "bug.zip")
+    status, exported = tracetool_json("export", tmp_path / "bug.zip", "-o", tmp_path / "out")
+    assert (status, exported["dispatches"]) == (0, [0, 1])
+    done = reproduce(tmp_path / "out")
+    assert done.returncode == 1
+    assert f"[35]: expected {wrong.array(2)[2, 3]:.9g}" in done.stdout and "1 of 128 elements wrong" in done.stdout
+    assert "%s%n" in done.stdout and "\x1b" not in done.stdout
+    assert reproduce(tmp_path / "out", "--dispatch", 0, "--no-fork").returncode == 0
+    assert reproduce(tmp_path / "out", "--device", 9).returncode == 2
+    next(file for file in (tmp_path / "out").glob("shader-*")).unlink()
+    assert reproduce(tmp_path / "out").returncode == 2
+
+
+def test_a_faulty_devices_recording_is_not_what_the_program_expects(tmp_path, reproduce):
+    exported = export(Trace((with_wrong_tile(),)), tmp_path / "out")
+    assert "64 wrong elements" in exported.notes[0]
+    assert reproduce(tmp_path / "out").returncode == 0
+
+
+def test_a_crash_or_a_hang_exits_1_and_what_cannot_run_125(tmp_path, reproduce):
+    foreign_shape, foreign_lanes = gemm(4, 4, 4, tile=(4, 4, 4)), gemm(lanes=32)
+    scale = open_trace(ROOT / "traces/scale").dispatches[0]
+    folder = tmp_path / "out"
+    export(Trace((scale, device_cases.spin(hangs=True), foreign_shape, foreign_lanes)), folder, timeout=0.5)
+    assert reproduce(folder, "--dispatch", 0).returncode == 0
+    for arguments, device, status, text in [
+        ((0,), "lavapipe@26.0.3", 1, "crash"),
+        ((1, "--timeout", 1), "lavapipe", 1, "timeout"),
+        ((2,), "lavapipe", 125, "the device has no 4×4×4"),
+        ((3,), "lavapipe", 125, "subgroups of 32 lanes"),
+    ]:
+        done = reproduce(folder, "--dispatch", *arguments, device=device)
+        assert (done.returncode, text in done.stdout) == (status, True), done.stdout
+
+
+def test_an_undefined_result_is_not_a_pass(tmp_path, reproduce):
+    export(Trace((device_cases.past_the_range().with_recording({}, None),)), tmp_path / "out")
+    done = reproduce(tmp_path / "out")
+    assert (done.returncode, "cannot be judged" in done.stdout) == (125, True)
+
+
+def test_force_replaces_only_an_earlier_export(tmp_path, tile):
+    assert tracetool("export", tile, "-o", tmp_path / "out").returncode == 0
+    assert tracetool("export", tile, "-o", tmp_path / "out").returncode == 2
+    assert tracetool("export", tile, "-o", tmp_path / "out", "--force", "--format", "amber").returncode == 0
+    assert tracetool("export", tile, "-o", tile, "--force").returncode == 2
+    assert (tile / "trace.yaml").exists()
+
+
+def test_an_amber_script_states_the_dispatch_and_numpys_product(tmp_path):
+    dispatch = gemm(8, 16, 8, inputs="s8", output="s32")
+    export(Trace((dispatch,)), tmp_path / "out", format="amber")
+    lines = (tmp_path / "out/reproduce.amber").read_text().splitlines()
+    assert lines[0] == "#!amber"
+    assert {"DEVICE_FEATURE CooperativeMatrixFeaturesKHR.cooperativeMatrix", "RUN pipeline 2 1 1"} <= set(lines)
+    expected = [int(word) for line in lines if line.startswith("EXPECT") for word in line.split()[5:]]
+    assert expected == dispatch.array(2).view(np.uint32).ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("pointers", "device addresses"),
+        ("base group", "vkCmdDispatchBase"),
+        ("specialization", "32 bits"),
+        ("null descriptor", "null descriptors"),
+        ("robust access", "robustBufferAccess2"),
+    ],
+)
+def test_amber_says_what_it_cannot_express(tmp_path, case, reason):
+    with pytest.raises(UnsupportedError, match=reason):
+        export(Trace((device_cases.CASES[case](),)), tmp_path / "out", format="amber")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_shader_is_extracted_as_it_is_or_as_text(tmp_path, tile):
+    for name in ("a.spv", "a.spvasm"):
+        assert tracetool("extract", tile, "--dispatch", 0, "--shader", "-o", tmp_path / name).returncode == 0
+    assert (tmp_path / "a.spv").read_bytes() == open_trace(tile).dispatches[0].kernel.shader.code
+    assert "OpCooperativeMatrixMulAddKHR" in (tmp_path / "a.spvasm").read_text()
+    assert tracetool("extract", tile, "--dispatch", 0, "--shader", "-o", tmp_path / "a.npy").returncode == 2
