@@ -12,13 +12,12 @@ import tracetool
 from tracetool.elements import ELEMENT_TYPES
 
 SHADERS = Path(__file__).parent.parent / "shaders"
-GLSL_TYPES = {"f16": "float16_t", "f32": "float", "s8": "int8_t", "s32": "int"}
 CASES = [("gemm", "f16", "f32"), ("gemm", "f16", "f16"), ("gemm", "s8", "s32"), ("tiled", "f16", "f32")]
 RUNS = 7
 
 
 def dispatch_of(name, inputs, output, size, tile, lanes):
-    defines = {"IN": GLSL_TYPES[inputs], "OUT": GLSL_TYPES[output]}
+    defines = {"IN": ELEMENT_TYPES[inputs].glsl_name, "OUT": ELEMENT_TYPES[output].glsl_name}
     shader = tracetool.glsl_shader((SHADERS / f"{name}.comp").read_text(), defines)
     m, n, k = tile
     constants, block = ([4 * lanes, m], (2 * m, 2 * m)) if name == "tiled" else ([lanes, m, n, k], (m, n))

@@ -13,15 +13,6 @@ from tracetool.trace.build import build_dispatch, glsl_shader, specialize
 from tracetool.trace.model import Kernel
 
 ROOT = Path(__file__).parent.parent
-GLSL_TYPES = {
-    "f16": "float16_t",
-    "bf16": "bfloat16_t",
-    "f32": "float",
-    "s8": "int8_t",
-    "u8": "uint8_t",
-    "s32": "int",
-    "u32": "uint",
-}
 
 
 def tracetool(*arguments, env=None, cwd=None, timeout=300):
@@ -55,7 +46,7 @@ def gemm(m=16, n=24, k=32, *, inputs="f16", output="f32", tile=(8, 8, 8), lanes=
     a, b = rng.integers(lowest, 4, (m, k)), rng.integers(lowest, 4, (k, n))
     d = (a @ b).astype(ELEMENT_TYPES[output].dtype)
     source = (ROOT / "shaders/gemm.comp").read_text()
-    defines = {"IN": GLSL_TYPES[inputs], "OUT": GLSL_TYPES[output]}
+    defines = {"IN": ELEMENT_TYPES[inputs].glsl_name, "OUT": ELEMENT_TYPES[output].glsl_name}
     kernel = glsl_kernel(source, dict(enumerate([lanes, *tile])), defines, subgroup_size=lanes)
     arrays = [a.astype(ELEMENT_TYPES[inputs].dtype), b.astype(ELEMENT_TYPES[inputs].dtype), np.zeros_like(d)]
     sizes = np.array([m, n, k], np.uint32).tobytes()

@@ -38,6 +38,10 @@ class ElementType:
         """The type in a .npy file, which has no names for bf16 and fp8."""
         return self.dtype if hasattr(np, self.numpy_name) else self.raw_dtype
 
+    @property
+    def glsl_name(self) -> str:
+        return f"float{self.name}_t" if self.name[0] == "e" else f"{self.numpy_name}_t"
+
     def __str__(self) -> str:
         return self.name
 

@@ -23,8 +23,6 @@ KERNELS = {
     "tiled": ("tiled", "f16", "f32"),
     "centred": ("centred", "f16", "f32"),
 }
-GLSL_TYPES = {"f16": "float16_t", "bf16": "bfloat16_t", "f32": "float"}
-GLSL_TYPES |= {"s8": "int8_t", "u8": "uint8_t", "s32": "int", "u32": "uint"}
 BFLOAT16_FEATURES = 1000141000
 
 
@@ -78,7 +76,9 @@ def run(name, tile, lanes):
     }[shader]
 
     gpu = MatrixGpu(inputs == "bf16")
-    defines = {"IN": GLSL_TYPES[inputs], "OUT": GLSL_TYPES[output]} if shader == "gemm" else {}
+    defines = (
+        {"IN": ELEMENT_TYPES[inputs].glsl_name, "OUT": ELEMENT_TYPES[output].glsl_name} if shader == "gemm" else {}
+    )
     code = compile_glsl(f"{shader}.comp", lambda file: (SHADERS / file).read_bytes(), defines)
     entries = [vk.VkSpecializationMapEntry(constantID=id, offset=4 * id, size=4) for id in range(len(constants))]
     values = np.array(constants, np.uint32)

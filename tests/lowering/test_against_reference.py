@@ -15,8 +15,6 @@ from tracetool.spirv.types import align
 from tracetool.trace.model import Shader
 from tracetool.verdict.compare import compare
 
-GLSL = {"f16": "float16_t", "bf16": "bfloat16_t", "f32": "float", "e4m3": "floate4m3_t", "e5m2": "floate5m2_t"}
-GLSL |= {"s8": "int8_t", "u8": "uint8_t", "s32": "int", "u32": "uint"}
 TYPES = [("f16", "f16"), ("f16", "f32"), ("bf16", "f32"), ("f32", "f32"), ("e4m3", "f16"), ("e5m2", "f32")]
 TYPES += [("s8", "s32"), ("u8", "u32")]
 POINTEES = {"uint": 4, "uvec4": 16, "u16vec2": 4}
@@ -42,7 +40,7 @@ def operand(binding, name, shape, placement, subgroups, values):
         pointee = None
     line_size = align(length * element.size, 16) + 16 * padding
     stride = line_size // POINTEES.get(pointee, element.size)
-    declaration = f"layout(binding = {binding}) buffer B{binding} {{ {pointee or GLSL[name]} b{binding}[]; }};\n"
+    declaration = f"layout(binding = {binding}) buffer B{binding} {{ {pointee or ELEMENT_TYPES[name].glsl_name} b{binding}[]; }};\n"
     place = f"b{binding}, gl_SubgroupID * {lines * stride}, {stride}, {'COLUMNS' if is_column_major else 'ROWS'}"
     return declaration, place, values((subgroups * lines, line_size // element.size)).astype(element.dtype)
 
@@ -70,7 +68,7 @@ def test_lowered_equals_reference(lavapipe, executor, types, tile, places, lanes
     operands = [operand(at, *matrices[at], places[at], subgroups, values) for at in range(4)]
     declarations, addressed, arrays = zip(*operands, strict=True)
     loads = [
-        f"Matrix({GLSL[name]}, {rows}, {columns}, {use}) m{at}; coopMatLoad(m{at}, {addressed[at]});"
+        f"Matrix({ELEMENT_TYPES[name].glsl_name}, {rows}, {columns}, {use}) m{at}; coopMatLoad(m{at}, {addressed[at]});"
         for at, ((name, (rows, columns)), use) in enumerate(zip(matrices, USES, strict=False))
     ]
     source = f"""{"".join(declarations)}

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Protocol
 
-from tracetool.devices.lowering.control import MERGES, cases_of, merge_of, structured_order, successors
 from tracetool.devices.lowering.rewriter import U32, Rewriter, element_of
 from tracetool.devices.lowering.tidy import renamed
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.control import MERGES, cases_of, merge_of, structured_order, successors
 from tracetool.spirv.module import VARIABLES, Block, Function, Module
 from tracetool.spirv.usage import CHAINS
 

@@ -7,13 +7,13 @@ nor cost barriers.
 from collections import defaultdict
 from contextlib import suppress
 
-from tracetool.devices.lowering.control import MERGES, cases_of, structured_order, successors
 from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, decoration_of
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.tidy import is_annotation, tidy
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import constants, grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.control import MERGES, cases_of, structured_order, successors
 from tracetool.spirv.module import VARIABLES, Block, Function, Module
 from tracetool.spirv.specialize import Specialized
 

@@ -11,10 +11,11 @@ from tracetool.devices.reference.alternatives import either
 from tracetool.devices.reference.instructions import INSTRUCTIONS
 from tracetool.devices.reference.lanes import Array, Mask
 from tracetool.devices.reference.machine import Machine
-from tracetool.devices.reference.program import Node, Routine, Step, switch_cases, targets_of
+from tracetool.devices.reference.program import Node, Routine, Step
 from tracetool.devices.reference.run import OutOfTimeError
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import types
+from tracetool.spirv.control import cases_of, targets_of
 
 _EFFECTS = ("OpAtomic", "OpGroup", "OpSubgroup", "OpCooperative", "OpCopyMemory", "OpControlBarrier", "OpReturn")
 """What other lanes, or later code, may notice."""
@@ -107,7 +108,7 @@ class _Frame:
         elif name == "OpSwitch":
             selector = machine[operands[0]]
             machine.doubt(step, machine.unpredictable(step, selector, "a selector"), "a branch")
-            cases = switch_cases(machine.program.module, step.site.instruction)
+            cases = cases_of(machine.program.module, step.site.instruction)
             default = ~np.isin(selector.data, np.array([literal for literal, _ in cases], selector.data.dtype))
             self._split(step, [(default, operands[1]), *((selector.data == each, label) for each, label in cases)])
         elif name == "OpReturnValue":

@@ -1,20 +1,17 @@
 """A kernel, prepared for execution: its blocks in the order in which lanes reconverge."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
-
-import numpy as np
 
 from tracetool.devices.reference.observers import Site
 from tracetool.devices.reference.values import BOOL, RAW, DType
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import types
-from tracetool.spirv.binary import Instruction, number_of
+from tracetool.spirv.control import structured_order
 from tracetool.spirv.lines import with_lines
-from tracetool.spirv.module import EXTENDED, VARIABLES, Block, Decorations, Module
+from tracetool.spirv.module import EXTENDED, VARIABLES, Decorations
 from tracetool.spirv.specialize import Specialized
 from tracetool.trace.model import Kernel
 
@@ -65,7 +62,8 @@ class Routine:
             raise SpirvError(f"the shader's function %{id} has no body")
         self.parameters = [each.id for each in function.parameters]
         self.result = program.types.type(function.definition.type)
-        self.blocks = _structured_order(program.module, function.blocks)
+        # Always running the first block that lanes wait at makes them reconverge as early as they can.
+        self.blocks = structured_order(program.module, function)
         self.position = {block.label: index for index, block in enumerate(self.blocks)}
         self._nodes: dict[int, Node] = {}
 
@@ -238,49 +236,6 @@ def part_types(type: types.Type) -> list[types.Type]:
         return [member.type for member in type.members]
     assert isinstance(type, types.Sequential), "a scalar has no parts"
     return [type.item] * type.length
-
-
-def switch_cases(module: Module, switch: Instruction) -> list[tuple[int, int]]:
-    """Literals with their labels."""
-    selector = module.definition(module.definition(switch.operands[0]).type)
-    width, words = 2 if selector.operands[0] > 32 else 1, switch.operands[2:]
-    mask = int(np.iinfo(RAW[selector.operands[0] // 8]).max)
-    starts = range(0, len(words), width + 1)
-    return [(number_of(words[at : at + width]) & mask, words[at + width]) for at in starts]
-
-
-def targets_of(module: Module, last: Instruction) -> list[int]:
-    if last.op == "OpSwitch":
-        return [last.operands[1], *(label for _, label in switch_cases(module, last))]
-    return list({"OpBranch": last.operands[:1], "OpBranchConditional": last.operands[1:3]}.get(last.op, ()))
-
-
-def _structured_order(module: Module, blocks: tuple[Block, ...]) -> list[Block]:
-    """Reverse post-order, with a continue target after its loop's body and a merge block after its construct.
-
-    Always running the first block that lanes wait at then makes them reconverge as early as they can.
-    """
-    by_label = {block.label: block for block in blocks}
-
-    def successors(label: int) -> Iterator[int]:
-        instructions = by_label[label].instructions
-        for each in instructions:
-            yield from {"OpLoopMerge": each.operands[:2], "OpSelectionMerge": each.operands[:1]}.get(each.op, ())
-        last = next(each for each in reversed(instructions) if not module.is_non_semantic(each))
-        yield from reversed(targets_of(module, last))
-
-    first = blocks[0].label
-    order, seen, stack = [], {first}, [(first, successors(first))]
-    while stack:
-        label, rest = stack[-1]
-        following = next((each for each in rest if each not in seen), None)
-        if following is None:
-            order.append(by_label[label])
-            stack.pop()
-        else:
-            seen.add(following)
-            stack.append((following, successors(following)))
-    return order[::-1]
 
 
 def _is_plain(type: types.Type) -> bool:

@@ -49,7 +49,7 @@ def write_amber_scripts(cases: Iterable[Case], folder: Path, *, is_single: bool)
             text = "\n".join(_script(case, folder)) + "\n"
         except UnsupportedError as error:
             raise UnsupportedError(f"Amber cannot express dispatch {case.index}: {error}; --format c can") from None
-        (folder / ("reproduce.amber" if is_single else f"reproduce-{case.index}.amber")).write_text(text)
+        (folder / ("reproduce.amber" if is_single else f"reproduce-{case.index}.amber")).write_text(text, "utf-8")
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tracetool.devices.vulkan.placement import ALIGNMENT, Placement, place
 from tracetool.errors import UnsupportedError
+from tracetool.spirv.types import align
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Kernel, Memory
 from tracetool.workflows.export.requirements import complete_device
@@ -33,10 +34,12 @@ def lay_out(dispatch: Dispatch, kernel: Kernel) -> Layout:
         memory = memories[index]
         # A pointer may lead from one memory into the next where they touch.
         touches = memory.address is not None and memory.address == end_address
-        starts[index] = end if touches else _aligned(end + _GAP) + shifts[index]
+        starts[index] = end if touches else align(end + _GAP, ALIGNMENT) + shifts[index]
         end = starts[index] + memory.size
         end_address = None if memory.address is None else memory.address + memory.size
-    return Layout(replace(dispatch, memories=tuple(memories), buffers=tuple(buffers)), starts, _aligned(end + _GAP))
+    return Layout(
+        replace(dispatch, memories=tuple(memories), buffers=tuple(buffers)), starts, align(end + _GAP, ALIGNMENT)
+    )
 
 
 def _best_placement(dispatch: Dispatch, kernel: Kernel) -> Placement:
@@ -47,7 +50,3 @@ def _best_placement(dispatch: Dispatch, kernel: Kernel) -> Placement:
             return place(complete_device(alignment), dispatch, kernel)
         except UnsupportedError:
             alignment //= 2  # Every offset is a multiple of 1.
-
-
-def _aligned(offset: int) -> int:
-    return offset + -offset % ALIGNMENT

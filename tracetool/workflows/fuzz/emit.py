@@ -7,6 +7,7 @@ import numpy as np
 
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.types import align
 from tracetool.trace.build import build_dispatch, glsl_shader
 from tracetool.trace.data import digest
 from tracetool.trace.model import Dispatch, Kernel
@@ -25,11 +26,10 @@ from tracetool.workflows.fuzz.programs import (
     Unary,
 )
 from tracetool.workflows.suite import values
-from tracetool.workflows.suite.case import build, glsl_type, read_shader_file
+from tracetool.workflows.suite.case import build, read_shader_file
 from tracetool.workflows.suite.conversions import convertible
 from tracetool.workflows.suite.expected import Array, wide
 from tracetool.workflows.suite.networks import network_case
-from tracetool.workflows.suite.target import round_up
 from tracetool.workflows.suite.tensors import tensor_case
 from tracetool.workflows.suite.windows import alignment
 
@@ -89,7 +89,7 @@ class Writer:
         lines.append(f"layout(local_size_x = {program.lanes * program.subgroups}) in;")
         for name, (buffer, type) in self._views.items():
             lines.append(f"layout(binding = {bindings.index(buffer)}) buffer Block_{name} {{ {type} {name}[]; }};")
-        lines += [f"shared {glsl_type(type)} staged_{type}[{size}];" for type, size in self._staged.items()]
+        lines += [f"shared {type.glsl_name} staged_{type}[{size}];" for type, size in self._staged.items()]
         instance = f"const uint instance = gl_WorkGroupID.x * {program.subgroups} + gl_SubgroupID;"
         body = [f"    {line}" for line in [instance, *self._lines]]
         return "\n".join([*lines, *self._functions.values(), "void main() {", *body, "}", ""])
@@ -106,7 +106,7 @@ class Writer:
             case Load():
                 return self._load(expression)
             case Fill(value=value):
-                return self._declare(matrix, f"{_spelled(matrix)}({glsl_type(matrix.type)}({value}))")
+                return self._declare(matrix, f"{_spelled(matrix)}({matrix.type.glsl_name}({value}))")
             case Unary():
                 return self._unary(expression, self._value(expression.operand))
             case Binary(operator=operator, left=left, right=right):
@@ -128,7 +128,7 @@ class Writer:
                 return chosen
 
     def _unary(self, expression: Unary, x: str) -> str:
-        matrix, operation, type = expression.matrix, expression.operation, glsl_type(expression.matrix.type)
+        matrix, operation, type = expression.matrix, expression.operation, expression.matrix.type.glsl_name
         self._uses_matrix2 |= matrix.use != expression.operand.matrix.use
         direct = {"negate": f"-{x}", "scale": f"{x} * {type}(3)", "convert": f"{_spelled(matrix)}({x})"}
         if operation in direct:
@@ -179,7 +179,7 @@ class Writer:
         """Between the workgroup's part of a buffer and shared memory."""
         count, width = size * self._program.subgroups, self._program.lanes * self._program.subgroups
         self._staged[type] = max(self._staged[type], count)
-        self._views[buffer] = buffer, glsl_type(type)
+        self._views[buffer] = buffer, type.glsl_name
         ends = [f"staged_{type}[i]", f"{buffer}[{start} + gl_WorkGroupID.x * {count} + i]"]
         to, source = ends if inward else ends[::-1]
         self._lines.append(f"for (uint i = gl_LocalInvocationIndex; i < {count}; i += {width}) {to} = {source};")
@@ -190,7 +190,7 @@ class Writer:
         layout = f"gl_CooperativeMatrixLayout{'Column' if access.column_major else 'Row'}Major"
         if access.place == "shared":
             return f"staged_{matrix.type}, {offset} + gl_SubgroupID * {size}, {stride}, {layout}"
-        type, pointee_size = _POINTEES.get(access.place, (glsl_type(matrix.type), matrix.type.size))
+        type, pointee_size = _POINTEES.get(access.place, (matrix.type.glsl_name, matrix.type.size))
         name = buffer if access.place == "buffer" else f"{buffer}_{access.place}"
         self._views[name] = buffer, type
         first, stride, size = (each * matrix.type.size // pointee_size for each in (start + offset, stride, size))
@@ -198,15 +198,15 @@ class Writer:
 
 
 def _spelled(matrix: MatrixType) -> str:
-    return f"coopmat<{glsl_type(matrix.type)}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use]}>"
+    return f"coopmat<{matrix.type.glsl_name}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use]}>"
 
 
 def _extent(matrix: MatrixType, access: Access) -> tuple[int, int, int]:
     """The tile's offset and stride, and the size of one subgroup's data, in elements."""
     step = alignment(matrix, access.column_major)
     lines, length = (matrix.columns, matrix.rows) if access.column_major else (matrix.rows, matrix.columns)
-    stride = 0 if access.repeats_one_line else round_up(length, step) + access.padding * step
-    return access.offset * step, stride, round_up(access.offset * step + (lines - 1) * stride + length, _ALIGNED)
+    stride = 0 if access.repeats_one_line else align(length, step) + access.padding * step
+    return access.offset * step, stride, align(access.offset * step + (lines - 1) * stride + length, _ALIGNED)
 
 
 def _data(load: Load, count: int) -> Array:

@@ -19,7 +19,6 @@ Random = np.random.Generator
 USES = ("A", "B", "accumulator")
 """In the order of their numbers in SPIR-V."""
 SCOPES = {"subgroup": "gl_ScopeSubgroup", "workgroup": "gl_ScopeWorkgroup"}
-_GLSL_NAMES = {"e4m3": "floate4m3_t", "e5m2": "floate5m2_t"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Built:
 def source(file: str, **defines: object) -> Source:
     """An element type stands for its name in GLSL. A define that is None or False is left out."""
     given = {key: value for key, value in defines.items() if value is not None and value is not False}
-    spelled = {key: glsl_type(value) if isinstance(value, ElementType) else value for key, value in given.items()}
+    spelled = {key: value.glsl_name if isinstance(value, ElementType) else value for key, value in given.items()}
     return Source(file, tuple((key, 1 if value is True else value) for key, value in spelled.items()))
 
 
@@ -91,10 +90,6 @@ def build(case: Case, seed: int = 0) -> Built:
     pushed = np.array(setup.pushed, np.uint32).tobytes()
     dispatch = build_dispatch(kernel, setup.groups, arrays, outputs, push_constants=pushed, name=case.name)
     return Built(setup.finish(dispatch), expected)
-
-
-def glsl_type(type: ElementType) -> str:
-    return _GLSL_NAMES.get(type.name, f"{type.numpy_name}_t")
 
 
 def tile_constants(matrix: MatrixType, invocations: int) -> dict[int, int]:

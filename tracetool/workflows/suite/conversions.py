@@ -4,7 +4,7 @@ import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv.interface import MatrixType
-from tracetool.workflows.suite.case import Case, Random, Setup, glsl_type, shape_name, source, tile_constants
+from tracetool.workflows.suite.case import Case, Random, Setup, shape_name, source, tile_constants
 from tracetool.workflows.suite.expected import (
     Array,
     Expected,
@@ -29,7 +29,7 @@ def conversion_case(
         results = [converted(each, matrix.type, to, saturate) for each, to in zip(sources, targets, strict=True)]
         return Setup(tile_constants(matrix, lanes), [np.stack(sources), *results])
 
-    listed = " ".join(f"X({glsl_type(to)}, {binding})" for binding, to in enumerate(targets, 1))
+    listed = " ".join(f"X({to.glsl_name}, {binding})" for binding, to in enumerate(targets, 1))
     shader = source("convert.comp", FROM=matrix.type, TARGETS=listed, SATURATE=saturate)
     return Case(topic, shape_name(matrix), shader, lanes, setup)
 

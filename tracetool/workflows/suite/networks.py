@@ -10,10 +10,10 @@ import numpy as np
 from tracetool.devices.base import VectorProduct
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import OptimalLayout, OptimalShape
+from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch, OptimalMatrix
 from tracetool.workflows.suite.case import Case, Random, Setup, source
 from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
-from tracetool.workflows.suite.target import round_up
 from tracetool.workflows.suite.values import any_bits, ordinary
 
 Layout = Literal["row-major", "column-major", "inferencing-optimal", "training-optimal"]
@@ -74,7 +74,7 @@ def network_case(network: Network) -> Case:
 def pitched(rng: Random, vectors: Array, padding: int = 0) -> Array:
     """Each vector along the last axis is followed by other numbers, up to an aligned length."""
     size = vectors.dtype.itemsize
-    length = (round_up(vectors.shape[-1] * size, VECTOR_ALIGNMENT) + padding * VECTOR_ALIGNMENT) // size
+    length = (align(vectors.shape[-1] * size, VECTOR_ALIGNMENT) + padding * VECTOR_ALIGNMENT) // size
     padded = rng.integers(1, 5, (*vectors.shape[:-1], length)).astype(vectors.dtype)
     padded[..., : vectors.shape[-1]] = vectors
     return padded
@@ -126,7 +126,7 @@ def _setup(network: Network, rng: Random) -> Setup:
 
 def in_room(matrix: Array) -> Array:
     """Row-major and without gaps, as a trace holds it, and then room for a device's own layout."""
-    size = round_up(len(matrix), 64) * round_up(len(matrix.T), 64) * max(2 // matrix.itemsize, 1)
+    size = align(len(matrix), 64) * align(len(matrix.T), 64) * max(2 // matrix.itemsize, 1)
     return np.concatenate([matrix.ravel(), np.zeros(size - matrix.size, matrix.dtype)])
 
 

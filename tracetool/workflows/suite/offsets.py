@@ -8,9 +8,10 @@ from typing import get_args
 import numpy as np
 
 from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.types import align
 from tracetool.workflows.suite.case import Case, Random, kind_name
 from tracetool.workflows.suite.products import Operands, depth_of, exact_peak, exact_result, product_case
-from tracetool.workflows.suite.target import Target, product_of, round_up
+from tracetool.workflows.suite.target import Target, product_of
 from tracetool.workflows.suite.values import whole_numbers
 from tracetool.workflows.suite.windows import Place, alignment, offset_windows, window_case
 
@@ -38,7 +39,7 @@ def cases(target: Target) -> Iterator[Case]:
 
 def _operands(product: MatrixProduct, rng: Random) -> Operands:
     """16 tiles high, and 128 wide and deep. Inputs reach ±50 where that is exact, and C is 1."""
-    m, n, k = 16 * product.m, round_up(128, product.n), depth_of(product, 128)
+    m, n, k = 16 * product.m, align(128, product.n), depth_of(product, 128)
     peak = min(50, exact_peak(product, k))
     a, b = whole_numbers(rng, product.a, (m, k), peak), whole_numbers(rng, product.b, (k, n), peak)
     return exact_result(product, a, b, np.ones((m, n), product.c.dtype))

@@ -7,9 +7,10 @@ from typing import Literal
 
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.types import align
 from tracetool.workflows.suite import tensors
 from tracetool.workflows.suite.case import Case, Random
-from tracetool.workflows.suite.target import Target, round_up
+from tracetool.workflows.suite.target import Target
 from tracetool.workflows.suite.tensors import Slice, Tensor, tensor_case
 from tracetool.workflows.suite.windows import Window, alignment, window_case
 
@@ -46,7 +47,7 @@ def cases(target: Target) -> Iterator[Case]:
 
 
 def _column_windows(matrix: MatrixType, _: Random) -> list[Window]:
-    height, width = round_up(_ROWS, matrix.rows), matrix.columns
+    height, width = align(_ROWS, matrix.rows), matrix.columns
     return [Window(0, start * width, height, count * width, 4 * width) for start, count in _SPANS]
 
 

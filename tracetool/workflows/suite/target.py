@@ -8,6 +8,7 @@ from math import lcm
 from tracetool.devices.base import DeviceInfo, VectorProduct
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv.interface import MatrixProduct, MatrixType
+from tracetool.spirv.types import align
 
 SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))
 """These can be moved, converted and multiplied as matrices, but have no other arithmetic."""
@@ -45,12 +46,8 @@ class Target:
         wide = [each for product in self.flexible if product.scope == "workgroup" for each in matrices_of(product)]
         for step in sorted(wide, key=lambda each: each.use != "accumulator"):
             if step.type == type:
-                return replace(step, rows=round_up(rows, step.rows), columns=round_up(columns, step.columns))
+                return replace(step, rows=align(rows, step.rows), columns=align(columns, step.columns))
         return None
-
-
-def round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
 
 
 def matrices_of(product: MatrixProduct) -> list[MatrixType]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.types import align
 from tracetool.workflows.suite.case import SCOPES, Case, Random, Setup, shape_name, source, tile_constants
 from tracetool.workflows.suite.expected import Array, Expected, rounded
-from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS, Target, round_up
+from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS, Target
 from tracetool.workflows.suite.values import ordinary
 
 Clamp = Literal["undefined", "constant", "edge", "wrap", "reflect"]
@@ -100,7 +101,7 @@ def _case(topic: str, file: str, matrix: MatrixType, lanes: int, setup: _Setup) 
 def _sliced(
     tensor: Tensor, slices: Sequence[Slice], matrix: MatrixType, constants: dict[int, int], rng: Random
 ) -> Setup:
-    type, size = matrix.type, round_up((tensor.height + 1) * tensor.stride, 16)
+    type, size = matrix.type, align((tensor.height + 1) * tensor.stride, 16)
     whole, dense = ordinary(rng, type, size), ordinary(rng, type, (matrix.rows, matrix.columns))
     filler = ordinary(rng, type, 1).view(type.raw_dtype).astype(np.uint32)
     margin = max(max(abs(each.row), abs(each.column)) + max(each.height, each.width) for each in slices)

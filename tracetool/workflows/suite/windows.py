@@ -8,10 +8,10 @@ import numpy as np
 
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch
 from tracetool.workflows.suite.case import Case, Random, Setup, shape_name, source, tile_constants
 from tracetool.workflows.suite.expected import Array, Expected
-from tracetool.workflows.suite.target import round_up
 from tracetool.workflows.suite.values import Shape, ordinary
 
 Place = Literal["buffer", "words", "shared", "pointer"]
@@ -63,7 +63,7 @@ def window_case(
 
     def setup(rng: Random) -> Setup:
         chosen = windows(rng)
-        size = round_up(max((each.lines(column_major) + 1) * each.stride for each in chosen), 16)
+        size = align(max((each.lines(column_major) + 1) * each.stride for each in chosen), 16)
         whole = values(rng, type, size)
         dense = values(rng, type, (max(each.height for each in chosen), max(each.width for each in chosen)))
         starts = ordinary(rng, type, (len(chosen), *dense.shape)), ordinary(rng, type, (len(chosen), size))

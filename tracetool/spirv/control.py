@@ -12,9 +12,14 @@ def merge_of(block: Block) -> Instruction | None:
 
 
 def successors(module: Module, block: Block) -> list[int]:
-    if not block.instructions:
+    # Debug information may follow a block's branch.
+    last = next((each for each in reversed(block.instructions) if not module.is_non_semantic(each)), None)
+    if last is None:
         raise SpirvError(f"the shader's block %{block.label} has no end")
-    last = block.instructions[-1]
+    return targets_of(module, last)
+
+
+def targets_of(module: Module, last: Instruction) -> list[int]:
     if last.op == "OpBranch":
         return [last.operands[0]]
     return module.used_ids(last)[1:] if last.op in ("OpBranchConditional", "OpSwitch") else []
@@ -35,7 +40,7 @@ def structured_order(module: Module, function: Function) -> list[Block]:
     def followers(label: int) -> list[int]:
         if label not in blocks:
             raise SpirvError(f"the shader branches to %{label}, which is no block of the function")
-        merge = merge_of(blocks[label])
+        merge = next((each for each in blocks[label].instructions if each.op in MERGES), None)
         # What is visited first comes last in the reversed order.
         ends = merge.operands[: 2 if merge.op == "OpLoopMerge" else 1] if merge else ()
         return [*ends, *reversed(successors(module, blocks[label]))]
