@@ -28,3 +28,10 @@ def test_a_fault_is_the_drivers(reference, path):
     trace = tracetool.open_trace(path)
     run_tool("spirv-val", trace.dispatches[0].kernel.shader.code, "--target-env", "vulkan1.3")
     assert tracetool.replay(trace, reference).exit_code == 0
+
+
+def test_lavapipe_has_its_known_fault(lavapipe):
+    [dispatch] = tracetool.replay(
+        tracetool.open_trace(ROOT / "traces/driver-bugs/lavapipe-reduce"), lavapipe
+    ).dispatches
+    assert (dispatch.verdict, dispatch.executed) == ("mismatch", "native")

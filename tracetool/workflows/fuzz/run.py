@@ -122,7 +122,9 @@ class _Campaign:
                 failing[other] = dispatch, judged
             return other in failing
 
-        smallest = shrink(self._strategy, self._options.seed, result.index, fails, self._options.shrink_runs)
+        # Each program that hangs costs the whole timeout, so those are only pruned.
+        most_runs = 0 if result.verdict == "timeout" else self._options.shrink_runs
+        smallest = shrink(self._strategy, self._options.seed, result.index, fails, most_runs)
         dispatch, judged = failing[smallest]
         where = "", judged.index, judged.name, judged.device, judged.executed
         failure = Failure(*where, judged.verdict, judged.reason, judged.buffers, original=name_of(program))
