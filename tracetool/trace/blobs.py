@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -32,30 +33,44 @@ class Blob(Data):
         self.key = key
         self.size = size
 
+    def read(self) -> Bytes:
+        if 0 < self.size <= CHUNK_SIZE:
+            return np.frombuffer(_small_blob(self.bundle, self.key, self.size), np.uint8)
+        return super().read()
+
     def read_into(self, out: Bytes) -> None:
-        count = -(-self.size // CHUNK_SIZE)
-        digests = bytes.fromhex(self.key) if count <= 1 else self._chunk(self.key, count * DIGEST_SIZE)
+        if not self.size:
+            return
+        if self.size <= CHUNK_SIZE:
+            out[:] = self.read()
+            return
+        digests = _chunk(self.bundle, self.key, -(-self.size // CHUNK_SIZE) * DIGEST_SIZE)
 
         def load(part: slice) -> None:
             start = part.start // CHUNK_SIZE * DIGEST_SIZE
-            chunk = self._chunk(digests[start : start + DIGEST_SIZE].hex(), part.stop - part.start)
+            chunk = _chunk(self.bundle, digests[start : start + DIGEST_SIZE].hex(), part.stop - part.start)
             out[part] = np.frombuffer(chunk, np.uint8)
 
         for_chunks(self.size, load)
 
-    def _chunk(self, key: str, size: int) -> bytes:
-        name = _file_name(key)
-        frame = self.bundle.read(name, 2 * size + 1024)
-        try:
-            # The size is checked first, since the decompressor allocates what the frame claims.
-            if zstandard.frame_content_size(frame) != size:
-                raise TraceError(f"{name} does not hold the {size:,} bytes that trace.yaml gives it")
-            chunk = _codecs.decompressor.decompress(frame, allow_extra_data=False)
-        except zstandard.ZstdError:
-            raise TraceError(f"{name} is damaged or cut short") from None
-        if digest(chunk).hex() != key:
-            raise TraceError(f"{name} was altered: its content does not have the hash in its name")
-        return chunk
+
+def _chunk(bundle: Bundle, key: str, size: int) -> bytes:
+    name = _file_name(key)
+    frame = bundle.read(name, 2 * size + 1024)
+    try:
+        # The size is checked first, since the decompressor allocates what the frame claims.
+        if zstandard.frame_content_size(frame) != size:
+            raise TraceError(f"{name} does not hold the {size:,} bytes that trace.yaml gives it")
+        chunk = _codecs.decompressor.decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError:
+        raise TraceError(f"{name} is damaged or cut short") from None
+    if digest(chunk).hex() != key:
+        raise TraceError(f"{name} was altered: its content does not have the hash in its name")
+    return chunk
+
+
+# One dispatch's output is usually the next one's input, and what a later one overwrites.
+_small_blob = lru_cache(maxsize=64)(_chunk)
 
 
 class BlobStore:

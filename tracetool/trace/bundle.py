@@ -33,6 +33,10 @@ class Bundle(ABC):
     @abstractmethod
     def _open(self, place: Any) -> IO[bytes]: ...
 
+    def _read(self, place: Any, size: int) -> bytes:
+        with self._open(place) as file:
+            return file.read(size)
+
     def size(self, name: str) -> int:
         with _reading(name):
             return self._locate(_inside(name))[1]
@@ -47,8 +51,7 @@ class Bundle(ABC):
             place, size = self._locate(_inside(name))
             if size > limit:
                 raise TraceError(f"{name} has {size:,} bytes; the limit is {limit:,}")
-            with self._open(place) as file:
-                return file.read(size)
+            return self._read(place, size)
 
 
 class _Folder(Bundle):
@@ -78,6 +81,17 @@ class _Folder(Bundle):
 
     def _open(self, place: str) -> IO[bytes]:
         return open(place, "rb")
+
+    def _read(self, place: str, size: int) -> bytes:
+        """With half the system calls of `open`. Each hands over the GIL, which is slow with a thread on every core."""
+        file = os.open(place, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            content = b""
+            while len(content) < size and (more := os.read(file, size - len(content))):
+                content += more
+            return content
+        finally:
+            os.close(file)
 
 
 class _Zip(Bundle):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -87,7 +88,17 @@ def chunk_slices(size: int) -> list[slice]:
 def for_chunks(size: int, job: Callable[[slice], T]) -> list[T]:
     """Run `job` on each chunk of `size` bytes. Hashing, compression and file access release the GIL: all cores."""
     parts = chunk_slices(size)
-    return [job(part) for part in parts] if len(parts) < 3 else list(_threads().map(job, parts))
+    if len(parts) < 3:
+        return [job(part) for part in parts]
+    # One hand-over for each thread, rather than for each chunk.
+    share = -(-len(parts) // thread_count())
+    shares = [parts[start : start + share] for start in range(0, len(parts), share)]
+    return list(chain.from_iterable(_threads().map(lambda own: [job(part) for part in own], shares)))
+
+
+def thread_count() -> int:
+    """For work on chunks. More would only queue for the GIL."""
+    return min(os.cpu_count() or 1, 8)
 
 
 def same_bytes(first: Bytes, second: Bytes) -> bool:
@@ -105,4 +116,4 @@ def _zeros_digest(size: int) -> bytes:
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "chunks")
+    return ThreadPoolExecutor(thread_count(), "chunks")

@@ -1,5 +1,6 @@
 """The main function of the child process."""
 
+import gc
 import os
 import pickle
 import signal
@@ -21,9 +22,15 @@ if TYPE_CHECKING:
 Frames = SimpleQueue[tuple[Kind, bytes]]
 Send = Callable[[Kind, Any], None]
 
+# Seconds for which a thread may keep the GIL.
+_BRIEF_TURN, _USUAL_TURN = 0.0002, sys.getswitchinterval()
+
 
 def main() -> None:
     requests, replies = _detach()
+    # While another thread imports: that makes no garbage, and this one waits for it after each call to the driver.
+    gc.disable()
+    sys.setswitchinterval(_BRIEF_TURN)
     frames: Frames = SimpleQueue()
     prefetches: Frames = SimpleQueue()
     threading.Thread(target=_listen, args=[requests, frames, prefetches], daemon=True).start()
@@ -61,8 +68,6 @@ def _detach() -> tuple[IO[bytes], IO[bytes]]:
         # Linux ignores a limit of 0 for dumps that are piped to a program, but takes 1 to mean none of either kind.
         hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
         resource.setrlimit(resource.RLIMIT_CORE, (1 if hard and sys.platform == "linux" else 0, hard))
-    # The main thread makes many short calls into the driver while another one imports, and waits after each.
-    sys.setswitchinterval(0.0002)
     return requests, replies
 
 
@@ -131,6 +136,9 @@ def _run(devices: "LogicalDevices", imported: threading.Event, frames: Frames, s
     from tracetool.devices.vulkan import jobs
     from tracetool.devices.vulkan.runner import Runner
 
+    gc.freeze()
+    gc.enable()
+    sys.setswitchinterval(_USUAL_TURN)
     runner = Runner(devices, send)
     while True:
         if kind is Kind.PREPARE:
