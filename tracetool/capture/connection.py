@@ -46,6 +46,7 @@ class Connection:
         messages.register(self._socket, select.POLLIN)
         while self._recorder.has_unfinished and not messages.poll(1):
             self._recorder.add_finished(wait=False)
+        self._recorder.rest()
 
     def _handle(self, message: protocol.Message) -> None:
         pipelines = self._recorder.pipelines

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tracetool import output
 from tracetool.capture.application import LAYER_FOLDER, Application, layer_environment
 from tracetool.capture.settings import Capture, CaptureOptions
+from tracetool.devices.drivers import machine_environment
 from tracetool.errors import TracetoolError
 from tracetool.trace.target import check_trace_target
 
@@ -56,6 +57,8 @@ def capture(
 
 
 def _driver_environment(device: str | None) -> dict[str, str]:
+    if device is None:  # Without the imports below, which the application would wait for.
+        return machine_environment()
     if device == "reference":
         raise TracetoolError("an application needs a Vulkan driver, which the reference is not; try --device lavapipe")
     from tracetool.devices.select import driver_environment

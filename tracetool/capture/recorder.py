@@ -95,6 +95,11 @@ class DeviceRecorder:
         if not self._waiting:
             self._waiting_size = 0
 
+    def rest(self) -> None:
+        """Between batches."""
+        if self._rounds and not self._waiting:
+            self._rounds.cool_down()
+
     def add_unfinished(self, event: str) -> None:
         """After `event` has cut a batch short: keeps all that can be kept."""
         self.add_finished(wait=True)

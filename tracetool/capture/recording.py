@@ -1,6 +1,5 @@
 """The trace in the making, which all of an application's devices and processes share."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from dataclasses import replace
 
 from tracetool.capture.selection import Selection
 from tracetool.capture.settings import CaptureOptions, Failure
+from tracetool.trace.data import thread_count
 from tracetool.trace.model import Dispatch
 from tracetool.trace.validity import InvalidDispatchError
 from tracetool.trace.writer import TraceWriter
@@ -21,7 +21,7 @@ _SLOTS, _DEVICE_SLOTS = 40, 16
 class Recording:
     def __init__(self, writer: TraceWriter, options: CaptureOptions) -> None:
         self.writer, self.options = writer, options
-        self.threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "store")
+        self.threads = ThreadPoolExecutor(thread_count(), "store")
         self.selection = Selection(options)
         self.failures: list[Failure] = []
         self.notes: list[str] = []

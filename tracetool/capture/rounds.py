@@ -4,6 +4,7 @@ A round fills one slot of a fixed amount of shared memory, so a range of any siz
 layer fills the next slot, other threads hash, compress and store the chunks in this one.
 """
 
+import ctypes
 import mmap
 import os
 import resource
@@ -21,6 +22,7 @@ from tracetool.trace.writer import TraceWriter
 
 SLOT_SIZE = 16 << 20
 _JOB_SIZE = 1 << 20
+_KEPT_SLOTS = 2
 _COPY_ALIGNMENT = 64
 
 Exchange = Callable[[list[int], int | None], int]
@@ -98,6 +100,14 @@ class Rounds:
         if part.size:
             self._threads.submit(part.max)
 
+    def cool_down(self) -> None:
+        """Between batches. Gives back what was warmed, once it has been used: at the end, that would delay the exit."""
+        if self._warm and self._file is None:
+            self._warm = 0
+            for slot in filter(self._is_free, range(_KEPT_SLOTS, len(self._jobs))):
+                self._jobs[slot] = [job := _Job()]
+                job.digests = self._threads.submit(self._empty, slot)
+
     def start_batch(self) -> None:
         self.position = self.finished = 0
 
@@ -163,10 +173,12 @@ class Rounds:
             os.close(self._file)
             self._file = None
 
+    def _is_free(self, slot: int) -> bool:
+        return all(job.digests.done() for job in self._jobs[slot])
+
     def _take_slot(self) -> None:
         """The first free one, so that the later ones take memory only if the threads fall behind."""
-        free = (slot for slot, jobs in enumerate(self._jobs) if all(job.digests.done() for job in jobs))
-        self._slot = next(free, (self._slot + 1) % len(self._jobs))
+        self._slot = next(filter(self._is_free, range(len(self._jobs))), (self._slot + 1) % len(self._jobs))
         wait([job.digests for job in self._jobs[self._slot]])
         self._jobs[self._slot] = []
 
@@ -184,6 +196,12 @@ class Rounds:
             self._deliveries.append(_Delivery(slice(self._used, self._used + size), padding, receive))
             self._used += size + -size % _COPY_ALIGNMENT
             start += size
+
+    def _empty(self, slot: int) -> list[bytes]:
+        """Through ctypes, since `mmap.madvise` keeps the GIL."""
+        start = ctypes.c_void_p(self._slots[slot].ctypes.data)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(self._slot_size), mmap.MADV_REMOVE)
+        return []
 
     def _store_chunks(self, chunks: list[Bytes]) -> list[bytes]:
         return [self._writer.store_chunk(chunk) for chunk in chunks]

@@ -95,4 +95,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A large trace is millions of objects without cycles, which the collector would otherwise walk again and again.
     gc.set_threshold(200_000, 20, 20)
-    cli(prog_name="tracetool")
+    try:
+        cli(prog_name="tracetool")
+    finally:
+        gc.freeze()  # Spares the exit a walk over every object.

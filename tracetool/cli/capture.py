@@ -1,4 +1,3 @@
-import gc
 import os
 import re
 import shlex
@@ -90,7 +89,6 @@ def command(
         warn(f"  {_command_line(result.retry_with if force else (*result.retry_with, '--force'), application)}")
     if as_json:
         print_json(result)
-    gc.freeze()  # Spares the exit a walk over every object.
     sys.exit(result.exit_code)
 
 

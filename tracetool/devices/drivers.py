@@ -150,6 +150,11 @@ def machine_may_have_drivers() -> bool:
     return any(any(Path(os.path.expanduser(root)).glob("vulkan/icd.d/*.json")) for root in roots)
 
 
+def machine_environment() -> dict[str, str]:
+    """For an application on the machine's drivers. Without a loader there are no layers: ncnn loads a driver itself."""
+    return own_loader_environment() if not machine_has_loader() and machine_may_have_drivers() else {}
+
+
 def own_loader() -> Path:
     return toolchain.install(toolchain.VULKAN_LOADER) / ("Library/bin" if os.name == "nt" else "lib") / _LOADER_NAME
 

@@ -32,6 +32,13 @@ def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
     """The machine's devices in index order, which may be none, or those that `spec` names."""
     if spec == "reference":
         return [open_device(spec).info]
+    devices = list_abilities(spec)
+    from tracetool.devices.vulkan.shapes import device_info
+
+    return [device_info(device) for device in devices]
+
+
+def list_abilities(spec: str | None) -> list[Abilities]:
     try:
         launch = _launch(spec)
         devices = _survey(launch)
@@ -39,11 +46,7 @@ def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
         if spec is None:
             return []
         raise
-    from tracetool.devices.vulkan.shapes import device_info
-
-    if launch.selector is not None:
-        devices = [devices[choose(devices, launch.selector)]]
-    return [device_info(device) for device in devices]
+    return devices if launch.selector is None else [devices[choose(devices, launch.selector)]]
 
 
 def driver_devices(driver: drivers.Driver) -> list[Abilities]:
@@ -53,12 +56,11 @@ def driver_devices(driver: drivers.Driver) -> list[Abilities]:
 
 def driver_environment(spec: str | None) -> dict[str, str]:
     """The variables to add to an application's, so that it finds a loader, and the device that `spec` names."""
-    driver = drivers.named_driver(spec)
-    # Without a loader there are no layers, and ncnn then loads the driver itself.
-    needs_loader = not drivers.machine_has_loader() and (spec is not None or drivers.machine_may_have_drivers())
-    variables = drivers.own_loader_environment() if needs_loader else {}
     if spec is None:
-        return variables
+        return drivers.machine_environment()
+    driver = drivers.named_driver(spec)
+    needs_loader = not drivers.machine_has_loader()
+    variables = drivers.own_loader_environment() if needs_loader else {}
     if driver:
         variables = driver.environment() | drivers.shader_cache_environment(driver, True)
         return variables | (drivers.own_loader_environment(os.environ | variables) if needs_loader else {})

@@ -1,5 +1,7 @@
 #include "copier.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <future>
 
@@ -20,8 +22,14 @@ uint32_t readable_memory_type(const VkPhysicalDeviceMemoryProperties& properties
 
 // One core alone copies more slowly than a GPU delivers, above all into pages that it has not touched yet.
 void copy_in_parallel(uint8_t* target, const uint8_t* source, size_t size) {
-    constexpr size_t PART = 4 << 20;
-    auto copy = [=](size_t start) { std::memcpy(target + start, source + start, std::min(PART, size - start)); };
+    constexpr size_t PART = 2 << 20;
+    auto copy = [=](size_t start) {
+        const size_t length = std::min(PART, size - start);
+#ifdef MADV_POPULATE_READ
+        madvise(target + start, length, MADV_POPULATE_READ);  // one call, instead of a fault for each page
+#endif
+        std::memcpy(target + start, source + start, length);
+    };
     std::vector<std::future<void>> parts;
     for (size_t start = PART; start < size; start += PART) parts.push_back(std::async(copy, start));
     copy(0);
