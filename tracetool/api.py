@@ -1,5 +1,7 @@
 """The Python API, whose names are attributes of `tracetool`."""
 
+from tracetool.capture.launcher import capture as capture_trace
+from tracetool.capture.settings import CaptureOptions
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.select import list_devices, open_device
 from tracetool.errors import TraceError, TracetoolError, UnsupportedError
@@ -24,6 +26,7 @@ from tracetool.workflows.report import report
 __all__ = [
     "BisectOptions",
     "Buffer",
+    "CaptureOptions",
     "Changes",
     "CompareOptions",
     "Device",
@@ -42,6 +45,7 @@ __all__ = [
     "UnsupportedError",
     "bisect",
     "build_dispatch",
+    "capture_trace",
     "check",
     "compare",
     "diff",

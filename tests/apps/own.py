@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracetool.capture.launcher import capture
-from tracetool.capture.settings import Capture, CaptureOptions
+from tracetool import CaptureOptions, capture_trace
+from tracetool.capture.settings import Capture
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
 
@@ -53,7 +53,7 @@ def run(folder, *names, tile=8, lanes=8, device="lavapipe", environment=None, la
     with open(folder / "stdout", "w") as stdout:
         words = command("--log", log, *names, tile=tile, lanes=lanes)
         more = {"device": device, "environment": environment, "stdout": stdout.fileno(), **(launch or {})}
-        result = capture(words, path, CaptureOptions(**options), **more)
+        result = capture_trace(words, path, CaptureOptions(**options), **more)
     logged = defaultdict(list)
     for entry in map(json.loads, log.read_text().splitlines()):
         logged[entry["scenario"]].append(bytes.fromhex(entry["output"]))
