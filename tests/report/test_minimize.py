@@ -12,6 +12,7 @@ from report.cases import A_GPU, Miscompiling, holds_any, private_values, reads_t
 from support import ROOT, gemm, tracetool, tracetool_json
 from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
@@ -113,6 +114,12 @@ def test_a_write_that_strayed_is_kept(lavapipe):
     assert replay(minimized.trace, lavapipe).dispatches[0].buffers[0].first.index == 12
 
 
+def test_a_write_into_a_buffer_that_the_shader_does_not_use_is_kept(lavapipe, tmp_path):
+    dispatch = device_cases.sets_with_gaps()
+    recorded = dispatch.with_recording({**dispatch.recording, 2: InMemory(device_cases.words(7))}, A_GPU)
+    assert replay(stored(minimize(Trace((recorded,))), tmp_path), lavapipe).verdict == "mismatch"
+
+
 def test_a_shaders_own_fault_is_kept_with_its_source(tmp_path):
     dispatch = reads_too_far()
     minimized = minimize(Trace((dispatch,)))
@@ -129,9 +136,19 @@ def test_a_crash_through_a_device_address_keeps_its_pointer(lavapipe, tmp_path):
     assert replay(small, lavapipe).verdict == "crash"
 
 
-def test_a_hang_is_kept(lavapipe):
-    run, dispatch = RunOptions(timeout=1), replace(device_cases.spin(hangs=True), groups=(2, 1, 1))
-    minimized = minimize(Trace((dispatch,)), lavapipe, options=MinimizeOptions(budget=4, run=run))
+def test_a_hang_is_kept_and_confirmed_with_the_whole_timeout(lavapipe, monkeypatch):
+    for module in ("tracetool.workflows.minimize", "tracetool.workflows.minimize.trial"):
+        monkeypatch.setattr(f"{module}.SHORT_TIMEOUT", 0.5)
+    endless = device_cases.kernel("""
+        layout(binding = 0) readonly buffer A { uint goal; };
+        layout(binding = 1) buffer B { uint b[]; };
+        void main() { uint x = I; while (x * x * 2 != goal + 1) x++; b[I] = x; }""")
+    dispatch = build_dispatch(endless, (2, 1, 1), [device_cases.words(1234), device_cases.words(0, 0)])
+    run, stages = RunOptions(timeout=1.5), []
+    options = MinimizeOptions(run=run)
+    minimized = minimize(Trace((dispatch,)), lavapipe, options=options, status=lambda stage, _: stages.append(stage))
+    assert (minimized.dispatch.groups, minimized.leftovers.original_data) == ((1, 1, 1), False)
+    assert stages[-1] == "Confirming the hang"
     assert replay(minimized.trace, lavapipe, run=run).verdict == "timeout"
 
 
@@ -174,13 +191,14 @@ def test_a_trace_that_does_not_fail_is_refused(lavapipe):
         minimize(Trace((replace(gemm(), unsupported="it used an image"),)), lavapipe)
 
 
-def test_the_command_never_replaces_its_input(tmp_path):
+def test_the_command_needs_no_device_and_never_replaces_its_input(tmp_path):
     trace = tmp_path / "folder/trace.zip"
     write_trace(Trace((with_wrong_tile(),)), trace)
     before = trace.read_bytes()
     assert tracetool("minimize", trace, "-o", trace, "--force").returncode == 2
     assert tracetool("report", trace, "-o", trace.parent, "--force").returncode == 2
-    status, result = tracetool_json("minimize", trace, "-o", tmp_path / "small", "--device", "reference")
+    no_driver = {"VK_DRIVER_FILES": str(tmp_path / "none.json")}
+    status, result = tracetool_json("minimize", trace, "-o", tmp_path / "small", env=no_driver)
     assert (status, result["source"], result["original_data"]) == (0, "recording", True)
     assert trace.read_bytes() == before
 

@@ -117,7 +117,8 @@ def test_hostile_names_stay_text_in_markdown(hostile):
     text = (hostile / "report.md").read_text()
     blocks = MarkdownIt().enable("table").parse(text)
     inline = [token for block in blocks for token in block.children or ()]
-    assert {token.type for token in inline} == {"text", "strong_open", "strong_close"}
+    assert {token.type for token in inline} == {"text", "strong_open", "strong_close", "code_inline"}
+    assert all(token.content.startswith("tracetool ") for token in inline if token.type == "code_inline")
     assert SHOWN in [token.content.replace("\u2060", "") for token in inline]
     assert "html_block" not in {block.type for block in blocks}
     assert not any(active in text for active in ("\x1b", "@you", "#1"))

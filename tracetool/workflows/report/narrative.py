@@ -39,6 +39,8 @@ def story_without_failure(trace: Trace, found: Survey, device: Device | None, si
     verdict = worst([verdict, "inconclusive"]) if found.unconfirmed else verdict
     has_passed = EXIT_CODES[verdict] == 0
     evidence = "Every result is within what a correct device may produce."
+    if not device and not all(trace.dispatches[index].recording for index in found.results):
+        evidence = "No shader has a fault, and no recorded result is wrong. Some results are not recorded."
     if not has_passed:
         reason = next((each.reason for each in found.results.values() if each and EXIT_CODES[each.verdict]), "")
         evidence = f"Not every dispatch could be judged: {shown(reason or 'the time budget ran out')}."

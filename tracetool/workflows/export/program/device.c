@@ -146,7 +146,8 @@ static void check_limits(const struct context *c, const struct dispatch *d) {
     WITHIN(maxPerStageDescriptorUniformBuffers, uniforms);
     WITHIN(maxPerStageDescriptorStorageBuffers, storages);
     if (d->subgroup_operations & ~c->subgroups.supportedOperations)
-        REFUSE("the device lacks the subgroup operations %#x", d->subgroup_operations & ~c->subgroups.supportedOperations);
+        REFUSE("the device lacks the subgroup operations %#x",
+            d->subgroup_operations & ~c->subgroups.supportedOperations);
     EACH(struct float_control, control, d->float_controls)
         if (!*(const VkBool32 *)((const char *)&c->float_controls + control->offset))
             REFUSE("the device lacks %s", control->name);
@@ -155,7 +156,8 @@ static void check_limits(const struct context *c, const struct dispatch *d) {
 static bool can_require(const struct context *c, const struct dispatch *d, uint32_t size) {
     const VkPhysicalDeviceSubgroupSizeControlProperties *control = &c->size_control;
     return (control->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) && size >= control->minSubgroupSize &&
-           size <= control->maxSubgroupSize && invocations_of(d) <= (uint64_t)size * control->maxComputeWorkgroupSubgroups;
+           size <= control->maxSubgroupSize &&
+               invocations_of(d) <= (uint64_t)size * control->maxComputeWorkgroupSubgroups;
 }
 
 /* 0 leaves it to the driver. A shader that was written for another size would run, and be wrong. */
@@ -199,7 +201,8 @@ static void create_device(struct context *c, const struct dispatch *d) {
     const char **names = zeros(d->extensions.count, sizeof *names);
     uint32_t name_count = 0, struct_count = 0;
     EACH(struct extension, each, d->extensions)
-        if (is_enabled(each->name, each->need, has_extension(c, each->name), flexible)) names[name_count++] = each->name;
+        if (is_enabled(each->name, each->need, has_extension(c, each->name),
+            flexible)) names[name_count++] = each->name;
 
     struct generic *structs = zeros(d->features.count, sizeof *structs);
     EACH(struct feature, each, d->features) {

@@ -91,7 +91,8 @@ static VkDescriptorSet *create_sets(const struct context *c, const struct dispat
                                     const VkDescriptorSetLayout *layouts, VkBuffer buffer, uint64_t shift) {
     uint32_t total = 0;
     EACH(struct binding, binding, d->bindings) total += binding->count;
-    VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, total}, {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, total}};
+    VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, total}, {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+        total}};
     VkDescriptorPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
         .maxSets = set_count_of(d), .poolSizeCount = COUNT(sizes), .pPoolSizes = sizes};
     VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
@@ -162,7 +163,8 @@ static void barrier(VkCommandBuffer commands) {
 
 static VkCommandBuffer begin_commands(const struct context *c) {
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = c->family};
-    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandBufferCount = 1};
+    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+        .commandBufferCount = 1};
     CHECK(vkCreateCommandPool(c->device, &pool, NULL, &info.commandPool));
     VkCommandBuffer commands;
     CHECK(vkAllocateCommandBuffers(c->device, &info, &commands));
@@ -175,7 +177,8 @@ static void submit_and_wait(const struct context *c, VkCommandBuffer commands) {
     CHECK(vkEndCommandBuffer(commands));
     VkQueue queue;
     vkGetDeviceQueue(c->device, c->family, 0, &queue);
-    VkSubmitInfo submit = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+    VkSubmitInfo submit = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1,
+        .pCommandBuffers = &commands};
     CHECK(vkQueueSubmit(queue, 1, &submit, VK_NULL_HANDLE));
     CHECK(vkQueueWaitIdle(queue));
 }
