@@ -157,7 +157,7 @@ static bool can_require(const struct context *c, const struct dispatch *d, uint3
     const VkPhysicalDeviceSubgroupSizeControlProperties *control = &c->size_control;
     return (control->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) && size >= control->minSubgroupSize &&
            size <= control->maxSubgroupSize &&
-               invocations_of(d) <= (uint64_t)size * control->maxComputeWorkgroupSubgroups;
+           invocations_of(d) <= (uint64_t)size * control->maxComputeWorkgroupSubgroups;
 }
 
 /* 0 leaves it to the driver. A shader that was written for another size would run, and be wrong. */
@@ -201,8 +201,8 @@ static void create_device(struct context *c, const struct dispatch *d) {
     const char **names = zeros(d->extensions.count, sizeof *names);
     uint32_t name_count = 0, struct_count = 0;
     EACH(struct extension, each, d->extensions)
-        if (is_enabled(each->name, each->need, has_extension(c, each->name),
-            flexible)) names[name_count++] = each->name;
+        if (is_enabled(each->name, each->need, has_extension(c, each->name), flexible))
+            names[name_count++] = each->name;
 
     struct generic *structs = zeros(d->features.count, sizeof *structs);
     EACH(struct feature, each, d->features) {

@@ -91,8 +91,8 @@ static VkDescriptorSet *create_sets(const struct context *c, const struct dispat
                                     const VkDescriptorSetLayout *layouts, VkBuffer buffer, uint64_t shift) {
     uint32_t total = 0;
     EACH(struct binding, binding, d->bindings) total += binding->count;
-    VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, total}, {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
-        total}};
+    VkDescriptorPoolSize sizes[] = {
+        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, total}, {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, total}};
     VkDescriptorPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
         .maxSets = set_count_of(d), .poolSizeCount = COUNT(sizes), .pPoolSizes = sizes};
     VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,

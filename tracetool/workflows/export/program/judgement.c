@@ -24,8 +24,8 @@ static double value_of(uint64_t bits, enum type type) {
     int fraction_bits = width - 1 - exponent_bits, top = (1 << exponent_bits) - 1;
     int exponent = (int)((bits & ~sign) >> fraction_bits);
     uint64_t one = UINT64_C(1) << fraction_bits, fraction = bits & (one - 1);
-    double magnitude = ldexp((double)(exponent ? one + fraction : fraction), (exponent ? exponent : 1) - top / 2 -
-        fraction_bits);
+    int scale = (exponent ? exponent : 1) - top / 2 - fraction_bits;
+    double magnitude = ldexp((double)(exponent ? one + fraction : fraction), scale);
     /* e4m3 has no infinity, and only one NaN of each sign. */
     if (exponent == top && (type != E4M3 || fraction == one - 1)) magnitude = fraction ? NAN : INFINITY;
     return bits & sign ? -magnitude : magnitude;
@@ -66,8 +66,8 @@ static void print_element(const struct expectation *e, const uint8_t *actual, ui
     print_value(": expected ", e->expected, e->type, index);
     print_value(", got ", actual, e->type, index);
     if (e->flags[index] & HAS_RANGE)
-        printf(", allowed %.*g to %.*g", digits, value_at(e->low, e->type, index), digits, value_at(e->high, e->type,
-            index));
+        printf(", allowed %.*g to %.*g", digits, value_at(e->low, e->type, index),
+               digits, value_at(e->high, e->type, index));
     puts("");
 }
 
