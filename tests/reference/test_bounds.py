@@ -23,10 +23,10 @@ INPUTS = {
 }
 
 
-def product_of(k, kind, output="f32"):
+def product_of(k, kind, output="f32", tile=16, lanes=32):
     rng = np.random.default_rng(k)
     a, b = (INPUTS[kind](rng, shape).astype(np.float16) for shape in ((16, k), (k, 16)))
-    dispatch = gemm(16, 16, k, output=output, tile=(16, 16, 16), lanes=32)
+    dispatch = gemm(16, 16, k, output=output, tile=(tile,) * 3, lanes=lanes)
     memories = [replace(each, before=InMemory(new)) for each, new in zip(dispatch.memories, (a, b), strict=False)]
     dispatch = replace(dispatch, memories=(*memories, replace(dispatch.memories[2], after=None)))
     return dispatch, a.astype(np.float64), b.astype(np.float64)
@@ -69,6 +69,14 @@ def test_any_order_and_the_known_hardware_pass(kind):
     evaluation = examine(dispatch, {2: InMemory(outputs[0])}).evaluation
     verdicts = [compare(dispatch, {2: InMemory(each)}, REFERENCE, evaluation).verdict for each in outputs]
     assert set(verdicts) <= {"identical", "match"}, verdicts
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@pytest.mark.parametrize("name", ["lavapipe", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_device_passes_a_long_sum(request, name, kind):
+    device = request.getfixturevalue(name)
+    dispatch, _, _ = product_of(4096, kind, tile=8 if name == "lavapipe" else 16, lanes=device.info.subgroup_size)
+    assert compare(dispatch, device.run(dispatch).outputs).verdict in ("identical", "match")
 
 
 @pytest.mark.parametrize("kind", ["normal", "positive"])

@@ -24,7 +24,7 @@ __all__ = ["Evaluation", "Settings", "Shadow", "evaluate"]
 
 SUBGROUP_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 DEFAULT_SUBGROUP_SIZE = 32
-BATCH_LANES = 1 << 15
+BATCH_LANES = 1 << 16
 BATCH_BYTES = 96 * MIB
 """For the data of one batch. Bounds take up to four times as much again."""
 MAX_WORKGROUP_BYTES = 256 * MIB
