@@ -42,6 +42,14 @@ class ElementType:
     def glsl_name(self) -> str:
         return f"float{self.name}_t" if self.name[0] == "e" else f"{self.numpy_name}_t"
 
+    @property
+    def digits(self) -> int:
+        """As many as tell a float type's values apart. 0 for an integer."""
+        return {8: 6, 16: 5, 32: 9, 64: 17}[self.bits] if self.kind == "float" else 0
+
+    def spell(self, number: float | str) -> str:
+        return f"{number:.{self.digits}g}" if isinstance(number, float) else str(number)
+
     def __str__(self) -> str:
         return self.name
 

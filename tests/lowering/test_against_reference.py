@@ -40,7 +40,8 @@ def operand(binding, name, shape, placement, subgroups, values):
         pointee = None
     line_size = align(length * element.size, 16) + 16 * padding
     stride = line_size // POINTEES.get(pointee, element.size)
-    declaration = f"layout(binding = {binding}) buffer B{binding} {{ {pointee or ELEMENT_TYPES[name].glsl_name} b{binding}[]; }};\n"
+    item = pointee or ELEMENT_TYPES[name].glsl_name
+    declaration = f"layout(binding = {binding}) buffer B{binding} {{ {item} b{binding}[]; }};\n"
     place = f"b{binding}, gl_SubgroupID * {lines * stride}, {stride}, {'COLUMNS' if is_column_major else 'ROWS'}"
     return declaration, place, values((subgroups * lines, line_size // element.size)).astype(element.dtype)
 

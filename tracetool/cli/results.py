@@ -10,7 +10,7 @@ from tracetool.cli.heatmap import print_heat_map
 from tracetool.cli.printing import plural, print_json, say
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.trace.model import slot_name
-from tracetool.verdict.results import EXIT_CODES, BufferResult, DispatchResult, Element, Number, Result
+from tracetool.verdict.results import EXIT_CODES, BufferResult, DispatchResult, Element, Result
 from tracetool.verdict.variation import Repeats, VaryingBuffer
 from tracetool.workflows.replay import Replayed
 
@@ -106,15 +106,9 @@ def _element(element: Element, buffer: BufferResult) -> str:
     place = f"[{element.index}]"
     if buffer.shape and len(buffer.shape) > 1:
         place += f" = {[int(each) for each in np.unravel_index(element.index, buffer.shape)]}"
-    expected, actual = _value(element.expected, buffer.type), _value(element.actual, buffer.type)
+    expected, actual = map(ELEMENT_TYPES[buffer.type].spell, (element.expected, element.actual))
     if expected == actual:
         expected, actual = f"{expected} ({element.expected_bits})", f"{actual} ({element.actual_bits})"
     error = f"{element.abs_error:.3g}" if isinstance(element.abs_error, float) else element.abs_error
     ulps = "" if element.ulp_error is None else f", {element.ulp_error:,} ULP"
     return f"{place}: expected {expected}, got {actual} (off by {error}{ulps})"
-
-
-def _value(number: Number, type: str) -> str:
-    """With as many digits as tell the values of the type apart."""
-    digits = {8: 6, 16: 5, 32: 9, 64: 17}[ELEMENT_TYPES[type].bits]
-    return f"{number:.{digits}g}" if isinstance(number, float) else str(number)

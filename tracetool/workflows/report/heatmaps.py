@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetool.elements import ElementType
 from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.sketch import cell_side, count_by_cell
@@ -42,11 +41,6 @@ class HeatMap:
     """f64. None where the values are private."""
     values: int
     """How many elements' values it shows."""
-
-
-def digits_of(type: ElementType) -> int:
-    """As many as tell a float type's values apart. 0 for an integer."""
-    return {8: 6, 16: 5, 32: 9, 64: 17}[type.bits] if type.kind == "float" else 0
 
 
 def heat_maps(compared: ViewComparison, grid: Grid, *, with_values: bool) -> list[HeatMap]:
@@ -98,7 +92,7 @@ class _Matrices:
             cell,
             self.grid.tile,
             self.is_flat,
-            digits=digits_of(type),
+            digits=type.digits,
             places=_packed(np.stack([rows, columns, indices], axis=-1), "<u4"),
             wrong=_packed(count_by_cell(self.wrong[window], cell), "<u4"),
             error=_packed(np.where(self.undecided[rows, columns], -1, self.error[rows, columns]), "<f4"),

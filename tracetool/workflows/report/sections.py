@@ -20,7 +20,7 @@ from tracetool.verdict.results import EXIT_CODES, DispatchResult
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.minimize.survey import Survey
 from tracetool.workflows.privacy import public_text
-from tracetool.workflows.report.heatmaps import digits_of, heat_maps
+from tracetool.workflows.report.heatmaps import heat_maps
 from tracetool.workflows.report.story import Fault, Line, Row, Sample, WrongOutput
 
 STANDINGS = {0: "passed", 1: "failed", 125: "undecided"}
@@ -112,8 +112,7 @@ def _samples(compared: ViewComparison, grid: Grid) -> Iterator[Sample]:
 
 
 def _number(bits: NDArray[Any], type: ElementType) -> str:
-    number = as_numbers(bits, type).item()
-    return f"{number:.{digits_of(type)}g}" if type.kind == "float" else str(number)
+    return type.spell(as_numbers(bits, type).item())
 
 
 def faults(findings: Iterable[Finding]) -> tuple[Fault, ...]:
