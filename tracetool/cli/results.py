@@ -10,8 +10,8 @@ from tracetool.cli.heatmap import print_heat_map
 from tracetool.cli.printing import plural, print_json, say
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.trace.model import slot_name
-from tracetool.verdict.results import EXIT_CODES, BufferResult, DispatchResult, Element, Result
-from tracetool.verdict.variation import Repeats, VaryingBuffer
+from tracetool.verdict.results import EXIT_CODES, BufferPlace, BufferResult, DispatchResult, Element, Result
+from tracetool.verdict.variation import Repeats
 from tracetool.workflows.replay import Replayed
 
 COLOURS = {0: "green", 1: "red", 125: "yellow"}
@@ -96,7 +96,7 @@ def _print_buffer(buffer: BufferResult, word: str) -> None:
         say(f"    {got.nan:,} NaN and {got.infinity:,} infinite; expected {wanted.nan:,} and {wanted.infinity:,}")
 
 
-def _label(buffer: BufferResult | VaryingBuffer) -> str:
+def _label(buffer: BufferPlace) -> str:
     if buffer.binding is None:
         return f"memory {buffer.memory}" + f" from byte {buffer.offset}" * bool(buffer.offset)
     return slot_name(buffer.set or 0, buffer.binding, buffer.element)

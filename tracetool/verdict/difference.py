@@ -15,10 +15,7 @@ _BLOCK = 1 << 18
 
 
 def unchanged(view: View) -> BufferResult:
-    buffer = view.buffer
-    set, binding, element = (buffer.set, buffer.binding, buffer.element) if buffer else (None, None, 0)
-    shape = buffer.shape if buffer and buffer.shape and math.prod(buffer.shape) == view.count else None
-    return BufferResult(set, binding, element, view.memory, view.offset, view.type.name, view.count, shape=shape)
+    return BufferResult(*view.place, shape=view.buffer.shape if view.buffer else None)
 
 
 def describe(view: View, expected: NDArray[Any], actual: NDArray[Any], wrong: NDArray[np.bool_]) -> BufferResult:

@@ -52,7 +52,7 @@ class Specials:
 
 
 @dataclass(frozen=True, slots=True)
-class BufferResult:
+class BufferPlace:
     set: int | None
     binding: int | None
     """None for memory that is reached through an address, or that lies outside every written buffer."""
@@ -61,6 +61,10 @@ class BufferResult:
     offset: int
     type: str
     compared: int
+
+
+@dataclass(frozen=True, slots=True)
+class BufferResult(BufferPlace):
     mismatched: int = 0
     shape: tuple[int, ...] | None = None
     first: Element | None = None

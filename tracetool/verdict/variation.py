@@ -7,21 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.trace.model import Dispatch, Outputs
-from tracetool.verdict.results import Verdict
+from tracetool.verdict.results import BufferPlace, Verdict
 from tracetool.verdict.views import View, views_of
 
 _LISTED = 32
 
 
 @dataclass(frozen=True, slots=True)
-class VaryingBuffer:
-    set: int | None
-    binding: int | None
-    element: int
-    memory: int
-    offset: int
-    type: str
-    compared: int
+class VaryingBuffer(BufferPlace):
     varying: int
     """Elements that did not have the same bits in every run."""
     indices: list[int]
@@ -69,7 +62,4 @@ def identity_of(outputs: Outputs) -> tuple[str, ...]:
 
 
 def _varying(view: View, indices: NDArray[np.intp]) -> VaryingBuffer:
-    buffer = view.buffer
-    slot = (buffer.set, buffer.binding, buffer.element) if buffer else (None, None, 0)
-    place = (view.memory, view.offset, view.type.name, view.count)
-    return VaryingBuffer(*slot, *place, indices.size, indices[:_LISTED].tolist())
+    return VaryingBuffer(*view.place, indices.size, indices[:_LISTED].tolist())

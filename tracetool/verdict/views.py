@@ -25,6 +25,13 @@ class View:
     def count(self) -> int:
         return self.size // self.type.size
 
+    @property
+    def place(self) -> tuple[int | None, int | None, int, int, int, str, int]:
+        """The fields of a `BufferPlace`."""
+        buffer = self.buffer
+        set, binding, element = (buffer.set, buffer.binding, buffer.element) if buffer else (None, None, 0)
+        return set, binding, element, self.memory, self.offset, self.type.name, self.count
+
     def bits(self, memory: Bytes) -> NDArray[Any]:
         return memory[self.offset : self.offset + self.size].view(self.type.raw_dtype)
 
