@@ -15,7 +15,8 @@ _BLOCK = 1 << 18
 
 
 def unchanged(view: View) -> BufferResult:
-    return BufferResult(*view.place, shape=view.buffer.shape if view.buffer else None)
+    shape = view.buffer.shape if view.buffer else None
+    return BufferResult(*view.place, shape=shape if shape and math.prod(shape) == view.count else None)
 
 
 def describe(view: View, expected: NDArray[Any], actual: NDArray[Any], wrong: NDArray[np.bool_]) -> BufferResult:
