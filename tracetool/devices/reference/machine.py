@@ -19,6 +19,17 @@ from tracetool.spirv import grammar, types
 from tracetool.spirv.constants import Constant
 
 _MODES: dict[str, Mode] = {"RTE": "RTE", "RTZ": "RTZ", "RTP": "RTP", "RTN": "RTN"}
+# The instructions that Vulkan holds to DenormPreserve.
+_KEEP_DENORMALS = frozenset(
+    [
+        *("OpFConvert", "OpFNegate", "OpFAdd", "OpFSub", "OpFMul", "OpOuterProduct", "OpDot"),
+        *("OpVectorTimesScalar", "OpMatrixTimesScalar", "OpVectorTimesMatrix", "OpMatrixTimesVector"),
+        *("OpMatrixTimesMatrix", "OpGroupNonUniformAllEqual", "OpGroupNonUniformFMin", "OpGroupNonUniformFMax"),
+        *(name for name in grammar.BY_NAME if name.startswith(("OpFOrd", "OpFUnord"))),
+        *("FAbs", "FSign", "Radians", "Degrees", "FMin", "FMax", "FClamp", "FMix", "Fma", "NMin", "NMax", "NClamp"),
+        *("PackHalf2x16", "UnpackHalf2x16"),
+    ]
+)
 
 
 class Machine(dict[int, Any]):
@@ -166,10 +177,17 @@ class Machine(dict[int, Any]):
         mode = None
         if words := step.decorations.get("FPRoundingMode"):
             mode = _MODES[grammar.name_of("FPRoundingMode", words[0])]
-        elif dtype in (np.float16, np.float32, np.float64):
-            modes, width = self.program.entry.modes, (8 * dtype.itemsize,)
-            mode = next((each for each in _MODES.values() if width in modes.get(f"RoundingMode{each}", ())), None)
-        return Rules(format_of(dtype), self.bounds, mode, "NoContraction" in step.decorations)
+        elif self.declares("RoundingModeRTE", dtype):
+            mode = "RTE"
+        elif self.declares("RoundingModeRTZ", dtype):
+            mode = "RTZ"
+        keeps_denormals = step.name in _KEEP_DENORMALS and self.declares("DenormPreserve", dtype)
+        return Rules(format_of(dtype), self.bounds, mode, "NoContraction" in step.decorations, keeps_denormals)
+
+    def declares(self, mode: str, dtype: DType) -> bool:
+        """Whether the entry point has this float control for the type. None applies to bf16 or fp8."""
+        widths = self.program.entry.modes.get(mode, ())
+        return (8 * dtype.itemsize,) in widths and dtype in (np.float16, np.float32, np.float64)
 
     def real(self, step: Step, value: Value) -> Real:
         """An operand of a float instruction."""

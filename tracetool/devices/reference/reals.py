@@ -1,7 +1,7 @@
 """Interval arithmetic by Vulkan's precision rules. docs/reference.md states the model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any, Literal
 
@@ -97,6 +97,10 @@ class Rules:
     """None allows either neighbour."""
     precise: bool = False
     """It may be neither fused nor reassociated."""
+    keeps_denormals: bool = False
+
+    def flushable(self, low: Array, high: Array, format: Format) -> tuple[Array, Array]:
+        return (low, high) if self.keeps_denormals else format.flushable(low, high)
 
 
 class Real:
@@ -116,7 +120,7 @@ class Real:
         if not rules.bounds:
             return Real(rules, center)
         low, high = (center, center) if value.low is None else (end.astype(np.float64) for end in value.ends())
-        return Real(rules, center, *format_of(value.data.dtype).flushable(low, high))
+        return Real(rules, center, *rules.flushable(low, high, format_of(value.data.dtype)))
 
     @property
     def magnitude(self) -> Array:
@@ -135,7 +139,7 @@ class Real:
                 inexact = np.greater(slack, 0)
                 low = np.where(inexact, np.nextafter(low, -np.inf), low)
                 high = np.where(inexact, np.nextafter(high, np.inf), high)
-        low, high = format.flushable(format.down(low), format.up(high))
+        low, high = self.rules.flushable(format.down(low), format.up(high), format)
         # Where both infinities are in reach, so is their sum.
         unknown = ~(low <= high) | ((low == -np.inf) & (high == np.inf))
         if unknown.any():
@@ -278,6 +282,12 @@ class Real:
         result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
         # A partial sum overflows if the terms of one sign come first.
         return result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
+
+
+def multiply_add(a: Real, b: Real, c: Real) -> Real:
+    """Fused or not, whatever the rounding mode: the product's two neighbours hold the exact product between them."""
+    product = Real(replace(a.rules, mode=None), a.center, a.low, a.high) * b
+    return Real(a.rules, product.center, product.low, product.high) + c
 
 
 def total(terms: Sequence[Real]) -> Real:

@@ -20,6 +20,9 @@ _F16, _F32 = np.dtype(np.float16), np.dtype(np.float32)
 
 def convert_float(machine: Machine, step: Step, value: Value, dtype: DType, *, any_mode: bool = False) -> Value:
     rules, source = machine.rules(step, dtype), machine.real(step, value)
+    if value.data.itemsize == 1 and dtype == _F16:
+        # Vulkan demands that the denormals of fp8 survive this conversion.
+        source = Real.of(value, replace(source.rules, keeps_denormals=True))
     if any_mode:
         rules = replace(rules, mode=None)
     real = Real(rules, source.center, source.low, source.high)

@@ -10,7 +10,7 @@ from tracetool.devices.reference.instructions.integers import multiply
 from tracetool.devices.reference.instructions.table import componentwise, each_component, instruction
 from tracetool.devices.reference.machine import Machine
 from tracetool.devices.reference.program import Step
-from tracetool.devices.reference.reals import Real
+from tracetool.devices.reference.reals import Real, multiply_add
 from tracetool.devices.reference.values import Value
 
 Formula = Callable[..., Real]
@@ -47,7 +47,7 @@ formulas(
         "OpFDiv": operator.truediv,
         "OpFRem": _remainder(np.fmod, np.trunc),
         "OpFMod": _remainder(np.mod, np.floor),
-        "OpFmaKHR": lambda a, b, c: a * b + c,
+        "OpFmaKHR": multiply_add,
     }
 )
 

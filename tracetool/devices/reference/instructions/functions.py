@@ -15,7 +15,7 @@ from tracetool.devices.reference.lanes import Array
 from tracetool.devices.reference.machine import Machine
 from tracetool.devices.reference.memory import pointee_of
 from tracetool.devices.reference.program import Step, dtype_of
-from tracetool.devices.reference.reals import Real
+from tracetool.devices.reference.reals import Real, multiply_add
 from tracetool.devices.reference.values import Value, codes_of, tainted
 
 Function = Callable[[Array], Array]
@@ -188,7 +188,7 @@ formulas(
         "NClamp": lambda x, least, most: _n_min(_n_max(x, least), most).unknown(least.center > most.center),
         "FMix": _mix,
         "SmoothStep": _smooth_step,
-        "Fma": lambda a, b, c: a * b + c,
+        "Fma": multiply_add,
     }
 )
 

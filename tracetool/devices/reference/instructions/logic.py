@@ -49,10 +49,13 @@ def compare_integers(relation: str, a: Value, b: Value, signed: bool = False) ->
 
 def compare_floats(machine: Machine, step: Step, relation: str, a: Value, b: Value, unordered: bool = False) -> Value:
     x, y = machine.real(step, a), machine.real(step, b)
-    data = np.where(np.isnan(x.center) | np.isnan(y.center), unordered, _RELATIONS[relation](x.center, y.center))
+    has_nan = np.isnan(x.center) | np.isnan(y.center)
+    data = np.where(has_nan, unordered, _RELATIONS[relation](x.center, y.center))
+    # A compiler may assume that there is no NaN, and so turn `x < 0 ? 0 : x` into max(x, 0).
+    could_tip = has_nan & (machine.bounds and not machine.declares("SignedZeroInfNanPreserve", a.data.dtype))
     if x.low is x.high and y.low is y.high:
-        return _boolean(data, None, [a, b])
-    could_tip = _could_tip(relation, (x.low, x.high), (y.low, y.high)) & (a is not b)
+        return _boolean(data, could_tip, [a, b])
+    could_tip = could_tip | _could_tip(relation, (x.low, x.high), (y.low, y.high)) & (a is not b)
     for value, real in ((a, x), (b, y)):
         if value.low is not None:
             could_tip = could_tip | np.isnan(real.low)

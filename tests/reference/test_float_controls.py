@@ -1,0 +1,82 @@
+"""What a shader's float controls, and their absence, allow a device."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from reference_cases import shader
+from tracetool import CompareOptions, compare
+from tracetool.spirv import grammar
+from tracetool.spirv.builder import Builder
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Shader
+
+
+def mode(name, width):
+    capability, number = grammar.value_of("Capability", name), grammar.value_of("ExecutionMode", name)
+    return f"spirv_execution_mode(capabilities = [{capability}], {number}, {width});"
+
+
+def work(body, inputs, outputs, types=("float", "float"), preamble=""):
+    source = f"""
+        {preamble}
+        layout(binding = 0) readonly buffer A {{ {types[0]} a[]; }}; layout(binding = 1) buffer B {{ {types[1]} b[]; }};
+        void main() {{ uint i = gl_LocalInvocationIndex; {body} }}"""
+    return shader(source, inputs, np.zeros_like(outputs), width=len(inputs))
+
+
+def verdict(body, inputs, outputs, *arguments, **options):
+    dispatch = work(body, inputs, outputs, *arguments, **options)
+    return compare(dispatch, {1: InMemory(outputs)}, CompareOptions("reference")).verdict
+
+
+@pytest.mark.parametrize(
+    ("expression", "preamble", "wanted"),
+    [
+        ("a[i] + a[i ^ 1]", "", "match"),
+        ("a[i] + a[i ^ 1]", mode("DenormPreserve", 16), "mismatch"),
+        ("a[i] + a[i ^ 1]", mode("DenormPreserve", 32), "match"),
+        ("a[i] / (a[i ^ 1] + 1.0hf)", mode("DenormPreserve", 16), "match"),
+    ],
+)
+def test_flushed_denormals(expression, preamble, wanted):
+    tiny = np.full(4, 3e-6, np.float16)
+    assert verdict(f"b[i] = {expression};", tiny, tiny * 0, ["float16_t"] * 2, preamble) == wanted
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("e4m3", ml_dtypes.float8_e4m3fn), ("e5m2", ml_dtypes.float8_e5m2)])
+def test_denormals_of_float8_survive_conversion_to_half(name, dtype, lavapipe):
+    inputs = np.arange(16, dtype=np.uint8).view(dtype)
+    right = inputs.astype(np.float16)
+    how = (f"float{name}_t", "float16_t"), f"#extension GL_EXT_float_{name} : require"
+    flushed = np.where(np.arange(16) < 4, 0, right)
+    assert verdict("b[i] = float16_t(a[i]);", inputs, flushed, *how) == "mismatch"
+    dispatch = work("b[i] = float16_t(a[i]);", inputs, right, *how)
+    assert compare(dispatch, lavapipe.run(dispatch).outputs).verdict == "identical"
+
+
+def test_a_precise_fma_may_be_fused():
+    x = np.random.default_rng(0).standard_normal(16).astype(np.float32)
+    body = "precise float rest = fma(a[i], a[i], -(a[i] * a[i])); b[i] = rest / 3 + a[i] * 1e-6;"
+    rest = (x.astype(np.float64) ** 2 - x * x).astype(np.float32)
+    dispatch = work(body, x, x, preamble=mode("RoundingModeRTE", 32))
+    # glslang leaves the decoration off the fma.
+    module = dispatch.kernel.shader.module
+    builder = Builder(module)
+    [fma] = (each for each in module.instructions if each.op == "OpExtInst")
+    builder.decorate(fma.id, "NoContraction")
+    decorated = Shader(builder.build(module.instructions[len(module.preamble) :]).to_bytes())
+    dispatch = replace(dispatch, kernel=replace(dispatch.kernel, shader=decorated))
+    for each in (rest, rest * 0):
+        outputs = np.nextafter(each / 3 + x * np.float32(1e-6), np.float32(1))
+        assert compare(dispatch, {1: InMemory(outputs)}).verdict != "mismatch"
+
+
+def test_a_comparison_with_nan_may_go_either_way():
+    x, body = np.float32([np.nan, -1, 2, 3]), "b[i] = a[i] < 0 ? 0 : a[i];"
+    as_maximum = np.fmax(x, 0)
+    assert verdict(body, x, as_maximum) == "inconclusive"
+    assert verdict(body, x, as_maximum + np.float32([0, 0, 0, 1])) == "mismatch"
+    assert verdict(body, x, as_maximum, preamble=mode("SignedZeroInfNanPreserve", 32)) == "mismatch"
