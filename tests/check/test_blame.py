@@ -166,6 +166,16 @@ def test_a_stride_in_elements_through_a_uvec4_pointer():
     assert (kinds(result), result.blame) == ({"out-of-bounds"}, "shader")
 
 
+def test_a_stride_in_elements_that_stays_inside_the_buffer():
+    a = np.random.default_rng(0).integers(-4, 4, (64, 8)).astype(np.float16)
+    body = "coopMatLoad(x, a, 0, 8, ROWS); coopMatLoad(y, a, 0, 1, ROWS);"
+    work = square(body, a, zeros(64, np.float16), types=("uvec4", "float16_t"), expected=a[:8] @ a[:8])
+    result = checked(work)
+    assert (result.verdict, result.blame) == ("mismatch", "shader") and "stride is divided by 8" in result.evidence
+    # The same values from a device are that device's misreading of the stride.
+    assert checked(replace(work, recorder=A_GPU)).blame == "driver"
+
+
 def test_signed_bytes_without_their_operands():
     work = gemm(8, 8, 32, inputs="s8", output="s32")
     a, b, d = np.full((8, 32), -1, np.int8), np.ones((32, 8), np.int8), np.full((8, 8), -32, np.int32)
@@ -178,7 +188,8 @@ def test_signed_bytes_without_their_operands():
     assert (result.verdict, result.buffers[0].first.expected, result.blame) == ("mismatch", 8160, "shader")
     assert "SignedComponents" in result.evidence
     # A device that takes the shader at its word is right.
-    assert checked(work.with_recording({2: InMemory(np.full_like(d, 8160))}, A_GPU)).blame == "none"
+    result = checked(work.with_recording({2: InMemory(np.full_like(d, 8160))}, A_GPU))
+    assert result.blame == "none" and "takes signed matrices as unsigned" in result.notes[0]
 
 
 def test_a_loop_that_never_ends():

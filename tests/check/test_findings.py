@@ -28,6 +28,12 @@ def untyped(body):
     return replace(work, buffers=tuple(replace(each, type=None) for each in work.buffers))
 
 
+def counters(body, **options):
+    start = "s[L] = s[L + 8] = 0; memoryBarrierShared(); barrier();"
+    words = counting(64, np.uint32)
+    return dispatch(start + body, words, words * 0, types=("uint", "uint"), shared="shared uint s[16];", **options)
+
+
 def copy_tile(start, stride):
     return f"MAT_C(float16_t, 8) m; coopMatLoad(m, a, {start}, {stride}, ROWS); coopMatStore(m, b, 0, 8, ROWS);"
 
@@ -62,6 +68,10 @@ FAULTY = {
     "a sum without atomics": ("race", lambda: plain("b[0] += 1;")),
     "a barrier spans no workgroups": ("race", lambda: plain("b[I] = 1; barrier(); b[I + 16] = b[15 - I];", groups=2)),
     "far workgroups": ("race", lambda: plain("if (I % 40000 == 0) b[0] = I;", lanes=64, groups=1000)),
+    "rows of a store overlap": ("race", lambda: plain(LOAD + "coopMatStore(m, b, 0, 4, ROWS);")),
+    "a store with stride 0": ("misaligned", lambda: plain(LOAD + "coopMatStore(m - m, b, 0, 0, ROWS);")),
+    "no barrier after atomics": ("race", lambda: counters("atomicAdd(s[a[L] % 8], 1); b[L] = s[L];")),
+    "atomics elsewhere": ("race", lambda: counters("atomicAdd(s[8], 1); s[L] = a[L]; b[L] = s[7 - L];")),
     "unwritten shared memory": ("uninitialized", lambda: plain("s[L] = 1; barrier(); b[L] = s[L + 1];", **ROW)),
     "unwritten variable": ("uninitialized", lambda: plain("float x; if (L < 7) x = a[L]; b[L] = x;")),
     "unwritten accumulator": ("uninitialized", lambda: plain(LOAD + "MAT_C(float, 8) c; m = m + c;" + STORE)),
@@ -141,6 +151,25 @@ def test_faults(name):
 def test_no_false_findings(name):
     result = checked(CORRECT[name]())
     assert (result.findings, result.unchecked, result.notes, result.blame) == ((), (), (), "none")
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        "memoryBarrierBuffer(); uint n = atomicAdd(b[63], 1);",
+        "uint n = atomicAdd(b[63], 1, gl_ScopeQueueFamily, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);",
+    ],
+)
+def test_the_last_workgroup_may_read_the_others_results(count):
+    body = f"if (L == 0) {{ b[I] = a[I]; {count} if (n == 1) {{ b[1] = b[0] + b[8]; b[63] = 0; }} }}"
+    result = checked(counters(body, groups=2))
+    assert "race" not in kinds(result) and "unless the shader's atomics do" in result.notes[0]
+
+
+def test_an_overflow_that_ends_as_zero_is_a_note():
+    body = "float16_t x = 0.0hf; for (int i = 0; i < 64; i++) x += a[i] * a[i]; b[L] = a[L] * inversesqrt(x / 64.0hf);"
+    result = checked(half(body))
+    assert not result.findings and "infinity" in result.notes[0]
 
 
 def test_a_finding_says_where():

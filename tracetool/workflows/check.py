@@ -10,7 +10,7 @@ from tracetool.trace.model import Dispatch, Recorder, Trace
 from tracetool.verdict.blame import Case, blame
 from tracetool.verdict.checks.inspection import Inspection, inspect
 from tracetool.verdict.checks.shapes import lacking_shapes
-from tracetool.verdict.checks.signedness import missing_signs
+from tracetool.verdict.checks.slips import lost_signs, slip_behind
 from tracetool.verdict.checks.watching import against
 from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.findings import Checked, CheckResult, Finding
@@ -67,10 +67,13 @@ def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
     shapes, notes = _shapes(dispatch, subject)
     findings = (*inspection.findings, *shapes)
     judged, views = _judge(dispatch, subject.execution, inspection)
-    notes += inspection.doubts
+    notes += [*inspection.doubts, *inspection.notes]
     if subject.device and _recording_differs(dispatch, inspection):
         notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
     is_unmet = judged.verdict == "mismatch" and subject.maker is None
+    settings = Settings(inspection.evaluation.subgroup_size or None, timeout=run.timeout)
+    cause = slip_behind(dispatch, settings) if is_unmet else ""
+    notes += [] if cause else lost_signs(dispatch, inspection.evaluation, settings)
 
     products = dispatch.reflection.products if dispatch.reflection and not subject.device else ()
     case = Case(
@@ -81,7 +84,7 @@ def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
         has_result=subject.execution is not None,
         doubts=inspection.doubts,
         endless=inspection.endless,
-        cause=missing_signs(dispatch, Settings(timeout=run.timeout)) if is_unmet else "",
+        cause=cause,
         overflowed=all(map(_is_overflowed, views)),
         unconfirmed_shapes=tuple(map(str, products)),
     )

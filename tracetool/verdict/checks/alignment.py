@@ -26,6 +26,8 @@ class Alignment(Check):
             rule = f"a matrix with {line}s of {size} bytes needs a multiple of {needed} [VUID 08986]"
             strides = matrix.stride.reshape(*matrix.stride.shape[:5], 1)
             self._check(access, strides, strides % needed != 0, f"the stride is {{}} bytes, and {rule}")
+            if access.kind == "write":
+                self._check(access, strides, strides == 0, "the stride is {}, which only a load may have")
             self._check(
                 access, pointers, (pointers + base % needed) % needed != 0, f"it starts at byte {{}}, and {rule}"
             )

@@ -31,6 +31,7 @@ class Inspection:
     """What may be a fault."""
     endless: str = ""
     """The loop that does not end, if there is one."""
+    notes: tuple[str, ...] = ()
 
 
 def inspect(
@@ -58,6 +59,7 @@ def inspect(
     evaluation, validity = first.evaluation, validate(kernel.shader)
     findings, doubts = [*partial_subgroups(kernel), *first.findings], list(first.doubts)
     unchecked = [validity] if isinstance(validity, str) else []
+    notes: list[str] = []
     if evaluation.status != "ok":
         advice = "; --timeout gives it longer" * (evaluation.status == "timeout")
         unchecked.insert(0, f"what the shader does: {evaluation.reason}{advice}")
@@ -72,10 +74,11 @@ def inspect(
             unchecked.append(str(error))
         if first.overflow.suspects:
             views = [each.view for each in against(dispatch, {}, evaluation).views]
-            findings += first.overflow.faults(evaluation, first.settings, views)
+            overflows, notes = first.overflow.faults(evaluation, first.settings, views)
+            findings += overflows
     findings += [validity] if isinstance(validity, Finding) else []
     endless = endless_loop(dispatch, first) if follow_loops else ""
-    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), endless)
+    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), endless, tuple(notes))
 
 
 def _size_faults(dispatch: Dispatch, first: Watched) -> list[Finding]:

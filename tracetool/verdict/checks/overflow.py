@@ -9,10 +9,11 @@ from tracetool.devices.reference.evaluation import Evaluation, Settings, evaluat
 from tracetool.devices.reference.lanes import Array, Invocation
 from tracetool.devices.reference.observers import Site
 from tracetool.trace.model import Dispatch, Outputs
+from tracetool.verdict.allowed import CLOSE
 from tracetool.verdict.checks.base import Check
 from tracetool.verdict.checks.writers import element_address
 from tracetool.verdict.findings import Finding
-from tracetool.verdict.views import View
+from tracetool.verdict.views import View, as_numbers
 
 
 class Overflow(Check):
@@ -24,23 +25,30 @@ class Overflow(Check):
         if site not in self.suspects:
             self.suspects[site] = self.batch.first(where)
 
-    def faults(self, evaluation: Evaluation, settings: Settings, views: Iterable[View]) -> list[Finding]:
-        """Many infinities are harmless, as in 1 / (1 + exp(x)), and outputs may hold others on purpose, as masks do.
+    def faults(
+        self, evaluation: Evaluation, settings: Settings, views: Iterable[View]
+    ) -> tuple[list[Finding], list[str]]:
+        """Findings and notes.
 
+        Many infinities are harmless, as in 1 / (1 + exp(x)), and outputs may hold others on purpose, as masks do.
         So only those outputs count that are finite in a second run, in which every instruction saturates.
         """
         floats = [view for view in views if view.type.kind == "float"] if self.suspects else []
-        spoiled = [view for view in floats if not _finite(view, evaluation.outputs).all()]
-        if not spoiled:
-            return []
+        if not floats:
+            return [], []
         tamed = evaluate(self.dispatch, replace(settings, bounds=False, observers=(), saturate=True))
-        for view in spoiled:
+        for view in floats:
             cured = ~_finite(view, evaluation.outputs)
             if tamed.status == "ok":
                 cured &= _finite(view, tamed.outputs)
             if cured.any():
-                return [self._describe(view, cured)]
-        return []
+                return [self._describe(view, cured)], []
+        for view in floats if tamed.status == "ok" else ():
+            if count := _count_changed(view, evaluation.outputs, tamed.outputs):
+                where, name = self.locate(next(iter(self.suspects))), element_address(view, 0).object
+                effect = f"reaches no output, but changes {count:,} of the elements of {name}"
+                return [], [f"{where} overflows to infinity, which {effect}"]
+        return [], []
 
     def _describe(self, view: View, cured: Array) -> Finding:
         # What follows the harmful one has no finite operands any more, so that one tends to be the last.
@@ -55,3 +63,12 @@ class Overflow(Check):
 def _finite(view: View, outputs: Outputs) -> Array:
     with np.errstate(invalid="ignore"):
         return np.asarray(np.isfinite(view.bits(outputs[view.memory].read()).view(view.type.dtype)))
+
+
+def _count_changed(view: View, first: Outputs, second: Outputs) -> int:
+    """Dividing by an infinite sum gives zero, where the largest finite one leaves a number that matters."""
+    ours, theirs = (view.bits(each[view.memory].read()) for each in (first, second))
+    differs = ours != theirs
+    a, b = (as_numbers(each[differs], view.type) for each in (ours, theirs))
+    with np.errstate(invalid="ignore"):
+        return int(np.count_nonzero(np.abs(a - b) > CLOSE * np.maximum(np.abs(b), 1)))

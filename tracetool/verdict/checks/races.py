@@ -8,6 +8,8 @@ import numpy as np
 
 from tracetool.devices.reference.lanes import Array, Batch
 from tracetool.devices.reference.observers import Access, Barrier, Site
+from tracetool.spirv import grammar
+from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.checks import ordering
 from tracetool.verdict.checks.base import Check, address_of
@@ -17,6 +19,10 @@ from tracetool.verdict.checks.ordering import ATOMIC, MATRIX, SUBGROUP_APART, Or
 _WAITING_BYTES = 32 << 20
 _BUFFER_SEMANTICS = frozenset({"UniformMemory"})
 _LOCKS = ("OpAtomicExchange", "OpAtomicCompareExchange", "OpAtomicLoad", "OpAtomicStore")
+_ORDERINGS = sum(
+    grammar.value_of("MemorySemantics", name)
+    for name in ("Acquire", "Release", "AcquireRelease", "SequentiallyConsistent")
+)
 _BETWEEN = {
     ordering.SUBGROUP_APART: "with no barrier between",
     ordering.WORKGROUP_APART: "with no workgroup barrier between",
@@ -47,7 +53,9 @@ class Races(Check):
         """Indexed by time - 1: the instruction, and the kind of its access."""
         self._spreads: dict[tuple[int, bool], int] = {}
         self._batches: list[tuple[int, Batch]] = []
-        self._has_atomics = self._has_fences = self._has_locks = self._fences_buffers = False
+        self._fences_buffers = False
+        self._last_atomic = self._last_lock = self._last_fence = 0
+        """The times of the latest, before the access that is being checked."""
         self._writable = _writable_ranges(dispatch)
 
     def begin(self, batch: Batch) -> None:
@@ -63,7 +71,8 @@ class Races(Check):
 
     def barrier(self, barrier: Barrier) -> None:
         self.relies_on_subgroups |= barrier.execution == "Subgroup"
-        self._has_fences |= barrier.execution is None
+        if barrier.execution is None or barrier.semantics & _BUFFER_SEMANTICS:
+            self._last_fence = self._now
         self._fences_buffers |= bool(barrier.semantics & _BUFFER_SEMANTICS)
         self._ordering.note(barrier, self._now)
         settled = self._ordering.settled
@@ -77,13 +86,18 @@ class Races(Check):
             return
         time, op = self._now, access.site.instruction.op
         self._events.append((access.site, access.kind))
-        self._has_atomics |= op.startswith("OpAtomic")
-        self._has_locks |= op in _LOCKS
         self.relies_on_subgroups |= bool(access.matrix) and access.kind == "read"
         if access.kind != "read" and op != "OpAtomicLoad":
             self._catch_up(watched)
             self._write(watched, time, access)
-            return
+        else:
+            self._defer_read(watched, time, access)
+        if op.startswith("OpAtomic"):
+            self._last_atomic = time
+            if op in _LOCKS or _orders_memory(self.module, access.site):
+                self._last_lock = time
+
+    def _defer_read(self, watched: _Watched, time: int, access: Access) -> None:
         if watched.history.writes.time >= (self._ordering.settled if watched.is_shared else 1):
             self._read(watched, time, access)
         watched.waiting.append((time, access))
@@ -174,7 +188,8 @@ class Races(Check):
         history.writes.time = time
         if data is not None:
             values[units] = data
-            if (beaten := (last != stamps) & (stamps & ATOMIC == 0)).any():
+            # The rows of one matrix have one stamp, and overlap if the stride is too short.
+            if (beaten := ((last != stamps) | bool(access.matrix)) & (stamps & ATOMIC == 0)).any():
                 self._report(watched, access, units, last, stamps, beaten & (values[units] != data))
 
     def _data(self, access: Access, unit: int) -> Array | None:
@@ -228,10 +243,26 @@ class Races(Check):
         message = (
             f"{does} {address}, which {by if theirs[0] & MATRIX else other} {did} at {self.locate(site)}, {between}"
         )
-        if self._has_locks or (self._has_atomics and self._has_fences):
+        if theirs[0] == ours[0]:
+            message = f"writes {address} twice, with different values: parts of the matrix overlap in memory"
+        if self._may_synchronize(time, resets_counter=kind == "atomic" and access.kind == "write"):
             self.doubts.setdefault("atomics", f"{self.locate(access.site)} {message}, unless the shader's atomics do")
         else:
             self.found[access.site] = self.finding("race", access.site, message, who, address)
+
+    def _may_synchronize(self, since: int, *, resets_counter: bool) -> bool:
+        """Atomics can order two accesses only by coming between them.
+
+        The last workgroup to arrive at a counter may reset it, and its fence stands before the count.
+        """
+        is_fenced = self._last_fence > (0 if resets_counter else since)
+        return self._last_lock >= since or (self._last_atomic >= since and is_fenced)
+
+
+def _orders_memory(module: Module, site: Site) -> bool:
+    """Whether an atomic instruction may acquire or release."""
+    semantics = module.definition(site.instruction.operands[2])
+    return semantics.op != "OpConstant" or bool(semantics.operands[0] & _ORDERINGS)
 
 
 def _pitch(access: Access) -> int:
