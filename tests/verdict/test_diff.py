@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from reference_cases import shader
 from support import gemm
 from tracetool import Trace, diff
 from tracetool.trace.data import InMemory
@@ -48,3 +49,25 @@ def test_leftovers_that_neither_run_wrote_are_not_differences():
         return with_memory(half, 2, before=before, after=np.vstack([gemm().array(2)[:8], before[8:]]))
 
     assert verdict(recording(1), recording(2))[0] == "identical"
+
+
+def test_recordings_with_different_subgroup_sizes():
+    values = np.random.default_rng(0).random(32, np.float32)
+    buffers = "layout(binding = 0) readonly buffer A { float a[]; }; layout(binding = 1) buffer B { float b[]; };"
+
+    def recording(body, size, result):
+        source = f"{buffers} void main() {{ float x = subgroupAdd(a[gl_LocalInvocationIndex]); {body} }}"
+        return shader(
+            source, values, np.zeros(1, "f4"), width=32, expected={1: np.float32([result])}, subgroup_size=size
+        )
+
+    def both(body, wide, narrow):
+        return verdict(recording(body, 32, wide), recording(body, 8, narrow))[0]
+
+    portable = """if (subgroupElect()) s[gl_SubgroupID] = x; barrier();
+        x = 0; for (uint i = 0; i < gl_NumSubgroups; i++) x += s[i]; b[0] = x;"""
+    buffers += "shared float s[4];"
+    total = values.sum()
+    assert both(portable, total, np.nextafter(total, np.float32(0))) == "match"
+    assert both(portable, total, total + 1) == both(portable, total + 1, total) == "mismatch"
+    assert both("if (gl_LocalInvocationIndex == 0) b[0] = x;", total, values[:8].sum()) == "inconclusive"

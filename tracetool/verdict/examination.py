@@ -112,6 +112,9 @@ def _run_and_examine(case: _Case, settings: Settings) -> Examination:
     examined = _examine(case, evaluate(case.dispatch, replace(settings, observers=[races] * derived)))
     if examined.judgement.verdict == "match" and races.findings:
         return _undecided(examined, "the shader has a race, so no bound holds; `tracetool check` shows it")
+    if examined.judgement.verdict == "mismatch" and races.findings:
+        reason = "the shader has a race, so the device may not be at fault; `tracetool check` shows it"
+        return replace(examined, judgement=replace(examined.judgement, reason=reason))
     return examined
 
 

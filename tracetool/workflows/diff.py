@@ -8,9 +8,9 @@ import numpy as np
 from tracetool.errors import UnsupportedError
 from tracetool.trace.addresses import relocate
 from tracetool.trace.data import Data, InMemory, same_bytes
-from tracetool.trace.model import Dispatch, Trace
+from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.verdict.compare import CompareOptions, compare
-from tracetool.verdict.results import DispatchResult, Judgement, Result
+from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, Result
 from tracetool.verdict.views import views_of
 from tracetool.workflows.selection import Progress
 
@@ -62,7 +62,22 @@ def _diff(first: Dispatch, second: Dispatch, options: CompareOptions) -> Judgeme
         return Judgement(
             "inconclusive", f"the outputs differ, but so {cause}; look at earlier dispatches", exact.buffers
         )
-    return compare(first, outputs, options)
+    judged = compare(first, outputs, options)
+    if judged.verdict == "mismatch" and _sizes_explain(first, second, outputs, options):
+        return Judgement("inconclusive", "the outputs differ, but so does the subgroup size", judged.buffers)
+    return judged
+
+
+def _sizes_explain(first: Dispatch, second: Dispatch, outputs: Outputs, options: CompareOptions) -> bool:
+    """Whether the recordings were made with different subgroup sizes, and only that may set them apart."""
+    assert first.kernel and second.kernel
+    if len({first.kernel.subgroup_size, second.kernel.subgroup_size} - {None}) < 2:
+        return False
+    derived = CompareOptions("reference", timeout=options.timeout)
+    if any(compare(each, each.recording, derived).verdict == "mismatch" for each in (first, second)):
+        return False
+    # What is left of a mismatch by the user's own rules is rounding, if the derived bounds allow it.
+    return EXIT_CODES[compare(first, outputs, replace(derived, against="recorded")).verdict] != 0
 
 
 def _in_binding_order(dispatch: Dispatch) -> Dispatch:
@@ -94,8 +109,6 @@ def _other_input(first: Dispatch, second: Dispatch) -> str | None:
         return "do the specialization constants"
     if first.push_constants != second.push_constants:
         return "do the push constants"
-    if len({first.kernel.subgroup_size, second.kernel.subgroup_size} - {None}) > 1:
-        return "does the subgroup size"
     reflection = first.kernel.reflection
     for index, (ours, theirs) in enumerate(zip(first.memories, second.memories, strict=True)):
         if ours.before.key == theirs.before.key:
