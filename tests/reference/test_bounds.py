@@ -98,6 +98,21 @@ def test_a_half_accumulator_is_judged_while_its_bound_means_something():
     assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float16)) == "inconclusive"
 
 
+def test_a_long_half_accumulator_matches_where_a_fault_would_stand_out():
+    dispatch, a, b = product_of(4096, "normal", "f16")
+    assert verdict(dispatch, in_order(a, b, np.float16, range(4096))) == "match"
+    assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float16)) == "inconclusive"
+
+
+def test_weights_that_may_be_flushed_match_where_they_were_not():
+    dispatch, a, b = product_of(256, "normal")
+    small = (a * 1e-5).astype(np.float16)
+    memories = (replace(dispatch.memories[0], before=InMemory(small)), *dispatch.memories[1:])
+    dispatch, a = replace(dispatch, memories=memories), small.astype(np.float64)
+    assert verdict(dispatch, in_order(a, b, np.float32, range(256))) == "match"
+    assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float32)) == "inconclusive"
+
+
 def test_whole_numbers_are_exact():
     dispatch = gemm()
     output = dispatch.array(2).copy()

@@ -19,7 +19,7 @@ CLOSE = 1 / 32
 """Within a wider bound, results agree only if they are this close, relative to the buffer's typical magnitude."""
 
 USELESS = 1 / 2
-"""A bound of this size, relative to the same, tells nothing."""
+"""A bound of this size, relative to the same, tells nothing. Results must then be close for how much they vary."""
 
 _BLOCK = 1 << 19
 _SAMPLE = 1 << 16
@@ -35,6 +35,18 @@ class Standing:
     """It is not the reference's value, and nothing is known about what else it may be."""
     error: Array
     """The distance from the reference's value, in units of the bound on that side."""
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """Of a buffer's computed floats."""
+
+    typical: float = 0.0
+    middle: float = 0.0
+    spread: float = 0.0
+    """The typical distance from `middle`."""
+    is_useless: bool = False
+    """Whether most bounds are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,16 +134,20 @@ class Allowed:
             return np.asarray(
                 (np.minimum(a - b, b - a) > np.maximum(size * CLOSE, 1)) | (high - low > np.maximum(size, 2))
             )
-        format, (typical, is_useless) = format_of(type.dtype), self._scales[type]
+        format, scale = format_of(type.dtype), self._scales[type]
         x, y, center, low, high = (as_numbers(each, type) for each in (a, b, reference, low, high))
-        size = np.maximum(np.minimum(np.abs(center), format.largest), typical)
+        size = np.maximum(np.minimum(np.abs(center), format.largest), scale.typical)
         x, y = (np.clip(each, -format.largest, format.largest) for each in (x, y))
         apart = np.abs(x - y) > size * max(CLOSE, 2 * format.epsilon) + format.tiny
-        return np.asarray(apart | (is_useless & (high > low + 2 * (size * USELESS + format.tiny))))
+        if scale.is_useless:
+            # What all elements have in common, as sums of positive terms do, would hide a missing term.
+            variation = np.maximum(np.abs(center - scale.middle), scale.spread)
+            is_close = np.abs(x - y) <= np.minimum(variation, size) * CLOSE
+            apart |= ~is_close & (high > low + 2 * (size * USELESS + format.tiny))
+        return np.asarray(apart)
 
     @cached_property
-    def _scales(self) -> dict[ElementType, tuple[float, bool]]:
-        """Each float type's typical magnitude, and whether most bounds are useless."""
+    def _scales(self) -> dict[ElementType, _Scale]:
         scales = {}
         for type, own, ends in self._inexact_parts(slice(0, self.view.count)):
             if type.kind == "float":
@@ -140,13 +156,7 @@ class Allowed:
                 words = _words(self.reference.view(np.uint8), type)
                 center, low, high = (as_numbers(each[places], type) for each in (words, *ends))
                 counted = np.isfinite(center) & (high > low)
-                size, width = np.abs(center[counted]), (high[counted] - low[counted]) / 2
-                # The mean square, but a few huge elements such as masks must not set the scale.
-                typical = min(np.sqrt(np.mean(size**2)), 8 * np.quantile(size, 0.9)) if size.size else 0.0
-                is_useless = (
-                    size.size and np.median(width - np.maximum(size, typical) * USELESS) > format_of(type.dtype).tiny
-                )
-                scales[type] = (float(typical), bool(is_useless))
+                scales[type] = _scale_of(center[counted], (high[counted] - low[counted]) / 2, type)
         return scales
 
     def _inexact_parts(self, part: slice) -> list[tuple[ElementType, Array, tuple[Array, Array]]]:
@@ -190,6 +200,19 @@ def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int) -> list[
                 view = replace(view, type=types[0])
         found.append(Allowed(view, evaluation))
     return found
+
+
+def _scale_of(values: Array, bounds: Array, type: ElementType) -> _Scale:
+    if not values.size:
+        return _Scale()
+    typical, middle = _typical(values), float(np.median(values))
+    excess = np.median(bounds - np.maximum(np.abs(values), typical) * USELESS)
+    return _Scale(typical, middle, _typical(values - middle), bool(excess > format_of(type.dtype).tiny))
+
+
+def _typical(values: Array) -> float:
+    """The root mean square, but a few huge elements such as masks must not set it."""
+    return float(min(np.sqrt(np.mean(values**2)), 8 * np.quantile(np.abs(values), 0.9)))
 
 
 def _kind(type: ElementType) -> Array:
