@@ -212,6 +212,14 @@ def test_a_branch_that_rounding_could_tip_spoils_only_what_it_decides():
     assert "rounding could tip" in compare(dispatch, {1: InMemory(np.float32([1]))}).reason
 
 
+def test_regrouped_divisions_may_overflow_on_the_way():
+    inputs = np.float32([[1e30, 1e20, 1e20], [3, 7, 5]])
+    dispatch, (x, y, z) = elementwise("float q = y / z; b[i] = x / q", inputs), inputs.T
+    with np.errstate(over="ignore"):
+        assert verdict(dispatch, x * z / y) == "inconclusive"
+    assert verdict(dispatch, np.float32([1e30, np.inf])) == "mismatch"
+
+
 def test_a_continuous_branch_keeps_its_bound():
     dispatch = elementwise("float r = x / y - z; if (r < 0) r *= 0.1; b[i] = r + 1", [[6, 3, 2]])
     assert [verdict(dispatch, np.float32([each])) for each in (1 - 2.0**-24, 1.001)] == ["match", "mismatch"]

@@ -126,7 +126,7 @@ def _setup(network: Network, rng: Random) -> Setup:
 
 def in_room(matrix: Array) -> Array:
     """Row-major and without gaps, as a trace holds it, and then room for a device's own layout."""
-    size = align(len(matrix), 64) * align(len(matrix.T), 64) * max(2 // matrix.itemsize, 1)
+    size = 2 * align(len(matrix), 64) * align(len(matrix.T), 64) * max(2 // matrix.itemsize, 1)
     return np.concatenate([matrix.ravel(), np.zeros(size - matrix.size, matrix.dtype)])
 
 
