@@ -23,10 +23,18 @@ class ElementType:
         """The type as numbers."""
         if hasattr(np, self.numpy_name):
             return np.dtype(self.numpy_name)
-        import ml_dtypes
+        import ml_dtypes  # Only here and in `finfo`: it takes longer to load than all else together.
 
         scalar: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
         return np.dtype(scalar)
+
+    @property
+    def finfo(self) -> Any:
+        if hasattr(np, self.numpy_name):
+            return np.finfo(self.dtype)
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
 
     @property
     def raw_dtype(self) -> np.dtype[Any]:
@@ -49,6 +57,10 @@ class ElementType:
 
     def spell(self, number: float | str) -> str:
         return f"{number:.{self.digits}g}" if isinstance(number, float) else str(number)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the cached dtype, which would make a device's process load ml_dtypes."""
+        return ElementType, (self.name, self.kind, self.bits, self.numpy_name)
 
     def __str__(self) -> str:
         return self.name

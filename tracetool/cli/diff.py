@@ -20,10 +20,11 @@ def command(expected: Path, actual: Path, as_json: bool, **comparison: Any) -> N
     Example:
       tracetool diff old-driver.zip new-driver.zip
     """
-    import tracetool
     from tracetool.cli.results import finish
+    from tracetool.trace.reader import open_trace
+    from tracetool.workflows.diff import diff
 
-    first, second = tracetool.open_trace(expected), tracetool.open_trace(actual)
+    first, second = open_trace(expected), open_trace(actual)
     with progress_bar("Comparing", max(len(first.dispatches), len(second.dispatches))) as advance:
-        result = tracetool.diff(first, second, comparison=options.comparison_from(comparison), progress=advance)
+        result = diff(first, second, comparison=options.comparison_from(comparison), progress=advance)
     finish(result, as_json)

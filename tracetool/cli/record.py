@@ -25,12 +25,15 @@ def command(
     Example:
       tracetool record traces/gemm -o gemm.zip --device lavapipe
     """
-    import tracetool
+    from tracetool.devices.base import RunOptions
+    from tracetool.devices.select import open_device
+    from tracetool.trace.reader import open_trace
+    from tracetool.workflows.record import record
 
-    trace = tracetool.open_trace(path)
-    with tracetool.open_device(device) as opened, progress_bar("Recording", len(trace.dispatches)) as advance:
-        run = tracetool.RunOptions(timeout, native)
-        recording = tracetool.record(trace, opened, output, force=force, run=run, progress=advance)
+    trace = open_trace(path)
+    with open_device(device) as opened, progress_bar("Recording", len(trace.dispatches)) as advance:
+        run = RunOptions(timeout, native)
+        recording = record(trace, opened, output, force=force, run=run, progress=advance)
         name = opened.info.name
     if as_json:
         print_json(recording)

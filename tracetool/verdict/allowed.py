@@ -9,8 +9,9 @@ from tracetool.devices.reference.evaluation import Evaluation
 from tracetool.devices.reference.lanes import Array
 from tracetool.devices.reference.observers import FAULTS
 from tracetool.devices.reference.reals import format_of
-from tracetool.devices.reference.values import SIGNED, kind_of
+from tracetool.devices.reference.values import SIGNED, kind_of_type
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.views import View, as_numbers, views_of
@@ -216,7 +217,7 @@ def _typical(values: Array) -> float:
 
 
 def _kind(type: ElementType) -> Array:
-    return np.asarray(kind_of(type.dtype if type.kind == "float" else type.raw_dtype))
+    return np.asarray(kind_of_type(with_sign(type, False)))
 
 
 def _types_in(kinds: Bytes) -> list[tuple[ElementType, Array]]:

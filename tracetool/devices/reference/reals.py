@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
-from typing import Any, Literal
+from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
 from tracetool.devices.reference.lanes import Array
 from tracetool.devices.reference.values import DType, Value
+from tracetool.elements import BY_NUMPY_NAME
 
 Mode = Literal["RTE", "RTZ", "RTP", "RTN"]
 
@@ -79,7 +79,7 @@ class Format:
 
 @cache
 def format_of(dtype: DType) -> Format:
-    info: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = BY_NUMPY_NAME[dtype.name].finfo
     return Format(dtype, int(info.nmant), float(info.smallest_normal), float(info.max))
 
 

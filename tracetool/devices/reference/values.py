@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.devices.reference.lanes import Array, padded
-from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES
+from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
 
 DType = np.dtype[Any]
 Planes = list[Array | None]
@@ -32,9 +32,12 @@ class Value:
     type and the byte of the inexact element that it belongs to, and `low` and `high` are those elements' ends.
 
     Each byte of `undefined` is 0, or the code of the origin that makes this byte unpredictable.
+
+    `factors` are the numbers of which a float has just been made by multiplying and dividing, each with whether it
+    divides. A compiler may regroup them with those of the next such operation.
     """
 
-    __slots__ = ("data", "high", "kinds", "low", "undefined")
+    __slots__ = ("data", "factors", "high", "kinds", "low", "undefined")
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Value:
         self.high = high
         self.undefined = undefined
         self.kinds = kinds
+        self.factors: tuple[tuple[Array, bool], ...] = ()
 
     @property
     def signed(self) -> Array:
@@ -144,8 +148,13 @@ def raw(array: Array) -> Array:
 @cache
 def kind_of(dtype: DType) -> Any:
     """The word of `kinds` for an inexact element of this type."""
-    first = 1 + 8 * list(ELEMENT_TYPES).index("u8" if dtype == BOOL else BY_NUMPY_NAME[dtype.name].name)
-    return np.arange(first, first + dtype.itemsize, dtype=np.uint8).view(RAW[dtype.itemsize])[0]
+    return kind_of_type(ELEMENT_TYPES["u8"] if dtype == BOOL else BY_NUMPY_NAME[dtype.name])
+
+
+@cache
+def kind_of_type(type: ElementType) -> Any:
+    first = 1 + 8 * list(ELEMENT_TYPES).index(type.name)
+    return np.arange(first, first + type.size, dtype=np.uint8).view(type.raw_dtype)[0]
 
 
 def bytes_of(words: Array) -> Array:

@@ -10,7 +10,7 @@ from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv.interface import MatrixProduct
 from tracetool.workflows.suite.case import Case, Random, Setup, kind_name, source
 from tracetool.workflows.suite.conversions import conversion_case, converted, convertible
-from tracetool.workflows.suite.expected import float_info, is_subnormal, largest, narrow, rounded, wide, with_leeway
+from tracetool.workflows.suite.expected import is_subnormal, largest, narrow, rounded, wide, with_leeway
 from tracetool.workflows.suite.products import (
     Operands,
     Storage,
@@ -88,7 +88,7 @@ def _specials(product: MatrixProduct, rng: Random) -> Operands:
 def _scalars(type: ElementType, saturate: bool, rng: Random) -> Setup:
     numbers = convertible(rng, _F32, type, _SCALARS, saturate)
     # An 8-bit float must overflow from here. Nearer to its largest value, rounding decides.
-    beyond = 4 * float(float_info(type).max) if type.bits == 8 else np.inf
+    beyond = 4 * float(type.finfo.max) if type.bits == 8 else np.inf
     numbers[-5:] = [np.inf, -np.inf, np.nan, beyond, -beyond]
     small = with_edges(rng, type, _SCALARS)
     small[:256] = np.arange(256, dtype=type.raw_dtype).view(type.dtype)

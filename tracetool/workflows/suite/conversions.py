@@ -8,7 +8,6 @@ from tracetool.workflows.suite.case import Case, Random, Setup, shape_name, sour
 from tracetool.workflows.suite.expected import (
     Array,
     Expected,
-    float_info,
     is_subnormal,
     largest,
     narrow,
@@ -39,7 +38,7 @@ def convertible(rng: Random, type: ElementType, to: ElementType, count: int, sat
     if "float" not in (type.kind, to.kind):
         return np.concatenate([edges(type), any_bits(rng, type, count)])[:count]
     most = min(largest(type), largest(to) * (8 if saturate else 1))
-    smallest = max(float(float_info(each).smallest_subnormal) if each.kind == "float" else 0.5 for each in (type, to))
+    smallest = max(float(each.finfo.smallest_subnormal) if each.kind == "float" else 0.5 for each in (type, to))
     sizes = 2 ** rng.uniform(np.log2(smallest), np.log2(float(most)) - 1e-9, 4 * count)
     numbers = rng.choice([-1, 1], sizes.size) * sizes
     if to.kind == "float":

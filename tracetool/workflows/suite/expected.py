@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -69,16 +68,12 @@ def narrow(values: Array, type: ElementType) -> Array:
         return values.astype(type.dtype)
 
 
-def float_info(type: ElementType) -> Any:
-    return ml_dtypes.finfo(type.dtype)  # type: ignore[no-untyped-call]
-
-
 def largest(type: ElementType) -> float:
-    return float(float_info(type).max) if type.kind == "float" else np.iinfo(type.dtype).max
+    return float(type.finfo.max) if type.kind == "float" else np.iinfo(type.dtype).max
 
 
 def is_subnormal(values: Array, type: ElementType) -> Array:
-    return np.asarray(np.abs(wide(values)) < float(float_info(type).smallest_normal))
+    return np.asarray(np.abs(wide(values)) < float(type.finfo.smallest_normal))
 
 
 def neighbours(exact: Array, type: ElementType) -> tuple[Array, Array]:
@@ -101,7 +96,7 @@ def rounded(exact: Array, type: ElementType, labels: tuple[str, ...], ulps: Arra
     exact = wide(exact)
     low, high = neighbours(exact, type)
     if np.any(ulps):
-        error = ulps * 2.0 ** (np.frexp(exact)[1] - 1 - float_info(type).nmant)
+        error = ulps * 2.0 ** (np.frexp(exact)[1] - 1 - type.finfo.nmant)
         low, high = np.minimum(low, exact - error), np.maximum(high, exact + error)
     leeway = Leeway(low, high, is_subnormal(exact, type), np.zeros(exact.shape, bool))
     return Expected(narrow(exact, type), labels, leeway)

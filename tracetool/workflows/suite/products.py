@@ -9,7 +9,7 @@ import numpy as np
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixProduct
 from tracetool.workflows.suite.case import Case, Random, Setup, Source, source
-from tracetool.workflows.suite.expected import Array, Expected, float_info, narrow, rounded, wide
+from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
 from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS
 from tracetool.workflows.suite.values import any_bits, whole_numbers
 
@@ -69,10 +69,10 @@ def exact_peak(product: MatrixProduct, k: int) -> int:
     inputs, sums = (product.a, product.b), (product.c, product.result)
     if product.result.kind != "float":
         return min(127, isqrt((1 << min(type.bits for type in sums) - 1) // (k + 1)))
-    digits = min(float_info(type).nmant + 1 for type in sums)
+    digits = min(type.finfo.nmant + 1 for type in sums)
     if any(type.bits == 8 for type in inputs):
         digits = min(digits, _FLOAT8_SUM_BITS)
-    held = [2 << float_info(type).nmant for type in inputs if type.kind == "float"]
+    held = [2 << type.finfo.nmant for type in inputs if type.kind == "float"]
     return max(1, min(127, isqrt((1 << digits) // (k + 1)), *held))
 
 

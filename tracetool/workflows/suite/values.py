@@ -4,7 +4,7 @@ import numpy as np
 
 from tracetool.elements import ElementType
 from tracetool.workflows.suite.case import Random
-from tracetool.workflows.suite.expected import Array, float_info, narrow, wide
+from tracetool.workflows.suite.expected import Array, narrow, wide
 
 Shape = int | tuple[int, ...]
 
@@ -37,7 +37,7 @@ def edges(type: ElementType) -> Array:
     if type.kind != "float":
         limits = np.iinfo(type.dtype)
         return np.array([0, 1, limits.max, limits.max - 1, limits.min, limits.min + 1], type.dtype)
-    info = float_info(type)
+    info = type.finfo
     tiny, normal = float(info.smallest_subnormal), float(info.smallest_normal)
     sizes = np.array([0, tiny, normal - tiny, normal, 1, float(info.max), np.inf, np.nan])
     return narrow(np.concatenate([sizes, -sizes]), type)
