@@ -82,6 +82,7 @@ class Sum(Value):
 
     def __init__(self, a: Value, b: Value, c: Value, format: Format, bounds: bool, overflow: Overflow) -> None:
         self.undefined = self.kinds = None
+        self.factors = ()
         self._format, self._bounds, self._overflow = format, bounds, overflow
         self._partial: _Partial
         self._pending: tuple[tuple[Value, Value], ...] = ()
