@@ -1,5 +1,6 @@
 """Shaders that never end, ask for too much, or are not valid."""
 
+import gc
 import tracemalloc
 from dataclasses import replace
 
@@ -7,8 +8,10 @@ import numpy as np
 import pytest
 
 from reference_cases import TABLES, intrinsic, matrices, shader
+from support import gemm
 from tracetool import RunOptions, Shader, open_device
 from tracetool.devices.reference.evaluation import Settings, evaluate
+from tracetool.devices.reference.run import Run
 from tracetool.spirv.binary import HEADER_WORDS
 
 OUT = "layout(binding = 0) buffer B { uint b[]; };"
@@ -71,3 +74,14 @@ def test_a_damaged_module_is_a_result(build):
         damaged = replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(code.tobytes())))
         statuses.add(evaluate(damaged, Settings(timeout=0.5)).status)
     assert {"ok", "unsupported"} <= statuses
+
+
+def test_a_run_leaves_no_cycle_that_holds_its_memory():
+    dispatch = gemm()
+    gc.collect()
+    gc.disable()
+    try:
+        assert evaluate(dispatch).status == "ok"
+        assert not [each for each in gc.get_objects() if isinstance(each, Run) and each.dispatch is dispatch]
+    finally:
+        gc.enable()

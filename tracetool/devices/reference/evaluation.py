@@ -127,7 +127,12 @@ def _run_batches(run: Run) -> None:
             machine = Machine(run, batch, interface.variable, control.call)
             for observer in settings.observers:
                 observer.begin(batch)
-            machine.call(program.entry.function, ())
+            try:
+                machine.call(program.entry.function, ())
+            finally:
+                # Pending sums refer back to the machine. Such cycles would keep every batch, and the run's memories.
+                machine.clear()
+                machine.cells.clear()
             for observer in settings.observers:
                 observer.end(batch)
             run.lanes_done += math.prod(batch.shape)
