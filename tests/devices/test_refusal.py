@@ -139,3 +139,27 @@ def test_a_scalar_layout_needs_its_feature(lavapipe):
     older = without(lavapipe.abilities, "scalarBlockLayout")
     assert refusal(lavapipe.abilities, scalar) is None and refusal(older, standard) is None
     assert "lacks the feature scalarBlockLayout" in refusal(older, scalar)
+
+
+def test_atomics_need_the_feature_of_their_storage(lavapipe):
+    source = """#version 460
+#extension GL_EXT_shader_atomic_float : require
+layout(binding = 0) buffer B { float sum; };
+void main() { atomicAdd(sum, 1.0); }"""
+    dispatch = Dispatch(glsl_kernel(source), (1, 1, 1), (Memory(Zeros(4)),), (Buffer(0, 0, 0, 0, 4),))
+    assert refusal(without(lavapipe.abilities, "shaderSharedFloat32AtomicAdd"), dispatch) is None
+    assert "shaderBufferFloat32AtomicAdd" in refusal(
+        without(lavapipe.abilities, "shaderBufferFloat32AtomicAdd"), dispatch
+    )
+
+
+def test_widths_that_share_their_rounding_mode(lavapipe):
+    source = """#version 460
+#extension GL_EXT_spirv_intrinsics : require
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 32);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4468], 4463, 16);
+void main() {}"""
+    dispatch = Dispatch(glsl_kernel(source), (1, 1, 1))
+    device = with_properties(lavapipe.abilities, shaderRoundingModeRTEFloat32=1, shaderRoundingModeRTZFloat16=1)
+    assert refusal(with_properties(device, roundingModeIndependence=0), dispatch) is None
+    assert "RoundingModeRTZ for another" in refusal(with_properties(device, roundingModeIndependence=2), dispatch)

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 from reference_cases import shader
-from support import ROOT, gemm
-from tracetool import CompareOptions, compare, open_device, open_trace
+from support import ROOT, gemm, glsl_kernel
+from tracetool import CompareOptions, build_dispatch, compare, open_device, open_trace
 from tracetool.trace.data import InMemory
 from tracetool.verdict.compare import examine
 
@@ -288,3 +289,22 @@ def test_a_block_of_quantized_bytes_with_its_scale_is_judged_part_by_part():
     scale = int(np.float16(5 / 3).view(np.uint16))
     words = [scale - 1 | 3 << 16 | 9 << 24, scale + 3 | 2 << 16 | 9 << 24, scale | 4 << 16 | 9 << 24, scale | 2 << 16]
     assert [verdict(dispatch, np.uint32([each])) for each in words] == ["match", "mismatch", "mismatch", "mismatch"]
+
+
+def test_a_bf16_accumulator_may_be_truncated():
+    dispatch = gemm(16, 16, 16 * 9, inputs="bf16", output="bf16", tile=(16, 16, 16), lanes=32)
+    a, b = np.zeros((16, 16 * 9), bfloat16), np.ones((16 * 9, 16), bfloat16)
+    a[:, ::16] = [256] + [-(2.0**-8)] * 8
+    memories = [replace(each, before=InMemory(new)) for each, new in zip(dispatch.memories, (a, b), strict=False)]
+    dispatch = replace(dispatch, memories=(*memories, replace(dispatch.memories[2], after=None)))
+    assert verdict(dispatch, np.full((16, 16), 248, bfloat16)) != "mismatch"
+    assert verdict(dispatch, np.full((16, 16), 128, bfloat16)) == "mismatch"
+
+
+def test_an_integer_saturates_to_fp8():
+    source = """#version 460
+#extension GL_EXT_float_e4m3 : require
+layout(binding = 0) buffer A { int a; }; layout(binding = 1) buffer B { floate4m3_t b; };
+void main() { saturatedConvertEXT(b, a); }"""
+    dispatch = build_dispatch(glsl_kernel(source), (1, 1, 1), [np.int32([1000]), np.zeros(1, float8_e4m3fn)])
+    assert verdict(dispatch, np.array([448], float8_e4m3fn)) == "identical"

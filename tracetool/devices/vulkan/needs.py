@@ -7,7 +7,7 @@ from typing import Any
 from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
 from tracetool.devices.vulkan.shapes import matrix_features
 from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
-from tracetool.devices.vulkan.usage import implied_features, needed_properties, possible_features
+from tracetool.devices.vulkan.usage import conflicting_modes, implied_features, needed_properties, possible_features
 from tracetool.devices.vulkan.vectors import check_vectors
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
@@ -60,6 +60,8 @@ def shader_needs(device: Abilities, kernel: Kernel) -> Needs:
     for name in needed_properties(kernel):
         if not device.properties.get(name):
             raise UnsupportedError(f"the device lacks {name}, for the shader's execution mode")
+    if rivals := conflicting_modes(kernel, device.properties):
+        raise UnsupportedError("the device cannot have {} for one width and {} for another".format(*rivals))
 
     kinds = kernel.robust if reflection.matrices else kernel.robust - {"matrices"}
     return add_robustness(device, needs, [name for kind in kinds for name in _ROBUSTNESS[kind]], "robust access")

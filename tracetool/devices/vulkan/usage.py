@@ -1,7 +1,21 @@
 """What a shader asks of a device beyond its capabilities, by the rules of Vulkan's SPIR-V environment."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+from tracetool.spirv.types import POINTERS, element_type
 from tracetool.trace.model import Kernel
 
+_WORKGROUP = 4
+_FLOAT_ATOMICS = {"OpAtomicFAddEXT": "AtomicAdd", "OpAtomicFMinEXT": "AtomicMinMax", "OpAtomicFMaxEXT": "AtomicMinMax"}
+_RIVAL_MODES = {
+    "denormBehaviorIndependence": ("DenormPreserve", "DenormFlushToZero"),
+    "roundingModeIndependence": ("RoundingModeRTE", "RoundingModeRTZ"),
+}
+_TIED_WIDTHS = {0: {16, 64}, 1: set(), 2: {16, 32, 64}}
+"""By VkShaderFloatControlsIndependence."""
 _FLOAT_MODES = ("DenormPreserve", "DenormFlushToZero", "SignedZeroInfNanPreserve", "RoundingModeRTE", "RoundingModeRTZ")
 _MODE_FEATURES = {
     "MaximallyReconvergesKHR": "shaderMaximalReconvergence",
@@ -16,10 +30,22 @@ def implied_features(kernel: Kernel) -> set[str]:
     features = {feature for mode, feature in _MODE_FEATURES.items() if mode in modes}
     if "LocalSizeId" in modes:
         features.add("maintenance4")
-    workgroup_storage = 4
-    if any(each.operands[0] == workgroup_storage and each.operands[1:] for each in module.declared("OpVariable")):
+    if any(each.operands[0] == _WORKGROUP and each.operands[1:] for each in module.declared("OpVariable")):
         features.add("shaderZeroInitializeWorkgroupMemory")
-    return features
+    atomics = (each for each in module.instructions if each.op.startswith("OpAtomic") and "Flag" not in each.op)
+    return features | {feature for each in atomics if (feature := _atomic_feature(module, each))}
+
+
+def _atomic_feature(module: Module, atomic: Instruction) -> str | None:
+    """Buffers and workgroup memory each have their own, though they share a capability [06278, 06284]."""
+    pointer = module.definition(module.definition(atomic.operands[0]).type)
+    type = element_type(module.definition(atomic.type or module.definition(atomic.operands[-1]).type))
+    if type is None or pointer.op not in POINTERS:
+        return None
+    place = "Shared" if pointer.operands[0] == _WORKGROUP else "Buffer"
+    if type.kind == "float":
+        return f"shader{place}Float{type.bits}{_FLOAT_ATOMICS.get(atomic.op, 'Atomics')}"
+    return f"shader{place}Int64Atomics" if type.bits == 64 else None
 
 
 def possible_features(kernel: Kernel) -> set[str]:
@@ -48,3 +74,13 @@ def needed_properties(kernel: Kernel) -> list[str]:
     """A float control's capability says that some width has it. Each width that the shader names must."""
     modes = kernel.shader.module.entry_point(kernel.entry).modes
     return [f"shader{mode}Float{operands[0]}" for mode in _FLOAT_MODES for operands in modes.get(mode, ())]
+
+
+def conflicting_modes(kernel: Kernel, properties: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Two float controls that the shader sets for widths which the device cannot set apart [06289 to 06292]."""
+    modes = kernel.shader.module.entry_point(kernel.entry).modes
+    for name, rivals in _RIVAL_MODES.items():
+        tied = _TIED_WIDTHS.get(properties.get(name, 1), set())
+        if all(any(operands[0] in tied for operands in modes.get(mode, ())) for mode in rivals):
+            return rivals
+    return None

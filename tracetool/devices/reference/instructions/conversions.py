@@ -25,15 +25,20 @@ def convert_float(machine: Machine, step: Step, value: Value, dtype: DType, *, a
         source = Real.of(value, replace(source.rules, keeps_denormals=True))
     if any_mode:
         rules = replace(rules, mode=None)
-    real = Real(rules, source.center, source.low, source.high)
-    if "SaturatedToLargestFloat8NormalConversionEXT" in step.decorations:
-        real = real.monotone(lambda each: np.clip(each, -rules.format.largest, rules.format.largest))
+    real = _saturated(step, Real(rules, source.center, source.low, source.high))
     is_wider = dtype.itemsize > value.data.itemsize and rules.format.dtype == dtype
     result = machine.float_result(step, real if is_wider else real.rounded(), [value], dtype)
     if is_wider or rules.mode is None or rules.precise or not machine.bounds:
         return result
     either = real.within(real.center, real.low, real.high)
     return Narrowed(result, either.low.astype(dtype), either.high.astype(dtype))
+
+
+def _saturated(step: Step, real: Real) -> Real:
+    if "SaturatedToLargestFloat8NormalConversionEXT" not in step.decorations:
+        return real
+    largest = real.rules.format.largest
+    return real.monotone(lambda each: np.clip(each, -largest, largest))
 
 
 @componentwise("OpFConvert")
@@ -53,9 +58,10 @@ def _real_of_integer(machine: Machine, step: Step, value: Value, signed: bool, d
     real = Real(rules, center)
     if value.low is not None:
         real = Real(rules, center, *(end.astype(np.float64) for end in extent(value, signed)))
+    real = _saturated(step, real)
     if value.data.itemsize == 8 and machine.bounds:
         return real.within(
-            center, real.low, real.high, np.where(np.abs(center) < 2.0**53, 0, np.abs(center) * 2.0**-52)
+            real.center, real.low, real.high, np.where(np.abs(center) < 2.0**53, 0, np.abs(center) * 2.0**-52)
         )
     is_exact = 8 * value.data.itemsize <= rules.format.fraction_bits + 1 or (
         value.low is None and np.abs(center).max() <= 2 / rules.format.epsilon
