@@ -37,15 +37,7 @@ class MatrixGpu(Gpu):
             # The `vulkan` package is older than this structure: sType, pNext, and type, dot product and matrix.
             newer = struct.pack("IP4I", BFLOAT16_FEATURES, number(features.pNext), True, False, True, 0)
             features.pNext = pointer(np.frombuffer(newer, np.uint64).copy())
-        extensions = [*self.EXTENSIONS, *["KHR_shader_bfloat16"] * bf16]
-        info = vk.VkDeviceCreateInfo(
-            pNext=features,
-            pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueCount=1, pQueuePriorities=[1.0])],
-            ppEnabledExtensionNames=[f"VK_{name}" for name in extensions],
-        )
-        self.device = vk.vkCreateDevice(self.physical, info, None)
-        self.queue = vk.vkGetDeviceQueue(self.device, 0, 0)
-        self.pool = self.command_pool()
+        self.create_device(features, ["KHR_shader_bfloat16"] * bf16)
 
 
 def random_matrix(rng, shape, element):

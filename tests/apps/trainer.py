@@ -59,15 +59,7 @@ class VectorGpu(Gpu):
         for kind in (FEATURES, REPLICATED_COMPOSITES):  # The `vulkan` package is older than these structures.
             newer = struct.pack("IP2I", kind, number(features.pNext), True, True)
             features.pNext = pointer(np.frombuffer(newer, np.uint64).copy())
-        extensions = [*self.EXTENSIONS, "NV_cooperative_vector", "EXT_shader_replicated_composites"]
-        info = vk.VkDeviceCreateInfo(
-            pNext=features,
-            pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueCount=1, pQueuePriorities=[1.0])],
-            ppEnabledExtensionNames=[f"VK_{name}" for name in extensions],
-        )
-        self.device = vk.vkCreateDevice(self.physical, info, None)
-        self.queue = vk.vkGetDeviceQueue(self.device, 0, 0)
-        self.pool = self.command_pool()
+        self.create_device(features, ["NV_cooperative_vector", "EXT_shader_replicated_composites"])
 
     def convert(self, shape, source, target, commands=None):
         """Each side is an address, a type and a layout. Plain rows are 128 bytes apart. Gives the target's size."""

@@ -140,8 +140,13 @@ class Gpu:
         self.rng = np.random.default_rng(0)
         # Family 0 can do everything, on all drivers that the tests run on.
         count = min(vk.keep(vk.vkGetPhysicalDeviceQueueFamilyProperties(self.physical))[0].queueCount, 2)
+        self.create_device(all_features(self.physical, robust, features), extensions, count)
+        self.usual_kernel = cache(self.kernel)
+
+    def create_device(self, features, extensions, count=1):
+        """With these extensions beyond the usual ones, and `count` queues."""
         info = vk.VkDeviceCreateInfo(
-            pNext=all_features(self.physical, robust, features),
+            pNext=features,
             pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueCount=count, pQueuePriorities=[1.0] * count)],
             ppEnabledExtensionNames=[f"VK_{name}" for name in (*self.EXTENSIONS, *extensions)],
         )
@@ -149,7 +154,6 @@ class Gpu:
         self.queues = [vk.vkGetDeviceQueue(self.device, 0, index) for index in range(count)]
         self.queue = self.queues[0]
         self.pool = self.command_pool()
-        self.usual_kernel = cache(self.kernel)
 
     def another(self, **options):
         """A second device, for the same scenario."""
