@@ -122,6 +122,8 @@ class BlobStore:
         """The same content, in this store."""
         if isinstance(data, Blob) and data.bundle is self._bundle:
             return data
+        if data.size <= CHUNK_SIZE:  # A long trace has too many of these to remember.
+            return self.store(data.read())
         identity = (data.key, data.size)
         if identity not in self._copies:
             self._copies[identity] = self.store(data.read())

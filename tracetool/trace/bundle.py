@@ -37,21 +37,28 @@ class Bundle(ABC):
         with self._open(place) as file:
             return file.read(size)
 
-    def size(self, name: str) -> int:
+    def start(self, name: str, count: int) -> tuple[bytes, int]:
+        """Up to `count` bytes of a file, and its size."""
         with _reading(name):
-            return self._locate(_inside(name))[1]
+            place, size = self._locate(_inside(name))
+            return self._read(place, min(count, size)) if count else b"", size
 
     @contextmanager
-    def open(self, name: str) -> Iterator[IO[bytes]]:
-        with _reading(name), self._open(self._locate(_inside(name))[0]) as file:
-            yield file
+    def open(self, name: str, limit: int | None = None) -> Iterator[IO[bytes]]:
+        with _reading(name):
+            place, _ = self._locate(_inside(name)) if limit is None else self._within(name, limit)
+            with self._open(place) as file:
+                yield file
 
     def read(self, name: str, limit: int) -> bytes:
         with _reading(name):
-            place, size = self._locate(_inside(name))
-            if size > limit:
-                raise TraceError(f"{name} has {size:,} bytes; the limit is {limit:,}")
-            return self._read(place, size)
+            return self._read(*self._within(name, limit))
+
+    def _within(self, name: str, limit: int) -> tuple[Any, int]:
+        place, size = self._locate(_inside(name))
+        if size > limit:
+            raise TraceError(f"{name} has {size:,} bytes; the limit is {limit:,}")
+        return place, size
 
 
 class _Folder(Bundle):
@@ -118,11 +125,11 @@ class _Zip(Bundle):
     def _open(self, place: zipfile.ZipInfo) -> IO[bytes]:
         return _index(self._identity)[0].open(place)
 
-    def read(self, name: str, limit: int) -> bytes:
-        size = self.size(name) if limit > limits.ZIP_RATIO_FROM else 0
-        if size > limits.ZIP_RATIO_FROM and size > limits.ZIP_RATIO * self._locate(_inside(name))[0].compress_size:
+    def _within(self, name: str, limit: int) -> tuple[zipfile.ZipInfo, int]:
+        entry, size = super()._within(name, limit)
+        if size > limits.ZIP_RATIO_FROM and size > limits.ZIP_RATIO * entry.compress_size:
             raise TraceError(f"{name} unpacks to {size:,} bytes, over the limit of {limits.ZIP_RATIO} times its size")
-        return super().read(name, limit)
+        return entry, size
 
 
 def open_bundle(path: Path) -> Bundle:

@@ -5,8 +5,10 @@ equal keys in silence, reads `1e-3` as text and `no` as false, and expands alias
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import IO, Any
 
 import yaml
 from yaml import (
@@ -19,17 +21,16 @@ from yaml import (
     SequenceStartEvent,
 )
 
-from tracetool.errors import TraceError
 from tracetool.trace import limits
-
-Place = Sequence[str | int]
-"""The keys and indices that lead to a value."""
+from tracetool.trace.faults import DocumentError, Place
+from tracetool.trace.paging import Spool
 
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+(_[0-9a-fA-F]+)*|0[bB][01]+|0[oO][0-7]+|(?P<decimal>[0-9]+(_[0-9]+)*))")
 _REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _WORDS_OF_FLOATS = {f"{sign}.{word}": f"{sign}{word}" for sign in ("", "+", "-") for word in ("inf", "nan")}
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_NUMBER_STARTS = frozenset("+-.0123456789")
 _NO_KEY = object()
 _HINTS = {
     b"```": "remove the ``` lines around it",
@@ -38,36 +39,31 @@ _HINTS = {
 }
 
 
-class DocumentError(TraceError):
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(message)
-        self.line = line
-
-
-def load(text: bytes, text_keys: Collection[str]) -> Any:
+def load(file: IO[bytes], text_keys: Collection[str]) -> Any:
     """Scalars below one of `text_keys` stay as they were typed. Others become numbers and Booleans where they can.
 
-    One of `text_keys` that is null counts as absent.
+    One of `text_keys` that is null counts as absent. The list of `dispatches` becomes a Spool.
     """
     try:
-        return _build(_events(text), text_keys)
+        return _build(_events(file), text_keys)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = mark.line + 1 if mark else 1
-        near = b"".join(text.split(b"\n", line)[max(line - 2, 0) : line])
+        near = b"".join(islice(_rewound(file), max(line - 2, 0), line))
         cause = next((hint for sign, hint in _HINTS.items() if sign in near), f"{error.problem} {error.context or ''}")
         raise DocumentError(line, f"this is not valid YAML: {cause.strip()}") from None
     except yaml.reader.ReaderError as error:
-        raise DocumentError(text.count(b"\n", 0, error.position) + 1, f"{error.reason}; save it as UTF-8") from None
+        line = _rewound(file).read(error.position).count(b"\n") + 1
+        raise DocumentError(line, f"{error.reason}; save it as UTF-8") from None
 
 
-def line_of(text: bytes, place: Place) -> int:
+def line_of(file: IO[bytes], place: Place) -> int:
     """The line of the value at `place`, or of the nearest value around it. For errors: it reads the text again."""
     wanted = [str(step) for step in place]
     path: list[str] = []
     levels: list[list[Any]] = []  # for each open collection: whether it is a mapping, and its nodes so far
     line, best = 1, 0
-    for event in _events(text):
+    for event in _events(file):
         if isinstance(event, MappingEndEvent | SequenceEndEvent):
             levels.pop()
             del path[len(levels) :]
@@ -86,17 +82,23 @@ def line_of(text: bytes, place: Place) -> int:
     return line
 
 
-def _events(text: bytes) -> Iterator[Any]:
-    return iter(yaml.CSafeLoader(text).get_event, None)
+def _events(file: IO[bytes]) -> Iterator[Any]:
+    return iter(yaml.CSafeLoader(file).get_event, None)
+
+
+def _rewound(file: IO[bytes]) -> IO[bytes]:
+    file.seek(0)
+    return file
 
 
 def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
+@lru_cache(maxsize=4096)
 def scalar(text: str) -> Any:
     """A number, a Boolean or None if the text spells one, else the text."""
-    if len(text) > 400:
+    if len(text) > 400 or (len(text) > len("false") and text[0] not in _NUMBER_STARTS):
         return text
     if found := _INTEGER.fullmatch(text):
         return -0.0 if text == "-0" else int(text, 10 if found["decimal"] else 0)
@@ -107,7 +109,6 @@ def scalar(text: str) -> Any:
 
 def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
     """One flat loop, since it runs millions of times for a large capture."""
-    scalars: dict[str, Any] = {}
     anchors: dict[str, tuple[Any, int, int]] = {}  # with the nodes and the characters that an alias repeats
     stack: list[tuple[Any, Any, bool, Any, int, int]] = []
     documents: list[Any] = []
@@ -115,28 +116,17 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
     key: Any = None  # None in a list; in a mapping, _NO_KEY or the key that waits for its value
     as_text = False
     nodes = repeated = 0
+    most_nodes = limits.MANIFEST_NODES
     for event in events:
         kind = type(event)
-        if kind is AliasEvent:
-            if event.anchor not in anchors:
-                raise DocumentError(_line(event), f"the alias *{event.anchor} has no anchor before it")
-            value, size, length = anchors[event.anchor]
-            nodes, repeated = nodes + size, repeated + length
-            if event.end_mark.index + repeated > limits.MANIFEST_SIZE:
-                most = limits.MANIFEST_SIZE // limits.MIB
-                raise DocumentError(_line(event), f"values and aliases pass the limit of {most} MiB")
-            if type(value) is str and not (as_text or key in text_keys):
-                value = scalar(value)
-        elif kind is ScalarEvent:
+        if kind is ScalarEvent:
             nodes += 1
             value = event.value
             if event.anchor or event.tag:
                 _refuse_tag(event)
                 anchors[event.anchor] = (value, 1, len(value))
             if not (as_text or key in text_keys):
-                if value not in scalars:
-                    scalars[value] = scalar(value)
-                value = scalars[value]
+                value = scalar(value)
             elif value in _NULLS and not (as_text or event.style):
                 key = _NO_KEY
                 continue
@@ -147,7 +137,10 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
             stack.append((parent, key, as_text, event, nodes, repeated))
             nodes += 1
             as_text = as_text or key in text_keys
-            parent, key = ({}, _NO_KEY) if kind is MappingStartEvent else ([], None)
+            if kind is MappingStartEvent:
+                parent, key = {}, _NO_KEY
+            else:
+                parent, key = Spool() if len(stack) == 2 and key == "dispatches" else [], None
             continue
         elif kind is MappingEndEvent or kind is SequenceEndEvent:
             value = _merged(parent, event) if key is _NO_KEY and "<<" in parent else parent
@@ -155,13 +148,23 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
             if start.anchor:
                 length = event.end_mark.index - start.start_mark.index + repeated - repeated_before
                 anchors[start.anchor] = (value, nodes - nodes_before, length)
+        elif kind is AliasEvent:
+            if event.anchor not in anchors:
+                raise DocumentError(_line(event), f"the alias *{event.anchor} has no anchor before it")
+            value, size, length = anchors[event.anchor]
+            nodes, repeated = nodes + size, repeated + length
+            if event.end_mark.index + repeated > limits.MANIFEST_SIZE:
+                most = limits.MANIFEST_SIZE // limits.MIB
+                raise DocumentError(_line(event), f"values and aliases pass the limit of {most} MiB")
+            if type(value) is str and not (as_text or key in text_keys):
+                value = scalar(value)
         elif kind is DocumentStartEvent and any(documents):
             raise DocumentError(_line(event), "a second YAML document starts here; a trace is one")
         else:
             continue
 
-        if nodes > limits.MANIFEST_NODES:
-            raise DocumentError(_line(event), f"values and aliases pass the limit of {limits.MANIFEST_NODES:,}")
+        if nodes > most_nodes:
+            raise DocumentError(_line(event), f"values and aliases pass the limit of {most_nodes:,}")
         if key is None:
             parent.append(value)
         elif key is not _NO_KEY:

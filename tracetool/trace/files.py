@@ -4,7 +4,8 @@ import io
 import math
 import tokenize
 from dataclasses import dataclass
-from typing import IO, Any
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -22,6 +23,7 @@ class _Header:
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]
+    type: ElementType
     start: int
 
 
@@ -29,18 +31,20 @@ class File(Data):
     """A raw file as it is, or an array as little-endian values in row-major order."""
 
     def __init__(self, bundle: Bundle, name: str) -> None:
+        is_array = name.lower().endswith(".npy")
         self._bundle = bundle
         self.name = name
-        self.size = bundle.size(name)
+        # NumPy would read as much as a header claims before it refuses a long one.
+        start, self.size = bundle.start(name, _LONGEST_HEADER if is_array else 0)
         self._header: _Header | None = None
         self.type: ElementType | None = None
         self.shape: tuple[int, ...] | None = None
-        if name.lower().endswith(".npy"):
-            with bundle.open(name) as file:
-                # NumPy would read as much as a header claims before it refuses a long one.
-                self._header = header = _read_header(io.BytesIO(file.read(_LONGEST_HEADER)), name)
-            self.type = _element_type(header.dtype, name)
-            self.shape = header.shape
+        if is_array:
+            try:
+                self._header = header = _parse_header(_header_bytes(start))
+            except TraceError as error:
+                raise TraceError(f"{name} {error}") from None
+            self.type, self.shape = header.type, header.shape
             self.size -= header.start
             if self.size != (wanted := math.prod(header.shape) * self.type.size):
                 raise TraceError(f"{name} has {self.size:,} bytes of data, but its header promises {wanted:,}")
@@ -59,7 +63,16 @@ class File(Data):
                 values[:] = values.reshape(header.shape, order="F").ravel()
 
 
-def _read_header(file: IO[bytes], name: str) -> _Header:
+def _header_bytes(start: bytes) -> bytes:
+    """The magic string and version take 8 bytes. The length of the rest follows: 2 bytes in version 1, and then 4."""
+    end = 10 if start[6:7] == b"\x01" else 12
+    return start[: end + int.from_bytes(start[8:end], "little")]
+
+
+@lru_cache(maxsize=256)
+def _parse_header(content: bytes) -> _Header:
+    """The arrays of a long trace have few different headers. A message goes on from the file's name."""
+    file = io.BytesIO(content)
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, fortran_order, dtype = read(file)
@@ -67,15 +80,15 @@ def _read_header(file: IO[bytes], name: str) -> _Header:
             raise ValueError(f"its shape is {shape}")
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         cause = str(error).partition("\n")[0]  # The rest advises trusting the file.
-        raise TraceError(f"{name} is not a NumPy file that can be read: {cause}") from None
-    return _Header(shape, fortran_order, dtype, file.tell())
+        raise TraceError(f"is not a NumPy file that can be read: {cause}") from None
+    return _Header(shape, fortran_order, dtype, _element_type(dtype), file.tell())
 
 
-def _element_type(dtype: np.dtype[Any], name: str) -> ElementType:
+def _element_type(dtype: np.dtype[Any]) -> ElementType:
     if dtype.hasobject:
-        raise TraceError(f"{name} holds pickled Python objects, which are never loaded; save an array of numbers")
+        raise TraceError("holds pickled Python objects, which are never loaded; save an array of numbers")
     # numpy.save writes the types of ml_dtypes as opaque bytes.
     numpy_name = f"uint{8 * dtype.itemsize}" if dtype.kind == "V" and not dtype.names else dtype.name
     if numpy_name not in BY_NUMPY_NAME:
-        raise TraceError(f"{name} holds {dtype}, which is no element type; save its bytes with `array.tofile`")
+        raise TraceError(f"holds {dtype}, which is no element type; save its bytes with `array.tofile`")
     return BY_NUMPY_NAME[numpy_name]

@@ -1,6 +1,6 @@
 """The one in-memory form of a trace, whether it was captured, written by hand or generated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -202,7 +202,8 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Trace:
-    dispatches: tuple[Dispatch, ...]
+    dispatches: Sequence[Dispatch]
+    """Those of a long stored trace are made when they are asked for, so do not keep them all."""
     description: str = ""
     notes: tuple[str, ...] = ()
     """What a reader should know about the capture, such as that it stopped at its size limit."""

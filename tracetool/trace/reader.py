@@ -1,7 +1,8 @@
 """A bundle to the model, with everything checked that needs no device and no buffer's content."""
 
 import os
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import msgspec
@@ -13,9 +14,11 @@ from tracetool.trace import blobs, document, limits, schema
 from tracetool.trace.build import is_glsl, load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import Data, InMemory, Zeros
+from tracetool.trace.faults import DocumentError, SchemaError
 from tracetool.trace.files import File
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatrix, Recorder, Shader, Trace
-from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, SchemaError, Values
+from tracetool.trace.paging import mapped
+from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, Values
 from tracetool.trace.validity import InvalidDispatchError, check_dispatch
 from tracetool.trace.values import Value, element_type, to_array
 
@@ -24,17 +27,18 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
     """Open a trace's folder, its trace.yaml, or its zip. Buffers are read when they are used."""
     try:
         bundle = open_bundle(Path(path))
-        text = bundle.read(bundle.manifest, limits.MANIFEST_SIZE)
+        try:
+            with bundle.open(bundle.manifest, limits.MANIFEST_SIZE) as file:
+                manifest, entries = schema.validate(document.load(file, schema.TEXT_KEYS))
+            dispatches = _Reader(bundle).dispatches(entries)
+        except SchemaError as error:
+            with bundle.open(bundle.manifest) as file:
+                raise DocumentError(document.line_of(file, error.place), str(error)) from None
+    except DocumentError as error:
+        where = path if Path(path).name == bundle.manifest else Path(path, bundle.manifest)
+        raise TraceError(f"{where}:{error.line}: {error}") from None
     except TraceError as error:
         raise TraceError(f"{path}: {error}") from None
-    where = path if Path(path).name == bundle.manifest else Path(path, bundle.manifest)
-    try:
-        manifest = schema.validate(document.load(text, schema.TEXT_KEYS))
-        dispatches = _Reader(bundle).dispatches(manifest.dispatches)
-    except document.DocumentError as error:
-        raise TraceError(f"{where}:{error.line}: {error}") from None
-    except SchemaError as error:
-        raise TraceError(f"{where}:{document.line_of(text, error.place)}: {error}") from None
     return Trace(dispatches, manifest.description, manifest.notes, str(path))
 
 
@@ -42,7 +46,8 @@ _Content = tuple[Memory, ElementType | None, tuple[int, ...] | None]
 """With its type and shape, where the trace gives them."""
 
 # Most dispatches of a long trace bind the same ranges as some other, so they share the objects.
-_same_buffer = lru_cache(maxsize=1 << 16)(Buffer)
+_KEPT = 4096
+_same_buffer = lru_cache(_KEPT)(Buffer)
 
 
 class _Reader:
@@ -53,23 +58,23 @@ class _Reader:
         self._pushed: dict[str, bytes] = {}
         self._shader = cache(self._read_shader)
         self._shaders_size = 0
-        self._data = cache(self._open_data)
-        self._zeros = cache(Zeros)
+        self._file = lru_cache(_KEPT)(partial(File, bundle))
+        self._zeros = lru_cache(_KEPT)(Zeros)
         self._recorder = cache(lambda entry: entry and Recorder(**msgspec.structs.asdict(entry)))
 
-    def dispatches(self, entries: list[DispatchEntry]) -> tuple[Dispatch, ...]:
+    def dispatches(self, entries: Sequence[DispatchEntry]) -> Sequence[Dispatch]:
         sources = {_source_of(entry) for entry in entries if entry.shader and is_glsl(entry.shader)}
         if len(sources) > limits.GLSL_VARIANTS:
             message = f"{len(sources):,} variants of GLSL pass the limit of {limits.GLSL_VARIANTS}"
             raise SchemaError(["dispatches"], f"{message}; use specialization constants, or SPIR-V")
-        done: list[Dispatch] = []
+        return mapped(self._placed_dispatch, entries)
+
+    def _placed_dispatch(self, index: int, entry: DispatchEntry) -> Dispatch:
         try:
-            for entry in entries:
-                done.append(self._dispatch(entry))
+            return self._dispatch(entry)
         except TraceError as error:
             place = error.place if isinstance(error, InvalidDispatchError) else self._place
-            raise SchemaError(("dispatches", len(done), *place), str(error)) from None
-        return tuple(done)
+            raise SchemaError(("dispatches", index, *place), str(error)) from None
 
     def _dispatch(self, entry: DispatchEntry) -> Dispatch:
         kernel = self._kernel(entry)
@@ -77,7 +82,7 @@ class _Reader:
         memories = []
         for index, memory in enumerate(entry.memory or ()):
             self._place = ("memory", index)
-            memories.append(self._content(memory, f"memory {index}", None)[0])
+            memories.append(self._content(memory, None)[0])
         shared = len(memories)
         buffers = []
         for index, buffer in enumerate(entry.buffers or ()):
@@ -92,7 +97,7 @@ class _Reader:
             tuple(memories),
             tuple(buffers),
             self._push_constants(entry),
-            _three(entry.base_group or [], 0),
+            _three(entry.base_group, 0) if entry.base_group else (0, 0, 0),
             entry.name,
             self._recorder(entry.recorded_on),
             entry.unsupported,
@@ -111,7 +116,7 @@ class _Reader:
         state = (entry.subgroup_size, entry.full_subgroups, entry.robust)
         # By repr, since 0.0 equals -0.0.
         identity = (source, entry.entry, repr(entry.specialization), state)
-        if identity not in self._kernels:
+        if (kernel := self._kernels.get(identity)) is None:
             shader = self._shader(*source)
             if entry.unsupported is None:
                 _ = shader.module
@@ -121,7 +126,7 @@ class _Reader:
             if entry.unsupported is None:
                 _ = kernel.reflection
             self._kernels[identity] = kernel
-        return self._kernels[identity]
+        return kernel
 
     def _read_shader(self, name: str, defines: tuple[tuple[str, str], ...]) -> Shader:
         shader = load_shader(name, lambda file: self._bundle.read(file, limits.SHADERS_SIZE), dict(defines))
@@ -135,6 +140,8 @@ class _Reader:
         parts = entry.push_constants or []
         identity = repr(parts)
         if identity not in self._pushed:
+            if len(self._pushed) >= _KEPT:
+                self._pushed.clear()
             content = b""
             for part in [parts] if isinstance(parts, Values) else parts:
                 type = element_type(part.type)
@@ -148,47 +155,51 @@ class _Reader:
         if entry.offset:
             raise TraceError("`offset` goes with `memory`")
         resource = kernel.reflection.resource(entry.set, entry.binding) if kernel else None
-        memory, type, shape = self._content(entry, f"binding {entry.binding}", resource.type if resource else None)
+        memory, type, shape = self._content(entry, resource.type if resource else None)
         memories.append(memory)
         place = (len(memories) - 1, 0, memory.size)
         return _same_buffer(entry.set, entry.binding, *place, entry.element, type, entry.shape or shape)
 
-    def _content(self, entry: MemoryEntry, label: str, in_shader: ElementType | None) -> _Content:
+    def _content(self, entry: MemoryEntry, in_shader: ElementType | None) -> _Content:
         stated = element_type(entry.type) if entry.type else None
         if entry.data is not None and entry.values is not None:
-            raise TraceError(f"{label} has both `data` and `values`; keep one")
-        expected, type = entry.expected, stated
+            raise TraceError(f"{self._label(entry)} has both `data` and `values`; keep one")
+        expected, size, type, shape = entry.expected, entry.size, stated, None
+        before = after = None
         if isinstance(expected, Values):
             type = stated or element_type(expected.type)
-            after: Data | None = InMemory(to_array(expected.values, element_type(expected.type)))
-        else:
-            after = self._source(expected, entry.size, stated or in_shader)
-        before = self._source(entry.values if entry.data is None else entry.data, entry.size, stated or in_shader)
-        sizes = [data.size for data in (entry, before, after) if data is not None and data.size is not None]
-        if not sizes:
-            raise TraceError(f"{label} needs `data`, `values` or `size`")
-        size, shape = sizes[0], None
+            after = self._source(expected.values, size, element_type(expected.type))
+        elif expected is not None:
+            after = self._source(expected, size, stated or in_shader)
+        if (given := entry.values if entry.data is None else entry.data) is not None:
+            before = self._source(given, size, stated or in_shader)
+        if size is None:
+            if (sized := before or after) is None:
+                raise TraceError(f"{self._label(entry)} needs `data`, `values` or `size`")
+            size = sized.size
         for data, key in ((after, "expected"), (before, "values")):
-            if data is not None and data.size != size:
+            if data is None:
+                continue
+            if data.size != size:
                 name = data.name if isinstance(data, File) else f"`{key}`"
-                raise TraceError(f"{label} has {size} bytes, but {name} has {data.size}")
+                raise TraceError(f"{self._label(entry)} has {size} bytes, but {name} has {data.size}")
             if isinstance(data, File) and data.type:
                 type = _file_type(data.name, data.type, type, in_shader)
                 if shape is None and (type or in_shader or data.type).size == data.type.size:
                     type, shape = type or in_shader or data.type, data.shape
-        optimal = _optimal(entry.optimal, label, size) if entry.optimal else ()
+        optimal = _optimal(entry.optimal, self._label(entry), size) if entry.optimal else ()
         return Memory(before or self._zeros(size), after, entry.address, optimal), type, shape
 
-    def _source(self, given: str | list[Value] | None, size: int | None, type: ElementType | None) -> Data | None:
+    def _label(self, entry: MemoryEntry) -> str:
+        return f"binding {entry.binding}" if isinstance(entry, BufferEntry) else f"memory {self._place[1]}"
+
+    def _source(self, given: str | list[Value], size: int | None, type: ElementType | None) -> Data:
         if isinstance(given, list):
             if type is None:
                 raise TraceError("the shader does not tell the type of these values; add `type`")
             return InMemory(to_array(given, type))
-        return None if given is None else self._data(given, size)
-
-    def _open_data(self, name: str, size: int | None) -> Data:
-        if not (blob := blobs.REFERENCE.fullmatch(name)):
-            return File(self._bundle, name)
+        if not (blob := blobs.REFERENCE.fullmatch(given)):
+            return self._file(given)
         if size is None:
             raise TraceError("a blob needs `size`")
         return blobs.Blob(self._bundle, blob[1], size)
@@ -196,10 +207,10 @@ class _Reader:
 
 def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
     """Defines are text, unless they came through an alias."""
-    defines = (entry.defines or {}).items()
-    return entry.shader or "", tuple(
-        (key, text if isinstance(text, str) else str(text).lower()) for key, text in defines
-    )
+    if not entry.defines:
+        return entry.shader or "", ()
+    defines = ((key, text if isinstance(text, str) else str(text).lower()) for key, text in entry.defines.items())
+    return entry.shader or "", tuple(defines)
 
 
 def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:

@@ -2,16 +2,17 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from tracetool.errors import TraceError
 from tracetool.spirv.interface import OptimalLayout
 from tracetool.trace import limits
-from tracetool.trace.document import Place
+from tracetool.trace.faults import SchemaError
 from tracetool.trace.model import Robustness
+from tracetool.trace.paging import Spool, paged
 from tracetool.trace.values import Value
 
 FORMAT = 1
@@ -23,12 +24,6 @@ TEXT_KEYS = frozenset(
 Word = Annotated[int, Meta(ge=0, lt=1 << 32)]
 Size = Annotated[int, Meta(ge=0, le=limits.MEMORY_SIZE)]
 Counts = Annotated[list[Word], Meta(min_length=1, max_length=3)]
-
-
-class SchemaError(TraceError):
-    def __init__(self, place: Place, message: str) -> None:
-        super().__init__(message)
-        self.place = place
 
 
 class _Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True, gc=False):
@@ -113,22 +108,32 @@ _ENTRY_UNDER: dict[str | int, type[_Entry]] = {
 }
 
 
-def validate(document: Any) -> Manifest:
+def validate(document: Any) -> tuple[Manifest, Sequence[DispatchEntry]]:
+    """The manifest's own list is left empty. A fault in a dispatch is raised when that is first asked for."""
     if not isinstance(document, dict):
         raise SchemaError((), f"a trace starts with `format: {FORMAT}` and `dispatches:`")
     version = document.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise SchemaError(["format"], f"the trace has format {version}, and this tracetool reads {FORMAT}; upgrade it")
-    if isinstance(dispatches := document.get("dispatches"), list) and len(dispatches) > limits.DISPATCHES:
-        raise SchemaError(
-            ["dispatches"], f"there are {len(dispatches):,} dispatches; the limit is {limits.DISPATCHES:,}"
-        )
+    # Keys that start with `x-` are the place for anchors.
+    known = {key: value for key, value in document.items() if not str(key).startswith("x-")}
+    listed = known.get("dispatches")
+    spool = Spool(listed) if isinstance(listed, list) else listed  # An alias gives a plain list.
+    manifest = _convert(known | {"dispatches": []} if isinstance(spool, Spool) else known)
+    assert isinstance(spool, Spool)
+    return manifest, paged(
+        len(spool), lambda start: _convert({"format": FORMAT, "dispatches": spool.page(start)}, start).dispatches
+    )
+
+
+def _convert(known: dict[Any, Any], first_dispatch: int = 0) -> Manifest:
     try:
-        # Keys that start with `x-` are the place for anchors.
-        known = {key: value for key, value in document.items() if not str(key).startswith("x-")}
         return msgspec.convert(known, Manifest, strict=False)
     except msgspec.ValidationError as error:
-        raise _explain(str(error)) from None
+        fault = _explain(str(error))
+        if first_dispatch:
+            fault.place = ["dispatches", first_dispatch + int(fault.place[1]), *fault.place[2:]]
+        raise fault from None
 
 
 def json_schema() -> dict[str, Any]:

@@ -17,13 +17,14 @@ class InvalidDispatchError(TraceError):
 
 
 def check_dispatch(dispatch: Dispatch) -> None:
-    _check_buffers(dispatch)
-    _check_memories(dispatch)
+    sizes = [memory.before.size for memory in dispatch.memories]
+    _check_buffers(dispatch, sizes)
+    _check_memories(dispatch, sizes)
     if (reflection := dispatch.reflection) and all(dispatch.groups):
         _check_inputs(dispatch, reflection)
 
 
-def _check_buffers(dispatch: Dispatch) -> None:
+def _check_buffers(dispatch: Dispatch, sizes: list[int]) -> None:
     bound: set[tuple[int, int, int]] = set()
     for index, buffer in enumerate(dispatch.buffers):
         slot = (buffer.set, buffer.binding, buffer.element)
@@ -32,7 +33,7 @@ def _check_buffers(dispatch: Dispatch) -> None:
             fault = "is given twice"
         elif resource and resource.count is not None and buffer.element >= resource.count:
             fault = f"is past the shader's array of {resource.count}"
-        elif buffer.offset + buffer.size > dispatch.memories[buffer.memory].size:
+        elif buffer.offset + buffer.size > sizes[buffer.memory]:
             fault = f"ends beyond memory {buffer.memory}"
         elif buffer.shape and math.prod(buffer.shape) * dispatch.type_of(buffer).size != buffer.size:
             fault = f"has {buffer.size} bytes, which is not the shape {list(buffer.shape)}"
@@ -42,16 +43,19 @@ def _check_buffers(dispatch: Dispatch) -> None:
         raise InvalidDispatchError(f"{buffer} {fault}", "buffers", index)
 
 
-def _check_memories(dispatch: Dispatch) -> None:
-    sizes = [memory.size for memory in dispatch.memories]
-    if max(sizes, default=0) > limits.MEMORY_SIZE or sum(sizes) > limits.DISPATCH_SIZE:
+def _check_memories(dispatch: Dispatch, sizes: list[int]) -> None:
+    if sum(sizes) > limits.DISPATCH_SIZE or (sizes and max(sizes) > limits.MEMORY_SIZE):
         most = f"{limits.MEMORY_SIZE // limits.GIB} GiB each and {limits.DISPATCH_SIZE // limits.GIB} GiB in all"
         raise InvalidDispatchError(f"the dispatch's buffers pass the limit of {most}", "buffers")
-    spans = sorted((memory.address, memory.size) for memory in dispatch.memories if memory.address is not None)
+    if spans := [(memory.address, memory.size) for memory in dispatch.memories if memory.address is not None]:
+        _check_addresses(sorted(spans))
+
+
+def _check_addresses(spans: list[tuple[int, int]]) -> None:
     for (start, size), (following, _) in pairwise(spans):
         if start + size > following:
             raise InvalidDispatchError(f"the addresses {start:#x} and {following:#x} overlap; make them one `memory`")
-    if spans and sum(spans[-1]) >= 1 << 64:
+    if sum(spans[-1]) >= 1 << 64:
         raise InvalidDispatchError(f"the memory at {spans[-1][0]:#x} ends beyond the 64 bits of an address")
 
 

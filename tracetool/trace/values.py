@@ -49,9 +49,9 @@ def to_array(values: Sequence[Value], type: ElementType) -> NDArray[Any]:
         raise TraceError(f"a value does not fit in {type}") from None
     with np.errstate(all="ignore"):
         array = wanted.astype(type.dtype)
-        rounded = array.astype(np.float64)
-    for index in np.flatnonzero(~np.isfinite(rounded) & (rounded != wanted) & ~np.isnan(wanted)):
-        raise TraceError(f"{values[int(index)]} does not fit in {type}")
+        if np.count_nonzero(finite := np.isfinite(array)) < array.size:
+            for index in np.flatnonzero(~finite & (array.astype(np.float64) != wanted) & ~np.isnan(wanted)):
+                raise TraceError(f"{values[int(index)]} does not fit in {type}")
     for place, value in enumerate(values if str in kinds else ()):
         if (bits := _bits(value)) is not None:
             array.view(type.raw_dtype)[place] = _integer(bits, ELEMENT_TYPES[f"u{type.bits}"])

@@ -31,6 +31,8 @@ _RESERVE_SIZE = 2 << 20
 _RESERVE_NODES = 1000
 _USES_BEFORE_ALIAS = 4
 _COUNTED_VALUES = 50_000
+# People read short traces, and the start of long ones. After this many, a dispatch may borrow all but its buffers.
+_SPELLED_OUT = 500
 
 
 def write_trace(trace: Trace, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -144,9 +146,7 @@ class TraceWriter:
         self._length += len(content)
 
     def _lines(self, dispatch: Dispatch) -> list[str]:
-        keys: dict[str, object] = {"name": dispatch.name and _text(dispatch.name)}
-        if dispatch.kernel:
-            keys |= self._kernel(dispatch.kernel)
+        keys = self._kernel(dispatch.kernel) if dispatch.kernel else {}
         if pushed := dispatch.push_constants:
             words = np.frombuffer(pushed + bytes(-len(pushed) % 4), np.uint32).tolist()
             keys["push_constants"] = self._shared("pushed", _flow({"type": "u32", "values": words}))
@@ -155,7 +155,11 @@ class TraceWriter:
         keys["recorded_on"] = dispatch.recorder and self._shared("device", _recorder(dispatch.recorder))
         keys["unsupported"] = dispatch.unsupported is not None and _text(dispatch.unsupported or "no reason is known")
         keys["failure"] = dispatch.failure is not None and _text(dispatch.failure)
-        lines = [f"{key}: {value}" for key, value in keys.items() if value]
+        keys = {key: value for key, value in keys.items() if value}
+        if self.count >= _SPELLED_OUT and (state := self._shared("state", _flow(keys)))[0] in "&*":
+            keys = {"<<": state}
+        lines = [f"name: {_text(dispatch.name)}"] if dispatch.name else []
+        lines += [f"{key}: {value}" for key, value in keys.items()]
 
         # A memory that is exactly one buffer is written with that buffer, as a person would.
         users = Counter(buffer.memory for buffer in dispatch.buffers)
@@ -204,7 +208,7 @@ class TraceWriter:
     def _shared(self, kind: str, value: str) -> str:
         """In a long trace, a value that keeps coming back becomes an alias: it is far quicker to parse."""
         if value in self._anchors:
-            self._measure(value)
+            self._measure(f"&{self._anchors[value]} {value}")
             return f"*{self._anchors[value]}"
         if len(self._uses) > _COUNTED_VALUES:
             self._uses.clear()
@@ -250,6 +254,7 @@ def _flow(keys: Mapping[str, object]) -> str:
     return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items() if value is not None) + "}"
 
 
+@lru_cache(maxsize=1024)
 def _text(text: str) -> str:
     """As a YAML scalar on one line."""
     if re.fullmatch(r"[A-Za-z_][\w./-]{5,}", text, re.ASCII):  # too long to be a word such as `no`, `null` or `false`

@@ -8,7 +8,8 @@ from pathlib import Path
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.build import load_shader, specialize
-from tracetool.trace.model import Kernel, Robustness, Shader, Trace
+from tracetool.trace.model import Dispatch, Kernel, Robustness, Shader, Trace
+from tracetool.trace.paging import mapped
 from tracetool.trace.validity import check_dispatch
 from tracetool.trace.values import Value, constant_value
 from tracetool.workflows.selection import Selection, select
@@ -31,19 +32,22 @@ def with_changes(trace: Trace, changes: Changes, dispatches: Selection | None = 
     """The recordings stay, so a replay shows whether the change alters the result."""
     if changes == Changes():
         return trace
-    changed = list(trace.dispatches)
-    kernels = {n: kernel for n in select(trace, dispatches) if changed[n].reflection and (kernel := changed[n].kernel)}
-    count = len({kernel.shader for kernel in kernels.values()})
+    chosen = select(trace, dispatches)
+    count = len({each.kernel.shader for n in chosen if (each := trace.dispatches[n]).reflection and each.kernel})
     if count > 1 and (changes.shader or changes.constants):
         raise TracetoolError(f"the dispatches have {count} shaders; choose those of one with --dispatches")
-    change = cache(lambda kernel: _changed(kernel, changes))
-    for index, kernel in kernels.items():
-        try:
-            changed[index] = replace(changed[index], kernel=change(kernel))
-            check_dispatch(changed[index])
-        except TraceError as error:
-            raise TracetoolError(f"the change does not fit dispatch {index}: {error}") from None
-    return replace(trace, dispatches=tuple(changed))
+    change, indices = cache(lambda kernel: _changed(kernel, changes)), set(chosen)
+
+    def changed(index: int, dispatch: Dispatch) -> Dispatch:
+        if index in indices and dispatch.reflection:
+            try:
+                dispatch = replace(dispatch, kernel=change(dispatch.kernel))
+                check_dispatch(dispatch)
+            except TraceError as error:
+                raise TracetoolError(f"the change does not fit dispatch {index}: {error}") from None
+        return dispatch
+
+    return replace(trace, dispatches=mapped(changed, trace.dispatches))
 
 
 def _changed(kernel: Kernel, changes: Changes) -> Kernel:

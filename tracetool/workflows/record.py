@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from itertools import tee
 from math import gcd
 
 from tracetool.devices.base import Device, RunOptions
@@ -42,8 +43,8 @@ def record(
     """A dispatch that did not finish is stored without outputs, so that no older recording passes for this one."""
     results, verdicts = [], []
     with TraceWriter(output, force, trace.description) as writer:
-        dispatches = [_with_subgroup_size(dispatch, device) for dispatch in trace.dispatches]
-        executions = device.run_all(dispatches, run or RunOptions())
+        to_run, dispatches = tee(_with_subgroup_size(dispatch, device) for dispatch in trace.dispatches)
+        executions = device.run_all(to_run, run or RunOptions())
         for index, (dispatch, execution) in enumerate(zip(dispatches, executions, strict=True)):
             if execution.doubt:
                 execution = replace(execution, status="crash", outputs={}, reason=execution.doubt)

@@ -1,0 +1,20 @@
+"""What is wrong with a trace.yaml, and where. The reader turns both kinds into a file name and a line."""
+
+from collections.abc import Sequence
+
+from tracetool.errors import TraceError
+
+Place = Sequence[str | int]
+"""The keys and indices that lead to a value."""
+
+
+class DocumentError(TraceError):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class SchemaError(TraceError):
+    def __init__(self, place: Place, message: str) -> None:
+        super().__init__(message)
+        self.place = place
