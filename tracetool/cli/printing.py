@@ -4,6 +4,10 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from itertools import islice
+from operator import itemgetter
+from typing import Any
 
 import click
 
@@ -12,6 +16,9 @@ from tracetool.text import plural as plural
 from tracetool.text import printable as printable
 
 _PROGRESS_AFTER_SECONDS = 0.5
+_AT_ONCE = 1000
+# Equal cells of a long table share their text.
+_cell = lru_cache(maxsize=1024)(printable)
 
 
 def say(line: str = "", colour: str | None = None) -> None:
@@ -24,19 +31,42 @@ def warn(line: str) -> None:
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """The first row is the heading."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
-    lines = [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+    cells = [tuple(map(_cell, map(str, row))) for row in rows]
+    widths = [min(max(map(len, map(itemgetter(column), cells))), 48) for column in range(len(cells[0]))]
+    lines = (indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    click.secho(next(lines), bold=True)
+    while some := list(islice(lines, _AT_ONCE)):
+        click.echo("\n".join(some))
 
 
-def print_json(document: object) -> None:
-    """Dataclasses become objects."""
+def print_json(document: Any) -> None:
+    """Dataclasses become objects. Their lists are encoded in pieces, since plain values take far more memory."""
+    import dataclasses
     import json
 
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(document), allow_nan=False))
+    def encode(value: object) -> str:
+        return json.dumps(msgspec.to_builtins(value), allow_nan=False)
+
+    def pieces(value: object) -> Iterator[str]:
+        if not isinstance(value, list | tuple):
+            yield encode(value)
+            return
+        yield "["
+        for start in range(0, len(value), _AT_ONCE):
+            yield ", " * bool(start) + encode(value[start : start + _AT_ONCE])[1:-1]
+        yield "]"
+
+    if isinstance(document, msgspec.Struct):
+        document = msgspec.structs.asdict(document)
+    elif not isinstance(document, dict):
+        document = {field.name: getattr(document, field.name) for field in dataclasses.fields(document)}
+    sys.stdout.write("{")
+    for place, (key, value) in enumerate(document.items()):
+        sys.stdout.write(", " * bool(place) + f"{encode(key)}: ")
+        sys.stdout.writelines(pieces(value))
+    click.echo("}")
 
 
 @contextmanager

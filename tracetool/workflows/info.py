@@ -65,17 +65,23 @@ class TraceInfo(Struct, frozen=True):
 
 
 def info(trace: Trace, dispatches: Selection | None = None) -> TraceInfo:
-    chosen = {index: trace.dispatches[index] for index in select(trace, dispatches)}
-    uses = Counter(each.kernel for each in chosen.values() if each.kernel and each.unsupported is None)
-    numbers: dict[Kernel | None, int] = {kernel: number for number, kernel in enumerate(uses)}
-    return TraceInfo(
-        trace.name,
-        trace.description,
-        trace.notes,
-        list(dict.fromkeys(dispatch.recorder for dispatch in chosen.values() if dispatch.recorder)),
-        [_kernel(kernel, count) for kernel, count in uses.items()],
-        [_dispatch(index, dispatch, numbers.get(dispatch.kernel)) for index, dispatch in chosen.items()],
-    )
+    numbers: dict[Kernel, int] = {}
+    recorders: dict[Recorder | None, None] = {}
+    # Most dispatches of a long trace have the same buffers as some other, but for their content.
+    described: dict[object, list[BufferInfo]] = {}
+    listed = []
+    for index in select(trace, dispatches):
+        dispatch = trace.dispatches[index]
+        runnable = dispatch.kernel if dispatch.unsupported is None else None
+        kernel = numbers.setdefault(runnable, len(numbers)) if runnable else None
+        recorders[dispatch.recorder] = None
+        form = (kernel, dispatch.buffers, *[memory.after is None for memory in dispatch.memories])
+        if (buffers := described.get(form)) is None:
+            buffers = described[form] = [_buffer(dispatch, buffer) for buffer in dispatch.buffers]
+        listed.append(_dispatch(index, dispatch, kernel, buffers.copy()))
+    uses = Counter(each.kernel for each in listed)
+    kernels = [_kernel(kernel, uses[number]) for kernel, number in numbers.items()]
+    return TraceInfo(trace.name, trace.description, trace.notes, list(filter(None, recorders)), kernels, listed)
 
 
 def _kernel(kernel: Kernel, count: int) -> KernelInfo:
@@ -95,8 +101,7 @@ def _kernel(kernel: Kernel, count: int) -> KernelInfo:
     )
 
 
-def _dispatch(index: int, dispatch: Dispatch, kernel: int | None) -> DispatchInfo:
-    buffers = [_buffer(dispatch, buffer) for buffer in dispatch.buffers]
+def _dispatch(index: int, dispatch: Dispatch, kernel: int | None, buffers: list[BufferInfo]) -> DispatchInfo:
     addressed = [
         MemoryInfo(place, memory.size, hex(memory.address), memory.after is not None)
         for place, memory in enumerate(dispatch.memories)
