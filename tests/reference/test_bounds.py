@@ -105,6 +105,29 @@ def test_a_long_half_accumulator_matches_where_a_fault_would_stand_out():
     assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float16)) == "inconclusive"
 
 
+@pytest.mark.parametrize("kind", ["normal", "positive", "constant", "denormal"])
+@pytest.mark.parametrize("k", [64, 256, 1024])
+def test_the_errors_of_a_half_accumulator_do_not_stand_out(kind, k):
+    dispatch, a, b = product_of(k, kind, "f16")
+    by_steps = np.zeros((16, 16), np.float16)
+    for start in range(0, k, 16):
+        by_steps = (by_steps + a[:, start : start + 16] @ b[start : start + 16]).astype(np.float16)
+    one_by_one = in_order(a, b, np.float16, range(k))
+    assert {verdict(dispatch, by_steps), verdict(dispatch, one_by_one)} <= {"identical", "match"}
+    by_steps[-1] = one_by_one[-1]
+    assert verdict(dispatch, by_steps) != "mismatch"
+
+
+def test_a_small_fault_stands_out_from_the_errors_of_a_half_accumulator():
+    [dispatch] = open_trace(ROOT / "traces/nvidia/f16-f16").dispatches
+    output = dispatch.array(2).copy().ravel()
+    typical = np.sqrt(np.mean(output.astype(float) ** 2))
+    output[np.abs(np.abs(output) - typical).argmin()] *= 1.01
+    for options in (REFERENCE, CompareOptions("recorded")):
+        judgement = compare(dispatch, {2: InMemory(output)}, options)
+        assert judgement.verdict == "inconclusive" and "errors of the other elements" in judgement.reason
+
+
 def test_weights_that_may_be_flushed_match_where_they_were_not():
     dispatch, a, b = product_of(256, "normal")
     small = (a * 1e-5).astype(np.float16)
@@ -211,14 +234,6 @@ def test_a_branch_that_rounding_could_tip_spoils_only_what_it_decides():
     assert verdicts == ["identical", "inconclusive", "mismatch"]
     dispatch = elementwise("if (x / y < z) b[i] = 1", [[6, 3, 2]])
     assert "rounding could tip" in compare(dispatch, {1: InMemory(np.float32([1]))}).reason
-
-
-def test_regrouped_divisions_may_overflow_on_the_way():
-    inputs = np.float32([[1e30, 1e20, 1e20], [3, 7, 5]])
-    dispatch, (x, y, z) = elementwise("float q = y / z; b[i] = x / q", inputs), inputs.T
-    with np.errstate(over="ignore"):
-        assert verdict(dispatch, x * z / y) == "inconclusive"
-    assert verdict(dispatch, np.float32([1e30, np.inf])) == "mismatch"
 
 
 def test_a_continuous_branch_keeps_its_bound():

@@ -1,12 +1,13 @@
 """What a shader's float controls, and their absence, allow a device."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from reference_cases import shader
+from reference_cases import intrinsic, shader
 from tracetool import CompareOptions, compare
 from tracetool.spirv import grammar
 from tracetool.spirv.builder import Builder
@@ -57,21 +58,62 @@ def test_denormals_of_float8_survive_conversion_to_half(name, dtype, lavapipe):
     assert compare(dispatch, lavapipe.run(dispatch).outputs).verdict == "identical"
 
 
+def decorated(dispatch, op, *decoration):
+    """glslang leaves even NoContraction off some instructions."""
+    module = dispatch.kernel.shader.module
+    builder = Builder(module)
+    for each in module.instructions:
+        if each.op == op:
+            builder.decorate(each.id, *decoration)
+    changed = Shader(builder.build(module.instructions[len(module.preamble) :]).to_bytes())
+    return replace(dispatch, kernel=replace(dispatch.kernel, shader=changed))
+
+
 def test_a_precise_fma_may_be_fused():
     x = np.random.default_rng(0).standard_normal(16).astype(np.float32)
     body = "precise float rest = fma(a[i], a[i], -(a[i] * a[i])); b[i] = rest / 3 + a[i] * 1e-6;"
     rest = (x.astype(np.float64) ** 2 - x * x).astype(np.float32)
-    dispatch = work(body, x, x, preamble=mode("RoundingModeRTE", 32))
-    # glslang leaves the decoration off the fma.
-    module = dispatch.kernel.shader.module
-    builder = Builder(module)
-    [fma] = (each for each in module.instructions if each.op == "OpExtInst")
-    builder.decorate(fma.id, "NoContraction")
-    decorated = Shader(builder.build(module.instructions[len(module.preamble) :]).to_bytes())
-    dispatch = replace(dispatch, kernel=replace(dispatch.kernel, shader=decorated))
+    dispatch = decorated(work(body, x, x, preamble=mode("RoundingModeRTE", 32)), "OpExtInst", "NoContraction")
     for each in (rest, rest * 0):
         outputs = np.nextafter(each / 3 + x * np.float32(1e-6), np.float32(1))
         assert compare(dispatch, {1: InMemory(outputs)}).verdict != "mismatch"
+
+
+@pytest.mark.parametrize(("type", "dtype"), [("float", np.float32), ("float16_t", np.float16)])
+def test_the_fused_instruction_rounds_once(type, dtype):
+    x = (np.random.default_rng(0).random(64) * 16 + 16).astype(dtype)
+    rest = np.array([Fraction(float(each)) ** 2 - Fraction(float(each * each)) for each in x], float).astype(dtype)
+    declared = intrinsic("OpFmaKHR", f"{type} fused({type} x, {type} y, {type} z)")
+    body = f"precise {type} square = a[i] * a[i]; b[i] = fused(a[i], a[i], -square);"
+    loose = work(body, x, x, (type, type), declared + mode("RoundingModeRTE", 8 * x.itemsize))
+    strict = decorated(loose, "OpFmaKHR", "NoContraction")
+    verdicts = [compare(each, {1: InMemory(out)}).verdict for each in (strict, loose) for out in (rest, rest * 0)]
+    assert verdicts[:3] == ["identical", "mismatch", "identical"] and verdicts[3] != "mismatch"
+
+
+def test_a_precise_sum_rounds_as_the_shader_says_even_where_a_term_is_tiny():
+    x, body = np.float32([1, -1e-20, 1, -1e-8, 0.3, 0.1]), "precise float sum = a[i] + a[i ^ 1]; b[i] = sum;"
+    below = np.nextafter(np.float32([1, 1, 0.3 + 0.1]), np.float32(0))
+    truncated = np.repeat(np.where([True, True, False], below, np.float32(0.4)), 2)
+    assert float(truncated[-1]) <= float(x[4]) + float(x[5]) < float(np.nextafter(truncated[-1], np.float32(1)))
+    assert verdict(body, x, truncated, preamble=mode("RoundingModeRTZ", 32)) == "match"
+    assert verdict(body, x, truncated, preamble=mode("RoundingModeRTE", 32)) == "mismatch"
+    nearest = np.repeat(x[::2] + x[1::2], 2)
+    assert verdict(body, x, np.nextafter(nearest, np.float32(2)), preamble=mode("RoundingModeRTZ", 32)) == "mismatch"
+
+
+@pytest.mark.parametrize(("test", "special"), [("isnan", np.nan), ("isinf", np.inf)])
+def test_a_compiler_may_assume_that_numbers_are_finite(test, special):
+    x, body, none = np.float32([special, 1]), f"b[i] = {test}(a[i]) ? 1 : 0;", np.zeros(2, np.float32)
+    assert verdict(body, x, none) == "inconclusive"
+    assert verdict(body, x, none + 1) == "mismatch"
+    assert verdict(body, x, none, preamble=mode("SignedZeroInfNanPreserve", 32)) == "mismatch"
+
+
+def test_a_choice_may_become_a_maximum_which_loses_the_sign_of_zero():
+    x, body, as_maximum = np.float32([-0.0, -1, 2]), "b[i] = a[i] < 0 ? 0 : a[i];", np.float32([0, 0, 2])
+    assert verdict(body, x, as_maximum) == "match"
+    assert verdict(body, x, as_maximum, preamble=mode("SignedZeroInfNanPreserve", 32)) == "mismatch"
 
 
 def test_a_comparison_with_nan_may_go_either_way():

@@ -1,19 +1,23 @@
 """Every instruction in the table, against a real driver."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import device_cases
-from reference_cases import COUNT, TABLES, assembly, matrices
+from reference_cases import ASSEMBLY, COUNT, TABLES, assembly, matrices
+from spirv_tools import run_tool
 from tracetool import CompareOptions, RunOptions, open_device
 from tracetool.devices.reference.evaluation import Settings, evaluate
 from tracetool.devices.reference.instructions import INSTRUCTIONS
+from tracetool.trace.model import Shader
 from tracetool.verdict.compare import examine
 from tracetool.verdict.views import as_numbers
 
 AGAINST_REFERENCE = CompareOptions("reference")
 NOT_ON_LAVAPIPE = {"OpFmaKHR", "OpInBoundsPtrAccessChain"}
-"""The second needs the Addresses capability, which Vulkan lacks."""
+"""These have tests of their own. The second needs the Addresses capability, which Vulkan lacks."""
 
 
 def examined_on(device, dispatch):
@@ -59,6 +63,15 @@ def test_pointers_and_matrices(lavapipe, build):
     examined = examined_on(lavapipe, build())
     assert examined.judgement.verdict in ("identical", "match")
     assert np.count_nonzero(examined.views[0].actual) > 30
+
+
+def test_a_pointer_chain_that_promises_to_stay_in_bounds_is_the_plain_one(lavapipe):
+    plain = assembly()
+    text = ASSEMBLY.replace("OpPtrAccessChain", "OpInBoundsPtrAccessChain")
+    kernel = replace(plain.kernel, shader=Shader(run_tool("spirv-as", text.encode(), "--target-env", "vulkan1.2")))
+    output = evaluate(replace(plain, kernel=kernel)).outputs[1].read()
+    assert output.tobytes() == lavapipe.run(plain).outputs[1].read().tobytes()
+    assert output.view(np.uint32)[:8].tolist() == list(range(11, 35, 3))
 
 
 def test_the_cases_cover_the_table(monkeypatch):

@@ -22,6 +22,10 @@ CLOSE = 1 / 32
 USELESS = 1 / 2
 """A bound of this size, relative to the same, tells nothing. Results must then be close for how much they vary."""
 
+OUTLIER = 8
+SLIGHT = 1 / 256
+"""Results that are further apart than SLIGHT must be within OUTLIER times the error that nine in ten stay under."""
+
 _BLOCK = 1 << 19
 _SAMPLE = 1 << 16
 _TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
@@ -48,6 +52,10 @@ class _Scale:
     """The typical distance from `middle`."""
     is_useless: bool = False
     """Whether most bounds are."""
+    usual_bound: float = 0.0
+    """The median, relative to each element's magnitude or the typical one."""
+    sample: Array | None = None
+    """The places from which all this was worked out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +102,23 @@ class Allowed:
         """Where the shader is at fault for that, so that the reference's value is no better than any other."""
         if self._plane("undefined") is None:
             return np.zeros(self.view.count, bool)
+        return np.asarray(self._is_fault[self.origins])
+
+    @cached_property
+    def _is_fault(self) -> Array:
+        """By the key of an origin."""
         faults = np.zeros(256, bool)
         faults[[code for code, origin in self.evaluation.origins.items() if origin.kind in FAULTS]] = True
-        return np.asarray(faults[self.origins])
+        return faults
 
     def standing(self, bits: Array) -> Standing:
         size, count = self.view.type.size, self.view.count
         found = Standing(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
         for part in self._blocks(bits, self.reference):
             ours, theirs = self.reference[part].view(np.uint8), bits[part].view(np.uint8)
+            if self.evaluation.loses_sign_of_zero and self.view.type.kind == "float":
+                zeros = (self.reference[part] | bits[part]) << 1 == 0
+                theirs = np.where(zeros, self.reference[part], bits[part]).view(np.uint8)
             differs = ours != theirs
             kinds, codes = self._bytes("kinds", part), self._bytes("undefined", part)
             predictable = True if codes is None else codes == 0
@@ -110,7 +126,8 @@ class Allowed:
             unknown, error = differs & ~outside, np.where(_regroup(outside, 1, size), np.float32(np.inf), 0)
             for type, own, ends in self._inexact_parts(part):
                 distance, known = _distance(type, _words(theirs, type), _words(ours, type), *ends)
-                known &= own
+                # Where devices may choose, the range is that of the reference's choice, so only being in it tells.
+                known &= own if codes is None else own & ((distance <= 1) | (_words(codes, type) == 0))
                 distance = np.where(known, distance, 0).astype(np.float32)
                 unknown &= ~_resized(np.repeat(known, type.size), unknown.size)
                 error = np.maximum(error, _resized(_regroup(distance, type.size, size), error.size))
@@ -127,6 +144,30 @@ class Allowed:
                 found[part] |= _resized(
                     _regroup(apart & own & (a != b), type.size, self.view.type.size), found[part].size
                 )
+        return found
+
+    def stands_out(self, first: Array, second: Array) -> Array:
+        """Where two results are much further apart than the errors of the other elements explain.
+
+        A bound is the worst case, so the wide ones of f16 would hide a fault that is many times the real errors.
+        """
+        found, type, blocks = np.zeros(self.view.count, bool), self.view.type, self._blocks(first, second)
+        scale = self._scales.get(type) if blocks else None
+        if scale is None or scale.sample is None or scale.usual_bound <= SLIGHT:
+            return found
+
+        def numbers(places: Array | slice) -> list[Array]:
+            return [as_numbers(each[places], type) for each in (first, second, self.reference, self.low, self.high)]
+
+        format = format_of(type.dtype)
+        with np.errstate(all="ignore"):
+            x, y, center, low, high = numbers(scale.sample)
+            errors = np.nan_to_num(np.maximum(np.abs(x - center), np.abs(y - center)) / (high - low))
+            share = max(OUTLIER * float(np.quantile(errors, 0.9)), SLIGHT / scale.usual_bound / 2)
+            for part in blocks:
+                x, y, center, low, high = numbers(part)
+                least = np.maximum(np.abs(center), scale.typical) * max(SLIGHT, 2 * format.epsilon) + format.tiny
+                found[part] = (np.abs(x - y) > np.maximum(share * (high - low), least)) & ~self.mixed[part]
         return found
 
     def _far_apart(self, type: ElementType, a: Array, b: Array, reference: Array, low: Array, high: Array) -> Array:
@@ -157,7 +198,7 @@ class Allowed:
                 words = _words(self.reference.view(np.uint8), type)
                 center, low, high = (as_numbers(each[places], type) for each in (words, *ends))
                 counted = np.isfinite(center) & (high > low)
-                scales[type] = _scale_of(center[counted], (high[counted] - low[counted]) / 2, type)
+                scales[type] = _scale_of(center[counted], (high[counted] - low[counted]) / 2, places[counted], type)
         return scales
 
     def _inexact_parts(self, part: slice) -> list[tuple[ElementType, Array, tuple[Array, Array]]]:
@@ -168,7 +209,7 @@ class Allowed:
         found, reference = [], self.reference[part].view(np.uint8)
         for type, own in _types_in(kinds):
             words = _words(reference, type)
-            own = own if codes is None else own & (_words(codes, type) == 0)
+            own = own if codes is None else own & ~_regroup(self._is_fault[codes[: own.size * type.size]], 1, type.size)
             found.append((type, own, (words ^ _words(low, type), words ^ _words(high, type))))
         return found
 
@@ -203,12 +244,15 @@ def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int) -> list[
     return found
 
 
-def _scale_of(values: Array, bounds: Array, type: ElementType) -> _Scale:
+def _scale_of(values: Array, bounds: Array, places: Array, type: ElementType) -> _Scale:
     if not values.size:
         return _Scale()
     typical, middle = _typical(values), float(np.median(values))
-    excess = np.median(bounds - np.maximum(np.abs(values), typical) * USELESS)
-    return _Scale(typical, middle, _typical(values - middle), bool(excess > format_of(type.dtype).tiny))
+    sizes, tiny = np.maximum(np.abs(values), typical), format_of(type.dtype).tiny
+    is_useless = bool(np.median(bounds - sizes * USELESS) > tiny)
+    with np.errstate(over="ignore"):
+        usual_bound = float(np.median(bounds / (sizes + tiny)))
+    return _Scale(typical, middle, _typical(values - middle), is_useless, usual_bound, places)
 
 
 def _typical(values: Array) -> float:

@@ -199,7 +199,8 @@ def _stated_error(options: CompareOptions, view: View, expected: Array, actual: 
 
 def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | None, actual: Array) -> _Judged:
     expected, evaluation = allowed.reference if recorded is None else recorded, allowed.evaluation
-    differs, recording_alone, too_wide = expected != actual, False, np.zeros(actual.size, bool)
+    differs, recording_alone = expected != actual, False
+    too_wide = stands_out = np.zeros(actual.size, bool)
     if options.exact or options.has_tolerances:
         error = _stated_error(options, allowed.view, expected, actual)
         undecided = differs & (allowed.origins != 0) & (error > 1) & (recorded is None)
@@ -212,7 +213,8 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
             np.minimum(error, 1, out=error, where=~differs)
         recording_alone = recorded is not None and not (sides[0].outside & wrong).any()
         too_wide = allowed.too_wide(expected, actual) & ~wrong
-        undecided = differs & ~wrong & reduce(np.logical_or, (side.unknown for side in sides), too_wide)
+        stands_out = allowed.stands_out(expected, actual) & ~wrong
+        undecided = differs & ~wrong & reduce(np.logical_or, (side.unknown for side in sides), too_wide | stands_out)
     if recorded is None:
         undecided = undecided | (allowed.undefined & ~wrong)
 
@@ -220,16 +222,18 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
     if doubts and differs.any():
         wrong, undecided, reason = np.zeros_like(wrong), undecided | differs, str(doubts[0])
     elif undecided.any():
-        reason = _why_undecided(allowed, undecided, too_wide)
+        reason = _why_undecided(allowed, undecided, too_wide, stands_out)
     compared = ViewComparison(allowed.view, expected, actual, wrong, undecided, allowed.low, allowed.high, error)
     return _Judged(compared, reason, recording_alone)
 
 
-def _why_undecided(allowed: Allowed, undecided: Array, too_wide: Array) -> str:
+def _why_undecided(allowed: Allowed, undecided: Array, too_wide: Array, stands_out: Array) -> str:
     if code := int(allowed.origins[undecided].max()):
         return str(allowed.evaluation.origins[code])
     if too_wide.any():
         return "the bound is too wide to tell right from wrong"
+    if stands_out.any():
+        return "that is within a wide bound, but far more than the errors of the other elements"
     return "no bound holds after an overflow, a NaN, or an operation on the bits of an inexact number"
 
 

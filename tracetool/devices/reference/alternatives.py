@@ -39,7 +39,7 @@ def either(machine: Machine, step: Step, codes: Array, taken: Any, other: Any, t
         rounding = [code for code, origin in machine.run.origins.items() if origin.kind == "rounding"]
         meet = np.isin(codes, rounding) & (low <= other_high) & (other_low <= high)
         low, high = np.where(meet, np.minimum(low, other_low), low), np.where(meet, np.maximum(high, other_high), high)
-        taken, same = Value(taken.data, low, high, taken.undefined), same | meet
+        taken, same = Value(taken.data, low, high, taken.undefined, makeup=taken.makeup), same | meet
     if (theirs := codes_of([other])) is not None:
         ours = codes_of([taken])
         same = same & ((theirs == 0) | (False if ours is None else ours != 0))

@@ -81,8 +81,7 @@ class Sum(Value):
     __slots__ = ("_bounds", "_format", "_overflow", "_partial", "_pending")
 
     def __init__(self, a: Value, b: Value, c: Value, format: Format, bounds: bool, overflow: Overflow) -> None:
-        self.undefined = self.kinds = None
-        self.factors = ()
+        self.undefined = self.kinds = self.makeup = None
         self._format, self._bounds, self._overflow = format, bounds, overflow
         self._partial: _Partial
         self._pending: tuple[tuple[Value, Value], ...] = ()

@@ -203,12 +203,18 @@ class Real:
         if not rules.bounds:
             return Real(rules, center)
         low, high = self.low + other.low, self.high + other.high
+        is_double = rules.format.fraction_bits == 52
         if rules.precise and rules.mode == "RTE":
             return Real(rules, center, low, high).rounded()
         ours, theirs = self.magnitude, other.magnitude
-        size = ours + theirs
+        size, least = ours + theirs, np.minimum(ours, theirs)
         # Reassociated or distributed, the sum has intermediate results as large as its terms, and rounds those.
-        slack = np.minimum(size * (2.0**-53 if rules.precise else rules.format.epsilon / 2), np.minimum(ours, theirs))
+        slack = np.minimum(size * (0.0 if rules.precise else rules.format.epsilon / 2), least)
+        # The sum in f64 rounds too, and may lose a small term altogether.
+        if (rounds := (least > 0) & (is_double or least < size * 2.0**-28)).any():
+            slack = np.where(rounds, np.maximum(slack, size * 2.0**-52), slack)
+        if rules.precise and not is_double:
+            return Real(rules, center, low - slack, high + slack).rounded()
         exact = low == high
         if exact.any():
             slack = np.where(exact & rules.format.sums_exactly(size, [self.center, other.center]), 0.0, slack)
@@ -264,7 +270,10 @@ class Real:
         center = np.fmin(self.center, other.center)
         if not self.rules.bounds:
             return Real(self.rules, center)
-        return Real(self.rules, center, np.minimum(self.low, other.low), np.minimum(self.high, other.high))
+        high, most = np.minimum(self.high, other.high), np.maximum(self.high, other.high)
+        # Denormals that are compared as zeros are equal, so either may be the result.
+        tied = (high >= 0) & (most < self.rules.format.tiny) & (not self.rules.keeps_denormals)
+        return Real(self.rules, center, np.minimum(self.low, other.low), np.where(tied, most, high))
 
     def maximum(self, other: "Real | float") -> "Real":
         return -(-self).minimum(-self.lift(other))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.devices.reference.lanes import Array, padded
+from tracetool.devices.reference.makeup import Makeup
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
 
 DType = np.dtype[Any]
@@ -33,11 +34,10 @@ class Value:
 
     Each byte of `undefined` is 0, or the code of the origin that makes this byte unpredictable.
 
-    `factors` are the numbers of which a float has just been made by multiplying and dividing, each with whether it
-    divides. A compiler may regroup them with those of the next such operation.
+    `makeup` is what a float has just been made of. It lasts through variables and branches, but not through memory.
     """
 
-    __slots__ = ("data", "factors", "high", "kinds", "low", "undefined")
+    __slots__ = ("data", "high", "kinds", "low", "makeup", "undefined")
 
     def __init__(
         self,
@@ -46,13 +46,17 @@ class Value:
         high: Array | None = None,
         undefined: Array | None = None,
         kinds: Array | None = None,
+        makeup: Makeup | None = None,
     ) -> None:
         self.data = data
         self.low = low
         self.high = high
         self.undefined = undefined
         self.kinds = kinds
-        self.factors: tuple[tuple[Array, bool], ...] = ()
+        self.makeup = makeup
+
+    def made_of(self) -> Makeup:
+        return self.makeup or Makeup((self.data,))
 
     @property
     def signed(self) -> Array:
@@ -72,7 +76,8 @@ class Value:
             # The bits of floats of one sign are ordered as integers too.
             floats = np.dtype(f"f{dtype.itemsize}")
             ordered = (self.kinds == kind_of(floats)) & (np.signbit(low.view(floats)) == np.signbit(high.view(floats)))
-            ordered = ordered & ~np.isnan(low.view(floats))
+            # That excludes NaN, and zero, whose sign is the device's choice.
+            ordered = ordered & (np.minimum(np.abs(low.view(floats)), np.abs(high.view(floats))) > 0)
             low, high = np.where(ordered, np.minimum(low, high), low), np.where(ordered, np.maximum(low, high), high)
             lost = lost & ~ordered
         return np.where(lost, 0, low), np.where(lost, np.iinfo(dtype).max, high)
@@ -86,14 +91,15 @@ class Value:
 
     def map(self, move: Callable[[Array], Array]) -> "Value":
         """Moves whole elements about, all arrays alike."""
-        rest = (None if each is None else move(each) for each in (self.low, self.high, self.undefined, self.kinds))
-        return Value(move(self.data), *rest)
+        arrays = (self.low, self.high, self.undefined, self.kinds)
+        low, high, undefined, kinds = (None if each is None else move(each) for each in arrays)
+        return Value(move(self.data), low, high, undefined, kinds, self.makeup and self.makeup.map(move))
 
     def as_stored(self) -> "Value":
         return self
 
     def with_undefined(self, undefined: Array | None) -> "Value":
-        return Value(self.data, self.low, self.high, undefined, self.kinds)
+        return Value(self.data, self.low, self.high, undefined, self.kinds, self.makeup)
 
     def planes(self) -> Planes:
         bits = raw(self.data)
@@ -226,6 +232,8 @@ def select(condition: Array, first: Value, second: Value) -> Value:
     if first.undefined is not None or second.undefined is not None:
         one, other = (_zero(each) if each.undefined is None else each.undefined for each in (first, second))
         chosen.undefined = np.where(condition, one, other)
+    if first.makeup or second.makeup:
+        chosen.makeup = first.made_of().where(condition, second.made_of())
     return chosen
 
 

@@ -72,7 +72,8 @@ def _relax(machine: Machine, step: Step, value: Value) -> Value:
     if value.data.dtype != np.float32:
         return value
     real = machine.real(step, value)
-    return Value(value.data, real.low.astype(np.float32), real.high.astype(np.float32), value.undefined)
+    low, high = real.low.astype(np.float32), real.high.astype(np.float32)
+    return Value(value.data, low, high, value.undefined, makeup=value.makeup)
 
 
 @instruction("OpLoad")

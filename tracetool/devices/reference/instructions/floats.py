@@ -1,22 +1,21 @@
 """Float arithmetic."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from tracetool.devices.reference import regrouping
 from tracetool.devices.reference.instructions.integers import multiply
 from tracetool.devices.reference.instructions.table import componentwise, each_component, instruction
-from tracetool.devices.reference.lanes import Array
 from tracetool.devices.reference.machine import Machine
 from tracetool.devices.reference.program import Step
 from tracetool.devices.reference.reals import Real, multiply_add
 from tracetool.devices.reference.values import Value
 
 Formula = Callable[..., Real]
-
-_MOST_FACTORS = 6
 
 
 def apply(formula: Formula, machine: Machine, step: Step, *operands: Value) -> Value:
@@ -41,43 +40,38 @@ def _remainder(exactly: Callable[..., Any], whole: Callable[..., Any]) -> Formul
     return formula
 
 
-formulas(
-    {
-        "OpFNegate": operator.neg,
-        "OpFAdd": operator.add,
-        "OpFSub": operator.sub,
-        "OpFRem": _remainder(np.fmod, np.trunc),
-        "OpFMod": _remainder(np.mod, np.floor),
-        "OpFmaKHR": multiply_add,
-    }
-)
+def _fused(a: Real, b: Real, c: Real) -> Real:
+    """Unless it may be rearranged, it rounds once. f64 holds the products of narrower types exactly."""
+    rules = a.rules
+    if not rules.bounds or not rules.precise or rules.format.dtype == np.float64:
+        return multiply_add(a, b, c)
+    ends = a.corners(b, np.multiply)
+    product = Real(rules, a.center * b.center, reduce(np.minimum, ends), reduce(np.maximum, ends))
+    low, high = product.low + c.low, product.high + c.high
+    # The sum in f64 may have rounded, and onto a tie.
+    exact = (low == high) & (low - product.low == c.low) & (low - c.low == product.low)
+    low, high = (np.where(exact, end, np.nextafter(end, way)) for end, way in ((low, -np.inf), (high, np.inf)))
+    return Real(rules, product.center + c.center, low, high).rounded()
+
+
+formulas({"OpFRem": _remainder(np.fmod, np.trunc), "OpFMod": _remainder(np.mod, np.floor), "OpFmaKHR": _fused})
+
+
+@componentwise("OpFNegate")
+def _negate(machine: Machine, step: Step, operand: Value) -> Value:
+    value = apply(operator.neg, machine, step, operand)
+    value.makeup = operand.makeup
+    return value
+
+
+@componentwise("OpFAdd", "OpFSub")
+def _sum(machine: Machine, step: Step, first: Value, second: Value) -> Value:
+    return regrouping.add(machine, step, first, second, subtracts=step.name == "OpFSub")
 
 
 @componentwise("OpFMul", "OpFDiv")
 def _product(machine: Machine, step: Step, first: Value, second: Value) -> Value:
-    divides = step.name == "OpFDiv"
-    real = (operator.truediv if divides else operator.mul)(machine.real(step, first), machine.real(step, second))
-    if not real.rules.bounds or real.rules.precise:
-        return machine.float_result(step, real, (first, second))
-    ours, theirs = (each.factors or ((each.data, False),) for each in (first, second))
-    factors = (*ours, *((data, is_divisor != divides) for data, is_divisor in theirs))
-    if len(factors) > 2 and any(is_divisor for _, is_divisor in factors):
-        real = real.unknown(_may_leave_range(factors, real))
-    value = machine.float_result(step, real, (first, second))
-    value.factors = factors if len(factors) <= _MOST_FACTORS else ()
-    return value
-
-
-def _may_leave_range(factors: Sequence[tuple[Array, bool]], result: Real) -> Array:
-    """Where another grouping overflows or underflows on the way. NVIDIA computes a / (b / c) as (a * c) / b."""
-    format = result.rules.format
-    rise: Array = np.zeros(())
-    fall: Array = np.zeros(())
-    for data, is_divisor in factors:
-        exponent = np.log2(np.abs(data.astype(np.float64))) * (-1 if is_divisor else 1)
-        rise, fall = rise + np.maximum(exponent, 0), fall + np.maximum(-exponent, 0)
-    # Either product may stand above or below the line, and the least normal number is nearer to 1 than the largest.
-    return np.asarray((np.maximum(rise, fall) > -np.log2(format.tiny)) & (np.abs(result.center) >= format.tiny))
+    return regrouping.multiply(machine, step, first, second, divides=step.name == "OpFDiv")
 
 
 def _scale(machine: Machine, step: Step, element: Value, scalar: Value) -> Value:

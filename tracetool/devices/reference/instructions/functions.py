@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from tracetool.devices.reference.instructions import access
-from tracetool.devices.reference.instructions.floats import apply, formulas
+from tracetool.devices.reference.instructions.floats import Formula, apply, formulas
 from tracetool.devices.reference.instructions.integers import exact
 from tracetool.devices.reference.instructions.logic import choose, compare_floats
 from tracetool.devices.reference.instructions.table import componentwise, each_component, instruction
 from tracetool.devices.reference.lanes import Array
 from tracetool.devices.reference.machine import Machine
+from tracetool.devices.reference.makeup import Makeup
 from tracetool.devices.reference.memory import pointee_of
 from tracetool.devices.reference.program import Step, dtype_of
 from tracetool.devices.reference.reals import Real, multiply_add
+from tracetool.devices.reference.regrouping import may_overflow
 from tracetool.devices.reference.values import Value, codes_of, tainted
 
 Function = Callable[[Array], Array]
@@ -29,7 +31,10 @@ def _exp(x: Real, function: Function = np.exp) -> Real:
     # Beyond this the result is zero or infinite anyway.
     size = np.minimum(x.magnitude, _by_width(x, 32, 1100))
     result = x.monotone(function, _by_width(x, 1, 3) + 2 * size)
-    return Real(x.rules, result.center, np.maximum(result.low, 0.0), result.high) if x.rules.bounds else result
+    if not x.rules.bounds:
+        return result
+    # A result that overflows in f64 too is still finite, as log(exp(x)) shows once it has become x.
+    return Real(x.rules, result.center, np.clip(result.low, 0.0, x.rules.format.largest), result.high)
 
 
 def _log(x: Real, function: Function = np.log) -> Real:
@@ -169,17 +174,13 @@ formulas(
         "Atan2": _atan2,
         "Sinh": lambda x: _inherited(np.sinh(x.center), (_exp(x) - _exp(-x)) * 0.5),
         "Cosh": lambda x: (_exp(x) + _exp(-x)) * 0.5,
-        "Tanh": _tanh,
         "Asinh": _asinh,
         "Acosh": lambda x: _log(x + sqrt(x * x - 1)),
         "Atanh": lambda x: _inherited(np.arctanh(x.center), _log((1 + x) / (1 - x)) * 0.5),
         "Pow": _pow,
         "Exp": _exp,
         "Exp2": lambda x: _exp(x, np.exp2),
-        "Log": _log,
-        "Log2": lambda x: _log(x, np.log2),
         "Sqrt": sqrt,
-        "InverseSqrt": _inverse_sqrt,
         "FMin": Real.minimum,
         "FMax": Real.maximum,
         "FClamp": lambda x, least, most: x.maximum(least).minimum(most).unknown(least.center > most.center),
@@ -193,9 +194,28 @@ formulas(
 )
 
 
+# With where each may pass through infinity. Some devices give NaN for sinh / cosh there, compilers that take every
+# logarithm to be finite make pow(x, y) of exp2(y * log2(x)), and the sign of a zero is theirs to choose.
+_FRAGILE: dict[str, tuple[Formula, Callable[[Real], Array]]] = {
+    "Tanh": (_tanh, lambda x: x.magnitude > math.log(x.rules.format.largest)),
+    "Log": (_log, lambda x: x.low <= 0),
+    "Log2": (lambda x: _log(x, np.log2), lambda x: x.low <= 0),
+    "InverseSqrt": (_inverse_sqrt, lambda x: x.low <= 0),
+}
+
+
+@componentwise(*_FRAGILE)
+def _fragile(machine: Machine, step: Step, x: Value) -> Value:
+    (formula, overflows), real = _FRAGILE[step.name], machine.real(step, x)
+    value = machine.float_result(step, formula(real), [x])
+    return may_overflow(machine, step, value, overflows(real)) if machine.bounds else value
+
+
 @componentwise("Step")
 def _step(machine: Machine, step: Step, edge: Value, x: Value) -> Any:
     zero, one = (Value(np.full((1,) * x.data.ndim, number, step.dtype)) for number in (0, 1))
+    # Mesa computes 1 - float(x < edge), and regroups that difference with the next sum.
+    zero.makeup = Makeup((zero.data,), cancelled=np.full(zero.data.shape, 2.0))
     return choose(machine, step, compare_floats(machine, step, "LessThan", x, edge), zero, one, None)
 
 

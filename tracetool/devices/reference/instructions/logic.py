@@ -76,12 +76,13 @@ def _compare_floats(machine: Machine, step: Step, a: Value, b: Value) -> Value:
 @componentwise("OpIsNan", "OpIsInf")
 def _classify(machine: Machine, step: Step, value: Value) -> Value:
     data = np.isnan(value.data) if step.name == "OpIsNan" else np.isinf(value.data)
-    if value.low is None:
-        return _boolean(data, None, [value])
-    low, high = value.ends()
-    could_tip = np.isnan(low)
-    if step.name == "OpIsInf":
-        could_tip = could_tip | ((np.isinf(low) | np.isinf(high)) & (low != high))
+    # A compiler may assume that there is neither.
+    could_tip = data & (machine.bounds and not machine.declares("SignedZeroInfNanPreserve", value.data.dtype))
+    if value.low is not None:
+        low, high = value.ends()
+        could_tip = could_tip | np.isnan(low)
+        if step.name == "OpIsInf":
+            could_tip = could_tip | ((np.isinf(low) | np.isinf(high)) & (low != high))
     return _boolean(data, could_tip, [value])
 
 
