@@ -19,6 +19,8 @@ class Connection:
         """`ending` says how the process at the other end ended, or gives None if it is known to have ended well."""
         self._socket, self._recording, self._ending = connection, recording, ending
         self._stream = connection.makefile("rb")
+        self._messages = select.poll()
+        self._messages.register(connection, select.POLLIN)
 
     def serve(self) -> None:
         """Whatever goes wrong here, closing the socket lets the application run on."""
@@ -33,20 +35,21 @@ class Connection:
     def _serve_device(self) -> None:
         try:
             while True:
-                self._add_finished_while_idle()
+                # So that the trace is up to date when the application is quiet.
+                while self._add_finished_until_message() and not self._messages.poll(1):
+                    pass
+                self._recorder.rest()
                 self._handle(protocol.read_message(self._stream))
         except EOFError:
             self._add_what_was_cut_short()
         finally:
             self._recorder.close()
 
-    def _add_finished_while_idle(self) -> None:
-        """So that the trace is up to date when the application is quiet, and the application never waits for that."""
-        messages = select.poll()
-        messages.register(self._socket, select.POLLIN)
-        while self._recorder.has_unfinished and not messages.poll(1):
-            self._recorder.add_finished(wait=False)
-        self._recorder.rest()
+    def _add_finished_until_message(self) -> bool:
+        """One at a time, so that the application never waits for this. Returns whether any dispatch is left."""
+        while not self._messages.poll(0) and self._recorder.add_next(wait=False):
+            pass
+        return self._recorder.has_unfinished
 
     def _handle(self, message: protocol.Message) -> None:
         pipelines = self._recorder.pipelines
@@ -86,7 +89,7 @@ class Connection:
 
     def _exchange(self, order: list[int], file: int | None) -> int:
         protocol.send_answer(self._socket, order, file)
-        self._recorder.add_finished(wait=False)
+        self._add_finished_until_message()
         with self._recording.waiting_for_driver():
             # Other threads of the application may compile pipelines meanwhile.
             while not isinstance(message := protocol.read_message(self._stream), protocol.Done):
@@ -99,7 +102,7 @@ class Connection:
         return self._recording.options.all or pipeline.is_cooperative
 
     def _add_what_was_cut_short(self) -> None:
-        self._recorder.add_finished(wait=True)
+        self._recorder.add_finished()
         uncompiled = [pipeline for pipeline in self._recorder.pipelines.values() if not pipeline.is_compiled]
         if not uncompiled and not self._recorder.has_unfinished:
             return

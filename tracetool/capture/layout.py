@@ -6,6 +6,7 @@ from dataclasses import replace
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
+from tracetool.spirv.interface import Reflection
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Memory
@@ -22,43 +23,58 @@ class Live(Data):
         self._rounds.read_into(self.region, out)
 
 
-def lay_out(
-    bare: Dispatch, call: protocol.Call, buffers: Mapping[int, protocol.LiveBuffer], rounds: Rounds
-) -> Dispatch:
-    """Adds push constants, buffers and memories. Raises UnsupportedError if they cannot be recorded."""
-    assert bare.kernel
-    reflection = bare.kernel.reflection
-    size = reflection.push_constant_size
-    bare = replace(bare, push_constants=call.push_constants[:size].ljust(size, b"\0"))
-    spans = bound_spans(call.descriptors, buffers)
-    if reflection.reads_addresses or reflection.writes_addresses:
-        # Offer every buffer that has an address, and keep those that the shader's pointers lead to.
-        addressed = [buffer for buffer in buffers.values() if buffer.address and not buffer.refusal]
-        offered = merge(spans + [Span.of(buffer, 0, buffer.size) for buffer in addressed])
-        reached = {slot.memory for slot in pointer_slots(_with_regions(bare, call, offered, rounds))}
-        spans += [span for index in reached for span in offered[index].spans if not span.descriptor]
-    return _with_regions(bare, call, merge(spans), rounds)
+_Bound = tuple[tuple[Memory, ...], tuple[Buffer, ...]]
+_KEPT_LAYOUTS = 4096
 
 
-def indirect_groups(call: protocol.Call, buffer: protocol.LiveBuffer, rounds: Rounds) -> tuple[int, int, int]:
-    [region] = merge([Span.of(buffer, call.indirect_offset, 12)])
-    x, y, z = Live(region, rounds).read().view("<u4").tolist()
-    return x, y, z
+class Layouts:
+    def __init__(self, rounds: Rounds) -> None:
+        self._rounds = rounds
+        # An application waits while its calls are laid out, and most repeat one of an earlier submit.
+        self._known: dict[object, _Bound] = {}
 
+    def lay_out(self, bare: Dispatch, call: protocol.Call, buffers: Mapping[int, protocol.LiveBuffer]) -> Dispatch:
+        """Adds push constants, buffers and memories. Raises UnsupportedError if they cannot be recorded."""
+        assert bare.kernel
+        reflection = bare.kernel.reflection
+        size = reflection.push_constant_size
+        pushed = call.push_constants[:size].ljust(size, b"\0")
 
-def _with_regions(bare: Dispatch, call: protocol.Call, regions: Sequence[Region], rounds: Rounds) -> Dispatch:
-    assert bare.kernel
-    memories = [Memory(Live(region, rounds), address=region.address) for region in regions]
-    buffers = buffers_in(regions)
-    for each in call.descriptors:
-        if not each.buffer:
-            buffers.append(Buffer(each.set, each.binding, len(memories), 0, len(each.inline), each.element))
-            memories.append(Memory(InMemory(each.inline) if each.inline else Zeros(0)))
-    bound = {(buffer.set, buffer.binding) for buffer in buffers}
-    for resource in bare.kernel.reflection.resources:
-        if resource.count == 1 and (resource.set, resource.binding) not in bound:
-            # As in a partially bound set. The shader must not use it, so a null descriptor serves.
-            buffers.append(Buffer(resource.set, resource.binding, len(memories), 0, 0))
-            memories.append(Memory(Zeros(0)))
-    buffers.sort(key=lambda buffer: (buffer.set, buffer.binding, buffer.element))
-    return replace(bare, memories=tuple(memories), buffers=tuple(buffers))
+        def whole(bound: _Bound) -> Dispatch:
+            return replace(bare, memories=bound[0], buffers=bound[1], push_constants=pushed)
+
+        if reflection.reads_addresses or reflection.writes_addresses:
+            # Offer every buffer that has an address, and keep those that the shader's pointers lead to.
+            spans = bound_spans(call.descriptors, buffers)
+            addressed = [buffer for buffer in buffers.values() if buffer.address and not buffer.refusal]
+            offered = merge(spans + [Span.of(buffer, 0, buffer.size) for buffer in addressed])
+            reached = {slot.memory for slot in pointer_slots(whole(self._bind(reflection, call, offered)))}
+            spans += [span for index in reached for span in offered[index].spans if not span.descriptor]
+            return whole(self._bind(reflection, call, merge(spans)))
+        key = (call.pipeline, *call.descriptors, *[buffers.get(each.buffer) for each in call.descriptors])
+        if key not in self._known:
+            if len(self._known) >= _KEPT_LAYOUTS:
+                self._known.clear()
+            self._known[key] = self._bind(reflection, call, merge(bound_spans(call.descriptors, buffers)))
+        return whole(self._known[key])
+
+    def indirect_groups(self, call: protocol.Call, buffer: protocol.LiveBuffer) -> tuple[int, int, int]:
+        [region] = merge([Span.of(buffer, call.indirect_offset, 12)])
+        x, y, z = Live(region, self._rounds).read().view("<u4").tolist()
+        return x, y, z
+
+    def _bind(self, reflection: Reflection, call: protocol.Call, regions: Sequence[Region]) -> _Bound:
+        memories = [Memory(Live(region, self._rounds), address=region.address) for region in regions]
+        buffers = buffers_in(regions)
+        for each in call.descriptors:
+            if not each.buffer:
+                buffers.append(Buffer(each.set, each.binding, len(memories), 0, len(each.inline), each.element))
+                memories.append(Memory(InMemory(each.inline) if each.inline else Zeros(0)))
+        bound = {(buffer.set, buffer.binding) for buffer in buffers}
+        for resource in reflection.resources:
+            if resource.count == 1 and (resource.set, resource.binding) not in bound:
+                # As in a partially bound set. The shader must not use it, so a null descriptor serves.
+                buffers.append(Buffer(resource.set, resource.binding, len(memories), 0, 0))
+                memories.append(Memory(Zeros(0)))
+        buffers.sort(key=lambda buffer: (buffer.set, buffer.binding, buffer.element))
+        return tuple(memories), tuple(buffers)

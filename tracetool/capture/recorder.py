@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tracetool.capture import protocol
 from tracetool.capture.conversions import Conversions
-from tracetool.capture.layout import Live, indirect_groups, lay_out
+from tracetool.capture.layout import Layouts, Live
 from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recording import Recording
 from tracetool.capture.regions import Region
@@ -35,6 +35,8 @@ class _Entry:
     dispatch: Dispatch
     before: dict[int, Reading] = field(default_factory=dict)
     after: dict[int, Reading] = field(default_factory=dict)
+    size: int = 0
+    """The most that it may still add to the trace."""
     is_ordered: bool = False
     """Whether all of its copies have been asked for."""
     runs_alone: bool = False
@@ -85,15 +87,20 @@ class DeviceRecorder:
     def has_unfinished(self) -> bool:
         return bool(self._waiting)
 
-    def add_finished(self, *, wait: bool) -> None:
-        """Moves dispatches into the trace, in order."""
-        while self._waiting and (entry := self._waiting[0]).has_arrived:
-            if not wait and not all(reading.is_stored for reading in entry.readings):
-                return
-            self._add(entry)
-            self._waiting.popleft()
-        if not self._waiting:
-            self._waiting_size = 0
+    def add_next(self, *, wait: bool) -> bool:
+        """Moves the oldest dispatch into the trace, if it has arrived and is stored. `wait` is for the storing."""
+        if not (self._waiting and (entry := self._waiting[0]).has_arrived):
+            return False
+        if not wait and not all(reading.is_stored for reading in entry.readings):
+            return False
+        self._add(entry)
+        self._waiting.popleft()
+        self._waiting_size -= entry.size
+        return True
+
+    def add_finished(self) -> None:
+        while self.add_next(wait=True):
+            pass
 
     def rest(self) -> None:
         """Between batches."""
@@ -102,8 +109,8 @@ class DeviceRecorder:
 
     def add_unfinished(self, event: str) -> None:
         """After `event` has cut a batch short: keeps all that can be kept."""
-        self.add_finished(wait=True)
-        waiting, self._waiting = self._waiting, deque()
+        self.add_finished()
+        waiting, self._waiting, self._waiting_size = self._waiting, deque(), 0
         if waiting and waiting[0].runs_alone:
             dispatch = replace(waiting[0].dispatch, failure=f"{event} while the driver ran this dispatch")
             self._add(_Entry(dispatch, waiting[0].before))
@@ -133,6 +140,7 @@ class DeviceRecorder:
         if not self._rounds:
             self._slots = self._recording.claim_slots()
             self._rounds = Rounds(self._exchange, self._recording.writer, self._recording.threads, self._slots)
+            self._layouts = Layouts(self._rounds)
         return self._rounds
 
     def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> None:
@@ -161,10 +169,10 @@ class DeviceRecorder:
         try:
             if call.indirect_buffer:
                 entry.dispatch = replace(
-                    entry.dispatch, groups=indirect_groups(call, buffers[call.indirect_buffer], rounds)
+                    entry.dispatch, groups=self._layouts.indirect_groups(call, buffers[call.indirect_buffer])
                 )
             if not refusal:
-                entry.dispatch = lay_out(entry.dispatch, call, buffers, rounds)
+                entry.dispatch = self._layouts.lay_out(entry.dispatch, call, buffers)
         except TracetoolError as error:
             refusal = str(error)
         if refusal:
@@ -195,7 +203,8 @@ class DeviceRecorder:
         if alone:
             rounds.run()
             entry.runs_alone = False
-        self._waiting_size += sum(reading.size for reading in entry.readings if not reading.is_stored)
+        entry.size = sum(reading.size for reading in entry.readings if not reading.is_stored)
+        self._waiting_size += entry.size
 
     def _plain_matrices(self, entry: _Entry, regions: Mapping[int, Region], rounds: Rounds) -> "PlainMatrices | None":
         kernel = entry.dispatch.kernel
@@ -217,7 +226,7 @@ class DeviceRecorder:
         if len(self._waiting) >= _MAX_WAITING or writer.stored_size + self._waiting_size >= limit:
             if self._rounds:
                 self._rounds.run()
-            self.add_finished(wait=True)
+            self.add_finished()
         if writer.stored_size >= limit:
             self._recording.stop(f"the trace reached its size limit of {limit:,} bytes, which --max-size sets")
         return not self._recording.is_stopped
