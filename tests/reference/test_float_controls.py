@@ -9,6 +9,7 @@ import pytest
 
 from reference_cases import intrinsic, shader
 from tracetool import CompareOptions, compare
+from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv import grammar
 from tracetool.spirv.builder import Builder
 from tracetool.trace.data import InMemory
@@ -122,3 +123,35 @@ def test_a_comparison_with_nan_may_go_either_way():
     assert verdict(body, x, as_maximum) == "inconclusive"
     assert verdict(body, x, as_maximum + np.float32([0, 0, 0, 1])) == "mismatch"
     assert verdict(body, x, as_maximum, preamble=mode("SignedZeroInfNanPreserve", 32)) == "mismatch"
+
+
+def test_a_stored_denormal_must_be_flushed_where_the_shader_says_so():
+    x, flushing = np.full(2, 1e-20, np.float32), mode("DenormFlushToZero", 32)
+    body = "b[i] = a[i] * a[i];"
+    assert verdict(body, x, x * x) == verdict(body, x, x * 0, preamble=flushing) == "identical"
+    assert verdict(body, x, x * x, preamble=flushing) == "mismatch"
+    fused = (x.astype(float) ** 2 + 2e-38).astype(np.float32)
+    assert verdict("b[i] = a[i] * a[i] + 2e-38;", x, fused, preamble=flushing) == "match"
+
+
+def with_default_flags(dispatch, flags):
+    module = dispatch.kernel.shader.module
+    builder = Builder(module)
+    builder.extension("SPV_KHR_float_controls2")
+    builder.capability("FloatControls2")
+    number, mask = grammar.value_of("ExecutionMode", "FPFastMathDefault"), builder.constant(flags)
+    function, type = module.entry_points[0].function, builder.scalar_type(ELEMENT_TYPES["f32"])
+    builder.declare("OpExecutionModeId", function, number, type, mask)
+    changed = Shader(builder.build(module.instructions[len(module.preamble) :]).to_bytes())
+    return replace(dispatch, kernel=replace(dispatch.kernel, shader=changed))
+
+
+def test_fast_math_flags_say_what_may_be_fused(lavapipe):
+    x = np.random.default_rng(0).standard_normal(16).astype(np.float32)
+    plain = work("b[i] = a[i] * a[i] - a[i ^ 1];", x, x, preamble=mode("RoundingModeRTE", 32))
+    fused = {1: InMemory((x.astype(float) ** 2 - x[np.arange(16) ^ 1]).astype(np.float32))}
+    contract, strict = grammar.value_of("FPFastMathMode", "AllowContract"), with_default_flags(plain, 0)
+    assert compare(strict, fused).verdict == "mismatch"
+    assert compare(strict, lavapipe.run(strict).outputs).verdict == "identical"
+    for loose in (plain, with_default_flags(plain, contract), decorated(strict, "OpFSub", "FPFastMathMode", contract)):
+        assert compare(loose, fused).verdict == "match"

@@ -6,30 +6,28 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tracetool.devices.reference.float_controls import rules_of
 from tracetool.devices.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
 from tracetool.devices.reference.layouts import Shares, shares_of
 from tracetool.devices.reference.observers import Doubt, Observer, Origin, OriginKind, Region
 from tracetool.devices.reference.pointers import Choice, MemoryPointer, VariablePointer
 from tracetool.devices.reference.program import Step, dtype_of, part_types
-from tracetool.devices.reference.reals import HALF, Mode, Real, Rules, format_of
+from tracetool.devices.reference.reals import Real, Rules, format_of
 from tracetool.devices.reference.run import MAX_DOUBTS, Run
-from tracetool.devices.reference.values import RAW, DType, Value, codes_of, select, spread, tainted, undefined_of
-from tracetool.devices.reference.variables import Cell
-from tracetool.spirv import grammar, types
-from tracetool.spirv.constants import Constant
-
-_MODES: dict[str, Mode] = {"RTE": "RTE", "RTZ": "RTZ", "RTP": "RTP", "RTN": "RTN"}
-# The instructions that Vulkan holds to DenormPreserve.
-_KEEP_DENORMALS = frozenset(
-    [
-        *("OpFConvert", "OpFNegate", "OpFAdd", "OpFSub", "OpFMul", "OpOuterProduct", "OpDot"),
-        *("OpVectorTimesScalar", "OpMatrixTimesScalar", "OpVectorTimesMatrix", "OpMatrixTimesVector"),
-        *("OpMatrixTimesMatrix", "OpGroupNonUniformAllEqual", "OpGroupNonUniformFMin", "OpGroupNonUniformFMax"),
-        *(name for name in grammar.BY_NAME if name.startswith(("OpFOrd", "OpFUnord"))),
-        *("FAbs", "FSign", "Radians", "Degrees", "FMin", "FMax", "FClamp", "FMix", "Fma", "NMin", "NMax", "NClamp"),
-        *("PackHalf2x16", "UnpackHalf2x16"),
-    ]
+from tracetool.devices.reference.values import (
+    RAW,
+    DType,
+    Narrowed,
+    Value,
+    codes_of,
+    select,
+    spread,
+    tainted,
+    undefined_of,
 )
+from tracetool.devices.reference.variables import Cell
+from tracetool.spirv import types
+from tracetool.spirv.constants import Constant
 
 
 class Machine(dict[int, Any]):
@@ -172,22 +170,7 @@ class Machine(dict[int, Any]):
 
     def rules(self, step: Step, dtype: DType) -> Rules:
         """How this instruction may compute with floats of this type."""
-        if "RelaxedPrecision" in step.decorations and dtype.itemsize == 4:
-            return Rules(HALF, self.bounds)
-        mode = None
-        if words := step.decorations.get("FPRoundingMode"):
-            mode = _MODES[grammar.name_of("FPRoundingMode", words[0])]
-        elif self.declares("RoundingModeRTE", dtype):
-            mode = "RTE"
-        elif self.declares("RoundingModeRTZ", dtype):
-            mode = "RTZ"
-        keeps_denormals = step.name in _KEEP_DENORMALS and self.declares("DenormPreserve", dtype)
-        return Rules(format_of(dtype), self.bounds, mode, "NoContraction" in step.decorations, keeps_denormals)
-
-    def declares(self, mode: str, dtype: DType) -> bool:
-        """Whether the entry point has this float control for the type. None applies to bf16 or fp8."""
-        widths = self.program.entry.modes.get(mode, ())
-        return (8 * dtype.itemsize,) in widths and dtype in (np.float16, np.float32, np.float64)
+        return rules_of(self.program, step, dtype, self.bounds)
 
     def real(self, step: Step, value: Value) -> Real:
         """An operand of a float instruction."""
@@ -204,6 +187,10 @@ class Machine(dict[int, Any]):
             value.high = value.low if real.high is real.low else real.high.astype(dtype)
         if self.observers or self.run.settings.saturate:
             self.report_non_finite(step, value, operands)
+        if real.rules.flushes_denormals and real.rules.format.dtype == dtype:
+            # Fused with the next operation, it is never a result of its own.
+            stored = value.with_undefined(None).map(real.rules.format.flushed).with_undefined(value.undefined)
+            return Narrowed(stored, value.low, value.high)
         return value
 
     def report_non_finite(self, step: Step, value: Value, operands: Sequence[Value]) -> None:

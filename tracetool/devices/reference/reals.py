@@ -58,6 +58,9 @@ class Format:
         """With the largest finite numbers for those beyond, and zero for NaN."""
         return np.clip(np.nan_to_num(numbers.astype(np.float64)), -self.largest, self.largest).astype(numbers.dtype)
 
+    def flushed(self, numbers: Array) -> Array:
+        return np.where(np.abs(numbers) < self.tiny, numbers * 0, numbers)
+
     def flushable(self, low: Array, high: Array) -> tuple[Array, Array]:
         """A range that holds zero too wherever it holds a denormal."""
         above, below = (low > 0) & (low < self.tiny), (high < 0) & (high > -self.tiny)
@@ -98,6 +101,9 @@ class Rules:
     precise: bool = False
     """It may be neither fused nor reassociated."""
     keeps_denormals: bool = False
+    flushes_denormals: bool = False
+    keeps_specials: bool = False
+    """It may not assume that there is no NaN or infinity."""
 
     def flushable(self, low: Array, high: Array, format: Format) -> tuple[Array, Array]:
         return (low, high) if self.keeps_denormals else format.flushable(low, high)

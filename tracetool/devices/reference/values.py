@@ -128,10 +128,10 @@ class Value:
 
 
 class Narrowed(Value):
-    """A float that was converted to a narrower type, in a stated rounding mode.
+    """A float that was converted to a narrower type in a stated rounding mode, or whose denormals must be flushed.
 
-    Compilers drop such a conversion when the result is widened again, so in arithmetic its range holds the number that
-    it came from. Its bits, in memory or after a cast, are those of `stored`.
+    Compilers drop that step when they fuse it with the next, so in arithmetic its range holds the number that it came
+    from. Its bits, in memory or after a cast, are those of `stored`.
     """
 
     __slots__ = ("stored",)

@@ -49,7 +49,7 @@ def _float_to_float(machine: Machine, step: Step, value: Value) -> Value:
 @componentwise("OpQuantizeToF16")
 def _quantize(machine: Machine, step: Step, value: Value) -> Value:
     half = convert_float(machine, step, value, _F16, any_mode=True)
-    half.data = np.where(np.abs(half.data) < HALF.tiny, half.data * 0, half.data)
+    half.data = HALF.flushed(half.data)
     return convert_float(machine, step, half, step.dtype)
 
 

@@ -52,7 +52,7 @@ def compare_floats(machine: Machine, step: Step, relation: str, a: Value, b: Val
     has_nan = np.isnan(x.center) | np.isnan(y.center)
     data = np.where(has_nan, unordered, _RELATIONS[relation](x.center, y.center))
     # A compiler may assume that there is no NaN, and so turn `x < 0 ? 0 : x` into max(x, 0).
-    could_tip = has_nan & (machine.bounds and not machine.declares("SignedZeroInfNanPreserve", a.data.dtype))
+    could_tip = has_nan & (machine.bounds and not x.rules.keeps_specials)
     if x.low is x.high and y.low is y.high:
         return _boolean(data, could_tip, [a, b])
     could_tip = could_tip | _could_tip(relation, (x.low, x.high), (y.low, y.high)) & (a is not b)
@@ -77,7 +77,7 @@ def _compare_floats(machine: Machine, step: Step, a: Value, b: Value) -> Value:
 def _classify(machine: Machine, step: Step, value: Value) -> Value:
     data = np.isnan(value.data) if step.name == "OpIsNan" else np.isinf(value.data)
     # A compiler may assume that there is neither.
-    could_tip = data & (machine.bounds and not machine.declares("SignedZeroInfNanPreserve", value.data.dtype))
+    could_tip = data & (machine.bounds and not machine.rules(step, value.data.dtype).keeps_specials)
     if value.low is not None:
         low, high = value.ends()
         could_tip = could_tip | np.isnan(low)

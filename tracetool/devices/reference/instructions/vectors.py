@@ -229,9 +229,9 @@ def _as_floats(center: Array, low: Array, high: Array, type: ElementType) -> Val
     format = format_of(type.dtype)
     overflows = np.maximum(-low, high) > format.largest
     low, high = low - np.abs(low) * _PAST_A_TIE, high + np.abs(high) * _PAST_A_TIE
-    ends = (np.where(overflows, np.nan, end).astype(type.dtype) for end in (low, high))
+    low, high = (np.where(overflows, np.nan, end).astype(type.dtype) for end in (low, high))
     saturated = np.where(np.isfinite(center), np.clip(center, -format.largest, format.largest), center)
-    return Value(saturated.astype(type.dtype), *ends)
+    return Value(saturated.astype(type.dtype), low, high)
 
 
 def _as_integers(center: Array, low: Array, high: Array, type: ElementType) -> Value:
