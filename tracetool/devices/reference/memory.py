@@ -103,6 +103,7 @@ def locate(
     machine: Machine, transfer: Transfer, kind: Literal["read", "write", "atomic"], data: Array | None = None
 ) -> tuple[Array, Array]:
     """The offsets, and which lie inside the region. If not all do, each element becomes a run of its own."""
+    machine.run.check_time()
     region, offsets, element = transfer.pointer.window.region, transfer.offsets, transfer.dtype.itemsize
     size, inside = element * transfer.count, _YES
     if region.memory is not None and machine.run.dispatch.memories[region.memory].optimal and not transfer.opaque:
