@@ -123,8 +123,8 @@ class Flow:
 
     def origins(self, value: Value) -> list[Origin]:
         """Any one of them may be the origin."""
-        self.places.spend(1 + len(value.path))
         definition = self.module.definition(value.id)
+        self.places.spend(1 + len(value.path) + len(definition.operands) // 8)
         if value.pointee:
             return list(self._loaded(value))
         if value.id in self._forwarded:
@@ -132,6 +132,7 @@ class Flow:
         if definition.op in ("OpLoad", "OpAtomicLoad"):
             return [Moved(value._replace(id=definition.operands[0], pointee=True))]
         if (copied := self.places.copied_from(definition)) is not None:
+            self.places.spend(len(copied))
             return [Moved(value._replace(id=each)) for each in copied]
         if definition.op in ("OpUndef", "OpConstantNull", "OpConstant", "OpSpecConstant"):
             return [self._constant(definition).moved(4 * (value.word or 0))]
@@ -158,7 +159,7 @@ class Flow:
         if pointer.storage == types.PHYSICAL and pointer.pointee:
             offsets = walk(self.type_of(value), value.path)[0].then(word)
             while definition.op in CHAINS and not CHAINS[definition.op][1]:
-                self.places.spend()
+                self.places.spend(1 + len(offsets.steps))
                 base, added = self.places.chain(definition)
                 definition, offsets = self.module.definition(base), added.then(offsets)
             yield Input("pointee", (definition.id,), offsets)

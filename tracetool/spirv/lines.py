@@ -19,7 +19,7 @@ def with_lines(module: Module, block: Block) -> Iterator[tuple[Instruction, Sour
     for each in block.instructions:
         instruction_set, name = module.extended_name(each) if each.op in EXTENDED else ("", each.op)
         if name == "OpLine":
-            line = SourceLine(module.definition(each.operands[0]).string(), each.operands[1])
+            line = SourceLine(module.string(each.operands[0]), each.operands[1])
         elif (instruction_set, name) == (DEBUG_INFO, "DebugLine"):
             line = _debug_line(module, each.operands[2:])
         elif name == "OpNoLine" or (instruction_set, name) == (DEBUG_INFO, "DebugNoLine"):
@@ -34,4 +34,4 @@ def _debug_line(module: Module, arguments: tuple[int, ...]) -> SourceLine | None
     source, number = map(module.definition, arguments[:2])
     if len(source.operands) < 3 or number.op != "OpConstant":
         return None
-    return SourceLine(module.definition(source.operands[2]).string(), number.operands[0])
+    return SourceLine(module.string(source.operands[2]), number.operands[0])

@@ -15,6 +15,7 @@ VARIABLES = ("OpVariable", "OpUntypedVariableKHR")
 EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 DEBUG_INFO = "NonSemantic.Shader.DebugInfo"
 """Its name in a module ends in a version. Later versions only add instructions."""
+MAX_GROUP_DECORATIONS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,11 @@ class Module:
 
     def name(self, id: int, member: int | None = None) -> str:
         """The debug name, or nothing."""
-        found = self._names.get((id, member))
-        return found.string(1 if member is None else 2) if found else ""
+        return self._names.get((id, member), "")
+
+    def string(self, id: int) -> str:
+        """The text of an OpString, or nothing."""
+        return self._strings.get(id, "")
 
     def extended_name(self, instruction: Instruction) -> tuple[str, str]:
         """The set and the name of an OpExtInst, such as ("GLSL.std.450", "Exp"). Its arguments are `operands[2:]`."""
@@ -193,11 +197,15 @@ class Module:
         return {id: DEBUG_INFO if name.startswith(DEBUG_INFO) else name for id, name in names.items()}
 
     @cached_property
-    def _names(self) -> Mapping[tuple[int, int | None], Instruction]:
-        return {
-            (each.operands[0], each.operands[1] if each.op == "OpMemberName" else None): each
-            for each in self.declared("OpName", "OpMemberName")
-        }
+    def _strings(self) -> Mapping[int, str]:
+        return {each.id: each.string() for each in self.declared("OpString")}
+
+    @cached_property
+    def _names(self) -> Mapping[tuple[int, int | None], str]:
+        found: dict[tuple[int, int | None], str] = {}
+        found.update(((each.operands[0], None), each.string(1)) for each in self.declared("OpName"))
+        found.update(((each.operands[0], each.operands[1]), each.string(2)) for each in self.declared("OpMemberName"))
+        return found
 
     @cached_property
     def _decorations(self) -> Mapping[tuple[int, int | None], Decorations]:
@@ -210,10 +218,12 @@ class Module:
             add(each.operands[0], None, each.operands[1:])
         for each in self.declared("OpMemberDecorate", "OpMemberDecorateString"):
             add(each.operands[0], each.operands[1], each.operands[2:])
+        applied = 0
         for each in self.declared("OpGroupDecorate", "OpGroupMemberDecorate"):
             group, rest = found.get((each.operands[0], None), {}), each.operands[1:]
-            if len(group) > len(grammar.enumeration("Decoration").names):
-                raise SpirvError(f"the shader's decoration group %{each.operands[0]} has {len(group)} decorations")
+            applied += len(rest) * max(len(group), 1)
+            if applied > MAX_GROUP_DECORATIONS:
+                raise SpirvError(f"the shader's decoration groups apply over {MAX_GROUP_DECORATIONS} decorations")
             members: Sequence[int | None] = [None] * len(rest) if each.op == "OpGroupDecorate" else rest[1::2]
             for target in zip(rest if each.op == "OpGroupDecorate" else rest[::2], members, strict=False):
                 found.setdefault(target, {}).update(group)

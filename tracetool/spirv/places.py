@@ -117,6 +117,7 @@ class Places:
                 earlier = {(each, path) for each in copied}
             else:
                 return None
+            self.spend(len(earlier))
             pending += earlier - seen
             seen |= earlier
         return found

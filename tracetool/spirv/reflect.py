@@ -1,5 +1,6 @@
 """What an entry point needs from a device and a trace, and what it does to them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal
@@ -9,7 +10,7 @@ from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection, Resource, SpecConstant
 from tracetool.spirv.module import Module
-from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.specialize import Specialized, held_type
 from tracetool.spirv.usage import Usage, element_of, storage_of, usage_of
 
 Kind = Literal["storage", "uniform", "image", "sampler", "acceleration structure", "other"]
@@ -62,6 +63,21 @@ def spec_constants(module: Module) -> Mapping[int, SpecConstant]:
         if id not in found or (constant.name and not found[id].name and constant.type == found[id].type):
             found[id] = constant
     return dict(sorted(found.items()))
+
+
+def private_size(module: Module, entry: str, specialization: Mapping[int, int]) -> int:
+    """The bytes of an invocation's own arrays and structs. Matrices, which invocations share, do not count."""
+    functions = usage_of(module, module.entry_point(entry).function).functions
+    variables = [each for each in module.declared("OpVariable") if storage_of(each) == "Private"]
+    variables += [each for one in functions for each in one.blocks[0].instructions if each.op == "OpVariable"]
+    specialized, total = Specialized(module, specialization, matrix_length=lambda _: 1), 0
+    for id, count in Counter(held_type(module, each) for each in variables).items():
+        if module.definition(id).op in ("OpTypeArray", "OpTypeStruct"):
+            item = type = specialized.type(id)
+            while isinstance(item, types.Array):
+                item = item.item
+            total += 0 if isinstance(item, types.CooperativeMatrix) else count * type.size
+    return total
 
 
 def binding_of(module: Module, variable: int) -> tuple[int, int]:

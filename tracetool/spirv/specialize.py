@@ -17,6 +17,8 @@ MAX_TYPE_SIZE = 1 << 48
 MAX_VECTOR_LENGTH = 16
 MAX_CONSTANT_PARTS = 1 << 22
 """Over all the composite constants that are evaluated."""
+MAX_MATRIX_LAYOUTS = 1 << 16
+"""Each member with a MatrixStride needs its own copy of every type that it nests."""
 
 _USES: Mapping[int, Literal["A", "B", "accumulator"]] = {0: "A", 1: "B", 2: "accumulator"}
 _SCOPES: Mapping[str, Literal["subgroup", "workgroup"]] = {"Subgroup": "subgroup", "Workgroup": "workgroup"}
@@ -41,7 +43,7 @@ class Specialized:
         self._resolved: dict[int, Type | Constant] = {}
         self._depths: dict[int, int] = {}
         self._nulls: dict[int, Constant] = {}
-        self._parts = 0
+        self._parts = self._matrix_layouts = 0
 
     def type(self, id: int) -> Type:
         found = self._resolve(id)
@@ -159,6 +161,9 @@ class Specialized:
         for index, member in enumerate(definition.operands):
             type = self.type(member)
             if stride := self.module.decoration("MatrixStride", definition.id, index):
+                self._matrix_layouts += self._depths[member] - 1
+                if self._matrix_layouts > MAX_MATRIX_LAYOUTS:
+                    raise SpirvError(f"the shader lays out over {MAX_MATRIX_LAYOUTS} matrices and arrays of them")
                 type = _lay_out_matrices(type, stride, "RowMajor" in self.module.decorations(definition.id, index))
             stated = self.module.decoration("Offset", definition.id, index)
             offset = types.align(end, type.alignment) if stated is None else stated

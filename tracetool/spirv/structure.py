@@ -3,9 +3,15 @@
 Applications ship modules that fail spirv-val and run all the same, so no more than this is asked of one.
 """
 
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar
-from tracetool.spirv.module import Module
+from tracetool.spirv.module import Function, Module
+
+MAX_INLINED = 1 << 22
+"""Instructions. No module of the largest size has as many before its calls are inlined."""
 
 _TERMINATORS: tuple[str, ...] = ("OpBranch", "OpSwitch", "OpReturn", "OpUnreachable", "Op#")
 _TERMINATORS += ("OpKill", "OpTerminate", "OpAbort", "OpIgnoreIntersection", "OpEmitMeshTasks")
@@ -21,6 +27,21 @@ def check_structure(module: Module) -> None:
             last = next((each for each in reversed(block.instructions) if not module.is_non_semantic(each)), None)
             if last is None or not last.op.startswith(_TERMINATORS):
                 raise SpirvError(f"the shader's block %{block.label} ends without a branch or a return")
+
+
+def check_calls(functions: Iterable[Function]) -> None:
+    """Of an entry point and all that it can call. Drivers inline every call, and take memory until that is done."""
+    sizes, callees = {}, {}
+    for function in functions:
+        sizes[function.definition.id] = len(function.body)
+        callees[function.definition.id] = [each.operands[0] for each in function.body if each.op == "OpFunctionCall"]
+    try:
+        for id in TopologicalSorter(callees).static_order():
+            sizes[id] += sum(sizes[callee] for callee in callees[id])
+            if sizes[id] > MAX_INLINED:
+                raise SpirvError(f"with its calls inlined, the shader passes the limit of {MAX_INLINED:,} instructions")
+    except CycleError as cycle:
+        raise SpirvError(f"the shader's function %{cycle.args[1][0]} is recursive, which Vulkan forbids") from None
 
 
 def _check_ids(module: Module) -> None:

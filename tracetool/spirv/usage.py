@@ -11,7 +11,7 @@ from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import EXTENDED, VARIABLES, Function, Module
 from tracetool.spirv.specialize import MATRIX_TYPES, held_type
-from tracetool.spirv.structure import check_structure
+from tracetool.spirv.structure import check_calls, check_structure
 
 PRODUCTS = ("OpCooperativeMatrixMulAddKHR", "OpCooperativeMatrixMulAddNV")
 
@@ -90,7 +90,9 @@ class Usage:
 @lru_cache(maxsize=128)
 def usage_of(module: Module, function: int) -> Usage:
     check_structure(module)
-    return _Analysis(module).run(function)
+    usage = _Analysis(module).run(function)
+    check_calls(usage.functions)
+    return usage
 
 
 def element_of(accesses: Iterable[Access]) -> ElementType | None:

@@ -62,6 +62,7 @@ class Routine:
             raise SpirvError(f"the shader's function %{id} has no body")
         self.parameters = [each.id for each in function.parameters]
         self.result = program.types.type(function.definition.type)
+        program.check_size(self.result)
         # Always running the first block that lanes wait at makes them reconverge as early as they can.
         self.blocks = structured_order(program.module, function)
         self.position = {block.label: index for index, block in enumerate(self.blocks)}
@@ -70,16 +71,19 @@ class Routine:
         # Literals are taken for ids too, which only keeps a value for longer.
         home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}
         self._last_block: dict[int, int] = {}
-        self.loop_end = [len(self.blocks)] * len(self.blocks)
+        self.loop_end: list[int] = []
+        open_ends = [len(self.blocks)]
         for index, block in enumerate(self.blocks):
             for each in block.instructions:
                 if each.op == "OpLoopMerge":
-                    end = self.position[each.operands[0]]
-                    self.loop_end[index:end] = [end] * (end - index)
+                    open_ends.append(self.position[each.operands[0]])
                 for place, word in enumerate(each.operands):
                     if word in home and (each.op == "OpPhi" or home[word] != index):
                         used = self.position.get(each.operands[place | 1], 0) if each.op == "OpPhi" else index
                         self._last_block[word] = max(used, self._last_block.get(word, 0))
+            while open_ends[-1] <= index:
+                open_ends.pop()
+            self.loop_end.append(open_ends[-1])
 
     def node(self, index: int) -> Node:
         if index not in self._nodes:
@@ -166,6 +170,8 @@ class Program:
         type = self.types.type(each.type) if each.type else None
         if type:
             self.check_size(type)
+        if name == "OpCopyMemory" and isinstance(source := self.types.type_of(operands[1]), types.Pointer):
+            self.check_size(self.types.type(source.pointee))
         return Step(site, name, each.id, type, operands, self.module.decorations(each.id))
 
     def parts(self, type: types.Type) -> int:
@@ -238,6 +244,7 @@ def part_types(type: types.Type) -> list[types.Type]:
     return [type.item] * type.length
 
 
+@lru_cache(maxsize=4096)
 def _is_plain(type: types.Type) -> bool:
     if isinstance(type, types.Struct):
         return all(map(_is_plain, {member.type for member in type.members}))

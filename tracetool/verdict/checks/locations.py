@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import islice
 from pathlib import PureWindowsPath
 
 from tracetool.devices.reference.observers import Site
@@ -13,11 +12,7 @@ from tracetool.verdict.findings import Location
 
 
 def location_of(module: Module, site: Site) -> Location:
-    start = _labels(module)[site.block] + 1
-    places = (
-        at for at in range(start, len(module.instructions)) if not module.is_non_semantic(module.instructions[at])
-    )
-    return location_at(module, next(islice(places, site.position, None)))
+    return location_at(module, _positions(module)[site.block][site.position])
 
 
 def first_location(module: Module, wanted: Callable[[Instruction], bool]) -> Location | None:
@@ -38,8 +33,16 @@ def location_at(module: Module, position: int) -> Location:
 
 
 @lru_cache(maxsize=8)
-def _labels(module: Module) -> Mapping[int, int]:
-    return {each.id: position for position, each in enumerate(module.instructions) if each.op == "OpLabel"}
+def _positions(module: Module) -> Mapping[int, list[int]]:
+    """By a block's label: where in the module those of its instructions stand that do something."""
+    found: dict[int, list[int]] = {}
+    block: list[int] = []
+    for position, each in enumerate(module.instructions):
+        if each.op == "OpLabel":
+            block = found[each.id] = []
+        elif not module.is_non_semantic(each):
+            block.append(position)
+    return found
 
 
 @lru_cache(maxsize=8)
