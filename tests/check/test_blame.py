@@ -11,6 +11,7 @@ from spirv_tools import run_tool
 from support import ROOT, gemm
 from tracetool import toolchain
 from tracetool.devices.base import RunOptions
+from tracetool.devices.reference.evaluation import evaluate
 from tracetool.devices.select import open_device
 from tracetool.errors import TracetoolError
 from tracetool.trace.data import InMemory
@@ -18,6 +19,7 @@ from tracetool.trace.model import Shader, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.verdict.checks import validity
 from tracetool.workflows.check import check
+from tracetool.workflows.record import record
 
 HALVES = ("float16_t", "float16_t")
 
@@ -192,11 +194,51 @@ def test_signed_bytes_without_their_operands():
     assert result.blame == "none" and "takes signed matrices as unsigned" in result.notes[0]
 
 
-def test_a_loop_that_never_ends():
+def test_a_loop_that_never_ends(monkeypatch):
     work = dispatch("float x = a[0]; while (x == 0) {} b[0] = x;", zeros(1), zeros(2), lanes=1, size=None)
     hung = replace(work, recorder=A_GPU, failure="no answer in 1 s")
+    monkeypatch.setattr("tracetool.verdict.checks.endless._EXTRA_SECONDS", 60)  # For a busy machine.
     result = checked(hung, run=RunOptions(timeout=1))
     assert (result.verdict, result.blame) == ("timeout", "shader") and "still in the loop" in result.evidence
+
+
+def timeouts_of_reference(monkeypatch):
+    timeouts = []
+
+    def noting(work, settings):
+        timeouts.append(settings.timeout)
+        return evaluate(work, settings)
+
+    monkeypatch.setattr("tracetool.verdict.checks.endless.evaluate", noting)
+    return timeouts
+
+
+def test_a_slow_loop_is_a_timeout_that_is_followed_only_briefly(monkeypatch):
+    timeouts = timeouts_of_reference(monkeypatch)
+    work = dispatch("while (a[0] == 0) {" + "b[L] += a[0];" * 200 + "}", zeros(1), zeros(8))
+    result = checked(work, run=RunOptions(timeout=1))
+    assert (result.verdict, result.blame, timeouts) == ("timeout", "undetermined", [0.25])
+    assert "may only be slow" in result.evidence
+
+
+def test_a_loop_that_a_device_has_left_is_not_followed(monkeypatch):
+    timeouts = timeouts_of_reference(monkeypatch)
+    work = dispatch("for (uint i = 0; i < 1e9; i++) b[L] = a[0];", zeros(1), zeros(8), expected=zeros(8))
+    assert (checked(work, run=RunOptions(timeout=0.1)).verdict, timeouts) == ("inconclusive", [])
+
+
+def test_many_turns_in_a_workgroup_that_ends_are_not_endless(monkeypatch):
+    monkeypatch.setattr("tracetool.verdict.checks.endless.ENDLESS_TURNS", 1)
+    monkeypatch.setattr("tracetool.verdict.checks.endless._LEAST_SECONDS", 60)
+    work = dispatch("float x = 0; for (uint i = 0; i < 200; i++) x += a[0]; b[0] = x;", zeros(1), zeros(1))
+    result = checked(replace(work, groups=(65535, 65535, 1)), run=RunOptions(timeout=0.2))
+    assert (result.verdict, result.blame) == ("inconclusive", "undetermined")
+
+
+def test_a_timeout_that_the_reference_recorded_is_no_crash(tmp_path):
+    work, run = dispatch("while (a[0] == 0) {" + "b[L] += a[0];" * 200 + "}", zeros(1), zeros(8)), RunOptions(0.1)
+    record(Trace((work,)), open_device("reference"), tmp_path / "t", run=run)
+    assert checked(open_trace(tmp_path / "t").dispatches[0], run=run).verdict == "timeout"
 
 
 def test_a_reference_that_is_only_slow_blames_no_shader():
@@ -229,7 +271,7 @@ def test_without_spirv_val(monkeypatch):
     def fail(name):
         raise TracetoolError("is the network up?")
 
-    work, caches = gemm(), (validity.validate, validity._validator)
+    work, caches = gemm(), (validity._validate, validity._validator)
     monkeypatch.setattr(toolchain, "program", fail)
     try:
         [each.cache_clear() for each in caches]

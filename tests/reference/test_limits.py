@@ -1,8 +1,10 @@
 """Shaders that never end, ask for too much, or are not valid."""
 
 import gc
+import itertools
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,6 +29,12 @@ def test_an_endless_loop_times_out():
 def test_endless_workgroups_time_out():
     dispatch = replace(shader(OUT + "void main() { b[0] = 1; }", ZEROS), groups=(2**31, 65535, 65535))
     assert evaluate(dispatch, Settings(timeout=0.05)).status == "timeout"
+
+
+def test_the_time_is_checked_within_a_block(monkeypatch):
+    dispatch, ticks = shader(OUT + "void main() {" + "b[0]++;" * 100 + "}", ZEROS), itertools.count()
+    monkeypatch.setattr("tracetool.devices.reference.run.time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    assert evaluate(dispatch, Settings(timeout=50)).status == "timeout"
 
 
 def test_a_missing_instruction_is_named():

@@ -152,6 +152,15 @@ def test_a_hang_is_kept_and_confirmed_with_the_whole_timeout(lavapipe, monkeypat
     assert replay(minimized.trace, lavapipe, run=run).verdict == "timeout"
 
 
+def test_a_shader_that_only_the_reference_ran_is_kept_whole():
+    endless = device_cases.kernel(
+        device_cases.IN_AND_OUT + "void main() { while (a[0] == 0) {" + "b[0]++;" * 200 + "}}"
+    )
+    dispatch = build_dispatch(endless, (1, 1, 1), [device_cases.words(0), device_cases.words(0)])
+    minimized = minimize(Trace((dispatch,)), options=MinimizeOptions(run=RunOptions(timeout=0.3)))
+    assert minimized.is_whole and "Only the reference has run" in minimized.notes[0]
+
+
 def test_an_interruption_keeps_the_best_so_far(broken_lavapipe, lavapipe):
     status = interrupting(lambda stage, _: stage == "Replacing values")
     minimized = minimize(

@@ -66,8 +66,9 @@ def command(
     else:
         from tracetool.workflows.report.sections import buffers_text, groups_text
 
+        where = "on the reference" if failure.is_the_references else "in the recording"
         what = {
-            "recording": f"{failure.checked.verdict} in the recording",
+            "recording": f"{failure.checked.verdict} {where}",
             "shader": f"the shader's finding {', '.join(each.kind for each in failure.checked.findings[:1])}",
         }.get(failure.source, f"{failure.checked.verdict} on {failure.checked.device}")
         say(f"Wrote {output} ({byte_size(size)}): dispatch {failure.index}, {what}", "green")

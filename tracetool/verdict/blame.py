@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from tracetool.trace.model import Recorder
+from tracetool.verdict.checks.endless import OpenLoop
 from tracetool.verdict.findings import Blame, Finding
 from tracetool.verdict.results import Judgement
 
@@ -24,8 +25,7 @@ class Case:
     has_result: bool = True
     doubts: tuple[str, ...] = ()
     """What may be a fault of the shader."""
-    endless: str = ""
-    """The loop that does not end on the reference, if there is one."""
+    loop: OpenLoop | None = None
     cause: str = ""
     """A change to the shader that has been shown to give the expected result."""
     overflowed: bool = False
@@ -67,14 +67,15 @@ def blame(case: Case) -> tuple[Blame, str]:
 
 def _blame_failure(case: Case) -> tuple[Blame, str]:
     event = "crashed" if case.judged.verdict == "crash" else "did not finish"
-    if case.endless and (case.judged.verdict == "timeout" or _was_lost(case)):
-        return (
-            "shader",
-            f"The shader does not end on the reference executor{' either' * bool(case.maker)}: {case.endless}.",
-        )
+    loop = case.loop if case.judged.verdict == "timeout" or _was_lost(case) else None
+    unending = f"The shader does not end on the reference executor{' either' * bool(case.maker)}"
+    if loop and loop.is_endless:
+        return "shader", f"{unending}: {loop.description}."
     for finding in case.findings:
         if finding.kind in _CAN_CRASH:
             return "shader", f"The shader has {_name(finding)}, after which a driver may crash or hang."
+    if loop:
+        return "undetermined", f"{unending}, but may only be slow: {loop.description}. --timeout gives it longer."
     return _blame_maker(case, event)
 
 

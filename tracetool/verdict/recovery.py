@@ -1,6 +1,7 @@
 """The shape of the matrix in a buffer, recovered from how the shader stores it."""
 
 import itertools
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -63,14 +64,20 @@ class _Stores(Observer):
                 self.layouts[_Layout(stride // size, lines, length * type.item.size // size, matrix.column_major)] += 1
 
 
-def grid_of(dispatch: Dispatch, view: View, changed: Array | None = None, subgroup_size: int | None = None) -> Grid:
+def grid_of(
+    dispatch: Dispatch,
+    view: View,
+    changed: Array | None = None,
+    subgroup_size: int | None = None,
+    timeout: float = _SECONDS,
+) -> Grid:
     """Runs the workgroups at the dispatch's corners. `changed` marks elements that others are known to write."""
     stores = _Stores(view)
     ends = [sorted({base, base + count - 1}) for base, count in zip(dispatch.base_group, dispatch.groups, strict=True)]
     if dispatch.reflection and all(dispatch.groups):
         corners = [(x, y, z) for z, y, x in itertools.product(*ends[::-1])]
         size = (dispatch.kernel and dispatch.kernel.subgroup_size) or subgroup_size
-        evaluate(dispatch, Settings(size, groups=corners, timeout=_SECONDS, bounds=False, observers=(stores,)))
+        evaluate(dispatch, Settings(size, groups=corners, timeout=timeout, bounds=False, observers=(stores,)))
     layout = stores.layouts.most_common(1)[0][0] if stores.layouts else _block_layout(stores.by_one)
 
     stated = view.buffer.shape if view.buffer else None
@@ -105,15 +112,15 @@ def _enclosing(used: Array, stride: int) -> Grid:
 
 
 def patterns_of(
-    dispatch: Dispatch, views: Iterable[ViewComparison], subgroup_size: int | None = None
+    dispatch: Dispatch, views: Iterable[ViewComparison], subgroup_size: int | None = None, timeout: float = _SECONDS
 ) -> tuple[BufferPattern, ...]:
-    """For each of an examination's views that has wrong elements."""
-    found = []
+    """For each of an examination's views that has wrong elements. `timeout` is for all runs of the reference."""
+    found, deadline = [], time.monotonic() + min(timeout, _SECONDS)
     for each in views:
         if each.wrong.any():
             view = each.view
             before = view.bits(dispatch.memories[view.memory].before.read())
-            grid = grid_of(dispatch, view, each.expected != before, subgroup_size)
+            grid = grid_of(dispatch, view, each.expected != before, subgroup_size, deadline - time.monotonic())
             pattern = find_pattern(grid, view.type, each.expected, each.actual, before, each.wrong)
             found.append(BufferPattern(view.memory, view.offset, grid, pattern, sketch_of(grid, each.wrong)))
     return tuple(found)

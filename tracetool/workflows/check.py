@@ -21,6 +21,8 @@ from tracetool.workflows.processes import map_in_processes
 from tracetool.workflows.selection import Progress, Selection, select
 
 _NO_BOUNDS = ("race", "out-of-bounds", "non-uniform", "layout-dependent", "subgroup-size")
+_TIMED_OUT = ("no answer", "the reference did not finish")
+"""How a recorded failure starts if it was a timeout."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOpt
 
 def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
     size = subject.execution.subgroup_size if subject.execution else None
-    inspection = inspect(dispatch, timeout=run.timeout, subgroup_size=size)
+    # A run that has finished shows that the shader's loops end.
+    has_ended = bool(subject.execution and subject.execution.status == "ok")
+    inspection = inspect(dispatch, timeout=run.timeout, subgroup_size=size, follow_loops=not has_ended)
     shapes, notes = _shapes(dispatch, subject)
     findings = (*inspection.findings, *shapes)
     judged, views = _judge(dispatch, subject.execution, inspection)
@@ -72,7 +76,7 @@ def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
         notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
     is_unmet = judged.verdict == "mismatch" and subject.maker is None
     settings = Settings(inspection.evaluation.subgroup_size or None, timeout=run.timeout)
-    cause = slip_behind(dispatch, settings) if is_unmet else ""
+    cause = slip_behind(dispatch, settings) if is_unmet and inspection.evaluation.status != "timeout" else ""
     notes += [] if cause else lost_signs(dispatch, inspection.evaluation, settings)
 
     products = dispatch.reflection.products if dispatch.reflection and not subject.device else ()
@@ -83,7 +87,7 @@ def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
         inspection.unchecked,
         has_result=subject.execution is not None,
         doubts=inspection.doubts,
-        endless=inspection.endless,
+        loop=inspection.loop,
         cause=cause,
         overflowed=all(map(_is_overflowed, views)),
         unconfirmed_shapes=tuple(map(str, products)),
@@ -99,7 +103,7 @@ def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
         notes=tuple(notes),
         blame=who,
         evidence=evidence,
-        patterns=patterns_of(dispatch, views, size) if judged.verdict == "mismatch" else (),
+        patterns=patterns_of(dispatch, views, size, run.timeout) if judged.verdict == "mismatch" else (),
     )
 
 
@@ -109,7 +113,7 @@ def _subject(dispatch: Dispatch, device: Device | None, run: RunOptions) -> _Sub
         return _Subject(execution, device.info.recorder(execution.executed), device.info)
     executed = dispatch.recorder.executed if dispatch.recorder else "reference"
     if dispatch.failure is not None:
-        hung = dispatch.failure.startswith("no answer")
+        hung = dispatch.failure.startswith(_TIMED_OUT)
         return _Subject(Execution("timeout" if hung else "crash", executed, reason=dispatch.failure), dispatch.recorder)
     if dispatch.recording:
         return _Subject(Execution("ok", executed, dispatch.recording), dispatch.recorder)
@@ -123,8 +127,7 @@ def _judge(
     if execution and execution.status != "ok":
         return Judgement(execution.status, execution.reason), []
     if evaluation.status != "ok":
-        # A device that has finished shows that the loop ends.
-        if inspection.endless and not (execution and execution.executed != "reference"):
+        if inspection.loop:
             return Judgement("timeout", evaluation.reason), []
         unsupported = evaluation.status == "unsupported" and (execution is None or dispatch.unsupported is not None)
         return Judgement("unsupported" if unsupported else "inconclusive", evaluation.reason), []

@@ -1,6 +1,5 @@
 """Structured control flow: all lanes in lockstep, each block under the mask of those that reached it."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,10 +60,9 @@ class _Frame:
             raise
 
     def _run(self, until: int | None) -> None:
-        machine, waiting = self.machine, self.waiting
+        machine, waiting, check_time = self.machine, self.waiting, self.machine.run.check_time
         while waiting and (index := min(waiting)) != until:
-            if time.monotonic() > machine.run.deadline:
-                raise OutOfTimeError
+            check_time()
             node, arrived = self.routine.node(index), waiting.pop(index)
             machine.mask = arrived.mask
             if self.loops:
@@ -73,6 +71,7 @@ class _Frame:
             for step, value in zip(node.phis, phis, strict=True):
                 self._define(step, value)
             for step in node.steps:
+                check_time()  # A block may have a million instructions.
                 machine.step = step
                 handler = INSTRUCTIONS.get(step.name)
                 if handler is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.devices.reference.evaluation import Evaluation, Settings
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.checks.endless import endless_loop
+from tracetool.verdict.checks.endless import OpenLoop, open_loop
 from tracetool.verdict.checks.portability import (
     UnfinishedError,
     fits_recording,
@@ -29,8 +29,7 @@ class Inspection:
     """What could not be checked, and why. The shader is clean only if this is empty too."""
     doubts: tuple[str, ...] = ()
     """What may be a fault."""
-    endless: str = ""
-    """The loop that does not end, if there is one."""
+    loop: OpenLoop | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -39,12 +38,12 @@ def inspect(
 ) -> Inspection:
     """`timeout` is for each run of the reference. `subgroup_size` is the device's, for a kernel that states none.
 
-    After a timeout, `follow_loops` spends up to a minute more to find out whether the shader is endless.
+    After a timeout, `follow_loops` spends a quarter of it again, and up to 5 s, to tell whether a loop is endless.
     """
     kernel = dispatch.kernel
     if kernel is None or dispatch.unsupported is not None:
         reason = dispatch.unsupported or "the shader was not recorded"
-        validity = validate(kernel.shader) if kernel else None
+        validity = validate(kernel.shader, timeout) if kernel else None
         invalid = (validity,) if isinstance(validity, Finding) else ()
         return Inspection(Evaluation("unsupported", reason), invalid, (f"what the shader does: {reason}",))
 
@@ -56,7 +55,7 @@ def inspect(
     if is_size_unknown:
         first = likeliest_size(dispatch, first)
 
-    evaluation, validity = first.evaluation, validate(kernel.shader)
+    evaluation, validity = first.evaluation, validate(kernel.shader, timeout)
     findings, doubts = [*partial_subgroups(kernel), *first.findings], list(first.doubts)
     unchecked = [validity] if isinstance(validity, str) else []
     notes: list[str] = []
@@ -77,8 +76,8 @@ def inspect(
             overflows, notes = first.overflow.faults(evaluation, first.settings, views)
             findings += overflows
     findings += [validity] if isinstance(validity, Finding) else []
-    endless = endless_loop(dispatch, first) if follow_loops else ""
-    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), endless, tuple(notes))
+    loop = open_loop(dispatch, first) if follow_loops else None
+    return Inspection(evaluation, tuple(findings), tuple(unchecked), tuple(doubts), loop, tuple(notes))
 
 
 def _size_faults(dispatch: Dispatch, first: Watched) -> list[Finding]:

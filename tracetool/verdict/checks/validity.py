@@ -11,7 +11,7 @@ from tracetool.trace.model import Shader
 from tracetool.verdict.checks.locations import location_at
 from tracetool.verdict.findings import Finding
 
-_SECONDS = 60
+_LEAST_SECONDS = 5
 _LONGEST_MESSAGE = 500
 # A trace does not say which features its application enabled, so whatever a feature can allow is allowed.
 _OPTIONS = (
@@ -27,15 +27,19 @@ _OPTIONS = (
 _UNKNOWN = re.compile(r"Invalid (capability operand|opcode|extended instruction import)|unrecognized extension", re.I)
 
 
-@lru_cache(maxsize=256)
-def validate(shader: Shader) -> Finding | str | None:
+def validate(shader: Shader, timeout: float) -> Finding | str | None:
     """A finding, or why the module could not be validated, or None if it is valid."""
+    return _validate(shader, max(timeout, _LEAST_SECONDS))
+
+
+@lru_cache(maxsize=256)
+def _validate(shader: Shader, seconds: float) -> Finding | str | None:
     program = _validator()
     if isinstance(program, str):
         return program
     arguments = [str(program), *(part for option in _OPTIONS for part in option.split("=")), "-"]
     try:
-        done = subprocess.run(arguments, input=shader.code, capture_output=True, timeout=_SECONDS, check=False)
+        done = subprocess.run(arguments, input=shader.code, capture_output=True, timeout=seconds, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"validity of the SPIR-V: spirv-val did not run to its end ({type(error).__name__})"
     if done.returncode == 0:

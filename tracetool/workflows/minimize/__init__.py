@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from tracetool import toolchain
-from tracetool.devices.base import Device, RunOptions
+from tracetool.devices.base import DEFAULT_TIMEOUT, Device, RunOptions
 from tracetool.devices.reference.evaluation import Settings
 from tracetool.devices.reference.lanes import Triple
 from tracetool.errors import TracetoolError, UnsupportedError
@@ -55,6 +55,7 @@ class Minimized:
     """With which the reference runs `dispatch`, if it can."""
     is_whole: bool = False
     """No step was kept."""
+    timeout: float = DEFAULT_TIMEOUT
 
     @property
     def trace(self) -> Trace:
@@ -142,6 +143,7 @@ def _cut(trials: Trials, options: MinimizeOptions, deadline: float, status: Stat
         actual=without_empty_memories(best.dispatch.with_recording(best.actual, None)).recording,
         settings=best.settings,
         is_whole=best is first,
+        timeout=trials.run.timeout,
     )
 
 
@@ -149,6 +151,9 @@ def _run_stages(search: Search, options: MinimizeOptions, notes: list[str]) -> N
     trials, failure = search.trials, search.trials.failure
     if failure.source == "difference":
         notes.append("The reference cannot tell whether device or recording is wrong, so the dispatch is kept whole.")
+        return
+    if failure.is_the_references:
+        notes.append("Only the reference has run the dispatch, and did not finish, so it is kept whole.")
         return
     if failure.source == "recording" and failure.checked.verdict != "mismatch":
         notes.append(f"The recorded {failure.checked.verdict} was not seen again here, so the dispatch is kept whole.")

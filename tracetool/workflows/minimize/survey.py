@@ -37,6 +37,11 @@ class Failure:
     """What the device used."""
     found_at: float = field(default_factory=time.monotonic)
 
+    @property
+    def is_the_references(self) -> bool:
+        """A timeout that no driver has had."""
+        return self.checked.verdict == "timeout" and self.checked.executed == "reference"
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -105,7 +110,7 @@ class _Surveyor:
         self.deadline, self.grace = deadline, grace
         self.results: dict[int, DispatchResult | None] = dict.fromkeys(indices)
         self.unconfirmed: dict[int, Execution] = {}
-        """The runs that gave the very bits of the recording."""
+        """The runs that gave the very bits of the recording, without those outputs."""
         self.failure: Failure | None = None
         self.fault: Failure | None = None
         """The first finding, which counts only if nothing fails."""
@@ -118,21 +123,21 @@ class _Surveyor:
             judged = judge(dispatch, execution, comparison)
             self._keep(index, judged, device.info.name, execution.executed)
             if judged.verdict == "identical" and dispatch.recording:
-                self.unconfirmed[index] = replace(execution, outputs=dispatch.recording)
+                self.unconfirmed[index] = replace(execution, outputs={})
             elif is_failure(judged.verdict) and not self.failure:
                 self._explain(index, judged, execution, device.info)
 
     def consult_reference(self) -> None:
         """One dispatch of each sort comes first, since the others most likely share its fate. It gets every check."""
-        firsts: dict[object, int] = {}
+        firsts: dict[int, int] = {}
+        unfinished = set()
         for index in self.results:
             each = self.trace.dispatches[index]
-            sort = (each.kernel, each.groups, each.push_constants, each.buffers, each.failure)
-            firsts.setdefault(sort, index)
+            firsts.setdefault(hash((each.kernel, each.groups, each.push_constants, each.buffers, each.failure)), index)
+            if each.failure is not None:
+                unfinished.add(index)
         thorough = set(firsts.values())
-        order = sorted(
-            self.results, key=lambda index: (self.trace.dispatches[index].failure is None, index not in thorough)
-        )
+        order = sorted(self.results, key=lambda index: (index not in unfinished, index not in thorough))
         for index in self._while_time_lasts("Comparing with the reference", order):
             known, dispatch = self.results[index], self.trace.dispatches[index]
             is_judged = known and index not in self.unconfirmed and known.verdict != "unsupported"
@@ -182,7 +187,9 @@ class _Surveyor:
     def _check(self, index: int) -> None:
         dispatch, known = public_dispatch(self.trace.dispatches[index]), self.results[index]
         execution = self.unconfirmed.get(index)
-        repeats = Finished(self.device.info, execution) if self.device and execution else None
+        repeats = None
+        if self.device and execution:
+            repeats = Finished(self.device.info, replace(execution, outputs=dispatch.recording))
         size = execution.subgroup_size if execution else None
         checked = replace(check_dispatch(dispatch, repeats, self.run), trace=self.trace.name, index=index)
         if is_failure(checked.verdict):

@@ -122,14 +122,14 @@ def _cut_case(minimized: Minimized, *, with_outputs: bool) -> tuple[tuple[WrongO
         if writer := first_wrong_writer(cut, examined.judgement.buffers, settings):
             remarks[location_of(cut.kernel.shader.module, writer.site).position] = "stores the first wrong element"
         if with_outputs:
-            patterns = patterns_of(cut, examined.views, settings.subgroup_size)
+            patterns = patterns_of(cut, examined.views, settings.subgroup_size, settings.timeout)
             # Only the place: among zeros and ones, what the wrong values have in common is chance.
             places = [replace(each.pattern, sentence=each.pattern.sentence.partition("; ")[0]) for each in patterns]
             patterns = tuple(replace(each, pattern=place) for each, place in zip(patterns, places, strict=True))
             wrong = sections.wrong_outputs(examined.views, patterns, with_values=True)
     findings = minimized.failure.checked.findings
     if findings and cut.kernel != minimized.failure.dispatch.kernel:
-        findings = inspect(cut, follow_loops=False).findings
+        findings = inspect(cut, timeout=minimized.timeout, follow_loops=False).findings
     remarks |= {each.instruction.position: each.kind for each in findings if each.instruction}
     return wrong, sections.listing(cut.kernel.shader, remarks)
 
