@@ -1,4 +1,4 @@
-"""Small modules that stand for enormous ones."""
+"""Modules that make no sense, and small ones that stand for enormous ones."""
 
 import pytest
 
@@ -9,6 +9,19 @@ from tracetool.errors import SpirvError
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import private_size, reflect
 from tracetool.trace.build import build_dispatch
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("%x = OpFunctionCall %void %zero", "as a function"),
+        ("%x = OpCopyObject %zero %zero", "as a type"),
+        ("OpBranch %zero\n%next = OpLabel", "no block of the function"),
+    ],
+)
+def test_an_id_of_the_wrong_kind_is_refused(body, message):
+    with pytest.raises(SpirvError, match=message):
+        reflect(assembled("", body), "main", {})
 
 
 def calling(callees):

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar
+from tracetool.spirv.control import targets_of
 from tracetool.spirv.module import Function, Module
 
 MAX_INLINED = 1 << 22
@@ -20,21 +21,28 @@ _TERMINATORS += ("OpKill", "OpTerminate", "OpAbort", "OpIgnoreIntersection", "Op
 
 def check_structure(module: Module) -> None:
     _check_ids(module)
+    for id in {each.type for each in module.instructions} & module.definitions.keys():
+        if not module.definitions[id].op.startswith(("OpType", "Op#")):
+            raise SpirvError(f"the shader uses {module.definitions[id]} as a type")
     for function in module.functions.values():
         if not function.blocks:
             raise SpirvError(f"the shader's function %{function.definition.id} has no block")
+        labels = {block.label for block in function.blocks}
         for block in function.blocks:
             last = next((each for each in reversed(block.instructions) if not module.is_non_semantic(each)), None)
             if last is None or not last.op.startswith(_TERMINATORS):
                 raise SpirvError(f"the shader's block %{block.label} ends without a branch or a return")
+            for label in set(targets_of(module, last)) - labels:
+                raise SpirvError(f"the shader branches to %{label}, which is no block of the function")
 
 
-def check_calls(functions: Iterable[Function]) -> None:
+def check_calls(module: Module, functions: Iterable[Function]) -> None:
     """Of an entry point and all that it can call. Drivers inline every call, and take memory until that is done."""
     sizes, callees = {}, {}
     for function in functions:
         sizes[function.definition.id] = len(function.body)
-        callees[function.definition.id] = [each.operands[0] for each in function.body if each.op == "OpFunctionCall"]
+        called = (module.function(each.operands[0]) for each in function.body if each.op == "OpFunctionCall")
+        callees[function.definition.id] = [each.definition.id for each in called]
     try:
         for id in TopologicalSorter(callees).static_order():
             sizes[id] += sum(sizes[callee] for callee in callees[id])

@@ -91,7 +91,7 @@ class Usage:
 def usage_of(module: Module, function: int) -> Usage:
     check_structure(module)
     usage = _Analysis(module).run(function)
-    check_calls(usage.functions)
+    check_calls(module, usage.functions)
     return usage
 
 
