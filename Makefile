@@ -39,7 +39,7 @@ test-install: setup
 FUZZ_SECONDS ?= 60
 fuzz-parsers: setup
 	$(BIN)/pip install --quiet atheris
-	for target in manifest array archive spirv stream; do \
+	for target in manifest array archive spirv shader stream; do \
 	  $(BIN)/python tests/fuzzing/run.py $$target -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 

@@ -4,24 +4,35 @@ import shutil
 import socket
 import zipfile
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from unittest import mock
 
+import device_cases
 from apps import own
 from support import ROOT, gemm
-from tracetool import Kernel, Shader, Trace, TracetoolError, info, open_trace, write_trace
+from tracetool import Kernel, Shader, Trace, TracetoolError, info, open_device, open_trace, write_trace
 from tracetool.capture import protocol
 from tracetool.capture.connection import Connection
 from tracetool.capture.launcher import capture
 from tracetool.capture.recording import Recording
 from tracetool.capture.settings import CaptureOptions
+from tracetool.devices.lowering import kernels
+from tracetool.devices.lowering.passes import lower
+from tracetool.devices.vulkan.refusal import refusal
+from tracetool.errors import UnsupportedError
+from tracetool.spirv.layout import has_standard_layout
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.scrub import scrub
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.trace.addresses import pointer_slots
+from tracetool.trace.data import Zeros
+from tracetool.trace.model import Buffer, Dispatch, Memory
+from tracetool.trace.optimal import optimal_shapes
 from tracetool.trace.writer import TraceWriter
+from tracetool.workflows.export import export
 
 _SMALL = 1 << 22
-_gemm = cache(gemm)
 
 
 def _read_all(path):
@@ -84,19 +95,60 @@ def archive_seeds(scratch):
     return [(scratch / name).read_bytes() for name in ("written.zip", "typed.zip")]
 
 
+def _dispatch_of(code):
+    """One workgroup, with zeros for whatever the shader asks for."""
+    kernel = Kernel(Shader(code))
+    resources = kernel.reflection.resources
+    memories = tuple(Memory(Zeros(4096), address=(1 + index) << 16) for index in range(len(resources) + 1))
+    buffers = tuple(Buffer(each.set, each.binding, index, 0, 4096) for index, each in enumerate(resources))
+    return Dispatch(kernel, (1, 1, 1), memories, buffers, bytes(min(kernel.reflection.push_constant_size, 256)))
+
+
 def spirv(data, scratch):
+    """All that is read from a module before it runs."""
     with suppress(TracetoolError):
-        shader = Shader(data)
-        spec_constants(shader.module)
-        scrub(shader.module)
-        dispatch = replace(_gemm(), kernel=Kernel(shader))
+        dispatch = _dispatch_of(data)
+        module = dispatch.kernel.shader.module
+        spec_constants(module)
+        scrub(module)
         info(Trace((dispatch,)))
+        with suppress(UnsupportedError):
+            depends_on_subgroups(module, "main", {})
+            has_standard_layout(Specialized(module, {}, lambda _: 1), extended_uniforms=True)
+            if dispatch.reflection.has_vectors:
+                optimal_shapes(dispatch.kernel)
+            pointer_slots(dispatch)
         return "read"
     return "refused"
 
 
+def shader(data, scratch):
+    """What `check` and `export` make of a module, and what `replay` does before a driver gets it."""
+    with suppress(TracetoolError):
+        dispatch = _dispatch_of(data)
+        with suppress(UnsupportedError):
+            export(Trace((dispatch,)), scratch / "exported", force=True, timeout=0.2)
+        with mock.patch.object(kernels, "lowered_shader", _lowered_without_cache):
+            if isinstance(refusal(_lavapipe(), dispatch), str) or dispatch.reflection.cooperative:
+                kernels.lowered_dispatch(_lavapipe(), dispatch, dispatch.kernel)
+        return "read"
+    return "refused"
+
+
+def _lowered_without_cache(shader, target):
+    return Shader(lower(shader.module, target).to_bytes())
+
+
+@cache
+def _lavapipe():
+    with open_device("lavapipe") as device:
+        return device.abilities
+
+
 def spirv_seeds(scratch):
-    return [gemm().kernel.shader.code, *(path.read_bytes() for path in sorted(ROOT.glob("traces/*/*/shaders/*.spv")))]
+    dispatches = [gemm(), device_cases.pointers(), device_cases.constants(), device_cases.descriptor_array(2)]
+    stored = sorted(ROOT.glob("traces/*/*/shaders/*.spv"))
+    return [*(each.kernel.shader.code for each in dispatches), *(path.read_bytes() for path in stored)]
 
 
 def stream(data, scratch):
@@ -133,5 +185,6 @@ TARGETS = {
     "array": (array, array_seeds),
     "archive": (archive, archive_seeds),
     "spirv": (spirv, spirv_seeds),
+    "shader": (shader, spirv_seeds),
     "stream": (stream, stream_seeds),
 }
