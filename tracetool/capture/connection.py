@@ -37,7 +37,7 @@ class Connection:
             while True:
                 # So that the trace is up to date when the application is quiet.
                 while self._add_finished_until_message() and not self._messages.poll(1):
-                    pass
+                    self._recorder.rest()
                 self._recorder.rest()
                 self._handle(protocol.read_message(self._stream))
         except EOFError:

@@ -1,6 +1,7 @@
 """Running an application under the layer. It is started before NumPy is imported, so that the two overlap."""
 
 import os
+import select
 import socket
 import sys
 import time
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from tracetool.capture.recording import Recording
 
 _POLL_SECONDS = 0.05
+_HEAD_START_POLLS = 5
 _HANG_SECONDS = 3.0
 
 
@@ -50,6 +52,7 @@ def capture(
         with application.passing_signals():
             try:
                 started()
+                _let_it_start(application, listener)
                 return _collect(application, listener, Path(path), force, options or CaptureOptions())
             finally:
                 listener.close()
@@ -70,6 +73,16 @@ def _check_target(path: Path, force: bool) -> None:
     check_trace_target(path, force)
     if not os.access(folder := output.staging_path(path).parent, os.W_OK):
         raise TracetoolError(f"cannot write in {folder}")
+
+
+def _let_it_start(application: Application, listener: socket.socket) -> None:
+    """An application's start may need every core, and our imports fit into the time that a driver takes to start."""
+    connections = select.poll()
+    connections.register(listener, select.POLLIN)
+    for _ in range(_HEAD_START_POLLS):
+        if connections.poll(1000 * _POLL_SECONDS) or application.has_ended.is_set():
+            return
+        application.look_for_driver()
 
 
 def _collect(

@@ -104,7 +104,7 @@ class DeviceRecorder:
 
     def rest(self) -> None:
         """Between batches."""
-        if self._rounds and not self._waiting:
+        if self._rounds:
             self._rounds.cool_down()
 
     def add_unfinished(self, event: str) -> None:

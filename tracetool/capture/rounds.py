@@ -9,7 +9,7 @@ import mmap
 import os
 import resource
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, chunk_slices
 from tracetool.trace.writer import TraceWriter
 
 SLOT_SIZE = 16 << 20
-_JOB_SIZE = 1 << 20
+_JOB_SIZE = 2 << 20
 _KEPT_SLOTS = 2
 _COPY_ALIGNMENT = 64
 
@@ -86,6 +86,9 @@ class Rounds:
         self._slots = np.frombuffer(mmap.mmap(self._file, 0), np.uint8).reshape(slots, -1)
         self._jobs: list[list[_Job]] = [[] for _ in range(slots)]
         self._slot = self._used = self._warm = 0
+        self._warmed: set[int] = set()
+        # One thread, since the kernel empties one range of a file at a time. Its jobs do not queue behind the storing.
+        self._emptier = ThreadPoolExecutor(1, "empty")
         self._copies: list[int] = []
         self._deliveries: list[_Delivery] = []
         self.position = 0
@@ -98,15 +101,15 @@ class Rounds:
         part = self._slots.reshape(-1)[self._warm : self._warm + size : mmap.PAGESIZE]
         self._warm += size
         if part.size:
+            self._warmed.update(range(_KEPT_SLOTS, min(-(-self._warm // self._slot_size), len(self._jobs))))
             self._threads.submit(part.max)
 
     def cool_down(self) -> None:
         """Between batches. Gives back what was warmed, once it has been used: at the end, that would delay the exit."""
-        if self._warm and self._file is None:
-            self._warm = 0
-            for slot in filter(self._is_free, range(_KEPT_SLOTS, len(self._jobs))):
-                self._jobs[slot] = [job := _Job()]
-                job.digests = self._threads.submit(self._empty, slot)
+        for slot in list(filter(self._is_free, self._warmed)) if self._file is None else ():
+            self._warmed.remove(slot)
+            self._jobs[slot] = [job := _Job()]
+            job.digests = self._emptier.submit(self._empty, slot)
 
     def start_batch(self) -> None:
         self.position = self.finished = 0

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <functional>
 #include <future>
 
 #include "device.h"
@@ -20,20 +21,25 @@ uint32_t readable_memory_type(const VkPhysicalDeviceMemoryProperties& properties
     return 0;
 }
 
-// One core alone copies more slowly than a GPU delivers, above all into pages that it has not touched yet.
-void copy_in_parallel(uint8_t* target, const uint8_t* source, size_t size) {
+// One core alone copies more slowly than a GPU delivers, above all into pages that it has not touched yet. The threads
+// start, and map those pages, while the device still works.
+VkResult copy_in_parallel(uint8_t* target, const uint8_t* source, size_t size, const std::function<VkResult()>& wait) {
     constexpr size_t PART = 2 << 20;
-    auto copy = [=](size_t start) {
+    std::promise<VkResult> promised;
+    auto copy = [=, arrival = promised.get_future().share()](size_t start) {
         const size_t length = std::min(PART, size - start);
 #ifdef MADV_POPULATE_READ
         madvise(target + start, length, MADV_POPULATE_READ);  // one call, instead of a fault for each page
 #endif
-        std::memcpy(target + start, source + start, length);
+        if (arrival.get() == VK_SUCCESS) std::memcpy(target + start, source + start, length);
     };
     std::vector<std::future<void>> parts;
     for (size_t start = PART; start < size; start += PART) parts.push_back(std::async(copy, start));
+    const VkResult result = wait();
+    promised.set_value(result);
     copy(0);
     for (auto& part : parts) part.get();
+    return result;
 }
 
 }  // namespace
@@ -103,10 +109,10 @@ VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& comman
 VkResult Copier::finish(uint8_t* target, VkDeviceSize size) {
     const Functions& next = device_.next;
     const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, memory_, 0, VK_WHOLE_SIZE};
-    TRY(next.WaitForFences(device_.handle, 1, &fence_, VK_TRUE, UINT64_MAX));
-    TRY(next.InvalidateMappedMemoryRanges(device_.handle, 1, &all));
-    copy_in_parallel(target, static_cast<const uint8_t*>(mapped_), size);
-    return VK_SUCCESS;
+    return copy_in_parallel(target, static_cast<const uint8_t*>(mapped_), size, [&] {
+        TRY(next.WaitForFences(device_.handle, 1, &fence_, VK_TRUE, UINT64_MAX));
+        return next.InvalidateMappedMemoryRanges(device_.handle, 1, &all);
+    });
 }
 
 void Copier::free_staging() {
