@@ -6,6 +6,8 @@ import re
 from tracetool import toolchain
 
 LAYER = "VK_LAYER_KHRONOS_validation"
+# With some loaders a bare vkCreateDevice, with no code of ours, asks the device for this and draws a warning.
+_LOADERS_QUERY = "trying to grab vkGetPhysicalDeviceVideoEncodeQualityLevelPropertiesKHR"
 
 
 def validation_environment(folder, *, shader_accesses=False):
@@ -37,4 +39,5 @@ def validation_environment(folder, *, shader_accesses=False):
 def validation_messages(output):
     """The identifiers of the errors and warnings in what a process printed. Fails unless the layer was at work."""
     assert re.search(r"Current Enables:.*SYNCHRONIZATION_VALIDATION", output), output
-    return re.findall(r"Validation (?:Error|Warning): \[ (\S+) \]", output)
+    found = re.findall(r"Validation (?:Error|Warning): \[ (\S+) \](?=(.*\n?.*))", output)
+    return [identifier for identifier, text in found if _LOADERS_QUERY not in text]
