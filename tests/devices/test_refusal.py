@@ -41,6 +41,7 @@ def with_properties(device, **properties):
 
 
 REFUSED = {
+    "268,435,456 bytes of arrays": lambda: only("shared uint n; void main() { uint s[1 << 26]; s[n] = 1; n = s[7]; }"),
     "subgroups of 32 lanes; the device's have 8": lambda: gemm(lanes=32),
     "needs full subgroups, but its workgroup is 4 wide": lambda: with_kernel(gemm(lanes=4), subgroup_size=None),
     "lacks VK_KHR_shader_bfloat16": lambda: gemm(inputs="bf16"),

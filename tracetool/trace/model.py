@@ -143,6 +143,11 @@ class Dispatch:
     """Why there are no outputs: the driver crashed or hung here while it was being recorded."""
 
     @property
+    def failure_kind(self) -> Literal["crash", "timeout"]:
+        """A trace holds only the text of a `failure`, which each device starts in its own way after a timeout."""
+        return "timeout" if (self.failure or "").startswith(("no answer", "the reference did not finish")) else "crash"
+
+    @property
     def recording(self) -> dict[int, Data]:
         return {index: memory.after for index, memory in enumerate(self.memories) if memory.after is not None}
 

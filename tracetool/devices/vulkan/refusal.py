@@ -12,9 +12,12 @@ from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_o
 from tracetool.devices.vulkan.placement import descriptor_counts, place
 from tracetool.devices.vulkan.vectors import check_optimal
 from tracetool.errors import UnsupportedError
-from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.reflect import private_size, spec_constants
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.model import Dispatch, Kernel
+
+PRIVATE_SIZE = 4 << 20
+"""Vulkan has no limit for this, but a compiler may take all of the machine's memory for larger arrays."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,8 @@ def _check_workgroup(device: Abilities, kernel: Kernel) -> None:
         _within(device, limit, prod(size), "the workgroup has {} invocations")
         shared += device.properties["cooperativeMatrixWorkgroupScopeReservedSharedMemory"]
     _within(device, "maxComputeSharedMemorySize", shared, "the kernel needs {} bytes of shared memory")
+    if (private := private_size(kernel.shader.module, kernel.entry, dict(kernel.specialization))) > PRIVATE_SIZE:
+        raise UnsupportedError(f"each invocation has {private:,} bytes of arrays, over the limit of {PRIVATE_SIZE:,}")
     _within(device, "maxPushConstantsSize", reflection.push_constant_size, "the push constants have {} bytes")
     for resource in reflection.resources:
         if resource.kind not in ("storage", "uniform"):
