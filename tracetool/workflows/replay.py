@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Device, Execution, RunOptions
@@ -38,13 +38,18 @@ def replay(
 ) -> Result:
     """`progress` is called once for each dispatch, however often that is repeated."""
     indices = select(trace, dispatches)
-    executions = device.run_all((trace.dispatches[n] for n in indices for _ in range(repeat)), run or RunOptions())
+    to_run, to_judge = tee(trace.dispatches[index] for index in indices)
+    executions = device.run_all((dispatch for dispatch in to_run for _ in range(repeat)), run or RunOptions())
+    comparison = comparison or CompareOptions()
     results, described = [], 0
-    for index in indices:
-        dispatch = trace.dispatches[index]
+    for index, dispatch in zip(indices, to_judge, strict=True):
         execution, examined, repeats = _examine_runs(dispatch, islice(executions, repeat), comparison, repeat > 1)
         judged = examined.judgement
-        patterns = _patterns(dispatch, examined, execution.subgroup_size) if described < DESCRIBED_MISMATCHES else ()
+        patterns: tuple[BufferPattern, ...] = ()
+        if judged.verdict == "mismatch" and described < DESCRIBED_MISMATCHES:
+            from tracetool.verdict.recovery import patterns_of
+
+            patterns = patterns_of(dispatch, examined.views, execution.subgroup_size, comparison.timeout)
         described += bool(patterns)
         where = (trace.name, index, dispatch.name, device.info.name, execution.executed)
         results.append(Replayed(*where, judged.verdict, judged.reason, judged.buffers, patterns, repeats))
@@ -55,14 +60,6 @@ def replay(
 
 def judge(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None = None) -> Judgement:
     return _examine(dispatch, execution, comparison).judgement
-
-
-def _patterns(dispatch: Dispatch, examined: Examination, subgroup_size: int | None) -> "tuple[BufferPattern, ...]":
-    if examined.judgement.verdict != "mismatch":
-        return ()
-    from tracetool.verdict.recovery import patterns_of
-
-    return patterns_of(dispatch, examined.views, subgroup_size)
 
 
 def _examine(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None) -> Examination:
