@@ -306,14 +306,16 @@ def test_a_block_of_quantized_bytes_with_its_scale_is_judged_part_by_part():
     assert [verdict(dispatch, np.uint32([each])) for each in words] == ["match", "mismatch", "mismatch", "mismatch"]
 
 
-def test_a_bf16_accumulator_may_be_truncated():
-    dispatch = gemm(16, 16, 16 * 9, inputs="bf16", output="bf16", tile=(16, 16, 16), lanes=32)
-    a, b = np.zeros((16, 16 * 9), bfloat16), np.ones((16 * 9, 16), bfloat16)
+@pytest.mark.parametrize(("type", "dtype", "truncated"), [("bf16", bfloat16, 248), ("f16", np.float16, 255)])
+def test_a_narrow_accumulator_may_be_truncated(type, dtype, truncated):
+    """As lowered code does on a device that converts toward zero."""
+    dispatch = gemm(16, 16, 16 * 9, inputs=type, output=type, tile=(16, 16, 16), lanes=32)
+    a, b = np.zeros((16, 16 * 9), dtype), np.ones((16 * 9, 16), dtype)
     a[:, ::16] = [256] + [-(2.0**-8)] * 8
     memories = [replace(each, before=InMemory(new)) for each, new in zip(dispatch.memories, (a, b), strict=False)]
     dispatch = replace(dispatch, memories=(*memories, replace(dispatch.memories[2], after=None)))
-    assert verdict(dispatch, np.full((16, 16), 248, bfloat16)) != "mismatch"
-    assert verdict(dispatch, np.full((16, 16), 128, bfloat16)) == "mismatch"
+    assert verdict(dispatch, np.full((16, 16), truncated, dtype)) != "mismatch"
+    assert verdict(dispatch, np.full((16, 16), 128, dtype)) == "mismatch"
 
 
 def test_an_integer_saturates_to_fp8():

@@ -155,3 +155,15 @@ def test_fast_math_flags_say_what_may_be_fused(lavapipe):
     assert compare(strict, lavapipe.run(strict).outputs).verdict == "identical"
     for loose in (plain, with_default_flags(plain, contract), decorated(strict, "OpFSub", "FPFastMathMode", contract)):
         assert compare(loose, fused).verdict == "match"
+
+
+@pytest.mark.parametrize(
+    ("name", "rounding"),
+    [("lavapipe", "RTE"), *(pytest.param("gpu", each, marks=pytest.mark.gpu) for each in ("RTE", "RTZ"))],
+)
+def test_a_device_rounds_precise_arithmetic_as_the_shader_says(request, name, rounding):
+    rng = np.random.default_rng(0)
+    x = (rng.standard_normal(256) * 2.0 ** rng.integers(-40, 20, 256)).astype(np.float32)
+    body = "precise float r = (a[i] + a[i ^ 1]) * a[i ^ 2] - a[i ^ 3]; b[i] = r;"
+    dispatch = work(body, x, x, preamble=mode(f"RoundingMode{rounding}", 32))
+    assert compare(dispatch, request.getfixturevalue(name).run(dispatch).outputs).verdict in ("identical", "match")

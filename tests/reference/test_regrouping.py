@@ -36,6 +36,8 @@ def verdict(dispatch, output):
         "T q = i < 2 ? y / z : 1; r = x / q",
         "T q = 1; for (uint n = i; n < 2; n += 2) q = y / z; r = x / q",
         "T q[3] = T[](1, 1, 1); q[i] = y / z; r = x / q[i]",
+        "T q[600]; q[i] = y / z; r = x / q[i]",
+        "b[i] = y / z; r = x / b[i]",
         "r = x / quotient(y, z)",
         "r = -x / -(y / z)",
         "precise T q = y / z; r = x / q",
@@ -55,9 +57,13 @@ REWRITTEN = [
     "r = (x + y) - x",
     "r = (x + T(1000)) + T(0.1)",
     "r = (x - T(100)) * T(0.0173)",
+    "r = mix(x, y, z) + T(0.1)",
+    "r = fma(x, y, z) + T(0.1)",
+    "r = mod(x, y) + T(0.1)",
     "r = z / (step(z, y) - T(0.1))",
     "r = x * T(1e-3) * T(1e-3)",
     "r = x * T(300) * T(300)",
+    "b[i] = x * T(300); r = b[i] * T(300); b[i] = T(0)",
     "r = x * y + x * z",
     "r = x / (y / z)",
     "r = log(exp(x))",
@@ -97,6 +103,22 @@ def test_dequantization_stays_exact_where_its_distributed_form_is():
     assert verdict(dispatch, weights) == "identical"
     weights[9] = np.nextafter(weights[9], np.float32(1))
     assert verdict(dispatch, weights) == "mismatch"
+
+
+def test_the_factors_of_a_subgroup_may_come_in_any_order(lavapipe):
+    source = """layout(binding = 0) buffer A { float16_t a[]; }; layout(binding = 1) buffer B { float16_t b[]; };
+        void main() { b[gl_WorkGroupID.x] = subgroupMul(a[gl_GlobalInvocationID.x]); }"""
+    factors = np.float16([*itertools.permutations([300, 400, 0.003, 0.002]), [3, 4, 0.3, 0.2]])
+    dispatch = shader(source, factors, factors[:, 0] * 0, groups=len(factors), width=4, subgroup_size=8)
+    output = lavapipe.run(dispatch).outputs[1].read().view(np.float16).copy()
+    assert np.isinf(output).any() and verdict(dispatch, output) == "inconclusive"
+    output[-1] = np.inf
+    assert verdict(dispatch, output) == "mismatch"
+
+
+def test_a_result_that_may_overflow_may_be_nan():
+    dispatch = work(["r = x * y + x * z"], [[300, 300, -100], [3, 3, -1]], "float16_t")
+    assert [verdict(dispatch, each) for each in ([np.nan, 6], [60000, np.nan])] == ["inconclusive", "mismatch"]
 
 
 def test_tanh_may_be_nan_only_where_its_formula_overflows():

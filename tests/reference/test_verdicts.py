@@ -69,6 +69,35 @@ def test_robust_reads():
     assert [judged(loose, [1, 2, 3, last]).verdict for last in (0, 2)] == ["identical", "inconclusive"]
 
 
+def test_a_robust_write_may_land_in_its_buffer_unless_robustness_is_strict():
+    strict, loose = (words("b[i + 1] = a[i];", robust=frozenset({each})) for each in ("buffers2", "buffers"))
+    assert [judged(strict, [0, 0, 1, last]).verdict for last in (2, 3)] == ["identical", "mismatch"]
+    assert [judged(loose, [0, 0, 1, last]).verdict for last in (2, 3)] == ["identical", "inconclusive"]
+
+
+@pytest.mark.parametrize("kind", ["buffers", "buffers2"])
+def test_a_vector_that_is_partly_outside_may_count_as_wholly_so(kind):
+    source = WORDS.replace("uint a", "uvec4 a") + "void main() { uvec4 v = a[gl_LocalInvocationIndex];"
+    source += "b[gl_LocalInvocationIndex] = v.x; }"
+    dispatch = shader(source, np.uint32([1, 2, 3, 4, 5, 6]), np.zeros(2, np.uint32), width=2, robust=frozenset({kind}))
+    verdicts = [judged(dispatch, each).verdict for each in ([1, 5], [1, 0], [0, 5])]
+    assert verdicts == ["identical", "inconclusive", "mismatch"]
+
+
+def test_a_strictly_robust_range_may_be_rounded_up_to_a_word():
+    source = WORDS.replace("uint a", "uint16_t a") + "void main() { b[0] = a[3]; b[1] = a[4]; }"
+    dispatch = shader(source, np.uint16([1, 2, 3]), np.zeros(2, np.uint32), robust=frozenset({"buffers2"}))
+    verdicts = [judged(dispatch, each).verdict for each in ([0, 0], [9, 0], [0, 9])]
+    assert verdicts == ["identical", "inconclusive", "mismatch"]
+
+
+def test_results_that_fit_the_way_that_the_reference_chose_match():
+    dispatch = words("if (a[i] / 3 < 1) b[i] = a[i] / 7;", FLOATS, np.float32)
+    sevenths = np.nextafter(np.float32([0, 1, 2, 3]) / np.float32(7), np.float32(0))
+    verdicts = [judged(dispatch, sevenths * each, dtype=np.float32).verdict for each in ([1, 1, 1, 0], 1)]
+    assert verdicts == ["match", "inconclusive"]
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [

@@ -178,8 +178,9 @@ class Allowed:
             )
         format, scale = format_of(type.dtype), self._scales[type]
         x, y, center, low, high = (as_numbers(each, type) for each in (a, b, reference, low, high))
-        size = np.maximum(np.minimum(np.abs(center), format.largest), scale.typical)
         x, y = (np.clip(each, -format.largest, format.largest) for each in (x, y))
+        # After an overflow in the reference, a device that kept more range has a finite result.
+        size = np.maximum(np.where(np.isinf(center), np.minimum(np.abs(x), np.abs(y)), np.abs(center)), scale.typical)
         apart = np.abs(x - y) > size * max(CLOSE, 2 * format.epsilon) + format.tiny
         if scale.is_useless:
             # What all elements have in common, as sums of positive terms do, would hide a missing term.
@@ -288,7 +289,9 @@ def _distance(type: ElementType, bits: Array, reference: Array, low: Array, high
         # Rounding must not carry a distance across 1, and NaN is outside every range.
         distance = np.where((low <= x) & (x <= high), np.fmin(distance, 1), np.maximum(distance, 1.001))
         distance = np.where(same, 0, np.where(np.isnan(distance), np.inf, np.minimum(distance, 1e30)))
-    return distance, same | (low <= high)
+    # What may overflow may also meet the other infinity, or zero, in another order of evaluation.
+    excused = np.isnan(x) & (low < high) & (np.isinf(low) | np.isinf(high))
+    return distance, same | ((low <= high) & ~excused)
 
 
 def _words(content: Bytes, type: ElementType) -> Array:

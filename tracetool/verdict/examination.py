@@ -219,8 +219,11 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
         undecided = undecided | (allowed.undefined & ~wrong)
 
     reason = ""
-    if doubts and differs.any():
-        wrong, undecided, reason = np.zeros_like(wrong), undecided | differs, str(doubts[0])
+    # Where devices may choose, the reference took one legal way. Results that fit that way are right, but no other is
+    # known to be wrong.
+    blocking = [each for each in doubts if each.origin.kind in FAULTS or wrong.any() or undecided.any()]
+    if blocking and differs.any():
+        wrong, undecided, reason = np.zeros_like(wrong), undecided | differs, str(blocking[0])
     elif undecided.any():
         reason = _why_undecided(allowed, undecided, too_wide, stands_out)
     compared = ViewComparison(allowed.view, expected, actual, wrong, undecided, allowed.low, allowed.high, error)

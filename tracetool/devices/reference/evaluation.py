@@ -135,6 +135,7 @@ def _run_batches(run: Run) -> None:
                 # Pending sums refer back to the machine. Such cycles would keep every batch, and the run's memories.
                 machine.clear()
                 machine.cells.clear()
+                machine.last_stored.clear()
             for observer in settings.observers:
                 observer.end(batch)
             run.lanes_done += math.prod(batch.shape)

@@ -9,11 +9,13 @@ import numpy as np
 from tracetool.devices.reference.float_controls import rules_of
 from tracetool.devices.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
 from tracetool.devices.reference.layouts import Shares, shares_of
+from tracetool.devices.reference.makeup import Makeup
 from tracetool.devices.reference.observers import Doubt, Observer, Origin, OriginKind, Region
 from tracetool.devices.reference.pointers import Choice, MemoryPointer, VariablePointer
 from tracetool.devices.reference.program import Step, dtype_of, part_types
 from tracetool.devices.reference.reals import Real, Rules, format_of
 from tracetool.devices.reference.run import MAX_DOUBTS, Run
+from tracetool.devices.reference.spaces import Space
 from tracetool.devices.reference.values import (
     RAW,
     DType,
@@ -48,6 +50,8 @@ class Machine(dict[int, Any]):
         self.observers: Sequence[Observer] = run.settings.observers
         self.mask = Mask(batch.exists)
         self.cells: dict[int, Cell] = {}
+        self.last_stored: dict[Space, tuple[MemoryPointer, tuple[Value, ...]]] = {}
+        """The latest floats with a makeup that went into each space."""
         self.overlay: Any = None
         """The window that all blocks of workgroup memory share."""
         self.step: Step | None = None
@@ -185,6 +189,8 @@ class Machine(dict[int, Any]):
         if self.bounds:
             value.low = real.low.astype(dtype)
             value.high = value.low if real.high is real.low else real.high.astype(dtype)
+            if real.cancelled is not None:
+                value.makeup = Makeup((value.data,), cancelled=real.cancelled)
         if self.observers or self.run.settings.saturate:
             self.report_non_finite(step, value, operands)
         if real.rules.flushes_denormals and real.rules.format.dtype == dtype:

@@ -14,7 +14,7 @@ class Makeup(NamedTuple):
     divisors: tuple[Array, ...] = ()
     """Its magnitude is that of the factors' product over the divisors'. Any other number is its own only factor."""
     cancelled: Array | None = None
-    """For an exact sum: by how much the magnitudes of its terms exceed its own."""
+    """For an exact result: by how much the magnitudes of its terms exceed its own."""
 
     @property
     def parts(self) -> tuple[Array, ...]:

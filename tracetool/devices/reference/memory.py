@@ -8,7 +8,7 @@ import numpy as np
 
 from tracetool.devices.reference.lanes import AXES, Array, padded
 from tracetool.devices.reference.machine import Machine
-from tracetool.devices.reference.observers import Access, MatrixAccess, Region
+from tracetool.devices.reference.observers import Access, MatrixAccess, OriginKind, Region
 from tracetool.devices.reference.opaque import refuse_plain_access
 from tracetool.devices.reference.pointers import Address, Choice, MemoryPointer, Window
 from tracetool.devices.reference.program import Step, dtype_of
@@ -65,7 +65,9 @@ def read(machine: Machine, transfer: Transfer) -> Value:
             value = select(inside[..., None], Value.of_planes(planes, dtype), value)
         outside = transfer.active & ~inside
         robustness = _robustness(machine, transfer)
-        if outside.any() and robustness != "buffers2":
+        if robustness:
+            outside = _left_to_device(transfer, offsets, outside, robustness)
+        if outside.any():
             what = f"reads outside {region.name}"
             code = machine.code(step, "robust" if robustness else "out-of-bounds", what, outside, (region, offsets))
             value = tainted(value, outside * np.uint8(code))
@@ -92,11 +94,27 @@ def write(machine: Machine, transfer: Transfer, value: Value) -> None:
 
 
 def stray(machine: Machine, transfer: Transfer, offsets: Array, inside: Array) -> None:
-    """A write outside its region is dropped. Unless that is what robustness asks for, it could have hit anything."""
+    """A write outside its region is dropped. Unless that is what robustness demands, it could have hit something."""
     outside, region = transfer.active & ~inside, transfer.pointer.window.region
-    if outside.any() and not _robustness(machine, transfer):
-        code = machine.code(transfer.step, "out-of-bounds", f"writes outside {region.name}", outside, (region, offsets))
+    if robustness := _robustness(machine, transfer):
+        outside = _left_to_device(transfer, offsets, outside, robustness)
+    if outside.any():
+        kind: OriginKind = "robust" if robustness else "out-of-bounds"
+        code = machine.code(transfer.step, kind, f"writes outside {region.name}", outside, (region, offsets))
         machine.doubt(transfer.step, outside * np.uint8(code), "where it writes")
+
+
+def _left_to_device(transfer: Transfer, offsets: Array, outside: Array, robustness: str) -> Array:
+    """The elements of a robust access whose fate Vulkan does not fix."""
+    region = transfer.pointer.window.region
+    # An access that lies partly outside may count as wholly so.
+    runs = _by_runs(outside[..., None], offsets.shape[-1], transfer.count).any(axis=-1)
+    beside = np.repeat(runs, transfer.count, axis=-1)
+    if robustness != "buffers2":
+        return np.asarray(outside | beside)
+    # The range may be rounded up, by at most these limits.
+    checked = types.align(region.size, 256 if region.storage == "Uniform" else 4)
+    return np.asarray(beside & (offsets >= 0) & (offsets < checked))
 
 
 def locate(
@@ -149,6 +167,8 @@ def load(machine: Machine, step: Step, pointer: MemoryPointer, alignment: int = 
     stored = RAW[4] if dtype == BOOL else dtype
     value = read(machine, Transfer(step, pointer, pointer.offset[..., None], stored, count, active, alignment))
     parts = unstack(value.map(lambda array: array[..., 0, :]))
+    if machine.last_stored:
+        _forward(machine, pointer, parts)
     if dtype == BOOL:
         parts = tuple(each.map(lambda array: array.astype(np.uint8)) for each in parts)
         parts = tuple(Value.of_planes(each.planes(), BOOL) for each in parts)
@@ -167,6 +187,17 @@ def store(machine: Machine, step: Step, pointer: MemoryPointer, value: Any, alig
     offsets, active = pointer.offset[..., None], machine.mask.array[..., None]
     transfer = Transfer(step, pointer, offsets, stacked.data.dtype, count, active, alignment)
     write(machine, transfer, stacked.map(lambda array: array[..., None, :]))
+    parts = value if isinstance(value, tuple) else (value,)
+    if any(each.makeup for each in parts):
+        machine.last_stored[pointer.window.space] = (pointer, parts)
+
+
+def _forward(machine: Machine, pointer: MemoryPointer, loaded: tuple[Value, ...]) -> None:
+    """A compiler may replace a load by what has just been stored there, and then regroup that."""
+    place, stored = machine.last_stored.get(pointer.window.space, (None, ()))
+    if place and place.type is pointer.type and np.array_equal(place.offset, pointer.offset):
+        for ours, theirs in zip(loaded, stored, strict=True):
+            ours.makeup = theirs.makeup
 
 
 def targets(machine: Machine, step: Step, id: int) -> Iterator[Any]:

@@ -144,11 +144,12 @@ def _bounded(before: _Partial, total: Array, a: _Terms, b: _Terms, format: Forma
     epsilon = max(format.epsilon, FLOAT8_EPSILON * is_float8)
     if format.dtype.itemsize < 4:
         # Each product and each addition may round to nearest, and the result may be flushed.
-        error = format.ulp(peak * (1 + depth * epsilon)) * (depth / 2) + size * (epsilon / 2)
-        # Rounding to nearest loses no more than the term that is added.
-        np.minimum(error, size * (1 + depth * epsilon), out=error)
-        if format.dtype != np.float16:  # SPV_KHR_bfloat16 lets the result be truncated.
-            error += format.ulp(peak)
+        ulp = format.ulp(peak * (1 + depth * epsilon))
+        error = ulp * (depth / 2) + size * (epsilon / 2)
+        # Rounding to nearest loses no more than the term that is added, but the result may be truncated.
+        np.minimum(error, size * (1 + depth * epsilon) + ulp, out=error)
+        if format.dtype != np.float16:  # SPV_KHR_bfloat16 allows that on top of the rest.
+            error += ulp
         error += depth * format.tiny * epsilon / 2 + (np.abs(total) < format.tiny + radius + error) * format.tiny
     else:
         # Each product may be truncated, and the sum of every four of them once more.

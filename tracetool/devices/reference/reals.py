@@ -110,15 +110,19 @@ class Rules:
 
 
 class Real:
-    """The exact result of a formula in f64, and the range that devices reach when they round each step."""
+    """The exact result of a formula in f64, and the range that devices reach when they round each step.
 
-    __slots__ = ("center", "high", "low", "rules")
+    `cancelled` is as in `Makeup`: the size of terms that have left no error so far, but would once regrouped.
+    """
+
+    __slots__ = ("cancelled", "center", "high", "low", "rules")
 
     def __init__(self, rules: Rules, center: Array, low: Array | None = None, high: Array | None = None) -> None:
         self.rules = rules
         self.center = center
         self.low = center if low is None else low
         self.high = center if high is None else high
+        self.cancelled: Array | None = None
 
     @staticmethod
     def of(value: Value, rules: Rules) -> "Real":
@@ -126,7 +130,17 @@ class Real:
         if not rules.bounds:
             return Real(rules, center)
         low, high = (center, center) if value.low is None else (end.astype(np.float64) for end in value.ends())
-        return Real(rules, center, *rules.flushable(low, high, format_of(value.data.dtype)))
+        real = Real(rules, center, *rules.flushable(low, high, format_of(value.data.dtype)))
+        return real.hiding(value.makeup.cancelled if value.makeup else None)
+
+    def hiding(self, cancelled: Array | None) -> "Real":
+        """Sets `cancelled` where this new result is exact. Elsewhere its range allows for those terms."""
+        if cancelled is not None and (counts := (self.low == self.high) & (cancelled > 0)).any():
+            self.cancelled = np.where(counts, cancelled, 0.0)
+        return self
+
+    def under(self, rules: Rules) -> "Real":
+        return Real(rules, self.center, self.low, self.high).hiding(self.cancelled)
 
     @property
     def magnitude(self) -> Array:
@@ -193,9 +207,8 @@ class Real:
         return [function(a, b) for a in ours for b in theirs]
 
     def __neg__(self) -> "Real":
-        if self.low is self.high:
-            return Real(self.rules, -self.center)
-        return Real(self.rules, -self.center, -self.high, -self.low)
+        ends = () if self.low is self.high else (-self.high, -self.low)
+        return Real(self.rules, -self.center, *ends).hiding(self.cancelled)
 
     def __abs__(self) -> "Real":
         if self.low is self.high:
@@ -203,11 +216,30 @@ class Real:
         low = np.maximum(np.maximum(self.low, -self.high), 0.0)
         return Real(self.rules, np.abs(self.center), low, np.maximum(-self.low, self.high))
 
+    def _widened(self, size: Array) -> "Real":
+        """By the rounding error of terms of this size, if they may be regrouped."""
+        slack = size * (self.rules.format.epsilon / 2)
+        if self.rules.precise or not slack.any():
+            return self
+        return Real(self.rules, self.center, self.low - slack, self.high + slack)
+
     def __add__(self, other: "Real | float") -> "Real":
         other, rules = self.lift(other), self.rules
-        center = self.center + other.center
         if not rules.bounds:
-            return Real(rules, center)
+            return Real(rules, self.center + other.center)
+        first, cancelled = self, [each.cancelled for each in (self, other) if each.cancelled is not None]
+        if cancelled:
+            # (x + 1000) + 0.1 may become x + 1000.1.
+            size = self.magnitude + other.magnitude + sum(cancelled)
+            exact = rules.format.sums_exactly(size, [self.center, other.center]) & (self.low == self.high)
+            first = self._widened(sum(cancelled) * ~(exact & (other.low == other.high)))
+        result = first._plus(other)
+        if not (result.low == result.high).any():
+            return result
+        return result.hiding(self.magnitude + other.magnitude - np.abs(result.center) + sum(cancelled))
+
+    def _plus(self, other: "Real") -> "Real":
+        rules, center = self.rules, self.center + other.center
         low, high = self.low + other.low, self.high + other.high
         is_double = rules.format.fraction_bits == 52
         if rules.precise and rules.mode == "RTE":
@@ -227,10 +259,24 @@ class Real:
         return self.within(center, low, high, slack)
 
     def __mul__(self, other: "Real | float") -> "Real":
-        other, rules = self.lift(other), self.rules
-        center = self.center * other.center
-        if not rules.bounds:
-            return Real(rules, center)
+        other = self.lift(other)
+        if not self.rules.bounds:
+            return Real(self.rules, self.center * other.center)
+        result = self._distributed(other)._times(other._distributed(self))
+        cancelled = [a.cancelled * b.magnitude for a, b in ((self, other), (other, self)) if a.cancelled is not None]
+        return result.hiding(reduce(np.add, cancelled) if cancelled else None)
+
+    def _distributed(self, factor: "Real") -> "Real":
+        """(x - 100) * c may become x * c - 100 * c, which rounds those products."""
+        if self.cancelled is None:
+            return self
+        # A factor that gives an exact product with an odd number does so with every smaller whole number.
+        product = factor.center * (2 * np.ceil(self.magnitude + self.cancelled) + 1)
+        exact = (factor.low == factor.high) & (self.rules.format.down(product) == product)
+        return self._widened(self.cancelled * ~exact)
+
+    def _times(self, other: "Real") -> "Real":
+        rules, center = self.rules, self.center * other.center
         ends = self.corners(other, np.multiply)
         low, high = reduce(np.minimum, ends), reduce(np.maximum, ends)
         format = rules.format
@@ -251,12 +297,13 @@ class Real:
         center = self.center / other.center
         if not self.rules.bounds:
             return Real(self.rules, center)
-        ends = self.corners(other, np.divide)
+        dividend = self if self.cancelled is None else self._widened(self.cancelled)
+        ends = dividend.corners(other, np.divide)
         # Devices multiply by the reciprocal, which is flushed to zero for the largest divisors.
         huge = other.magnitude > 1 / self.rules.format.tiny
         if huge.any():
             ends.append(np.where(huge, 0.0, center))
-        zero = (self.low == 0) & (self.high == 0)
+        zero = (dividend.low == 0) & (dividend.high == 0)
         return self.hull(center, ends, np.where(zero, 0.0, 2.5)).unknown((other.low <= 0) & (other.high >= 0))
 
     def __sub__(self, other: "Real | float") -> "Real":
@@ -296,13 +343,13 @@ class Real:
         exact = (fractions == 0) & format.sums_exactly(size, [])
         result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
         # A partial sum overflows if the terms of one sign come first.
-        return result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
+        result = result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
+        return result.hiding(size - np.abs(center))
 
 
 def multiply_add(a: Real, b: Real, c: Real) -> Real:
     """Fused or not, whatever the rounding mode: the product's two neighbours hold the exact product between them."""
-    product = Real(replace(a.rules, mode=None), a.center, a.low, a.high) * b
-    return Real(a.rules, product.center, product.low, product.high) + c
+    return (a.under(replace(a.rules, mode=None)) * b).under(a.rules) + c
 
 
 def total(terms: Sequence[Real]) -> Real:

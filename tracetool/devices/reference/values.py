@@ -34,7 +34,7 @@ class Value:
 
     Each byte of `undefined` is 0, or the code of the origin that makes this byte unpredictable.
 
-    `makeup` is what a float has just been made of. It lasts through variables and branches, but not through memory.
+    `makeup` is what a float has just been made of. It is no part of the bits, so `planes` lack it.
     """
 
     __slots__ = ("data", "high", "kinds", "low", "makeup", "undefined")

@@ -35,7 +35,7 @@ def _remainder(exactly: Callable[..., Any], whole: Callable[..., Any]) -> Formul
         inherited, center = x - y * (x / y).monotone(whole), exactly(x.center, y.center)
         if not x.rules.bounds:
             return Real(x.rules, center)
-        return x.hull(center, [inherited.low, inherited.high, center])
+        return x.hull(center, [inherited.low, inherited.high, center]).hiding(inherited.cancelled)
 
     return formula
 

@@ -125,7 +125,9 @@ def _fraction(x: Real, whole: Function = np.floor) -> Real:
 def _mix(x: Real, y: Real, a: Real) -> Real:
     """Devices use either formula."""
     first, second = x * (1 - a) + y * a, x + (y - x) * a
-    return x.hull(first.center, [first.low, first.high, second.low, second.high]) if x.rules.bounds else first
+    if not x.rules.bounds:
+        return first
+    return x.hull(first.center, [first.low, first.high, second.low, second.high]).hiding(first.cancelled)
 
 
 def _smooth_step(start: Real, end: Real, x: Real) -> Real:

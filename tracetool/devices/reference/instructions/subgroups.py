@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracetool.devices.reference import regrouping
 from tracetool.devices.reference.instructions.bits import bitwise
 from tracetool.devices.reference.instructions.floats import apply
 from tracetool.devices.reference.instructions.integers import COMBINE, exact
@@ -21,6 +22,7 @@ from tracetool.spirv import grammar
 
 PREFIX = "OpGroupNonUniform"
 Combine = Callable[[Value, Value], Value]
+Over = Callable[[Any, Array], Array]
 
 
 def _lanes(machine: Machine, array: Array) -> Array:
@@ -99,16 +101,25 @@ def combiner(machine: Machine, step: Step, name: str) -> Combine:
     return partial(logical, name[7:]) if name.startswith("Logical") else partial(bitwise, name.removeprefix("Bitwise"))
 
 
-def _add_floats(machine: Machine, step: Step, value: Value, operation: str, cluster: int) -> Value:
-    def over(function: Any, array: Array) -> Array:
-        array = _lanes(machine, array)
-        if operation in ("Reduce", "ClusteredReduce"):
-            reduced = function.reduce(array.reshape(*array.shape[:LANE], -1, cluster), axis=-1)
-            return np.asarray(reduced if reduced.shape[LANE] == 1 else np.repeat(reduced, cluster, axis=LANE))
-        if operation == "ExclusiveScan":
-            array = np.concatenate([np.zeros_like(array[..., :1]), array[..., :-1]], axis=LANE)
-        return np.asarray(function.accumulate(array, axis=LANE))
+def _over(machine: Machine, operation: str, cluster: int, function: Any, array: Array) -> Array:
+    """A reduction or a scan by a NumPy function whose identity is zero."""
+    array = _lanes(machine, array)
+    if operation in ("Reduce", "ClusteredReduce"):
+        reduced = function.reduce(array.reshape(*array.shape[:LANE], -1, cluster), axis=-1)
+        return np.asarray(reduced if reduced.shape[LANE] == 1 else np.repeat(reduced, cluster, axis=LANE))
+    if operation == "ExclusiveScan":
+        array = np.concatenate([np.zeros_like(array[..., :1]), array[..., :-1]], axis=LANE)
+    return np.asarray(function.accumulate(array, axis=LANE))
 
+
+def _in_any_order(machine: Machine, step: Step, product: Value, factors: Value, over: Over) -> Value:
+    exponents = regrouping.exponent_of(factors.data)
+    rise, fall = (over(np.add, side(exponents, 0)) for side in (np.maximum, np.minimum))
+    real, overflows = regrouping.in_any_order(machine.real(step, product), rise, fall)
+    return regrouping.may_overflow(machine, step, machine.float_result(step, real, [product]), overflows)
+
+
+def _add_floats(machine: Machine, step: Step, value: Value, over: Over) -> Value:
     count = over(np.add, machine.mask.array.astype(np.int64))
     real = machine.real(step, value).summed(partial(over, np.add), count)
     finite = over(np.maximum, ~np.isfinite(value.data)) == 0
@@ -126,8 +137,9 @@ def _fold(machine: Machine, step: Step, value: Value, name: str, operation: str 
         return machine.mark(step, value, machine.mask.array, "has a cluster larger than the subgroup")
     if not machine.mask.full:
         value = select(machine.mask.array, value, identity)
+    given, over = value, partial(_over, machine, operation, cluster)
     if name == "FAdd":
-        return _add_floats(machine, step, value, operation, cluster)
+        return _add_floats(machine, step, value, over)
 
     def moved(value: Value, source: Array) -> Value:
         return value.map(lambda array: _from_lane(machine, array, np.maximum(source, 0)))
@@ -140,7 +152,9 @@ def _fold(machine: Machine, step: Step, value: Value, name: str, operation: str 
             value = select(lane >= distance, combine(moved(value, lane - distance), value), value)
         else:
             value = combine(value, moved(value, lane ^ distance))
-    return value.map(lambda array: array[..., :1]) if operation == "Reduce" else value
+    if operation == "Reduce":
+        value = value.map(lambda array: array[..., :1])
+    return _in_any_order(machine, step, value, given, over) if name == "FMul" and machine.bounds else value
 
 
 _FOLDS = ["FAdd", "FMul", "FMin", "FMax", *COMBINE]
