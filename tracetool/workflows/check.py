@@ -21,8 +21,6 @@ from tracetool.workflows.processes import map_in_processes
 from tracetool.workflows.selection import Progress, Selection, select
 
 _NO_BOUNDS = ("race", "out-of-bounds", "non-uniform", "layout-dependent", "subgroup-size")
-_TIMED_OUT = ("no answer", "the reference did not finish")
-"""How a recorded failure starts if it was a timeout."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +111,7 @@ def _subject(dispatch: Dispatch, device: Device | None, run: RunOptions) -> _Sub
         return _Subject(execution, device.info.recorder(execution.executed), device.info)
     executed = dispatch.recorder.executed if dispatch.recorder else "reference"
     if dispatch.failure is not None:
-        hung = dispatch.failure.startswith(_TIMED_OUT)
-        return _Subject(Execution("timeout" if hung else "crash", executed, reason=dispatch.failure), dispatch.recorder)
+        return _Subject(Execution(dispatch.failure_kind, executed, reason=dispatch.failure), dispatch.recorder)
     if dispatch.recording:
         return _Subject(Execution("ok", executed, dispatch.recording), dispatch.recorder)
     return _Subject(None)
