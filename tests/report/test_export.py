@@ -8,7 +8,7 @@ from report.cases import with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
 from tracetool.errors import UnsupportedError
 from tracetool.trace.data import InMemory
-from tracetool.trace.model import Trace
+from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
 from tracetool.workflows.export import export
@@ -123,3 +123,11 @@ def test_the_shader_is_extracted_as_it_is_or_as_text(tmp_path, tile):
     assert (tmp_path / "a.spv").read_bytes() == open_trace(tile).dispatches[0].kernel.shader.code
     assert "OpCooperativeMatrixMulAddKHR" in (tmp_path / "a.spvasm").read_text()
     assert tracetool("extract", tile, "--dispatch", 0, "--shader", "-o", tmp_path / "a.npy").returncode == 2
+
+
+def test_enormous_push_constants_are_refused(tmp_path):
+    kernel = device_cases.kernel(
+        device_cases.IN_AND_OUT + "layout(push_constant) uniform P { uint p[1 << 22]; }; void main() { b[0] = p[1]; }"
+    )
+    with pytest.raises(UnsupportedError, match="bytes of push constants"):
+        export(Trace((Dispatch(kernel, (0, 1, 1), (), ()),)), tmp_path / "out")

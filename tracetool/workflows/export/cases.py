@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tracetool.errors import UnsupportedError
 from tracetool.text import plural, printable
+from tracetool.trace.limits import PUSH_CONSTANT_SIZE
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.allowed import Allowed, allowed_in
 from tracetool.verdict.checks.inspection import Inspection, inspect
@@ -66,6 +67,9 @@ def case_of(index: int, dispatch: Dispatch, timeout: float) -> Case:
         raise UnsupportedError(
             f"dispatch {index} has a matrix in a device's optimal layout, which only replay converts"
         )
+    # A dispatch without workgroups need not give them, so the trace's own limit has not been applied.
+    if (size := dispatch.kernel.reflection.push_constant_size) > PUSH_CONSTANT_SIZE:
+        raise UnsupportedError(f"dispatch {index} has {size:,} bytes of push constants, which no device can hold")
     inspection = inspect(dispatch, timeout=timeout, follow_loops=False)
     evaluation = inspection.evaluation
     notes = [
