@@ -121,6 +121,24 @@ def test_a_result_that_may_overflow_may_be_nan():
     assert [verdict(dispatch, each) for each in ([np.nan, 6], [60000, np.nan])] == ["inconclusive", "mismatch"]
 
 
+@pytest.mark.parametrize(
+    "line", ["r = dot(f16vec2(y * x, z), f16vec2(y, 1))", "r = fma(y * x, y, z)", "r = mix(z, y * x, y)"]
+)
+def test_a_product_may_be_regrouped_with_the_instruction_that_takes_it(line):
+    """NVIDIA's compiler squares y first."""
+    dispatch = work([line], [[0.00628, 300, 0], [0.5, 2, 0]], "float16_t")
+    outputs = [[0.00628 * 300 * 300, 2], [np.inf, 2], [0.00628 * 300 * 300, np.inf]]
+    assert [verdict(dispatch, each) for each in outputs][1:] == ["inconclusive", "mismatch"]
+    assert verdict(dispatch, outputs[0]) in ("identical", "match")
+
+
+def test_a_chosen_denormal_may_be_flushed():
+    """NVIDIA's compiler turns the choice into a maximum, which flushes."""
+    tiny = np.finfo(np.float32).tiny
+    chosen = work(["r = x < 0 ? 0 : x"], [[tiny / 8, 0, 0], [tiny, 0, 0]])
+    assert [verdict(chosen, each) for each in ([0, tiny], [tiny / 8, 0])] == ["match", "mismatch"]
+
+
 def test_tanh_may_be_nan_only_where_its_formula_overflows():
     dispatch = work(["r = tanh(x) * y"], [[100, 0.3, 0], [20, 0.3, 0]])
     near = np.nextafter(np.float32(0.3), np.float32(0))

@@ -115,10 +115,7 @@ class Allowed:
         size, count = self.view.type.size, self.view.count
         found = Standing(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
         for part in self._blocks(bits, self.reference):
-            ours, theirs = self.reference[part].view(np.uint8), bits[part].view(np.uint8)
-            if self.evaluation.loses_sign_of_zero and self.view.type.kind == "float":
-                zeros = (self.reference[part] | bits[part]) << 1 == 0
-                theirs = np.where(zeros, self.reference[part], bits[part]).view(np.uint8)
+            ours, theirs = self.reference[part].view(np.uint8), self._restored(bits, part).view(np.uint8)
             differs = ours != theirs
             kinds, codes = self._bytes("kinds", part), self._bytes("undefined", part)
             predictable = True if codes is None else codes == 0
@@ -133,6 +130,19 @@ class Allowed:
                 error = np.maximum(error, _resized(_regroup(distance, type.size, size), error.size))
             found.outside[part], found.unknown[part], found.error[part] = error > 1, _regroup(unknown, 1, size), error
         return found
+
+    def _restored(self, bits: Array, part: slice) -> Array:
+        """With the reference's value in place of each zero that a copy of it may have become."""
+        type, reference, theirs = self.view.type, self.reference[part], bits[part]
+        if type.kind != "float":
+            return theirs
+        if self.evaluation.loses_sign_of_zero:
+            theirs = np.where((reference | theirs) << 1 == 0, reference, theirs)
+        if self.evaluation.loses_denormals and type.size > 1:
+            magnitude = reference << 1 >> 1
+            is_denormal = (magnitude != 0) & (magnitude < 1 << format_of(type.dtype).fraction_bits)
+            theirs = np.where(is_denormal & (theirs << 1 == 0) & ~self.inexact[part], reference, theirs)
+        return theirs
 
     def too_wide(self, first: Array, second: Array) -> Array:
         """Where two different results are both within a bound that would hide a fault of the size of the difference."""

@@ -5,6 +5,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
@@ -38,20 +39,36 @@ def multiply(machine: Machine, step: Step, first: Value, second: Value, *, divid
     real, operands = x / y if divides else x * y, (first, second)
     if not real.rules.bounds:
         return machine.float_result(step, real, operands)
+    makeup = _joined(first, second, divides=divides)._replace(cancelled=real.cancelled)
+    if real.rules.precise or len(makeup.parts) < 3:
+        value = machine.float_result(step, real, operands)
+    else:
+        real, overflows = _regrouped(real, makeup)
+        value = may_overflow(machine, step, machine.float_result(step, real, operands), overflows)
+    value.makeup = makeup
+    return value
+
+
+def with_products(machine: Machine, step: Step, value: Value, products: Iterable[tuple[Value, Value]]) -> Value:
+    """The result of an instruction that multiplies these pairs inside, as `dot` does. Compilers regroup those too."""
+    for first, second in products if machine.bounds else ():
+        if len((makeup := _joined(first, second)).parts) > 2 and not (real := machine.real(step, value)).rules.precise:
+            value = may_overflow(machine, step, value, _regrouped(real, makeup)[1])
+    return value
+
+
+def _joined(first: Value, second: Value, *, divides: bool = False) -> Makeup:
     ours, theirs = first.made_of(), second.made_of()
     if len(ours.parts + theirs.parts) > _MOST_PARTS:
         ours, theirs = Makeup((first.data,)), Makeup((second.data,))
     above, below = (theirs.divisors, theirs.factors) if divides else (theirs.factors, theirs.divisors)
-    makeup = Makeup(ours.factors + above, ours.divisors + below, real.cancelled)
-    if real.rules.precise or len(makeup.parts) < 3:
-        value = machine.float_result(step, real, operands)
-    else:
-        exponents = [*map(exponent_of, makeup.factors), *(-exponent_of(each) for each in makeup.divisors)]
-        rise, fall = (reduce(np.add, (side(each, 0) for each in exponents)) for side in (np.maximum, np.minimum))
-        real, overflows = in_any_order(real, rise, fall, divides=bool(makeup.divisors))
-        value = may_overflow(machine, step, machine.float_result(step, real, operands), overflows)
-    value.makeup = makeup
-    return value
+    return Makeup(ours.factors + above, ours.divisors + below)
+
+
+def _regrouped(real: Real, makeup: Makeup) -> tuple[Real, Array]:
+    exponents = [*map(exponent_of, makeup.factors), *(-exponent_of(each) for each in makeup.divisors)]
+    rise, fall = (reduce(np.add, (side(each, 0) for each in exponents)) for side in (np.maximum, np.minimum))
+    return in_any_order(real, rise, fall, divides=bool(makeup.divisors))
 
 
 def exponent_of(numbers: Array) -> Array:

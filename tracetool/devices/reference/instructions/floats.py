@@ -1,5 +1,6 @@
 """Float arithmetic."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -17,6 +18,14 @@ from tracetool.devices.reference.values import Value
 
 Formula = Callable[..., Real]
 
+# What compilers multiply once they have expanded these instructions.
+_PRODUCTS: dict[str, Callable[..., list[tuple[Value, Value]]]] = {
+    "Fma": lambda a, b, _: [(a, b)],
+    "OpFmaKHR": lambda a, b, _: [(a, b)],
+    "FMix": lambda x, y, share: [(x, share), (y, share)],
+    "Exp": lambda x: [(x, Value(np.array(math.log2(math.e))))],
+}
+
 
 def apply(formula: Formula, machine: Machine, step: Step, *operands: Value) -> Value:
     return machine.float_result(step, formula(*(machine.real(step, each) for each in operands)), operands)
@@ -27,7 +36,8 @@ def formulas(table: Mapping[str, Formula]) -> None:
 
     @componentwise(*table)
     def _(machine: Machine, step: Step, *operands: Value) -> Value:
-        return apply(table[step.name], machine, step, *operands)
+        value, products = apply(table[step.name], machine, step, *operands), _PRODUCTS.get(step.name)
+        return regrouping.with_products(machine, step, value, products(*operands)) if products else value
 
 
 def _remainder(exactly: Callable[..., Any], whole: Callable[..., Any]) -> Formula:

@@ -10,6 +10,7 @@ from tracetool.devices.reference.instructions.table import instruction
 from tracetool.devices.reference.machine import Machine
 from tracetool.devices.reference.program import Step
 from tracetool.devices.reference.reals import Real, dot, total
+from tracetool.devices.reference.regrouping import with_products
 from tracetool.devices.reference.values import Value
 
 Vector = Sequence[Real]
@@ -92,4 +93,6 @@ def _formula(machine: Machine, step: Step) -> Any:
         return machine.float_result(step, result, scalars) if isinstance(result, Real) else tuple(map(values, result))
 
     result = values(_FORMULAS[step.name](*(reals(each if isinstance(each, tuple) else (each,)) for each in operands)))
+    if step.name == "OpDot":
+        return with_products(machine, step, result, zip(*operands, strict=True))
     return result[0] if isinstance(result, tuple) and len(result) == 1 else result
