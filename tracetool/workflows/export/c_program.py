@@ -51,10 +51,10 @@ def write_c_program(cases: Iterator[Case], folder: Path) -> None:
     environment.filters["string_literal"] = _string_literal
     environment.globals["source"] = _source
     tables = [_tables(case, folder) for case in cases]
-    (folder / "reproduce.c").write_text(
-        environment.get_template("reproduce.c.jinja").render(cases=tables, lists=_LISTS)
-    )
-    (folder / "Makefile").write_text(_source("Makefile"))
+    program = environment.get_template("reproduce.c.jinja").render(cases=tables, lists=_LISTS)
+    # With the line ends of Windows, make would fail on the machine of whoever receives these.
+    for name, text in (("reproduce.c", program), ("Makefile", _source("Makefile"))):
+        (folder / name).write_text(text, "utf-8", newline="\n")
 
 
 def _source(name: str) -> str:
