@@ -45,3 +45,10 @@ def test_it_still_gives_its_recording(name, lavapipe):
     trace = open_trace(FOLDER / name)
     for dispatch, result in zip(trace.dispatches, replay(trace, lavapipe).dispatches, strict=True):
         assert result.verdict in (["unsupported"] if dispatch.unsupported else ["identical", "match"])
+
+
+def test_a_stored_shader_that_is_refused_today_still_opens(lavapipe):
+    trace = open_trace(FOLDER / "recursive.zip")
+    assert len(trace.dispatches[0].kernel.shader.module.functions) == 2
+    [result] = replay(trace, lavapipe).dispatches
+    assert result.verdict == "unsupported" and "is recursive" in result.reason

@@ -86,7 +86,8 @@ def test_an_open_trace_takes_little_memory_for_each_dispatch(long):
         assert len(trace.dispatches) == count
         return size
 
-    assert held(32 * paging.PAGE) - held(16 * paging.PAGE) < 16 * paging.PAGE * 200
+    # A dispatch that was kept as objects would take over 1,000 bytes, and the caches of a short trace are not yet full.
+    assert held(40 * paging.PAGE) - held(16 * paging.PAGE) < 24 * paging.PAGE * 500
 
 
 def test_dispatches_that_borrow_their_state_are_plain_yaml(tmp_path):

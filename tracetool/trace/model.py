@@ -30,6 +30,11 @@ class Shader:
         return digest(self.code).hex()
 
     @property
+    def stored_name(self) -> str:
+        """Of its file in a trace that tracetool writes."""
+        return f"shaders/{self.key[:16]}.spv"
+
+    @property
     def module(self) -> Module:
         return _parse(self.code)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import msgspec
 
 from tracetool.elements import ElementType
-from tracetool.errors import TraceError
+from tracetool.errors import SpirvError, TraceError
 from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.usage import usage_of
 from tracetool.trace import blobs, document, limits, schema
 from tracetool.trace.build import is_glsl, load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
@@ -54,7 +55,7 @@ class _Reader:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._place: tuple[str | int, ...] = ()  # within the dispatch that is being read, for errors
-        self._kernels: dict[object, Kernel] = {}
+        self._kernels: dict[object, tuple[Kernel, str | None]] = {}
         self._pushed: dict[str, bytes] = {}
         self._shader = cache(self._read_shader)
         self._shaders_size = 0
@@ -77,8 +78,9 @@ class _Reader:
             raise SchemaError(("dispatches", index, *place), str(error)) from None
 
     def _dispatch(self, entry: DispatchEntry) -> Dispatch:
-        kernel = self._kernel(entry)
-        runnable = None if entry.unsupported is not None else kernel
+        kernel, fault = self._kernel(entry)
+        unsupported = entry.unsupported or fault
+        runnable = None if unsupported else kernel
         memories = []
         for index, memory in enumerate(entry.memory or ()):
             self._place = ("memory", index)
@@ -100,33 +102,31 @@ class _Reader:
             _three(entry.base_group, 0) if entry.base_group else (0, 0, 0),
             entry.name,
             self._recorder(entry.recorded_on),
-            entry.unsupported,
+            unsupported,
             entry.failure,
         )
         check_dispatch(dispatch)
         return dispatch
 
-    def _kernel(self, entry: DispatchEntry) -> Kernel | None:
+    def _kernel(self, entry: DispatchEntry) -> tuple[Kernel | None, str | None]:
         self._place = ("shader",)
         if entry.shader is None:
             if entry.unsupported is None:
                 raise TraceError("the key `shader` is missing")
-            return None
+            return None, None
         source = _source_of(entry)
         state = (entry.subgroup_size, entry.full_subgroups, entry.robust)
         # By repr, since 0.0 equals -0.0.
-        identity = (source, entry.entry, repr(entry.specialization), state)
-        if (kernel := self._kernels.get(identity)) is None:
+        identity = (source, entry.entry, repr(entry.specialization), state, entry.unsupported is None)
+        if (found := self._kernels.get(identity)) is None:
             shader = self._shader(*source)
             if entry.unsupported is None:
                 _ = shader.module
             self._place = ("specialization",)
             kernel = Kernel(shader, entry.entry, specialize(shader, entry.specialization or {}), *state)
             self._place = ("shader",)
-            if entry.unsupported is None:
-                _ = kernel.reflection
-            self._kernels[identity] = kernel
-        return kernel
+            found = self._kernels[identity] = kernel, None if entry.unsupported else _fault_of(kernel, entry.shader)
+        return found
 
     def _read_shader(self, name: str, defines: tuple[tuple[str, str], ...]) -> Shader:
         shader = load_shader(name, lambda file: self._bundle.read(file, limits.SHADERS_SIZE), dict(defines))
@@ -203,6 +203,19 @@ class _Reader:
         if size is None:
             raise TraceError("a blob needs `size`")
         return blobs.Blob(self._bundle, blob[1], size)
+
+
+def _fault_of(kernel: Kernel, file: str) -> str | None:
+    """A trace that tracetool stored must open, even if the checks of a shader's code have grown stricter since."""
+    module = kernel.shader.module
+    try:
+        usage_of(module, module.entry_point(kernel.entry).function)
+    except SpirvError as error:
+        if file != kernel.shader.stored_name:
+            raise
+        return f"its shader cannot be read: {error}"
+    _ = kernel.reflection
+    return None
 
 
 def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:

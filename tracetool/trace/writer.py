@@ -179,7 +179,7 @@ class TraceWriter:
         return lines
 
     def _kernel(self, kernel: Kernel) -> dict[str, object]:
-        file = f"shaders/{kernel.shader.key[:16]}.spv"
+        file = kernel.shader.stored_name
         if file not in self._shaders:
             self._shader_bytes += (self.staging / file).write_bytes(kernel.shader.code)
             self._shaders.add(file)
