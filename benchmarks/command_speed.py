@@ -4,6 +4,7 @@ The traces are generated GEMMs of small whole numbers, with NumPy's products as 
 --huge adds traces of ten times the usual size, which take 5 GiB of disk.
 """
 
+import shutil
 import sys
 import tempfile
 from dataclasses import replace
@@ -49,22 +50,42 @@ def write(path, count, m, n, k, *, is_wrong=False):
             writer.add(replace(template, memories=memories, recorder=Recorder("NumPy")))
 
 
-def made(path, *sizes, **options):
-    """In a process of its own, since a child's peak memory starts at its parent's."""
-    process = Process(target=write, args=(path, *sizes), kwargs=options)
+def write_by_script(path, count):
+    """As a user's script would write it: every key spelled out, GLSL, and .npy files that the dispatches share."""
+    shutil.copytree(Path(__file__).parent.parent / "traces/tile", path)
+    start, dispatch = (path / "trace.yaml").read_text().split("dispatches:\n")
+    dispatches = (dispatch.replace("name: tile", f"name: tile{index}") for index in range(count))
+    (path / "trace.yaml").write_text(f"{start}dispatches:\n{''.join(dispatches)}")
+    return path
+
+
+def read_blobs(trace):
+    """From a cold cache, many small files would time the disk instead."""
+    for file in trace.rglob("*.zst"):
+        file.read_bytes()
+
+
+def in_process(function, *arguments, **options):
+    """Of its own, since a child's peak memory starts at its parent's."""
+    process = Process(target=function, args=arguments, kwargs=options)
     process.start()
     process.join()
+
+
+def made(path, *sizes, **options):
+    in_process(write, path, *sizes, **options)
     return path
 
 
 def show(label, *arguments, status=0, command=TRACETOOL):
-    run = median_run([*command, *arguments], statuses=(status,), budget=4)
+    run = median_run([*command, *arguments], statuses=(status,), budget=12)
     print(f"  {label:32} {run.seconds:7.2f} s {run.peak_bytes / 2**20:6.0f} MiB", flush=True)
 
 
 def reading(title, trace):
     print(title)
     show("info", "info", trace)
+    in_process(read_blobs, trace)
     show("replay", "replay", trace, *LAVAPIPE)
 
 
@@ -100,6 +121,8 @@ def main():
         everything("One dispatch of 16×16×16", folder / "small", 1, 16, 16, 16)
         everything("40 dispatches of 120×392×520", folder / "large", 40, 120, 392, 520)
         reading("10,000 dispatches of 8×8×8", made(folder / "many", 10_000, 8, 8, 8))
+        reading("The same in a zip", made(folder / "many.zip", 10_000, 8, 8, 8))
+        reading("10,000 written by a script", write_by_script(folder / "scripted", 10_000))
         if "--huge" in sys.argv:
             reading("100,000 dispatches of 8×8×8", made(folder / "more", 100_000, 8, 8, 8))
             reading("0.4 GiB in 51 dispatches", made(folder / "heavy", 51, 8, 2048, 2048))
