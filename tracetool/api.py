@@ -1,7 +1,8 @@
 """The Python API, whose names are attributes of `tracetool`."""
 
-from tracetool.capture.launcher import capture as capture_trace
-from tracetool.capture.settings import CaptureOptions
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.select import list_devices, open_device
 from tracetool.errors import TraceError, TracetoolError, UnsupportedError
@@ -11,17 +12,21 @@ from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
 from tracetool.verdict.compare import CompareOptions, compare
 from tracetool.verdict.results import Result
-from tracetool.workflows.bisect.journal import BisectOptions
-from tracetool.workflows.bisect.run import bisect
 from tracetool.workflows.changes import Changes, with_changes
-from tracetool.workflows.check import check
-from tracetool.workflows.diff import diff
-from tracetool.workflows.export import export
 from tracetool.workflows.info import info
-from tracetool.workflows.minimize import MinimizeOptions, minimize
-from tracetool.workflows.record import record
 from tracetool.workflows.replay import replay
-from tracetool.workflows.report import report
+
+if TYPE_CHECKING:
+    from tracetool.capture.launcher import capture as capture_trace
+    from tracetool.capture.settings import CaptureOptions
+    from tracetool.workflows.bisect.journal import BisectOptions
+    from tracetool.workflows.bisect.run import bisect
+    from tracetool.workflows.check import check
+    from tracetool.workflows.diff import diff
+    from tracetool.workflows.export import export
+    from tracetool.workflows.minimize import MinimizeOptions, minimize
+    from tracetool.workflows.record import record
+    from tracetool.workflows.report import report
 
 __all__ = [
     "BisectOptions",
@@ -63,3 +68,24 @@ __all__ = [
     "with_changes",
     "write_trace",
 ]
+
+# Together these take longer to load than a replay takes to run, so each waits for its first use.
+_LAZY = {
+    "capture_trace": "capture.launcher:capture",
+    "CaptureOptions": "capture.settings:CaptureOptions",
+    "BisectOptions": "workflows.bisect.journal:BisectOptions",
+    "bisect": "workflows.bisect.run:bisect",
+    "check": "workflows.check:check",
+    "diff": "workflows.diff:diff",
+    "export": "workflows.export:export",
+    "MinimizeOptions": "workflows.minimize:MinimizeOptions",
+    "minimize": "workflows.minimize:minimize",
+    "record": "workflows.record:record",
+    "report": "workflows.report:report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tracetool' has no attribute {name!r}")
+    return resolve_name(f"tracetool.{_LAZY[name]}")
