@@ -32,8 +32,9 @@ def described(dispatch):
     return replace(dispatch, memories=(), buffers=()), buffers, {memory(n) for n in range(len(dispatch.memories))}
 
 
-@pytest.mark.parametrize("name", ["folder", "file.zip"])
-def test_everything_in_the_model_survives(tmp_path, name):
+@pytest.mark.parametrize(("name", "spelled_out"), [("folder", 99), ("file.zip", 99), ("long", 0)])
+def test_everything_in_the_model_survives(tmp_path, monkeypatch, name, spelled_out):
+    monkeypatch.setattr("tracetool.trace.writer._SPELLED_OUT", spelled_out)
     rng = np.random.default_rng(0)
     large = InMemory(rng.bytes(3 * CHUNK_SIZE + 5))
     kernel = glsl_kernel(CONSTANTS, {0: -0.0, 1: True, 2: -7}, subgroup_size=32, full_subgroups=True)
@@ -51,7 +52,7 @@ def test_everything_in_the_model_survives(tmp_path, name):
         recorder=Recorder("GPU: 1", "no", "1.10", executed="lowered"),
         failure="lost",
     )
-    dispatches = (gemm(), overlapping, overlapping, Dispatch(None, (1, 1, 1), unsupported="an image"))
+    dispatches = (gemm(), overlapping, overlapping, Dispatch(None, (1, 1, 1), unsupported="an image")) * 6
     write_trace(Trace(dispatches, "two\nlines", ("a note",)), tmp_path / name)
     trace = open_trace(tmp_path / name)
     assert [described(each) for each in trace.dispatches] == [described(each) for each in dispatches]
@@ -113,6 +114,7 @@ def test_a_zip_of_equal_dispatches_is_no_bomb(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("limit", "most"), [("MANIFEST_NODES", 9000), ("MANIFEST_SIZE", 2_200_000), ("DISPATCHES", 9)])
 def test_the_writer_stops_before_the_readers_limit(tmp_path, monkeypatch, limit, most):
     monkeypatch.setattr(limits, limit, most)
+    monkeypatch.setattr("tracetool.trace.writer._SPELLED_OUT", 5)
     dispatch = replace(gemm(), push_constants=bytes(1024))
     writer = TraceWriter(tmp_path / "t")
     with pytest.raises(OSError, match="has room for only"):

@@ -85,14 +85,14 @@ class _Reader:
         for index, memory in enumerate(entry.memory or ()):
             self._place = ("memory", index)
             memories.append(self._content(memory, None)[0])
-        shared = len(memories)
+        sizes = [memory.before.size for memory in memories]
         buffers = []
         for index, buffer in enumerate(entry.buffers or ()):
             self._place = ("buffers", index)
             if buffer.memory is None:
                 buffers.append(self._own_buffer(buffer, memories, runnable))
             else:
-                buffers.append(_shared_buffer(buffer, memories[:shared]))
+                buffers.append(_shared_buffer(buffer, sizes))
         dispatch = Dispatch(
             kernel,
             _three(entry.groups, 1),
@@ -226,15 +226,15 @@ def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
     return entry.shader or "", tuple(defines)
 
 
-def _shared_buffer(entry: BufferEntry, memories: list[Memory]) -> Buffer:
+def _shared_buffer(entry: BufferEntry, sizes: list[int]) -> Buffer:
     assert entry.memory is not None
     if (entry.data, entry.values, entry.expected, entry.address, entry.optimal) != (None,) * 5:
         raise TraceError(
             "with `memory`, the keys `data`, `values`, `expected`, `address` and `optimal` belong to that memory"
         )
-    if entry.memory >= len(memories):
-        raise TraceError(f"there is no memory {entry.memory}; the dispatch lists {len(memories)}, counted from 0")
-    size = max(memories[entry.memory].size - entry.offset, 0) if entry.size is None else entry.size
+    if entry.memory >= len(sizes):
+        raise TraceError(f"there is no memory {entry.memory}; the dispatch lists {len(sizes)}, counted from 0")
+    size = max(sizes[entry.memory] - entry.offset, 0) if entry.size is None else entry.size
     type = element_type(entry.type) if entry.type else None
     return _same_buffer(entry.set, entry.binding, entry.memory, entry.offset, size, entry.element, type, entry.shape)
 

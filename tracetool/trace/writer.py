@@ -31,7 +31,7 @@ _RESERVE_SIZE = 2 << 20
 _RESERVE_NODES = 1000
 _USES_BEFORE_ALIAS = 4
 _COUNTED_VALUES = 50_000
-# People read short traces, and the start of long ones. After this many, a dispatch may borrow all but its buffers.
+# People read short traces, and the start of long ones. After this many, a dispatch may borrow from an earlier one.
 _SPELLED_OUT = 500
 
 
@@ -146,6 +146,10 @@ class TraceWriter:
         self._length += len(content)
 
     def _lines(self, dispatch: Dispatch) -> list[str]:
+        name = [f"name: {_text(dispatch.name)}"] if dispatch.name else []
+        return name + (self._spelled_out if self.count < _SPELLED_OUT else self._borrowing)(dispatch)
+
+    def _state(self, dispatch: Dispatch) -> dict[str, object]:
         keys = self._kernel(dispatch.kernel) if dispatch.kernel else {}
         if pushed := dispatch.push_constants:
             words = np.frombuffer(pushed + bytes(-len(pushed) % 4), np.uint32).tolist()
@@ -155,28 +159,32 @@ class TraceWriter:
         keys["recorded_on"] = dispatch.recorder and self._shared("device", _recorder(dispatch.recorder))
         keys["unsupported"] = dispatch.unsupported is not None and _text(dispatch.unsupported or "no reason is known")
         keys["failure"] = dispatch.failure is not None and _text(dispatch.failure)
-        keys = {key: value for key, value in keys.items() if value}
-        if self.count >= _SPELLED_OUT and (state := self._shared("state", _flow(keys)))[0] in "&*":
-            keys = {"<<": state}
-        lines = [f"name: {_text(dispatch.name)}"] if dispatch.name else []
-        lines += [f"{key}: {value}" for key, value in keys.items()]
+        return {key: value for key, value in keys.items() if value}
 
-        # A memory that is exactly one buffer is written with that buffer, as a person would.
+    def _spelled_out(self, dispatch: Dispatch) -> list[str]:
+        """A memory that is exactly one buffer is written with that buffer, as a person would."""
         users = Counter(buffer.memory for buffer in dispatch.buffers)
         own = {
             b.memory for b in dispatch.buffers if users[b.memory] == 1 and b.size == dispatch.memories[b.memory].size
         }
         listed = {index: place for place, index in enumerate(sorted(set(range(len(dispatch.memories))) - own))}
-        lines += ["memory:"] * bool(listed)
-        lines += [f"  - {_flow(self._memory(dispatch.memories[index]))}" for index in listed]
-        lines += ["buffers:"] * bool(dispatch.buffers)
-        for buffer in dispatch.buffers:
-            if buffer.memory in own:
-                place = self._memory(dispatch.memories[buffer.memory])
-            else:
-                place = {"memory": listed[buffer.memory], "offset": buffer.offset, "size": buffer.size}
-            lines.append(f"  - {_flow(_descriptor(buffer) | place)}")
-        return lines
+        buffers = [
+            _descriptor(each) | self._memory(dispatch.memories[each.memory])
+            if each.memory in own
+            else _range(dispatch, each, listed[each.memory])
+            for each in dispatch.buffers
+        ]
+        memories = [self._memory(dispatch.memories[index]) for index in listed]
+        return [*_block(self._state(dispatch)), *_list("memory", memories), *_list("buffers", buffers)]
+
+    def _borrowing(self, dispatch: Dispatch) -> list[str]:
+        """All but the memories' content is likely to be that of an earlier dispatch."""
+        keys = self._state(dispatch)
+        ranges = ", ".join(_flow(_range(dispatch, each, each.memory)) for each in dispatch.buffers)
+        keys["buffers"] = self._shared("buffers", f"[{ranges}]")
+        if (state := self._shared("state", _flow(keys)))[0] in "&*":
+            keys = {"<<": state}
+        return [*_block(keys), *_list("memory", [self._memory(each) for each in dispatch.memories])]
 
     def _kernel(self, kernel: Kernel) -> dict[str, object]:
         file = kernel.shader.stored_name
@@ -229,6 +237,11 @@ def _descriptor(buffer: Buffer) -> dict[str, object]:
     }
 
 
+def _range(dispatch: Dispatch, buffer: Buffer, memory: int) -> dict[str, object]:
+    size = None if buffer.range.stop == dispatch.memories[buffer.memory].size else buffer.size
+    return _descriptor(buffer) | {"memory": memory, "offset": buffer.offset or None, "size": size}
+
+
 def _optimal(memory: Memory) -> str:
     entries = (_flow({"offset": each.offset, "size": each.size} | vars(each.shape)) for each in memory.optimal)
     return f"[{', '.join(entries)}]"
@@ -248,6 +261,14 @@ def _constants(kernel: Kernel) -> str:
 @lru_cache(maxsize=16)
 def _recorder(recorder: Recorder) -> str:
     return _flow({key: _text(value) for key, value in asdict(recorder).items() if value})
+
+
+def _block(keys: Mapping[str, object]) -> list[str]:
+    return [f"{key}: {value}" for key, value in keys.items()]
+
+
+def _list(key: str, items: list[dict[str, object]]) -> list[str]:
+    return [f"{key}:", *(f"  - {_flow(each)}" for each in items)] if items else []
 
 
 def _flow(keys: Mapping[str, object]) -> str:
