@@ -22,9 +22,9 @@ _ENDING_SECONDS = 2.0
 
 
 def layer_environment(base: Mapping[str, str], collector: str, folder: Path) -> dict[str, str]:
+    if sys.platform != "linux":
+        raise TracetoolError("capture works on Linux only; the other commands work here")
     if not (folder / "manifest.json").exists():
-        if sys.platform != "linux":
-            raise TracetoolError("capture works on Linux only; the other commands work here")
         raise TracetoolError(
             "this tracetool was built without its capture layer, for lack of a C++17 compiler; install one, such as "
             "g++, and then install tracetool again with `pip install --force-reinstall --no-cache-dir`"
