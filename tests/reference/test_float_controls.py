@@ -167,3 +167,15 @@ def test_a_device_rounds_precise_arithmetic_as_the_shader_says(request, name, ro
     body = "precise float r = (a[i] + a[i ^ 1]) * a[i ^ 2] - a[i ^ 3]; b[i] = r;"
     dispatch = work(body, x, x, preamble=mode(f"RoundingMode{rounding}", 32))
     assert compare(dispatch, request.getfixturevalue(name).run(dispatch).outputs).verdict in ("identical", "match")
+
+
+@pytest.mark.parametrize(("preamble", "wanted"), [("", "match"), (mode("DenormPreserve", 32), "mismatch")])
+def test_a_choice_may_become_a_maximum_which_flushes_a_denormal(preamble, wanted):
+    x, body = np.float32([1e-40, -1, 2]), "b[i] = a[i] < 0 ? 0 : a[i];"
+    assert verdict(body, x, np.float32([0, 0, 2]), preamble=preamble) == wanted
+
+
+def test_an_index_that_is_stored_as_a_float_is_no_denormal_to_flush():
+    x, body = np.float32([1, -1, 2]), "b[i] = uintBitsToFloat(a[i] > 0 ? i + 1 : 9);"
+    assert verdict(body, x, np.uint32([1, 9, 3]).view(np.float32)) == "identical"
+    assert verdict(body, x, np.uint32([1, 9, 0]).view(np.float32)) == "mismatch"

@@ -26,6 +26,7 @@ OUTLIER = 8
 SLIGHT = 1 / 256
 """Results that are further apart than SLIGHT must be within OUTLIER times the error that nine in ten stay under."""
 
+_WHOLE = slice(None)
 _BLOCK = 1 << 19
 _SAMPLE = 1 << 16
 _TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
@@ -115,7 +116,8 @@ class Allowed:
         size, count = self.view.type.size, self.view.count
         found = Standing(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
         for part in self._blocks(bits, self.reference):
-            ours, theirs = self.reference[part].view(np.uint8), self._restored(bits, part).view(np.uint8)
+            restored = np.where(self.may_become_zero(part) & (bits[part] << 1 == 0), self.reference[part], bits[part])
+            ours, theirs = self.reference[part].view(np.uint8), restored.view(np.uint8)
             differs = ours != theirs
             kinds, codes = self._bytes("kinds", part), self._bytes("undefined", part)
             predictable = True if codes is None else codes == 0
@@ -131,18 +133,16 @@ class Allowed:
             found.outside[part], found.unknown[part], found.error[part] = error > 1, _regroup(unknown, 1, size), error
         return found
 
-    def _restored(self, bits: Array, part: slice) -> Array:
-        """With the reference's value in place of each zero that a copy of it may have become."""
-        type, reference, theirs = self.view.type, self.reference[part], bits[part]
+    def may_become_zero(self, part: slice = _WHOLE) -> Array:
+        """Where the reference has copied a zero or a denormal, and a device may have a zero of either sign."""
+        type, reference, evaluation = self.view.type, self.reference[part], self.evaluation
         if type.kind != "float":
-            return theirs
-        if self.evaluation.loses_sign_of_zero:
-            theirs = np.where((reference | theirs) << 1 == 0, reference, theirs)
-        if self.evaluation.loses_denormals and type.size > 1:
-            magnitude = reference << 1 >> 1
-            is_denormal = (magnitude != 0) & (magnitude < 1 << format_of(type.dtype).fraction_bits)
-            theirs = np.where(is_denormal & (theirs << 1 == 0) & ~self.inexact[part], reference, theirs)
-        return theirs
+            return np.zeros(reference.size, bool)
+        found = (reference << 1 == 0) & evaluation.loses_sign_of_zero
+        if type.size > 1 and evaluation.least_compared < (tiny := format_of(type.dtype).tiny):
+            size = np.abs(as_numbers(reference, type))
+            found |= (size >= evaluation.least_compared) & (size < tiny) & ~self.inexact[part]
+        return np.asarray(found)
 
     def too_wide(self, first: Array, second: Array) -> Array:
         """Where two different results are both within a bound that would hide a fault of the size of the difference."""

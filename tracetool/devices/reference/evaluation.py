@@ -68,8 +68,9 @@ class Evaluation:
     looping: tuple[Site, Invocation, int] | None = None
     """After a timeout: the open loop with the most turns, an invocation that is still in it, and those turns."""
     loses_sign_of_zero: bool = False
-    loses_denormals: bool = False
     """Whether even a copy may do so, as after `x < 0 ? 0 : x` has become max(x, 0)."""
+    least_compared: float = math.inf
+    """That may flush a denormal too, but none that is smaller than all the floats that were compared."""
 
     def reaching(self) -> list[Origin]:
         """The origins of the unpredictable values in the outputs."""
@@ -164,14 +165,14 @@ def _evaluation(run: Run) -> Evaluation:
         subgroup_size=run.program.subgroup_size,
         uses_layout=run.uses_layout,
         uses_subgroups=run.uses_subgroups,
-        loses_sign_of_zero=_may_lose(run.program, "SignedZeroInfNanPreserve"),
-        loses_denormals=_may_lose(run.program, "DenormPreserve"),
+        loses_sign_of_zero=_loses_sign_of_zero(run.program),
+        least_compared=run.least_compared,
     )
 
 
-def _may_lose(program: Program, preserving_mode: str) -> bool:
+def _loses_sign_of_zero(program: Program) -> bool:
     compares = any(each.op.startswith(("OpFOrd", "OpFUnord")) for each in program.module.instructions)
-    return compares and preserving_mode not in program.entry.modes
+    return compares and "SignedZeroInfNanPreserve" not in program.entry.modes
 
 
 def _output(dispatch: Dispatch, index: int, space: Space) -> Data:

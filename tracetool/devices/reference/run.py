@@ -1,5 +1,6 @@
 """What lasts for a whole dispatch: its memories, and the record of unpredictable values."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,6 +65,8 @@ class Run:
         self.uses_subgroups = False
         self.contended = False
         """Whether two invocations met at one location with atomic operations, so that their order matters."""
+        self.least_compared = math.inf
+        """The least magnitude but zero among the floats that were compared, where denormals may be flushed."""
         self.lanes_done = 0
         self.looping: tuple[Site, Invocation, int] | None = None
         self._codes: dict[tuple[OriginKind, Site], int] = {}

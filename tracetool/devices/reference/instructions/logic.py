@@ -49,6 +49,9 @@ def compare_integers(relation: str, a: Value, b: Value, signed: bool = False) ->
 
 def compare_floats(machine: Machine, step: Step, relation: str, a: Value, b: Value, unordered: bool = False) -> Value:
     x, y = machine.real(step, a), machine.real(step, b)
+    if machine.bounds and not x.rules.keeps_denormals:
+        for size in (np.abs(x.center), np.abs(y.center)):
+            machine.run.least_compared = float(size.min(where=size > 0, initial=machine.run.least_compared))
     has_nan = np.isnan(x.center) | np.isnan(y.center)
     data = np.where(has_nan, unordered, _RELATIONS[relation](x.center, y.center))
     # A compiler may assume that there is no NaN, and so turn `x < 0 ? 0 : x` into max(x, 0).
