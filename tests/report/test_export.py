@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import device_cases
+from reference_cases import shader
 from report.cases import with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
 from tracetool.errors import UnsupportedError
@@ -12,6 +13,7 @@ from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
 from tracetool.workflows.export import export
+from tracetool.workflows.replay import replay
 from validation import validation_environment, validation_messages
 
 
@@ -131,3 +133,26 @@ def test_enormous_push_constants_are_refused(tmp_path):
     )
     with pytest.raises(UnsupportedError, match="bytes of push constants"):
         export(Trace((Dispatch(kernel, (0, 1, 1), (), ()),)), tmp_path / "out")
+
+
+def recorded_as(body, inputs, recording):
+    floats = "layout(binding = 0) readonly buffer A { float a[]; }; layout(binding = 1) buffer B { float b[]; };"
+    source = f"{floats} void main() {{ uint i = gl_LocalInvocationIndex; {body} }}"
+    inputs, recording = np.float32(inputs), np.float32(recording)
+    return shader(source, inputs, np.zeros_like(inputs), width=len(inputs), expected={1: recording})
+
+
+def test_the_program_passes_what_replay_calls_a_match(tmp_path, reproduce, lavapipe):
+    sevenths = np.nextafter(np.float32([1, 2, 0]) / np.float32(7), np.float32(0))
+    dispatches = [
+        # Whichever of these a device gives, the other recording has a flushed denormal, or another sign of zero.
+        recorded_as("b[i] = a[i] < 0 ? 0 : a[i];", [-0.0, 1e-40, 2], [0, 0, 2]),
+        recorded_as("b[i] = a[i] < 0 ? 0 : a[i];", [-0.0, 1e-40, 2], [-0.0, 1e-40, 2]),
+        recorded_as("b[i] = tanh(a[i]) * (i + 1) / 7;", [100, 200, 0], sevenths),
+        recorded_as("if (a[i] / 3 < 1) b[i] = a[i] / 7 * float(i < 2);", [1, 2, 3], sevenths),
+    ]
+    verdicts = [each.verdict for each in replay(Trace(dispatches), lavapipe).dispatches]
+    assert "match" in verdicts[:2] and verdicts[2:] == ["match", "match"]
+    assert export(Trace(dispatches), tmp_path / "out").notes == ()
+    done = reproduce(tmp_path / "out")
+    assert (done.returncode, done.stdout.count("\n  right\n")) == (0, len(dispatches)), done.stdout

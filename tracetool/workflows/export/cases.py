@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.devices.reference.observers import FAULTS
 from tracetool.errors import UnsupportedError
 from tracetool.text import plural, printable
 from tracetool.trace.limits import PUSH_CONSTANT_SIZE
@@ -34,7 +35,7 @@ class Expectation:
     """The part of `allowed` that passes. The rest is so far off that it would hide a fault, and is inconclusive."""
     may_be_nan: Array
     unknown: Array
-    """Other bits may be right too."""
+    """Bits outside `close` may be right too."""
     undefined: Array
 
     @property
@@ -115,17 +116,22 @@ def _bounded(allowed: Allowed, recording: Outputs, inspection: Inspection) -> Ex
     expected = view.bits(recording[view.memory].read()) if is_recorded else allowed.reference
     kinds = {finding.kind for finding in inspection.findings}
     low, high, middle = (as_numbers(bits, view.type) for bits in (allowed.low, allowed.high, allowed.reference))
-    plain = allowed.inexact & ~allowed.mixed & (allowed.origins == 0) & ~_outside(allowed, recording)
+    is_sound = ~allowed.mixed & ~allowed.undefined & ~_outside(allowed, recording)
+    plain, to_zero = allowed.inexact & is_sound, allowed.may_become_zero() & ~allowed.inexact & is_sound
     has_range, may_be_nan = plain & (low <= high), plain & np.isnan(middle)
     unknown = (allowed.origins != 0) | allowed.mixed | (plain & ~has_range)
-    unknown |= bool(inspection.evaluation.doubts or kinds.intersection(_UNBOUNDED))
-    ends = np.where(has_range, allowed.low, expected), np.where(has_range, allowed.high, expected)
-    # The reference runs a race one way only, so its bounds clear no other result.
-    close = (
-        (expected, expected)
-        if "race" in kinds
-        else (_close(allowed, expected, ends[0]), _close(allowed, expected, ends[1]))
+    doubts, is_unbounded = inspection.evaluation.doubts, bool(kinds.intersection(_UNBOUNDED))
+    unknown |= bool(doubts) or is_unbounded
+    has_range |= to_zero
+    ends = (
+        np.where(has_range, np.where(to_zero & (low > 0), 0, allowed.low), expected),
+        np.where(has_range, np.where(to_zero & (high < 0), 0, allowed.high), expected),
     )
+    # The reference runs a faulty shader one way only, so its bounds clear no other result.
+    if "race" in kinds or is_unbounded or any(each.origin.kind in FAULTS for each in doubts):
+        close = expected, expected
+    else:
+        close = _close(allowed, expected, ends[0]), _close(allowed, expected, ends[1])
     return Expectation(
         view, expected, has_range, ends, close, may_be_nan, unknown, allowed.undefined & (not is_recorded)
     )

@@ -42,17 +42,19 @@ static double value_at(const uint8_t *bytes, enum type type, uint64_t index) {
     return value_of(bits_at(bytes, type, index), type);
 }
 
+static bool is_between(double value, const uint8_t *low, const uint8_t *high, enum type type, uint64_t index) {
+    return value_at(low, type, index) <= value && value <= value_at(high, type, index);
+}
+
 static enum outcome judge_element(const struct expectation *e, const uint8_t *actual, uint64_t index) {
     uint8_t flags = e->flags[index];
     if (flags & UNDEFINED) return UNDECIDED;
     if (bits_at(actual, e->type, index) == bits_at(e->expected, e->type, index)) return PASSED;
     double value = value_at(actual, e->type, index);
     if ((flags & MAY_BE_NAN) && isnan(value)) return PASSED;
+    if ((flags & HAS_RANGE) && is_between(value, e->close_low, e->close_high, e->type, index)) return PASSED;
     if (flags & OTHER_BITS_MAY_BE_RIGHT) return UNDECIDED;
-    if (!(flags & HAS_RANGE)) return FAILED;
-    if (value_at(e->close_low, e->type, index) <= value && value <= value_at(e->close_high, e->type, index))
-        return PASSED;
-    return value_at(e->low, e->type, index) <= value && value <= value_at(e->high, e->type, index) ? UNDECIDED : FAILED;
+    return (flags & HAS_RANGE) && is_between(value, e->low, e->high, e->type, index) ? UNDECIDED : FAILED;
 }
 
 static void print_value(const char *label, const uint8_t *bytes, enum type type, uint64_t index) {
