@@ -161,6 +161,15 @@ def test_a_shader_that_only_the_reference_ran_is_kept_whole():
     assert minimized.is_whole and "Only the reference has run" in minimized.notes[0]
 
 
+def test_a_loop_that_the_device_has_finished_is_no_timeout(lavapipe):
+    body = "for (uint i = 0; i < a[0]; i++) for (uint j = 0; j < a[0]; j++) {" + "b[0] += j;" * 20 + "}"
+    slow = device_cases.kernel(device_cases.IN_AND_OUT + f"void main() {{ {body} }}")
+    dispatch = build_dispatch(slow, (1, 1, 1), [device_cases.words(200), device_cases.words(0)])
+    assert lavapipe.run(dispatch).status == "ok"  # Compiled now, so that it needs little of the timeout.
+    with pytest.raises(UnsupportedError, match="no failure was found, but 1 dispatch could not be judged"):
+        minimize(Trace((dispatch,)), lavapipe, options=MinimizeOptions(run=RunOptions(timeout=1)))
+
+
 def test_an_interruption_keeps_the_best_so_far(broken_lavapipe, lavapipe):
     status = interrupting(lambda stage, _: stage == "Replacing values")
     minimized = minimize(

@@ -56,15 +56,18 @@ def check(
     return CheckResult(tuple(results))
 
 
-def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOptions | None = None) -> Checked:
+def check_dispatch(
+    dispatch: Dispatch, device: Device | None = None, run: RunOptions | None = None, *, has_ended: bool = False
+) -> Checked:
+    """`has_ended` says that some other run of the dispatch has finished."""
     run = run or RunOptions()
-    return _check(dispatch, _subject(dispatch, device, run), run)
+    return _check(dispatch, _subject(dispatch, device, run), run, has_ended)
 
 
-def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions) -> Checked:
+def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions, has_ended: bool = False) -> Checked:
     size = subject.execution.subgroup_size if subject.execution else None
     # A run that has finished shows that the shader's loops end.
-    has_ended = bool(subject.execution and subject.execution.status == "ok")
+    has_ended = has_ended or bool(subject.execution and subject.execution.status == "ok")
     inspection = inspect(dispatch, timeout=run.timeout, subgroup_size=size, follow_loops=not has_ended)
     shapes, notes = _shapes(dispatch, subject)
     findings = (*inspection.findings, *shapes)

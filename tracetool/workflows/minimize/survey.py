@@ -191,13 +191,15 @@ class _Surveyor:
         if self.device and execution:
             repeats = Finished(self.device.info, replace(execution, outputs=dispatch.recording))
         size = execution.subgroup_size if execution else None
-        checked = replace(check_dispatch(dispatch, repeats, self.run), trace=self.trace.name, index=index)
+        has_ended = known is not None and known.verdict != "unsupported"
+        checked = check_dispatch(dispatch, repeats, self.run, has_ended=has_ended and dispatch.failure is None)
+        checked = replace(checked, trace=self.trace.name, index=index)
         if is_failure(checked.verdict):
             self._found(
                 Failure(index, "device" if repeats else "recording", dispatch, checked, dispatch.recording, size)
             )
             return
-        if known and not repeats and known.verdict != "unsupported":
+        if known and has_ended and not repeats:
             checked = replace(checked, verdict=known.verdict, reason=known.reason)
         self.results[index] = checked
         if checked.findings and not self.fault:
