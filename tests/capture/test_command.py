@@ -137,7 +137,7 @@ def test_without_the_layer_it_says_what_is_missing(tmp_path):
 
 
 def test_the_application_gets_its_environment_and_its_input(tmp_path):
-    script = 'read line; echo "$line $MINE ${OPENBLAS_NUM_THREADS-unset}"'
+    script = 'read line; echo "$line $MINE ${OPENBLAS_NUM_THREADS-${OPENBLAS_THREAD_TIMEOUT-unset}}"'
     words = [sys.executable, "-m", "tracetool", "capture", "-o", tmp_path / "t", "--", "sh", "-c", script]
     environment = {"PATH": os.environ["PATH"], "MINE": "kept"}
     done = subprocess.run(words, input="typed\n", env=environment, capture_output=True, text=True, timeout=60)

@@ -74,7 +74,8 @@ def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="tracetool")
-def cli() -> None:
+@click.pass_context
+def cli(ctx: click.Context) -> None:
     """Capture, replay and diff the cooperative-matrix dispatches of a Vulkan application.
 
     \b
@@ -85,6 +86,9 @@ def cli() -> None:
     Exit status: 0 identical or match; 1 mismatch, crash or timeout; 125 unsupported or inconclusive; 2 wrong usage or
     a trace that cannot be read.
     """
+    if ctx.invoked_subcommand != "capture":  # whose application keeps the user's environment
+        # After NumPy's import its idle BLAS threads would spin on every core, while a driver's process starts.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
 def main() -> None:
