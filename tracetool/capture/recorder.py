@@ -121,6 +121,7 @@ class DeviceRecorder:
             )
 
     def add_uncompiled(self, pipeline: Pipeline, failure: str) -> None:
+        self.add_finished()  # Those ran first.
         unsupported = None if pipeline.kernel else pipeline.refusal
         pushed = bytes(pipeline.kernel.reflection.push_constant_size if pipeline.kernel else 0)
         dispatch = Dispatch(pipeline.kernel, (0, 0, 0), push_constants=pushed, recorder=self._recorder)
