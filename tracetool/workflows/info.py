@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Recorder, Trace
 from tracetool.workflows.selection import Selection, select
@@ -69,17 +69,22 @@ def info(trace: Trace, dispatches: Selection | None = None) -> TraceInfo:
     recorders: dict[Recorder | None, None] = {}
     # Most dispatches of a long trace have the same buffers as some other, but for their content.
     described: dict[object, list[BufferInfo]] = {}
-    listed = []
+    listed: list[DispatchInfo] = []
+    refused: dict[int, Kernel] = {}
     for index in select(trace, dispatches):
         dispatch = trace.dispatches[index]
         runnable = dispatch.kernel if dispatch.unsupported is None else None
         kernel = numbers.setdefault(runnable, len(numbers)) if runnable else None
+        if dispatch.kernel and not runnable:
+            refused[len(listed)] = dispatch.kernel
         recorders[dispatch.recorder] = None
         form = (kernel, dispatch.buffers, *[memory.after is None for memory in dispatch.memories])
         if (buffers := described.get(form)) is None:
             buffers = described[form] = [_buffer(dispatch, buffer) for buffer in dispatch.buffers]
         listed.append(_dispatch(index, dispatch, kernel, buffers.copy()))
     uses = Counter(each.kernel for each in listed)
+    for place, its_kernel in refused.items():  # It is listed if another dispatch runs it.
+        listed[place] = structs.replace(listed[place], kernel=numbers.get(its_kernel))
     kernels = [_kernel(kernel, uses[number]) for kernel, number in numbers.items()]
     return TraceInfo(trace.name, trace.description, trace.notes, list(filter(None, recorders)), kernels, listed)
 
