@@ -11,7 +11,7 @@ from tracetool.devices.reference import control, interface
 from tracetool.devices.reference.lanes import Batch, Invocation, group_blocks, group_lists
 from tracetool.devices.reference.machine import Machine
 from tracetool.devices.reference.observers import Doubt, Origin, Site
-from tracetool.devices.reference.program import Program, program_of
+from tracetool.devices.reference.program import program_of
 from tracetool.devices.reference.run import OutOfTimeError, Run, Settings
 from tracetool.devices.reference.spaces import Space
 from tracetool.errors import SpirvError, TraceError, UnsupportedError
@@ -165,14 +165,9 @@ def _evaluation(run: Run) -> Evaluation:
         subgroup_size=run.program.subgroup_size,
         uses_layout=run.uses_layout,
         uses_subgroups=run.uses_subgroups,
-        loses_sign_of_zero=_loses_sign_of_zero(run.program),
+        loses_sign_of_zero=run.program.loses_sign_of_zero,
         least_compared=run.least_compared,
     )
-
-
-def _loses_sign_of_zero(program: Program) -> bool:
-    compares = any(each.op.startswith(("OpFOrd", "OpFUnord")) for each in program.module.instructions)
-    return compares and "SignedZeroInfNanPreserve" not in program.entry.modes
 
 
 def _output(dispatch: Dispatch, index: int, space: Space) -> Data:

@@ -146,6 +146,11 @@ class Program:
         self._parts: dict[int, int] = {}
         self._sizes: dict[int, int] = {}
 
+    @cached_property
+    def loses_sign_of_zero(self) -> bool:
+        compares = any(each.op.startswith(("OpFOrd", "OpFUnord")) for each in self.module.instructions)
+        return compares and "SignedZeroInfNanPreserve" not in self.entry.modes
+
     def routine(self, id: int) -> Routine:
         if id not in self._routines:
             self._routines[id] = Routine(self, id)
