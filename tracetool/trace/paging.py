@@ -44,7 +44,8 @@ class Spool:
         """The items from `start`, which is a multiple of PAGE."""
         if start // PAGE < len(self._packed):
             return list(pickle.loads(zstandard.decompress(self._packed[start // PAGE])))
-        return self._rest[start - len(self._packed) * PAGE :][:PAGE]
+        start -= len(self._packed) * PAGE
+        return self._rest[start : start + PAGE]
 
 
 def paged(length: int, page: Callable[[int], Sequence[T]]) -> Sequence[T]:

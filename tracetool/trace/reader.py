@@ -46,8 +46,8 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
 _Content = tuple[Memory, ElementType | None, tuple[int, ...] | None]
 """With its type and shape, where the trace gives them."""
 
-# Most dispatches of a long trace bind the same ranges as some other, so they share the objects.
 _KEPT = 4096
+# Most dispatches of a long trace bind the same ranges as some other, so they share the objects.
 _same_buffer = lru_cache(_KEPT)(Buffer)
 
 

@@ -109,7 +109,7 @@ _ENTRY_UNDER: dict[str | int, type[_Entry]] = {
 
 
 def validate(document: Any) -> tuple[Manifest, Sequence[DispatchEntry]]:
-    """The manifest's own list is left empty. A fault in a dispatch is raised when that is first asked for."""
+    """The manifest's own list is left empty. In a long trace, a dispatch is checked when it is first asked for."""
     if not isinstance(document, dict):
         raise SchemaError((), f"a trace starts with `format: {FORMAT}` and `dispatches:`")
     version = document.get("format")
@@ -118,12 +118,14 @@ def validate(document: Any) -> tuple[Manifest, Sequence[DispatchEntry]]:
     # Keys that start with `x-` are the place for anchors.
     known = {key: value for key, value in document.items() if not str(key).startswith("x-")}
     listed = known.get("dispatches")
-    spool = Spool(listed) if isinstance(listed, list) else listed  # An alias gives a plain list.
-    manifest = _convert(known | {"dispatches": []} if isinstance(spool, Spool) else known)
-    assert isinstance(spool, Spool)
-    return manifest, paged(
-        len(spool), lambda start: _convert({"format": FORMAT, "dispatches": spool.page(start)}, start).dispatches
-    )
+    if not isinstance(listed, list | Spool):
+        return _convert(known), ()  # This raises, and says what is there instead.
+    spool = listed if isinstance(listed, Spool) else Spool(listed)  # An alias gives a plain list.
+
+    def page(start: int) -> list[DispatchEntry]:
+        return _convert({"format": FORMAT, "dispatches": spool.page(start)}, start).dispatches
+
+    return _convert(known | {"dispatches": []}), paged(len(spool), page)
 
 
 def _convert(known: dict[Any, Any], first_dispatch: int = 0) -> Manifest:

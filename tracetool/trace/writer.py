@@ -182,7 +182,8 @@ class TraceWriter:
         keys = self._state(dispatch)
         ranges = ", ".join(_flow(_range(dispatch, each, each.memory)) for each in dispatch.buffers)
         keys["buffers"] = self._shared("buffers", f"[{ranges}]")
-        if (state := self._shared("state", _flow(keys)))[0] in "&*":
+        spelled_out = _flow(keys)
+        if (state := self._shared("state", spelled_out)) != spelled_out:
             keys = {"<<": state}
         return [*_block(keys), *_list("memory", [self._memory(each) for each in dispatch.memories])]
 

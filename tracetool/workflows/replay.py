@@ -59,13 +59,13 @@ def replay(
 
 
 def judge(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None = None) -> Judgement:
-    return _examine(dispatch, execution, comparison).judgement
+    return _examine(dispatch, execution, comparison or CompareOptions()).judgement
 
 
-def _examine(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None) -> Examination:
+def _examine(dispatch: Dispatch, execution: Execution, comparison: CompareOptions) -> Examination:
     if execution.status != "ok":
         return Examination(Judgement(execution.status, execution.reason))
-    options = replace(comparison or CompareOptions(), subgroup_size=execution.subgroup_size)
+    options = replace(comparison, subgroup_size=execution.subgroup_size)
     if execution.outputs == dispatch.recording and options.against != "reference":  # the very same objects
         examined = Examination(compare(dispatch, execution.outputs, options))
     else:
@@ -76,7 +76,7 @@ def _examine(dispatch: Dispatch, execution: Execution, comparison: CompareOption
 
 
 def _examine_runs(
-    dispatch: Dispatch, runs: Iterator[Execution], comparison: CompareOptions | None, is_repeated: bool
+    dispatch: Dispatch, runs: Iterator[Execution], comparison: CompareOptions, is_repeated: bool
 ) -> tuple[Execution, Examination, Repeats | None]:
     """The first of the worst runs, and how the runs varied."""
     first = next(runs)
