@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from tracetool import CompareOptions, open_trace
-from tracetool.devices.reference.evaluation import Settings, evaluate
-from tracetool.devices.reference.instructions import INSTRUCTIONS
-from tracetool.devices.reference.values import Value
+from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference.instructions import INSTRUCTIONS
+from tracetool.reference.values import Value
 from tracetool.trace.data import InMemory
 from tracetool.verdict.compare import examine
-from tracetool.verdict.recovery import grid_of
+from tracetool.verdict.shape_inference import grid_of
 from tracetool.verdict.views import as_numbers
 
 AGAINST_REFERENCE = CompareOptions("reference")

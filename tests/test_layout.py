@@ -4,7 +4,7 @@ import ast
 
 from support import ROOT
 
-LAYERS = ["cli", "workflows", "capture", "verdict", "devices", "trace", "spirv"]
+LAYERS = ["cli", "workflows", "capture", "checks", "verdict", "devices", "reference", "trace", "spirv"]
 # The package's own modules are below all of these, but for those that present the whole.
 ON_TOP = {"__init__", "__main__", "api", "pytest_plugin", "pytest_traces"}
 CONFINED = {"click": "cli", "rich": "cli", "cffi": "devices/vulkan", "vulkan": "devices/vulkan"}

@@ -9,11 +9,12 @@ import pytest
 
 from tracetool.cli.printing import printable
 from tracetool.cli.regression import describe, headline
-from tracetool.devices.base import DEFAULT_TIMEOUT, RunOptions
+from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
 from tracetool.errors import TracetoolError
 from tracetool.trace.bundle import MANIFEST
 from tracetool.trace.discovery import is_trace_zip
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.verdict.compare import CompareOptions
 from tracetool.workflows.regression.assessment import Assessment, assess
 from tracetool.workflows.regression.known import KnownFailures

@@ -38,7 +38,7 @@ def test_a_crash_in_a_batch_belongs_to_its_dispatch():
         if dispatch is bad:
             assert (execution.status, execution.reason) == ("crash", "the driver's process died of SIGSEGV")
         else:
-            assert passes(dispatch, execution) and not execution.doubt
+            assert passes(dispatch, execution) and not execution.flaky_crash
 
 
 def test_a_hang_is_a_timeout_and_the_rest_still_run():
@@ -91,7 +91,7 @@ def test_a_crash_that_does_not_come_again_blames_nobody_and_is_not_hidden(faulty
     with open_device(faulty_driver) as device:
         executions = list(device.run_all(dispatches, RunOptions()))
     assert all(map(passes, dispatches, executions))
-    assert ["SIGABRT" in each.doubt for each in executions] == [False, True, False]
+    assert ["SIGABRT" in each.flaky_crash for each in executions] == [False, True, False]
 
 
 def test_a_crash_in_the_shape_query_leaves_a_device_without_matrices(faulty_driver, monkeypatch):
@@ -123,7 +123,7 @@ def test_a_child_that_is_killed_from_outside_is_not_the_drivers_fault():
         os.kill(child, signal.SIGKILL)
         dispatch = scale()
         execution = device.run(dispatch)
-    assert passes(dispatch, execution) and not execution.doubt
+    assert passes(dispatch, execution) and not execution.flaky_crash
 
 
 def test_the_child_does_not_outlive_a_killed_parent():

@@ -18,7 +18,7 @@ from tracetool.capture.recording import Recording
 from tracetool.capture.settings import CaptureOptions
 from tracetool.devices.lowering import kernels
 from tracetool.devices.lowering.passes import lower
-from tracetool.devices.vulkan.refusal import refusal
+from tracetool.devices.vulkan.feature_filter import refusal
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
 from tracetool.spirv.reflect import spec_constants
@@ -142,7 +142,7 @@ def _lowered_without_cache(shader, target):
 @cache
 def _lavapipe():
     with open_device("lavapipe") as device:
-        return device.abilities
+        return device.capabilities
 
 
 def spirv_seeds(scratch):

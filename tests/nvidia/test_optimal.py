@@ -14,9 +14,9 @@ from tracetool.capture.launcher import capture
 from tracetool.capture.regions import Span, merge
 from tracetool.capture.settings import CaptureOptions
 from tracetool.devices.base import RunOptions
-from tracetool.devices.reference.evaluation import evaluate
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.errors import TraceError
+from tracetool.reference.evaluation import evaluate
 from tracetool.spirv.interface import OptimalShape
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace

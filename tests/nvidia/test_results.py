@@ -9,10 +9,10 @@ from nvidia.cases import CASES, VECTOR_CASES, judged, spoiled
 from support import ROOT
 from tracetool import open_trace, replay
 from tracetool.devices.base import RunOptions
-from tracetool.devices.reference import elementwise
-from tracetool.devices.reference.evaluation import evaluate
-from tracetool.devices.reference.instructions import vectors
 from tracetool.elements import ELEMENT_TYPES
+from tracetool.reference import elementwise
+from tracetool.reference.evaluation import evaluate
+from tracetool.reference.instructions import vectors
 from tracetool.trace.data import InMemory
 
 PASSING = ("identical", "match")
@@ -85,7 +85,7 @@ def test_cooperative_matrix_2_is_not_lowered(lavapipe):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
 def test_on_an_nvidia_gpu(nvidia, name):
-    if name == "gradient-f32" and not nvidia.abilities.properties["cooperativeVectorTrainingFloat32Accumulation"]:
+    if name == "gradient-f32" and not nvidia.capabilities.properties["cooperativeVectorTrainingFloat32Accumulation"]:
         assert "does not accumulate f32" in nvidia.run(CASES[name](), RunOptions(native=True)).reason
     else:
         assert_passes(nvidia, CASES[name](), "native", native=True)

@@ -12,8 +12,8 @@ import pytest
 from reference_cases import TABLES, intrinsic, matrices, shader
 from support import gemm
 from tracetool import RunOptions, Shader, open_device
-from tracetool.devices.reference.evaluation import Settings, evaluate
-from tracetool.devices.reference.run import Run
+from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference.run import Run
 from tracetool.spirv.binary import HEADER_WORDS
 
 OUT = "layout(binding = 0) buffer B { uint b[]; };"
@@ -33,7 +33,7 @@ def test_endless_workgroups_time_out():
 
 def test_the_time_is_checked_within_a_block(monkeypatch):
     dispatch, ticks = shader(OUT + "void main() {" + "b[0]++;" * 100 + "}", ZEROS), itertools.count()
-    monkeypatch.setattr("tracetool.devices.reference.run.time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr("tracetool.reference.run.time", SimpleNamespace(monotonic=lambda: next(ticks)))
     assert evaluate(dispatch, Settings(timeout=50)).status == "timeout"
 
 

@@ -39,7 +39,10 @@ def test_other_inputs_or_other_work_prove_nothing():
 def test_a_missing_recording_is_no_pass():
     assert verdict(gemm(), gemm().with_recording({}, None))[0] == "inconclusive"
     assert verdict(gemm(), replace(gemm().with_recording({}, None), failure="lost"))[0] == "crash"
-    assert verdict(gemm(), replace(gemm().with_recording({}, None), failure="no answer in 5 s"))[0] == "timeout"
+    assert (
+        verdict(gemm(), replace(gemm().with_recording({}, None), failure="no answer in 5 s", failure_kind="timeout"))[0]
+        == "timeout"
+    )
 
 
 def test_leftovers_that_neither_run_wrote_are_not_differences():

@@ -11,9 +11,9 @@ from tracetool.capture.conversions import Conversions, Found
 from tracetool.capture.layout import Live
 from tracetool.capture.regions import Region
 from tracetool.capture.rounds import Rounds
-from tracetool.devices.reference.evaluation import Settings, evaluate
-from tracetool.devices.reference.opaque import MatrixFinder
 from tracetool.errors import UnsupportedError
+from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference.opaque import MatrixFinder
 from tracetool.spirv.interface import OptimalShape
 from tracetool.trace.data import Bytes, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, OptimalMatrix

@@ -7,11 +7,10 @@ from typing import Literal, Self
 
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixProduct
-from tracetool.trace.model import Dispatch, Outputs, Recorder
+from tracetool.trace.limits import DEFAULT_TIMEOUT
+from tracetool.trace.model import DeviceProperties, Dispatch, FailureKind, Outputs, Recorder
 
 Executed = Literal["native", "lowered", "reference"]
-
-DEFAULT_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,10 @@ class DeviceInfo:
     problem: str | None = None
     """What went wrong when the driver was asked about itself, such as a crash in the query for its shapes."""
     vector_products: tuple[VectorProduct, ...] = ()
+    properties: DeviceProperties | None = None
 
     def recorder(self, executed: Executed) -> Recorder:
-        return Recorder(self.name, self.driver, self.driver_version, self.api_version, executed)
+        return Recorder(self.name, self.driver, self.driver_version, self.api_version, executed, self.properties)
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,23 @@ class Execution:
     A device that found an output equal to the recording returns the very object `Memory.after`.
     """
     reason: str = ""
-    doubt: str = ""
+    flaky_crash: str = ""
     """With the status ok: the driver crashed at or shortly before this dispatch, and did not when that was retried."""
     seconds: float | None = None
     """If the run was timed and the device has timestamps: the dispatch alone, without transfers."""
     subgroup_size: int | None = None
     """With the status ok: the size that a kernel which states none was given."""
+    failure_kind: FailureKind = "crash"
+    """With the status crash: how the run ended."""
+
+    @classmethod
+    def recorded(cls, dispatch: Dispatch) -> Self:
+        """The run that made the dispatch's recording."""
+        executed = dispatch.recorder.executed if dispatch.recorder else "reference"
+        if dispatch.failure is None:
+            return cls("ok", executed, dispatch.recording)
+        kind = dispatch.failure_kind
+        return cls("timeout" if kind == "timeout" else "crash", executed, reason=dispatch.failure, failure_kind=kind)
 
 
 class Device(ABC):

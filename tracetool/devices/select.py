@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracetool.devices import drivers
-from tracetool.devices.vulkan.abilities import Abilities, choose
+from tracetool.devices.vulkan.capabilities import Capabilities, choose
 from tracetool.devices.vulkan.process import Launch, NoDeviceError, Starting, no_device
 from tracetool.errors import TracetoolError
 
@@ -19,7 +19,7 @@ def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) ->
     `shader_cache` is True for the driver's usual cache of compiled shaders, False for none, or a folder for it.
     """
     if spec == "reference":
-        from tracetool.devices.reference.device import ReferenceDevice
+        from tracetool.devices.reference import ReferenceDevice
 
         return ReferenceDevice()
     starting = Starting(_launch(spec, shader_cache))
@@ -32,13 +32,13 @@ def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
     """The machine's devices in index order, which may be none, or those that `spec` names."""
     if spec == "reference":
         return [open_device(spec).info]
-    devices = list_abilities(spec)
+    devices = list_capabilities(spec)
     from tracetool.devices.vulkan.shapes import device_info
 
     return [device_info(device) for device in devices]
 
 
-def list_abilities(spec: str | None) -> list[Abilities]:
+def list_capabilities(spec: str | None) -> list[Capabilities]:
     try:
         launch = _launch(spec)
         devices = _survey(launch)
@@ -49,7 +49,7 @@ def list_abilities(spec: str | None) -> list[Abilities]:
     return devices if launch.selector is None else [devices[choose(devices, launch.selector)]]
 
 
-def driver_devices(driver: drivers.Driver) -> list[Abilities]:
+def driver_devices(driver: drivers.Driver) -> list[Capabilities]:
     """Starts a driver that need not have a name yet."""
     return _survey(_launch_of(driver, None, shader_cache=False))
 
@@ -107,7 +107,7 @@ def _launch_of(
     return Launch(driver, None if driver else spec, drivers.own_loader() if uses_own_loader else None, environment)
 
 
-def _survey(launch: Launch) -> list[Abilities]:
+def _survey(launch: Launch) -> list[Capabilities]:
     starting = Starting(launch, survey=True)
     try:
         return starting.wait()

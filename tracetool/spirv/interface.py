@@ -8,7 +8,7 @@ from tracetool.elements import ElementType
 
 
 @dataclass(frozen=True)
-class Resource:
+class ShaderBinding:
     """One descriptor binding that the entry point uses, over all the variables that are declared on it."""
 
     set: int
@@ -97,7 +97,7 @@ class Reflection:
     capabilities: frozenset[str]
     extensions: frozenset[str]
     workgroup_size: tuple[int, int, int]
-    resources: tuple[Resource, ...]
+    resources: tuple[ShaderBinding, ...]
     push_constant_size: int
     """The end of the last member of the push constant block, or 0."""
     shared_size: int
@@ -108,7 +108,7 @@ class Reflection:
     writes_addresses: bool
     """Whether memory may be read, or written, through device addresses."""
     addressed_type: ElementType | None
-    """Like `Resource.type`, for memory that is reached through device addresses."""
+    """Like `ShaderBinding.type`, for memory that is reached through device addresses."""
 
     @property
     def cooperative(self) -> bool:
@@ -118,9 +118,9 @@ class Reflection:
     def has_vectors(self) -> bool:
         return "CooperativeVectorNV" in self.capabilities
 
-    def resource(self, set: int, binding: int) -> Resource | None:
+    def resource(self, set: int, binding: int) -> ShaderBinding | None:
         return self._by_slot.get((set, binding))
 
     @cached_property
-    def _by_slot(self) -> dict[tuple[int, int], Resource]:
+    def _by_slot(self) -> dict[tuple[int, int], ShaderBinding]:
         return {(each.set, each.binding): each for each in self.resources}

@@ -8,7 +8,7 @@ from typing import Literal
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection, Resource, SpecConstant
+from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection, ShaderBinding, SpecConstant
 from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import Specialized, held_type
 from tracetool.spirv.usage import Usage, element_of, storage_of, usage_of
@@ -88,7 +88,7 @@ def binding_of(module: Module, variable: int) -> tuple[int, int]:
     return module.decoration("DescriptorSet", variable) or 0, binding
 
 
-def _resources(specialized: Specialized, usage: Usage) -> tuple[Resource, ...]:
+def _resources(specialized: Specialized, usage: Usage) -> tuple[ShaderBinding, ...]:
     module = specialized.module
     bindings: dict[tuple[int, int], list[int]] = {}
     for id in usage.variables:
@@ -97,14 +97,14 @@ def _resources(specialized: Specialized, usage: Usage) -> tuple[Resource, ...]:
     return tuple(_resource(specialized, usage, *place, bindings[place]) for place in sorted(bindings))
 
 
-def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, variables: list[int]) -> Resource:
+def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, variables: list[int]) -> ShaderBinding:
     accesses = [access for id in variables for access in usage.variables[id]]
     main = max(variables, key=lambda id: any(access.writes for access in usage.variables[id]))
     described = {id: _describe(specialized, id) for id in variables}
     kinds = {kind for _, kind, _ in described.values()}
     counts = [count for _, _, count in described.values()]
     name, kind, _ = described[main]
-    return Resource(
+    return ShaderBinding(
         set,
         binding,
         name,

@@ -9,16 +9,23 @@ from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TracetoolError
-from tracetool.spirv.interface import OptimalShape, Reflection, Resource
+from tracetool.spirv.interface import MatrixProduct, OptimalShape, Reflection, ShaderBinding
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.trace.data import Bytes, Data, digest
+from tracetool.trace.events import Event
 
 Robustness = Literal["buffers", "buffers2", "matrices"]
 """Vulkan's robustBufferAccess, robustBufferAccess2 and cooperativeMatrixRobustBufferAccess."""
 
 Outputs = Mapping[int, Data]
 """What a dispatch left in its memories, by their index."""
+
+ByteRanges = tuple[tuple[int, int], ...]
+"""(offset, size) pairs, in order and apart from each other."""
+
+FailureKind = Literal["crash", "device-lost", "timeout", "stopped"]
+"""`stopped`: the application ended during the dispatch for a reason that says nothing about its driver."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Kernel:
     """The size that the kernel was written for, or was given when it was captured. None: any."""
     full_subgroups: bool = False
     robust: frozenset[Robustness] = frozenset()
+    subgroup_size_required: bool | None = None
+    """Whether the application required `subgroup_size`, or its device only reported it. None: unknown."""
 
     @cached_property
     def reflection(self) -> Reflection:
@@ -85,6 +94,13 @@ class Memory:
     """The device address of the first byte, as pointers in this dispatch's data spell it."""
     optimal: tuple[OptimalMatrix, ...] = ()
     """In order, and apart from each other."""
+    allocation: int | None = None
+    allocation_offset: int = 0
+    """Where these bytes lie in the run, which is how dispatches share them. None: in no other dispatch, or unknown."""
+    host_active: bool = False
+    """The host may have written here during the recording, so `after` tells only of bytes that the shader stores."""
+    chained: bool = False
+    """An earlier dispatch writes here, and the trace does not say what. `before` is a placeholder until that ran."""
 
     @property
     def size(self) -> int:
@@ -106,6 +122,9 @@ class Buffer:
     """Stated by the trace. `Dispatch.type_of` falls back on the shader."""
     shape: tuple[int, ...] | None = None
     """Stated by a .npy file."""
+    resource: int | None = None
+    resource_offset: int = 0
+    """The run's resource that the descriptor names, and its offset there, dynamic offsets included."""
 
     @property
     def range(self) -> slice:
@@ -116,7 +135,24 @@ class Buffer:
 
 
 def slot_name(set: int, binding: int, element: int = 0) -> str:
-    return f"set {set} " * bool(set) + f"binding {binding}" + f"[{element}]" * bool(element)
+    name = f"set {set} binding {binding}" if set else f"binding {binding}"
+    return f"{name}[{element}]" if element else name
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    """What a device offers to compute shaders. Limits and features have Vulkan's names."""
+
+    vendor_id: int = 0
+    device_id: int = 0
+    limits: Mapping[str, int | tuple[int, ...]] = field(default_factory=dict, hash=False)
+    features: frozenset[str] = frozenset()
+    subgroup_range: tuple[int, int] | None = None
+    """minSubgroupSize and maxSubgroupSize."""
+    products: tuple[MatrixProduct, ...] | None = None
+    """None: unknown."""
+    flexible_products: tuple[MatrixProduct, ...] = ()
+    """Multiples of these sizes work too, through VK_NV_cooperative_matrix2."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +164,8 @@ class Recorder:
     driver_version: str = ""
     api_version: str = ""
     executed: Literal["native", "lowered", "reference"] = "native"
+    properties: DeviceProperties | None = None
+    """None: the trace does not list them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,11 +184,12 @@ class Dispatch:
     """Why the capture could not record this dispatch faithfully. It must not be run."""
     failure: str | None = None
     """Why there are no outputs: the driver crashed or hung here while it was being recorded."""
-
-    @property
-    def failure_kind(self) -> Literal["crash", "timeout"]:
-        """A trace holds only the text of a `failure`, which each device starts in its own way after a timeout."""
-        return "timeout" if (self.failure or "").startswith(("no answer", "the reference did not finish")) else "crash"
+    failure_kind: FailureKind = "crash"
+    """Of the `failure`, if there is one."""
+    push_constant_ranges: ByteRanges | None = None
+    """Those of the pipeline layout that the compute stage can read. None: unknown."""
+    pushed: ByteRanges | None = None
+    """The bytes of `push_constants` that the application pushed. The others are zeros. None: unknown."""
 
     @property
     def recording(self) -> dict[int, Data]:
@@ -161,7 +200,7 @@ class Dispatch:
         """None if the dispatch is `unsupported`: the cause may be a shader that cannot be read."""
         return self.kernel.reflection if self.kernel and self.unsupported is None else None
 
-    def resource_of(self, buffer: Buffer) -> Resource | None:
+    def resource_of(self, buffer: Buffer) -> ShaderBinding | None:
         reflection = self.reflection
         return reflection.resource(buffer.set, buffer.binding) if reflection else None
 
@@ -206,8 +245,17 @@ class Dispatch:
         return values.reshape(buffer.shape) if buffer.shape else values
 
     def with_recording(self, outputs: Outputs, recorder: Recorder | None) -> "Dispatch":
-        memories = tuple(replace(memory, after=outputs.get(index)) for index, memory in enumerate(self.memories))
-        return replace(self, memories=memories, recorder=recorder, failure=None)
+        memories = (replace(each, after=outputs.get(n), host_active=False) for n, each in enumerate(self.memories))
+        return replace(self, memories=tuple(memories), recorder=recorder, failure=None, failure_kind="crash")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """All that happened in a run, in the order of submission."""
+
+    events: Sequence[Event]
+    dispatch_count: int
+    """How many `Dispatched` events there are."""
 
 
 @dataclass(frozen=True)
@@ -219,6 +267,13 @@ class Trace:
     """What a reader should know about the capture, such as that it stopped at its size limit."""
     name: str = ""
     """The path by which the trace was opened, for messages. It is not stored."""
+    timeline: Timeline | None = None
+    """None: what lay between the dispatches is unknown."""
+
+    def __post_init__(self) -> None:
+        # After `replace(trace, dispatches=some)`, the events would name other dispatches than they mean.
+        if self.timeline and self.timeline.dispatch_count != len(self.dispatches):
+            object.__setattr__(self, "timeline", None)
 
 
 _parse = lru_cache(maxsize=64)(Module.parse)

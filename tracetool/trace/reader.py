@@ -1,6 +1,7 @@
 """A bundle to the model, with everything checked that needs no device and no buffer's content."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import Data, InMemory, Zeros
 from tracetool.trace.faults import DocumentError, SchemaError
 from tracetool.trace.files import File
-from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatrix, Recorder, Shader, Trace
+from tracetool.trace.model import Buffer, Dispatch, FailureKind, Kernel, Memory, OptimalMatrix, Recorder, Shader, Trace
 from tracetool.trace.paging import mapped
 from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, Values
 from tracetool.trace.validity import InvalidDispatchError, check_dispatch
@@ -104,6 +105,7 @@ class _Reader:
             self._recorder(entry.recorded_on),
             unsupported,
             entry.failure,
+            _failure_kind(entry.failure or ""),
         )
         check_dispatch(dispatch)
         return dispatch
@@ -216,6 +218,15 @@ def _fault_of(kernel: Kernel, file: str) -> str | None:
         return f"its shader cannot be read: {error}"
     _ = kernel.reflection
     return None
+
+
+def _failure_kind(text: str) -> FailureKind:
+    """Format 1 holds only the text of a failure."""
+    if text.startswith(("no answer", "the reference did not finish")):
+        return "timeout"
+    if re.search(r"the (application (was stopped|exited|died of SIG(KILL|TERM|INT|HUP|PIPE))|process ended)", text):
+        return "stopped"
+    return "device-lost" if "DEVICE_LOST" in text else "crash"
 
 
 def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:

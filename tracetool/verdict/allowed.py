@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from tracetool.devices.reference.evaluation import Evaluation
-from tracetool.devices.reference.lanes import Array
-from tracetool.devices.reference.observers import FAULTS
-from tracetool.devices.reference.reals import format_of
-from tracetool.devices.reference.values import SIGNED, kind_of_type
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.reference.evaluation import Evaluation
+from tracetool.reference.intervals import format_of
+from tracetool.reference.lanes import Array
+from tracetool.reference.observers import FAULTS
+from tracetool.reference.values import SIGNED, kind_of_type
 from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch
@@ -33,7 +33,7 @@ _TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class BoundsCheck:
     """For each element of a view."""
 
     outside: Array
@@ -112,9 +112,9 @@ class Allowed:
         faults[[code for code, origin in self.evaluation.origins.items() if origin.kind in FAULTS]] = True
         return faults
 
-    def standing(self, bits: Array) -> Standing:
+    def check_bounds(self, bits: Array) -> BoundsCheck:
         size, count = self.view.type.size, self.view.count
-        found = Standing(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
+        found = BoundsCheck(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
         for part in self._blocks(bits, self.reference):
             restored = np.where(self.may_become_zero(part) & (bits[part] << 1 == 0), self.reference[part], bits[part])
             ours, theirs = self.reference[part].view(np.uint8), restored.view(np.uint8)

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
+from tracetool.checks.endless import OpenLoop
 from tracetool.trace.model import Recorder
-from tracetool.verdict.checks.endless import OpenLoop
 from tracetool.verdict.findings import Blame, Finding
 from tracetool.verdict.results import Judgement
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.trace.data import same_bytes
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.difference import unchanged
 from tracetool.verdict.results import Judgement
 from tracetool.verdict.views import View, views_of
 
 if TYPE_CHECKING:
-    from tracetool.devices.reference.evaluation import Evaluation
+    from tracetool.reference.evaluation import Evaluation
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from functools import reduce
 
 import numpy as np
 
-from tracetool.devices.reference.evaluation import Evaluation, Settings, default_subgroup_size, evaluate
-from tracetool.devices.reference.lanes import Array
-from tracetool.devices.reference.layouts import Layout
-from tracetool.devices.reference.observers import FAULTS
+from tracetool.checks.races import Races
+from tracetool.reference.evaluation import Evaluation, Settings, default_subgroup_size, evaluate
+from tracetool.reference.lanes import Array
+from tracetool.reference.layouts import Layout
+from tracetool.reference.observers import FAULTS
 from tracetool.trace.data import same_bytes
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.allowed import Allowed, allowed_in
-from tracetool.verdict.checks.races import Races
 from tracetool.verdict.compare import CompareOptions, Examination, ViewComparison, recorded_outputs
 from tracetool.verdict.difference import describe, tolerated_error
 from tracetool.verdict.results import Judgement, Verdict
@@ -120,7 +120,7 @@ def _run_and_examine(case: _Case, settings: Settings) -> Examination:
 
 def _depends_on_layout(dispatch: Dispatch, first: Evaluation, settings: Settings) -> bool:
     return any(
-        allowed.standing(allowed.view.bits(output.read())).outside.any()
+        allowed.check_bounds(allowed.view.bits(output.read())).outside.any()
         for layout in _OTHER_LAYOUTS
         for index, output in evaluate(dispatch, replace(settings, layout=layout, bounds=False)).outputs.items()
         for allowed in allowed_in(dispatch, first, index)
@@ -163,7 +163,7 @@ def _verdict(case: _Case, evaluation: Evaluation | None, judged: list[_Judged]) 
         return "inconclusive", f"there is nothing to compare with: {evaluation.reason}"
     same = all(np.array_equal(each.compared.expected, each.compared.actual) for each in judged)
     if evaluation and (case.unrecorded or not (same or case.options.has_tolerances)):
-        faults = [str(each) for each in evaluation.doubts if each.origin.kind in FAULTS]
+        faults = [str(each) for each in evaluation.tainted_branches if each.origin.kind in FAULTS]
         faults += [str(each) for each in evaluation.reaching() if each.kind in FAULTS]
         if faults:
             return "inconclusive", f"the result is undefined: {faults[0]}"
@@ -204,10 +204,10 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
     if options.exact or options.has_tolerances:
         error = _stated_error(options, allowed.view, expected, actual)
         undecided = differs & (allowed.origins != 0) & (error > 1) & (recorded is None)
-        wrong, doubts = (error > 1) & ~undecided, evaluation.doubts if recorded is None else ()
+        wrong, doubts = (error > 1) & ~undecided, evaluation.tainted_branches if recorded is None else ()
     else:
-        sides = [allowed.standing(each) for each in (actual, recorded) if each is not None]
-        error, doubts = reduce(np.maximum, (side.error for side in sides)), evaluation.doubts
+        sides = [allowed.check_bounds(each) for each in (actual, recorded) if each is not None]
+        error, doubts = reduce(np.maximum, (side.error for side in sides)), evaluation.tainted_branches
         wrong = differs & (error > 1)
         if recorded is not None:
             np.minimum(error, 1, out=error, where=~differs)

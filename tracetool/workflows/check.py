@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracetool.checks.inspection import Inspection, inspect
+from tracetool.checks.known_mistakes import known_mistake_behind, lost_signs
+from tracetool.checks.shapes import lacking_shapes
+from tracetool.checks.watching import against
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
-from tracetool.devices.reference.evaluation import Settings
+from tracetool.reference.evaluation import Settings
 from tracetool.trace.model import Dispatch, Recorder, Trace
 from tracetool.verdict.blame import Case, blame
-from tracetool.verdict.checks.inspection import Inspection, inspect
-from tracetool.verdict.checks.shapes import lacking_shapes
-from tracetool.verdict.checks.slips import lost_signs, slip_behind
-from tracetool.verdict.checks.watching import against
 from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.findings import Checked, CheckResult, Finding
-from tracetool.verdict.recovery import patterns_of
 from tracetool.verdict.results import EXIT_CODES, Judgement
+from tracetool.verdict.shape_inference import patterns_of
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.processes import map_in_processes
 from tracetool.workflows.selection import Progress, Selection, select
@@ -77,7 +77,7 @@ def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions, has_ended: bo
         notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
     is_unmet = judged.verdict == "mismatch" and subject.maker is None
     settings = Settings(inspection.evaluation.subgroup_size or None, timeout=run.timeout)
-    cause = slip_behind(dispatch, settings) if is_unmet and inspection.evaluation.status != "timeout" else ""
+    cause = known_mistake_behind(dispatch, settings) if is_unmet and inspection.evaluation.status != "timeout" else ""
     notes += [] if cause else lost_signs(dispatch, inspection.evaluation, settings)
 
     products = dispatch.reflection.products if dispatch.reflection and not subject.device else ()
@@ -112,11 +112,8 @@ def _subject(dispatch: Dispatch, device: Device | None, run: RunOptions) -> _Sub
     if device and device.info.kind != "reference":
         execution = device.run(dispatch, run)
         return _Subject(execution, device.info.recorder(execution.executed), device.info)
-    executed = dispatch.recorder.executed if dispatch.recorder else "reference"
-    if dispatch.failure is not None:
-        return _Subject(Execution(dispatch.failure_kind, executed, reason=dispatch.failure), dispatch.recorder)
-    if dispatch.recording:
-        return _Subject(Execution("ok", executed, dispatch.recording), dispatch.recorder)
+    if dispatch.failure is not None or dispatch.recording:
+        return _Subject(Execution.recorded(dispatch), dispatch.recorder)
     return _Subject(None)
 
 
@@ -137,8 +134,8 @@ def _judge(
         return Judgement("match", "there is no recording to judge, so only the shader was checked"), []
     examined = against(dispatch, execution.outputs, evaluation)
     judged = examined.judgement
-    if EXIT_CODES[judged.verdict] == 0 and execution.doubt:
-        judged = replace(judged, verdict="inconclusive", reason=execution.doubt)
+    if EXIT_CODES[judged.verdict] == 0 and execution.flaky_crash:
+        judged = replace(judged, verdict="inconclusive", reason=execution.flaky_crash)
     elif judged.verdict == "match" and any(each.kind in _NO_BOUNDS for each in inspection.findings):
         judged = replace(judged, verdict="inconclusive", reason="the shader has a fault, so no bound holds")
     return judged, list(examined.views)

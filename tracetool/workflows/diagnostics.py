@@ -7,8 +7,8 @@ from importlib.metadata import version
 
 from tracetool.capture.application import LAYER_FOLDER
 from tracetool.devices import drivers
-from tracetool.devices.select import list_abilities
-from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.select import list_capabilities
+from tracetool.devices.vulkan.capabilities import Capabilities
 
 _LIBRARIES = ("numpy", "ml_dtypes", "vulkan")
 _DRIVER_VARIABLES = ("VK_", "MESA_", "RADV_", "ACO_", "ANV_", "INTEL_", "NVK_", "LP_", "GALLIVM_", "__GL_", "__NV_")
@@ -48,10 +48,10 @@ def machine() -> Machine:
 
 def details(spec: str | None) -> list[Details]:
     """What bears on matrix kernels, for each Vulkan device that `list_devices` gives."""
-    return [] if spec == "reference" else [_details(device) for device in list_abilities(spec)]
+    return [] if spec == "reference" else [_details(device) for device in list_capabilities(spec)]
 
 
-def _details(device: Abilities) -> Details:
+def _details(device: Capabilities) -> Details:
     def topical(names: frozenset[str]) -> list[str]:
         return sorted(name for name in names if any(topic in name.lower().replace("_", "") for topic in _TOPICS))
 

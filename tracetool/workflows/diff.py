@@ -44,7 +44,10 @@ def _diff(first: Dispatch, second: Dispatch, options: CompareOptions) -> Judgeme
         return Judgement("inconclusive", f"this is not the same work: the {other} differ")
     for which, dispatch in (("second", second), ("first", first)):
         if dispatch.failure is not None:
-            return Judgement(dispatch.failure_kind, f"in the {which} trace: {dispatch.failure}")
+            return Judgement(
+                "timeout" if dispatch.failure_kind == "timeout" else "crash",
+                f"in the {which} trace: {dispatch.failure}",
+            )
         if 0 not in dispatch.groups and {*first.written, *first.recording} - dispatch.recording.keys():
             return Judgement("inconclusive", f"the {which} trace has no recorded output; `tracetool record` makes one")
     addresses = {index: memory.address for index, memory in enumerate(first.memories) if memory.address is not None}

@@ -46,11 +46,19 @@ def record(
         to_run, dispatches = tee(_with_subgroup_size(dispatch, device) for dispatch in trace.dispatches)
         executions = device.run_all(to_run, run or RunOptions())
         for index, (dispatch, execution) in enumerate(zip(dispatches, executions, strict=True)):
-            if execution.doubt:
-                execution = replace(execution, status="crash", outputs={}, reason=execution.doubt)
+            if execution.flaky_crash:
+                execution = replace(execution, status="crash", outputs={}, reason=execution.flaky_crash)
             status, recorder = execution.status, device.info.recorder(execution.executed)
             stored = dispatch.with_recording(execution.outputs, None if status == "unsupported" else recorder)
-            writer.add(replace(stored, failure=execution.reason) if status in ("crash", "timeout") else stored)
+            writer.add(
+                replace(
+                    stored,
+                    failure=execution.reason,
+                    failure_kind="timeout" if status == "timeout" else execution.failure_kind,
+                )
+                if status in ("crash", "timeout")
+                else stored
+            )
             results.append(
                 Recorded(index, dispatch.name, recorder.device, execution.executed, status, execution.reason)
             )

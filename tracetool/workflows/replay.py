@@ -47,7 +47,7 @@ def replay(
         judged = examined.judgement
         patterns: tuple[BufferPattern, ...] = ()
         if judged.verdict == "mismatch" and described < DESCRIBED_MISMATCHES:
-            from tracetool.verdict.recovery import patterns_of
+            from tracetool.verdict.shape_inference import patterns_of
 
             patterns = patterns_of(dispatch, examined.views, execution.subgroup_size, comparison.timeout)
         described += bool(patterns)
@@ -70,8 +70,8 @@ def _examine(dispatch: Dispatch, execution: Execution, comparison: CompareOption
         examined = Examination(compare(dispatch, execution.outputs, options))
     else:
         examined = examine(dispatch, execution.outputs, options)
-    if execution.doubt and EXIT_CODES[examined.judgement.verdict] == 0:
-        return Examination(replace(examined.judgement, verdict="inconclusive", reason=execution.doubt))
+    if execution.flaky_crash and EXIT_CODES[examined.judgement.verdict] == 0:
+        return Examination(replace(examined.judgement, verdict="inconclusive", reason=execution.flaky_crash))
     return examined
 
 
@@ -96,4 +96,4 @@ def _examine_runs(
 
 
 def _outcome(execution: Execution) -> tuple[object, ...]:
-    return execution.status, execution.doubt, identity_of(execution.outputs)
+    return execution.status, execution.flaky_crash, identity_of(execution.outputs)

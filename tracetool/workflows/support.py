@@ -5,7 +5,7 @@ from typing import Literal
 
 from tracetool.devices.base import Device, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
-from tracetool.devices.vulkan.refusal import refusal
+from tracetool.devices.vulkan.feature_filter import refusal
 from tracetool.trace.model import Dispatch, Trace
 
 Way = Literal["native", "reference", "lowered", "unsupported"]
@@ -43,4 +43,4 @@ def _way(dispatch: Dispatch, device: Device) -> tuple[Way, str]:
     route = device.route(dispatch, RunOptions())
     if isinstance(route.plan, str):
         return "unsupported", route.plan
-    return route.executed, "" if route.executed == "native" else refusal(device.abilities, dispatch) or ""
+    return route.executed, "" if route.executed == "native" else refusal(device.capabilities, dispatch) or ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tracetool.devices.base import Execution, RunOptions
 from tracetool.devices.vulkan.device import Route, VulkanDevice
-from tracetool.devices.vulkan.refusal import Plan, plan_for
+from tracetool.devices.vulkan.feature_filter import Plan, plan_for
 from tracetool.spirv.types import ENCODINGS, element_type
 from tracetool.trace.model import Dispatch, Kernel
 
@@ -27,8 +27,8 @@ class LoweringDevice(VulkanDevice):
 
         from tracetool.devices.lowering.kernels import lowered_dispatch
 
-        lowered = lowered_dispatch(self.abilities, dispatch, kernel)
-        plan = lowered if isinstance(lowered, str) else plan_for(self.abilities, lowered)
+        lowered = lowered_dispatch(self.capabilities, dispatch, kernel)
+        plan = lowered if isinstance(lowered, str) else plan_for(self.capabilities, lowered)
         if isinstance(lowered, Dispatch) and isinstance(plan, Plan):
             return Route(lowered, plan, "lowered")
         if isinstance(native.plan, Plan):

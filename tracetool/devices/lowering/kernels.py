@@ -6,8 +6,8 @@ from math import prod
 
 from tracetool.devices.lowering.cache import lowered_shader
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.vulkan.abilities import Abilities
-from tracetool.devices.vulkan.refusal import check_workgroup_size, subgroup_sizes_for
+from tracetool.devices.vulkan.capabilities import Capabilities
+from tracetool.devices.vulkan.feature_filter import check_workgroup_size, subgroup_sizes_for
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.model import Dispatch, Kernel
@@ -17,7 +17,7 @@ MAX_LANES = 128
 """Vulkan's limit, and the bits of a ballot."""
 
 
-def lowered_dispatch(device: Abilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
+def lowered_dispatch(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
     """The dispatch, or why there is none."""
     lowered = _lowered_kernel(device, kernel, _works_in_place(dispatch, kernel))
     if isinstance(lowered, str):
@@ -39,7 +39,7 @@ def _vector_refusal(dispatch: Dispatch, kernel: Kernel) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _lowered_kernel(device: Abilities, kernel: Kernel, in_place: bool) -> Kernel | str:
+def _lowered_kernel(device: Capabilities, kernel: Kernel, in_place: bool) -> Kernel | str:
     try:
         target = _target(device, kernel, in_place)
         shader = lowered_shader(kernel.shader, target)
@@ -51,7 +51,7 @@ def _lowered_kernel(device: Abilities, kernel: Kernel, in_place: bool) -> Kernel
     return Kernel(shader, kernel.entry, specialization, target.device_lanes, is_full, kernel.robust)
 
 
-def _target(device: Abilities, kernel: Kernel, in_place: bool) -> Target:
+def _target(device: Capabilities, kernel: Kernel, in_place: bool) -> Target:
     check_workgroup_size(device, kernel)
     reflection = kernel.reflection
     size = reflection.workgroup_size

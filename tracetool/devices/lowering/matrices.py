@@ -1,8 +1,8 @@
 """A cooperative matrix becomes an array of the lane's share, and its instructions ordinary arithmetic."""
 
+from tracetool.devices.lowering.fragment_layout import Shape, Share, choose_grid, matrix_type
 from tracetool.devices.lowering.products import multiply_add
 from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, capability_of, decoration_of
-from tracetool.devices.lowering.shares import Shape, Share, choose_grid, matrix_type
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.tiles import Tile
 from tracetool.spirv import grammar, types

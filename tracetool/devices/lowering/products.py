@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from tracetool.devices.lowering.fragment_layout import Grid, Shape
 from tracetool.devices.lowering.rewriter import F32, Rewriter, unsigned
-from tracetool.devices.lowering.shares import Grid, Shape
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar, types

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
+from tracetool.devices.lowering.fragment_layout import Share, chain_types, pointee_of
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, element_of, unsigned
-from tracetool.devices.lowering.shares import Share, chain_types, pointee_of
 from tracetool.elements import ElementType
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from tracetool.devices.lowering.fragment_layout import chain_types, pointee_of
 from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, element_of, unsigned
-from tracetool.devices.lowering.shares import chain_types, pointee_of
 from tracetool.devices.lowering.tiles import as_index, regroup
 from tracetool.elements import ElementType
 from tracetool.spirv import grammar, types

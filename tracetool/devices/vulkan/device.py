@@ -9,11 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, RunOptions
-from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.vulkan.capabilities import Capabilities
+from tracetool.devices.vulkan.feature_filter import Plan, plan_for
 from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, outputs_of, resident_inputs
 from tracetool.devices.vulkan.process import ChildLostError, Starting
 from tracetool.devices.vulkan.protocol import Kind
-from tracetool.devices.vulkan.refusal import Plan, plan_for
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import InMemory
@@ -55,12 +55,12 @@ class VulkanDevice(Device):
     def __init__(self, starting: Starting) -> None:
         self._starting = starting
         self._finalizer = weakref.finalize(self, lambda: starting.child.stop())
-        self._abilities: Abilities | None = None
+        self._capabilities: Capabilities | None = None
         self._failure: TracetoolError | None = None
         self._unanswered: deque[_Ticket] = deque()
         self._anticipates = True
         """Whether one logical device is made for many dispatches. Not after a crash that this may have caused."""
-        self._doubts: dict[_Ticket, str] = {}
+        self._flaky_crashes: dict[_Ticket, str] = {}
         """Crashes that no dispatch has been blamed for yet, by the last of their suspects."""
         self._reset()
         self._is_running = self._is_new = True
@@ -74,28 +74,28 @@ class VulkanDevice(Device):
         """Up to two different dispatches that this child has run."""
 
     @property
-    def abilities(self) -> Abilities:
+    def capabilities(self) -> Capabilities:
         """For `refusal`. Waits for the driver to start."""
-        if self._abilities is None:
+        if self._capabilities is None:
             if self._failure or not self._finalizer.alive:
                 raise self._failure or TracetoolError("the device is closed")
             try:
-                [self._abilities] = self._starting.wait()
+                [self._capabilities] = self._starting.wait()
             except TracetoolError as error:
                 self._failure = error
                 raise
-        return self._abilities
+        return self._capabilities
 
     @cached_property
     def info(self) -> DeviceInfo:
-        return device_info(self.abilities)
+        return device_info(self.capabilities)
 
     def close(self) -> None:
         self._finalizer()
 
     def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
         """Runs nothing. The route's dispatch has the same memories as `dispatch`."""
-        return Route(dispatch, plan_for(self.abilities, dispatch), "native")
+        return Route(dispatch, plan_for(self.capabilities, dispatch), "native")
 
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         source = iter(dispatches)
@@ -180,7 +180,9 @@ class VulkanDevice(Device):
         if kind is Kind.RESULTS:
             for outcome in message:
                 ticket = self._unanswered.popleft()
-                ticket.result = _result(ticket, outcome, self._doubts.pop(ticket, ""), self.abilities.subgroup_size)
+                ticket.result = _result(
+                    ticket, outcome, self._flaky_crashes.pop(ticket, ""), self.capabilities.subgroup_size
+                )
                 if len(self._ran) < 2 and not (self._ran and self._ran[0] is ticket.dispatch):
                     self._ran.append(ticket.dispatch)
 
@@ -200,7 +202,7 @@ class VulkanDevice(Device):
 
         if len(suspects) == 1 and is_alone:
             self._unanswered.popleft()
-            self._doubts.clear()
+            self._flaky_crashes.clear()
             if loss.killed:
                 reason = f"{loss}; it was killed from outside, perhaps for want of memory"
                 first.result = Execution("unsupported", first.executed, reason=reason)
@@ -211,18 +213,18 @@ class VulkanDevice(Device):
             ticket.job = ticket.job and ticket.job._replace(alone=True)
         if not (loss.timed_out or loss.killed):
             where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
-            self._doubts[suspects[-1]] = f"the driver crashed in {where}, but not on a second try ({loss})"
+            self._flaky_crashes[suspects[-1]] = f"the driver crashed in {where}, but not on a second try ({loss})"
 
     def _restart(self) -> None:
         try:
             self._starting.again()
-            [abilities] = self._starting.wait()
+            [capabilities] = self._starting.wait()
             # After a lost GPU, the best device that is left may be another one.
-            if abilities.identity != self.abilities.identity:
+            if capabilities.identity != self.capabilities.identity:
                 self._starting.child.stop()
-                raise TracetoolError(f"{abilities.name} came in its place")
+                raise TracetoolError(f"{capabilities.name} came in its place")
         except TracetoolError as error:
-            reason = f"{self.abilities.name} could not be started again: {error}"
+            reason = f"{self.capabilities.name} could not be started again: {error}"
             while self._unanswered:
                 ticket = self._unanswered.popleft()
                 ticket.result = Execution("unsupported", ticket.executed, reason=reason)
@@ -236,7 +238,9 @@ class VulkanDevice(Device):
             self._starting.child.stop()
             self._reset()
             self._unanswered = deque(ticket for ticket in self._unanswered if ticket not in tickets)
-            self._doubts = {ticket: doubt for ticket, doubt in self._doubts.items() if ticket not in tickets}
+            self._flaky_crashes = {
+                ticket: flaky_crash for ticket, flaky_crash in self._flaky_crashes.items() if ticket not in tickets
+            }
 
 
 def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
@@ -250,7 +254,7 @@ def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
     return _Ticket(dispatch, options, outputs, weight)
 
 
-def _result(ticket: _Ticket, outcome: Outcome, doubt: str, usual_size: int) -> Execution | TracetoolError:
+def _result(ticket: _Ticket, outcome: Outcome, flaky_crash: str, usual_size: int) -> Execution | TracetoolError:
     if isinstance(outcome, UnsupportedError):
         return Execution("unsupported", ticket.executed, reason=str(outcome))
     if isinstance(outcome, TracetoolError):
@@ -259,4 +263,6 @@ def _result(ticket: _Ticket, outcome: Outcome, doubt: str, usual_size: int) -> E
     outputs = {index: recording[index] if data is None else data for index, data in outcome.outputs.items()}
     required = ticket.job.plan.subgroup_size if ticket.job and ticket.executed == "native" else None
     size = required or usual_size
-    return Execution("ok", ticket.executed, outputs, doubt=doubt, seconds=outcome.seconds, subgroup_size=size)
+    return Execution(
+        "ok", ticket.executed, outputs, flaky_crash=flaky_crash, seconds=outcome.seconds, subgroup_size=size
+    )

@@ -7,7 +7,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from tracetool.devices.vulkan.refusal import Plan
+from tracetool.devices.vulkan.feature_filter import Plan
 from tracetool.errors import TracetoolError
 from tracetool.trace.data import Data
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader

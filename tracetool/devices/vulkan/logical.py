@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
-from tracetool.devices.vulkan.abilities import Abilities, Needs
 from tracetool.devices.vulkan.api import (
     Handle,
     TableStruct,
@@ -19,6 +18,7 @@ from tracetool.devices.vulkan.api import (
     pointer,
     vk,
 )
+from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.table import member_of, struct_of
 from tracetool.errors import UnsupportedError
 
@@ -28,11 +28,11 @@ _FOREVER = 2**64 - 1
 class LogicalDevice:
     """With one queue and one command buffer. The parent keeps the time, so waits are endless."""
 
-    def __init__(self, physical: Handle, abilities: Abilities, needs: Needs) -> None:
-        self.abilities = abilities
+    def __init__(self, physical: Handle, capabilities: Capabilities, needs: Needs) -> None:
+        self.capabilities = capabilities
         self.needs = needs
         family, self.timestamp_bits = _compute_family(physical)
-        self.handle = _create_device(physical, abilities, needs, family)
+        self.handle = _create_device(physical, capabilities, needs, family)
         self._cleanup = ExitStack()
         self._cleanup.callback(lib.vkDestroyDevice, self.handle, ffi.NULL)
         self.memory_properties = ffi.new("VkPhysicalDeviceMemoryProperties*")
@@ -65,7 +65,7 @@ class LogicalDevice:
         getattr(lib, f"vkDestroy{name}")(self.handle, handle, ffi.NULL)
 
     def address_of(self, buffer: Handle) -> int:
-        name = b"vkGetBufferDeviceAddress" + b"KHR" * ("VK_VERSION_1_2" not in self.abilities.offers)
+        name = b"vkGetBufferDeviceAddress" + b"KHR" * ("VK_VERSION_1_2" not in self.capabilities.offers)
         query = function(lib.vkGetDeviceProcAddr(self.handle, name), "PFN_vkGetBufferDeviceAddress")
         info = vk.VkBufferDeviceAddressInfo(buffer=buffer)
         return int(query(self.handle, pointer(info)))
@@ -104,8 +104,8 @@ class LogicalDevice:
 class LogicalDevices:
     """One for each kind of robustness. Making one takes a GPU's driver tenths of a second, so each only grows."""
 
-    def __init__(self, physical: Handle, abilities: Abilities) -> None:
-        self.abilities = abilities
+    def __init__(self, physical: Handle, capabilities: Capabilities) -> None:
+        self.capabilities = capabilities
         self._physical = physical
         self._devices: dict[frozenset[str], LogicalDevice] = {}
         self._expected: dict[frozenset[str], Needs] = {}
@@ -129,7 +129,7 @@ class LogicalDevices:
         self.expect([needs])
         for attempt in dict.fromkeys([self._expected[needs.robustness], needs]):
             try:
-                device = self._devices[needs.robustness] = LogicalDevice(self._physical, self.abilities, attempt)
+                device = self._devices[needs.robustness] = LogicalDevice(self._physical, self.capabilities, attempt)
                 return device
             except VulkanError as error:
                 self._expected.pop(needs.robustness, None)
@@ -148,10 +148,10 @@ def _compute_family(physical: Handle) -> tuple[int, int]:
     return chosen, families[chosen].timestampValidBits
 
 
-def _create_device(physical: Handle, abilities: Abilities, needs: Needs, family: int) -> Handle:
+def _create_device(physical: Handle, capabilities: Capabilities, needs: Needs, family: int) -> Handle:
     members: dict[str | None, dict[str, object]] = defaultdict(dict)
     for feature in needs.features | needs.robustness:
-        members[struct_of(feature, abilities.offers)][member_of(feature)] = True
+        members[struct_of(feature, capabilities.offers)][member_of(feature)] = True
     structs = [TableStruct(str(name), values) for name, values in members.items()]
     queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])
     info = vk.VkDeviceCreateInfo(

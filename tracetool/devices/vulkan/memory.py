@@ -34,8 +34,8 @@ class Allocation:
         self.address = 0
         self.start = 0
         """The first offset whose device address is a multiple of ALIGNMENT. `size` bytes follow it."""
-        largest = device.abilities.properties["maxMemoryAllocationSize"]
-        if size + ALIGNMENT > min(largest, device.abilities.properties.get("maxBufferSize", largest)):
+        largest = device.capabilities.properties["maxMemoryAllocationSize"]
+        if size + ALIGNMENT > min(largest, device.capabilities.properties.get("maxBufferSize", largest)):
             raise OutOfMemoryError(f"{size:,} bytes are more than it can allocate at once")
 
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from tracetool.devices.vulkan.abilities import COMPUTE_STAGE, Abilities, Needs
+from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
 from tracetool.devices.vulkan.shapes import matrix_features
 from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
 from tracetool.devices.vulkan.usage import conflicting_modes, implied_features, needed_properties, possible_features
@@ -30,14 +30,14 @@ _STAGES = {
 }
 
 
-def needs_of(device: Abilities, kernel: Kernel) -> Needs:
+def needs_of(device: Capabilities, kernel: Kernel) -> Needs:
     """Raises UnsupportedError with the first thing that the device lacks."""
     needs = shader_needs(device, kernel)
     check_vectors(device, kernel)
     return add_features(device, needs, matrix_features(device, kernel.reflection), "the kernel's matrices")
 
 
-def shader_needs(device: Abilities, kernel: Kernel) -> Needs:
+def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
     """All but what depends on the device's list of shapes."""
     reflection = kernel.reflection
     version = "SPIR-V {}.{}".format(*reflection.version)
@@ -67,7 +67,7 @@ def shader_needs(device: Abilities, kernel: Kernel) -> Needs:
     return add_robustness(device, needs, [name for kind in kinds for name in _ROBUSTNESS[kind]], "robust access")
 
 
-def _check_layout(device: Abilities, kernel: Kernel) -> None:
+def _check_layout(device: Capabilities, kernel: Kernel) -> None:
     if "scalarBlockLayout" in device.features:
         return
     specialized = Specialized(kernel.shader.module, dict(kernel.specialization), lambda _: 1)
@@ -75,12 +75,12 @@ def _check_layout(device: Abilities, kernel: Kernel) -> None:
         raise UnsupportedError("the device lacks the feature scalarBlockLayout, for the layout of the shader's blocks")
 
 
-def add_robustness(device: Abilities, needs: Needs, features: list[str], purpose: str) -> Needs:
+def add_robustness(device: Capabilities, needs: Needs, features: list[str], purpose: str) -> Needs:
     extensions = add_features(device, needs, features, purpose).extensions
     return Needs(extensions, needs.features, needs.robustness.union(features))
 
 
-def add_features(device: Abilities, needs: Needs, features: Iterable[str], purpose: str) -> Needs:
+def add_features(device: Capabilities, needs: Needs, features: Iterable[str], purpose: str) -> Needs:
     for feature in sorted(features):
         struct = struct_of(feature, device.offers)
         if not struct or feature not in device.features:
@@ -90,14 +90,14 @@ def add_features(device: Abilities, needs: Needs, features: Iterable[str], purpo
     return needs
 
 
-def _add_condition(device: Abilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
+def _add_condition(device: Capabilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
     met = first_met(condition, device.offers)
     if met is None:
         raise UnsupportedError(f"the device lacks {spelled(condition)}, for {purpose}")
     return replace(needs, extensions=needs.extensions | with_dependencies([met], device.offers))
 
 
-def _add_capability(device: Abilities, needs: Needs, capability: str) -> Needs:
+def _add_capability(device: Capabilities, needs: Needs, capability: str) -> Needs:
     ways = TABLE["capabilities"].get(capability)
     if not ways:
         raise UnsupportedError(f"no Vulkan device that tracetool knows of has the SPIR-V capability {capability}")
@@ -115,7 +115,7 @@ def _add_capability(device: Abilities, needs: Needs, capability: str) -> Needs:
     return add_features(device, _add_condition(device, needs, condition, purpose), features, purpose)
 
 
-def _lacking(device: Abilities, way: dict[str, Any]) -> str | None:
+def _lacking(device: Capabilities, way: dict[str, Any]) -> str | None:
     if not first_met(way["condition"], device.offers):
         return spelled(way["condition"])
     if "feature" in way and way["feature"] not in device.features:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from tracetool.devices.vulkan.abilities import Abilities, Kind, Row, Shapes
 from tracetool.devices.vulkan.api import (
     Handle,
     TableStruct,
@@ -16,6 +15,7 @@ from tracetool.devices.vulkan.api import (
     pointer,
     vk,
 )
+from tracetool.devices.vulkan.capabilities import Capabilities, Kind, Row, Shapes
 from tracetool.devices.vulkan.table import TABLE, first_met, member_of, struct_of
 
 NEWEST_MINOR = 4
@@ -59,7 +59,7 @@ def physical_devices(instance: Handle) -> list[Handle]:
     return list(listed("vkEnumeratePhysicalDevices", "VkPhysicalDevice", instance))
 
 
-def abilities_of(physical: Handle) -> Abilities:
+def abilities_of(physical: Handle) -> Capabilities:
     core = ffi.new("VkPhysicalDeviceProperties*")
     lib.vkGetPhysicalDeviceProperties(physical, core)
     minor = vk.VK_VERSION_MINOR(core.apiVersion)
@@ -75,7 +75,7 @@ def abilities_of(physical: Handle) -> Abilities:
     properties |= {"vendorID": core.vendorID, "deviceID": core.deviceID}
     if minor:
         properties |= _properties(physical, offers)
-    return Abilities(
+    return Capabilities(
         name=ffi.string(core.deviceName).decode(errors="replace"),
         kind=_KINDS.get(core.deviceType, "other"),
         driver=_text(properties.get("driverName", b"")),
@@ -87,9 +87,9 @@ def abilities_of(physical: Handle) -> Abilities:
     )
 
 
-def shapes_of(instance: Handle, physical: Handle, abilities: Abilities) -> Shapes:
+def shapes_of(instance: Handle, physical: Handle, capabilities: Capabilities) -> Shapes:
     def rows(feature: str, name: str) -> tuple[Row, ...]:
-        if feature not in abilities.features:
+        if feature not in capabilities.features:
             return ()
         call = f"vkGetPhysicalDevice{name.removeprefix('Vk')}"
         address = lib.vkGetInstanceProcAddr(instance, call.encode())

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from tracetool.devices.vulkan.api import Handle, VulkanError, check, create, ffi, lib, pointer, vk
+from tracetool.devices.vulkan.feature_filter import Plan
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import round_up
 from tracetool.devices.vulkan.placement import descriptor_counts
-from tracetool.devices.vulkan.refusal import Plan
 from tracetool.trace.model import Dispatch, Kernel
 
 _KEPT = 512

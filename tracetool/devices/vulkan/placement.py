@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Buffer, Dispatch, Kernel
 
@@ -27,7 +27,7 @@ def descriptor_counts(dispatch: Dispatch, kernel: Kernel) -> tuple[int, ...]:
     return tuple(each.count or length(each.set, each.binding) for each in kernel.reflection.resources)
 
 
-def place(device: Abilities, dispatch: Dispatch, kernel: Kernel) -> Placement:
+def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement:
     """The recording device may have allowed finer offsets. Raises UnsupportedError if no placement makes up for it."""
     shifts = [(memory.address or 0) % ALIGNMENT for memory in dispatch.memories]
     if not any(shifts) and not any(buffer.offset % ALIGNMENT for buffer in dispatch.buffers):

@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any, cast
 
 from tracetool.devices.drivers import Driver
-from tracetool.devices.vulkan.abilities import Abilities, choose
+from tracetool.devices.vulkan.capabilities import Capabilities, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
 from tracetool.errors import TracetoolError, UnsupportedError
 
@@ -158,7 +158,7 @@ class Starting:
         self.child.stop()
         self.child = Child(self.launch, survey=self._survey, problems=self._problems)
 
-    def wait(self) -> list[Abilities]:
+    def wait(self) -> list[Capabilities]:
         """The chosen device, or all of them in a survey. Call it once for each start.
 
         A driver that does not start raises UnsupportedError: it has not run the trace, so a bisection skips it.
@@ -171,7 +171,7 @@ class Starting:
             raise
         return devices
 
-    def _try(self) -> list[Abilities] | None:
+    def _try(self) -> list[Capabilities] | None:
         driver = self.launch.driver
         try:
             _, devices, _ = self.child.receive(START_TIMEOUT)
@@ -196,7 +196,7 @@ class Starting:
         return found
 
 
-def _check_driver(driver: Driver | None, device: Abilities) -> None:
+def _check_driver(driver: Driver | None, device: Capabilities) -> None:
     if driver and not driver.is_answered_by(device.driver, device.driver_version):
         raise TracetoolError(
             f"{driver.name} was asked for, but the Vulkan loader gave {device.driver} {device.driver_version}"

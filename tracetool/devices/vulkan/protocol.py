@@ -26,7 +26,7 @@ class Kind(IntEnum):
 
     # To the parent.
     DEVICES = auto()
-    """Every device's abilities, without shapes."""
+    """Every device's capabilities, without shapes."""
     SHAPES = auto()
     """The shapes of the next of the devices that were asked for."""
     BUSY = auto()

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import inf
 
 from tracetool.devices.base import DeviceInfo, VectorProduct
-from tracetool.devices.vulkan.abilities import Abilities, Row
+from tracetool.devices.vulkan.capabilities import Capabilities, Row
 from tracetool.devices.vulkan.table import TABLE
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
@@ -25,7 +25,7 @@ def component_type(value: int) -> ElementType | None:
     return ELEMENT_TYPES.get(name.lower())
 
 
-def device_info(device: Abilities) -> DeviceInfo:
+def device_info(device: Capabilities) -> DeviceInfo:
     return DeviceInfo(
         name=device.name,
         kind=device.kind,
@@ -41,7 +41,7 @@ def device_info(device: Abilities) -> DeviceInfo:
     )
 
 
-def matrix_features(device: Abilities, reflection: Reflection) -> set[str]:
+def matrix_features(device: Capabilities, reflection: Reflection) -> set[str]:
     """The features that give a kernel's matrices and products. Raises UnsupportedError if none do."""
     if not reflection.matrices:
         return set()
@@ -97,7 +97,7 @@ def _vector_products(rows: tuple[Row, ...]) -> Iterator[VectorProduct]:
 
 
 @lru_cache(maxsize=16)
-def _fixed(device: Abilities) -> tuple[MatrixProduct, ...]:
+def _fixed(device: Capabilities) -> tuple[MatrixProduct, ...]:
     return tuple(dict.fromkeys(_products(device.shapes.fixed, "Size")))
 
 

@@ -37,7 +37,7 @@ class Staged:
             return
 
         assert dispatch.kernel
-        shifts, copied = place(device.abilities, dispatch, dispatch.kernel)
+        shifts, copied = place(device.capabilities, dispatch, dispatch.kernel)
         for index, data in resident_inputs(dispatch, job.outputs).items():
             self.residents[index] = Key(device, data.key, data.size, shifts[index])
         self.size = HOLE_SIZE

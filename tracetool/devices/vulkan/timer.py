@@ -30,4 +30,4 @@ class Timer:
         check(result, "vkGetQueryPoolResults")
         # A counter of fewer than 64 bits wraps around.
         elapsed = (ticks[1] - ticks[0]) % (1 << device.timestamp_bits)
-        return float(elapsed * device.abilities.properties["timestampPeriod"] * 1e-9)
+        return float(elapsed * device.capabilities.properties["timestampPeriod"] * 1e-9)

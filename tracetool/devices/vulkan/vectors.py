@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tracetool.devices.base import VectorProduct
-from tracetool.devices.vulkan.abilities import Abilities
+from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv.usage import VECTOR_PRODUCTS, VECTOR_SUMS
@@ -12,7 +12,7 @@ from tracetool.spirv.vectors import Multiplication, VectorUsage, components, mul
 from tracetool.trace.model import Dispatch, Kernel
 
 
-def check_vectors(device: Abilities, kernel: Kernel) -> None:
+def check_vectors(device: Capabilities, kernel: Kernel) -> None:
     """Raises UnsupportedError with the first thing that the device lacks."""
     if not kernel.reflection.has_vectors:
         return
@@ -26,7 +26,7 @@ def check_vectors(device: Abilities, kernel: Kernel) -> None:
         raise UnsupportedError(str(error)) from error
 
 
-def check_optimal(device: Abilities, dispatch: Dispatch) -> None:
+def check_optimal(device: Capabilities, dispatch: Dispatch) -> None:
     """A driver may be asked to convert only the types that it lists [10079]."""
     listed = {"f32", *(each.matrix.name for each in device_info(device).vector_products)}
     for memory in dispatch.memories:
@@ -50,7 +50,7 @@ def _as_listed(used: Multiplication) -> VectorProduct:
     return VectorProduct(*types, used.packed, used.matrix.transposed)
 
 
-def _other_lacks(device: Abilities, usage: VectorUsage) -> Iterator[str]:
+def _other_lacks(device: Capabilities, usage: VectorUsage) -> Iterator[str]:
     most = device.properties["maxCooperativeVectorComponents"]
     if usage.longest > most:
         yield f"a vector has {usage.longest:,} components; the device's maxCooperativeVectorComponents is {most:,}"

@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any
 
-from tracetool.devices.vulkan.abilities import Shapes, choose
+from tracetool.devices.vulkan.capabilities import Shapes, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
 from tracetool.errors import TracetoolError, UnsupportedError
 

@@ -138,8 +138,8 @@ class _Meter:
 def _status(dispatch: Dispatch, execution: Execution, timing: Timing | None) -> tuple[str, str]:
     if execution.status != "ok" or timing:
         return execution.status, execution.reason
-    if execution.doubt:
-        return "inconclusive", execution.doubt
+    if execution.flaky_crash:
+        return "inconclusive", execution.flaky_crash
     if not all(dispatch.groups):
         return "ok", "it has no workgroups, so there is nothing to time"
     return "unsupported", "the device's compute queue has no timestamps"

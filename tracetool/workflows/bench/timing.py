@@ -60,7 +60,7 @@ def time_dispatch(
     def run_some(count: int) -> Execution:
         samples.clear()
         for execution in device.run_all(repeat(dispatch, count), timed):
-            if execution.seconds is None or execution.doubt:
+            if execution.seconds is None or execution.flaky_crash:
                 samples.clear()
                 break
             samples.append(execution.seconds)

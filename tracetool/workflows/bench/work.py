@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracetool.devices.reference.evaluation import Settings, evaluate
-from tracetool.devices.reference.lanes import SCOPE_AXES, Batch
-from tracetool.devices.reference.observers import Cooperation, Observer
+from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference.lanes import SCOPE_AXES, Batch
+from tracetool.reference.observers import Cooperation, Observer
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.types import CooperativeMatrix
 from tracetool.trace.model import Dispatch

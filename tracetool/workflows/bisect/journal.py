@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.errors import TracetoolError
 from tracetool.output import staged_output
 from tracetool.trace.data import digest
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
 from tracetool.verdict.compare import CompareOptions
 from tracetool.workflows.bisect.visit import Runs, Visit

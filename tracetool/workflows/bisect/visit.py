@@ -78,7 +78,7 @@ def visit(trace: Trace, device: Device, request: Request) -> Visit:
             if request.measure == "bits":
                 seen[index] += _bits(trace.dispatches[index], execution)
                 continue
-            outcome = (index, execution.status, execution.doubt, identity_of(execution.outputs))
+            outcome = (index, execution.status, execution.flaky_crash, identity_of(execution.outputs))
             if outcome not in judged:
                 judged[outcome] = judge(trace.dispatches[index], execution, request.comparison)
             seen[index] += Runs({judged[outcome].verdict: 1}, judged[outcome].reason)
@@ -92,8 +92,8 @@ def visit(trace: Trace, device: Device, request: Request) -> Visit:
 def _bits(dispatch: Dispatch, execution: Execution) -> Runs:
     if execution.status != "ok":
         return Runs({execution.status: 1}, execution.reason)
-    if execution.doubt:
-        return Runs({"inconclusive": 1}, execution.doubt)
+    if execution.flaky_crash:
+        return Runs({"inconclusive": 1}, execution.flaky_crash)
     keys = identity_of(execution.outputs)
     name = AS_RECORDED if keys == identity_of(dispatch.recording) else digest("".join(keys).encode()).hex()
     return Runs({"identical": 1}, outputs={name: 1})

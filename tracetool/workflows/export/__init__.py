@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.errors import TracetoolError
 from tracetool.output import staged_output
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
 from tracetool.workflows.export import amber, c_program
 from tracetool.workflows.export.cases import Case, case_of

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetool.devices.base import DEFAULT_TIMEOUT
 from tracetool.devices.vulkan.placement import descriptor_counts
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
@@ -17,6 +16,7 @@ from tracetool.spirv.disassembly import disassemble
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.spirv.workgroup_size import with_literal_size
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Kernel, Shader
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.export.cases import Case, Expectation

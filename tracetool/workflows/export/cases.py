@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetool.devices.reference.observers import FAULTS
+from tracetool.checks.inspection import Inspection, inspect
 from tracetool.errors import UnsupportedError
+from tracetool.reference.observers import FAULTS
 from tracetool.text import plural, printable
 from tracetool.trace.limits import PUSH_CONSTANT_SIZE
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.allowed import Allowed, allowed_in
-from tracetool.verdict.checks.inspection import Inspection, inspect
 from tracetool.verdict.views import View, as_numbers, views_of
 from tracetool.workflows.privacy import public_dispatch
 
@@ -84,7 +84,7 @@ def case_of(index: int, dispatch: Dispatch, timeout: float) -> Case:
 
     views = [allowed for memory in evaluation.outputs for allowed in allowed_in(dispatch, evaluation, memory)]
     recording = dispatch.recording
-    wrong = 0 if evaluation.doubts else sum(int(_outside(each, recording).sum()) for each in views)
+    wrong = 0 if evaluation.tainted_branches else sum(int(_outside(each, recording).sum()) for each in views)
     if wrong and dispatch.recorder and dispatch.recorder.executed != "reference":
         # Otherwise the program would pass on the faulty driver, and fail on the fixed one.
         notes.append(
@@ -101,7 +101,7 @@ def _outside(allowed: Allowed, recording: Outputs) -> Array:
     view = allowed.view
     if view.memory not in recording:
         return np.zeros(view.count, bool)
-    return allowed.standing(view.bits(recording[view.memory].read())).outside
+    return allowed.check_bounds(view.bits(recording[view.memory].read())).outside
 
 
 def _unbounded(view: View, recording: Outputs) -> Expectation:
@@ -120,7 +120,7 @@ def _bounded(allowed: Allowed, recording: Outputs, inspection: Inspection) -> Ex
     plain, to_zero = allowed.inexact & is_sound, allowed.may_become_zero() & ~allowed.inexact & is_sound
     has_range, may_be_nan = plain & (low <= high), plain & np.isnan(middle)
     unknown = (allowed.origins != 0) | allowed.mixed | (plain & ~has_range)
-    doubts, is_unbounded = inspection.evaluation.doubts, bool(kinds.intersection(_UNBOUNDED))
+    doubts, is_unbounded = inspection.evaluation.tainted_branches, bool(kinds.intersection(_UNBOUNDED))
     unknown |= bool(doubts) or is_unbounded
     has_range |= to_zero
     ends = (

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from tracetool.devices.vulkan.abilities import Abilities, Needs
+from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.needs import add_features, add_robustness, shader_needs
 from tracetool.devices.vulkan.table import TABLE, first_met, is_version, member_of, struct_of
 from tracetool.errors import UnsupportedError
@@ -51,7 +51,7 @@ def requirements_of(dispatch: Dispatch, kernel: Kernel) -> Requirements:
     return _requirements(kernel, has_null)
 
 
-def complete_device(alignment: int = 1) -> Abilities:
+def complete_device(alignment: int = 1) -> Capabilities:
     conditions = [each["condition"] for each in TABLE["structs"].values()] + list(TABLE["extensions"].values())
     conditions += [way["condition"] for ways in TABLE["capabilities"].values() for way in ways]
     extensions = {name for condition in conditions for name in condition if not is_version(name)}
@@ -61,14 +61,14 @@ def complete_device(alignment: int = 1) -> Abilities:
     )
     properties.update(dict.fromkeys(TABLE["structs"]["VkPhysicalDeviceFloatControlsProperties"]["members"], 1))
     properties["subgroupSupportedOperations"] = 0xFFFFFFFF
-    return Abilities("", "other", "", "", "", _VERSIONS | extensions, frozenset(TABLE["features"]), properties)
+    return Capabilities("", "other", "", "", "", _VERSIONS | extensions, frozenset(TABLE["features"]), properties)
 
 
 @lru_cache(maxsize=64)
 def _requirements(kernel: Kernel, has_null: bool) -> Requirements:
     reflection = kernel.reflection
 
-    def needs_on(device: Abilities) -> Needs:
+    def needs_on(device: Capabilities) -> Needs:
         needs = shader_needs(device, kernel)
         if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
             needs = add_features(device, needs, ["cooperativeMatrixWorkgroupScope"], "the kernel's matrices")
@@ -96,7 +96,7 @@ def _requirements(kernel: Kernel, has_null: bool) -> Requirements:
     return Requirements(described, tuple(sorted(extensions.items())), operations)
 
 
-def _need(needs_on: Callable[[Abilities], Needs], device_without: Abilities) -> Need:
+def _need(needs_on: Callable[[Capabilities], Needs], device_without: Capabilities) -> Need:
     try:
         needs_on(device_without)
     except UnsupportedError:
@@ -104,7 +104,7 @@ def _need(needs_on: Callable[[Abilities], Needs], device_without: Abilities) -> 
     return "if_present"
 
 
-def _feature(name: str, need: Need, device: Abilities) -> Feature:
+def _feature(name: str, need: Need, device: Capabilities) -> Feature:
     struct = struct_of(name, device.offers)
     assert struct
     row = TABLE["structs"][struct]

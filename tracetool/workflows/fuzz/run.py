@@ -105,7 +105,9 @@ class _Campaign:
     def _judged(self, number: int, dispatch: Dispatch, execution: Execution) -> DispatchResult:
         # Undecided cases do not count here, and a crash that did not come again must.
         judged = (
-            Judgement("crash", execution.doubt) if execution.doubt else judge(dispatch, execution, self._comparison)
+            Judgement("crash", execution.flaky_crash)
+            if execution.flaky_crash
+            else judge(dispatch, execution, self._comparison)
         )
         where = "", number, dispatch.name, self._device.info.name, execution.executed
         return DispatchResult(

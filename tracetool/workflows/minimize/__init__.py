@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from tracetool import toolchain
-from tracetool.devices.base import DEFAULT_TIMEOUT, Device, RunOptions
-from tracetool.devices.reference.evaluation import Settings
-from tracetool.devices.reference.lanes import Triple
+from tracetool.devices.base import Device, RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.reference.evaluation import Settings
+from tracetool.reference.lanes import Triple
 from tracetool.text import plural
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.verdict.compare import Examination
 from tracetool.verdict.results import EXIT_CODES

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetool.devices.reference.evaluation import Settings, evaluate
-from tracetool.devices.reference.lanes import Batch, Triple
-from tracetool.devices.reference.observers import Access, Observer, Site
 from tracetool.elements import ELEMENT_TYPES
+from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference.lanes import Batch, Triple
+from tracetool.reference.observers import Access, Observer, Site
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.results import BufferResult
 

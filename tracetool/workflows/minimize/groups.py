@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from tracetool.devices.reference.lanes import Triple
+from tracetool.reference.lanes import Triple
 from tracetool.workflows.minimize.search import Search
 
 

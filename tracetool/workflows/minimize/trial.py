@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
+from tracetool.checks.inspection import Inspection, inspect
 from tracetool.devices.base import Device, RunOptions
-from tracetool.devices.reference.evaluation import Evaluation, Settings, evaluate
+from tracetool.reference.evaluation import Evaluation, Settings, evaluate
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Outputs, Recorder
-from tracetool.verdict.checks.inspection import Inspection, inspect
 from tracetool.verdict.compare import CompareOptions, Examination, compare, examine
 from tracetool.workflows.minimize.footprint import Footprint
 from tracetool.workflows.minimize.survey import Failure
@@ -169,7 +169,7 @@ class Trials:
 
 
 def _is_predictable(evaluation: Evaluation) -> bool:
-    return not (evaluation.doubts or evaluation.reaching())
+    return not (evaluation.tainted_branches or evaluation.reaching())
 
 
 def _symptom(reason: str) -> tuple[str, list[str]]:

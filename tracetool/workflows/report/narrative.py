@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
-from tracetool.devices.base import DEFAULT_TIMEOUT, Device, RunOptions
-from tracetool.devices.reference.evaluation import evaluate
+from tracetool.checks.inspection import inspect
+from tracetool.checks.locations import location_of
+from tracetool.devices.base import Device, RunOptions
+from tracetool.reference.evaluation import evaluate
 from tracetool.text import byte_size
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
-from tracetool.verdict.checks.inspection import inspect
-from tracetool.verdict.checks.locations import location_of
 from tracetool.verdict.compare import CompareOptions, examine
-from tracetool.verdict.recovery import patterns_of
 from tracetool.verdict.results import EXIT_CODES, worst
+from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.minimize import Minimized
 from tracetool.workflows.minimize.footprint import first_wrong_writer
 from tracetool.workflows.minimize.leftovers import leftovers_of_all

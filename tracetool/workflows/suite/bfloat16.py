@@ -93,10 +93,10 @@ def _scalars(type: ElementType, saturate: bool, rng: Random) -> Setup:
     small = with_edges(rng, type, _SCALARS)
     small[:256] = np.arange(256, dtype=type.raw_dtype).view(type.dtype)
     narrowed = converted(numbers, _F32, type, saturate)
-    assert narrowed.leeway
+    assert narrowed.tolerance
     is_beyond = np.abs(numbers) >= beyond
     low, high = (
-        np.where(is_beyond, wide(narrowed.values), each) for each in (narrowed.leeway.low, narrowed.leeway.high)
+        np.where(is_beyond, wide(narrowed.values), each) for each in (narrowed.tolerance.low, narrowed.tolerance.high)
     )
     results = with_leeway(narrowed, low=low, high=high), converted(small, type, _F32)
     return Setup({0: _WORKGROUP}, [numbers, small, *results], (_SCALARS // _WORKGROUP, 1, 1))

@@ -57,8 +57,8 @@ def converted(values: Array, type: ElementType, to: ElementType, saturate: bool 
         return Expected(narrow(np.trunc(wide(values)) if type.kind == "float" else values, to), labels)
     exact = np.clip(wide(values), -largest(to), largest(to)) if saturate else wide(values)
     expected = rounded(exact, to, labels)
-    assert expected.leeway
-    flushes = expected.leeway.flushes
+    assert expected.tolerance
+    flushes = expected.tolerance.flushes
     if type.bits == 8 and to == ELEMENT_TYPES["f16"]:
         flushes = np.zeros_like(flushes)  # Vulkan says that the denormals of 8-bit floats survive this.
     elif type.kind == "float":

@@ -70,11 +70,12 @@ def executions(devices: Sequence[Device], cases: Sequence[Case], run: RunOptions
 
 def _confirmed(device: Device, built: Built, execution: Execution, run: RunOptions) -> tuple[Built, Execution]:
     """The reset of a GPU can take the work of other processes with it, so a case is blamed only if it fails alone."""
-    if execution.status == "ok" and not execution.doubt:
+    if execution.status == "ok" and not execution.flaky_crash:
         return built, execution
     alone = device.run(built.dispatch, run)
     if alone.status == "ok" and execution.status != "unsupported":
         alone = replace(
-            alone, doubt=f"it failed beside other cases, but not alone ({execution.reason or execution.doubt})"
+            alone,
+            flaky_crash=f"it failed beside other cases, but not alone ({execution.reason or execution.flaky_crash})",
         )
     return built, alone

@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Leeway:
+class Tolerance:
     """An element may be anything from `low` to `high`, zero where `flushes`, and anything at all where `free`."""
 
     low: Array
@@ -26,7 +26,7 @@ class Expected:
     values: Array
     labels: tuple[str, ...]
     """What is checked: one label for the whole buffer, or one for each part along the first axis."""
-    leeway: Leeway | None = None
+    tolerance: Tolerance | None = None
     """None: only these bits are right, but for a NaN's payload."""
     before: Array | None = None
     """None: every bit starts out wrong, so that a store which is left out shows."""
@@ -48,9 +48,9 @@ class Expected:
         if self.type.kind == "float":
             numbers = wide(actual)
             right |= np.isnan(numbers) & np.isnan(wide(self.values))
-            if leeway := self.leeway:
-                right |= (leeway.low <= numbers) & (numbers <= leeway.high)
-                right |= leeway.free | (leeway.flushes & (numbers == 0))
+            if tolerance := self.tolerance:
+                right |= (tolerance.low <= numbers) & (numbers <= tolerance.high)
+                right |= tolerance.free | (tolerance.flushes & (numbers == 0))
         return np.asarray(~right)
 
     def failed_labels(self, wrong: NDArray[np.bool_]) -> list[str]:
@@ -98,10 +98,10 @@ def rounded(exact: Array, type: ElementType, labels: tuple[str, ...], ulps: Arra
     if np.any(ulps):
         error = ulps * 2.0 ** (np.frexp(exact)[1] - 1 - type.finfo.nmant)
         low, high = np.minimum(low, exact - error), np.maximum(high, exact + error)
-    leeway = Leeway(low, high, is_subnormal(exact, type), np.zeros(exact.shape, bool))
-    return Expected(narrow(exact, type), labels, leeway)
+    tolerance = Tolerance(low, high, is_subnormal(exact, type), np.zeros(exact.shape, bool))
+    return Expected(narrow(exact, type), labels, tolerance)
 
 
 def with_leeway(expected: Expected, **changes: Array) -> Expected:
-    assert expected.leeway
-    return replace(expected, leeway=replace(expected.leeway, **changes))
+    assert expected.tolerance
+    return replace(expected, tolerance=replace(expected.tolerance, **changes))

@@ -86,7 +86,7 @@ def pitched_result(rng: Random, exact: Array, type: ElementType, labels: tuple[s
     expected = rounded(padded, type, labels)
     before = expected.values.copy()
     before[..., :length] = expected.start[..., :length]
-    return Expected(expected.values, labels, expected.leeway, before)
+    return Expected(expected.values, labels, expected.tolerance, before)
 
 
 def _setup(network: Network, rng: Random) -> Setup:

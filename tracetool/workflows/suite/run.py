@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
-from tracetool.devices.vulkan.refusal import refusal
+from tracetool.devices.vulkan.feature_filter import refusal
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.difference import describe
 from tracetool.verdict.results import DispatchResult, Judgement, Result, worst
@@ -76,7 +76,7 @@ def is_lacking(device: Device, dispatch: Dispatch, execution: Execution) -> bool
     return (
         execution.status == "unsupported"
         and isinstance(device, VulkanDevice)
-        and refusal(device.abilities, dispatch) is not None
+        and refusal(device.capabilities, dispatch) is not None
     )
 
 
@@ -97,6 +97,6 @@ def judge_case(built: Built, execution: Execution) -> Judgement:
     if labels:
         more = f"; and {len(labels) - _LABELS_SHOWN} more" * (len(labels) > _LABELS_SHOWN)
         return Judgement("mismatch", f"wrong: {'; '.join(labels[:_LABELS_SHOWN])}{more}", tuple(buffers))
-    if execution.doubt:
-        return Judgement("inconclusive", execution.doubt, tuple(buffers))
+    if execution.flaky_crash:
+        return Judgement("inconclusive", execution.flaky_crash, tuple(buffers))
     return Judgement("identical" if is_identical else "match", buffers=tuple(buffers))

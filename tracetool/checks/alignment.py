@@ -1,0 +1,50 @@
+"""`misaligned`: a pointer or a stride that is less aligned than the instruction requires or promises."""
+
+from tracetool.checks.base import Check, address_of, first_of
+from tracetool.reference.lanes import Array
+from tracetool.reference.observers import Access, Region, Site
+
+_MATRIX_ALIGNMENT = 16
+
+
+class Alignment(Check):
+    def access(self, access: Access) -> None:
+        region, matrix = access.region, None if access.matrix and access.matrix.gathered else access.matrix
+        is_physical = region.storage == "PhysicalStorageBuffer"
+        # Other pointers come from access chains, whose layout spirv-val checks.
+        if not (is_physical or access.site.instruction.op.startswith("OpCooperative")) or access.site in self.found:
+            return
+        # A descriptor's own offset is aligned as its device demands, so only an address has a base that counts.
+        base = 0
+        if is_physical and region.memory is not None and region.buffer is None:
+            base = (self.dispatch.memories[region.memory].address or 0) + region.start
+        pointers = access.offsets[..., :1]
+        if matrix:
+            line = "column" if matrix.column_major else "row"
+            size = (matrix.type.rows if matrix.column_major else matrix.type.columns) * matrix.type.item.size
+            needed = min(_MATRIX_ALIGNMENT, size)
+            rule = f"a matrix with {line}s of {size} bytes needs a multiple of {needed} [VUID 08986]"
+            strides = matrix.stride.reshape(*matrix.stride.shape[:5], 1)
+            self._check(access, strides, strides % needed != 0, f"the stride is {{}} bytes, and {rule}")
+            if access.kind == "write":
+                self._check(access, strides, strides == 0, "the stride is {}, which only a load may have")
+            self._check(
+                access, pointers, (pointers + base % needed) % needed != 0, f"it starts at byte {{}}, and {rule}"
+            )
+        if (promised := access.alignment) > 1 and (is_physical or not matrix):
+            wrong = (pointers + base % promised) % promised != 0
+            self._check(access, pointers, wrong, f"the pointer to byte {{}} is not aligned to {promised} bytes")
+
+    def misaligned(self, site: Site, region: Region, offsets: Array, where: Array, message: str) -> None:
+        if site not in self.found:
+            address = address_of(region, first_of(offsets, where))
+            self.found[site] = self.finding("misaligned", site, message, self.batch.first(where), address)
+
+    def _check(self, access: Access, values: Array, wrong: Array, message: str) -> None:
+        if access.site in self.found or not wrong.any():
+            return
+        wrong = wrong & access.active.any(axis=-1, keepdims=True)
+        if wrong.any():
+            address = address_of(access.region, first_of(access.offsets, wrong))
+            message = message.format(first_of(values, wrong))
+            self.found[access.site] = self.finding("misaligned", access.site, message, self.batch.first(wrong), address)

@@ -1,0 +1,69 @@
+"""Who last read and wrote each part of a memory."""
+
+import math
+
+import numpy as np
+
+from tracetool.checks.ordering import Ordering
+from tracetool.reference.lanes import Array
+
+
+class Accessors:
+    """Two accesses for each unit: the latest, and the one farthest from it that no barrier has put before it.
+
+    Whatever conflicts with any earlier access conflicts with one of these two.
+    """
+
+    def __init__(self, units: int) -> None:
+        self.latest = np.zeros(units, np.int64)
+        self.other = np.zeros(units, np.int64)
+        self.time = 0
+        """Of the last access, or 0."""
+
+    def add(self, units: Array, stamps: Array, ordering: Ordering) -> Array:
+        """`stamps` ascend. For each, gives the last of them that has the same unit."""
+        earlier = self.latest[units] if self.time else None
+        self.latest[units] = stamps
+        last = self.latest[units]
+        if earlier is not None:
+            self._keep_farther(units, earlier, last, ordering)
+        if (beaten := np.flatnonzero(last != stamps)[::-1]).size:
+            # Backwards, so that the first lane is the one that stays: it is the farthest from the last.
+            self._keep_farther(units[beaten], stamps[beaten], last[beaten], ordering)
+        return last
+
+    def _keep_farther(self, units: Array, candidates: Array, latest: Array, ordering: Ordering) -> None:
+        if candidates.any():
+            distance = ordering.distance(candidates, latest)
+            if (apart := np.flatnonzero(distance)).size:
+                chosen = apart[distance[apart] >= ordering.distance(self.other[units[apart]], latest[apart])]
+                self.other[units[chosen]] = candidates[chosen]
+
+    def split(self, parts: int) -> None:
+        if self.time:
+            self.latest, self.other = self.latest.repeat(parts), self.other.repeat(parts)
+        else:
+            self.latest, self.other = np.zeros((2, self.latest.size * parts), np.int64)
+
+
+class History:
+    """In units as large as the accesses so far allow, which keeps it small."""
+
+    def __init__(self, size: int) -> None:
+        self.unit = 0
+        self._size = size
+        self.reads, self.writes = Accessors(0), Accessors(0)
+        self.values: Array = np.zeros(-(-size // 8) * 8, np.uint8)
+        """What the latest write wrote."""
+
+    def units(self, addresses: Array, size: int) -> Array:
+        """The units of runs of `size` bytes, run after run."""
+        unit = math.gcd(self.unit or 8, size, int(np.bitwise_or.reduce(addresses)))
+        if not self.unit:
+            self.reads, self.writes = (Accessors(self.values.size // unit) for _ in range(2))
+        elif unit < self.unit:
+            self.reads.split(self.unit // unit)
+            self.writes.split(self.unit // unit)
+        self.unit = unit
+        first = addresses // unit
+        return first if size == unit else (first[:, None] + np.arange(size // unit)).ravel()

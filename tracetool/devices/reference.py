@@ -1,0 +1,25 @@
+"""The reference executor as a device."""
+
+from collections.abc import Iterable, Iterator
+
+from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.reference.evaluation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Settings, evaluate
+from tracetool.trace.model import Dispatch
+
+
+class ReferenceDevice(Device):
+    @property
+    def info(self) -> DeviceInfo:
+        """It lists no matrix shapes, since it has them all."""
+        return DeviceInfo(
+            "reference", "reference", "tracetool", subgroup_size=DEFAULT_SUBGROUP_SIZE, subgroup_sizes=SUBGROUP_SIZES
+        )
+
+    def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
+        for dispatch in dispatches:
+            evaluation = evaluate(dispatch, Settings(timeout=options.timeout, bounds=False))
+            size = evaluation.subgroup_size
+            yield Execution(evaluation.status, "reference", evaluation.outputs, evaluation.reason, subgroup_size=size)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,192 @@
+"""The feature filter: whether a device can run a dispatch exactly as it is, and with what enabled.
+
+Pure functions of a device's capabilities and a dispatch. They read no buffer's content.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import prod
+
+from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
+from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
+from tracetool.devices.vulkan.placement import descriptor_counts, place
+from tracetool.devices.vulkan.vectors import check_optimal
+from tracetool.errors import UnsupportedError
+from tracetool.spirv.reflect import private_size, spec_constants
+from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.trace.model import Dispatch, Kernel
+
+PRIVATE_SIZE = 4 << 20
+"""Vulkan has no limit for this, but a compiler may take all of the machine's memory for larger arrays."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a device is to run a dispatch."""
+
+    needs: Needs
+    subgroup_size: int | None = None
+    """The size to require of the pipeline."""
+    full_subgroups: bool = False
+    constant_sizes: tuple[int, ...] = ()
+    """The bytes of each of the kernel's specialization constants. With them, the child need not parse the shader."""
+    has_base: bool = False
+
+
+def refusal(device: Capabilities, dispatch: Dispatch) -> str | None:
+    """Why the device cannot run the dispatch natively, or None if it can."""
+    plan = plan_for(device, dispatch)
+    return plan if isinstance(plan, str) else None
+
+
+def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
+    """A plan, or the reason why there is none."""
+    if dispatch.unsupported or not dispatch.kernel:
+        return dispatch.unsupported or "the dispatch has no shader"
+    plan = _kernel_plan(device, dispatch.kernel)
+    if isinstance(plan, str):
+        return plan
+    try:
+        _check_descriptors(device, dispatch, dispatch.kernel)
+        if not all(dispatch.groups):
+            return plan
+        _check_groups(device, dispatch)
+        if dispatch.kernel.reflection.has_vectors:
+            check_optimal(device, dispatch)
+        _check_buffers(device, dispatch, dispatch.kernel)
+        resource = dispatch.kernel.reflection.resource
+        if any(not buffer.size and resource(buffer.set, buffer.binding) for buffer in dispatch.buffers):
+            # Lavapipe checks the bounds of every buffer once it has this feature.
+            plan = replace(plan, needs=add_robustness(device, plan.needs, ["nullDescriptor"], "a null descriptor"))
+    except UnsupportedError as error:
+        return str(error)
+    return replace(plan, has_base=True) if any(dispatch.base_group) else plan
+
+
+@lru_cache(maxsize=1024)
+def _kernel_plan(device: Capabilities, kernel: Kernel) -> Plan | str:
+    try:
+        needs = needs_of(device, kernel)
+        size, is_full = _subgroups(device, kernel)
+        _check_workgroup(device, kernel)
+        if size:
+            needs = add_features(device, needs, ["subgroupSizeControl"], "a fixed subgroup size")
+        if is_full:
+            needs = add_features(device, needs, ["computeFullSubgroups"], "full subgroups")
+    except UnsupportedError as error:
+        return str(error)
+    constants = spec_constants(kernel.shader.module) if kernel.specialization else {}
+    return Plan(needs, size, is_full, tuple(constants[id].size for id, _ in kernel.specialization))
+
+
+def subgroup_sizes_for(device: Capabilities, invocations: int) -> list[int]:
+    """The sizes that a workgroup of so many invocations can be given."""
+    most = device.properties.get("maxComputeWorkgroupSubgroups", 0) if device.can_require_subgroup_size else invocations
+    return [size for size in device.subgroup_sizes if invocations <= size * most]
+
+
+def _subgroups(device: Capabilities, kernel: Kernel) -> tuple[int | None, bool]:
+    """The size to require, and whether to require full subgroups."""
+    reflection = kernel.reflection
+    width, invocations = reflection.workgroup_size[0], prod(reflection.workgroup_size)
+    sizes = subgroup_sizes_for(device, invocations)
+    # Before SPIR-V 1.6, a pipeline that requires no size gets the default. From then on the driver may choose.
+    varies = reflection.version >= (1, 6) and (
+        device.properties.get("minSubgroupSize") != device.properties.get("maxSubgroupSize")
+    )
+    matters = depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization))
+    if matters and not device.properties["subgroupSupportedStages"] & COMPUTE_STAGE:
+        raise UnsupportedError("the device has no subgroup operations in compute shaders")
+    wants_full = bool(reflection.matrices) or kernel.full_subgroups
+
+    size = kernel.subgroup_size
+    if size is None and wants_full:
+        default = [device.subgroup_size] if device.subgroup_size in sizes or not varies else []
+        whole = [each for each in default + sizes[::-1] if width % each == 0]
+        if not whole and matters:
+            raise UnsupportedError(
+                f"the kernel needs full subgroups, but its workgroup is {width} wide and the device's subgroups have "
+                f"{_either(device.subgroup_sizes)} lanes"
+            )
+        size = whole[0] if whole else None
+    if size is None:
+        return None, False
+
+    is_required = device.can_require_subgroup_size and size in sizes
+    if not is_required and (size != device.subgroup_size or varies):
+        if not matters:
+            return None, False
+        if size in device.subgroup_sizes:
+            raise UnsupportedError(f"the device cannot fix the subgroup size at {size} for {invocations} invocations")
+        raise UnsupportedError(
+            f"the kernel needs subgroups of {size} lanes; the device's have {_either(device.subgroup_sizes)}"
+        )
+    # Matrices need full subgroups, which SPIR-V 1.6 implies [10770]. The flag is only valid for a whole width [02757].
+    is_full = kernel.full_subgroups or (wants_full and reflection.version < (1, 6))
+    return size if is_required else None, is_full and width % size == 0
+
+
+def _either(sizes: tuple[int, ...]) -> str:
+    return " or ".join(map(str, sizes))
+
+
+def _within(device: Capabilities, limit: str, value: int, what: str, axis: int | None = None) -> None:
+    most = device.properties[limit] if axis is None else device.properties[limit][axis]
+    if value > most:
+        name = limit if axis is None else f"{limit}[{axis}]"
+        raise UnsupportedError(f"{what.format(f'{value:,}')}; the device's {name} is {most:,}")
+
+
+def check_workgroup_size(device: Capabilities, kernel: Kernel) -> None:
+    size = kernel.reflection.workgroup_size
+    if not all(size):
+        raise UnsupportedError(f"the workgroup size is {'×'.join(map(str, size))}")
+    for axis, extent in enumerate(size):
+        _within(device, "maxComputeWorkGroupSize", extent, f"the workgroup size in {'xyz'[axis]} is {{}}", axis)
+    _within(device, "maxComputeWorkGroupInvocations", prod(size), "the workgroup has {} invocations")
+
+
+def _check_workgroup(device: Capabilities, kernel: Kernel) -> None:
+    check_workgroup_size(device, kernel)
+    reflection = kernel.reflection
+    size, shared = reflection.workgroup_size, reflection.shared_size
+    if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
+        limit = "cooperativeMatrixWorkgroupScopeMaxWorkgroupSize"
+        _within(device, limit, prod(size), "the workgroup has {} invocations")
+        shared += device.properties["cooperativeMatrixWorkgroupScopeReservedSharedMemory"]
+    _within(device, "maxComputeSharedMemorySize", shared, "the kernel needs {} bytes of shared memory")
+    if (private := private_size(kernel.shader.module, kernel.entry, dict(kernel.specialization))) > PRIVATE_SIZE:
+        raise UnsupportedError(f"each invocation has {private:,} bytes of arrays, over the limit of {PRIVATE_SIZE:,}")
+    _within(device, "maxPushConstantsSize", reflection.push_constant_size, "the push constants have {} bytes")
+    for resource in reflection.resources:
+        if resource.kind not in ("storage", "uniform"):
+            raise UnsupportedError(f"binding {resource.binding} of set {resource.set} is no buffer ({resource.kind})")
+        _within(device, "maxBoundDescriptorSets", resource.set + 1, "the kernel needs {} descriptor sets")
+
+
+def _check_descriptors(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> None:
+    totals = {"storage": 0, "uniform": 0}
+    for resource, count in zip(kernel.reflection.resources, descriptor_counts(dispatch, kernel), strict=True):
+        totals[resource.kind] += count
+    _within(device, "maxPerStageDescriptorStorageBuffers", totals["storage"], "the kernel has {} storage buffers")
+    _within(device, "maxPerStageDescriptorUniformBuffers", totals["uniform"], "the kernel has {} uniform buffers")
+    _within(device, "maxPerStageResources", sum(totals.values()), "the kernel has {} buffers")
+
+
+def _check_groups(device: Capabilities, dispatch: Dispatch) -> None:
+    for axis, most in enumerate(device.properties["maxComputeWorkGroupCount"]):
+        if (end := dispatch.base_group[axis] + dispatch.groups[axis]) > most:
+            _within(device, "maxComputeWorkGroupCount", end, f"the dispatch has {{}} groups in {'xyz'[axis]}", axis)
+
+
+def _check_buffers(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> None:
+    bound = {(buffer.set, buffer.binding) for buffer in dispatch.buffers}
+    for each in kernel.reflection.resources:
+        if each.count == 1 and (each.set, each.binding) not in bound:
+            raise UnsupportedError(f"the shader uses binding {each.binding} of set {each.set}, which has no buffer")
+    for buffer in dispatch.buffers:
+        if resource := kernel.reflection.resource(buffer.set, buffer.binding):
+            limit = "maxUniformBufferRange" if resource.kind == "uniform" else "maxStorageBufferRange"
+            if buffer.size > device.properties[limit]:
+                _within(device, limit, buffer.size, f"{buffer} has {{}} bytes")
+    place(device, dispatch, kernel)

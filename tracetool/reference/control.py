@@ -1,0 +1,215 @@
+"""Structured control flow: all lanes in lockstep, each block under the mask of those that reached it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference.alternatives import either
+from tracetool.reference.instructions import INSTRUCTIONS
+from tracetool.reference.lanes import Array, Mask
+from tracetool.reference.machine import Machine
+from tracetool.reference.program import Node, Routine, Step
+from tracetool.reference.run import OutOfTimeError
+from tracetool.spirv import types
+from tracetool.spirv.control import cases_of, targets_of
+
+_EFFECTS = ("OpAtomic", "OpGroup", "OpSubgroup", "OpCooperative", "OpCopyMemory", "OpControlBarrier", "OpReturn")
+"""What other lanes, or later code, may notice."""
+MAX_TRIED_BLOCKS = 32
+
+
+@dataclass
+class _Waiting:
+    """The lanes that have reached a block, and the values of its phis for them."""
+
+    mask: Mask
+    phis: list[Any]
+
+
+@dataclass(frozen=True)
+class _OtherBranch:
+    """What a selection would have left, had it gone the other way in the lanes that have a code."""
+
+    step: Step
+    codes: Array
+    phis: list[Any]
+    variables: dict[int, Any]
+
+
+@dataclass
+class _Frame:
+    machine: Machine
+    routine: Routine
+    waiting: dict[int, _Waiting] = field(default_factory=dict)
+    others: dict[int, _OtherBranch] = field(default_factory=dict)
+    result: Any = None
+    loops: dict[int, tuple[Step, Mask, int]] = field(default_factory=dict)
+    """By header: the branch back to it, the lanes that last took that, and how often since the loop was entered."""
+
+    def run(self, until: int | None = None) -> None:
+        try:
+            self._run(until)
+        except OutOfTimeError:
+            run = self.machine.run
+            for step, mask, turns in self.loops.values():
+                if not run.looping or turns > run.looping[2]:
+                    run.looping = (step.site, self.machine.batch.first(mask.array), turns)
+            raise
+
+    def _run(self, until: int | None) -> None:
+        machine, waiting, check_time = self.machine, self.waiting, self.machine.run.check_time
+        while waiting and (index := min(waiting)) != until:
+            check_time()
+            node, arrived = self.routine.node(index), waiting.pop(index)
+            machine.mask = arrived.mask
+            if self.loops:
+                self._forget_finished_loops(index)
+            phis = self._join(node, arrived.phis, self.others.pop(index)) if index in self.others else arrived.phis
+            for step, value in zip(node.phis, phis, strict=True):
+                self._define(step, value)
+            for step in node.steps:
+                check_time()  # A block may have a million instructions.
+                machine.step = step
+                handler = INSTRUCTIONS.get(step.name)
+                if handler is None:
+                    raise UnsupportedError(f"the reference lacks {step.name}")
+                value = handler(machine, step)
+                if step.id:
+                    self._define(step, value)
+                for id in step.frees:
+                    del machine[id]
+            machine.step = node.last
+            self._leave(index, node)
+
+    def _forget_finished_loops(self, index: int) -> None:
+        for header in [each for each in self.loops if not each <= index < self.routine.loop_end[each]]:
+            del self.loops[header]
+
+    def _define(self, step: Step, value: Any) -> None:
+        machine = self.machine
+        if step.escapes and not machine.mask.full:
+            value = machine.merge(machine.mask.array, value, machine.get(step.id), step.type)
+        machine[step.id] = value
+
+    def _leave(self, index: int, node: Node) -> None:
+        machine, step = self.machine, node.last
+        name, operands = step.name, step.operands
+        if name == "OpBranch":
+            self._go(step, operands[0], machine.mask)
+        elif name == "OpBranchConditional":
+            condition = machine[operands[0]]
+            if (codes := machine.unpredictable(step, condition, "a condition")) is not None:
+                self._try_other_branch(index, node, codes)
+            self._split(step, [(condition.data, operands[1]), (~condition.data, operands[2])])
+        elif name == "OpSwitch":
+            selector = machine[operands[0]]
+            machine.taint_branch(step, machine.unpredictable(step, selector, "a selector"), "a branch")
+            cases = cases_of(machine.program.module, step.site.instruction)
+            default = ~np.isin(selector.data, np.array([literal for literal, _ in cases], selector.data.dtype))
+            self._split(step, [(default, operands[1]), *((selector.data == each, label) for each, label in cases)])
+        elif name == "OpReturnValue":
+            self.result = machine.merge(machine.mask.array, machine[operands[0]], self.result, self.routine.result)
+        elif name == "OpUnreachable":
+            code = machine.code(step, "undefined", "is reached", machine.mask.array)
+            machine.taint_branch(step, machine.mask.array * np.uint8(code), "a branch")
+        elif name != "OpReturn":
+            raise UnsupportedError(f"the reference lacks {name} as the end of a block")
+
+    def _split(self, step: Step, ways: list[tuple[Array, int]]) -> None:
+        mask = self.machine.mask
+        taken = [(where, label) for where, label in ways if mask.any(where)]
+        for where, label in taken:
+            self._go(step, label, mask if len(taken) == 1 else Mask(mask.array & where))
+
+    def _go(self, step: Step, label: int, mask: Mask) -> None:
+        machine, index = self.machine, self.routine.position[label]
+        phis = self.routine.node(index).phis
+        if index <= self.routine.position[step.site.block]:
+            self.loops[index] = (step, mask, self.loops[index][2] + 1 if index in self.loops else 1)
+        values = [machine[each.operands[2 * each.operands[1::2].index(step.site.block)]] for each in phis]
+        if (earlier := self.waiting.get(index)) is not None:
+            merged = zip(values, earlier.phis, phis, strict=True)
+            values = [machine.merge(mask.array, new, old, each.type) for new, old, each in merged]
+            mask = mask | earlier.mask
+        self.waiting[index] = _Waiting(mask, values)
+
+    def _try_other_branch(self, index: int, node: Node, codes: Array) -> None:
+        """Where a selection only sets variables, runs the side that was not taken too. Otherwise all is in doubt."""
+        machine, step, merge = self.machine, node.last, node.selection_merge
+        if merge is None or not _only_sets_variables(machine, self.routine, index + 1, merge):
+            machine.taint_branch(step, codes, "a branch")
+            return
+        outer, observers, tainted_branches = machine.mask, machine.observers, dict(machine.run.tainted_branches)
+        saved = {id: cell.layers for id, cell in machine.cells.items()}
+        lanes = machine.mask = Mask(codes != 0)
+        machine.observers = ()
+        trial, condition = _Frame(machine, self.routine), machine[step.operands[0]].data
+        trial._split(step, [(~condition, step.operands[1]), (condition, step.operands[2])])
+        trial.run(until=merge)
+        machine.mask = lanes
+        arrived = trial.waiting.get(merge)
+        phis = arrived.phis if arrived else []
+        if merge in trial.others:
+            phis = trial._join(self.routine.node(merge), phis, trial.others[merge])
+        variables = {id: cell.load(lanes, machine.merge) for id, cell in machine.cells.items()}
+        for id, layers in saved.items():
+            machine.cells[id].layers = layers
+        machine.mask, machine.observers = outer, observers
+        if arrived is None or len(machine.run.tainted_branches) > len(tainted_branches):
+            machine.run.tainted_branches = tainted_branches
+            machine.taint_branch(step, codes, "a branch")
+        else:
+            self.others[merge] = _OtherBranch(step, codes, phis, variables)
+
+    def _join(self, node: Node, phis: list[Any], other: _OtherBranch) -> list[Any]:
+        machine, lanes = self.machine, Mask(other.codes != 0)
+        for id, theirs in other.variables.items():
+            cell = machine.cells[id]
+            ours = cell.load(lanes, machine.merge)
+            if (joined := either(machine, other.step, other.codes, ours, theirs, cell.type)) is not ours:
+                cell.store(lanes, joined, machine.merge)
+        pairs = zip(phis, other.phis, node.phis, strict=True)
+        return [either(machine, other.step, other.codes, ours, theirs, phi.type) for ours, theirs, phi in pairs]
+
+
+def call(machine: Machine, function: int, arguments: Sequence[Any]) -> Any:
+    routine, mask = machine.program.routine(function), machine.mask
+    machine.update(zip(routine.parameters, arguments, strict=True))
+    frame = _Frame(machine, routine, {0: _Waiting(mask, [])})
+    frame.run()
+    machine.mask = mask
+    return machine.filled(routine.result) if frame.result is None else frame.result
+
+
+def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: int) -> bool:
+    """Whether these blocks end, only lead to `end`, and write nothing but the invocation's small variables."""
+    if end - start > MAX_TRIED_BLOCKS:
+        return False
+    module = machine.program.module
+    for index in range(start, end):
+        node = routine.node(index)
+        following = [routine.position[label] for label in targets_of(module, node.last.site.instruction)]
+        if not following or not all(index < each <= end for each in following):
+            return False
+        for step in node.steps:
+            if step.name.startswith(_EFFECTS) or step.name in ("OpFunctionCall", "Modf", "Frexp"):
+                return False
+            if step.name == "OpStore" and not _is_register(machine, step.operands[0]):
+                return False
+    return True
+
+
+def _is_register(machine: Machine, pointer: int) -> bool:
+    definition = machine.program.module.definition(pointer)
+    while definition.op in ("OpAccessChain", "OpInBoundsAccessChain"):
+        definition = machine.program.module.definition(definition.operands[0])
+    type = machine.types.type(definition.type)
+    if not isinstance(type, types.Pointer) or type.storage not in ("Function", "Private"):
+        return False
+    if definition.op not in ("OpVariable", "OpFunctionParameter"):
+        return False
+    # Asking for a Private variable creates it, which must happen before the variables are saved.
+    return hasattr(machine[definition.id], "cell")

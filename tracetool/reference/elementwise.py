@@ -1,0 +1,158 @@
+"""Calling a function of the shader for all elements of a matrix at once: each element gets a lane of its own."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference import interface
+from tracetool.reference.lanes import AXES, LANE, SUBGROUP, Array, Batch, Invocation, Mask, padded, uniform
+from tracetool.reference.machine import Machine
+from tracetool.reference.observers import Access, MatrixAccess, Observer, Site
+from tracetool.reference.pointers import MemoryPointer, VariablePointer
+from tracetool.reference.program import part_types
+from tracetool.reference.values import Value, concatenate
+from tracetool.reference.variables import Cell
+from tracetool.spirv import types
+from tracetool.spirv.usage import storage_of
+
+ELEMENTS_AT_ONCE = 1 << 18
+
+
+def for_elements(
+    machine: Machine, matrix: types.CooperativeMatrix, function: int, arguments: Sequence[Any], active: Array
+) -> Value:
+    """The matrix of the function's results. Arrays in the arguments, and `active`, have rows and columns.
+
+    `matrix` says who holds the elements. The arguments may have fewer of them, as the halves of a reduction have.
+    """
+    arrays: list[Array] = []
+    _map([*arguments, Value(active)], lambda array: arrays.append(array) or array)  # type: ignore[func-returns-value]
+    *lanes, rows, columns = np.broadcast_shapes(*(each.shape for each in arrays))
+    step = max(1, ELEMENTS_AT_ONCE // (math.prod(lanes) * columns))
+    bands = [_Band(machine, matrix, range(rows)[start : start + step], columns) for start in range(0, rows, step)]
+    results = [band.call(function, arguments, active) for band in bands]
+    return results[0] if len(results) == 1 else concatenate(results, [len(band.rows) for band in bands], AXES)
+
+
+def by_holder(machine: Machine, value: Any, matrix: types.CooperativeMatrix) -> Any:
+    """For each element, the value that its invocation has."""
+    return _map(value, lambda array: machine.by_element(array, matrix))
+
+
+@dataclass(frozen=True, eq=False)
+class _ElementBatch(Batch):
+    """The axis of subgroups runs over the rows of all their matrices, and that of lanes over columns."""
+
+    outer: Batch
+    rows: int
+    columns: int
+    matrices: int
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.outer.shape[:SUBGROUP], self.matrices * self.rows, self.columns)
+
+    @cached_property
+    def exists(self) -> Array:
+        return uniform(True, bool)
+
+    def invocation(self, index: int) -> Invocation:
+        """The first of those that share the matrix."""
+        *group, row, _ = np.unravel_index(index, self.shape)
+        return self.outer.invocation(int(np.ravel_multi_index((*group, row // self.rows, 0), self.outer.shape)))
+
+
+class _Band(Observer):
+    """Some rows of the matrices. It passes what their lanes do on to the observers, as done by the whole matrix."""
+
+    def __init__(self, machine: Machine, matrix: types.CooperativeMatrix, rows: range, columns: int) -> None:
+        self.machine, self.matrix, self.rows, self.columns = machine, matrix, rows, columns
+        self.matrices = machine.batch.shape[SUBGROUP] if matrix.scope == "subgroup" else 1
+        self._copies: list[tuple[Cell, object]] = []
+
+    def call(self, function: int, arguments: Sequence[Any], active: Array) -> Value:
+        outer = self.machine.batch
+        extent = (len(self.rows), self.columns, self.matrices)
+        batch = _ElementBatch(outer.group_ids, outer.workgroup_size, outer.subgroup_size, outer, *extent)
+        inner = self.machine.inner(batch, self._variable)
+        inner.observers = [self] if self.machine.observers else []
+        inner.mask = Mask(self._to_lanes(active))
+        if not inner.mask.array.any():
+            return self.machine.filled(self.matrix)  # type: ignore[no-any-return]
+        result: Value = inner.call(function, _map(arguments, self._to_lanes))
+        if any(cell.layers is not layers for cell, layers in self._copies):
+            raise UnsupportedError("a function that is called for a matrix's elements writes a global variable")
+        return result.map(self._to_matrix)
+
+    def access(self, access: Access) -> None:
+        def flattened(array: Array) -> Array:
+            lanes, rest = array.shape[:SUBGROUP], (access.offsets.shape[-1], *array.shape[AXES + 1 :])
+            whole = np.broadcast_to(array, (*lanes, self.matrices * len(self.rows), self.columns, *rest))
+            return whole.reshape(*lanes, self.matrices, 1, -1, *rest[1:])
+
+        if access.region.storage in ("Function", "Private") and access.inside.all():
+            return
+        offsets, active, inside = map(flattened, (access.offsets, access.active, access.inside))
+        data = None if access.data is None else flattened(access.data)
+        how = MatrixAccess(self.matrix, False, uniform(0, np.int64), gathered=True)
+        for observer in self.machine.observers:
+            observer.access(replace(access, offsets=offsets, active=active, inside=inside, matrix=how, data=data))
+
+    def non_finite(self, site: Site, where: Array) -> None:
+        for observer in self.machine.observers:
+            observer.non_finite(site, self._to_matrix(where))
+
+    def _variable(self, inner: Machine, id: int) -> Any:
+        """Global variables are those of the invocation that holds the element."""
+        machine = self.machine
+        if storage_of(machine.program.module.definition(id)) == "Function":
+            return interface.variable(inner, id)
+        pointer = machine[id]
+        if isinstance(pointer, VariablePointer):
+            type = pointer.cell.type
+            if _holds_matrix(type):
+                raise UnsupportedError("a function that is called for a matrix's elements uses a global matrix")
+            cell = Cell(id, type, _map(pointer.cell.load(machine.mask, machine.merge), self._from_holders))
+            self._copies.append((cell, cell.layers))
+            return VariablePointer(cell)
+        if isinstance(pointer, MemoryPointer) and pointer.window.region.storage == "Private":
+            window = pointer.window._replace(start=self._from_holders(np.asarray(pointer.window.start)))
+            return MemoryPointer(window, pointer.offset, pointer.type)
+        return pointer
+
+    def _from_holders(self, array: Array) -> Array:
+        return self._to_lanes(self.machine.by_element(array, self.matrix)[..., : self.columns])
+
+    def _to_lanes(self, array: Array) -> Array:
+        array = padded(array, AXES + 2)[:, :, :, :, 0]
+        if array.shape[-2] > 1:
+            array = array[..., self.rows.start : self.rows.stop, :]
+        groups, columns = array.shape[:SUBGROUP], array.shape[-1]
+        if array.shape[SUBGROUP : LANE + 1] != (1, 1):
+            array = np.broadcast_to(array, (*groups, self.matrices, len(self.rows), columns))
+        return array.reshape(*groups, -1, columns)
+
+    def _to_matrix(self, array: Array) -> Array:
+        matrices = self.matrices if array.shape[SUBGROUP] > 1 else 1
+        return array.reshape(*array.shape[:SUBGROUP], matrices, 1, -1, array.shape[LANE])
+
+
+def _map(value: Any, move: Callable[[Array], Array]) -> Any:
+    if isinstance(value, Value):
+        return value.map(move)
+    if isinstance(value, tuple | list):
+        return tuple(_map(part, move) for part in value)
+    if isinstance(value, MemoryPointer | VariablePointer):
+        raise UnsupportedError("the reference cannot pass a pointer to a function for a matrix's elements")
+    return value
+
+
+def _holds_matrix(type: types.Type) -> bool:
+    if isinstance(type, types.Struct | types.Sequential):
+        return any(map(_holds_matrix, set(part_types(type))))
+    return isinstance(type, types.CooperativeMatrix)

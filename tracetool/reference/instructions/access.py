@@ -1,0 +1,206 @@
+"""Pointers, loads and stores, calls and barriers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference import interface, memory
+from tracetool.reference.instructions.composites import extract, insert
+from tracetool.reference.instructions.table import each_component, instruction
+from tracetool.reference.lanes import Array, uniform
+from tracetool.reference.machine import Machine
+from tracetool.reference.observers import Barrier, Region
+from tracetool.reference.pointers import Address, Choice, Descriptors, MemoryPointer, VariablePointer, Window
+from tracetool.reference.program import Step
+from tracetool.reference.spaces import Space
+from tracetool.reference.values import Value, spread, undefined_of
+from tracetool.spirv import grammar, types
+from tracetool.trace.data import Zeros
+
+_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
+_FAR = 1 << 40
+"""No region is larger, and an index that is clipped to it cannot overflow."""
+
+
+def alignment_of(words: Sequence[int]) -> int:
+    """From an instruction's memory operands."""
+    return words[1] if words and words[0] & _ALIGNED else 0
+
+
+def load(machine: Machine, step: Step, id: int, type: types.Type, alignment: int = 0) -> Any:
+    found = None
+    for pointer in memory.targets(machine, step, id):
+        if isinstance(pointer, VariablePointer):
+            cell = pointer.cell
+            value = cell.load(machine.mask, machine.merge)
+            if pointer.path:
+                value = extract(machine, step, value, cell.type, pointer.path, _region(machine, pointer))
+            value = _claim(machine, step, value, pointer)
+        else:
+            value = memory.load(machine, step, pointer, alignment)
+        found = value if found is None else machine.merge(machine.mask.array, value, found, type)
+    return found
+
+
+def store(machine: Machine, step: Step, id: int, value: Any, alignment: int = 0) -> None:
+    for pointer in memory.targets(machine, step, id):
+        if isinstance(pointer, VariablePointer):
+            cell, new = pointer.cell, value
+            if pointer.path:
+                old = cell.load(machine.mask, machine.merge)
+                new = insert(machine, step, old, cell.type, pointer.path, value, _region(machine, pointer))
+            cell.store(machine.mask, new, machine.merge)
+        else:
+            memory.store(machine, step, pointer, value, alignment)
+
+
+def _region(machine: Machine, pointer: VariablePointer) -> Region:
+    return interface.region_of(machine.program, pointer.cell.variable, pointer.cell.type.size)
+
+
+def _claim(machine: Machine, step: Step, value: Any, pointer: VariablePointer) -> Any:
+    if value.__class__ is tuple:
+        return tuple([_claim(machine, step, part, pointer) for part in value])
+    if not isinstance(value, Value) or value.undefined is None:
+        return value
+    return memory.claim_unwritten(machine, step, value, machine.mask.array, _region(machine, pointer))
+
+
+def _relax(machine: Machine, step: Step, value: Value) -> Value:
+    if value.data.dtype != np.float32:
+        return value
+    real = machine.real(step, value)
+    low, high = real.low.astype(np.float32), real.high.astype(np.float32)
+    return Value(value.data, low, high, value.undefined, factorization=value.factorization)
+
+
+@instruction("OpLoad")
+def _load(machine: Machine, step: Step) -> Any:
+    value = load(machine, step, step.operands[0], step.type, alignment_of(step.operands[1:]))
+    if "RelaxedPrecision" in step.decorations and machine.bounds:
+        return each_component(_relax, machine, step, [value])
+    return value
+
+
+@instruction("OpStore")
+def _store(machine: Machine, step: Step) -> None:
+    store(machine, step, step.operands[0], machine[step.operands[1]], alignment_of(step.operands[2:]))
+
+
+@instruction("OpCopyMemory")
+def _copy_memory(machine: Machine, step: Step) -> None:
+    target, source = step.operands[:2]
+    store(machine, step, target, load(machine, step, source, memory.pointee_of(machine, source)))
+
+
+@instruction("OpVariable")
+def _variable(machine: Machine, step: Step) -> Any:
+    return interface.variable(machine, step.id)
+
+
+@instruction("OpAccessChain", "OpInBoundsAccessChain", "OpPtrAccessChain", "OpInBoundsPtrAccessChain")
+def _access_chain(machine: Machine, step: Step) -> Any:
+    base, indexes = machine[step.operands[0]], [machine[id] for id in step.operands[1:]]
+    stride = None
+    if "Ptr" in step.name:
+        type = machine.types.type_of(step.operands[0])
+        pointee = memory.pointee_of(machine, step.operands[0])
+        stride = getattr(type, "stride", None) or types.align(pointee.size, pointee.alignment)
+    return _chain(machine, step, base, indexes, stride)
+
+
+def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride: int | None) -> Any:
+    """With a `stride`, the first index steps over whole pointees."""
+    if isinstance(base, MemoryPointer):
+        offset, type, unknown = _walk(machine, step, base.offset, base.type, base.unknown, indexes, stride)
+        return MemoryPointer(base.window, offset, type, unknown)
+    if isinstance(base, VariablePointer) and stride is None:
+        return VariablePointer(base.cell, (*base.path, *indexes))
+    if isinstance(base, Value):
+        pointee, unknown = memory.pointee_of(machine, step.operands[0]), machine.unpredictable(step, base, "an address")
+        offset, type, unknown = _walk(machine, step, base.signed, pointee, unknown, indexes, stride)
+        address = Address(offset.view(np.uint64), undefined=spread(unknown, 8))
+        address.pointee = type
+        return address
+    if isinstance(base, Choice):
+        return Choice([(where, _chain(machine, step, each, indexes, stride)) for where, each in base.options])
+    if not isinstance(base, Descriptors) or stride is not None:
+        raise UnsupportedError(f"the reference lacks {step.name} on this kind of pointer")
+    if not indexes:
+        return base
+    which, unknown = indexes[0].data, machine.unpredictable(step, indexes[0], "an index")
+    options = []
+    for element in map(int, np.unique(machine.mask.pick(which))):
+        nothing = Window(Region("UniformConstant", "the array of buffers", 0), Space(Zeros(0)), 0)
+        block = MemoryPointer(base.windows.get(element, nothing), uniform(0, np.int64), base.type, unknown)
+        options.append((which == element, _chain(machine, step, block, indexes[1:], None)))
+    return options[0][1] if len(options) == 1 else Choice(options)
+
+
+def _walk(
+    machine: Machine, step: Step, offset: Array, type: Any, unknown: Array | None, path: list[Value], stride: int | None
+) -> tuple[Array, types.Type, Array | None]:
+    for index in path:
+        if stride is None and isinstance(type, types.Struct):
+            member = type.members[index.data.item()]
+            offset, type = offset + member.offset if member.offset else offset, member.type
+            continue
+        if stride is None:
+            stride, type = type.stride, type.item
+        numbers = index.signed.astype(np.int64) if index.data.itemsize < 8 else np.clip(index.signed, -_FAR, _FAR)
+        offset, stride = offset + numbers * stride, None
+        if (codes := machine.unpredictable(step, index, "an index")) is not None:
+            unknown = codes if unknown is None else np.maximum(unknown, codes)
+    return offset, type, unknown
+
+
+@instruction("OpArrayLength")
+def _array_length(machine: Machine, step: Step) -> Any:
+    found = None
+    for pointer in memory.targets(machine, step, step.operands[0]):
+        member = pointer.type.members[step.operands[1]]
+        length = np.maximum(pointer.window.region.size - pointer.offset - member.offset, 0) // member.type.stride
+        found = machine.merge(machine.mask.array, Value(length.astype(step.dtype)), found, step.type)
+    return found
+
+
+@instruction("OpPtrEqual", "OpPtrNotEqual", "OpPtrDiff")
+def _compare_pointers(machine: Machine, step: Step) -> Value:
+    first, second = (machine[id] for id in step.operands)
+    if isinstance(first, Value):
+        distance, same, undefined = (
+            first.signed - second.signed,
+            True,
+            undefined_of([first, second], step.dtype.itemsize),
+        )
+    elif isinstance(first, MemoryPointer) and isinstance(second, MemoryPointer):
+        distance, same, undefined = first.offset - second.offset, first.window is second.window, None
+    else:
+        raise UnsupportedError(f"the reference lacks {step.name} on this kind of pointer")
+    if step.name == "OpPtrDiff":
+        stride = getattr(machine.types.type_of(step.operands[0]), "stride", None)
+        return Value((distance // (stride or first.type.size)).astype(step.dtype), undefined=undefined)
+    return Value(((distance == 0) & same) == (step.name == "OpPtrEqual"), undefined=undefined)
+
+
+@instruction("OpFunctionCall")
+def _call(machine: Machine, step: Step) -> Any:
+    return machine.call(step.operands[0], [machine[id] for id in step.operands[1:]])
+
+
+@instruction("OpControlBarrier", "OpMemoryBarrier")
+def _barrier(machine: Machine, step: Step) -> None:
+    """Lanes run in lockstep, so there is nothing to wait for."""
+    if machine.observers:
+        *scopes, semantics = map(machine.types.integer, step.operands)
+        execution, scope = [None, *(grammar.name_of("Scope", each) for each in scopes)][-2:]
+        flags = frozenset(grammar.flags_of("MemorySemantics", semantics))
+        for observer in machine.observers:
+            observer.barrier(Barrier(step.site, execution, scope or "", flags, machine.mask.array))
+
+
+@instruction("OpAssumeTrueKHR")
+def _hint(machine: Machine, step: Step) -> None:
+    pass

@@ -1,0 +1,171 @@
+"""Conversions, bit casts and packing."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference.instructions.bits import is_packed
+from tracetool.reference.instructions.integers import extent, numbers, ranged
+from tracetool.reference.instructions.table import componentwise, instruction
+from tracetool.reference.intervals import HALF, Real
+from tracetool.reference.machine import Machine
+from tracetool.reference.program import Step
+from tracetool.reference.values import RAW, SIGNED, DType, Narrowed, Value, reinterpret, undefined_of
+from tracetool.spirv import types
+
+_F16, _F32 = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def convert_float(machine: Machine, step: Step, value: Value, dtype: DType, *, any_mode: bool = False) -> Value:
+    rules, source = machine.rules(step, dtype), machine.real(step, value)
+    if value.data.itemsize == 1 and dtype == _F16:
+        # Vulkan demands that the denormals of fp8 survive this conversion.
+        source = Real.of(value, replace(source.rules, keeps_denormals=True))
+    if any_mode:
+        rules = replace(rules, mode=None)
+    real = _saturated(step, Real(rules, source.center, source.low, source.high))
+    is_wider = dtype.itemsize > value.data.itemsize and rules.format.dtype == dtype
+    result = machine.float_result(step, real if is_wider else real.rounded(), [value], dtype)
+    if is_wider or rules.mode is None or rules.precise or not machine.bounds:
+        return result
+    either = real.within(real.center, real.low, real.high)
+    return Narrowed(result, either.low.astype(dtype), either.high.astype(dtype))
+
+
+def _saturated(step: Step, real: Real) -> Real:
+    if "SaturatedToLargestFloat8NormalConversionEXT" not in step.decorations:
+        return real
+    largest = real.rules.format.largest
+    return real.monotone(lambda each: np.clip(each, -largest, largest))
+
+
+@componentwise("OpFConvert")
+def _float_to_float(machine: Machine, step: Step, value: Value) -> Value:
+    return convert_float(machine, step, value, step.dtype)
+
+
+@componentwise("OpQuantizeToF16")
+def _quantize(machine: Machine, step: Step, value: Value) -> Value:
+    half = convert_float(machine, step, value, _F16, any_mode=True)
+    half.data = HALF.flushed(half.data)
+    return convert_float(machine, step, half, step.dtype)
+
+
+def _real_of_integer(machine: Machine, step: Step, value: Value, signed: bool, dtype: DType) -> Real:
+    rules, center = machine.rules(step, dtype), numbers(value, signed).astype(np.float64)
+    real = Real(rules, center)
+    if value.low is not None:
+        real = Real(rules, center, *(end.astype(np.float64) for end in extent(value, signed)))
+    real = _saturated(step, real)
+    if value.data.itemsize == 8 and machine.bounds:
+        return real.within(
+            real.center, real.low, real.high, np.where(np.abs(center) < 2.0**53, 0, np.abs(center) * 2.0**-52)
+        )
+    is_exact = 8 * value.data.itemsize <= rules.format.fraction_bits + 1 or (
+        value.low is None and np.abs(center).max() <= 2 / rules.format.epsilon
+    )
+    return real if is_exact else real.rounded()
+
+
+@componentwise("OpConvertUToF", "OpConvertSToF")
+def _integer_to_float(machine: Machine, step: Step, value: Value) -> Value:
+    real = _real_of_integer(machine, step, value, step.name == "OpConvertSToF", step.dtype)
+    return machine.float_result(step, real, [value])
+
+
+def _integer_of_real(machine: Machine, step: Step, real: Real, source: Value, dtype: DType) -> Value:
+    """Rounded towards zero. `dtype` has the sign."""
+    limits, unsigned = np.iinfo(dtype), RAW[dtype.itemsize]
+
+    def fits(number: Any) -> Any:
+        return (np.trunc(number) >= float(limits.min)) & (np.trunc(number) < float(limits.max + 1))
+
+    def converted(number: Any) -> Any:
+        return np.where(fits(number), number, 0).astype(dtype).view(unsigned)
+
+    result = Value(converted(real.center), undefined=undefined_of([source], dtype.itemsize))
+    if real.low is not real.high:
+        known = fits(real.low) & fits(real.high)
+        low, high = np.where(known, converted(real.low), 0), np.where(known, converted(real.high), ~unsigned.type(0))
+        if machine.mask.any(low != high):
+            result.low, result.high = low, high
+    return machine.mark(step, result, ~fits(real.center), "converts a float that the integer type cannot hold")
+
+
+@componentwise("OpConvertFToU", "OpConvertFToS")
+def _float_to_integer(machine: Machine, step: Step, value: Value) -> Value:
+    dtype = (SIGNED if step.name == "OpConvertFToS" else RAW)[step.dtype.itemsize]
+    return _integer_of_real(machine, step, machine.real(step, value), value, dtype)
+
+
+@componentwise("OpUConvert", "OpSConvert", "OpConvertPtrToU", "OpConvertUToPtr")
+def _integer_to_integer(machine: Machine, step: Step, value: Value) -> Value:
+    signed, dtype = step.name == "OpSConvert", step.dtype
+    widens = dtype.itemsize > value.data.itemsize
+    keeps_bytes = value.low is None or (value.kinds is not None if widens else is_packed(value))
+    if keeps_bytes and not (signed and widens):
+        return Value.of_planes([each if each is None else each.astype(dtype) for each in value.planes()], dtype)
+    if not widens and value.low is not None:
+        # Truncation ignores the sign, and a small range around zero is whole only as signed numbers.
+        signed = True
+    return ranged(numbers(value, signed).astype(dtype), [value], signed, np.positive)
+
+
+@instruction("OpBitcast")
+def _bitcast(machine: Machine, step: Step) -> Any:
+    value = machine[step.operands[0]]
+    if not isinstance(value, tuple | Value):
+        raise UnsupportedError("the reference lacks OpBitcast on a pointer that is no device address")
+    parts = reinterpret(value if isinstance(value, tuple) else [value], step.dtype)
+    if isinstance(step.type, types.Sequential):
+        return parts
+    [result] = parts
+    # An address forgets its pointee here.
+    return result.with_undefined(result.undefined)
+
+
+@instruction("PackHalf2x16")
+def _pack_half(machine: Machine, step: Step) -> Value:
+    halves = [convert_float(machine, step, each, _F16, any_mode=True) for each in machine[step.operands[0]]]
+    return reinterpret(halves, RAW[4])[0]
+
+
+@instruction("UnpackHalf2x16")
+def _unpack_half(machine: Machine, step: Step) -> Any:
+    return tuple(convert_float(machine, step, each, _F32) for each in reinterpret([machine[step.operands[0]]], _F16))
+
+
+@instruction("PackDouble2x32")
+def _pack_double(machine: Machine, step: Step) -> Value:
+    return reinterpret(machine[step.operands[0]], step.dtype)[0]
+
+
+@instruction("UnpackDouble2x32")
+def _unpack_double(machine: Machine, step: Step) -> Any:
+    return reinterpret([machine[step.operands[0]]], step.dtype)
+
+
+_NORMALIZED = {"Snorm4x8": SIGNED[1], "Unorm4x8": RAW[1], "Snorm2x16": SIGNED[2], "Unorm2x16": RAW[2]}
+
+
+@instruction(*(f"Pack{name}" for name in _NORMALIZED))
+def _pack_normalized(machine: Machine, step: Step) -> Value:
+    dtype = _NORMALIZED[step.name.removeprefix("Pack")]
+    most, parts = float(np.iinfo(dtype).max), []
+    for each in machine[step.operands[0]]:
+        real = machine.real(step, each).maximum(-1.0 if dtype.kind == "i" else 0.0).minimum(1.0) * most
+        ends = (np.ceil(real.low - 0.5), np.floor(real.high + 0.5)) if machine.bounds else ()
+        parts.append(_integer_of_real(machine, step, Real(real.rules, np.rint(real.center), *ends), each, dtype))
+    return reinterpret(parts, RAW[4])[0]
+
+
+@instruction(*(f"Unpack{name}" for name in _NORMALIZED))
+def _unpack_normalized(machine: Machine, step: Step) -> Any:
+    dtype = _NORMALIZED[step.name.removeprefix("Unpack")]
+    results = []
+    for each in reinterpret([machine[step.operands[0]]], RAW[dtype.itemsize]):
+        real = _real_of_integer(machine, step, each, dtype.kind == "i", _F32) / float(np.iinfo(dtype).max)
+        results.append(machine.float_result(step, real.maximum(-1.0), [each]))
+    return tuple(results)

@@ -1,0 +1,98 @@
+"""Vectors and ordinary matrices of floats, as formulas over their components."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracetool.reference.instructions.functions import sqrt
+from tracetool.reference.instructions.table import instruction
+from tracetool.reference.intervals import Real, dot, total
+from tracetool.reference.machine import Machine
+from tracetool.reference.program import Step
+from tracetool.reference.regrouping import with_products
+from tracetool.reference.values import Value
+
+Vector = Sequence[Real]
+Matrix = Sequence[Vector]
+"""Its columns."""
+
+
+def _times_vector(matrix: Matrix, vector: Vector) -> Vector:
+    return [dot(row, vector) for row in zip(*matrix, strict=True)]
+
+
+def _length(x: Vector) -> Real:
+    return abs(x[0]) if len(x) == 1 else sqrt(dot(x, x).maximum(0.0))
+
+
+def _minor(matrix: Matrix, column: int, row: int) -> Real:
+    rest = [[each for at, each in enumerate(part) if at != row] for at, part in enumerate(matrix) if at != column]
+    return -_determinant(rest) if (column + row) % 2 else _determinant(rest)
+
+
+def _determinant(matrix: Matrix) -> Real:
+    if len(matrix) == 1:
+        return matrix[0][0]
+    return total([each * _minor(matrix, 0, row) for row, each in enumerate(matrix[0])])
+
+
+def _inverse(matrix: Matrix) -> Matrix:
+    determinant, places = _determinant(matrix), range(len(matrix))
+    return [[_minor(matrix, row, column) / determinant for row in places] for column in places]
+
+
+def _if_negative(test: Real, then: Real, otherwise: Real) -> Real:
+    pairs = ((then.center, otherwise.center), (then.low, otherwise.low), (then.high, otherwise.high))
+    chosen = Real(test.rules, *(np.where(test.center < 0, *pair) for pair in pairs))
+    return chosen.unknown(~((test.high < 0) | (test.low >= 0)))
+
+
+def _refract(incident: Vector, normal: Vector, ratios: Vector) -> Vector:
+    ratio, cosine = Real(incident[0].rules, ratios[0].center, ratios[0].low, ratios[0].high), dot(normal, incident)
+    k = 1 - ratio * ratio * (1 - cosine * cosine)
+    along = ratio * cosine + sqrt(k.maximum(0.0))
+    return [_if_negative(k, k.lift(0.0), ratio * i - along * n) for i, n in zip(incident, normal, strict=True)]
+
+
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "OpDot": dot,
+    "OpMatrixTimesVector": _times_vector,
+    "OpVectorTimesMatrix": lambda vector, matrix: [dot(vector, column) for column in matrix],
+    "OpMatrixTimesMatrix": lambda left, right: [_times_vector(left, column) for column in right],
+    "OpOuterProduct": lambda left, right: [[a * b for a in left] for b in right],
+    "Length": _length,
+    "Distance": lambda x, y: _length([a - b for a, b in zip(x, y, strict=True)]),
+    "Normalize": lambda x: [each / _length(x) for each in x],
+    "Cross": lambda x, y: [x[i] * y[j] - y[i] * x[j] for i, j in ((1, 2), (2, 0), (0, 1))],
+    "FaceForward": lambda n, i, reference: [_if_negative(dot(reference, i), each, -each) for each in n],
+    "Reflect": lambda i, n: [a - 2 * dot(n, i) * b for a, b in zip(i, n, strict=True)],
+    "Refract": _refract,
+    "Determinant": _determinant,
+    "MatrixInverse": _inverse,
+}
+
+
+def _scalars(value: Any) -> Iterator[Value]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _scalars(part)
+    else:
+        yield value
+
+
+@instruction(*_FORMULAS)
+def _formula(machine: Machine, step: Step) -> Any:
+    operands = tuple(machine[id] for id in step.operands)
+    scalars = list(_scalars(operands))
+
+    def reals(value: Any) -> Any:
+        return [reals(part) for part in value] if isinstance(value, tuple) else machine.real(step, value)
+
+    def values(result: Any) -> Any:
+        return machine.float_result(step, result, scalars) if isinstance(result, Real) else tuple(map(values, result))
+
+    result = values(_FORMULAS[step.name](*(reals(each if isinstance(each, tuple) else (each,)) for each in operands)))
+    if step.name == "OpDot":
+        return with_products(machine, step, result, zip(*operands, strict=True))
+    return result[0] if isinstance(result, tuple) and len(result) == 1 else result

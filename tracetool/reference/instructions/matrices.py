@@ -1,0 +1,166 @@
+"""SPV_KHR_cooperative_matrix. Element-wise instructions need nothing here: a matrix is a value with two more axes."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference import memory
+from tracetool.reference.instructions.access import alignment_of
+from tracetool.reference.instructions.integers import fits, numbers, saturated_sum
+from tracetool.reference.instructions.table import instruction
+from tracetool.reference.intervals import format_of
+from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Scope, padded, uniform
+from tracetool.reference.machine import Machine
+from tracetool.reference.observers import Cooperation, MatrixAccess
+from tracetool.reference.pointers import MemoryPointer
+from tracetool.reference.products import Sum, matmul
+from tracetool.reference.program import Step, dtype_of
+from tracetool.reference.values import RAW, SIGNED, Value, anything, codes_of, raw, spread
+from tracetool.spirv import grammar, types
+
+
+def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Array] = ()) -> tuple[Array, list[Array]]:
+    """Which subgroups or workgroups are active, and their operands: those of the first active lane."""
+    axes, active = SCOPE_AXES[scope], machine.mask.array
+    agreed, differing = [], None
+    for array in operands:
+        if any(array.shape[axis] > 1 for axis in axes):
+            spread_out, mask = np.broadcast_arrays(array, active)
+            outer = mask.shape[: axes[0]]
+            first = mask.reshape(*outer, -1).argmax(axis=-1, keepdims=True)
+            chosen = padded(np.take_along_axis(spread_out.reshape(*outer, -1), first, axis=-1), AXES)
+            if (differs := (array != chosen) & active).any():
+                differing = differs if differing is None else differing | differs
+            array = chosen
+        agreed.append(array)
+    for observer in machine.observers:
+        observer.cooperation(Cooperation(step.site, scope, active, differing))
+
+    some = active if machine.mask.full else active.any(axis=axes, keepdims=True)
+    missing = None if machine.mask.full else some & ~active & machine.batch.exists
+    for where, what in ((differing, "has operands that differ between lanes"), (missing, "lacks some of its lanes")):
+        if where is not None and where.any():
+            code = machine.code(step, "undefined", what, where)
+            machine.taint_branch(step, active * np.uint8(code), "where it writes")
+    return np.asarray(some), agreed
+
+
+def whole(matrix: Value, type: Any) -> Value:
+    """With rows and columns spelled out, even if all elements are alike."""
+    shape = (type.rows, type.columns)
+    if matrix.low is None and matrix.undefined is None and matrix.data.shape[AXES:] == shape:
+        return matrix
+    return matrix.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + shape))
+
+
+def _transfers(machine: Machine, step: Step, type: Any, id: int, words: Sequence[int]) -> Iterator[memory.Transfer]:
+    """`words` are the layout, the stride and the memory operands."""
+    if not isinstance(type, types.CooperativeMatrix):
+        raise UnsupportedError(f"the reference lacks the scope or the use of the matrix type %{type.id}")
+    layout = grammar.name_of("CooperativeMatrixLayout", machine.types.integer(words[0]))
+    if layout not in ("RowMajorKHR", "ColumnMajorKHR"):
+        raise UnsupportedError(f"the reference lacks the matrix layout {layout}")
+    column_major = layout == "ColumnMajorKHR"
+    runs, count = (type.columns, type.rows) if column_major else (type.rows, type.columns)
+    stride = machine[words[1]] if len(words) > 1 else Value(uniform(0, np.uint32))
+    for pointer in memory.targets(machine, step, id):
+        if not isinstance(pointer, MemoryPointer):
+            raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
+        active, (offset, items) = cooperate(machine, step, type.scope, [pointer.offset, stride.data])
+        found = [
+            each for each in (pointer.unknown, machine.unpredictable(step, stride, "a stride")) if each is not None
+        ]
+        unknown = reduce(np.maximum, found).max(axis=SCOPE_AXES[type.scope], keepdims=True) if found else None
+        pointer = MemoryPointer(pointer.window, offset, pointer.type, unknown)
+        access = MatrixAccess(type, column_major, items.astype(np.int64) * pointer.type.size)
+        offsets = offset[..., None] + access.stride[..., None] * np.arange(runs)
+        how = (dtype_of(type), count, active[..., None], alignment_of(words[2:]), access)
+        yield memory.Transfer(step, pointer, offsets, *how)
+
+
+def _in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
+    assert transfer.matrix
+    return matrix.map(lambda array: array.swapaxes(-1, -2)) if transfer.matrix.column_major else matrix
+
+
+@instruction("OpCooperativeMatrixLoadKHR")
+def _load(machine: Machine, step: Step) -> Any:
+    found = None
+    for transfer in _transfers(machine, step, step.type, step.operands[0], step.operands[1:]):
+        matrix = _in_runs(memory.read(machine, transfer), transfer)
+        found = machine.merge(machine.mask.array, matrix, found, step.type)
+    return found
+
+
+@instruction("OpCooperativeMatrixStoreKHR")
+def _store(machine: Machine, step: Step) -> None:
+    pointer, matrix, *words = step.operands
+    for transfer in _transfers(machine, step, machine.types.type_of(matrix), pointer, words):
+        memory.write(machine, transfer, _in_runs(machine[matrix].as_stored(), transfer))
+
+
+@instruction("OpCooperativeMatrixLengthKHR")
+def _length(machine: Machine, step: Step) -> Value:
+    machine.run.uses_subgroups = True
+    type: Any = machine.types.type(step.operands[0])
+    return Value(uniform(machine.program.matrix_length(type), step.dtype))
+
+
+def marks_of_product(a: Array | None, b: Array | None, c: Array | None) -> Array | None:
+    """For each element of the result, the greatest mark on its row of A, its column of B and its element of C."""
+    found = [each.max(axis=axis, keepdims=True) for each, axis in ((a, -1), (b, -2)) if each is not None]
+    found += [] if c is None else [c]
+    return reduce(np.maximum, found) if found else None
+
+
+@instruction("OpCooperativeMatrixMulAddKHR")
+def _multiply_add(machine: Machine, step: Step) -> Value:
+    a, b = (whole(machine[id], machine.types.type_of(id)) for id in step.operands[:2])
+    c = machine[step.operands[2]]
+    active, _ = cooperate(machine, step, step.type.scope)
+    undefined = spread(marks_of_product(*(codes_of([each]) for each in (a, b, c))), step.dtype.itemsize)
+    if step.dtype.kind == "u":
+        return _integer_product(machine, step, a, b, c, undefined)
+    return float_product(machine, step, a, b, c, active, undefined)
+
+
+def float_product(
+    machine: Machine, step: Step, a: Value, b: Value, c: Value, active: Array, undefined: Array | None
+) -> Value:
+    observers = machine.observers
+
+    def overflow(where: Array) -> bool:
+        where = where & padded(active, where.ndim) & (True if undefined is None else undefined == 0)
+        if where.any():
+            for observer in observers:
+                observer.non_finite(step.site, where)
+        return machine.run.settings.saturate
+
+    result = Sum(a, b, c, format_of(step.dtype), machine.bounds, overflow)
+    result.undefined = undefined
+    return result
+
+
+def _integer_product(machine: Machine, step: Step, a: Value, b: Value, c: Value, undefined: Array | None) -> Value:
+    flags = grammar.flags_of("CooperativeMatrixOperands", sum(step.operands[3:4]))
+    signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
+    left, right, start = (numbers(*each) for each in zip((a, b, c), signs, strict=False))
+    # Sums of narrow products are exact in f64, where matmul is many times faster.
+    wide = matmul(left.astype(np.float64), right.astype(np.float64))
+    is_narrow = left.itemsize + right.itemsize <= 4
+    product = wide.astype(np.int64) if is_narrow else matmul(left.astype(RAW[8]), right.astype(RAW[8]))
+    dtype = (SIGNED if signs[3] else RAW)[step.dtype.itemsize]
+    saturates = "SaturatingAccumulationKHR" in flags
+    if not saturates:
+        data = product.astype(dtype) + start.astype(dtype)
+    elif dtype.itemsize < 8:
+        limits = np.iinfo(dtype)
+        data = np.clip(product.astype(np.int64) + start.astype(np.int64), limits.min, limits.max).astype(dtype)
+    else:
+        data = saturated_sum(product.astype(dtype), start.astype(dtype))
+    uncertain = marks_of_product(a.uncertain(), b.uncertain(), c.uncertain())
+    result = Value(raw(data), undefined=undefined) if uncertain is None else anything(raw(data), uncertain, undefined)
+    return machine.mark(step, result, ~fits(wide, dtype), "overflows before it saturates") if saturates else result

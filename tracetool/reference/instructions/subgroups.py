@@ -1,0 +1,235 @@
+"""Subgroup operations, over the lanes that are active."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference import regrouping
+from tracetool.reference.instructions.bits import bitwise
+from tracetool.reference.instructions.floats import apply
+from tracetool.reference.instructions.integers import COMBINE, exact
+from tracetool.reference.instructions.logic import compare_floats, compare_integers, logical
+from tracetool.reference.instructions.table import each_component, instruction
+from tracetool.reference.intervals import Real
+from tracetool.reference.lanes import LANE, UNIFORM, Array
+from tracetool.reference.machine import Machine
+from tracetool.reference.program import Step
+from tracetool.reference.values import BOOL, SIGNED, DType, Value, codes_of, raw, select, spread, tainted
+from tracetool.spirv import grammar
+
+PREFIX = "OpGroupNonUniform"
+Combine = Callable[[Value, Value], Value]
+Over = Callable[[Any, Array], Array]
+
+
+def _lanes(machine: Machine, array: Array) -> Array:
+    """With the lane axis spelled out."""
+    machine.run.uses_subgroups = True
+    return np.broadcast_to(array, (*array.shape[:LANE], machine.batch.subgroup_size))
+
+
+def _from_lane(machine: Machine, array: Array, lane: Array) -> Array:
+    if array.shape[LANE] == 1:
+        machine.run.uses_subgroups = True
+        return array
+    return np.take_along_axis(_lanes(machine, array), lane, axis=LANE)
+
+
+def _first_lane(machine: Machine) -> Array:
+    return np.asarray(_lanes(machine, machine.mask.array).argmax(axis=LANE, keepdims=True))
+
+
+@instruction(f"{PREFIX}Elect")
+def _elect(machine: Machine, step: Step) -> Value:
+    return Value(machine.batch.lane == _first_lane(machine))
+
+
+def _read_lane(machine: Machine, step: Step, value: Value, source: Array, unknown: Array | None = None) -> Value:
+    lane = np.clip(source, 0, machine.batch.subgroup_size - 1)
+    result = tainted(value.map(lambda array: _from_lane(machine, array, lane)), unknown)
+    absent = (lane != source) | ~_from_lane(machine, machine.mask.array, lane)
+    return machine.mark(step, result, absent, "reads a lane that is inactive or does not exist")
+
+
+@instruction(f"{PREFIX}BroadcastFirst")
+def _broadcast_first(machine: Machine, step: Step) -> Any:
+    return each_component(_read_lane, machine, step, [machine[step.operands[1]], _first_lane(machine)])
+
+
+_SOURCES: dict[str, Callable[[Array, Array, int], Array]] = {
+    "Broadcast": lambda lane, given, size: given,
+    "Shuffle": lambda lane, given, size: given,
+    "ShuffleXor": lambda lane, given, size: lane ^ given,
+    "ShuffleUp": lambda lane, given, size: lane - given,
+    "ShuffleDown": lambda lane, given, size: lane + given,
+    "QuadBroadcast": lambda lane, given, size: np.where(given < 4, (lane & ~3) + given, -1),
+    "QuadSwap": lambda lane, given, size: lane ^ (given + 1),
+    "RotateKHR": lambda lane, given, size: (lane + given) % size + lane // size * size,
+}
+
+
+@instruction(*(PREFIX + name for name in _SOURCES))
+def _shuffle(machine: Machine, step: Step) -> Any:
+    value, given = machine[step.operands[1]], machine[step.operands[2]]
+    size = machine.types.integer(step.operands[3]) if len(step.operands) > 3 else machine.batch.subgroup_size
+    source = _SOURCES[step.name.removeprefix(PREFIX)](machine.batch.lane, given.data.astype(np.int64), size)
+    return each_component(_read_lane, machine, step, [value, source, machine.unpredictable(step, given, "a lane")])
+
+
+def _identity(name: str, dtype: DType) -> Value:
+    number: Any
+    if dtype == BOOL:
+        number = name == "LogicalAnd"
+    elif name[0] == "F":
+        number = {"FAdd": 0.0, "FMul": 1.0, "FMin": np.inf, "FMax": -np.inf}[name]
+    else:
+        signed, ones = np.iinfo(SIGNED[dtype.itemsize]), np.iinfo(dtype).max
+        number = {"IMul": 1, "UMin": ones, "BitwiseAnd": ones, "SMin": signed.max, "SMax": signed.max + 1}.get(name, 0)
+    return Value(np.full(UNIFORM, number, dtype))
+
+
+def combiner(machine: Machine, step: Step, name: str) -> Combine:
+    """An associative operation, by the end of its instruction's name."""
+    if name in COMBINE:
+        return COMBINE[name]
+    if name[0] == "F":
+        formulas = {"FAdd": Real.__add__, "FMul": Real.__mul__, "FMin": Real.minimum, "FMax": Real.maximum}
+        return partial(apply, formulas[name], machine, step)
+    return partial(logical, name[7:]) if name.startswith("Logical") else partial(bitwise, name.removeprefix("Bitwise"))
+
+
+def _over(machine: Machine, operation: str, cluster: int, function: Any, array: Array) -> Array:
+    """A reduction or a scan by a NumPy function whose identity is zero."""
+    array = _lanes(machine, array)
+    if operation in ("Reduce", "ClusteredReduce"):
+        reduced = function.reduce(array.reshape(*array.shape[:LANE], -1, cluster), axis=-1)
+        return np.asarray(reduced if reduced.shape[LANE] == 1 else np.repeat(reduced, cluster, axis=LANE))
+    if operation == "ExclusiveScan":
+        array = np.concatenate([np.zeros_like(array[..., :1]), array[..., :-1]], axis=LANE)
+    return np.asarray(function.accumulate(array, axis=LANE))
+
+
+def _in_any_order(machine: Machine, step: Step, product: Value, factors: Value, over: Over) -> Value:
+    exponents = regrouping.exponent_of(factors.data)
+    rise, fall = (over(np.add, side(exponents, 0)) for side in (np.maximum, np.minimum))
+    real, overflows = regrouping.in_any_order(machine.real(step, product), rise, fall)
+    return regrouping.may_overflow(machine, step, machine.float_result(step, real, [product]), overflows)
+
+
+def _add_floats(machine: Machine, step: Step, value: Value, over: Over) -> Value:
+    count = over(np.add, machine.mask.array.astype(np.int64))
+    real = machine.real(step, value).summed(partial(over, np.add), count)
+    finite = over(np.maximum, ~np.isfinite(value.data)) == 0
+    codes = codes_of([value])
+    inputs = Value(
+        np.where(finite, 0.0, np.inf), undefined=None if codes is None else spread(over(np.maximum, codes), 8)
+    )
+    return machine.float_result(step, real, [inputs])
+
+
+def _fold(machine: Machine, step: Step, value: Value, name: str, operation: str = "Reduce", cluster: int = 0) -> Value:
+    size, lane, identity = machine.batch.subgroup_size, machine.batch.lane, _identity(name, value.data.dtype)
+    cluster = cluster or size
+    if cluster > size:
+        return machine.mark(step, value, machine.mask.array, "has a cluster larger than the subgroup")
+    if not machine.mask.full:
+        value = select(machine.mask.array, value, identity)
+    given, over = value, partial(_over, machine, operation, cluster)
+    if name == "FAdd":
+        return _add_floats(machine, step, value, over)
+
+    def moved(value: Value, source: Array) -> Value:
+        return value.map(lambda array: _from_lane(machine, array, np.maximum(source, 0)))
+
+    combine = combiner(machine, step, name)
+    if operation == "ExclusiveScan":
+        value = select(lane > 0, moved(value, lane - 1), identity)
+    for distance in (1 << power for power in range(cluster.bit_length() - 1)):
+        if operation.endswith("Scan"):
+            value = select(lane >= distance, combine(moved(value, lane - distance), value), value)
+        else:
+            value = combine(value, moved(value, lane ^ distance))
+    if operation == "Reduce":
+        value = value.map(lambda array: array[..., :1])
+    return _in_any_order(machine, step, value, given, over) if name == "FMul" and machine.bounds else value
+
+
+_FOLDS = ["FAdd", "FMul", "FMin", "FMax", *COMBINE]
+_FOLDS += [kind + name for kind in ("Bitwise", "Logical") for name in ("And", "Or", "Xor")]
+
+
+@instruction(*(PREFIX + name for name in _FOLDS))
+def _arithmetic(machine: Machine, step: Step) -> Any:
+    operation = grammar.name_of("GroupOperation", step.operands[1])
+    if operation not in ("Reduce", "InclusiveScan", "ExclusiveScan", "ClusteredReduce"):
+        raise UnsupportedError(f"the reference lacks the group operation {operation}")
+    cluster = machine.types.integer(step.operands[3]) if operation == "ClusteredReduce" else 0
+    operands = [machine[step.operands[2]], step.name.removeprefix(PREFIX), operation, cluster]
+    return each_component(_fold, machine, step, operands)
+
+
+@instruction(f"{PREFIX}All", f"{PREFIX}Any")
+def _vote(machine: Machine, step: Step) -> Value:
+    return _fold(machine, step, machine[step.operands[1]], "LogicalAnd" if step.name.endswith("All") else "LogicalOr")
+
+
+@instruction(f"{PREFIX}AllEqual")
+def _all_equal(machine: Machine, step: Step) -> Value:
+    value, same = machine[step.operands[1]], _identity("LogicalAnd", BOOL)
+    for each in value if isinstance(value, tuple) else [value]:
+        first = _read_lane(machine, step, each, _first_lane(machine))
+        if each.data.dtype.kind in "ub":
+            equal = compare_integers("Equal", each.map(raw), first.map(raw))
+        else:
+            equal = compare_floats(machine, step, "Equal", each, first)
+        same = logical("And", same, equal)
+    return _fold(machine, step, same, "LogicalAnd")
+
+
+@instruction(f"{PREFIX}Ballot")
+def _ballot(machine: Machine, step: Step) -> Any:
+    vote, lane = machine[step.operands[1]], machine.batch.lane
+    words = []
+    for word in range(4):
+        bit = np.where(lane // 32 == word, 1 << lane % 32, 0).astype(np.uint32)
+        mine = select(bit != 0, exact(vote.data * bit, [vote]), Value(bit))
+        words.append(_fold(machine, step, mine, "BitwiseOr") if bit.any() else _identity("BitwiseOr", bit.dtype))
+    return tuple(words)
+
+
+def _bits(machine: Machine, ballot: tuple[Value, ...]) -> Array:
+    """Along a further axis, one for each lane of the subgroup."""
+    machine.run.uses_subgroups = True
+    words = np.stack(np.broadcast_arrays(*(each.data for each in ballot)), axis=-1)
+    bits = np.unpackbits(words.view(np.uint8), axis=-1, count=machine.batch.subgroup_size, bitorder="little")
+    return bits.astype(bool)
+
+
+@instruction(f"{PREFIX}InverseBallot", f"{PREFIX}BallotBitExtract")
+def _ballot_bit(machine: Machine, step: Step) -> Value:
+    ballot, size = machine[step.operands[1]], machine.batch.subgroup_size
+    index = machine[step.operands[2]] if len(step.operands) > 2 else Value(machine.batch.lane.astype(np.uint32))
+    chosen = (_bits(machine, ballot) & (np.arange(size) == index.data[..., None])).any(axis=-1)
+    return machine.mark(step, exact(chosen, [*ballot, index]), index.data >= size, "reads a lane that does not exist")
+
+
+@instruction(f"{PREFIX}BallotBitCount")
+def _ballot_count(machine: Machine, step: Step) -> Value:
+    ballot, operation = machine[step.operands[2]], grammar.name_of("GroupOperation", step.operands[1])
+    bits = _bits(machine, ballot)
+    if operation != "Reduce":
+        bits = bits & (np.arange(bits.shape[-1]) < machine.batch.lane[..., None] + (operation == "InclusiveScan"))
+    return exact(bits.sum(axis=-1).astype(step.dtype), ballot)
+
+
+@instruction(f"{PREFIX}BallotFindLSB", f"{PREFIX}BallotFindMSB")
+def _ballot_find(machine: Machine, step: Step) -> Value:
+    ballot = machine[step.operands[1]]
+    bits = _bits(machine, ballot)
+    found = bits.argmax(axis=-1) if step.name.endswith("LSB") else bits.shape[-1] - 1 - bits[..., ::-1].argmax(axis=-1)
+    return machine.mark(
+        step, exact(found.astype(step.dtype), ballot), np.asarray(~bits.any(axis=-1)), "has an empty ballot"
+    )

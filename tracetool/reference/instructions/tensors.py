@@ -1,0 +1,211 @@
+"""SPV_NV_tensor_addressing, and the loads and stores of SPV_NV_cooperative_matrix2 that use it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference import memory
+from tracetool.reference.elementwise import for_elements
+from tracetool.reference.instructions.matrices import cooperate, whole
+from tracetool.reference.instructions.table import instruction
+from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
+from tracetool.reference.machine import Machine
+from tracetool.reference.observers import Access, MatrixAccess
+from tracetool.reference.pointers import MemoryPointer
+from tracetool.reference.program import Step, dtype_of
+from tracetool.reference.tensors import WORD, Addressing, Clamp, TensorState, View, address, packed_strides
+from tracetool.reference.values import RAW, Value, select, tainted
+from tracetool.spirv import grammar, types
+
+POINTER_ALIGNMENT = 16
+_SET_FIELDS = {
+    "OpTensorLayoutSetBlockSizeNV": "block",
+    "OpTensorLayoutSetStrideNV": "stride",
+    "OpTensorLayoutSetClampValueNV": "clamp",
+    "OpTensorViewSetStrideNV": "stride",
+    "OpTensorViewSetClipNV": "clip",
+}
+
+
+@instruction("OpCreateTensorLayoutNV", "OpCreateTensorViewNV")
+def _create(machine: Machine, step: Step) -> TensorState:
+    dimensions = machine.types.integer(step.type.definition.operands[0])
+    assert 1 <= dimensions <= 5, "a tensor has 1 to 5 dimensions"
+    return (TensorState.view if "View" in step.name else TensorState.layout)(dimensions)
+
+
+def _state(machine: Machine, step: Step, id: int) -> TensorState:
+    if machine[id] is None:
+        raise UnsupportedError(f"{step.site} uses a tensor layout or view that was never created")
+    return cast(TensorState, machine[id])
+
+
+def _setting(machine: Machine, step: Step) -> tuple[TensorState, list[Array]]:
+    """The state to change, and the words to change it with."""
+    state, values = _state(machine, step, step.operands[0]), [machine[id] for id in step.operands[1:]]
+    for value in values:
+        if (codes := machine.unpredictable(step, value, "an extent or offset")) is not None:
+            state = replace(state, unknown=np.maximum(state.unknown, codes))
+    return state, [value.data.astype(np.int64) for value in values]
+
+
+@instruction(*_SET_FIELDS)
+def _set_field(machine: Machine, step: Step) -> TensorState:
+    state, words = _setting(machine, step)
+    return state.changed(**{_SET_FIELDS[step.name]: words})
+
+
+@instruction("OpTensorLayoutSetDimensionNV")
+def _set_dimensions(machine: Machine, step: Step) -> TensorState:
+    state, extents = _setting(machine, step)
+    blocks = [-(-extent // block) for extent, block in zip(extents, state["block"], strict=True)]
+    zeros = [uniform(0, np.int64)] * len(extents)
+    return state.changed(dimension=extents, span=extents, offset=zeros, stride=packed_strides(blocks))
+
+
+@instruction("OpTensorViewSetDimensionNV")
+def _set_view_dimensions(machine: Machine, step: Step) -> TensorState:
+    state, extents = _setting(machine, step)
+    return state.changed(dimension=extents, stride=packed_strides(extents))
+
+
+@instruction("OpTensorLayoutSliceNV")
+def _slice(machine: Machine, step: Step) -> TensorState:
+    state, words = _setting(machine, step)
+    offsets = [old + new & WORD for old, new in zip(state["offset"], words[::2], strict=True)]
+    return state.changed(offset=offsets, span=words[1::2])
+
+
+class _Tile(NamedTuple):
+    """The part of a tensor that a load or store reaches."""
+
+    type: types.CooperativeMatrix
+    pointer: MemoryPointer
+    layout: TensorState
+    clamp: Clamp
+    places: Addressing
+    active: Array
+    """The elements that touch memory."""
+    decoder: int | None
+
+    def transfer(self, step: Step, size: int = 0) -> memory.Transfer:
+        offsets = padded(self.pointer.offset, AXES + 2) + self.places.position * (size or self.type.item.size)
+        how = MatrixAccess(self.type, False, uniform(0, np.int64), gathered=True)
+        flat = (self.flat(offsets), dtype_of(self.type), 1, self.flat(self.active))
+        return memory.Transfer(step, self.pointer, *flat, matrix=how)
+
+    def flat(self, array: Array) -> Array:
+        lanes = array.shape[:AXES]
+        return np.broadcast_to(array, (*lanes, self.type.rows, self.type.columns)).reshape(*lanes, -1)
+
+
+def _optional_operands(step: Step) -> dict[str, int]:
+    """Each of the memory operands that has a parameter has one word."""
+    mask, *rest = step.operands[3:]
+    with_parameter = ("Aligned", "MakePointer", "AliasScope", "NoAlias")
+    skipped = sum(name.startswith(with_parameter) for name in grammar.flags_of("MemoryAccess", mask))
+    mask, *ids = rest[skipped:]
+    # Any further one is a faster decoder, whose results must be the same.
+    return dict(zip([name for bit, name in enumerate(("view", "decoder")) if mask >> bit & 1], ids, strict=False))
+
+
+def _agreed(machine: Machine, step: Step, scope: Any, offset: Array, states: Sequence[TensorState]) -> Any:
+    """Which scopes are active, and the offset and states of the first active lane of each."""
+    words = [word for state in states for field in state.fields.values() for word in field]
+    active, (offset, *agreed) = cooperate(machine, step, scope, [offset, *words])
+    rest = iter(agreed)
+    fields = [{name: [next(rest) for _ in field] for name, field in state.fields.items()} for state in states]
+    return active, offset, [state.changed(**each) for state, each in zip(states, fields, strict=True)]
+
+
+def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
+    pointer_id, matrix, layout_id = step.operands[:3]
+    type, optional = machine.types.type_of(matrix), _optional_operands(step)
+    assert isinstance(type, types.CooperativeMatrix), "a cooperative matrix is needed"
+    given = [_state(machine, step, id) for id in (layout_id, optional.get("view")) if id]
+    clamp = cast(Clamp, grammar.name_of("TensorClampMode", _type_parameters(machine, layout_id)[1]))
+    if not step.id and clamp != "Undefined":
+        clamp = "Constant"
+    for pointer in memory.targets(machine, step, pointer_id):
+        if not isinstance(pointer, MemoryPointer):
+            raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
+        memory.demand_alignment(machine, step, pointer, POINTER_ALIGNMENT, "the tensor")
+        scopes, offset, (layout, *viewed) = _agreed(machine, step, type.scope, pointer.offset, given)
+        view = None
+        if viewed:
+            _, has_dimensions, *permutation = _type_parameters(machine, optional["view"])
+            view = View(viewed[0], bool(has_dimensions), permutation)
+        places = address(layout, view, (type.rows, type.columns), clamp)
+        active = padded(scopes, AXES + 2) & ~places.clipped
+        if clamp == "Constant":
+            active = active & ~places.outside
+        codes = [state.unknown for state in given] + ([] if pointer.unknown is None else [pointer.unknown])
+        unknown = (reduce(np.maximum, codes) * machine.mask.array).max(SCOPE_AXES[type.scope], keepdims=True)
+        agreed = MemoryPointer(pointer.window, offset, pointer.type, unknown if unknown.any() else None)
+        yield _Tile(type, agreed, layout, clamp, places, active, optional.get("decoder"))
+
+
+def _type_parameters(machine: Machine, id: int) -> list[int]:
+    type = machine.types.type_of(id)
+    assert isinstance(type, types.Opaque), "a tensor layout or view is needed"
+    return [machine.types.integer(each) for each in type.definition.operands]
+
+
+def _beyond_the_tensor(machine: Machine, step: Step, tile: _Tile, size: int = 0) -> Array | None:
+    """Codes for the elements whose coordinates are out of bounds where no clamp mode allows that."""
+    if tile.clamp != "Undefined" or not (outside := tile.places.outside & tile.active).any():
+        return None
+    transfer, region, flat = tile.transfer(step, size), tile.pointer.window.region, tile.flat(outside)
+    kind: Any = "read" if step.id else "write"
+    where = (region, transfer.offsets, tile.type.item.size, flat, ~flat)
+    for observer in machine.observers:
+        observer.access(Access(step.site, kind, *where, False, 1, transfer.matrix))
+    what = f"{kind}s outside the dimensions of its tensor"
+    return np.asarray(outside * np.uint8(machine.code(step, "out-of-bounds", what, flat, (region, transfer.offsets))))
+
+
+def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
+    block = memory.pointee_of_type(machine, machine.program.module.function(decoder).parameters[0].type)
+    size = types.align(block.size, block.alignment)
+    start = memory.lend_address(machine, tile.pointer.window) + padded(tile.pointer.offset, AXES + 2).astype(np.uint64)
+    pointer = Value(start + (tile.places.position * size).astype(np.uint64))
+    coordinates = (tile.places.blocks, tile.places.within_blocks)
+    arguments = [pointer, *(tuple(Value(each.astype(np.uint32)) for each in part) for part in coordinates)]
+    decoded = for_elements(machine, tile.type, decoder, arguments, tile.active)
+    return tainted(decoded, _beyond_the_tensor(machine, step, tile, size))
+
+
+def _read(machine: Machine, step: Step, tile: _Tile) -> Value:
+    def as_matrix(array: Array) -> Array:
+        lanes = array.shape[:AXES]
+        runs = np.broadcast_to(array, (*lanes, tile.type.rows * tile.type.columns, 1))
+        return runs.reshape(*lanes, tile.type.rows, tile.type.columns)
+
+    codes = _beyond_the_tensor(machine, step, tile)
+    return tainted(memory.read(machine, tile.transfer(step)).map(as_matrix), codes)
+
+
+@instruction("OpCooperativeMatrixLoadTensorNV")
+def _load(machine: Machine, step: Step) -> Any:
+    found = None
+    for tile in _tiles(machine, step):
+        matrix = _decode(machine, step, tile, tile.decoder) if tile.decoder else _read(machine, step, tile)
+        if tile.clamp == "Constant" and tile.places.outside.any():
+            bits = padded(tile.layout["clamp"][0], AXES + 2).astype(RAW[step.dtype.itemsize])
+            matrix = select(tile.places.outside, Value(bits.view(step.dtype)), matrix)
+        if tile.places.clipped.any():
+            matrix = select(tile.places.clipped, machine[step.operands[1]], matrix)
+        found = machine.merge(machine.mask.array, tainted(matrix, tile.pointer.unknown), found, step.type)
+    return found
+
+
+@instruction("OpCooperativeMatrixStoreTensorNV")
+def _store(machine: Machine, step: Step) -> None:
+    for tile in _tiles(machine, step):
+        machine.taint_branch(step, _beyond_the_tensor(machine, step, tile), "where it writes")
+        matrix = whole(machine[step.operands[1]], tile.type)
+        memory.write(machine, tile.transfer(step), matrix.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1)))

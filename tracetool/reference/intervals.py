@@ -1,0 +1,365 @@
+"""Interval arithmetic by Vulkan's precision rules. docs/reference.md states the model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+from typing import Literal
+
+import numpy as np
+
+from tracetool.elements import BY_NUMPY_NAME
+from tracetool.reference.lanes import Array
+from tracetool.reference.values import DType, Value
+
+Mode = Literal["RTE", "RTZ", "RTP", "RTN"]
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: DType
+    fraction_bits: int
+    tiny: float
+    """The least normal number."""
+    largest: float
+
+    @property
+    def epsilon(self) -> float:
+        """One ULP of 1."""
+        return 2.0**-self.fraction_bits
+
+    def ulp(self, magnitude: Array) -> Array:
+        exponent = np.clip(magnitude, self.tiny, self.largest).view(np.int64) & (0x7FF << 52)
+        return np.asarray(exponent.view(np.float64) * self.epsilon)
+
+    def down(self, numbers: Array) -> Array:
+        """The greatest number of this format that is not above each, still as f64."""
+        dropped = (1 << 52 - self.fraction_bits) - 1
+        bits = numbers.view(np.int64)
+        rounded: Array = ((bits + (bits >> 63 & dropped)) & ~dropped).view(np.float64)
+        size = np.abs(numbers)
+        usual = (size <= self.largest) & ((size >= self.tiny) | (size == 0))
+        if not usual.all():
+            rest, step = numbers[~usual], self.tiny * self.epsilon
+            outside = np.where(rest < 0, -np.inf, np.where(np.isfinite(rest), self.largest, rest))
+            rounded[~usual] = np.where(np.abs(rest) < self.tiny, np.floor(rest / step) * step, outside)
+        return rounded
+
+    def up(self, numbers: Array) -> Array:
+        return -self.down(-numbers)
+
+    def round(self, numbers: Array, mode: Mode | None) -> Array:
+        if mode == "RTZ":
+            numbers = np.copysign(self.down(np.abs(numbers)), numbers)
+        elif mode in ("RTP", "RTN"):
+            numbers = self.up(numbers) if mode == "RTP" else self.down(numbers)
+        return numbers.astype(self.dtype)
+
+    def saturated(self, numbers: Array) -> Array:
+        """With the largest finite numbers for those beyond, and zero for NaN."""
+        return np.clip(np.nan_to_num(numbers.astype(np.float64)), -self.largest, self.largest).astype(numbers.dtype)
+
+    def flushed(self, numbers: Array) -> Array:
+        return np.where(np.abs(numbers) < self.tiny, numbers * 0, numbers)
+
+    def flushable(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """A range that holds zero too wherever it holds a denormal."""
+        above, below = (low > 0) & (low < self.tiny), (high < 0) & (high > -self.tiny)
+        if above.any() or below.any():
+            return np.where(above, 0.0, low), np.where(below, 0.0, high)
+        return low, high
+
+    def sums_exactly(self, size: Array, terms: Sequence[Array]) -> Array:
+        """Whether every order of summation is exact, given the sum of the terms' magnitudes."""
+        limit = 2 / self.epsilon
+        scale = np.where(size <= limit / 256, 256.0, 1.0) if self.fraction_bits > 16 else 1.0
+        exact = size <= limit
+        for term in terms:
+            if exact.any():
+                scaled = term * scale
+                exact = exact & (scaled == np.rint(scaled))
+        return exact
+
+
+@cache
+def format_of(dtype: DType) -> Format:
+    info = BY_NUMPY_NAME[dtype.name].finfo
+    return Format(dtype, int(info.nmant), float(info.smallest_normal), float(info.max))
+
+
+HALF = format_of(np.dtype(np.float16))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How one instruction may compute."""
+
+    format: Format
+    """The least precise that it may use."""
+    bounds: bool
+    mode: Mode | None = None
+    """None allows either neighbour."""
+    precise: bool = False
+    """It may be neither fused nor reassociated."""
+    keeps_denormals: bool = False
+    flushes_denormals: bool = False
+    keeps_specials: bool = False
+    """It may not assume that there is no NaN or infinity."""
+
+    def flushable(self, low: Array, high: Array, format: Format) -> tuple[Array, Array]:
+        return (low, high) if self.keeps_denormals else format.flushable(low, high)
+
+
+class Real:
+    """The exact result of a formula in f64, and the range that devices reach when they round each step.
+
+    `cancelled` is as in `Factorization`: the size of terms that have left no error so far, but would once regrouped.
+    """
+
+    __slots__ = ("cancelled", "center", "high", "low", "rules")
+
+    def __init__(self, rules: Rules, center: Array, low: Array | None = None, high: Array | None = None) -> None:
+        self.rules = rules
+        self.center = center
+        self.low = center if low is None else low
+        self.high = center if high is None else high
+        self.cancelled: Array | None = None
+
+    @staticmethod
+    def of(value: Value, rules: Rules) -> "Real":
+        center = value.data.astype(np.float64)
+        if not rules.bounds:
+            return Real(rules, center)
+        low, high = (center, center) if value.low is None else (end.astype(np.float64) for end in value.ends())
+        real = Real(rules, center, *rules.flushable(low, high, format_of(value.data.dtype)))
+        return real.hiding(value.factorization.cancelled if value.factorization else None)
+
+    def hiding(self, cancelled: Array | None) -> "Real":
+        """Sets `cancelled` where this new result is exact. Elsewhere its range allows for those terms."""
+        if cancelled is not None and (counts := (self.low == self.high) & (cancelled > 0)).any():
+            self.cancelled = np.where(counts, cancelled, 0.0)
+        return self
+
+    def under(self, rules: Rules) -> "Real":
+        return Real(rules, self.center, self.low, self.high).hiding(self.cancelled)
+
+    @property
+    def magnitude(self) -> Array:
+        size = np.abs(self.center) if self.low is self.high else np.maximum(-self.low, self.high)
+        return np.asarray(np.minimum(size, self.rules.format.largest))
+
+    def lift(self, other: "Real | float") -> "Real":
+        return other if isinstance(other, Real) else Real(self.rules, np.full((1,) * self.center.ndim, float(other)))
+
+    def within(self, center: Array, low: Array, high: Array, slack: Array | float | None = None) -> "Real":
+        """The numbers of the format next to this range, once it is wider by `slack`."""
+        format = self.rules.format
+        if slack is not None:
+            low, high = low - slack, high + slack
+            if format.fraction_bits == 52:
+                inexact = np.greater(slack, 0)
+                low = np.where(inexact, np.nextafter(low, -np.inf), low)
+                high = np.where(inexact, np.nextafter(high, np.inf), high)
+        low, high = self.rules.flushable(format.down(low), format.up(high), format)
+        # Where both infinities are in reach, so is their sum.
+        unknown = ~(low <= high) | ((low == -np.inf) & (high == np.inf))
+        if unknown.any():
+            low, high = np.where(unknown, np.nan, low), np.where(unknown, np.nan, high)
+        return Real(self.rules, center, low, high)
+
+    def rounded(self) -> "Real":
+        """Correctly rounded: to either neighbour, unless the shader says which."""
+        rules = self.rules
+        if not rules.bounds:
+            return self
+        if rules.mode is None:
+            return self.within(self.center, self.low, self.high)
+        low, high = (rules.format.round(end, rules.mode).astype(np.float64) for end in (self.low, self.high))
+        return self.within(self.center, low, high)
+
+    def monotone(
+        self, function: Callable[[Array], Array], ulps: Array | float = 0.0, absolute: Array | float = 0.0
+    ) -> "Real":
+        """A function that only rises or only falls over the range."""
+        center = function(self.center)
+        if not self.rules.bounds:
+            return Real(self.rules, center)
+        ends = [center] if self.low is self.high else [function(self.low), function(self.high)]
+        return self.hull(center, ends, ulps, absolute)
+
+    def hull(
+        self, center: Array, ends: Sequence[Array], ulps: Array | float = 0.0, absolute: Array | float = 0.0
+    ) -> "Real":
+        low, high = reduce(np.minimum, ends), reduce(np.maximum, ends)
+        if np.any(ulps) or np.any(absolute):
+            ulp = self.rules.format.ulp
+            low, high = low - (ulps * ulp(np.abs(low)) + absolute), high + (ulps * ulp(np.abs(high)) + absolute)
+            return self.within(center, low, high, 0.0 if self.rules.format.fraction_bits < 52 else 5e-324)
+        return self.within(center, low, high)
+
+    def unknown(self, where: Array) -> "Real":
+        if not self.rules.bounds or not where.any():
+            return self
+        return Real(self.rules, self.center, np.where(where, np.nan, self.low), np.where(where, np.nan, self.high))
+
+    def corners(self, other: "Real", function: Callable[[Array, Array], Array]) -> list[Array]:
+        ours = [self.low] if self.low is self.high else [self.low, self.high]
+        theirs = [other.low] if other.low is other.high else [other.low, other.high]
+        return [function(a, b) for a in ours for b in theirs]
+
+    def __neg__(self) -> "Real":
+        ends = () if self.low is self.high else (-self.high, -self.low)
+        return Real(self.rules, -self.center, *ends).hiding(self.cancelled)
+
+    def __abs__(self) -> "Real":
+        if self.low is self.high:
+            return Real(self.rules, np.abs(self.center))
+        low = np.maximum(np.maximum(self.low, -self.high), 0.0)
+        return Real(self.rules, np.abs(self.center), low, np.maximum(-self.low, self.high))
+
+    def _widened(self, size: Array) -> "Real":
+        """By the rounding error of terms of this size, if they may be regrouped."""
+        slack = size * (self.rules.format.epsilon / 2)
+        if self.rules.precise or not slack.any():
+            return self
+        return Real(self.rules, self.center, self.low - slack, self.high + slack)
+
+    def __add__(self, other: "Real | float") -> "Real":
+        other, rules = self.lift(other), self.rules
+        if not rules.bounds:
+            return Real(rules, self.center + other.center)
+        first, cancelled = self, [each.cancelled for each in (self, other) if each.cancelled is not None]
+        if cancelled:
+            # (x + 1000) + 0.1 may become x + 1000.1.
+            size = self.magnitude + other.magnitude + sum(cancelled)
+            exact = rules.format.sums_exactly(size, [self.center, other.center]) & (self.low == self.high)
+            first = self._widened(sum(cancelled) * ~(exact & (other.low == other.high)))
+        result = first._plus(other)
+        if not (result.low == result.high).any():
+            return result
+        return result.hiding(self.magnitude + other.magnitude - np.abs(result.center) + sum(cancelled))
+
+    def _plus(self, other: "Real") -> "Real":
+        rules, center = self.rules, self.center + other.center
+        low, high = self.low + other.low, self.high + other.high
+        is_double = rules.format.fraction_bits == 52
+        if rules.precise and rules.mode == "RTE":
+            return Real(rules, center, low, high).rounded()
+        ours, theirs = self.magnitude, other.magnitude
+        size, least = ours + theirs, np.minimum(ours, theirs)
+        # Reassociated or distributed, the sum has intermediate results as large as its terms, and rounds those.
+        slack = np.minimum(size * (0.0 if rules.precise else rules.format.epsilon / 2), least)
+        # The sum in f64 rounds too, and may lose a small term altogether.
+        if (rounds := (least > 0) & (is_double or least < size * 2.0**-28)).any():
+            slack = np.where(rounds, np.maximum(slack, size * 2.0**-52), slack)
+        if rules.precise and not is_double:
+            return Real(rules, center, low - slack, high + slack).rounded()
+        exact = low == high
+        if exact.any():
+            slack = np.where(exact & rules.format.sums_exactly(size, [self.center, other.center]), 0.0, slack)
+        return self.within(center, low, high, slack)
+
+    def __mul__(self, other: "Real | float") -> "Real":
+        other = self.lift(other)
+        if not self.rules.bounds:
+            return Real(self.rules, self.center * other.center)
+        result = self._distributed(other)._times(other._distributed(self))
+        cancelled = [a.cancelled * b.magnitude for a, b in ((self, other), (other, self)) if a.cancelled is not None]
+        return result.hiding(reduce(np.add, cancelled) if cancelled else None)
+
+    def _distributed(self, factor: "Real") -> "Real":
+        """(x - 100) * c may become x * c - 100 * c, which rounds those products."""
+        if self.cancelled is None:
+            return self
+        # A factor that gives an exact product with an odd number does so with every smaller whole number.
+        product = factor.center * (2 * np.ceil(self.magnitude + self.cancelled) + 1)
+        exact = (factor.low == factor.high) & (self.rules.format.down(product) == product)
+        return self._widened(self.cancelled * ~exact)
+
+    def _times(self, other: "Real") -> "Real":
+        rules, center = self.rules, self.center * other.center
+        ends = self.corners(other, np.multiply)
+        low, high = reduce(np.minimum, ends), reduce(np.maximum, ends)
+        format = rules.format
+        if format.fraction_bits == 52:
+            exact = (low == high) & format.sums_exactly(np.abs(center) * 2**16, [self.center, other.center])
+            return self.within(center, low, high, np.where(exact, 0.0, format.ulp(np.maximum(-low, high))))
+        if rules.precise:
+            return Real(rules, center, low, high).rounded()
+        # Reassociated, a product that is not exact rounds elsewhere.
+        slack = np.minimum(np.maximum(-low, high), format.largest) * (format.epsilon / 2)
+        exact = low == high
+        if exact.any():
+            slack = np.where(exact & (format.down(center) == center), 0.0, slack)
+        return self.within(center, low, high, slack)
+
+    def __truediv__(self, other: "Real | float") -> "Real":
+        other = self.lift(other)
+        center = self.center / other.center
+        if not self.rules.bounds:
+            return Real(self.rules, center)
+        dividend = self if self.cancelled is None else self._widened(self.cancelled)
+        ends = dividend.corners(other, np.divide)
+        # Devices multiply by the reciprocal, which is flushed to zero for the largest divisors.
+        huge = other.magnitude > 1 / self.rules.format.tiny
+        if huge.any():
+            ends.append(np.where(huge, 0.0, center))
+        zero = (dividend.low == 0) & (dividend.high == 0)
+        return self.hull(center, ends, np.where(zero, 0.0, 2.5)).unknown((other.low <= 0) & (other.high >= 0))
+
+    def __sub__(self, other: "Real | float") -> "Real":
+        return self + -self.lift(other)
+
+    def __rsub__(self, other: float) -> "Real":
+        return self.lift(other) - self
+
+    def __rtruediv__(self, other: float) -> "Real":
+        return self.lift(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def minimum(self, other: "Real | float") -> "Real":
+        other = self.lift(other)
+        center = np.fmin(self.center, other.center)
+        if not self.rules.bounds:
+            return Real(self.rules, center)
+        high, most = np.minimum(self.high, other.high), np.maximum(self.high, other.high)
+        # Denormals that are compared as zeros are equal, so either may be the result.
+        tied = (high >= 0) & (most < self.rules.format.tiny) & (not self.rules.keeps_denormals)
+        return Real(self.rules, center, np.minimum(self.low, other.low), np.where(tied, most, high))
+
+    def maximum(self, other: "Real | float") -> "Real":
+        return -(-self).minimum(-self.lift(other))
+
+    def summed(self, add: Callable[[Array], Array], count: Array | int) -> "Real":
+        """The sum, in any order, of the `count` terms that `add` adds."""
+        center = add(self.center)
+        if not self.rules.bounds:
+            return Real(self.rules, center)
+        format, size = self.rules.format, add(self.magnitude)
+        fractions = add(((self.low != self.high) | (self.center != np.rint(self.center))).astype(np.float64))
+        steps = np.maximum(count - 1, 0)
+        slack = np.expm1(steps * format.epsilon) * size + np.where(size > 0, steps * format.tiny, 0.0)
+        exact = (fractions == 0) & format.sums_exactly(size, [])
+        result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
+        # A partial sum overflows if the terms of one sign come first.
+        result = result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
+        return result.hiding(size - np.abs(center))
+
+
+def multiply_add(a: Real, b: Real, c: Real) -> Real:
+    """Fused or not, whatever the rounding mode: the product's two neighbours hold the exact product between them."""
+    return (a.under(replace(a.rules, mode=None)) * b).under(a.rules) + c
+
+
+def total(terms: Sequence[Real]) -> Real:
+    """Their sum in any order."""
+    if len(terms) < 3 or not terms[0].rules.bounds:
+        return reduce(Real.__add__, terms)
+    arrays = np.broadcast_arrays(*(array for each in terms for array in (each.center, each.low, each.high)))
+    stacked = Real(terms[0].rules, np.stack(arrays[::3]), np.stack(arrays[1::3]), np.stack(arrays[2::3]))
+    return stacked.summed(lambda each: each.sum(axis=0), len(terms))
+
+
+def dot(first: Sequence[Real], second: Sequence[Real]) -> Real:
+    return total([a * b for a, b in zip(first, second, strict=True)])

@@ -1,0 +1,250 @@
+"""The state of one batch of workgroups, and what instructions may ask of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import numpy as np
+
+from tracetool.reference.factorization import Factorization
+from tracetool.reference.float_controls import rules_of
+from tracetool.reference.intervals import Real, Rules, format_of
+from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
+from tracetool.reference.layouts import Shares, shares_of
+from tracetool.reference.observers import Observer, Origin, OriginKind, Region, TaintedBranch
+from tracetool.reference.pointers import Choice, MemoryPointer, VariablePointer
+from tracetool.reference.program import Step, dtype_of, part_types
+from tracetool.reference.run import MAX_TAINTED_BRANCHES, Run
+from tracetool.reference.spaces import Space
+from tracetool.reference.values import (
+    RAW,
+    DType,
+    Narrowed,
+    Value,
+    codes_of,
+    select,
+    spread,
+    tainted,
+    undefined_of,
+)
+from tracetool.reference.variables import Cell
+from tracetool.spirv import types
+from tracetool.spirv.constants import Constant
+
+
+class Machine(dict[int, Any]):
+    """Maps ids to values. A scalar or a cooperative matrix is a `Value`, and any other composite a tuple."""
+
+    def __init__(
+        self,
+        run: Run,
+        batch: Batch,
+        variable: "Callable[[Machine, int], Any]",
+        call: "Callable[[Machine, int, Sequence[Any]], Any]",
+    ) -> None:
+        self.run = run
+        self.batch = batch
+        self.program = run.program
+        self.types = run.program.types
+        self.bounds = run.settings.bounds
+        self.observers: Sequence[Observer] = run.settings.observers
+        self.mask = Mask(batch.exists)
+        self.cells: dict[int, Cell] = {}
+        self.last_stored: dict[Space, tuple[MemoryPointer, tuple[Value, ...]]] = {}
+        """The latest floats with a factorization that went into each space."""
+        self.overlay: Any = None
+        """The window that all blocks of workgroup memory share."""
+        self.step: Step | None = None
+        self._variable, self._call = variable, call
+
+    def __missing__(self, id: int) -> Any:
+        constants = self.run.constants
+        if id not in constants:
+            definition = self.program.module.definition(id)
+            if definition.op in ("OpVariable", "OpUntypedVariableKHR"):
+                self[id] = self._variable(self, id)
+                return self[id]
+            type = self.types.type(definition.type)
+            self.program.check_size(type)
+            if definition.op == "OpUndef":
+                assert self.step, "only instructions use values"
+                return self.filled(type, self.code(self.step, "undefined", "uses an OpUndef", self.mask.array))
+            constants[id] = self._constant(self.types.constant(id), type)
+        self[id] = constants[id]
+        return constants[id]
+
+    def call(self, function: int, arguments: Sequence[Any]) -> Any:
+        """Runs a function of the shader in the active lanes."""
+        return self._call(self, function, arguments)
+
+    def inner(self, batch: Batch, variable: "Callable[[Machine, int], Any]") -> "Machine":
+        """For calls in other lanes than this machine's."""
+        return Machine(self.run, batch, variable, self._call)
+
+    @contextmanager
+    def only(self, where: Array) -> Iterator[None]:
+        """Narrows the active lanes."""
+        outer, self.mask = self.mask, Mask(self.mask.array & where)
+        try:
+            yield
+        finally:
+            self.mask = outer
+
+    def filled(self, type: types.Type, code: int = 0) -> Any:
+        """Zeros, which are undefined if there is a code."""
+        if isinstance(type, types.Struct):
+            return tuple(self.filled(member.type, code) for member in type.members)
+        if isinstance(type, types.Sequential):
+            return (self.filled(type.item, code),) * type.length
+        if isinstance(type, types.Opaque) or (isinstance(type, types.Pointer) and type.storage != types.PHYSICAL):
+            return None
+        data = np.zeros((1,) * (AXES + 2 * isinstance(type, types.CooperativeMatrix)), dtype_of(type))
+        return Value(data, undefined=spread(np.full(data.shape, code, np.uint8), data.itemsize) if code else None)
+
+    def merge(self, condition: Array, first: Any, second: Any, type: types.Type) -> Any:
+        """`first` in the lanes where the condition holds, and `second` in the others."""
+        if first is second or second is None:
+            return first
+        if first is None:
+            return second
+        if isinstance(first, Value):
+            is_matrix = isinstance(type, types.CooperativeMatrix)
+            return select(self.by_element(condition, type) if is_matrix else condition, first, second)
+        if type.__class__ is not types.Opaque and isinstance(first, tuple):
+            parts = zip(first, second, part_types(type), strict=True)
+            return tuple([a if a is b else self.merge(condition, a, b, part) for a, b, part in parts])
+        if isinstance(first, MemoryPointer | VariablePointer | Choice):
+            return _merge_pointers(condition, first, second)
+        return first.merge(condition, second)
+
+    def shares(self, matrix: types.CooperativeMatrix) -> Shares:
+        self.run.uses_layout = self.run.uses_subgroups = True
+        return shares_of(
+            self.run.settings.layout, matrix.rows, matrix.columns, matrix.use, self.program.holders(matrix)
+        )
+
+    def by_element(self, lanes: Array, matrix: Any) -> Array:
+        """For each element of a matrix, what its holder has in `lanes`."""
+        axes = SCOPE_AXES[matrix.scope]
+        first = lanes[..., :1] if matrix.scope == "subgroup" else lanes[..., :1, :1]
+        if (lanes == first).all():
+            return padded(first, AXES + 2)
+        outer = lanes.shape[: axes[0]]
+        flat = np.broadcast_to(lanes, outer + self.batch.shape[axes[0] :]).reshape(*outer, *[1] * len(axes), -1)
+        return np.asarray(flat[..., self.shares(matrix).holders])
+
+    def code(
+        self, step: Step, kind: OriginKind, what: str, where: Array, place: tuple[Region, Array] | None = None
+    ) -> int:
+        """The code of this instruction as an origin. `where` says in which active lanes it is one."""
+        code = self.run.known_code(kind, step.site)
+        if code is not None:
+            return code
+        region, offset = None, None
+        if place:
+            offsets, where = np.broadcast_arrays(padded(place[1], where.ndim), where)
+            region, offset = place[0], int(offsets.flat[where.argmax()])
+        return self.run.new_code(Origin(kind, what, step.site, self.batch.first(where), region, offset))
+
+    def mark(self, step: Step, value: Value, where: Array, what: str, kind: OriginKind = "undefined") -> Value:
+        """The value, unpredictable `where`."""
+        if not self.mask.any(where):
+            return value
+        return tainted(value, where * np.uint8(self.code(step, kind, what, self.mask.within(where))))
+
+    def unpredictable(self, step: Step, value: Value, what: str) -> Array | None:
+        """Codes for the active lanes in which an index or a condition may be another on a correct device."""
+        if value.low is None and value.undefined is None:
+            return None
+        codes, uncertain = codes_of([value]), value.uncertain()
+        if uncertain is not None and self.mask.any(uncertain):
+            code = self.code(step, "rounding", f"has {what} that rounding could tip", self.mask.within(uncertain))
+            codes = np.maximum(uncertain * np.uint8(code), np.uint8(0) if codes is None else codes)
+        if codes is None or not self.mask.any(codes):
+            return None
+        return np.asarray(codes * padded(self.mask.array, codes.ndim))
+
+    def taint_branch(self, step: Step, codes: Array | None, decides: Literal["a branch", "where it writes"]) -> None:
+        if codes is None:
+            return
+        tainted_branches = self.run.tainted_branches
+        for code in map(int, np.unique(codes * padded(self.mask.array, codes.ndim))):
+            if code and (
+                len(tainted_branches) < MAX_TAINTED_BRANCHES or all(code != each for each, _ in tainted_branches)
+            ):
+                tainted_branches.setdefault(
+                    (code, step.site), TaintedBranch(self.run.origins[code], step.site, decides)
+                )
+
+    def rules(self, step: Step, dtype: DType) -> Rules:
+        """How this instruction may compute with floats of this type."""
+        return rules_of(self.program, step, dtype, self.bounds)
+
+    def real(self, step: Step, value: Value) -> Real:
+        """An operand of a float instruction."""
+        rules = self.rules(step, value.data.dtype)
+        real = Real.of(value, rules)
+        return real if rules.format.dtype == value.data.dtype else real.rounded()
+
+    def float_result(self, step: Step, real: Real, operands: Sequence[Value], dtype: DType | None = None) -> Value:
+        dtype = step.dtype if dtype is None else dtype
+        value = Value(format_of(dtype).round(real.center, real.rules.mode))
+        value.undefined = undefined_of(operands, dtype.itemsize)
+        if self.bounds:
+            value.low = real.low.astype(dtype)
+            value.high = value.low if real.high is real.low else real.high.astype(dtype)
+            if real.cancelled is not None:
+                value.factorization = Factorization((value.data,), cancelled=real.cancelled)
+        if self.observers or self.run.settings.saturate:
+            self.report_non_finite(step, value, operands)
+        if real.rules.flushes_denormals and real.rules.format.dtype == dtype:
+            # Fused with the next operation, it is never a result of its own.
+            stored = value.with_undefined(None).map(real.rules.format.flushed).with_undefined(value.undefined)
+            return Narrowed(stored, value.low, value.high)
+        return value
+
+    def report_non_finite(self, step: Step, value: Value, operands: Sequence[Value]) -> None:
+        made = ~np.isfinite(value.data)
+        if not made.any():
+            return
+        for each in operands:
+            made = made & np.isfinite(each.data)
+        if value.undefined is not None:
+            made = made & (value.undefined == 0)
+        if self.run.settings.saturate:
+            value.data = np.where(made, format_of(value.data.dtype).saturated(value.data), value.data)
+        elif self.mask.any(made):
+            for observer in self.observers:
+                observer.non_finite(step.site, self.mask.within(made))
+
+    def _constant(self, constant: Constant, type: types.Type) -> Any:
+        if isinstance(type, types.CooperativeMatrix):
+            assert isinstance(constant, tuple), "a matrix constant has one part"
+            return self._constant(constant[0], type.item).map(lambda array: padded(array, AXES + 2))
+        if isinstance(constant, tuple):
+            return tuple(self._constant(*part) for part in zip(constant, part_types(type), strict=True))
+        if not constant:
+            return self.filled(type)
+        dtype = dtype_of(type)
+        return Value(uniform(constant, RAW[dtype.itemsize]).view(dtype))
+
+
+def _merge_pointers(condition: Array, first: Any, second: Any) -> Any:
+    if isinstance(first, MemoryPointer) and isinstance(second, MemoryPointer) and first.window is second.window:
+        unknown = None
+        if first.unknown is not None or second.unknown is not None:
+            one, other = (np.uint8(0) if each.unknown is None else each.unknown for each in (first, second))
+            unknown = np.where(condition, one, other)
+        return MemoryPointer(first.window, np.where(condition, first.offset, second.offset), first.type, unknown)
+    is_variable = isinstance(first, VariablePointer) and isinstance(second, VariablePointer)
+    if is_variable and first.cell is second.cell and len(first.path) == len(second.path):
+        pairs = zip(first.path, second.path, strict=True)
+        if all(a.data.dtype == b.data.dtype for a, b in pairs):
+            return VariablePointer(
+                first.cell, tuple(map(select, [condition] * len(first.path), first.path, second.path))
+            )
+    options = []
+    for where, pointer in ((condition, first), (~condition, second)):
+        inner = pointer.options if isinstance(pointer, Choice) else [(where, pointer)]
+        options += [(where & lanes, each) for lanes, each in inner if (where & lanes).any()]
+    return Choice(options)

@@ -1,0 +1,318 @@
+"""Loads and stores of bytes, with their bounds checks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tracetool.errors import UnsupportedError
+from tracetool.reference.lanes import AXES, Array, padded
+from tracetool.reference.machine import Machine
+from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
+from tracetool.reference.opaque import refuse_plain_access
+from tracetool.reference.pointers import Address, Choice, MemoryPointer, Window
+from tracetool.reference.program import Step, dtype_of
+from tracetool.reference.spaces import Space
+from tracetool.reference.values import (
+    BOOL,
+    RAW,
+    UNWRITTEN,
+    DType,
+    Value,
+    bytes_of,
+    select,
+    stack,
+    tainted,
+    unstack,
+    words_of,
+)
+from tracetool.spirv import types
+from tracetool.trace.data import Zeros
+
+_BUFFERS = ("StorageBuffer", "Uniform")
+_LENT_FROM, _LENT_APART = 0xF << 60, 1 << 44
+_YES = np.ones((1,) * (AXES + 1), bool)
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Runs of `count` elements at `offsets`, which has one more axis than lanes do."""
+
+    step: Step
+    pointer: MemoryPointer
+    offsets: Array
+    dtype: DType
+    count: int
+    active: Array
+    alignment: int = 0
+    matrix: MatrixAccess | None = None
+    opaque: bool = False
+    """The instruction expects a matrix in an optimal layout here."""
+
+
+def read(machine: Machine, transfer: Transfer) -> Value:
+    """With two more axes than lanes have: runs, and elements."""
+    step, (region, space, start) = transfer.step, transfer.pointer.window
+    dtype, count = transfer.dtype, transfer.count
+    offsets, inside = locate(machine, transfer, "read")
+    if inside is _YES:
+        value = Value.of_planes(space.gather(offsets + _with_runs(start), dtype.itemsize, count), dtype)
+    else:
+        value = Value(np.zeros((*offsets.shape, 1), dtype))
+        if inside.any():
+            planes = space.gather(np.where(inside, offsets, 0) + _with_runs(start), dtype.itemsize, 1)
+            value = select(inside[..., None], Value.of_planes(planes, dtype), value)
+        outside = transfer.active & ~inside
+        robustness = _robustness(machine, transfer)
+        if robustness:
+            outside = _left_to_device(transfer, offsets, outside, robustness)
+        if outside.any():
+            what = f"reads outside {region.name}"
+            code = machine.code(step, "robust" if robustness else "out-of-bounds", what, outside, (region, offsets))
+            value = tainted(value, outside * np.uint8(code))
+        value = value.map(lambda array: _by_runs(array, offsets.shape[-1], count))
+    if value.undefined is not None:
+        offsets = transfer.offsets[..., None] + np.arange(count) * dtype.itemsize
+        value = claim_unwritten(machine, step, value, transfer.active, region, offsets)
+    return tainted(value, transfer.pointer.unknown)
+
+
+def write(machine: Machine, transfer: Transfer, value: Value) -> None:
+    """`value` is as `read` gives it."""
+    step, (_, space, start) = transfer.step, transfer.pointer.window
+    machine.taint_branch(step, transfer.pointer.unknown, "where it writes")
+    runs = (transfer.offsets.shape[-1], transfer.count)
+    value = value.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))
+    offsets, inside = locate(machine, transfer, "write", value.data)
+    if inside is not _YES:
+        value = value.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1))
+        stray(machine, transfer, offsets, inside)
+    active = transfer.active & inside
+    if active.any():
+        space.scatter(offsets + _with_runs(start), value.planes(), active)
+
+
+def stray(machine: Machine, transfer: Transfer, offsets: Array, inside: Array) -> None:
+    """A write outside its region is dropped. Unless that is what robustness demands, it could have hit something."""
+    outside, region = transfer.active & ~inside, transfer.pointer.window.region
+    if robustness := _robustness(machine, transfer):
+        outside = _left_to_device(transfer, offsets, outside, robustness)
+    if outside.any():
+        kind: OriginKind = "robust" if robustness else "out-of-bounds"
+        code = machine.code(transfer.step, kind, f"writes outside {region.name}", outside, (region, offsets))
+        machine.taint_branch(transfer.step, outside * np.uint8(code), "where it writes")
+
+
+def _left_to_device(transfer: Transfer, offsets: Array, outside: Array, robustness: str) -> Array:
+    """The elements of a robust access whose fate Vulkan does not fix."""
+    region = transfer.pointer.window.region
+    # An access that lies partly outside may count as wholly so.
+    runs = _by_runs(outside[..., None], offsets.shape[-1], transfer.count).any(axis=-1)
+    beside = np.repeat(runs, transfer.count, axis=-1)
+    if robustness != "buffers2":
+        return np.asarray(outside | beside)
+    # The range may be rounded up, by at most these limits.
+    checked = types.align(region.size, 256 if region.storage == "Uniform" else 4)
+    return np.asarray(beside & (offsets >= 0) & (offsets < checked))
+
+
+def locate(
+    machine: Machine, transfer: Transfer, kind: Literal["read", "write", "atomic"], data: Array | None = None
+) -> tuple[Array, Array]:
+    """The offsets, and which lie inside the region. If not all do, each element becomes a run of its own."""
+    machine.run.check_time()
+    region, offsets, element = transfer.pointer.window.region, transfer.offsets, transfer.dtype.itemsize
+    size, inside = element * transfer.count, _YES
+    if region.memory is not None and machine.run.dispatch.memories[region.memory].optimal and not transfer.opaque:
+        refuse_plain_access(machine, transfer.step.site, region, offsets, size, transfer.active)
+    if offsets.min() < 0 or offsets.max() + size > region.size:
+        offsets = (offsets[..., None] + np.arange(0, size, element)).reshape(*offsets.shape[:AXES], -1)
+        size, inside = element, (offsets >= 0) & (offsets <= region.size - element)
+    if machine.observers:
+        if data is not None:
+            data = np.ascontiguousarray(data).view(np.uint8).reshape(*data.shape[:AXES], -1, size)
+        robust, alignment = bool(_robustness(machine, transfer)), transfer.alignment or element
+        where = (region, offsets, size, transfer.active, inside)
+        access = Access(transfer.step.site, kind, *where, robust, alignment, transfer.matrix, data)
+        for observer in machine.observers:
+            observer.access(access)
+    return offsets, inside
+
+
+def claim_unwritten(
+    machine: Machine, step: Step, value: Value, active: Array, region: Region, offsets: Array | None = None
+) -> Value:
+    """Makes this load the origin of what it finds unwritten, and forgets what only inactive lanes find undefined."""
+    assert value.undefined is not None
+    active = padded(active, value.undefined.ndim)
+    if not np.logical_and(value.undefined, active).any():
+        return value.with_undefined(None)
+    codes = bytes_of(value.undefined)
+    unwritten = codes == UNWRITTEN
+    if not unwritten.any():
+        return value
+    where, code = unwritten.any(axis=-1) & active, 0
+    if where.any():
+        place = None if offsets is None else (region, offsets)
+        code = machine.code(step, "uninitialized", f"reads {region.name} before it is written", where, place)
+    return value.with_undefined(words_of(np.where(unwritten, np.uint8(code), codes), value.data.itemsize))
+
+
+def load(machine: Machine, step: Step, pointer: MemoryPointer, alignment: int = 0) -> Any:
+    type = pointer.type
+    if not (count := _run_length(type)):
+        return tuple(load(machine, step, part) for part in _parts(pointer))
+    dtype, active = dtype_of(type), machine.mask.array[..., None]
+    stored = RAW[4] if dtype == BOOL else dtype
+    value = read(machine, Transfer(step, pointer, pointer.offset[..., None], stored, count, active, alignment))
+    parts = unstack(value.map(lambda array: array[..., 0, :]))
+    if machine.last_stored:
+        _forward(machine, pointer, parts)
+    if dtype == BOOL:
+        parts = tuple(each.map(lambda array: array.astype(np.uint8)) for each in parts)
+        parts = tuple(Value.of_planes(each.planes(), BOOL) for each in parts)
+    return parts if isinstance(type, types.Sequential) else parts[0]
+
+
+def store(machine: Machine, step: Step, pointer: MemoryPointer, value: Any, alignment: int = 0) -> None:
+    if not (count := _run_length(pointer.type)):
+        for part, each in zip(_parts(pointer), value, strict=True):
+            store(machine, step, part, each)
+        return
+    stacked = stack(value) if isinstance(value, tuple) else value.as_stored().map(lambda array: array[..., None])
+    if stacked.data.dtype == BOOL:
+        stacked = stacked.map(lambda array: array.astype(np.uint32))
+    assert stacked.data.itemsize * count == pointer.type.size, "the value is not of the pointer's type"
+    offsets, active = pointer.offset[..., None], machine.mask.array[..., None]
+    transfer = Transfer(step, pointer, offsets, stacked.data.dtype, count, active, alignment)
+    write(machine, transfer, stacked.map(lambda array: array[..., None, :]))
+    parts = value if isinstance(value, tuple) else (value,)
+    if any(each.factorization for each in parts):
+        machine.last_stored[pointer.window.space] = (pointer, parts)
+
+
+def _forward(machine: Machine, pointer: MemoryPointer, loaded: tuple[Value, ...]) -> None:
+    """A compiler may replace a load by what has just been stored there, and then regroup that."""
+    place, stored = machine.last_stored.get(pointer.window.space, (None, ()))
+    if place and place.type is pointer.type and np.array_equal(place.offset, pointer.offset):
+        for ours, theirs in zip(loaded, stored, strict=True):
+            ours.factorization = theirs.factorization
+
+
+def targets(machine: Machine, step: Step, id: int) -> Iterator[Any]:
+    """What the pointer `id` points to. Where lanes differ in that, only those concerned are active for each."""
+    pointer = machine[id]
+    if isinstance(pointer, Value):
+        pointer = _resolve(machine, step, pointer, pointee_of(machine, id))
+    if not isinstance(pointer, Choice):
+        yield pointer
+        return
+    for where, option in pointer.options:
+        if machine.mask.any(where):
+            with machine.only(where):
+                yield option
+
+
+def pointee_of(machine: Machine, id: int) -> types.Type:
+    if isinstance(address := machine[id], Address):
+        return address.pointee
+    return pointee_of_type(machine, machine.program.module.definition(id).type)
+
+
+def pointee_of_type(machine: Machine, id: int) -> types.Type:
+    type = machine.types.type(id)
+    assert isinstance(type, types.Pointer), "a pointer is needed"
+    return machine.types.type(type.pointee)
+
+
+def lend_address(machine: Machine, window: Window) -> np.uint64:
+    """A device address for the start of a window, far above those that devices use."""
+    lent = machine.run.lent
+    physical = window._replace(region=replace(window.region, storage=types.PHYSICAL))
+    known = (address for address, each in lent.items() if vars(each.region) == vars(physical.region))
+    address = next(known, _LENT_FROM + len(lent) * _LENT_APART)
+    lent[address] = physical
+    return np.uint64(address)
+
+
+def demand_alignment(
+    machine: Machine, step: Step, pointer: MemoryPointer, multiple: int, name: str, stride: Array | None = None
+) -> None:
+    """Of the pointer, or else of the stride. A descriptor's own offset is taken to be aligned."""
+    if not machine.observers:
+        return
+    region, values = pointer.window.region, pointer.offset if stride is None else stride
+    is_addressed = stride is None and region.memory is not None and region.buffer is None
+    base = machine.run.dispatch.memories[region.memory or 0].address or 0 if is_addressed else 0
+    if machine.mask.any(wrong := (values + base % multiple) % multiple != 0):
+        values, wrong = np.broadcast_arrays(values, machine.mask.within(wrong))
+        fact = "starts at byte {}" if stride is None else "has a stride of {} bytes"
+        message = f"{name} {fact.format(values[wrong][0])}, and needs a multiple of {multiple}"
+        for observer in machine.observers:
+            observer.misaligned(step.site, region, pointer.offset, wrong, message)
+
+
+def _resolve(machine: Machine, step: Step, address: Value, type: types.Type) -> MemoryPointer | Choice:
+    """An address that lies in no memory counts from the nearest one below it."""
+    unknown = machine.unpredictable(step, address, "an address")
+    run, numbers = machine.run, address.signed
+    placed = sorted((each.address, index) for index, each in enumerate(run.dispatch.memories) if each.address)
+    placed += [(start, -1) for start in run.lent]
+    starts = np.array([start for start, _ in placed], np.uint64)
+    which = np.searchsorted(starts, address.data, side="right") - 1
+    options: list[tuple[Array, Any]] = []
+    for place in np.unique(machine.mask.pick(which)):
+        if place < 0:
+            window, offset = Window(Region(types.PHYSICAL, "every buffer", 0), Space(Zeros(0)), 0), numbers
+        elif placed[place][0] in run.lent:
+            window, offset = run.lent[placed[place][0]], (address.data - starts[place]).view(np.int64)
+        else:
+            index = placed[place][1]
+            space = run.spaces[index]
+            window = Window(Region(types.PHYSICAL, f"memory {index}", space.size, index), space, 0)
+            offset = (address.data - starts[place]).view(np.int64)
+        options.append((which == place, MemoryPointer(window, offset, type, unknown)))
+    return options[0][1] if len(options) == 1 else Choice(options)
+
+
+def _robustness(machine: Machine, transfer: Transfer) -> str | None:
+    kernel = machine.run.dispatch.kernel
+    assert kernel
+    region = transfer.pointer.window.region
+    if transfer.step.name.startswith("OpCooperativeVector"):
+        return None
+    if region.storage not in _BUFFERS or (transfer.matrix and "matrices" not in kernel.robust):
+        return None
+    if region.buffer and not region.buffer.size:
+        return "buffers2"  # A null descriptor reads as zeros.
+    return next((each for each in ("buffers2", "buffers") if each in kernel.robust), None)
+
+
+def _run_length(type: types.Type) -> int:
+    """How many scalars it has, if they lie side by side."""
+    if isinstance(type, types.Scalar | types.Bool | types.Pointer):
+        return 1
+    if isinstance(type, types.Sequential) and isinstance(type.item, types.Scalar) and type.stride == type.item.size:
+        return type.length
+    return 0
+
+
+def _parts(pointer: MemoryPointer) -> list[MemoryPointer]:
+    type = pointer.type
+    if isinstance(type, types.Struct):
+        parts = [(member.offset, member.type) for member in type.members]
+    elif isinstance(type, types.Sequential):
+        parts = [(index * type.stride, type.item) for index in range(type.length)]
+    else:
+        raise UnsupportedError(f"the reference cannot keep the type %{type.id} in memory")
+    return [MemoryPointer(pointer.window, pointer.offset + offset, part, pointer.unknown) for offset, part in parts]
+
+
+def _with_runs(start: Array | int) -> Array | int:
+    return start if isinstance(start, int) else start[..., None]
+
+
+def _by_runs(array: Array, elements: int, count: int) -> Array:
+    lanes = array.shape[:AXES]
+    return np.broadcast_to(array, (*lanes, elements, 1)).reshape(*lanes, -1, count)

@@ -1,0 +1,166 @@
+"""What the executor tells those who watch it. Arrays broadcast to `Batch.shape`, and must not be changed."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tracetool.reference.lanes import Array, Batch, Invocation, Scope
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.lines import SourceLine
+from tracetool.spirv.types import CooperativeMatrix
+from tracetool.trace.model import Buffer
+
+
+class Site(NamedTuple):
+    """An instruction of the shader."""
+
+    instruction: Instruction
+    line: SourceLine | None
+    block: int
+    """The label of its block."""
+    position: int
+    """Among the instructions of its block that do something."""
+
+    def __str__(self) -> str:
+        return f"{self.instruction}" + (f" (line {self.line.line})" if self.line else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The bytes that a pointer may reach."""
+
+    storage: str
+    """The storage class. Function and Private appear only for an index outside its array, and for large arrays."""
+    name: str
+    size: int
+    memory: int | None = None
+    """The index among the dispatch's memories. None for other storage, and for an address that lies in no memory."""
+    start: int = 0
+    """Where the region starts in that memory."""
+    buffer: Buffer | None = None
+    variable: int = 0
+    """The id of a variable that is no buffer. Workgroup blocks, which overlay one another, share one region."""
+
+
+@dataclass(frozen=True)
+class MatrixAccess:
+    type: CooperativeMatrix
+    column_major: bool
+    stride: Array
+    """In bytes."""
+    gathered: bool = False
+    """Each element has an address of its own, through a tensor layout or a function. The stride means nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """Each active lane touches runs of `size` bytes. The arrays have one more axis than lanes do, over those runs.
+
+    For a matrix, the first lane of the subgroup or workgroup stands for all, and a run is a row or column (or, where
+    part of the matrix lies outside the region, an element).
+    """
+
+    site: Site
+    kind: Literal["read", "write", "atomic"]
+    region: Region
+    offsets: Array
+    """From the start of the region."""
+    size: int
+    active: Array
+    inside: Array
+    """Whether the run lies in the region."""
+    robust: bool
+    """Whether the recorded robustness makes it legal not to."""
+    alignment: int
+    """What the instruction promises of its pointer, or else the size of its scalars."""
+    matrix: MatrixAccess | None = None
+    data: Array | None = None
+    """For a write, its bytes, along one further axis."""
+
+    def runs(self, batch: Batch) -> tuple[Array, Array]:
+        """For each active run inside the region, in one dimension: its lane's `Batch.index`, and its offset."""
+        lanes = batch.index
+        if self.matrix:
+            lanes = lanes[..., :1] if self.matrix.type.scope == "subgroup" else lanes[..., :1, :1]
+        lanes, offsets, chosen = np.broadcast_arrays(lanes[..., None], self.offsets, self.active & self.inside)
+        return lanes[chosen], offsets[chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    site: Site
+    execution: str | None
+    """The scope, such as "Workgroup" or "Subgroup". None for OpMemoryBarrier."""
+    memory: str
+    semantics: frozenset[str]
+    active: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Cooperation:
+    """An instruction that needs its whole scope to be active, with the same operands."""
+
+    site: Site
+    scope: Scope
+    active: Array
+    differing: Array | None = None
+    """The active lanes whose operands differ from those of the first."""
+
+
+OriginKind = Literal["uninitialized", "out-of-bounds", "undefined", "robust", "feature", "order", "rounding"]
+FAULTS: tuple[OriginKind, ...] = ("uninitialized", "out-of-bounds", "undefined")
+"""With the other kinds the shader is right, and the reference's value is one of several that are."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An instruction that gave a value which nobody can predict, and the first time that it did."""
+
+    kind: OriginKind
+    what: str
+    """Follows the instruction in a sentence: "reads `tile` before it is written"."""
+    site: Site
+    invocation: Invocation
+    region: Region | None = None
+    offset: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.site} {self.what}"
+
+
+@dataclass(frozen=True)
+class TaintedBranch:
+    """An unpredictable value chose a branch or an address to write to, so any output may be different."""
+
+    origin: Origin
+    site: Site
+    decides: Literal["a branch", "where it writes"]
+
+    def __str__(self) -> str:
+        return str(self.origin) + ("" if self.site == self.origin.site else f", which decides {self.decides}")
+
+
+class Observer:
+    """Batches run one after another. Within one, events come in an order that respects the shader's barriers."""
+
+    def begin(self, batch: Batch) -> None:
+        """Workgroup memory is new from here on."""
+
+    def access(self, access: Access) -> None:
+        """Comes before the access takes effect."""
+
+    def misaligned(self, site: Site, region: Region, offsets: Array, where: Array, message: str) -> None:
+        """In these active lanes, an instruction on tensors or cooperative vectors breaks its rule of alignment."""
+
+    def barrier(self, barrier: Barrier) -> None:
+        pass
+
+    def cooperation(self, cooperation: Cooperation) -> None:
+        pass
+
+    def non_finite(self, site: Site, where: Array) -> None:
+        """Finite, defined operands gave infinity or NaN in these active lanes, or elements of their matrices."""
+
+    def end(self, batch: Batch) -> None:
+        pass

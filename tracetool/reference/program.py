@@ -1,0 +1,256 @@
+"""A kernel, prepared for execution: its blocks in the order in which lanes reconverge."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.reference.observers import Site
+from tracetool.reference.values import BOOL, RAW, DType
+from tracetool.spirv import types
+from tracetool.spirv.control import structured_order
+from tracetool.spirv.lines import with_lines
+from tracetool.spirv.module import EXTENDED, VARIABLES, Decorations
+from tracetool.spirv.specialize import Specialized
+from tracetool.trace.model import Kernel
+
+MAX_WORKGROUP_SIZE = 16384
+MAX_PARTS = 1 << 16
+"""Scalars in one value."""
+MAX_REGISTER_PARTS = 512
+"""A variable with more scalars lives in memory, where a store does not copy all of it."""
+
+
+@dataclass(eq=False)
+class Step:
+    """An instruction, with what executing it needs."""
+
+    site: Site
+    name: str
+    """The key in the table: "OpFAdd", or "Exp" for GLSL.std.450."""
+    id: int
+    type: Any
+    """The result's `types.Type`, if it has one."""
+    operands: tuple[int, ...]
+    decorations: Decorations
+    escapes: bool = False
+    """The result is used after its loop, so lanes that have left must keep theirs."""
+    frees: list[int] = field(default_factory=list)
+
+    @cached_property
+    def dtype(self) -> DType:
+        """Of the result's scalars."""
+        return dtype_of(self.type)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A block, ready to run."""
+
+    phis: list[Step]
+    steps: list[Step]
+    last: Step
+    selection_merge: int | None
+
+
+class Routine:
+    def __init__(self, program: "Program", id: int) -> None:
+        self._program = program
+        function = program.module.function(id)
+        if not function.blocks:
+            raise SpirvError(f"the shader's function %{id} has no body")
+        self.parameters = [each.id for each in function.parameters]
+        self.result = program.types.type(function.definition.type)
+        program.check_size(self.result)
+        # Always running the first block that lanes wait at makes them reconverge as early as they can.
+        self.blocks = structured_order(program.module, function)
+        self.position = {block.label: index for index, block in enumerate(self.blocks)}
+        self._nodes: dict[int, Node] = {}
+
+        # Literals are taken for ids too, which only keeps a value for longer.
+        home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}
+        self._last_block: dict[int, int] = {}
+        self.loop_end: list[int] = []
+        open_ends = [len(self.blocks)]
+        for index, block in enumerate(self.blocks):
+            for each in block.instructions:
+                if each.op == "OpLoopMerge":
+                    open_ends.append(self.position[each.operands[0]])
+                for place, word in enumerate(each.operands):
+                    if word in home and (each.op == "OpPhi" or home[word] != index):
+                        used = self.position.get(each.operands[place | 1], 0) if each.op == "OpPhi" else index
+                        self._last_block[word] = max(used, self._last_block.get(word, 0))
+            while open_ends[-1] <= index:
+                open_ends.pop()
+            self.loop_end.append(open_ends[-1])
+
+    def node(self, index: int) -> Node:
+        if index not in self._nodes:
+            self._nodes[index] = self._prepare(index)
+        return self._nodes[index]
+
+    def held_at_once(self) -> int:
+        """Bytes for each invocation, at most."""
+        size, lasting, peak = self._program.bytes_per_lane, 0, 0
+        for block in self.blocks:
+            live: dict[int, int] = {}
+            held = 0
+            definitions = {each.id: each for each in block.instructions if each.type}
+            for each in reversed(block.instructions):
+                if each.id in self._last_block and each.type:
+                    lasting += size(each.type)
+                held -= live.pop(each.id, 0)
+                for word in each.operands:
+                    if word in definitions and word not in live and word not in self._last_block:
+                        live[word] = size(definitions[word].type)
+                        held += live[word]
+                peak = max(peak, held)
+        return lasting + peak
+
+    def _prepare(self, index: int) -> Node:
+        program, block = self._program, self.blocks[index]
+        steps, merge = [], None
+        for position, (each, line) in enumerate(with_lines(program.module, block)):
+            if each.op == "OpSelectionMerge":
+                merge = self.position[each.operands[0]]
+            elif each.op != "OpLoopMerge":
+                steps.append(program.step(Site(each, line, block.label, position)))
+        last_use: dict[int, Step] = {}
+        for step in steps:
+            step.escapes = self._last_block.get(step.id, -1) >= self.loop_end[index]
+            last_use.update((word, step) for word in step.operands if word in last_use)
+            if step.id and step.id not in self._last_block and step.name != "OpPhi":
+                last_use[step.id] = step
+        for id, step in last_use.items():
+            step.frees.append(id)
+        body = [step for step in steps[:-1] if step.name != "OpPhi"]
+        return Node([step for step in steps if step.name == "OpPhi"], body, steps[-1], merge)
+
+
+class Program:
+    def __init__(self, kernel: Kernel, subgroup_size: int) -> None:
+        self.module = kernel.shader.module
+        self.subgroup_size = subgroup_size
+        self.entry = self.module.entry_point(kernel.entry)
+        self.workgroup_size = kernel.reflection.workgroup_size
+        self.invocations = math.prod(self.workgroup_size)
+        if not 0 < self.invocations <= MAX_WORKGROUP_SIZE:
+            raise UnsupportedError(
+                f"a workgroup has {self.invocations} invocations, and the reference runs 1 to {MAX_WORKGROUP_SIZE}"
+            )
+        self.asked_length = False
+        """Whether anything depends on how many elements of a matrix an invocation holds."""
+        self.types = Specialized(self.module, dict(kernel.specialization), self.matrix_length)
+        self._routines: dict[int, Routine] = {}
+        self._parts: dict[int, int] = {}
+        self._sizes: dict[int, int] = {}
+
+    @cached_property
+    def loses_sign_of_zero(self) -> bool:
+        compares = any(each.op.startswith(("OpFOrd", "OpFUnord")) for each in self.module.instructions)
+        return compares and "SignedZeroInfNanPreserve" not in self.entry.modes
+
+    def routine(self, id: int) -> Routine:
+        if id not in self._routines:
+            self._routines[id] = Routine(self, id)
+        return self._routines[id]
+
+    def holders(self, matrix: types.CooperativeMatrix) -> int:
+        """How many lanes share it."""
+        size = self.subgroup_size
+        return size if matrix.scope == "subgroup" else types.align(self.invocations, size)
+
+    def matrix_length(self, matrix: types.CooperativeMatrix) -> int:
+        self.asked_length = True
+        return -(-matrix.rows * matrix.columns // self.holders(matrix))
+
+    def step(self, site: Site) -> Step:
+        each = site.instruction
+        name, operands = each.op, each.operands
+        if each.op in EXTENDED:
+            instruction_set, name = self.module.extended_name(each)
+            name = name if instruction_set == "GLSL.std.450" else f"{instruction_set} {name}"
+            operands = operands[2:]
+        type = self.types.type(each.type) if each.type else None
+        if type:
+            self.check_size(type)
+        if name == "OpCopyMemory" and isinstance(source := self.types.type_of(operands[1]), types.Pointer):
+            self.check_size(self.types.type(source.pointee))
+        return Step(site, name, each.id, type, operands, self.module.decorations(each.id))
+
+    def parts(self, type: types.Type) -> int:
+        """Its scalars."""
+        if type.id not in self._parts:
+            count = 1
+            if isinstance(type, types.Struct):
+                count = sum(self.parts(member.type) for member in type.members)
+            elif isinstance(type, types.Sequential):
+                count = type.length * self.parts(type.item)
+            self._parts[type.id] = max(count, 1)
+        return self._parts[type.id]
+
+    def check_size(self, type: types.Type) -> None:
+        if self.parts(type) > MAX_PARTS:
+            raise UnsupportedError(f"a value has {self.parts(type)} scalars, and the reference holds {MAX_PARTS}")
+
+    def lives_in_memory(self, type: types.Type) -> bool:
+        return self.parts(type) > MAX_REGISTER_PARTS and _is_plain(type)
+
+    def bytes_per_lane(self, id: int) -> int:
+        if id not in self._sizes:
+            self._sizes[id] = self._share(self.types.type(id))
+        return self._sizes[id]
+
+    @cached_property
+    def workgroup_bytes(self) -> int:
+        """An estimate of what the data of one workgroup takes."""
+        per_lane, shared = 64, 0
+        for each in self.module.instructions:
+            if each.op in VARIABLES and (held := self.types.variable_type(each.id)):
+                storage = getattr(self.types.type(each.type), "storage", "")
+                per_lane += self._share(held) * (storage in ("Function", "Private"))
+                shared += held.size * (storage == "Workgroup")
+        per_lane += sum(self.routine(id).held_at_once() for id in self.module.functions)
+        return per_lane * types.align(self.invocations, self.subgroup_size) + shared
+
+    def _share(self, type: types.Type) -> int:
+        if isinstance(type, types.CooperativeMatrix):
+            # Sums are kept in f64.
+            return -(-type.rows * type.columns * 8 // self.holders(type))
+        if isinstance(type, types.Array):
+            return type.length * self._share(type.item)
+        return type.size
+
+
+@lru_cache(maxsize=32)
+def program_of(kernel: Kernel, subgroup_size: int) -> Program:
+    return Program(kernel, subgroup_size)
+
+
+def dtype_of(type: types.Type) -> DType:
+    """How the scalars of a type are held."""
+    while isinstance(type, types.Sequential | types.CooperativeMatrix):
+        type = type.item
+    if isinstance(type, types.Scalar):
+        return type.element.dtype if type.element.kind == "float" else type.element.raw_dtype
+    if isinstance(type, types.Bool):
+        return BOOL
+    if isinstance(type, types.Pointer):
+        return RAW[8]
+    name = type.definition.op if isinstance(type, types.Opaque) else "a struct"
+    raise UnsupportedError(f"the reference cannot compute with the type %{type.id} ({name})")
+
+
+def part_types(type: types.Type) -> list[types.Type]:
+    if isinstance(type, types.Struct):
+        return [member.type for member in type.members]
+    assert isinstance(type, types.Sequential), "a scalar has no parts"
+    return [type.item] * type.length
+
+
+@lru_cache(maxsize=4096)
+def _is_plain(type: types.Type) -> bool:
+    if isinstance(type, types.Struct):
+        return all(map(_is_plain, {member.type for member in type.members}))
+    return _is_plain(type.item) if isinstance(type, types.Sequential) else isinstance(type, types.Scalar | types.Bool)

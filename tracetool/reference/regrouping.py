@@ -1,0 +1,109 @@
+"""Sums and products that a compiler may regroup with the operations that gave their operands.
+
+`Real` allows for the rounding errors of that. Here is what may overflow or underflow on the way.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+
+from tracetool.reference.factorization import Factorization
+from tracetool.reference.intervals import Real
+from tracetool.reference.lanes import Array
+from tracetool.reference.machine import Machine
+from tracetool.reference.program import Step
+from tracetool.reference.values import Value
+
+_MOST_PARTS = 8
+
+
+def may_overflow(machine: Machine, step: Step, value: Value, where: Array) -> Value:
+    """The range still tells a right result, but one outside it is no longer wrong."""
+    return machine.mark(step, value, where, "may overflow on the way, in an evaluation that Vulkan allows", "feature")
+
+
+def add(machine: Machine, step: Step, first: Value, second: Value, *, subtracts: bool = False) -> Value:
+    x, y = machine.real(step, first), machine.real(step, second)
+    value = machine.float_result(step, x - y if subtracts else x + y, (first, second))
+    if not x.rules.bounds or x.rules.precise:
+        return value
+    overflows = _factoring_overflows(first, second, x.rules.format.largest)
+    return value if overflows is None else may_overflow(machine, step, value, overflows)
+
+
+def multiply(machine: Machine, step: Step, first: Value, second: Value, *, divides: bool = False) -> Value:
+    x, y = machine.real(step, first), machine.real(step, second)
+    real, operands = x / y if divides else x * y, (first, second)
+    if not real.rules.bounds:
+        return machine.float_result(step, real, operands)
+    factorization = _joined(first, second, divides=divides)._replace(cancelled=real.cancelled)
+    if real.rules.precise or len(factorization.parts) < 3:
+        value = machine.float_result(step, real, operands)
+    else:
+        real, overflows = _regrouped(real, factorization)
+        value = may_overflow(machine, step, machine.float_result(step, real, operands), overflows)
+    value.factorization = factorization
+    return value
+
+
+def with_products(machine: Machine, step: Step, value: Value, products: Iterable[tuple[Value, Value]]) -> Value:
+    """The result of an instruction that multiplies these pairs inside, as `dot` does. Compilers regroup those too."""
+    for first, second in products if machine.bounds else ():
+        if (
+            len((factorization := _joined(first, second)).parts) > 2
+            and not (real := machine.real(step, value)).rules.precise
+        ):
+            value = may_overflow(machine, step, value, _regrouped(real, factorization)[1])
+    return value
+
+
+def _joined(first: Value, second: Value, *, divides: bool = False) -> Factorization:
+    ours, theirs = first.made_of(), second.made_of()
+    if len(ours.parts + theirs.parts) > _MOST_PARTS:
+        ours, theirs = Factorization((first.data,)), Factorization((second.data,))
+    above, below = (theirs.divisors, theirs.factors) if divides else (theirs.factors, theirs.divisors)
+    return Factorization(ours.factors + above, ours.divisors + below)
+
+
+def _regrouped(real: Real, factorization: Factorization) -> tuple[Real, Array]:
+    exponents = [*map(exponent_of, factorization.factors), *(-exponent_of(each) for each in factorization.divisors)]
+    rise, fall = (reduce(np.add, (side(each, 0) for each in exponents)) for side in (np.maximum, np.minimum))
+    return in_any_order(real, rise, fall, divides=bool(factorization.divisors))
+
+
+def exponent_of(numbers: Array) -> Array:
+    """The binary logarithm of the magnitude, and 0 where that is not finite."""
+    exponent = np.log2(np.abs(numbers.astype(np.float64)))
+    return np.where(np.isfinite(exponent), exponent, 0.0)
+
+
+def in_any_order(real: Real, rise: Array, fall: Array, *, divides: bool = False) -> tuple[Real, Array]:
+    """A product's range if some of its parts may underflow together, and where some may overflow.
+
+    `rise` and `fall` are the sums of the parts' positive and negative exponents.
+    """
+    format = real.rules.format
+    underflows = (fall < math.log2(format.tiny)) & (real.center != 0)
+    if underflows.any():
+        # They are flushed to zero, or rounded as a denormal.
+        slack = np.copysign(np.exp2(rise) * (format.tiny * format.epsilon), real.center)
+        ends = [real.low, real.high, real.low + slack, real.high + slack, np.zeros(())]
+        real = real.hull(real.center, [np.where(underflows, end, real.low) for end in ends] + [real.high])
+    # NVIDIA computes a / (b / c) as (a * c) / b. Under the line, it is the reciprocal that must be a normal number.
+    limit = 1 / format.tiny if divides else format.largest
+    return real, (rise > math.log2(limit)) & (np.abs(real.center) <= format.largest)
+
+
+def _factoring_overflows(first: Value, second: Value, largest: float) -> Array | None:
+    """Where x * y + x * z does once it is x * (y + z)."""
+    ours, theirs = first.made_of().parts, second.made_of().parts
+    if len(ours) != 2 or len(theirs) != 2 or not any((np.abs(each) > largest / 2).any() for each in ours + theirs):
+        return None
+    found: Array = np.zeros((), bool)
+    for (x, y), (other_x, z) in itertools.product(itertools.permutations(ours), itertools.permutations(theirs)):
+        size = np.abs(y.astype(np.float64)) + np.abs(z)
+        found = found | ((np.abs(x) == np.abs(other_x)) & (size > largest) & np.isfinite(y) & np.isfinite(z))
+    return found

@@ -1,0 +1,68 @@
+"""Bytes, with the bounds of what was stored in them."""
+
+import numpy as np
+
+from tracetool.reference.lanes import Array
+from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, Planes
+from tracetool.trace.data import Bytes, Data, Zeros
+
+
+class Space:
+    """One of a dispatch's memories, or a variable's bytes for a whole batch. Planes come to be when they are needed."""
+
+    def __init__(self, initial: Data, *, unwritten: bool = False) -> None:
+        self._initial = initial
+        self.size = initial.size
+        self.written = False
+        self.planes: Planes = [None] * 5
+        if unwritten:
+            self.planes[UNDEFINED] = np.full(self.size, UNWRITTEN, np.uint8)
+        self.tallies: dict[str, Array] = {}
+        """What atomic operations keep about each location."""
+
+    @property
+    def data(self) -> Bytes:
+        content = self.planes[DATA]
+        if content is None:
+            is_zero = isinstance(self._initial, Zeros)
+            content = self.planes[DATA] = np.zeros(self.size, np.uint8) if is_zero else self._initial.read()
+        return content
+
+    def gather(self, offsets: Array, size: int, count: int) -> Planes:
+        """`count` words of `size` bytes from each offset, along a new last axis."""
+        planes = [self.data, *self.planes[1:]]
+        return [
+            each if each is None else _runs(each, size * count)[offsets][..., None].view(RAW[size]) for each in planes
+        ]
+
+    def scatter(self, offsets: Array, planes: Planes, active: Array) -> None:
+        """The reverse of `gather`, for the active offsets. The data's last axis has its full length."""
+        if not self.data.flags.writeable:
+            self.planes[DATA] = self.data.copy()
+        self.written = True
+        data = planes[DATA]
+        assert data is not None
+        length = data.itemsize * data.shape[-1]
+        shape = np.broadcast_shapes(
+            offsets.shape, active.shape, *(each.shape[:-1] for each in planes if each is not None)
+        )
+        chosen = ... if active.all() else np.broadcast_to(active, shape)
+        offsets = np.broadcast_to(offsets, shape)[chosen]
+        for index, words in enumerate(planes):
+            target = self.planes[index]
+            if target is None:
+                if words is None:
+                    continue
+                target = self.planes[index] = np.zeros(self.size, np.uint8)
+            runs = _runs(target, length)
+            if words is None:
+                runs[offsets] = np.zeros((), runs.dtype)
+            else:
+                whole = np.ascontiguousarray(np.broadcast_to(words, (*words.shape[:-1], data.shape[-1])))
+                runs[offsets] = np.broadcast_to(whole.view(runs.dtype)[..., 0], shape)[chosen]
+
+
+def _runs(content: Bytes, length: int) -> Array:
+    """Item N is the `length` bytes from byte N on, so that one index moves a whole vector or row."""
+    dtype = RAW.get(length) or np.dtype((np.void, length))
+    return np.ndarray((content.size - length + 1,), dtype, content.data, strides=(1,))

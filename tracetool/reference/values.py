@@ -1,0 +1,275 @@
+"""A scalar for each invocation (or a matrix for each subgroup), with what else a correct device may hold there."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
+from tracetool.reference.factorization import Factorization
+from tracetool.reference.lanes import Array, padded
+
+DType = np.dtype[Any]
+Planes = list[Array | None]
+"""A value as unsigned words that can be moved byte by byte. None stands for zeros, which an exact value has."""
+DATA, LOW, HIGH, KINDS, UNDEFINED = range(5)
+
+UNWRITTEN = 0xFF
+"""In `undefined`: not written yet. A load replaces it with an origin of its own."""
+
+BOOL = np.dtype(bool)
+RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+SIGNED = {size: np.dtype(f"i{size}") for size in RAW}
+
+
+class Value:
+    """`data` is the reference's own result. Integers are held unsigned.
+
+    A correct device gives something from `low` to `high`; None means these very bits. An integer's range may wrap
+    around, so it needs no sign. A float's ends are NaN where nothing is known.
+
+    `kinds` is given where the bits were computed as another type, such as two f16 in a word. Each byte then names the
+    type and the byte of the inexact element that it belongs to, and `low` and `high` are those elements' ends.
+
+    Each byte of `undefined` is 0, or the code of the origin that makes this byte unpredictable.
+
+    `factorization` is what a float has just been made of. It is no part of the bits, so `planes` lack it.
+    """
+
+    __slots__ = ("data", "factorization", "high", "kinds", "low", "undefined")
+
+    def __init__(
+        self,
+        data: Array,
+        low: Array | None = None,
+        high: Array | None = None,
+        undefined: Array | None = None,
+        kinds: Array | None = None,
+        factorization: Factorization | None = None,
+    ) -> None:
+        self.data = data
+        self.low = low
+        self.high = high
+        self.undefined = undefined
+        self.kinds = kinds
+        self.factorization = factorization
+
+    def made_of(self) -> Factorization:
+        return self.factorization or Factorization((self.data,))
+
+    @property
+    def signed(self) -> Array:
+        return self.data.view(SIGNED[self.data.itemsize])
+
+    def ends(self) -> tuple[Array, Array]:
+        """The range in the value's own type."""
+        if self.low is None or self.high is None:
+            return self.data, self.data
+        if self.kinds is None:
+            return self.low, self.high
+        dtype, low, high = self.data.dtype, self.low, self.high
+        lost = (self.kinds != 0) & (self.kinds != kind_of(dtype))
+        if dtype.kind != "u":
+            return np.where(lost, dtype.type(np.nan), low), np.where(lost, dtype.type(np.nan), high)
+        if dtype.itemsize > 1:
+            # The bits of floats of one sign are ordered as integers too.
+            floats = np.dtype(f"f{dtype.itemsize}")
+            ordered = (self.kinds == kind_of(floats)) & (np.signbit(low.view(floats)) == np.signbit(high.view(floats)))
+            # That excludes NaN, and zero, whose sign is the device's choice.
+            ordered = ordered & (np.minimum(np.abs(low.view(floats)), np.abs(high.view(floats))) > 0)
+            low, high = np.where(ordered, np.minimum(low, high), low), np.where(ordered, np.maximum(low, high), high)
+            lost = lost & ~ordered
+        return np.where(lost, 0, low), np.where(lost, np.iinfo(dtype).max, high)
+
+    def uncertain(self) -> Array | None:
+        """Where correct devices may disagree."""
+        if self.low is None:
+            return None
+        low, high = self.ends()
+        return np.asarray(low != high)
+
+    def map(self, move: Callable[[Array], Array]) -> "Value":
+        """Moves whole elements about, all arrays alike."""
+        arrays = (self.low, self.high, self.undefined, self.kinds)
+        low, high, undefined, kinds = (None if each is None else move(each) for each in arrays)
+        return Value(move(self.data), low, high, undefined, kinds, self.factorization and self.factorization.map(move))
+
+    def as_stored(self) -> "Value":
+        return self
+
+    def with_undefined(self, undefined: Array | None) -> "Value":
+        return Value(self.data, self.low, self.high, undefined, self.kinds, self.factorization)
+
+    def planes(self) -> Planes:
+        bits = raw(self.data)
+        if self.low is None or self.high is None:
+            return [bits, None, None, None, self.undefined]
+        low, high, kinds = raw(self.low) ^ bits, raw(self.high) ^ bits, self.kinds
+        if kinds is None:
+            inexact = (low | high) != 0
+            if self.data.dtype.kind not in "ub":
+                # The sign of a computed zero and the payload of a NaN are the device's choice.
+                inexact = inexact | (self.data == 0) | np.isnan(self.data)
+            kinds = inexact * kind_of(self.data.dtype)
+        return [bits, low, high, kinds, self.undefined]
+
+    @staticmethod
+    def of_planes(planes: Planes, dtype: DType) -> "Value":
+        bits, low, high, kinds, undefined = planes
+        assert bits is not None
+        if undefined is not None and not undefined.any():
+            undefined = None
+        if kinds is None or low is None or high is None or not kinds.any():
+            return Value(bits.view(dtype), undefined=undefined)
+        is_own = ((kinds == kind_of(dtype)) | (kinds == 0)).all()
+        ends = (bits ^ low).view(dtype), (bits ^ high).view(dtype)
+        return Value(bits.view(dtype), *ends, undefined, None if is_own else kinds)
+
+
+class Narrowed(Value):
+    """A float that was converted to a narrower type in a stated rounding mode, or whose denormals must be flushed.
+
+    Compilers drop that step when they fuse it with the next, so in arithmetic its range holds the number that it came
+    from. Its bits, in memory or after a cast, are those of `stored`.
+    """
+
+    __slots__ = ("stored",)
+
+    def __init__(self, stored: Value, low: Array | None, high: Array | None) -> None:
+        super().__init__(stored.data, low, high, stored.undefined)
+        self.stored = stored
+
+    def as_stored(self) -> Value:
+        return self.stored
+
+    def planes(self) -> Planes:
+        return self.stored.planes()
+
+
+def raw(array: Array) -> Array:
+    return array.view(RAW[array.itemsize])
+
+
+@cache
+def kind_of(dtype: DType) -> Any:
+    """The word of `kinds` for an inexact element of this type."""
+    return kind_of_type(ELEMENT_TYPES["u8"] if dtype == BOOL else BY_NUMPY_NAME[dtype.name])
+
+
+@cache
+def kind_of_type(type: ElementType) -> Any:
+    first = 1 + 8 * list(ELEMENT_TYPES).index(type.name)
+    return np.arange(first, first + type.size, dtype=np.uint8).view(type.raw_dtype)[0]
+
+
+def bytes_of(words: Array) -> Array:
+    """With one more axis."""
+    return words[..., None].view(np.uint8)
+
+
+def words_of(parts: Array, size: int) -> Array:
+    """Joins the last axis."""
+    return np.ascontiguousarray(parts).view(RAW[size])[..., 0]
+
+
+def codes_of(values: Iterable[Value]) -> Array | None:
+    """One origin for each element: the greatest that any byte of these values has."""
+    found = [bytes_of(each.undefined).max(axis=-1) for each in values if each.undefined is not None]
+    return reduce(np.maximum, found) if found else None
+
+
+def spread(codes: Array | None, size: int) -> Array | None:
+    """The code in each byte of words of this size."""
+    if codes is None:
+        return None
+    return np.asarray(codes.astype(RAW[size]) * RAW[size].type(int.from_bytes(b"\1" * size)))
+
+
+def undefined_of(operands: Iterable[Value], size: int) -> Array | None:
+    """What a result inherits that depends on all of its operands."""
+    return spread(codes_of(operands), size)
+
+
+def tainted(value: Value, codes: Array | None) -> Value:
+    if codes is None:
+        return value
+    own = codes_of([value])
+    codes = padded(codes, value.data.ndim)
+    words = spread(codes if own is None else np.maximum(codes, own), value.data.itemsize)
+    assert words is not None
+    return value.with_undefined(words if value.undefined is None else np.where(codes != 0, words, value.undefined))
+
+
+def anything(data: Array, where: Array, undefined: Array | None = None) -> Value:
+    """An integer or Boolean about which nothing is known `where`."""
+    zero = data.dtype.type(0)
+    return Value(data, np.where(where, zero, data), np.where(where, ~zero, data), undefined)
+
+
+def combine_planes(values: Sequence[Value], join: Callable[[list[Array]], Array]) -> Planes:
+    """Applies `join` to each plane that any of the values has."""
+    joined: Planes = []
+    for plane in zip(*(each.planes() for each in values), strict=True):
+        if all(each is None for each in plane):
+            joined.append(None)
+            continue
+        pairs = zip(plane, values, strict=True)
+        joined.append(join([_zero(value) if each is None else each for each, value in pairs]))
+    return joined
+
+
+def select(condition: Array, first: Value, second: Value) -> Value:
+    if first is second:
+        return first
+    if first.kinds is not None or second.kinds is not None:
+        return Value.of_planes(
+            combine_planes([first, second], lambda both: np.where(condition, *both)), first.data.dtype
+        )
+    chosen = Value(np.where(condition, first.data, second.data))
+    if first.low is not None or second.low is not None:
+        chosen.low, chosen.high = (np.where(condition, *both) for both in zip(first.ends(), second.ends(), strict=True))
+    if first.undefined is not None or second.undefined is not None:
+        one, other = (_zero(each) if each.undefined is None else each.undefined for each in (first, second))
+        chosen.undefined = np.where(condition, one, other)
+    if first.factorization or second.factorization:
+        chosen.factorization = first.made_of().where(condition, second.made_of())
+    return chosen
+
+
+def stack(values: Sequence[Value]) -> Value:
+    """Along a new last axis."""
+    planes = combine_planes(values, lambda each: np.stack(np.broadcast_arrays(*each), axis=-1))
+    return Value.of_planes(planes, values[0].data.dtype)
+
+
+def concatenate(values: Sequence[Value], lengths: Sequence[int], axis: int) -> Value:
+    """Along an axis of rows or columns, on which each value has its length."""
+
+    def join(arrays: list[Array]) -> Array:
+        shape = list(np.broadcast_shapes(*(each.take([0], axis).shape for each in arrays)))
+        shapes = ((*shape[:axis], length, *shape[axis + 1 :]) for length in lengths)
+        return np.concatenate(list(map(np.broadcast_to, arrays, shapes)), axis)
+
+    return Value.of_planes(combine_planes(values, join), values[0].data.dtype)
+
+
+def unstack(value: Value) -> tuple[Value, ...]:
+    count = value.data.shape[-1]
+    return tuple(value.map(_taker(index)) for index in range(count))
+
+
+def reinterpret(values: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
+    """The same bytes as elements of another type, lowest first."""
+    if values[0].data.itemsize == dtype.itemsize:
+        return tuple(each if each.data.dtype == dtype else Value.of_planes(each.planes(), dtype) for each in values)
+    planes = combine_planes(values, lambda each: np.stack(np.broadcast_arrays(*each), -1).view(RAW[dtype.itemsize]))
+    return unstack(Value.of_planes(planes, dtype))
+
+
+def _taker(index: int) -> Callable[[Array], Array]:
+    return lambda array: array[..., index if array.shape[-1] > 1 else 0]
+
+
+def _zero(like: Value) -> Array:
+    return np.zeros((1,) * like.data.ndim, RAW[like.data.itemsize])
