@@ -15,3 +15,10 @@ class SpirvError(TraceError):
 
 class UnsupportedError(TracetoolError):
     """Valid input that cannot be run faithfully here. Within a dispatch, it becomes the verdict `unsupported`."""
+
+
+class InternalError(Exception):
+    """A bug in tracetool. It says nothing about the user's trace or driver, and its message says so."""
+
+    def __str__(self) -> str:
+        return f"internal error in tracetool, not in the trace or the driver: {super().__str__()}. Please report it"

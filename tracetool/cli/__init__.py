@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from tracetool.cli.printing import print_json, warn
-from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.errors import InternalError, TracetoolError, UnsupportedError
 
 COMMANDS = (
     "capture",
@@ -62,7 +62,8 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get("TRACETOOL_DEBUG"):
                 sys.excepthook(*sys.exc_info())
-            _fail(ctx, f"internal error, {error!r}. Please report it; TRACETOOL_DEBUG=1 shows where", 125)
+            ours = error if isinstance(error, InternalError) else InternalError(repr(error))
+            _fail(ctx, f"{ours}; TRACETOOL_DEBUG=1 shows where", 125)
 
 
 def _fail(ctx: click.Context, message: str, status: int) -> NoReturn:
