@@ -1,6 +1,7 @@
 """Write the table that tracetool/spirv/grammar.py loads, from Khronos's SPIR-V grammars."""
 
 import json
+import re
 import sys
 from importlib.metadata import distribution
 from pathlib import Path
@@ -10,6 +11,16 @@ EXTENDED_SETS = {
     "GLSL.std.450": "extinst.glsl.std.450",
     "NonSemantic.Shader.DebugInfo": "extinst.nonsemantic.shader.debuginfo.100",
 }
+# The grammar describes these repeated operands, as in "Argument 0, Argument 1, ...", and gives them no name.
+LIST_NAMES = {
+    "Argument": "arguments",
+    "Operand": "arguments",
+    "Member": "member_types",
+    "Parameter": "parameter_types",
+    "Variable": "incoming",
+}
+# Attributes that spirv.binary.Instruction has anyway. An operand of such a name gets a trailing underscore.
+TAKEN = {"op", "type", "id", "operands", "string", "parameters", "index", "count"}
 
 
 def load_grammar(name: str) -> Any:
@@ -20,6 +31,22 @@ def load_grammar(name: str) -> Any:
 def spell(operands: list[Any]) -> str:
     """Kinds with spaces between them, each followed by ? if it is optional or * if it repeats."""
     return " ".join(operand["kind"] + operand.get("quantifier", "") for operand in operands)
+
+
+def operand_names(operands: list[Any]) -> str:
+    """Python names with spaces between them. The second operand of one name ends in _2."""
+    names: list[str] = []
+    for operand in operands:
+        # Memory operands have several names in the grammar, and the same meaning everywhere.
+        text = operand["kind"] if operand["kind"] == "MemoryAccess" else operand.get("name", operand["kind"])
+        words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text)
+        name = "_".join(words).lower()
+        if "..." in text:
+            name = LIST_NAMES.get(words[0], name)
+        if name in TAKEN:
+            name += "_"
+        names.append(f"{name}_2" if name in names else name)
+    return " ".join(names)
 
 
 def instruction_row(instruction: Any) -> list[Any]:
@@ -36,6 +63,7 @@ def instruction_row(instruction: Any) -> list[Any]:
         has_result,
         required,
         spell(rest),
+        operand_names(rest),
     ]
 
 
@@ -49,8 +77,10 @@ def enumeration_row(kind: Any) -> list[Any]:
 
 def main() -> None:
     core = load_grammar("spirv.core")
+    rows = [instruction_row(each) for each in core["instructions"]]
     table = {
-        "instructions": [instruction_row(each) for each in core["instructions"]],
+        "instructions": rows,
+        "operand_names": sorted({name for row in rows for name in row[-1].split()}),
         "enumerations": {kind["kind"]: enumeration_row(kind) for kind in core["operand_kinds"] if "enumerants" in kind},
         "extended": {
             name: [[each["opcode"], each["opname"]] for each in load_grammar(file)["instructions"]]

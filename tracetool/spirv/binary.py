@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar
@@ -14,7 +14,7 @@ MAX_BOUND = 4_194_303
 """The specification's universal limit on ids."""
 
 
-class Instruction(NamedTuple):
+class _Fields(NamedTuple):
     op: str
     """As the specification spells it: "OpLoad"."""
     type: int = 0
@@ -24,12 +24,62 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...] = ()
     """The words after those two. `Module.operand_kinds` tells ids from literals."""
 
+
+class Instruction(_Fields):
+    """An instruction, whose operands are also attributes with the specification's names, in snake case.
+
+    `load.pointer` and `add.operand_1` are words. An optional operand that is absent is None, one that repeats is a
+    tuple (`chain.indexes`), and a literal string is a str. An operand without a name goes by its kind
+    (`variable.storage_class`). A name that the class has anyway ends in an underscore (`index_`, `type_`).
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def parameters(self, name: str) -> tuple[int, ...]:
+        """The words that an enumerant or a mask brings with it, as in `decorate.parameters("decoration")`."""
+        words = self.operands[grammar.operand_start(self.op, self.operands, name) :]
+        kind, _ = grammar.named_operands(self.op)[name]
+        return words[1 : 1 + len(grammar.parameter_kinds(kind, words))]
+
     def string(self, start: int = 0) -> str:
         words = self.operands[start : start + grammar.string_words(self.operands, start)]
         return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
 
     def __str__(self) -> str:
         return f"%{self.id} = {self.op}" if self.id else self.op
+
+
+def _named_operand(name: str) -> property:
+    def read(instruction: Instruction) -> Any:
+        op, _, _, words = instruction
+        try:
+            kind, start = grammar.named_operands(op)[name]
+        except KeyError:
+            raise AttributeError(f"{op} has no operand {name}, only: {grammar.opcode(op).operand_names}") from None
+        if start is None:
+            start = grammar.operand_start(op, words, name)
+        if kind[-1] == "*":
+            return words[start:]
+        if start >= len(words):
+            if kind[-1] == "?":
+                return None
+            raise SpirvError(f"the shader's {instruction} lacks its operand {name}")
+        if kind == "IdRef":
+            return words[start]
+        if kind == "LiteralContextDependentNumber":
+            return number_of(words[start:])
+        return instruction.string(start) if kind.startswith("LiteralString") else words[start]
+
+    return property(read)
+
+
+# Properties, since a __getattr__ would slow down the reading of every field.
+for _name in grammar.OPERAND_NAMES:
+    setattr(Instruction, _name, _named_operand(_name))
 
 
 class Header(NamedTuple):
@@ -58,7 +108,7 @@ def decode(code: bytes) -> tuple[Header, list[Instruction]]:
     at, total = HEADER_WORDS, len(words)
     while at < total:
         first = words[at]
-        _, op, _, has_type, has_result, required, _ = known.get(first & 0xFFFF) or grammar.numbered(first & 0xFFFF)
+        _, op, _, has_type, has_result, required, _, _ = known.get(first & 0xFFFF) or grammar.numbered(first & 0xFFFF)
         start, end = at + 1 + has_type + has_result, at + (first >> 16)
         if end > total:
             raise SpirvError(f"the shader ends in the middle of {op}, at word {at}")

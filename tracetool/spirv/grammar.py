@@ -22,6 +22,8 @@ class Opcode(NamedTuple):
     required: int
     """The least number of words after the result."""
     operands: str
+    """The kinds of those operands, with spaces between them. ? marks an optional one, and * one that repeats."""
+    operand_names: str
 
 
 class Enumeration(NamedTuple):
@@ -34,6 +36,7 @@ class Enumeration(NamedTuple):
 _TABLE = load_table("spirv")
 BY_NUMBER: Mapping[int, Opcode] = {row[0]: Opcode._make(row) for row in _TABLE["instructions"]}
 BY_NAME: Mapping[str, Opcode] = {opcode.name: opcode for opcode in BY_NUMBER.values()}
+OPERAND_NAMES: Sequence[str] = _TABLE["operand_names"]
 
 _PAIRS = {
     "PairIdRefIdRef": ["IdRef", "IdRef"],
@@ -43,7 +46,7 @@ _PAIRS = {
 
 @cache
 def numbered(number: int) -> Opcode:
-    return BY_NUMBER.get(number) or Opcode(number, f"Op#{number}", UNKNOWN, False, False, 0, f"{UNKNOWN}*")
+    return BY_NUMBER.get(number) or Opcode(number, f"Op#{number}", UNKNOWN, False, False, 0, f"{UNKNOWN}*", "words")
 
 
 def opcode(name: str) -> Opcode:
@@ -82,8 +85,38 @@ def operand_kinds(op: str, words: Sequence[int], case_words: int = 1) -> list[st
 
     `case_words` is the size of an OpSwitch's literals, which follows from the type of its selector.
     """
+    kinds = _kinds_of_words(opcode(op).operands, words, case_words)
+    return kinds + [UNKNOWN] * (len(words) - len(kinds))
+
+
+@cache
+def named_operands(op: str) -> Mapping[str, tuple[str, int | None]]:
+    """By name, each operand's kind as `Opcode.operands` spells it, and its word. None: earlier operands decide that."""
+    found: dict[str, tuple[str, int | None]] = {}
+    known, is_fixed = opcode(op), True
+    for place, (name, spelled) in enumerate(zip(known.operand_names.split(), known.operands.split(), strict=True)):
+        found[name] = spelled, place if is_fixed else None
+        kind = spelled.rstrip("?")
+        has_parameters = kind in _TABLE["enumerations"] and any(enumeration(kind).parameters.values())
+        is_fixed = is_fixed and not has_parameters and kind != "LiteralString"
+    return found
+
+
+def operand_start(op: str, words: Sequence[int], name: str) -> int:
+    """The word at which a named operand starts, however many words those before it take."""
+    operands = named_operands(op)
+    earlier = [spelled for spelled, _ in operands.values()][: list(operands).index(name)]
+    return len(_kinds_of_words(" ".join(earlier), words))
+
+
+def parameter_kinds(kind: str, words: Sequence[int]) -> list[str]:
+    """The kinds of the words that belong to the enumerant or mask in `words[0]`."""
+    return _kinds_of_words(kind, words)[1:]
+
+
+def _kinds_of_words(operands: str, words: Sequence[int], case_words: int = 1) -> list[str]:
     kinds: list[str] = []
-    pending = opcode(op).operands.split()[::-1]
+    pending = operands.split()[::-1]
     while pending and len(kinds) < len(words):
         spelled = pending.pop()
         kind, word = spelled.rstrip("?*"), words[len(kinds)]
@@ -100,7 +133,7 @@ def operand_kinds(op: str, words: Sequence[int], case_words: int = 1) -> list[st
         else:
             kinds.append(kind)
             pending += _parameters(kind, word)[::-1]
-    return kinds[: len(words)] + [UNKNOWN] * (len(words) - len(kinds))
+    return kinds[: len(words)]
 
 
 def string_words(words: Sequence[int], start: int) -> int:
