@@ -1,10 +1,14 @@
 """The events of a run: what the application did to its memory, and how it ordered that work.
 
-Allocations, resources, queues, semaphores and fences are numbered from 1 across the whole trace, and a number is never
-used again. Stage and access masks are those of synchronization2, whichever command the application called.
+Each kind of object is numbered from 1 across the whole trace. The number of an allocation, resource, queue or timeline
+semaphore is never used again. A wait for a fence, binary semaphore, VkEvent or query means its latest signal; if the
+trace has none, it came from outside the run. Stage and access masks are those of synchronization2, whichever command
+the application called. The capture layer sends each event as its name and its fields in order.
 """
 
 import msgspec
+
+END_OF_RECORDING = "end of recording"
 
 
 class Range(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -48,13 +52,18 @@ class ReleaseResource(_Event, frozen=True):
 
 
 class HostWrite(_Event, frozen=True):
-    """The host wrote these bytes of an allocation, or had them mapped so that it may have."""
+    """The host wrote these bytes of an allocation, or may have, at some time before this point.
+
+    A capture cannot see stores through a mapping. It reports a range when it is flushed or unmapped, and before each
+    batch that uses it while it is mapped, is external, or shares its allocation with images. Recorded contents tell
+    which bytes really changed.
+    """
 
     allocation: int
     offset: int
     size: int
     observed: bool = False
-    """Whether a flush or a change of content shows that it did."""
+    """Whether the application flushed them. Even a flush may cover more than was written."""
 
 
 class SemaphoreUse(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -65,7 +74,7 @@ class SemaphoreUse(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Submit(_Event, frozen=True):
-    """One batch. The commands up to the next Submit are its own."""
+    """One batch, when the driver got it. The commands up to the next Submit or Resume are its own."""
 
     queue: int
     waits: tuple[SemaphoreUse, ...] = ()
@@ -73,13 +82,23 @@ class Submit(_Event, frozen=True):
     fence: int = 0
 
 
+class Resume(_Event, frozen=True):
+    """The commands that follow belong to this queue's latest Submit. Another device's batch came in between."""
+
+    queue: int
+
+
 class HostWait(_Event, frozen=True):
-    """The host has learnt, by waiting or by polling, that work is complete."""
+    """The host has learnt, by waiting or by polling, that work is complete. Repeated polls are left out."""
 
     fences: tuple[int, ...] = ()
     semaphores: tuple[SemaphoreUse, ...] = ()
     queues: tuple[int, ...] = ()
     """Those that were idle."""
+    events: tuple[int, ...] = ()
+    """VkEvents that were set."""
+    query_pools: tuple[int, ...] = ()
+    """Those that gave results, so that the commands before a WriteQuery may be known to be complete."""
 
 
 class HostSignal(_Event, frozen=True):
@@ -93,11 +112,11 @@ class Dependency(msgspec.Struct, frozen=True, array_like=True, gc=False):
     target_stages: int
     target_access: int
     range: Range | None = None
-    """None: all memory."""
+    """Limits the accesses, but not the execution dependency between the stages. None: all memory."""
 
 
 class Barrier(_Event, frozen=True):
-    """vkCmdPipelineBarrier, or vkCmdWaitEvents."""
+    """vkCmdPipelineBarrier, vkCmdWaitEvents, or subpass dependencies. An image barrier has stages and no accesses."""
 
     dependencies: tuple[Dependency, ...]
     after_events: tuple[int, ...] = ()
@@ -106,6 +125,14 @@ class Barrier(_Event, frozen=True):
 
 class SetEvent(_Event, frozen=True):
     id: int
+    on_host: bool = False
+    """vkSetEvent, which is no command of a batch."""
+
+
+class WriteQuery(_Event, frozen=True):
+    """A timestamp, or the end of a query."""
+
+    pool: int
 
 
 class Copy(_Event, frozen=True):
@@ -125,7 +152,7 @@ class Update(_Event, frozen=True):
 
 
 class Dispatched(_Event, frozen=True):
-    """One of `Trace.dispatches` ran here."""
+    """One of `Trace.dispatches` ran here. If it is `unsupported`, an Unrecorded before it says what it could touch."""
 
     index: int
     indirect: Range | None = None
@@ -135,7 +162,8 @@ class Dispatched(_Event, frozen=True):
 class Unrecorded(_Event, frozen=True):
     """A command whose effect the trace does not hold: a dispatch that was not selected, a draw, a copy from an image.
 
-    It may have touched any byte of its ranges, and need not have touched any.
+    It may have touched any byte of its ranges, and need not have touched any. If a capture stops before the application
+    does, one of these with the command END_OF_RECORDING stands for the rest of the run.
     """
 
     command: str
@@ -151,10 +179,12 @@ Event = (
     | ReleaseResource
     | HostWrite
     | Submit
+    | Resume
     | HostWait
     | HostSignal
     | Barrier
     | SetEvent
+    | WriteQuery
     | Copy
     | Fill
     | Update
