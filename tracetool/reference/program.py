@@ -13,6 +13,7 @@ from tracetool.spirv.control import structured_order
 from tracetool.spirv.lines import with_lines
 from tracetool.spirv.module import EXTENDED, VARIABLES, Decorations
 from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.understanding import not_understood
 from tracetool.trace.model import Kernel
 
 MAX_WORKGROUP_SIZE = 16384
@@ -132,6 +133,8 @@ class Program:
     def __init__(self, kernel: Kernel, subgroup_size: int) -> None:
         self.module = kernel.shader.module
         self.subgroup_size = subgroup_size
+        if unknown := not_understood(self.module, kernel.entry, kernel.specialization):
+            raise UnsupportedError(str(unknown))
         self.entry = self.module.entry_point(kernel.entry)
         self.workgroup_size = kernel.reflection.workgroup_size
         self.invocations = math.prod(self.workgroup_size)

@@ -61,6 +61,10 @@ def enumeration(kind: str) -> Enumeration:
     return Enumeration(is_mask, names, values, {value: parameters for value, _, parameters in rows})
 
 
+def is_mask(kind: str) -> bool:
+    return kind in _TABLE["enumerations"] and enumeration(kind).is_mask
+
+
 def name_of(kind: str, value: int) -> str:
     """For example, `name_of("StorageClass", 12)` is "StorageBuffer"."""
     return enumeration(kind).names.get(value) or f"#{value}"

@@ -202,5 +202,8 @@ def _barrier(machine: Machine, step: Step) -> None:
 
 
 @instruction("OpAssumeTrueKHR")
-def _hint(machine: Machine, step: Step) -> None:
-    pass
+def _assume(machine: Machine, step: Step) -> None:
+    broken = machine.mask.array & ~machine[step.site.instruction.condition].data
+    if broken.any():
+        code = machine.code(step, "undefined", "assumes what is false", broken)
+        machine.taint_branch(step, broken * np.uint8(code), "a branch")

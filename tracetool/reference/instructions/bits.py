@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracetool.reference.instructions.integers import exact, numbers, ranged
+from tracetool.reference.instructions.integers import exact, mark_wrapping, numbers, ranged
 from tracetool.reference.instructions.table import componentwise
 from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
@@ -126,6 +126,8 @@ def _shift(machine: Machine, step: Step, value: Value, amount: Value) -> Value:
         result = ranged(shift(base, places), [value, amount], signed, lambda x, by: np.floor(x * np.exp2(by * power)))
     else:
         result = exact(shift(base, places), [value, amount])
+    if is_left and step.decorations:
+        result = mark_wrapping(machine, step, result, [value], lambda x: x << places.astype(x.dtype))
     return machine.mark(step, result, amount.data >= width, f"shifts by {width} bits or more")
 
 

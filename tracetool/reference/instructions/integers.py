@@ -118,7 +118,30 @@ _TOTAL: dict[str, Callable[..., Value]] = {
 
 @componentwise(*_TOTAL)
 def _arithmetic(machine: Machine, step: Step, *operands: Value) -> Value:
-    return _TOTAL[step.name](*operands)
+    result = _TOTAL[step.name](*operands)
+    if step.decorations and step.name in _UNWRAPPED:
+        return mark_wrapping(machine, step, result, operands, _UNWRAPPED[step.name])
+    return result
+
+
+_UNWRAPPED: dict[str, Function] = {
+    "OpIAdd": np.add,
+    "OpISub": np.subtract,
+    "OpIMul": np.multiply,
+    "OpSNegate": np.negative,
+    "SAbs": np.abs,
+}
+
+
+def mark_wrapping(machine: Machine, step: Step, result: Value, operands: Sequence[Value], function: Function) -> Value:
+    """The result is undefined where it wraps although a decoration promises that it does not."""
+    for decoration, signed in (("NoSignedWrap", True), ("NoUnsignedWrap", False)):
+        if decoration in step.decorations:
+            wide = np.int64 if result.data.itemsize < 8 else object  # Python's integers do not wrap.
+            unwrapped = function(*(numbers(each, signed).astype(wide) for each in operands))
+            wraps = np.asarray(unwrapped != numbers(result, signed).astype(wide), bool)
+            result = machine.mark(step, result, wraps, f"overflows in spite of {decoration}")
+    return result
 
 
 @componentwise("UClamp", "SClamp")

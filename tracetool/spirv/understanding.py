@@ -1,0 +1,199 @@
+"""Names whatever in a shader tracetool does not understand, so that none of it is ignored."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from tracetool.built import load_table
+from tracetool.spirv import grammar
+from tracetool.spirv.allow_lists import ALLOW_LISTS
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import EXTENDED, EntryPoint, Module
+from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.usage import usage_of
+
+MAX_NAMES = 6
+"""In one message."""
+MAX_NAME_LENGTH = 80
+
+# The grammar says only that these operands are ids. They are constants that hold an enumerant of this kind.
+_VECTOR_PRODUCT = {
+    "input_interpretation": "ComponentType",
+    "matrix_interpretation": "ComponentType",
+    "memory_layout": "CooperativeVectorMatrixLayout",
+}
+_ENUMERANTS_BY_ID = {
+    "OpTypeCooperativeMatrixKHR": {"use": "CooperativeMatrixUse"},
+    "OpCooperativeMatrixLoadKHR": {"memory_layout": "CooperativeMatrixLayout"},
+    "OpCooperativeMatrixStoreKHR": {"memory_layout": "CooperativeMatrixLayout"},
+    "OpTypeTensorLayoutNV": {"clamp_mode": "TensorClampMode"},
+    "OpCooperativeVectorMatrixMulNV": _VECTOR_PRODUCT,
+    "OpCooperativeVectorMatrixMulAddNV": _VECTOR_PRODUCT | {"bias_interpretation": "ComponentType"},
+    "OpCooperativeVectorOuterProductAccumulateNV": {
+        "matrix_interpretation": "ComponentType",
+        "memory_layout": "CooperativeVectorMatrixLayout",
+    },
+}
+# Any other instruction that has no result and stands before the functions may change what others mean.
+_DECLARATIONS = {
+    *("OpCapability", "OpExtension", "OpMemoryModel", "OpEntryPoint", "OpExecutionMode", "OpExecutionModeId"),
+    *("OpDecorate", "OpDecorateId", "OpDecorateString", "OpMemberDecorate", "OpMemberDecorateString"),
+    *("OpGroupDecorate", "OpGroupMemberDecorate", "OpTypeForwardPointer", "OpNop"),
+}
+
+
+class Construct(NamedTuple):
+    """A thing that a shader uses, such as a decoration."""
+
+    kind: str
+    """The grammar's kind of operand, or "Extension", "ExtendedInstructionSet" or "Instruction"."""
+    name: str
+    """As the grammar spells it, or "#6912" for a number that is newer than the grammar."""
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.name.startswith("#")
+
+    def __str__(self) -> str:
+        words = re.findall(r"FP|[A-Z][a-z]+", self.kind.replace("BuiltIn", "Builtin"))
+        kind = " ".join(word if word == "FP" else word.lower() for word in words).replace("builtin", "built-in")
+        if self.is_numbered and grammar.is_mask(self.kind):
+            return f"{kind} bit {int(self.name[1:]):#x}"
+        return f"{kind} {self.name[:MAX_NAME_LENGTH]}"
+
+
+@dataclass(frozen=True)
+class NotUnderstood:
+    """The constructs of a shader that are on no allow-list. The reference and lowering must refuse it."""
+
+    constructs: tuple[Construct, ...]
+
+    @property
+    def driver_may_run(self) -> bool:
+        """Whether the registries know them all, so that a driver with the features they ask for runs it faithfully.
+
+        Otherwise nobody can tell which features to enable, and no device may run it.
+        """
+        return all(map(_is_registered, self.constructs))
+
+    def __str__(self) -> str:
+        named = [f"the {each}" for each in self.constructs if not each.is_numbered]
+        numbered = [str(each) for each in self.constructs if each.is_numbered]
+        if numbered and self.constructs[0].kind == "Extension":
+            used = f"{_listed(named)} ({_listed(numbered).replace('#', '')})"
+        else:
+            used = _listed(named + [f"the {each}" for each in numbered])
+        return f"the shader uses {used}, which tracetool does not {'implement' if self.driver_may_run else 'know'}"
+
+
+@lru_cache(maxsize=256)
+def not_understood(
+    module: Module, entry: str, specialization: tuple[tuple[int, int], ...] = ()
+) -> NotUnderstood | None:
+    """None if all that bears on this compute entry point is understood. `specialization` is (constant id, bits)."""
+    values = Specialized(module, dict(specialization), matrix_length=lambda _: 1)
+    used = dict.fromkeys(_constructs(values, module.entry_point(entry)))
+    found = [each for each in used if not _is_allowed(each)]
+    return NotUnderstood(tuple(found)) if found else None
+
+
+def _constructs(values: Specialized, entry: EntryPoint) -> Iterator[Construct]:
+    """Extensions come first, since they name what the grammar only has numbers for."""
+    module = values.module
+    yield from (Construct("Extension", each.name) for each in module.declared("OpExtension"))
+    for each in module.preamble:
+        opcode = grammar.opcode(each.op)
+        if not each.id and each.op not in _DECLARATIONS and opcode.category != "Debug":
+            yield Construct("Instruction", each.op.replace("Op#", "#"))
+        elif not _is_for_another_entry_point(each, entry):
+            yield from _used_by(values, each)
+    for _, mask in (words for words in entry.modes.get("FPFastMathDefault", ()) if len(words) == 2):
+        yield from _enumerants("FPFastMathMode", values.integer(mask))
+    for function in usage_of(module, entry.function).functions:
+        for each in (function.definition, *function.body):
+            if len(each.operands) > _plain_words(each.op):
+                yield from _used_by(values, each)
+
+
+def _is_for_another_entry_point(declaration: Instruction, entry: EntryPoint) -> bool:
+    if declaration.op in ("OpExecutionMode", "OpExecutionModeId"):
+        return bool(declaration.entry_point != entry.function)
+    if declaration.op in ("OpDecorate", "OpMemberDecorate") and declaration.decoration == _BUILT_IN:
+        # Compute shaders have no blocks of built-ins.
+        return declaration.op == "OpMemberDecorate" or declaration.target not in entry.interface
+    return False
+
+
+_BUILT_IN = grammar.value_of("Decoration", "BuiltIn")
+
+
+@cache
+def _plain_words(op: str) -> float:
+    """How many operand words an instruction can have with no construct among them. Most need no closer look."""
+    if op not in grammar.BY_NAME or op in EXTENDED or op in _ENUMERANTS_BY_ID:
+        return -1
+    kinds = grammar.opcode(op).operands.split()
+    for place, kind in enumerate(kinds):
+        if kind.rstrip("?*").removeprefix("Id") in ALLOW_LISTS:
+            return place
+        if kind.endswith("*") or kind.rstrip("?") in ("LiteralString", "LiteralContextDependentNumber"):
+            return float("inf")
+    return len(kinds)
+
+
+def _used_by(values: Specialized, instruction: Instruction) -> Iterator[Construct]:
+    module, op = values.module, instruction.op
+    if len(instruction.operands) <= _plain_words(op):
+        return
+    if op not in grammar.BY_NAME:
+        yield Construct("Instruction", op.removeprefix("Op"))
+    elif op in EXTENDED:
+        instruction_set, name = module.extended_name(instruction)
+        yield Construct("ExtendedInstructionSet", instruction_set)
+        if instruction_set == "GLSL.std.450" and name.startswith("#"):
+            yield Construct("ExtendedInstruction", name)
+    else:
+        found, kinds = [], module.operand_kinds(instruction)
+        for kind, word in zip(kinds, instruction.operands, strict=True):
+            if kind in ALLOW_LISTS:
+                found += _enumerants(kind, word)
+            elif kind in ("IdScope", "IdMemorySemantics"):
+                found += _enumerants(kind.removeprefix("Id"), values.integer(word))
+        for name, kind in _ENUMERANTS_BY_ID.get(op, {}).items():
+            found += _enumerants(kind, values.integer(getattr(instruction, name)))
+        yield from found
+        if grammar.UNKNOWN in kinds and not any(each.is_numbered for each in found):
+            yield Construct("ExtraOperand", f"of {op}")
+
+
+def _enumerants(kind: str, value: int) -> list[Construct]:
+    names = grammar.flags_of(kind, value) if grammar.is_mask(kind) else [grammar.name_of(kind, value)]
+    return [Construct(kind, name) for name in names]
+
+
+@lru_cache(maxsize=1024)
+def _is_allowed(construct: Construct) -> bool:
+    names = ALLOW_LISTS.get(construct.kind, "").split()
+    return construct.name in names or any(fnmatchcase(construct.name, each) for each in names if "*" in each)
+
+
+def _is_registered(construct: Construct) -> bool:
+    """Any enumerant or instruction that has a name comes with a capability or an extension, which decides."""
+    if construct.kind == "Capability":
+        return construct.name in _vulkan_names("capabilities")
+    if construct.kind in ("Extension", "ExtendedInstructionSet"):
+        return construct.name in _vulkan_names("extensions")
+    return not construct.is_numbered and construct.kind != "ExtraOperand"
+
+
+@cache
+def _vulkan_names(section: str) -> frozenset[str]:
+    return frozenset(load_table("vulkan")[section])
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [*names[:MAX_NAMES], f"{len(names) - MAX_NAMES} more"] if len(names) > MAX_NAMES else names
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
