@@ -11,6 +11,7 @@ from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import DeviceProperties, Dispatch, FailureKind, Outputs, Recorder
 
 Executed = Literal["native", "lowered", "reference"]
+Status = Literal["ok", "crash", "timeout", "unsupported"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class VectorProduct:
     """Whether a matrix in an optimal layout may be transposed."""
 
     def __str__(self) -> str:
-        read_as = f" as {'packed ' * self.packed}{self.input_as}" * (self.input_as != self.input)
+        converted = f"packed {self.input_as}" if self.packed else self.input_as
+        read_as = "" if self.input_as == self.input else f" as {converted}"
         return f"{self.matrix}·({self.input}{read_as})+{self.bias}→{self.result}"
 
 
@@ -69,7 +71,7 @@ class RunOptions:
 
 @dataclass(frozen=True, slots=True)
 class Execution:
-    status: Literal["ok", "crash", "timeout", "unsupported"]
+    status: Status
     executed: Executed
     outputs: Outputs = field(default_factory=dict)
     """When the status is ok: every memory that is in `Dispatch.written` or has a recording.
@@ -85,15 +87,18 @@ class Execution:
     """With the status ok: the size that a kernel which states none was given."""
     failure_kind: FailureKind = "crash"
     """With the status crash: how the run ended."""
+    recorder: Recorder | None = None
+    """The device that ran it. None: unknown, as for a hand-written recording."""
 
     @classmethod
     def recorded(cls, dispatch: Dispatch) -> Self:
         """The run that made the dispatch's recording."""
         executed = dispatch.recorder.executed if dispatch.recorder else "reference"
         if dispatch.failure is None:
-            return cls("ok", executed, dispatch.recording)
+            return cls("ok", executed, dispatch.recording, recorder=dispatch.recorder)
         kind = dispatch.failure_kind
-        return cls("timeout" if kind == "timeout" else "crash", executed, reason=dispatch.failure, failure_kind=kind)
+        status: Status = "timeout" if kind == "timeout" else "crash"
+        return cls(status, executed, reason=dispatch.failure, failure_kind=kind, recorder=dispatch.recorder)
 
 
 class Device(ABC):

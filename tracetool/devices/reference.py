@@ -16,10 +16,17 @@ class ReferenceDevice(Device):
         )
 
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
+        recorder = self.info.recorder("reference")
         for dispatch in dispatches:
             evaluation = evaluate(dispatch, Settings(timeout=options.timeout, bounds=False))
-            size = evaluation.subgroup_size
-            yield Execution(evaluation.status, "reference", evaluation.outputs, evaluation.reason, subgroup_size=size)
+            yield Execution(
+                evaluation.status,
+                "reference",
+                evaluation.outputs,
+                evaluation.reason,
+                subgroup_size=evaluation.subgroup_size,
+                recorder=recorder,
+            )
 
     def close(self) -> None:
         pass

@@ -16,7 +16,8 @@ class LoweringDevice(VulkanDevice):
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         for execution in super().run_all(dispatches, options):
             is_slow = execution.status == "timeout" and execution.executed == "lowered"
-            yield replace(execution, reason=execution.reason + _SLOWER) if is_slow else execution
+            reason = execution.reason + _SLOWER if is_slow else execution.reason
+            yield replace(execution, reason=reason, recorder=self.info.recorder(execution.executed))
 
     def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
         native, kernel = super().route(dispatch, options), dispatch.kernel
@@ -33,7 +34,7 @@ class LoweringDevice(VulkanDevice):
             return Route(lowered, plan, "lowered")
         if isinstance(native.plan, Plan):
             return Route(dispatch, f"it cannot be lowered: {plan}", "lowered")
-        why_not = f"; nor can it be lowered: {plan}" * (plan != native.plan)
+        why_not = "" if plan == native.plan else f"; nor can it be lowered: {plan}"
         return Route(dispatch, f"{native.plan}{why_not}; try `--device reference`", "native")
 
 
