@@ -15,6 +15,7 @@ from tracetool.errors import TracetoolError
 
 T = TypeVar("T")
 
+CONFINE_VARIABLE = "TRACETOOL_CONFINE"
 CHANNEL = "conda-forge"
 GLSLANG = "glslang=16.6.0"
 SPIRV_TOOLS = "spirv-tools=2026.4"
@@ -37,6 +38,11 @@ def cache_folder() -> Path:
     import platformdirs
 
     return Path(os.environ.get("TRACETOOL_CACHE") or platformdirs.user_cache_path("tracetool")).absolute()
+
+
+def wants_confinement() -> bool:
+    """Whether drivers and tools that work on a stranger's shaders are to run confined."""
+    return sys.platform == "linux" and os.environ.get(CONFINE_VARIABLE) != "0"
 
 
 def prefix_of(spec: str) -> Path:

@@ -38,7 +38,21 @@ int lose_device() { return kDeviceLost; }
 int (*real_submit)(void*, uint32_t, void*, void*);
 int submit(void* queue, uint32_t count, void* submits, void* fence) {
     static int calls = 0;
-    if (++calls == 2 && open(getenv("MARKER"), O_CREAT | O_EXCL, 0600) >= 0) die();
+    if (++calls == 2 && open(getenv("MARKER"), O_WRONLY | O_CREAT | O_EXCL, 0600) >= 0) die();
+    return real_submit(queue, count, submits, fence);
+}
+
+// Each of these needs the file NEEDS, whose name only the driver knows, and does not say why it dies without it.
+bool has_its_file() { return open(NEEDS, O_RDONLY) >= 0; }
+
+int (*real_enumerate)(void*, uint32_t*, void*);
+int enumerate_with_file(void* instance, uint32_t* count, void* devices) {
+    if (!has_its_file()) abort();
+    return real_enumerate(instance, count, devices);
+}
+
+int submit_with_file(void* queue, uint32_t count, void* submits, void* fence) {
+    if (!has_its_file()) abort();
     return real_submit(queue, count, submits, fence);
 }
 
@@ -87,6 +101,8 @@ void* replace(const char* name, void* found) {
     if (is("vkGetPhysicalDeviceProperties")) return wrap(real_properties, found, properties);
     if (is("vkGetPhysicalDeviceProperties2")) return wrap(real_properties2, found, properties2);
     if (is("vkQueueSubmit") && is_fault("once")) return wrap(real_submit, found, submit);
+    if (is("vkQueueSubmit") && is_fault("file to run")) return wrap(real_submit, found, submit_with_file);
+    if (is("vkEnumeratePhysicalDevices") && is_fault("file to start")) return wrap(real_enumerate, found, enumerate_with_file);
     if (is("vkCreateInstance") && is_fault("start")) return reinterpret_cast<void*>(die);
     if (is("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR") && is_fault("shapes")) return reinterpret_cast<void*>(die);
     if (is("vkCreateComputePipelines") && is_fault("compiler crash")) return reinterpret_cast<void*>(die);

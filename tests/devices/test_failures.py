@@ -81,6 +81,7 @@ def test_a_dispatch_without_groups_still_meets_the_driver(faulty_driver, monkeyp
     with open_device(faulty_driver) as device:
         execution = device.run(replace(scale(), groups=(0, 1, 1)), RunOptions(timeout=2))
     assert (execution.status, execution.reason) == (status, reason)
+    assert (execution.failure_kind == "device-lost") == (fault == "lost")
     assert capfd.readouterr().out == ""
 
 

@@ -19,7 +19,7 @@ _MOST_REASONS = 5
 @click.command("devices")
 @click.argument("trace", type=options.PATH, required=False)
 @click.option("--device", metavar="DEVICE", help="Only this device or driver, such as `lavapipe`.")
-@click.option("-v", "--verbose", is_flag=True, help="Add versions, features and limits, to paste into a report.")
+@click.option("-v", "--verbose", is_flag=True, help="Add versions, features, limits and confinement.")
 @options.json_option
 def command(trace: Path | None, device: str | None, verbose: bool, as_json: bool) -> None:
     """List devices, with their drivers and matrix shapes.
@@ -73,12 +73,18 @@ def _supports(path: Path, spellings: list[str]) -> "dict[str, Support]":
 def _print_facts(facts: dict[str, Any], indent: str) -> None:
     for name, value in facts.items():
         if isinstance(value, dict):
-            value = [f"{key}={str(each).replace(' ', '')}" for key, each in value.items()]
+            value = [f"{key}={_compact(each)}" for key, each in value.items()]
         text = " ".join(value) if isinstance(value, list) else value
         for line in textwrap.wrap(
             text or "none", 118, initial_indent=f"{indent}{name}".ljust(17), subsequent_indent=" " * 17
         ):
             say(line)
+
+
+def _compact(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return str(value).replace(" ", "")
 
 
 def _print_support(support: "Support") -> None:
@@ -90,18 +96,18 @@ def _print_support(support: "Support") -> None:
         if each.reason:
             causes.setdefault((each.executed, each.reason), []).append(each.index)
     for (way, reason), (first, *others) in list(causes.items())[:_MOST_REASONS]:
-        say(f"  {way:13}  dispatch {first}" + f" and {len(others):,} more" * bool(others) + f": {reason}")
+        more = f" and {len(others):,} more" if others else ""
+        say(f"  {way:13}  dispatch {first}{more}: {reason}")
     if len(causes) > _MOST_REASONS:
         say(f"  {'':13}  --json gives {len(causes) - _MOST_REASONS:,} more reasons")
 
 
 def _print_device(spelling: str, info: "DeviceInfo") -> None:
     say(f"{spelling}: {info.name} ({info.kind})", "cyan")
-    say(
-        f"  driver         {info.driver} {info.driver_version}"
-        + f", Vulkan {info.api_version}" * bool(info.api_version)
-    )
-    others = f" (a pipeline may ask for {', '.join(map(str, info.subgroup_sizes))})" * (len(info.subgroup_sizes) > 1)
+    api = f", Vulkan {info.api_version}" if info.api_version else ""
+    say(f"  driver         {info.driver} {info.driver_version}{api}")
+    sizes = ", ".join(map(str, info.subgroup_sizes))
+    others = f" (a pipeline may ask for {sizes})" if len(info.subgroup_sizes) > 1 else ""
     say(f"  subgroup size  {info.subgroup_size}{others}")
     for index, product in enumerate(info.products or ["any" if info.kind == "reference" else "none"]):
         say(f"  {'M×N×K' if index == 0 else '':13}  {product}")

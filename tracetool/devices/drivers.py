@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from tracetool import toolchain
 from tracetool.devices.versions import has_version, numbers
@@ -94,9 +94,8 @@ def names_a_driver(spec: str) -> bool:
 
 def manifest_driver(name: str, manifest: Path, registration: "Registration | None" = None) -> Driver:
     if not manifest.is_file():
-        raise TracetoolError(
-            f"--device {name}: there is no such driver manifest" + f" ({manifest})" * bool(registration)
-        )
+        which = f" ({manifest})" if registration else ""
+        raise TracetoolError(f"--device {name}: there is no such driver manifest{which}")
     if os.pathsep in str(manifest):
         raise TracetoolError(f"--device {name}: the Vulkan loader cannot take a path with '{os.pathsep}' in it")
     return Driver(name, manifest, registration=registration)
@@ -200,10 +199,13 @@ def cache_name(name: str) -> str:
     return name.replace("@", "-") if lavapipe_version(name) else f"registered-{name}"
 
 
-def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool) -> dict[str, str]:
+def shader_cache_environment(
+    driver: Driver | None, shader_cache: Path | bool, *, user: Literal["replay", "application"] = "replay"
+) -> dict[str, str]:
     """True is the driver's usual cache, False none, and a path a folder of the caller's.
 
-    Each named driver has a folder of its own in either place, so that none runs what another one compiled.
+    Each named driver has a folder of its own in either place, so that none runs what another one compiled. An
+    application, which is not confined, has another one than replays, where a stranger's shader may have written.
     """
     if shader_cache is False:
         return {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
@@ -214,6 +216,8 @@ def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool) -
         folder /= cache_name(driver.name)
     elif driver:
         folder /= f"manifest-{zlib.crc32(os.fsencode(driver.manifest)):08x}"
+    if driver:
+        folder /= user
     with suppress(OSError):  # A driver does without a cache that it cannot write.
         folder.mkdir(parents=True, exist_ok=True)
     return {"MESA_SHADER_CACHE_DIR": str(folder), "__GL_SHADER_DISK_CACHE_PATH": str(folder)}

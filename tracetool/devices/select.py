@@ -62,7 +62,7 @@ def driver_environment(spec: str | None) -> dict[str, str]:
     needs_loader = not drivers.machine_has_loader()
     variables = drivers.own_loader_environment() if needs_loader else {}
     if driver:
-        variables = driver.environment() | drivers.shader_cache_environment(driver, True)
+        variables = driver.environment() | drivers.shader_cache_environment(driver, True, user="application")
         return variables | (drivers.own_loader_environment(os.environ | variables) if needs_loader else {})
 
     devices = _survey(_launch(None))

@@ -8,10 +8,10 @@ from importlib.metadata import version
 from tracetool.capture.application import LAYER_FOLDER
 from tracetool.devices import drivers
 from tracetool.devices.select import list_capabilities
-from tracetool.devices.vulkan.capabilities import Capabilities
+from tracetool.devices.vulkan.capabilities import Capabilities, Protections
+from tracetool.devices.vulkan.environment import DRIVER_PREFIXES
 
 _LIBRARIES = ("numpy", "ml_dtypes", "vulkan")
-_DRIVER_VARIABLES = ("VK_", "MESA_", "RADV_", "ACO_", "ANV_", "INTEL_", "NVK_", "LP_", "GALLIVM_", "__GL_", "__NV_")
 _TOPICS = ("cooperative", "subgroup", "float16", "float8", "int8", "16bit", "8bit", "robust", "memorymodel")
 _LIMITS = ("maxCompute", "maxStorageBufferRange", "minStorageBufferOffset", "vendorID", "deviceID", "cooperative")
 
@@ -32,6 +32,7 @@ class Details:
     extensions: list[str]
     features: list[str]
     limits: dict[str, object]
+    confinement: Protections
 
 
 def machine() -> Machine:
@@ -42,7 +43,7 @@ def machine() -> Machine:
         f"{platform.python_version()}, {libraries}",
         "available" if LAYER_FOLDER.is_dir() else "not built",
         "the machine's" if drivers.machine_has_loader() else "none on the machine",
-        sorted(name for name in os.environ if name.startswith(_DRIVER_VARIABLES)),
+        sorted(name for name in os.environ if name.startswith(DRIVER_PREFIXES)),
     )
 
 
@@ -56,4 +57,4 @@ def _details(device: Capabilities) -> Details:
         return sorted(name for name in names if any(topic in name.lower().replace("_", "") for topic in _TOPICS))
 
     limits = {name: value for name, value in sorted(device.properties.items()) if name.startswith(_LIMITS)}
-    return Details(topical(device.offers), topical(device.features), limits)
+    return Details(topical(device.offers), topical(device.features), limits, device.protections)

@@ -10,6 +10,7 @@ from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.devices.vulkan.feature_filter import check_workgroup_size, subgroup_sizes_for
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.understanding import not_understood
 from tracetool.trace.model import Dispatch, Kernel
 from tracetool.trace.optimal import optimal_shapes
 
@@ -40,6 +41,8 @@ def _vector_refusal(dispatch: Dispatch, kernel: Kernel) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _lowered_kernel(device: Capabilities, kernel: Kernel, in_place: bool) -> Kernel | str:
+    if unknown := not_understood(kernel.shader.module, kernel.entry, kernel.specialization):
+        return str(unknown)
     try:
         target = _target(device, kernel, in_place)
         shader = lowered_shader(kernel.shader, target)

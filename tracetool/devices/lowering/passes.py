@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tracetool.devices.faults import internal_error
 from tracetool.devices.lowering.barriers import drop_subgroup_waits
 from tracetool.devices.lowering.built_ins import lower_built_ins
 from tracetool.devices.lowering.matrices import lower_matrices
@@ -34,13 +35,14 @@ PASSES: tuple[Callable[[Module, Target], Module], ...] = (
 
 
 def lower(module: Module, target: Target) -> Module:
-    """Raises UnsupportedError with the instruction that stands in the way."""
-    try:
-        for step in PASSES:
+    """Raises UnsupportedError with what stands in the way, be it in the shader or a bug of ours."""
+    for step in PASSES:
+        try:
             module = step(module, target)
-    except TraceError as error:
-        raise UnsupportedError(str(error)) from error
-    except (LookupError, ValueError, ArithmeticError, RecursionError) as error:
-        # Shaders are not validated first, and the passes take the rules of SPIR-V for granted.
-        raise UnsupportedError(f"the shader is not valid SPIR-V, or nests too deeply ({error!r})") from error
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            # Only the first pass reads the user's module. The others read what we wrote.
+            is_in_shader = isinstance(error, TraceError) and step is trim
+            raise UnsupportedError(str(error if is_in_shader else internal_error(error))) from error
     return module

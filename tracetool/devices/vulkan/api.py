@@ -22,15 +22,25 @@ class VulkanError(Exception):
     """A call that the driver failed."""
 
 
+class DeviceLostError(VulkanError):
+    """VK_ERROR_DEVICE_LOST."""
+
+
 class OutOfMemoryError(VulkanError):
     """The dispatch does not fit, which is no fault of the driver's."""
+
+
+_ERRORS = {
+    vk.VK_ERROR_DEVICE_LOST: DeviceLostError,
+    vk.VK_ERROR_OUT_OF_HOST_MEMORY: OutOfMemoryError,
+    vk.VK_ERROR_OUT_OF_DEVICE_MEMORY: OutOfMemoryError,
+}
 
 
 def check(result: int, call: str) -> None:
     if result < 0:
         name = next((name for name, value in vars(vk).items() if name.startswith("VK_ERROR") and value == result), None)
-        is_memory = result in (vk.VK_ERROR_OUT_OF_HOST_MEMORY, vk.VK_ERROR_OUT_OF_DEVICE_MEMORY)
-        raise (OutOfMemoryError if is_memory else VulkanError)(f"{call} returned {name or result}")
+        raise _ERRORS.get(result, VulkanError)(f"{call} returned {name or result}")
 
 
 def create(call: str, type: str, *arguments: object) -> Handle:

@@ -26,6 +26,20 @@ class Shapes:
     """Why the driver did not list them."""
 
 
+@dataclass(frozen=True)
+class Protections:
+    """Which parts of its confinement took effect in the driver's process."""
+
+    environment: bool = False
+    """It has only the variables that loaders and drivers read."""
+    privileges: bool = False
+    """It can gain none, and has dropped root's."""
+    network: bool = False
+    files: bool = False
+    memory: bool = False
+    """Its memory is bounded."""
+
+
 @dataclass(frozen=True, eq=False)
 class Capabilities:
     name: str
@@ -39,6 +53,7 @@ class Capabilities:
     properties: Row
     """Limits and properties."""
     shapes: Shapes = field(default_factory=Shapes)
+    protections: Protections = field(default_factory=Protections)
 
     @property
     def identity(self) -> tuple[object, ...]:

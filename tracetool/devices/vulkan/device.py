@@ -3,16 +3,20 @@
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, RunOptions
+from tracetool.devices.faults import internal_error
 from tracetool.devices.vulkan.capabilities import Capabilities
+from tracetool.devices.vulkan.control import control_dispatch
+from tracetool.devices.vulkan.environment import FAILS_CONFINED
 from tracetool.devices.vulkan.feature_filter import Plan, plan_for
 from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, outputs_of, resident_inputs
-from tracetool.devices.vulkan.process import ChildLostError, Starting
+from tracetool.devices.vulkan.process import ChildLostError, Launch, Starting
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import TracetoolError, UnsupportedError
@@ -27,6 +31,7 @@ _FRAME = 128
 _KEPT_KERNELS = 2048
 # For the child's work that a dispatch's timeout does not cover: reading data, and creating a logical device.
 _PATIENCE = 600.0
+_CONTROL_TIMEOUT = 10.0
 
 
 class Route(NamedTuple):
@@ -52,8 +57,10 @@ class _Ticket:
 class VulkanDevice(Device):
     """For one thread at a time. Runs may be interleaved."""
 
-    def __init__(self, starting: Starting) -> None:
+    def __init__(self, starting: Starting, *, is_control: bool = False) -> None:
         self._starting = starting
+        self._fails_confined: bool | None = False if is_control or not starting.launch.is_confined else None
+        """Whether the driver runs dispatches only without confinement. None: not known yet."""
         self._finalizer = weakref.finalize(self, lambda: starting.child.stop())
         self._capabilities: Capabilities | None = None
         self._failure: TracetoolError | None = None
@@ -132,7 +139,12 @@ class VulkanDevice(Device):
             self._is_new = False
             self._prefetch(tickets)
         for ticket in tickets:
-            routed, plan, ticket.executed = self.route(ticket.dispatch, ticket.options)
+            try:
+                routed, plan, ticket.executed = self.route(ticket.dispatch, ticket.options)
+            except TracetoolError:
+                raise
+            except Exception as error:
+                routed, plan = ticket.dispatch, str(internal_error(error))
             if isinstance(plan, Plan):
                 ticket.job = Job(routed, plan, ticket.outputs, alone=False, timed=ticket.options.timed)
             else:
@@ -155,6 +167,8 @@ class VulkanDevice(Device):
     def _send(self, tickets: Iterable[_Ticket]) -> None:
         child = self._starting.child
         jobs = [ticket.job for ticket in tickets if ticket.job]
+        for job in jobs:
+            child.memory.allow(sum(memory.size for memory in job.dispatch.memories))
         if jobs and self._anticipates:
             child.send(Kind.PREPARE, list(dict.fromkeys(job.plan.needs for job in jobs)))
         if len(self._packer.numbers) > _KEPT_KERNELS:
@@ -179,6 +193,8 @@ class VulkanDevice(Device):
         self._busy = (message, arrival) if kind is Kind.BUSY else None
         if kind is Kind.RESULTS:
             for outcome in message:
+                if not isinstance(outcome, TracetoolError):
+                    self._fails_confined = False
                 ticket = self._unanswered.popleft()
                 ticket.result = _result(
                     ticket, outcome, self._flaky_crashes.pop(ticket, ""), self.capabilities.subgroup_size
@@ -194,7 +210,7 @@ class VulkanDevice(Device):
         suspects = list(islice(self._unanswered, self._busy[0] if self._busy else 1))
         first = suspects[0]
         is_alone = all(dispatch is first.dispatch for dispatch in self._ran)
-        if self._busy and loss.timed_out and not resident_inputs(first.dispatch, first.outputs):
+        if self._busy and loss.kind == "timeout" and not resident_inputs(first.dispatch, first.outputs):
             is_alone = True  # A second wait is dear, and others could only have made it hang through shared inputs.
         if not self._busy and self._anticipates and not self._ran:
             is_alone = self._anticipates = False
@@ -203,17 +219,25 @@ class VulkanDevice(Device):
         if len(suspects) == 1 and is_alone:
             self._unanswered.popleft()
             self._flaky_crashes.clear()
-            if loss.killed:
-                reason = f"{loss}; it was killed from outside, perhaps for want of memory"
-                first.result = Execution("unsupported", first.executed, reason=reason)
-            else:
-                first.result = Execution("timeout" if loss.timed_out else "crash", first.executed, reason=str(loss))
+            first.result = self._failed(first, loss)
             return
         for ticket in suspects:
             ticket.job = ticket.job and ticket.job._replace(alone=True)
-        if not (loss.timed_out or loss.killed):
+        if loss.kind in ("crash", "device-lost"):
             where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
             self._flaky_crashes[suspects[-1]] = f"the driver crashed in {where}, but not on a second try ({loss})"
+
+    def _failed(self, ticket: _Ticket, loss: ChildLostError) -> Execution:
+        if loss.kind == "not-the-driver":
+            return Execution("unsupported", ticket.executed, reason=str(loss))
+        if self._fails_confined is None:
+            launch, timeout = self._starting.launch, min(ticket.options.timeout, _CONTROL_TIMEOUT)
+            self._fails_confined = not _runs_control(launch, timeout) and _runs_control(launch.unconfined(), timeout)
+        if self._fails_confined:
+            return Execution("unsupported", ticket.executed, reason=f"{FAILS_CONFINED} ({loss})")
+        if loss.kind == "timeout":
+            return Execution("timeout", ticket.executed, reason=str(loss), failure_kind="timeout")
+        return Execution("crash", ticket.executed, reason=str(loss), failure_kind=loss.kind)
 
     def _restart(self) -> None:
         try:
@@ -241,6 +265,12 @@ class VulkanDevice(Device):
             self._flaky_crashes = {
                 ticket: flaky_crash for ticket, flaky_crash in self._flaky_crashes.items() if ticket not in tickets
             }
+
+
+def _runs_control(launch: Launch, timeout: float) -> bool:
+    with suppress(TracetoolError), VulkanDevice(Starting(launch), is_control=True) as device:
+        return device.run(control_dispatch(), RunOptions(timeout)).status == "ok"
+    return False
 
 
 def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:

@@ -12,6 +12,7 @@ from tracetool.devices.vulkan.vectors import check_vectors
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
 from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.understanding import not_understood
 from tracetool.trace.model import Kernel
 
 _SPIRV_VERSIONS = {
@@ -43,6 +44,9 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
     version = "SPIR-V {}.{}".format(*reflection.version)
     if reflection.version > max(_SPIRV_VERSIONS):
         raise UnsupportedError(f"Vulkan does not take {version}")
+    unknown = not_understood(kernel.shader.module, kernel.entry, kernel.specialization)
+    if unknown and not unknown.driver_may_run:
+        raise UnsupportedError(str(unknown))
     needs = _add_condition(device, Needs(), ["VK_VERSION_1_1"], "replay")
     if reflection.version in _SPIRV_VERSIONS:
         needs = _add_condition(device, needs, _SPIRV_VERSIONS[reflection.version], version)
@@ -50,7 +54,7 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
     for capability in sorted(reflection.capabilities, key=lambda name: (not name.startswith("Cooperative"), name)):
         needs = _add_capability(device, needs, capability)
     for extension in sorted(reflection.extensions):
-        # Drivers go by capabilities, and compilers declare extensions that Vulkan has never heard of.
+        # The others are known to carry no meaning, such as those that only name decorations for tools.
         if extension in TABLE["extensions"]:
             needs = _add_condition(device, needs, TABLE["extensions"][extension], extension)
 

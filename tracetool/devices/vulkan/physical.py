@@ -59,7 +59,7 @@ def physical_devices(instance: Handle) -> list[Handle]:
     return list(listed("vkEnumeratePhysicalDevices", "VkPhysicalDevice", instance))
 
 
-def abilities_of(physical: Handle) -> Capabilities:
+def capabilities_of(physical: Handle) -> Capabilities:
     core = ffi.new("VkPhysicalDeviceProperties*")
     lib.vkGetPhysicalDeviceProperties(physical, core)
     minor = vk.VK_VERSION_MINOR(core.apiVersion)

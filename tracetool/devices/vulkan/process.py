@@ -1,5 +1,6 @@
 """The life of the child process that holds a driver. Nothing here imports NumPy, so that the child starts first."""
 
+import errno
 import os
 import pickle
 import signal
@@ -9,16 +10,21 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import IO, Any, cast
+from typing import IO, Any, Literal, cast
 
-from tracetool.devices.drivers import Driver
+from tracetool.devices.drivers import Driver, shader_cache_environment
 from tracetool.devices.vulkan.capabilities import Capabilities, choose
+from tracetool.devices.vulkan.environment import FAILS_CONFINED, confined_environment
+from tracetool.devices.vulkan.file_broker import start_broker
+from tracetool.devices.vulkan.memory_bound import MemoryBound, base_bound
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
-from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.devices.vulkan.replies import load_reply
+from tracetool.errors import InternalError, TracetoolError, UnsupportedError
+from tracetool.toolchain import wants_confinement
 
 START_TIMEOUT = 60.0
 _QUOTED_LINES = 4
@@ -32,14 +38,16 @@ class NoDeviceError(TracetoolError):
     """The loader found no device."""
 
 
+Loss = Literal["crash", "device-lost", "timeout", "not-the-driver"]
+"""The last is an end that says nothing about the driver: a kill, our memory bound, or a bug of ours."""
+
+
 class ChildLostError(Exception):
     """The child died or overran its time, and is gone. The message says how, with the driver's last words."""
 
-    def __init__(self, reason: str, *, timed_out: bool = False, killed: bool = False) -> None:
+    def __init__(self, reason: str, kind: Loss) -> None:
         super().__init__(reason)
-        self.timed_out = timed_out
-        self.killed = killed
-        """By something other than the driver or us."""
+        self.kind = kind
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,13 @@ class Launch:
     environment: Mapping[str, str]
     """The whole of it, as it was when the device was opened."""
     folder: str = field(default_factory=os.getcwd)
+    is_confined: bool = field(default_factory=wants_confinement)
+    base_memory: int = field(default_factory=base_bound)
+
+    def unconfined(self) -> "Launch":
+        """For work of our own. It has no shader cache, since confined processes write that."""
+        environment = {**self.environment, **shader_cache_environment(self.driver, False)}
+        return replace(self, environment=environment, is_confined=False)
 
 
 def no_device() -> NoDeviceError:
@@ -66,12 +81,23 @@ class Child:
 
     def __init__(self, launch: Launch, *, survey: bool = False, problems: Mapping[int, str] | None = None) -> None:
         environment = {name: value for name, value in launch.environment.items() if name != "PYTHONPATH"}
+        if launch.is_confined:
+            registration = launch.driver and launch.driver.registration
+            environment = confined_environment(environment, registration.environment if registration else ())
         # The child does no linear algebra, and a BLAS thread for each core is slow to start.
         environment["OPENBLAS_NUM_THREADS"] = "1"
         pipe = subprocess.PIPE
         command = [sys.executable, "-P", "-c", _BOOT, *_import_path()]
         folder = launch.folder if os.path.isdir(launch.folder) else None
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=folder)
+        with start_broker() if launch.is_confined else nullcontext() as connection:
+            broker = connection.fileno() if connection else None
+            passed = [] if broker is None else [broker]
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=folder, pass_fds=passed
+            )
+        self._is_confined = launch.is_confined
+        self.memory = MemoryBound(launch.base_memory)
+        self.is_memory_bounded = launch.is_confined and self.memory.watch(self._process.pid, self._process.kill)
         self._input = cast(IO[bytes], self._process.stdin)
         self._frames: SimpleQueue[tuple[Kind, bytes, float] | None] = SimpleQueue()
         self._last_lines: deque[str] = deque(maxlen=_QUOTED_LINES)
@@ -80,7 +106,7 @@ class Child:
         self._listener.start()
         threading.Thread(target=self._read_frames, args=[self._process.stdout], daemon=True).start()
         loader = str(launch.loader) if launch.loader else None
-        self.send(Kind.START, Start(loader, launch.selector, survey, dict(problems or {})))
+        self.send(Kind.START, Start(loader, launch.selector, survey, dict(problems or {}), broker))
 
     def send(self, kind: Kind, message: object) -> None:
         self.send_pickled(kind, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
@@ -96,25 +122,43 @@ class Child:
             frame = self._frames.get(timeout=min(max(remaining, 0), threading.TIMEOUT_MAX))
         except Empty:
             self.stop()
-            raise ChildLostError(f"no answer in {timeout:g} s{self.last_words()}", timed_out=True) from None
+            raise ChildLostError(f"no answer in {timeout:g} s{self.last_words()}", "timeout") from None
         if frame is None:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             self.stop()
-            status = self._process.returncode
-            killed = os.name == "posix" and -status in (signal.SIGKILL, signal.SIGTERM)
-            raise ChildLostError(f"{_ending(status)}{self.last_words()}", killed=killed)
+            raise self._death()
         kind, payload, arrival = frame
-        message = pickle.loads(payload)
+        try:
+            message = load_reply(payload)
+        except Exception as error:  # Damaged pickles raise nearly anything.
+            kind, message = Kind.ERROR, InternalError(f"cannot read a message from the driver's process: {error}")
         if kind is Kind.ERROR:
             self.stop()
-            raise message
+            raise message if isinstance(message, TracetoolError) else ChildLostError(str(message), "not-the-driver")
         if kind is Kind.FAILED:
             self.stop()
-            raise ChildLostError(f"{message}{self.last_words()}")
+            text, is_device_lost = message
+            raise self._failure(text, "device-lost" if is_device_lost else "crash")
         return kind, message, arrival
 
+    def _death(self) -> ChildLostError:
+        status = self._process.returncode
+        if self.memory.is_passed:
+            return ChildLostError(str(self.memory), "not-the-driver")
+        if os.name == "posix" and -status in (signal.SIGKILL, signal.SIGTERM):
+            reason = f"{_ending(status)}{self.last_words()}; it was killed from outside, perhaps for want of memory"
+            return ChildLostError(reason, "not-the-driver")
+        return self._failure(_ending(status), "crash")
+
+    def _failure(self, what: str, kind: Loss) -> ChildLostError:
+        # The kernel tells only the driver of a denial, so its own last line is the one evidence of it.
+        if self._is_confined and self._last_lines and os.strerror(errno.EACCES) in self._last_lines[-1]:
+            return ChildLostError(f"{FAILS_CONFINED} ({what}{self.last_words()})", "not-the-driver")
+        return ChildLostError(f"{what}{self.last_words()}", kind)
+
     def stop(self) -> None:
+        self.memory.stop()
         self._process.kill()
         self._process.wait()
         with suppress(OSError):
@@ -128,7 +172,7 @@ class Child:
         return f": {text.replace(home + os.sep, '~' + os.sep) if len(home) > 1 else text}" if text else ""
 
     def _read_frames(self, stream: IO[bytes]) -> None:
-        with stream:
+        with stream, suppress(ValueError, OverflowError, MemoryError):  # A damaged process may write anything.
             while (line := stream.readline()) and not line.endswith(GREETING):
                 pass
             while frame := read_frame(stream):
@@ -166,10 +210,24 @@ class Starting:
         try:
             while (devices := self._try()) is None:
                 self.again()
-        except BaseException:
+        except BaseException as error:
             self.child.stop()
+            if isinstance(error, NoDeviceError | UnsupportedError) and self._starts_unconfined():
+                raise UnsupportedError(f"{FAILS_CONFINED} (it gives no device{self.child.last_words()})") from None
             raise
         return devices
+
+    def _starts_unconfined(self) -> bool:
+        """Whether the driver that just failed to answer does answer without confinement. It is given no shader."""
+        if not self.launch.is_confined:
+            return False
+        starting = Starting(self.launch.unconfined(), survey=self._survey)
+        try:
+            return not any(device.shapes.problem for device in starting.wait())
+        except TracetoolError:
+            return False
+        finally:
+            starting.child.stop()
 
     def _try(self) -> list[Capabilities] | None:
         driver = self.launch.driver
@@ -187,12 +245,15 @@ class Starting:
         for index in range(len(devices)) if self._survey else [choose(devices, self.launch.selector)]:
             _check_driver(driver, devices[index])
             try:
-                found.append(replace(devices[index], shapes=self.child.receive(START_TIMEOUT)[1]))
+                _, shapes, _ = self.child.receive(START_TIMEOUT)
             except ChildLostError as error:
                 if index in self._problems:
                     raise UnsupportedError(f"{devices[index].name} failed while it was starting: {error}") from None
-                self._problems[index] = f"the driver failed when it was asked for its shapes: {error}"
+                problem = f"the driver failed when it was asked for its shapes: {error}"
+                self._problems[index] = FAILS_CONFINED if self._starts_unconfined() else problem
                 return None
+            protections = replace(devices[index].protections, memory=self.child.is_memory_bounded)
+            found.append(replace(devices[index], shapes=shapes, protections=protections))
         return found
 
 

@@ -1,4 +1,4 @@
-"""How a parent and its child talk: frames of a kind and a pickle. The child is our own code, on a private pipe."""
+"""How a parent and its child talk: frames of a kind and a pickle. replies.py pickles the child's."""
 
 import struct
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Kind(IntEnum):
     RESULTS = auto()
     """The outcomes of the oldest unanswered jobs."""
     FAILED = auto()
-    """The driver returned an error, such as a lost device, and the child is of no more use."""
+    """The driver returned an error, and the child is of no more use: a message, and whether the device was lost."""
     ERROR = auto()
     """A TracetoolError that ends the child."""
 
@@ -50,6 +50,8 @@ class Start:
     """Report the shapes of every device and run nothing."""
     problems: dict[int, str]
     """Devices not to ask for shapes again, and what happened when they were."""
+    broker: int | None
+    """The descriptor of the socket through which a confined child opens files. None: it is not to confine itself."""
 
 
 def write_frame(stream: IO[bytes], kind: Kind, payload: bytes | memoryview) -> None:

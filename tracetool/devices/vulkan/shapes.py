@@ -6,10 +6,23 @@ from math import inf
 
 from tracetool.devices.base import DeviceInfo, VectorProduct
 from tracetool.devices.vulkan.capabilities import Capabilities, Row
-from tracetool.devices.vulkan.table import TABLE
+from tracetool.devices.vulkan.table import TABLE, member_of
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection
+from tracetool.trace.model import DeviceProperties
+
+RECORDED_LIMITS = (
+    *("maxComputeWorkGroupCount", "maxComputeWorkGroupSize", "maxComputeWorkGroupInvocations"),
+    *("maxComputeSharedMemorySize", "maxComputeWorkgroupSubgroups", "maxPushConstantsSize"),
+    *("maxStorageBufferRange", "maxUniformBufferRange"),
+    *("minStorageBufferOffsetAlignment", "minUniformBufferOffsetAlignment"),
+    *("maxBoundDescriptorSets", "maxPerStageResources"),
+    *("maxPerStageDescriptorStorageBuffers", "maxPerStageDescriptorUniformBuffers"),
+    *("cooperativeMatrixWorkgroupScopeMaxWorkgroupSize", "cooperativeMatrixWorkgroupScopeReservedSharedMemory"),
+    *("cooperativeMatrixFlexibleDimensionsMaxDimension", "maxCooperativeVectorComponents"),
+)
+"""The limits that bear on a dispatch, which a trace keeps of its recording device."""
 
 _SCOPE_WORKGROUP, _SCOPE_SUBGROUP = 2, 3
 _SPELLINGS = {"FLOAT8_": "", "BFLOAT": "BF", "FLOAT": "F", "SINT": "S", "UINT": "U"}
@@ -35,9 +48,24 @@ def device_info(device: Capabilities) -> DeviceInfo:
         subgroup_size=device.subgroup_size,
         subgroup_sizes=device.subgroup_sizes,
         products=_fixed(device),
-        flexible_products=tuple(dict.fromkeys(_products(device.shapes.flexible, "Granularity"))),
+        flexible_products=_flexible(device),
         problem=device.shapes.problem,
         vector_products=tuple(dict.fromkeys(_vector_products(device.shapes.vectors))),
+        properties=_recorded_properties(device),
+    )
+
+
+def _recorded_properties(device: Capabilities) -> DeviceProperties:
+    vendor_id, device_id = device.model
+    found = device.properties
+    return DeviceProperties(
+        vendor_id,
+        device_id,
+        limits={name: found[name] for name in RECORDED_LIMITS if name in found},
+        features=frozenset(map(member_of, device.features)),
+        subgroup_range=(found["minSubgroupSize"], found["maxSubgroupSize"]) if "minSubgroupSize" in found else None,
+        products=None if device.shapes.problem else _fixed(device),
+        flexible_products=_flexible(device),
     )
 
 
@@ -99,6 +127,10 @@ def _vector_products(rows: tuple[Row, ...]) -> Iterator[VectorProduct]:
 @lru_cache(maxsize=16)
 def _fixed(device: Capabilities) -> tuple[MatrixProduct, ...]:
     return tuple(dict.fromkeys(_products(device.shapes.fixed, "Size")))
+
+
+def _flexible(device: Capabilities) -> tuple[MatrixProduct, ...]:
+    return tuple(dict.fromkeys(_products(device.shapes.flexible, "Granularity")))
 
 
 def _products(rows: tuple[Row, ...], measure: str) -> Iterator[MatrixProduct]:

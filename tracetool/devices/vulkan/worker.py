@@ -6,14 +6,16 @@ import pickle
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any
 
-from tracetool.devices.vulkan.capabilities import Shapes, choose
+from tracetool.devices.faults import internal_error
+from tracetool.devices.vulkan.capabilities import Protections, Shapes, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
+from tracetool.devices.vulkan.replies import dump_reply
 from tracetool.errors import TracetoolError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -36,15 +38,15 @@ def main() -> None:
     threading.Thread(target=_listen, args=[requests, frames, prefetches], daemon=True).start()
 
     def send(kind: Kind, message: object) -> None:
-        write_frame(replies, kind, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        write_frame(replies, kind, dump_reply(message))
 
     try:
         _serve(frames, prefetches, send)
     except TracetoolError as error:
         send(Kind.ERROR, error)
-    except Exception:
+    except Exception as error:
         # A fault of ours must not pass for a crash of the driver.
-        send(Kind.ERROR, UnsupportedError(f"internal error in the driver's process:\n{traceback.format_exc()}"))
+        send(Kind.ERROR, internal_error(error))
     finally:
         os._exit(0)
 
@@ -75,6 +77,10 @@ def _listen(requests: IO[bytes], frames: Frames, prefetches: Frames) -> None:
     """Always reads, so it sees the parent go even while the main thread hangs in the driver."""
     try:
         while frame := read_frame(requests):
+            if frame[0] is Kind.START and pickle.loads(frame[1]).broker is not None:
+                from tracetool.devices.vulkan.confinement import confine_reader
+
+                confine_reader()
             (prefetches if frame[0] is Kind.PREFETCH else frames).put(frame)
     finally:
         os._exit(0)
@@ -91,17 +97,18 @@ def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
         from tracetool.devices.vulkan import physical
     except OSError as error:
         raise TracetoolError(f"cannot load the Vulkan loader: {error}") from error
-    from tracetool.devices.vulkan.api import VulkanError
+    from tracetool.devices.vulkan.api import DeviceLostError, VulkanError
     from tracetool.devices.vulkan.logical import LogicalDevices
 
     # No sooner than the instance: NumPy loads the system's C++ runtime, and a driver may bring a newer one.
     importer = threading.Thread(target=_import_and_prefetch, args=[prefetches, imported := threading.Event()])
     try:
         instance = physical.create_instance()
+        protections = Protections() if start.broker is None else _confine(start.broker)
         if not start.survey:
             importer.start()
         handles = [] if instance is None else physical.physical_devices(instance)
-        devices = [physical.abilities_of(handle) for handle in handles]
+        devices = [replace(physical.capabilities_of(handle), protections=protections) for handle in handles]
     except VulkanError as error:
         raise UnsupportedError(f"cannot start Vulkan: {error}") from error
     send(Kind.DEVICES, devices)
@@ -115,7 +122,15 @@ def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
         try:
             _run(LogicalDevices(handles[index], devices[index]), imported, frames, send)
         except VulkanError as error:
-            send(Kind.FAILED, str(error))
+            send(Kind.FAILED, (str(error), isinstance(error, DeviceLostError)))
+
+
+def _confine(broker: int) -> Protections:
+    from tracetool.devices.vulkan.confinement import confine
+    from tracetool.devices.vulkan.file_broker import use_broker
+
+    use_broker(broker)
+    return confine()
 
 
 def _import_and_prefetch(prefetches: Frames, imported: threading.Event) -> None:

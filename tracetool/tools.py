@@ -1,0 +1,62 @@
+"""Runs glslang and the SPIR-V tools. They parse a stranger's files, so on Linux the pinned builds run confined."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from tracetool import toolchain
+
+
+def run_tool(
+    name: str,
+    arguments: Sequence[str],
+    *,
+    timeout: float,
+    input: bytes = b"",
+    folder: str | None = None,
+    memory: int | None = None,
+) -> "subprocess.CompletedProcess[bytes]":
+    """As `subprocess.run` does it. The tool starts in `folder`, and can read and write no other files.
+
+    `memory` bounds its address space, on Linux.
+    """
+    program = toolchain.program(name)
+    command = [str(program), *arguments]
+    is_confined = toolchain.wants_confinement() and program.is_relative_to(toolchain.cache_folder())
+
+    def start() -> "subprocess.Popen[bytes]":
+        if is_confined:
+            _confine_thread(program, folder)
+        pipe = subprocess.PIPE
+        environment: dict[str, str] | None = {} if is_confined else None
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=environment)
+
+    # A process inherits the restrictions of the thread that starts it, and that thread ends here.
+    with ThreadPoolExecutor(1) as thread:
+        process = thread.submit(start).result()
+    with process:
+        try:
+            if memory and sys.platform == "linux":
+                import resource
+
+                with suppress(OSError):  # It has ended already, or has a lower limit.
+                    resource.prlimit(process.pid, resource.RLIMIT_AS, (memory, memory))
+            output, errors = process.communicate(input, timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+def _confine_thread(program: Path, folder: str | None) -> None:
+    from tracetool import sandbox
+
+    prefix = str(program.parents[1])
+    rules = [sandbox.Rule(path, sandbox.READ) for path in (prefix, *sandbox.SYSTEM_LIBRARIES)]
+    if folder:
+        rules.append(sandbox.Rule(folder, sandbox.READ_WRITE))
+    sandbox.drop_privileges()
+    sandbox.restrict_files(rules)
+    sandbox.restrict_system_calls()
