@@ -137,14 +137,6 @@ def test_weights_that_may_be_flushed_match_where_they_were_not():
     assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float32)) == "inconclusive"
 
 
-def test_whole_numbers_are_exact():
-    dispatch = gemm()
-    output = dispatch.array(2).copy()
-    output[3, 5] = np.nextafter(output[3, 5], np.float32(np.inf))
-    [buffer] = compare(dispatch, {2: InMemory(output)}).buffers
-    assert (buffer.mismatched, buffer.first.index) == (1, 3 * 24 + 5)
-
-
 @pytest.mark.parametrize("path", sorted(ROOT.glob("traces/nvidia/*/trace.yaml")), ids=lambda path: path.parent.name)
 def test_real_hardware_passes(path):
     for dispatch in open_trace(path).dispatches:

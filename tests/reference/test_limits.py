@@ -1,10 +1,9 @@
 """Shaders that never end, ask for too much, or are not valid."""
 
 import gc
-import itertools
+import time
 import tracemalloc
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from reference_cases import TABLES, intrinsic, matrices, shader
 from support import gemm
 from tracetool import RunOptions, Shader, open_device
-from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference import Observer, Settings, evaluate
 from tracetool.reference.run import Run
 from tracetool.spirv.binary import HEADER_WORDS
 
@@ -31,10 +30,22 @@ def test_endless_workgroups_time_out():
     assert evaluate(dispatch, Settings(timeout=0.05)).status == "timeout"
 
 
-def test_the_time_is_checked_within_a_block(monkeypatch):
-    dispatch, ticks = shader(OUT + "void main() {" + "b[0]++;" * 100 + "}", ZEROS), itertools.count()
-    monkeypatch.setattr("tracetool.reference.run.time", SimpleNamespace(monotonic=lambda: next(ticks)))
-    assert evaluate(dispatch, Settings(timeout=50)).status == "timeout"
+def test_the_budget_is_checked_within_a_block():
+    dispatch = shader(OUT + "void main() {" + "b[0]++;" * 100 + "}", ZEROS)
+    needed = evaluate(dispatch).work
+    assert evaluate(dispatch, Settings(timeout=needed * 1.001)).status == "ok"
+    halfway = evaluate(dispatch, Settings(timeout=needed / 2))
+    assert halfway.status == "timeout" and halfway.work < needed * 0.6
+
+
+def test_a_slow_machine_gets_as_far_as_a_quick_one():
+    class Slow(Observer):
+        def begin(self, batch):
+            time.sleep(0.05)
+
+    dispatch = shader(OUT + "void main() { while (b[0] == 0) b[1]++; }", ZEROS)
+    quick, slow = (evaluate(dispatch, Settings(timeout=0.01, observers=[each])) for each in (Observer(), Slow()))
+    assert (slow.work, slow.looping) == (quick.work, quick.looping) and slow.looping.turns > 10
 
 
 def test_a_missing_instruction_is_named():

@@ -1,1 +1,77 @@
-"""The reference executor: compute SPIR-V in NumPy, with the range that a correct device may produce."""
+"""The reference executor: SPIR-V in NumPy, with bounds on what a correct device may compute.
+
+This is its whole interface. The modules behind it may change freely.
+"""
+
+from tracetool.reference.evaluation import (
+    DEFAULT_SUBGROUP_SIZE,
+    SUBGROUP_SIZES,
+    Evaluation,
+    Shadow,
+    default_subgroup_size,
+    evaluate,
+)
+from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware, hardware_of
+from tracetool.reference.intervals import format_of
+from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
+from tracetool.reference.layouts import Layout
+from tracetool.reference.observers import (
+    FAULTS,
+    Access,
+    Barrier,
+    Cooperation,
+    Executed,
+    Observer,
+    OpenLoop,
+    Origin,
+    OriginKind,
+    Region,
+    Site,
+    StopRun,
+    Taint,
+    TaintedBranch,
+)
+from tracetool.reference.opaque import MatrixFinder
+from tracetool.reference.run import Settings
+from tracetool.reference.values import SIGNED, Value, kind_of_type
+
+__all__ = [
+    "DEFAULT_SUBGROUP_SIZE",
+    "FAULTS",
+    "LANE",
+    "SCOPE_AXES",
+    "SIGNED",
+    "SUBGROUP",
+    "SUBGROUP_SIZES",
+    "UNKNOWN_HARDWARE",
+    "Access",
+    "Array",
+    "Barrier",
+    "Batch",
+    "Cooperation",
+    "Evaluation",
+    "Executed",
+    "Hardware",
+    "Invocation",
+    "Layout",
+    "MatrixFinder",
+    "Observer",
+    "OpenLoop",
+    "Origin",
+    "OriginKind",
+    "Region",
+    "Scope",
+    "Settings",
+    "Shadow",
+    "Site",
+    "StopRun",
+    "Taint",
+    "TaintedBranch",
+    "Triple",
+    "Value",
+    "default_subgroup_size",
+    "evaluate",
+    "format_of",
+    "hardware_of",
+    "kind_of_type",
+]

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.reference import work
 from tracetool.reference.alternatives import either
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.reference.lanes import Array, Mask
 from tracetool.reference.machine import Machine
+from tracetool.reference.observers import Executed, OpenLoop
 from tracetool.reference.program import Node, Routine, Step
-from tracetool.reference.run import OutOfTimeError
+from tracetool.reference.values import Value
 from tracetool.spirv import types
 from tracetool.spirv.control import cases_of, targets_of
 
@@ -52,37 +54,53 @@ class _Frame:
     def run(self, until: int | None = None) -> None:
         try:
             self._run(until)
-        except OutOfTimeError:
+        except work.OutOfWorkError:
             run = self.machine.run
             for step, mask, turns in self.loops.values():
-                if not run.looping or turns > run.looping[2]:
-                    run.looping = (step.site, self.machine.batch.first(mask.array), turns)
+                if not run.looping or turns > run.looping.turns:
+                    run.looping = OpenLoop(step.site, self.machine.batch.first(mask.array), turns)
             raise
 
     def _run(self, until: int | None) -> None:
-        machine, waiting, check_time = self.machine, self.waiting, self.machine.run.check_time
+        machine, waiting, meter = self.machine, self.waiting, self.machine.run.meter
+        spend, reports = meter.spend, machine.run.reports_instructions
         while waiting and (index := min(waiting)) != until:
-            check_time()
             node, arrived = self.routine.node(index), waiting.pop(index)
+            meter.charge(work.BLOCK, arrived.mask.array.size)
             machine.mask = arrived.mask
             if self.loops:
                 self._forget_finished_loops(index)
             phis = self._join(node, arrived.phis, self.others.pop(index)) if index in self.others else arrived.phis
             for step, value in zip(node.phis, phis, strict=True):
+                spend(step.cost)
                 self._define(step, value)
+                if reports:
+                    self._report(step, value)
             for step in node.steps:
-                check_time()  # A block may have a million instructions.
                 machine.step = step
                 handler = INSTRUCTIONS.get(step.name)
                 if handler is None:
                     raise UnsupportedError(f"the reference lacks {step.name}")
                 value = handler(machine, step)
+                spend(step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost)
+                if reports:
+                    self._report(step, value)
                 if step.id:
                     self._define(step, value)
                 for id in step.frees:
                     del machine[id]
             machine.step = node.last
+            if reports:
+                self._report(node.last, None)
             self._leave(index, node)
+
+    def _report(self, step: Step, result: Any) -> None:
+        machine = self.machine
+        used = [] if step.name == "OpPhi" else machine.program.module.used_ids(step.site.instruction)
+        operands = {id: machine[id] for id in used if id in machine}
+        machine.step = step
+        for observer in machine.observers:
+            observer.instruction(Executed(step.site, machine.batch, machine.mask.array, operands, result))
 
     def _forget_finished_loops(self, index: int) -> None:
         for header in [each for each in self.loops if not each <= index < self.routine.loop_end[each]]:
@@ -182,6 +200,12 @@ def call(machine: Machine, function: int, arguments: Sequence[Any]) -> Any:
     frame.run()
     machine.mask = mask
     return machine.filled(routine.result) if frame.result is None else frame.result
+
+
+def _elements(value: Any) -> int:
+    while value.__class__ is tuple and value:
+        value = value[0]
+    return value.data.size if isinstance(value, Value) else 1
 
 
 def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: int) -> bool:

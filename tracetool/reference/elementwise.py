@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.reference import interface
 from tracetool.reference.lanes import AXES, LANE, SUBGROUP, Array, Batch, Invocation, Mask, padded, uniform
 from tracetool.reference.machine import Machine
-from tracetool.reference.observers import Access, MatrixAccess, Observer, Site
+from tracetool.reference.observers import Access, Executed, MatrixAccess, Observer, Site, Taint
 from tracetool.reference.pointers import MemoryPointer, VariablePointer
 from tracetool.reference.program import part_types
 from tracetool.reference.values import Value, concatenate
@@ -89,19 +89,28 @@ class _Band(Observer):
             raise UnsupportedError("a function that is called for a matrix's elements writes a global variable")
         return result.map(self._to_matrix)
 
-    def access(self, access: Access) -> None:
+    def instruction(self, executed: Executed) -> None:
+        for observer in self.machine.observers:
+            observer.instruction(executed)
+
+    def access(self, access: Access) -> Taint | None:
         def flattened(array: Array) -> Array:
             lanes, rest = array.shape[:SUBGROUP], (access.offsets.shape[-1], *array.shape[AXES + 1 :])
             whole = np.broadcast_to(array, (*lanes, self.matrices * len(self.rows), self.columns, *rest))
             return whole.reshape(*lanes, self.matrices, 1, -1, *rest[1:])
 
         if access.region.storage in ("Function", "Private") and access.inside.all():
-            return
+            return None
         offsets, active, inside = map(flattened, (access.offsets, access.active, access.inside))
         data = None if access.data is None else flattened(access.data)
         how = MatrixAccess(self.matrix, False, uniform(0, np.int64), gathered=True)
-        for observer in self.machine.observers:
-            observer.access(replace(access, offsets=offsets, active=active, inside=inside, matrix=how, data=data))
+        whole = replace(access, offsets=offsets, active=active, inside=inside, matrix=how, data=data)
+        taints = [taint for observer in self.machine.observers if (taint := observer.access(whole))]
+        if not taints:
+            return None
+        where, _ = np.broadcast_arrays(reduce(np.logical_or, [each.where for each in taints]), offsets)
+        runs = access.offsets.shape[-1]
+        return taints[0]._replace(where=where.reshape(*where.shape[:SUBGROUP], -1, self.columns, runs))
 
     def non_finite(self, site: Site, where: Array) -> None:
         for observer in self.machine.observers:

@@ -7,15 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from tracetool.errors import SpirvError, TraceError, UnsupportedError
-from tracetool.reference import control, interface
-from tracetool.reference.lanes import Batch, Invocation, group_blocks, group_lists
+from tracetool.errors import InternalError, SpirvError, TraceError, UnsupportedError
+from tracetool.reference import control, interface, work
+from tracetool.reference.lanes import Batch, group_blocks, group_lists
 from tracetool.reference.machine import Machine
-from tracetool.reference.observers import Origin, Site, TaintedBranch
+from tracetool.reference.observers import OpenLoop, Origin, Site, StopRun, TaintedBranch
 from tracetool.reference.program import program_of
-from tracetool.reference.run import OutOfTimeError, Run, Settings
+from tracetool.reference.run import Run, Settings
 from tracetool.reference.spaces import Space
 from tracetool.spirv.types import align
+from tracetool.spirv.validation import validate
 from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
 from tracetool.trace.limits import MIB
 from tracetool.trace.model import Dispatch, Kernel, Outputs
@@ -29,17 +30,18 @@ BATCH_BYTES = 96 * MIB
 """For the data of one batch. Bounds take up to four times as much again."""
 MAX_WORKGROUP_BYTES = 256 * MIB
 
-_MALFORMED = (
+_UNEXPECTED = (
     ArithmeticError,
     AssertionError,
     AttributeError,
     LookupError,
+    NameError,
     RuntimeError,
     StopIteration,
     TypeError,
     ValueError,
 )
-"""What instructions raise when operands are not as SPIR-V demands. Checking each one first would double the work."""
+"""What a bug of ours raises, and so do operands that are not as SPIR-V demands. Checking each would double the work."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,12 @@ class Evaluation:
     """Whether an invocation looked at its share of a matrix."""
     uses_subgroups: bool = False
     """Whether another subgroup size could give other outputs."""
-    looping: tuple[Site, Invocation, int] | None = None
-    """After a timeout: the open loop with the most turns, an invocation that is still in it, and those turns."""
+    work: float = 0
+    """What the run took, in the counted seconds of `Settings.timeout`. It is the same on any machine."""
+    looping: OpenLoop | None = None
+    """After a timeout, the open loop with the most turns."""
+    stopped_at: Site | None = None
+    """Where an observer stopped the run. The status is then "timeout", as for any run that did not end."""
     loses_sign_of_zero: bool = False
     """Whether even a copy may do so, as after `x < 0 ? 0 : x` has become max(x, 0)."""
     least_compared: float = math.inf
@@ -80,7 +86,7 @@ class Evaluation:
 
 
 def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation:
-    """Whatever the shader does is a result. Only damaged data raises."""
+    """Runs a dispatch. Whatever the shader does is a result, and only damaged data raises."""
     settings = settings or Settings()
     kernel = dispatch.kernel
     if kernel is None or dispatch.unsupported is not None:
@@ -92,59 +98,73 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
         run = Run(dispatch, program_of(kernel, size), settings)
     except (TraceError, UnsupportedError) as error:
         return Evaluation("unsupported", str(error))
+    except _UNEXPECTED as error:
+        return Evaluation("unsupported", _whose_error(error, kernel, None))
     try:
         with np.errstate(all="ignore"):
             _run_batches(run)
-    except OutOfTimeError:
-        return Evaluation("timeout", f"the reference did not finish within {settings.timeout:g} s", looping=run.looping)
+    except work.OutOfWorkError:
+        reason = f"the reference did not finish within {settings.timeout:g} s"
+        return Evaluation("timeout", reason, work=run.meter.seconds, looping=run.looping)
+    except StopRun:
+        return Evaluation("timeout", "an observer stopped the run", work=run.meter.seconds, stopped_at=run.last_site)
     except (UnsupportedError, SpirvError) as error:
         return Evaluation("unsupported", str(error))
     except MemoryError:
         return Evaluation("unsupported", "the reference ran out of memory")
+    except RecursionError:
+        return Evaluation("unsupported", "the shader's calls or types nest too deeply for the reference")
+    except _UNEXPECTED as error:
+        return Evaluation("unsupported", _whose_error(error, kernel, run.last_site))
     return _evaluation(run)
 
 
 def default_subgroup_size(kernel: Kernel) -> int:
-    """Cooperative matrices need whole subgroups along X."""
+    """The size for a kernel that states none. Cooperative matrices need whole subgroups along X."""
     reflection = kernel.reflection
     if reflection.matrices or kernel.full_subgroups:
         return math.gcd(reflection.workgroup_size[0], DEFAULT_SUBGROUP_SIZE)
     return DEFAULT_SUBGROUP_SIZE
 
 
+def _whose_error(error: Exception, kernel: Kernel, site: Site | None) -> str:
+    """The reason for an exception that nobody raised on purpose. Only spirv-val can put it down to the shader."""
+    where, validation = site or "the shader", validate(kernel.shader.code)
+    if validation.status == "invalid":
+        return f"the reference cannot run {where}, and the module is not valid SPIR-V: {validation.message}"
+    unchecked = f" (the module could not be validated: {validation.message})" if validation.message else ""
+    return str(InternalError(f"{type(error).__name__}: {error}, while the reference ran {where}{unchecked}"))
+
+
 def _run_batches(run: Run) -> None:
     program, settings, dispatch = run.program, run.settings, run.dispatch
-    machine = None
-    try:
-        if program.workgroup_bytes > MAX_WORKGROUP_BYTES:
-            raise UnsupportedError(
-                f"one workgroup holds {program.workgroup_bytes // MIB} MiB, "
-                f"and the reference allows {MAX_WORKGROUP_BYTES // MIB} MiB"
-            )
-        lanes = align(program.invocations, program.subgroup_size)
-        most = max(1, min(BATCH_LANES // lanes, BATCH_BYTES // program.workgroup_bytes))
-        if 0 in dispatch.groups:
-            return
-        everything = group_blocks(dispatch.groups, dispatch.base_group, most)
-        for group_ids in everything if settings.groups is None else group_lists(settings.groups, most):
-            batch = Batch(group_ids, program.workgroup_size, program.subgroup_size)
-            machine = Machine(run, batch, interface.variable, control.call)
-            for observer in settings.observers:
-                observer.begin(batch)
-            try:
-                machine.call(program.entry.function, ())
-            finally:
-                # Pending sums refer back to the machine. Such cycles would keep every batch, and the run's memories.
-                machine.clear()
-                machine.cells.clear()
-                machine.last_stored.clear()
-            for observer in settings.observers:
-                observer.end(batch)
-            run.lanes_done += math.prod(batch.shape)
-    except _MALFORMED as error:
-        where = machine.step.site if machine is not None and machine.step else "the shader"
-        cause = "calls nest too deeply" if isinstance(error, RecursionError) else f"{type(error).__name__}: {error}"
-        raise SpirvError(f"the reference cannot make sense of {where}; is the module valid? ({cause})") from error
+    if program.workgroup_bytes > MAX_WORKGROUP_BYTES:
+        raise UnsupportedError(
+            f"one workgroup holds {program.workgroup_bytes // MIB} MiB, "
+            f"and the reference allows {MAX_WORKGROUP_BYTES // MIB} MiB"
+        )
+    if 0 in dispatch.groups:
+        return
+    lanes = align(program.invocations, program.subgroup_size)
+    most = max(1, min(BATCH_LANES // lanes, BATCH_BYTES // program.workgroup_bytes))
+    everything = group_blocks(dispatch.groups, dispatch.base_group, most)
+    for group_ids in everything if settings.groups is None else group_lists(settings.groups, most):
+        batch = Batch(group_ids, program.workgroup_size, program.subgroup_size)
+        run.meter.charge(work.BATCH, math.prod(batch.shape))
+        machine = Machine(run, batch, interface.variable, control.call)
+        for observer in settings.observers:
+            observer.begin(batch)
+        try:
+            machine.call(program.entry.function, ())
+        finally:
+            run.last_site = machine.step.site if machine.step else None
+            # Pending sums refer back to the machine. Such cycles would keep every batch, and the run's memories.
+            machine.clear()
+            machine.cells.clear()
+            machine.last_stored.clear()
+        for observer in settings.observers:
+            observer.end(batch)
+        run.lanes_done += math.prod(batch.shape)
 
 
 def _evaluation(run: Run) -> Evaluation:
@@ -162,6 +182,7 @@ def _evaluation(run: Run) -> Evaluation:
         shadows=shadows,
         origins=run.origins,
         tainted_branches=tuple(branch for (code, _), branch in run.tainted_branches.items() if code not in void),
+        work=run.meter.seconds,
         subgroup_size=run.program.subgroup_size,
         uses_layout=run.uses_layout,
         uses_subgroups=run.uses_subgroups,

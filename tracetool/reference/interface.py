@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import memory
+from tracetool.reference import memory, work
 from tracetool.reference.lanes import SUBGROUP, Array, Mask, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Region
@@ -80,6 +80,7 @@ def _window(machine: Machine, id: int, storage: str, size: int, initialized: boo
         initialized = any(len(each.operands) > 1 for each in blocks)
     owners = batch.group_index if storage == "Workgroup" else batch.index
     stride = types.align(size, 16)
+    machine.run.meter.spend(stride * owners.size * work.MOVED_BYTE)
     space = Space(Zeros(stride * owners.size), unwritten=not initialized)
     window = Window(region_of(machine.program, id, size), space, owners * stride)
     if is_overlaid:

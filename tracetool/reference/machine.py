@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tracetool.reference import work
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.float_controls import rules_of
 from tracetool.reference.intervals import Real, Rules, format_of
@@ -109,8 +110,11 @@ class Machine(dict[int, Any]):
             return second
         if isinstance(first, Value):
             is_matrix = isinstance(type, types.CooperativeMatrix)
-            return select(self.by_element(condition, type) if is_matrix else condition, first, second)
+            merged = select(self.by_element(condition, type) if is_matrix else condition, first, second)
+            self.run.meter.charge(work.MERGE, merged.data.size)
+            return merged
         if type.__class__ is not types.Opaque and isinstance(first, tuple):
+            self.run.meter.charge(work.INSTRUCTION, len(first))
             parts = zip(first, second, part_types(type), strict=True)
             return tuple([a if a is b else self.merge(condition, a, b, part) for a, b, part in parts])
         if isinstance(first, MemoryPointer | VariablePointer | Choice):
@@ -189,6 +193,7 @@ class Machine(dict[int, Any]):
     def float_result(self, step: Step, real: Real, operands: Sequence[Value], dtype: DType | None = None) -> Value:
         dtype = step.dtype if dtype is None else dtype
         value = Value(format_of(dtype).round(real.center, real.rules.mode))
+        self.run.meter.charge(work.BOUNDED_FLOAT if self.bounds else work.FLOAT, value.data.size)
         value.undefined = undefined_of(operands, dtype.itemsize)
         if self.bounds:
             value.low = real.low.astype(dtype)

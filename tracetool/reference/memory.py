@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.reference import work
 from tracetool.reference.lanes import AXES, Array, padded
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
@@ -55,7 +56,7 @@ def read(machine: Machine, transfer: Transfer) -> Value:
     """With two more axes than lanes have: runs, and elements."""
     step, (region, space, start) = transfer.step, transfer.pointer.window
     dtype, count = transfer.dtype, transfer.count
-    offsets, inside = locate(machine, transfer, "read")
+    offsets, inside, taints = locate(machine, transfer, "read")
     if inside is _YES:
         value = Value.of_planes(space.gather(offsets + _with_runs(start), dtype.itemsize, count), dtype)
     else:
@@ -75,6 +76,8 @@ def read(machine: Machine, transfer: Transfer) -> Value:
     if value.undefined is not None:
         offsets = transfer.offsets[..., None] + np.arange(count) * dtype.itemsize
         value = claim_unwritten(machine, step, value, transfer.active, region, offsets)
+    if taints is not None:
+        value = tainted(value, taints)
     return tainted(value, transfer.pointer.unknown)
 
 
@@ -84,7 +87,9 @@ def write(machine: Machine, transfer: Transfer, value: Value) -> None:
     machine.taint_branch(step, transfer.pointer.unknown, "where it writes")
     runs = (transfer.offsets.shape[-1], transfer.count)
     value = value.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))
-    offsets, inside = locate(machine, transfer, "write", value.data)
+    offsets, inside, taints = locate(machine, transfer, "write", value.data)
+    if taints is not None:
+        value = tainted(value, taints).map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))
     if inside is not _YES:
         value = value.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1))
         stray(machine, transfer, offsets, inside)
@@ -119,9 +124,12 @@ def _left_to_device(transfer: Transfer, offsets: Array, outside: Array, robustne
 
 def locate(
     machine: Machine, transfer: Transfer, kind: Literal["read", "write", "atomic"], data: Array | None = None
-) -> tuple[Array, Array]:
-    """The offsets, and which lie inside the region. If not all do, each element becomes a run of its own."""
-    machine.run.check_time()
+) -> tuple[Array, Array, Array | None]:
+    """Checks an access, and tells the observers of it.
+
+    Gives the offsets, and which lie inside the region. If not all do, each element becomes a run of its own. Last come
+    the codes with which observers taint the data, by the transfer's own runs and elements.
+    """
     region, offsets, element = transfer.pointer.window.region, transfer.offsets, transfer.dtype.itemsize
     size, inside = element * transfer.count, _YES
     if region.memory is not None and machine.run.dispatch.memories[region.memory].optimal and not transfer.opaque:
@@ -129,15 +137,24 @@ def locate(
     if offsets.min() < 0 or offsets.max() + size > region.size:
         offsets = (offsets[..., None] + np.arange(0, size, element)).reshape(*offsets.shape[:AXES], -1)
         size, inside = element, (offsets >= 0) & (offsets <= region.size - element)
+    meter, taints = machine.run.meter, None
+    meter.spend(work.ACCESS.fixed + offsets.size * (work.ACCESS.per_element + size * work.MOVED_BYTE))
     if machine.observers:
+        watched = work.OBSERVED_ACCESS.per_element + (0 if kind == "read" else size * work.OBSERVED_WRITTEN_BYTE)
+        meter.spend(len(machine.observers) * (work.OBSERVED_ACCESS.fixed + offsets.size * watched))
         if data is not None:
             data = np.ascontiguousarray(data).view(np.uint8).reshape(*data.shape[:AXES], -1, size)
         robust, alignment = bool(_robustness(machine, transfer)), transfer.alignment or element
         where = (region, offsets, size, transfer.active, inside)
         access = Access(transfer.step.site, kind, *where, robust, alignment, transfer.matrix, data)
         for observer in machine.observers:
-            observer.access(access)
-    return offsets, inside
+            taint = observer.access(access)
+            if taint and (hit := taint.where & transfer.active).any():
+                codes = hit * np.uint8(machine.code(transfer.step, taint.kind, taint.what, hit, (region, offsets)))
+                taints = codes if taints is None else np.maximum(taints, codes)
+    if taints is not None:
+        taints = _by_runs(taints[..., None], offsets.shape[-1], 1 if inside is _YES else transfer.count)
+    return offsets, inside, taints
 
 
 def claim_unwritten(

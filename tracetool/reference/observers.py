@@ -1,7 +1,8 @@
 """What the executor tells those who watch it. Arrays broadcast to `Batch.shape`, and must not be changed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -108,7 +109,7 @@ class Cooperation:
     """The active lanes whose operands differ from those of the first."""
 
 
-OriginKind = Literal["uninitialized", "out-of-bounds", "undefined", "robust", "feature", "order", "rounding"]
+OriginKind = Literal["uninitialized", "out-of-bounds", "undefined", "robust", "feature", "order", "race", "rounding"]
 FAULTS: tuple[OriginKind, ...] = ("uninitialized", "out-of-bounds", "undefined")
 """With the other kinds the shader is right, and the reference's value is one of several that are."""
 
@@ -141,14 +142,57 @@ class TaintedBranch:
         return str(self.origin) + ("" if self.site == self.origin.site else f", which decides {self.decides}")
 
 
+class Taint(NamedTuple):
+    """An observer's word that the data of an access is unpredictable: what is read, or what is written."""
+
+    kind: OriginKind
+    what: str
+    """As in `Origin`."""
+    where: Array
+    """The runs that it concerns. It broadcasts like `Access.offsets`."""
+
+
+class OpenLoop(NamedTuple):
+    """A loop that was still running when the run ended."""
+
+    site: Site
+    """Its branch back."""
+    invocation: Invocation
+    turns: int
+
+
+@dataclass(frozen=True, eq=False)
+class Executed:
+    """An instruction that has just run. A branch is reported before it is taken.
+
+    A scalar or a cooperative matrix is a `Value`, and any other composite a tuple. Pointers are opaque.
+    """
+
+    site: Site
+    batch: Batch
+    """In a function that is called for each element of a matrix, the lanes are those elements."""
+    active: Array
+    operands: Mapping[int, Any]
+    """The values that it used, by id. For an OpPhi, none."""
+    result: Any
+
+
+class StopRun(Exception):
+    """An observer raises it to end the run at the current instruction."""
+
+
 class Observer:
     """Batches run one after another. Within one, events come in an order that respects the shader's barriers."""
 
     def begin(self, batch: Batch) -> None:
         """Workgroup memory is new from here on."""
 
-    def access(self, access: Access) -> None:
+    def instruction(self, executed: Executed) -> None:
+        """Costs nothing unless an observer of the run overrides it."""
+
+    def access(self, access: Access) -> Taint | None:
         """Comes before the access takes effect."""
+        return None
 
     def misaligned(self, site: Site, region: Region, offsets: Array, where: Array, message: str) -> None:
         """In these active lanes, an instruction on tensors or cooperative vectors breaks its rule of alignment."""

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tracetool.reference.intervals import Format, Real, Rules, format_of
+from tracetool.reference.hardware import Hardware
+from tracetool.reference.intervals import HALF, Format, Real, Rules, format_of
 from tracetool.reference.lanes import AXES, Array
-from tracetool.reference.values import Value
+from tracetool.reference.values import DType, Value
 
 BLOCK = 64
 """Products that are bounded together when the accumulator has 32 bits. More is faster, and fewer is tighter."""
 FLOAT8_EPSILON = 2.0**-13
 """Some hardware keeps 13 bits of the products of 8-bit floats."""
+
+_SINGLE = format_of(np.dtype(np.float32))
 
 Overflow = Callable[[Array], bool]
 """Is told where finite operands overflow, and says whether to saturate."""
@@ -75,14 +78,17 @@ class _Partial:
 class Sum(Value):
     """An accumulator whose elements are worked out when something other than a multiply-add looks at them.
 
-    A chain of multiply-adds then stays in f64, and several small steps along K become one product.
+    A chain of multiply-adds then stays in f64, and several small steps along K become one product. The bounds are
+    those of `hardware`, and without it there are none.
     """
 
-    __slots__ = ("_bounds", "_format", "_overflow", "_partial", "_pending")
+    __slots__ = ("_format", "_hardware", "_overflow", "_partial", "_pending")
 
-    def __init__(self, a: Value, b: Value, c: Value, format: Format, bounds: bool, overflow: Overflow) -> None:
+    def __init__(
+        self, a: Value, b: Value, c: Value, format: Format, hardware: Hardware | None, overflow: Overflow
+    ) -> None:
         self.undefined = self.kinds = self.factorization = None
-        self._format, self._bounds, self._overflow = format, bounds, overflow
+        self._format, self._hardware, self._overflow = format, hardware, overflow
         self._partial: _Partial
         self._pending: tuple[tuple[Value, Value], ...] = ()
         if isinstance(c, Sum) and c._format is format:
@@ -90,7 +96,7 @@ class Sum(Value):
                 c.settle()
             self._partial, self._pending = c._partial, c._pending
         else:
-            start = _Terms.of([c], -1, bounds)
+            start = _Terms.of([c], -1, hardware is not None)
             self._partial = _Partial(start.center, 0.0 if start.radius is None else start.radius, start.whole)
         self._pending += ((a, b),)
         if format.dtype.itemsize < 4 or sum(each.data.shape[-1] for each, _ in self._pending) >= BLOCK:
@@ -102,7 +108,7 @@ class Sum(Value):
         self.settle()
         total, radius, dtype = self._partial.total, self._partial.radius, self._format.dtype
         self.data, self.low, self.high = total.astype(dtype), None, None
-        if self._bounds:
+        if self._hardware:
             real = Real(Rules(self._format, bounds=True), total).within(total, total, total, radius)
             self.low, self.high = real.low.astype(dtype), real.high.astype(dtype)
         return getattr(self, name)
@@ -112,7 +118,8 @@ class Sum(Value):
         if not self._pending:
             return
         lefts, rights = zip(*self._pending, strict=True)
-        a, b = _Terms.of(lefts, -1, self._bounds), _Terms.of(rights, -2, self._bounds)
+        bounds = self._hardware is not None
+        a, b = _Terms.of(lefts, -1, bounds), _Terms.of(rights, -2, bounds)
         before, format = self._partial, self._format
         total = before.total + matmul(a.center, b.center)
         if not max(total.max(), -total.min()) <= format.largest:
@@ -123,15 +130,17 @@ class Sum(Value):
             total = np.where(
                 made & self._overflow(made), format.saturated(total), np.where(beyond, total * np.inf, total)
             )
-        if self._bounds:
-            narrowest = min(lefts[0].data.itemsize, rights[0].data.itemsize)
-            self._partial = _bounded(before, total, a, b, format, is_float8=narrowest == 1)
+        if self._hardware:
+            inputs = min(lefts[0].data.dtype, rights[0].data.dtype, key=lambda dtype: dtype.itemsize)
+            self._partial = _bounded(before, total, a, b, inputs, format, self._hardware)
         else:
             self._partial = _Partial(total, 0.0, False)
         self._pending = ()
 
 
-def _bounded(before: _Partial, total: Array, a: _Terms, b: _Terms, format: Format, *, is_float8: bool) -> _Partial:
+def _bounded(
+    before: _Partial, total: Array, a: _Terms, b: _Terms, inputs: DType, format: Format, hardware: Hardware
+) -> _Partial:
     depth = a.center.shape[-1]
     left, right = np.abs(a.center), np.abs(b.center)
     size, radius = matmul(left, right), before.radius
@@ -141,7 +150,7 @@ def _bounded(before: _Partial, total: Array, a: _Terms, b: _Terms, format: Forma
 
     # No partial sum, in any order, is larger: at worst all products of one sign come first.
     peak = np.maximum(np.abs(before.total), np.abs(total)) + size / 2 + radius
-    epsilon = max(format.epsilon, FLOAT8_EPSILON * is_float8)
+    epsilon = max(format.epsilon, FLOAT8_EPSILON if inputs.itemsize == 1 else 0)
     if format.dtype.itemsize < 4:
         # Each product and each addition may round to nearest, and the result may be flushed.
         ulp = format.ulp(peak * (1 + depth * epsilon))
@@ -156,7 +165,19 @@ def _bounded(before: _Partial, total: Array, a: _Terms, b: _Terms, format: Forma
         error = peak * ((1.25 * depth + 2) * epsilon) + depth * format.tiny
 
     whole = before.whole and a.whole and b.whole
-    error *= (size != 0) & ((peak > 2 / epsilon) | (radius != 0) if whole else True)
+    if whole and hardware.exact_whole_numbers:
+        error *= (peak > 2 / epsilon) | (radius != 0)
+    elif whole and format.dtype in (np.float16, np.float32) and inputs.itemsize > 1:
+        # RDNA3 adds two products at a time. Each of the three terms may lose 2^-24 of the larger product or 2^-26 of
+        # the accumulator, and the sum is rounded to nearest. Rounding that to f16 at most doubles the distance from a
+        # whole number. Its bf16 accumulators truncate, so they get no tighter bound.
+        slight = _SINGLE.ulp(peak) * -(-depth // 2) + size * (1.5 * _SINGLE.epsilon)
+        error = np.where(peak <= 2 / epsilon, slight if format is _SINGLE else 2 * slight, error)
+    if hardware.half_partial_sums and inputs == np.float16 and format.dtype.itemsize > 2:
+        in_half = size * ((hardware.half_partial_sums + 1) * HALF.epsilon / 2) + depth * HALF.tiny
+        in_half = np.where(size <= HALF.largest, in_half, np.nan)
+        error += in_half * (size > 2 / HALF.epsilon) if a.whole and b.whole else in_half
+    error *= size != 0
     if not peak.max() <= format.largest:
         error = np.where(peak <= format.largest, error, np.nan)
     return _Partial(total, radius + error, whole)

@@ -6,9 +6,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.reference import work
 from tracetool.reference.observers import Site
 from tracetool.reference.values import BOOL, RAW, DType
-from tracetool.spirv import types
+from tracetool.spirv import grammar, types
 from tracetool.spirv.control import structured_order
 from tracetool.spirv.lines import with_lines
 from tracetool.spirv.module import EXTENDED, VARIABLES, Decorations
@@ -35,6 +36,10 @@ class Step:
     """The result's `types.Type`, if it has one."""
     operands: tuple[int, ...]
     decorations: Decorations
+    cost: float = 0
+    """The work that does not depend on the number of lanes."""
+    cost_per_element: float = 0
+    """For each element of the array that holds the result's first scalar."""
     escapes: bool = False
     """The result is used after its loop, so lanes that have left must keep theirs."""
     frees: list[int] = field(default_factory=list)
@@ -180,7 +185,13 @@ class Program:
             self.check_size(type)
         if name == "OpCopyMemory" and isinstance(source := self.types.type_of(operands[1]), types.Pointer):
             self.check_size(self.types.type(source.pointee))
-        return Step(site, name, each.id, type, operands, self.module.decorations(each.id))
+        parts = self.parts(type) if type else 1
+        step = Step(site, name, each.id, type, operands, self.module.decorations(each.id))
+        step.cost = work.INSTRUCTION.fixed + work.INSTRUCTION.per_element * parts
+        if cost := _cost_of_computing(each.op):
+            step.cost += cost.fixed * parts
+            step.cost_per_element = cost.per_element * parts
+        return step
 
     def parts(self, type: types.Type) -> int:
         """Its scalars."""
@@ -224,6 +235,16 @@ class Program:
         if isinstance(type, types.Array):
             return type.length * self._share(type.item)
         return type.size
+
+
+def _cost_of_computing(op: str) -> work.Cost | None:
+    """None for an instruction that only moves values, or that counts its own work."""
+    category = grammar.opcode(op).category
+    if op.startswith("OpCooperative"):
+        return None
+    if category in ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical") or op in EXTENDED:
+        return work.COMPUTATION
+    return work.COMMUNICATION if category == "Non-Uniform" else None
 
 
 @lru_cache(maxsize=32)

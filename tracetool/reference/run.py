@@ -1,18 +1,19 @@
 """What lasts for a whole dispatch: its memories, and the record of unpredictable values."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracetool.reference.lanes import Invocation, Triple
+from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware
+from tracetool.reference.lanes import Triple
 from tracetool.reference.layouts import Layout
-from tracetool.reference.observers import Observer, Origin, OriginKind, Site, TaintedBranch
+from tracetool.reference.observers import Observer, OpenLoop, Origin, OriginKind, Site, TaintedBranch
 from tracetool.reference.pointers import Window
 from tracetool.reference.program import Program
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import UNWRITTEN
+from tracetool.reference.work import Meter
 from tracetool.trace.data import InMemory
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch
@@ -20,7 +21,8 @@ from tracetool.trace.model import Dispatch
 _CODES: dict[OriginKind, range] = {
     "order": range(1, 12),
     "feature": range(12, 16),
-    "rounding": range(16, 48),
+    "rounding": range(16, 40),
+    "race": range(40, 48),
     "robust": range(48, 64),
     "undefined": range(64, 96),
     "uninitialized": range(96, 192),
@@ -38,14 +40,13 @@ class Settings:
     groups: Sequence[Triple] | None = None
     """The WorkgroupIds to run. None: all."""
     timeout: float = DEFAULT_TIMEOUT
+    """Seconds of counted work, not of the clock. An ordinary core needs at least about that long."""
     bounds: bool = True
+    hardware: Hardware = UNKNOWN_HARDWARE
+    """Whose results the bounds are for."""
     observers: Sequence[Observer] = ()
     saturate: bool = False
     """Finite operands give a finite result, which shows what an overflow is the cause of."""
-
-
-class OutOfTimeError(Exception):
-    pass
 
 
 class Run:
@@ -53,7 +54,10 @@ class Run:
         self.dispatch = dispatch
         self.program = program
         self.settings = settings
-        self.deadline = time.monotonic() + settings.timeout
+        self.meter = Meter(settings.timeout)
+        self.reports_instructions = any(
+            type(each).instruction is not Observer.instruction for each in settings.observers
+        )
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))
         self.lent: dict[int, Window] = {}
@@ -68,12 +72,9 @@ class Run:
         self.least_compared = math.inf
         """The least magnitude but zero among the floats that were compared, where denormals may be flushed."""
         self.lanes_done = 0
-        self.looping: tuple[Site, Invocation, int] | None = None
+        self.looping: OpenLoop | None = None
+        self.last_site: Site | None = None
         self._codes: dict[tuple[OriginKind, Site], int] = {}
-
-    def check_time(self) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTimeError
 
     def known_code(self, kind: OriginKind, site: Site) -> int | None:
         return self._codes.get((kind, site))

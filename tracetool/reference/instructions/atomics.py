@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import memory
+from tracetool.reference import memory, work
 from tracetool.reference.instructions.integers import negate
 from tracetool.reference.instructions.subgroups import combiner
 from tracetool.reference.instructions.table import instruction
@@ -174,15 +174,18 @@ def _operands(machine: Machine, step: Step, dtype: Any) -> list[Value]:
 def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
     dtype, (_, space, start), name = dtype_of(pointer.type), pointer.window, _OPERATIONS[step.name]
     transfer = memory.Transfer(step, pointer, pointer.offset[..., None], dtype, 1, machine.mask.array[..., None])
-    offsets, inside = memory.locate(machine, transfer, "atomic")
+    offsets, inside, taints = memory.locate(machine, transfer, "atomic")
     if name != "Load":
         memory.stray(machine, transfer, offsets, inside)
         machine.taint_branch(step, pointer.unknown, "where it writes")
     active = machine.mask.array & inside[..., 0]
     observers, machine.observers = machine.observers, ()
     found: Value = machine.filled(pointer.type) if step.name == "OpAtomicStore" else memory.load(machine, step, pointer)
+    if taints is not None:
+        found = tainted(found, taints[..., 0, 0])
     if active.any():
         queue = _Queue(machine, pointer.offset + start, active)
+        machine.run.meter.charge(work.ATOMIC, queue.lanes.size)
         old, given = queue.take(found), [queue.take(each) for each in _operands(machine, step, dtype)]
         met = _meet(machine, space, queue, dtype.itemsize)
         machine.run.contended |= bool(met.any())
@@ -190,6 +193,8 @@ def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
         states = _states(machine, step, space, queue, old, given)
         if name != "Load":
             kept = tainted(states, met * order) if name.endswith("Exchange") else states
+            if taints is not None:
+                kept = tainted(kept, queue.take(Value(taints[..., 0, 0])).data)
             planes = kept.map(lambda array: np.broadcast_to(array, met.shape)[:, None]).planes()
             space.scatter(queue.places, planes, queue.is_last)
         seen = select(queue.is_first, old, queue.earlier(states, 1))

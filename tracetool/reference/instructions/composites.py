@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracetool.reference import work
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
 from tracetool.reference.machine import Machine
@@ -47,6 +48,7 @@ def insert(
     if is_matrix:
         chosen = machine.shares(type).indexes == (index if isinstance(index, int) else machine.by_element(index, type))
         result = select(chosen, part.map(lambda array: machine.by_element(array, type)), value)
+        machine.run.meter.charge(work.MERGE, result.data.size)
     else:
         parts = list(value)
         for place in [index] if isinstance(index, int) else map(int, np.unique(machine.mask.pick(index))):
@@ -98,11 +100,13 @@ def _gather(
 ) -> Any:
     index = padded(np.clip(index, 0, len(value) - 1), AXES)
     if not rest and isinstance(type.item, types.Scalar) and all(each.data.size == 1 for each in value):
+        machine.run.meter.spend(work.COMPUTATION.fixed * len(value))
         table = stack(value)
         if table.low is None and table.undefined is None:
             return Value(table.data.reshape(-1)[index])
     found = None
     for place in np.unique(machine.mask.pick(index)):
+        machine.run.meter.charge(work.MERGE, index.size)
         with machine.only(index == place):
             part = extract(machine, step, value[place], type.item, rest, region)
         found = machine.merge(index == place, part, found, _type_at(type.item, rest))

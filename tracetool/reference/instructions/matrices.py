@@ -1,13 +1,14 @@
 """SPV_KHR_cooperative_matrix. Element-wise instructions need nothing here: a matrix is a value with two more axes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from tracetool.errors import UnsupportedError
-from tracetool.reference import memory
+from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.reference import memory, work
 from tracetool.reference.instructions.access import alignment_of
 from tracetool.reference.instructions.integers import fits, numbers, saturated_sum
 from tracetool.reference.instructions.table import instruction
@@ -120,11 +121,20 @@ def marks_of_product(a: Array | None, b: Array | None, c: Array | None) -> Array
 def _multiply_add(machine: Machine, step: Step) -> Value:
     a, b = (whole(machine[id], machine.types.type_of(id)) for id in step.operands[:2])
     c = machine[step.operands[2]]
+    if (a.data.shape[-2:], b.data.shape[-1]) != ((step.type.rows, b.data.shape[-2]), step.type.columns):
+        raise SpirvError(f"the matrices of the shader's {step.site} have shapes that do not fit together")
     active, _ = cooperate(machine, step, step.type.scope)
     undefined = spread(marks_of_product(*(codes_of([each]) for each in (a, b, c))), step.dtype.itemsize)
     if step.dtype.kind == "u":
         return _integer_product(machine, step, a, b, c, undefined)
     return float_product(machine, step, a, b, c, active, undefined)
+
+
+def count_product(machine: Machine, a: Value, b: Value, is_half: bool = False) -> None:
+    results = math.prod(map(max, a.data.shape[:AXES], b.data.shape[:AXES])) * a.data.shape[-2] * b.data.shape[-1]
+    machine.run.meter.charge(work.BOUNDED_PRODUCT if machine.bounds else work.PRODUCT, results * a.data.shape[-1])
+    if is_half and machine.bounds:
+        machine.run.meter.spend(results * work.HALF_SUM)
 
 
 def float_product(
@@ -139,7 +149,9 @@ def float_product(
                 observer.non_finite(step.site, where)
         return machine.run.settings.saturate
 
-    result = Sum(a, b, c, format_of(step.dtype), machine.bounds, overflow)
+    count_product(machine, a, b, step.dtype.itemsize < 4)
+    hardware = machine.run.settings.hardware if machine.bounds else None
+    result = Sum(a, b, c, format_of(step.dtype), hardware, overflow)
     result.undefined = undefined
     return result
 
@@ -147,6 +159,7 @@ def float_product(
 def _integer_product(machine: Machine, step: Step, a: Value, b: Value, c: Value, undefined: Array | None) -> Value:
     flags = grammar.flags_of("CooperativeMatrixOperands", sum(step.operands[3:4]))
     signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
+    count_product(machine, a, b)
     left, right, start = (numbers(*each) for each in zip((a, b, c), signs, strict=False))
     # Sums of narrow products are exact in f64, where matmul is many times faster.
     wide = matmul(left.astype(np.float64), right.astype(np.float64))

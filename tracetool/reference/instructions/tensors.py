@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tracetool.errors import UnsupportedError
+from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import memory
 from tracetool.reference.elementwise import for_elements
 from tracetool.reference.instructions.matrices import cooperate, whole
@@ -34,7 +34,8 @@ _SET_FIELDS = {
 @instruction("OpCreateTensorLayoutNV", "OpCreateTensorViewNV")
 def _create(machine: Machine, step: Step) -> TensorState:
     dimensions = machine.types.integer(step.type.definition.operands[0])
-    assert 1 <= dimensions <= 5, "a tensor has 1 to 5 dimensions"
+    if not 1 <= dimensions <= 5:
+        raise SpirvError(f"the shader's {step.site} has {dimensions} dimensions, and a tensor has 1 to 5")
     return (TensorState.view if "View" in step.name else TensorState.layout)(dimensions)
 
 

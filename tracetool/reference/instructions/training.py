@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import memory
+from tracetool.reference import memory, work
 from tracetool.reference.instructions.atomics import Additions, tallied
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.instructions.vectors import announce, pointers_to, read_unobserved, run_of
 from tracetool.reference.intervals import Real
-from tracetool.reference.lanes import UNIFORM, Array, uniform
+from tracetool.reference.lanes import AXES, UNIFORM, Array, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.opaque import expect_matrix
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step
-from tracetool.reference.values import Value, codes_of, spread, stack
+from tracetool.reference.values import Value, codes_of, spread, stack, tainted
 from tracetool.spirv.vectors import MATRIX_ALIGNMENT, VECTOR_ALIGNMENT, Place, components, outer_product
 
 
@@ -46,16 +46,18 @@ def _add_products(machine: Machine, transfer: memory.Transfer, left: Value, righ
     step, pointer = transfer.step, transfer.pointer
     if transfer.dtype.kind != "f" or left.data.dtype.kind != "f":
         raise UnsupportedError(f"{step.site} has types that Vulkan does not allow")
-    announce(machine, transfer, "atomic")
+    taints = announce(machine, transfer, "atomic")
     machine.taint_branch(step, pointer.unknown, "where it writes")
     by_lane = [_by_lane(machine, each) for each in (left, right)]
     observers = machine.observers
     for offset, lanes in _by_offset(machine, pointer.offset):
-        machine.run.check_time()
+        machine.run.meter.charge(work.PRODUCT, lanes.size * transfer.count)
         shared = MemoryPointer(pointer.window, uniform(offset, np.int64), pointer.type)
         own = replace(transfer, pointer=shared, offsets=shared.offset[..., None], active=np.ones((*UNIFORM, 1), bool))
         vectors = [each.map(lambda array, lanes=lanes: array[lanes]) for each in by_lane]  # type: ignore[misc]
         total = _sum(machine, own, read_unobserved(machine, own), *vectors)
+        if taints is not None:
+            total = tainted(total, taints.max(tuple(range(AXES)), keepdims=True))
         machine.observers = ()
         memory.write(machine, own, total)
         machine.observers = observers

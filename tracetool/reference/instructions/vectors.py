@@ -12,7 +12,7 @@ from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.reference import memory
 from tracetool.reference.instructions.integers import extent, numbers
-from tracetool.reference.instructions.matrices import float_product, marks_of_product
+from tracetool.reference.instructions.matrices import count_product, float_product, marks_of_product
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import Real, Rules, format_of
 from tracetool.reference.lanes import AXES, UNIFORM, Array, padded, uniform
@@ -75,15 +75,16 @@ def run_of(machine: Machine, step: Step, pointer: MemoryPointer, type: ElementTy
     return memory.Transfer(step, pointer, pointer.offset[..., None], held_as(type), count, active)
 
 
-def announce(machine: Machine, transfer: memory.Transfer, kind: Any) -> None:
-    """Tells the observers. Where all lanes touch the same bytes, the first and the last stand for them."""
+def announce(machine: Machine, transfer: memory.Transfer, kind: Any) -> Array | None:
+    """Tells the observers, and gives their taints. Where all lanes touch the same bytes, two stand for them."""
     if not machine.observers:
-        return
-    if transfer.offsets.shape[:AXES] == UNIFORM:
+        return None
+    if is_uniform := transfer.offsets.shape[:AXES] == UNIFORM:
         lanes = machine.mask.pick(machine.batch.index)
         ends = (machine.batch.index == lanes[0]) | (machine.batch.index == lanes[-1])
         transfer = replace(transfer, active=ends[..., None])
-    memory.locate(machine, transfer, kind)
+    _, _, taints = memory.locate(machine, transfer, kind)
+    return taints.max(tuple(range(AXES)), keepdims=True) if is_uniform and taints is not None else taints
 
 
 def read_unobserved(machine: Machine, transfer: memory.Transfer) -> Value:
@@ -97,9 +98,9 @@ def read_unobserved(machine: Machine, transfer: memory.Transfer) -> Value:
 
 def _read(machine: Machine, transfer: memory.Transfer) -> Value:
     """An unpredictable pointer is left for the caller, so that a matrix stays one for all lanes."""
-    announce(machine, transfer, "read")
+    taints = announce(machine, transfer, "read")
     pointer = MemoryPointer(transfer.pointer.window, transfer.pointer.offset, transfer.pointer.type)
-    value = read_unobserved(machine, replace(transfer, pointer=pointer))
+    value = tainted(read_unobserved(machine, replace(transfer, pointer=pointer)), taints)
     shape = (transfer.offsets.shape[-1], transfer.count)
     return value.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + shape))
 
@@ -252,6 +253,7 @@ def _product(machine: Machine, step: Step, product: Multiplication, a: Value, b:
         return float_product(machine, step, a, b, c, machine.mask.array, undefined)
     types = product.input_as, product.matrix.place.type, product.bias.type if product.bias else product.result_type
     signs = [each.kind == "signed" for each in types]
+    count_product(machine, a, b)
     left, right, start = (numbers(*each).astype(np.float64) for each in zip((a, b, c), signs, strict=True))
     total = (matmul(left, right) + start).astype(np.int64)
     result = Value(total.astype(step.dtype), undefined=undefined)

@@ -1,0 +1,44 @@
+"""What is known of how a device's matrix hardware computes. The bounds of products depend on it."""
+
+import re
+from dataclasses import dataclass
+
+from tracetool.trace.model import Recorder
+
+
+@dataclass(frozen=True)
+class Hardware:
+    name: str
+    exact_whole_numbers: bool = False
+    """Sums of products of small whole numbers are exact. RDNA3's are not: it gives 55.0000038 for -1 + 3·8 + 8·4."""
+    half_partial_sums: int = 0
+    """How many products of f16 it may add up in f16, even for an f32 accumulator. Vulkan allows that."""
+
+
+UNKNOWN_HARDWARE = Hardware("unknown")
+SOFTWARE = Hardware("software", exact_whole_numbers=True)
+NVIDIA = Hardware("nvidia", exact_whole_numbers=True)
+INTEL = Hardware("intel", half_partial_sums=16)
+"""As ANV computes where a GPU has no matrix units, which a trace does not tell."""
+
+# Vulkan's vendor id, and words in the names of devices and drivers.
+_VENDORS = (
+    (0x10005, r"llvmpipe|lavapipe", SOFTWARE),
+    (0x1AE0, r"swiftshader", SOFTWARE),
+    (0x10DE, r"nvidia|nvk|geforce", NVIDIA),
+    (0x8086, r"intel|anv", INTEL),
+)
+
+
+def hardware_of(recorder: Recorder | None) -> Hardware:
+    """By the vendor id where the recorder has one, and otherwise by its names."""
+    if recorder is None:
+        return UNKNOWN_HARDWARE
+    if recorder.executed == "reference":
+        return SOFTWARE
+    vendor_id = recorder.properties.vendor_id if recorder.properties else 0
+    names = f"{recorder.device} {recorder.driver}"
+    for id, words, hardware in _VENDORS:
+        if id == vendor_id if vendor_id else re.search(rf"\b({words})\b", names, re.IGNORECASE):
+            return hardware
+    return UNKNOWN_HARDWARE

@@ -1,0 +1,65 @@
+"""Counts the reference's work, so that whether a dispatch runs out of time never depends on how busy the machine is.
+
+The unit is a nanosecond of a fast core. The costs lie below what an ordinary core needs, so a run gets at least the
+time that the user asked for. benchmarks/reference_work.py compares the count with CPU time.
+"""
+
+from typing import NamedTuple
+
+NANOSECOND = 1e-9
+
+
+class Cost(NamedTuple):
+    fixed: float
+    per_element: float = 0.0
+
+
+BATCH = Cost(30_000, 0.05)
+"""The elements are its lanes."""
+BLOCK = Cost(4_000, 0.2)
+"""The elements are the lanes of its mask."""
+INSTRUCTION = Cost(1_200, 20)
+"""The elements are the scalars of its type, which may only be moved."""
+COMPUTATION = Cost(2_500, 0.2)
+"""For each scalar of a computed result, on top of INSTRUCTION. Here and below, the elements are an array's."""
+COMMUNICATION = Cost(50_000, 2)
+"""For a subgroup operation, over all lanes."""
+ATOMIC = Cost(120_000, 50)
+FLOAT = Cost(10_000, 3)
+BOUNDED_FLOAT = Cost(70_000, 35)
+MERGE = Cost(4_000, 0.6)
+ACCESS = Cost(30_000, 4)
+"""The elements are runs."""
+MOVED_BYTE = 0.1
+OBSERVED_ACCESS = Cost(10_000, 1)
+"""For each observer. The elements are runs."""
+OBSERVED_WRITTEN_BYTE = 0.6
+PRODUCT = Cost(30_000, 0.04)
+"""The elements are scalar multiplications."""
+BOUNDED_PRODUCT = Cost(50_000, 0.12)
+HALF_SUM = 8
+"""For each element of a bounded f16 accumulator, whose error is worked out at every step."""
+
+
+class OutOfWorkError(Exception):
+    """The run has used up its budget."""
+
+
+class Meter:
+    __slots__ = ("budget", "spent")
+
+    def __init__(self, seconds: float) -> None:
+        self.budget = seconds / NANOSECOND
+        self.spent = 0.0
+
+    def spend(self, amount: float) -> None:
+        self.spent += amount
+        if self.spent > self.budget:
+            raise OutOfWorkError
+
+    def charge(self, cost: Cost, elements: float) -> None:
+        self.spend(cost.fixed + cost.per_element * elements)
+
+    @property
+    def seconds(self) -> float:
+        return self.spent * NANOSECOND
