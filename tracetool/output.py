@@ -2,36 +2,78 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracetool.errors import TracetoolError
 
+_WAY_OUT = "remove it yourself, or choose another name"
 
-def check_target(path: Path, force: bool, ours: Sequence[str] = ()) -> None:
-    """Refuse a target that is taken.
+_inputs: set[tuple[int, int]] | None = None
+"""The device and inode of each file that the running command has read, which hold through any link or spelling."""
 
-    Even with `force`, a folder is replaced only if each file in it matches a pattern in `ours`, so that a slip such
-    as `-o . --force` costs nothing.
+
+@contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """Within this, no output replaces a file that was given to `note_input`. Opening a trace notes its files."""
+    global _inputs
+    outer, _inputs = _inputs, set()
+    try:
+        yield
+    finally:
+        _inputs = outer
+
+
+def note_input(file: Path | os.stat_result) -> None:
+    if _inputs is not None:
+        _inputs.add(_identity(file.stat() if isinstance(file, Path) else file))
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def check_target(
+    path: Path, force: bool, ours: Sequence[str] = (), recognise: Callable[[Path], bool] | None = None
+) -> None:
+    """Refuse a target that is taken. Even `force` replaces only an earlier output, and never an input.
+
+    `ours` has the patterns of the files in an output that is a folder. `recognise` tells an output by its content.
+    Without it, each file must be one that `staged_output` wrote for this user, unchanged.
     """
     if not os.path.lexists(path):
         return
-    is_empty_folder = path.is_dir() and not any(path.iterdir())
-    if not (force or (ours and is_empty_folder)):
+    is_folder = path.is_dir()
+    if not (force or (ours and is_folder and not any(path.iterdir()))):
         raise TracetoolError(f"{path} exists; choose another name, or replace it with --force")
-    if not path.is_dir():
-        if path.exists() and not path.is_file():
-            raise TracetoolError(f"{path} is not a regular file, so it is not replaced")
-        return
-    if not ours:
+    if is_folder and not ours:
         raise TracetoolError(f"{path} is a folder; name a file")
-    for file in path.rglob("*"):
-        inner = file.relative_to(path)
-        if not file.is_dir() and not any(inner.match(one) and len(inner.parts) == one.count("/") + 1 for one in ours):
-            raise TracetoolError(f"{path} is not replaced, since it holds other files, such as {inner}")
-    if os.path.ismount(path.resolve()) or path.samefile(os.curdir):
+    if is_folder and (os.path.ismount(path.resolve()) or path.samefile(os.curdir)):
         raise TracetoolError(f"{path} is the current folder or a mount point, which cannot be replaced; name one in it")
+    files = []
+    for file in _files(path):
+        name = file.relative_to(path)
+        if is_folder and not any(name.match(one) and len(name.parts) == one.count("/") + 1 for one in ours):
+            raise TracetoolError(f"{path} is not replaced, since it holds other files, such as {name}")
+        if not file.is_file():
+            raise TracetoolError(f"{file} is not a regular file, so it is not replaced")
+        if _inputs and _identity(file.stat()) in _inputs:
+            raise TracetoolError(f"{file} is an input of this command, so it is not replaced; choose another output")
+        if is_folder or file.stat().st_size:  # An empty file, as from mktemp, holds nothing to lose.
+            files.append(file)
+    if recognise is None:
+        return
+    if files and not recognise(path):
+        raise TracetoolError(f"{path} is not an output of tracetool, so it is not replaced; {_WAY_OUT}")
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        yield from (file for file in path.rglob("*") if file.is_symlink() or not file.is_dir())
+    elif path.exists():
+        yield path
 
 
 def staging_path(path: Path) -> Path:
@@ -41,32 +83,73 @@ def staging_path(path: Path) -> Path:
     return path.with_name(f"{path.name[:100]}.partial-{os.urandom(4).hex()}")
 
 
+def hidden_path(path: Path) -> Path:
+    """A free name beside `path` for something that nobody should take for an output."""
+    return staging_path(path).with_name(f".tracetool-{os.urandom(4).hex()}")
+
+
+def make_staging_folder(folder: Path, target: Path) -> None:
+    """What will replace a private output is private while it is made."""
+    is_private = target.exists() and not target.stat().st_mode & stat.S_IROTH
+    folder.mkdir(0o700 if is_private else 0o777)
+
+
 def move_into_place(staged: Path, path: Path) -> None:
     path = path.resolve()
+    if path.exists():
+        _copy_permissions(path, staged)
     if not path.exists() or not (path.is_dir() or staged.is_dir()):
         os.replace(staged, path)
         return
-    old = staging_path(path)
+    old = hidden_path(path)
     os.rename(path, old)
     os.rename(staged, path)
     remove(old)
 
 
+def _copy_permissions(old: Path, new: Path) -> None:
+    if old.is_dir() != new.is_dir():
+        # Whoever could read the one can read the other.
+        readable = old.stat().st_mode & 0o666
+        new.chmod(readable | (readable & 0o444) >> 2 if new.is_dir() else readable)
+        return
+    for inner in new.iterdir() if new.is_dir() else ():
+        if (old / inner.name).exists():
+            _copy_permissions(old / inner.name, inner)
+    status = old.stat()
+    # Anybody may keep a group of their own, and only root the owner.
+    for owner in (-1, status.st_uid) if hasattr(os, "chown") else ():
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    shutil.copystat(old, new)  # With access control lists.
+    os.utime(new)
+
+
 def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
+    """A folder is renamed first, so that a kill leaves no half of it under its name."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path.rename(hidden_path(path)))
     else:
         path.unlink(missing_ok=True)
 
 
 @contextmanager
-def staged_output(path: Path, force: bool, ours: Sequence[str] = ()) -> Iterator[Path]:
-    """Gives a name at which to make a file or a folder, which becomes `path` if the block succeeds."""
-    check_target(path, force, ours)
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Gives a name at which to make a file that then replaces `path`, whatever that is. For caches and journals."""
     staged = staging_path(path)
     try:
         yield staged
-        check_target(path, force, ours)
         move_into_place(staged, path)
     finally:
         remove(staged)
+
+
+@contextmanager
+def staged_output(
+    path: Path, force: bool, ours: Sequence[str] = (), recognise: Callable[[Path], bool] | None = None
+) -> Iterator[Path]:
+    """Gives a name at which to make a file or a folder, which becomes `path` if the block succeeds."""
+    check_target(path, force, ours, recognise)
+    with atomic_file(path) as staged:
+        yield staged
+        check_target(path, force, ours, recognise)

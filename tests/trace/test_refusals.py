@@ -8,9 +8,10 @@ import pytest
 import zstandard
 
 from support import gemm, glsl_kernel
-from tracetool import Trace, TraceError, open_trace, write_trace
+from tracetool import Dispatch, Memory, Trace, TraceError, open_trace, write_trace
 from tracetool.spirv import binary
 from tracetool.trace import glsl
+from tracetool.trace.data import InMemory
 
 BOMB = "x-0: &a0 [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
@@ -36,7 +37,7 @@ def refusal(path):
         ("    shader", "\tshader", "indent with spaces"),
         ("format: 1", "format:\xa01", "no-break space"),
         ("format: 1", "```yaml\nformat: 1", "remove the ``` lines"),
-        ("format: 1", "format: 2", ":1: the trace has format 2, and this tracetool reads 1; upgrade it"),
+        ("format: 1", "format: 3", ":1: the trace has format 3, and this tracetool reads 2; upgrade it"),
         ("format: 1", BOMB + "format: 1", "values and aliases pass the limit"),
         ("name: tile", "name: !!python/object/apply:os.getpid []", ":4: YAML tags are not allowed"),
         ("name: tile", "name: " + "[" * 99 + "]" * 99, ":4: nesting passes the limit"),
@@ -114,16 +115,18 @@ def test_a_glsl_error_has_its_line(tile):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda frame: frame[:-3], "damaged or cut short"),
-        (lambda frame: zstandard.compress(bytes(len(zstandard.decompress(frame)))), "was altered"),
-        (lambda frame: zstandard.compress(bytes(1 << 24)), "does not hold the"),
+        (lambda pack: pack[:-3], "damaged or cut short"),
+        (lambda pack: zstandard.compress(bytes(len(zstandard.decompress(pack)))), "was altered"),
+        (lambda pack: zstandard.compress(bytes(1 << 24)), "does not hold the"),
     ],
 )
 def test_a_damaged_blob(tmp_path, damage, message):
-    write_trace(Trace((gemm(),)), tmp_path / "t")
-    for file in (tmp_path / "t/blobs").iterdir():
-        file.write_bytes(damage(file.read_bytes()))
-    assert message in refusal(tmp_path / "t")
+    memory = Memory(InMemory(bytes(range(256))))
+    write_trace(Trace((Dispatch(None, (1, 1, 1), (memory,), unsupported="no shader"),)), tmp_path / "t")
+    pack = tmp_path / "t/blobs/0.pack"
+    pack.write_bytes(damage(pack.read_bytes()))
+    with pytest.raises(TraceError, match=message):
+        open_trace(tmp_path / "t").dispatches[0].memories[0].before.read()
 
 
 def test_a_zip_that_is_cut_short(tmp_path):

@@ -3,7 +3,10 @@
 import lzma
 import os
 import posixpath
+import shutil
 import stat
+import struct
+import tempfile
 import unicodedata
 import zipfile
 import zlib
@@ -15,16 +18,36 @@ from pathlib import Path
 from typing import IO, Any
 
 from tracetool.errors import TraceError
-from tracetool.trace import limits
+from tracetool.output import note_input
+from tracetool.trace import access, limits
+from tracetool.trace.fileio import RandomAccessFile
 
 MANIFEST = "trace.yaml"
 
 # zipfile raises RuntimeError for encrypted entries and unknown methods, and ValueError for offsets before the start.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""Of a zip's entry: the lengths of the name and of the extra field, which lie between it and the content."""
 
 
 class Bundle(ABC):
+    """Bundles are equal if they are copies of one, so a driver's process keeps its files open between dispatches."""
+
     manifest: str
+    _identity: tuple[Any, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bundle) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @abstractmethod
+    def share(self, name: str) -> None:
+        """Lets driver processes read a file, or the files directly in a folder."""
+
+    @abstractmethod
+    def _random_access(self, name: str) -> RandomAccessFile: ...
 
     @abstractmethod
     def _locate(self, name: str) -> tuple[Any, int]:
@@ -36,6 +59,22 @@ class Bundle(ABC):
     def _read(self, place: Any, size: int) -> bytes:
         with self._open(place) as file:
             return file.read(size)
+
+    def has(self, name: str) -> bool:
+        with _reading(name):
+            try:
+                self._locate(_inside(name))
+            except FileNotFoundError:
+                return False
+        return True
+
+    def random_access(self, name: str) -> RandomAccessFile:
+        """The file at the size that it had when it was first asked for, or after `reopen`."""
+        return _kept_open(self, name)
+
+    @staticmethod
+    def reopen() -> None:
+        _kept_open.cache_clear()
 
     def start(self, name: str, count: int) -> tuple[bytes, int]:
         """Up to `count` bytes of a file, and its size."""
@@ -65,7 +104,21 @@ class _Folder(Bundle):
     def __init__(self, root: str, manifest: str) -> None:
         self._root = root
         self.manifest = manifest
+        self._identity = (root, os.urandom(8))  # The folder may have been replaced since it was last opened.
         self._real_folders: dict[str, str] = {}
+        self._shared: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Folder, (self._root, self.manifest), {"_identity": self._identity, "_real_folders": self._real_folders}
+
+    def share(self, name: str) -> None:
+        if name not in self._shared:
+            access.share(self._resolve(_inside(name), name))
+            self._shared.add(name)
+
+    def _random_access(self, name: str) -> RandomAccessFile:
+        descriptor = access.open_file(self._locate(name)[0])
+        return RandomAccessFile(descriptor, os.fstat(descriptor).st_size)
 
     def _locate(self, name: str) -> tuple[str, int]:
         folder, file = posixpath.split(name)
@@ -78,6 +131,8 @@ class _Folder(Bundle):
             status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise TraceError(f"{name} is not a regular file")
+        if folder != "blobs":  # Format 1 has very many of those, and trace.yaml stands for them.
+            note_input(status)
         return path, status.st_size
 
     def _resolve(self, part: str, name: str) -> str:
@@ -87,11 +142,11 @@ class _Folder(Bundle):
         return str(path)
 
     def _open(self, place: str) -> IO[bytes]:
-        return open(place, "rb")
+        return open(place, "rb", opener=access.open_file)
 
     def _read(self, place: str, size: int) -> bytes:
         """With half the system calls of `open`. Each hands over the GIL, which is slow with a thread on every core."""
-        file = os.open(place, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        file = access.open_file(place)
         try:
             content = b""
             while len(content) < size and (more := os.read(file, size - len(content))):
@@ -109,6 +164,22 @@ class _Zip(Bundle):
         # Only the identity is kept, so that this pickles small and thousands of open traces need few descriptors.
         self._identity = (path, status.st_ino, status.st_mtime_ns, status.st_size)
         _index(self._identity)
+        note_input(status)
+
+    def share(self, name: str) -> None:
+        access.share(self._identity[0])
+
+    def _random_access(self, name: str) -> RandomAccessFile:
+        entry, size = self._within(name, limits.MEMORY_SIZE)
+        with self._open(entry) as member:  # This checks the entry's local header.
+            if entry.compress_type != zipfile.ZIP_STORED:  # Somebody has zipped the folder again.
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(member, copy)
+                    return RandomAccessFile(os.dup(copy.fileno()), size)
+        archive = RandomAccessFile(access.open_file(self._identity[0]), self._identity[-1])
+        header = _LOCAL_HEADER.unpack(archive.read(entry.header_offset, _LOCAL_HEADER.size))
+        archive.narrow(entry.header_offset + _LOCAL_HEADER.size + sum(header), size)
+        return archive
 
     def _locate(self, name: str) -> tuple[zipfile.ZipInfo, int]:
         entries = _index(self._identity)[1]
@@ -148,10 +219,26 @@ def open_bundle(path: Path) -> Bundle:
         raise TraceError(f"this is not a trace folder, a trace.yaml or a whole zip file ({error})") from None
 
 
+@lru_cache(maxsize=64)
+def _kept_open(bundle: Bundle, name: str) -> RandomAccessFile:
+    with _reading(name):
+        return bundle._random_access(name)
+
+
+class _Archive(zipfile.ZipFile):
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "rb", opener=access.open_file)  # noqa: SIM115
+        super().__init__(self._file)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+
 @lru_cache(maxsize=16)
 def _index(identity: tuple[Any, ...]) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
     """The zip's entries, named relative to its trace.yaml, since file managers add a top folder."""
-    archive = zipfile.ZipFile(identity[0])
+    archive = _Archive(identity[0])
     entries: dict[str, zipfile.ZipInfo] = {}
     for entry in archive.infolist():
         name = entry.filename.replace("\\", "/")

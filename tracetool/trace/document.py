@@ -5,7 +5,7 @@ equal keys in silence, reads `1e-3` as text and `no` as false, and expands alias
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import IO, Any
@@ -22,8 +22,8 @@ from yaml import (
 )
 
 from tracetool.trace import limits
-from tracetool.trace.faults import DocumentError, Place
-from tracetool.trace.paging import Spool
+from tracetool.trace.faults import DocumentError, Place, SchemaError
+from tracetool.trace.schema import TEXT_KEYS, compact
 
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+(_[0-9a-fA-F]+)*|0[bB][01]+|0[oO][0-7]+|(?P<decimal>[0-9]+(_[0-9]+)*))")
 _REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
@@ -39,13 +39,13 @@ _HINTS = {
 }
 
 
-def load(file: IO[bytes], text_keys: Collection[str]) -> Any:
-    """Scalars below one of `text_keys` stay as they were typed. Others become numbers and Booleans where they can.
+def load(file: IO[bytes]) -> Any:
+    """Scalars below one of `TEXT_KEYS` stay as they were typed. Others become numbers and Booleans where they can.
 
-    One of `text_keys` that is null counts as absent. The list of `dispatches` becomes a Spool.
+    One of `TEXT_KEYS` that is null counts as absent.
     """
     try:
-        return _build(_events(file), text_keys)
+        return _build(_events(file))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = mark.line + 1 if mark else 1
@@ -107,7 +107,14 @@ def scalar(text: str) -> Any:
     return _WORDS.get(text.lower(), _WORDS_OF_FLOATS.get(text.lower(), text))
 
 
-def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
+class _Dispatches(list[Any]):
+    def append(self, item: Any) -> None:
+        if len(self) == limits.DISPATCHES:
+            raise SchemaError(["dispatches"], f"there are too many dispatches; the limit is {limits.DISPATCHES:,}")
+        super().append(compact(item))
+
+
+def _build(events: Iterator[Any]) -> Any:
     """One flat loop, since it runs millions of times for a large capture."""
     anchors: dict[str, tuple[Any, int, int]] = {}  # with the nodes and the characters that an alias repeats
     stack: list[tuple[Any, Any, bool, Any, int, int]] = []
@@ -125,7 +132,7 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
             if event.anchor or event.tag:
                 _refuse_tag(event)
                 anchors[event.anchor] = (value, 1, len(value))
-            if not (as_text or key in text_keys):
+            if not (as_text or key in TEXT_KEYS):
                 value = scalar(value)
             elif value in _NULLS and not (as_text or event.style):
                 key = _NO_KEY
@@ -136,11 +143,11 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
                 raise DocumentError(_line(event), f"nesting passes the limit of {limits.MANIFEST_DEPTH} levels")
             stack.append((parent, key, as_text, event, nodes, repeated))
             nodes += 1
-            as_text = as_text or key in text_keys
+            as_text = as_text or key in TEXT_KEYS
             if kind is MappingStartEvent:
                 parent, key = {}, _NO_KEY
             else:
-                parent, key = Spool() if len(stack) == 2 and key == "dispatches" else [], None
+                parent, key = _Dispatches() if len(stack) == 2 and key == "dispatches" else [], None
             continue
         elif kind is MappingEndEvent or kind is SequenceEndEvent:
             value = _merged(parent, event) if key is _NO_KEY and "<<" in parent else parent
@@ -156,7 +163,7 @@ def _build(events: Iterator[Any], text_keys: Collection[str]) -> Any:
             if event.end_mark.index + repeated > limits.MANIFEST_SIZE:
                 most = limits.MANIFEST_SIZE // limits.MIB
                 raise DocumentError(_line(event), f"values and aliases pass the limit of {most} MiB")
-            if type(value) is str and not (as_text or key in text_keys):
+            if type(value) is str and not (as_text or key in TEXT_KEYS):
                 value = scalar(value)
         elif kind is DocumentStartEvent and any(documents):
             raise DocumentError(_line(event), "a second YAML document starts here; a trace is one")

@@ -49,6 +49,10 @@ class File(Data):
             if self.size != (wanted := math.prod(header.shape) * self.type.size):
                 raise TraceError(f"{name} has {self.size:,} bytes of data, but its header promises {wanted:,}")
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._bundle.share(self.name)
+        return vars(self)
+
     def read_into(self, out: Bytes) -> None:
         header = self._header
         with self._bundle.open(self.name) as file:

@@ -3,7 +3,6 @@
 import posixpath
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,11 +10,13 @@ from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.errors import TraceError
-from tracetool.output import staged_output
+from tracetool.output import atomic_file
+from tracetool.tools import run_tool
 from tracetool.trace.data import digest
 
 COMPILE_SECONDS = 20
 COMPILE_MEMORY = 1 << 30
+"""A dozen macros can expand to gigabytes."""
 MAX_SOURCE_SIZE = 16 << 20
 MAX_INCLUDES = 1000
 
@@ -45,7 +46,7 @@ def compile_glsl(
     if cached.exists():
         return cached.read_bytes()
     code = _compile(name, source, arguments)
-    with suppress(OSError), staged_output(cached, force=True) as staged:  # a cache that is read-only costs only time
+    with suppress(OSError), atomic_file(cached) as staged:  # a cache that is read-only costs only time
         staged.write_bytes(code)
     return code
 
@@ -55,31 +56,19 @@ def _compile(name: str, source: str, arguments: list[str]) -> bytes:
         # The module's debug information names the file as it is given here, so without a folder.
         file = re.sub(r"^\W|[^\w.-]", "_", posixpath.basename(name))
         Path(folder, file).write_text(source, encoding="utf-8")
-        command = [str(toolchain.program("glslang")), *arguments, "-o", "-.spv", file]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as compiler:
-            try:
-                _cap_memory(compiler.pid)
-                printed, _ = compiler.communicate(timeout=COMPILE_SECONDS)
-            except subprocess.TimeoutExpired:
-                raise TraceError(f"{name} did not compile within {COMPILE_SECONDS} s") from None
-            finally:
-                compiler.kill()
+        try:
+            command = [*arguments, "-o", "-.spv", file]
+            compiler = run_tool("glslang", command, timeout=COMPILE_SECONDS, folder=folder, memory=COMPILE_MEMORY)
+        except subprocess.TimeoutExpired:
+            raise TraceError(f"{name} did not compile within {COMPILE_SECONDS} s") from None
         if compiler.returncode:
-            if b"bad_alloc" in printed:
+            printed = (compiler.stdout + compiler.stderr).decode(errors="replace")
+            if "bad_alloc" in printed:
                 raise TraceError(f"{name} did not compile within {COMPILE_MEMORY >> 20} MiB of memory")
-            lines = printed.decode(errors="replace").splitlines()
+            lines = printed.splitlines()
             errors = [line.removeprefix("ERROR: ").strip() for line in lines if line.startswith("ERROR: ")]
             raise TraceError(f"{name} does not compile: {(errors or lines or ['glslang crashed'])[0]}")
         return Path(folder, "-.spv").read_bytes()
-
-
-def _cap_memory(pid: int) -> None:
-    """A dozen macros can expand to gigabytes. Elsewhere only the time is limited."""
-    if sys.platform == "linux":
-        import resource
-
-        with suppress(OSError):  # It has ended already, or has a lower limit.
-            resource.prlimit(pid, resource.RLIMIT_AS, (COMPILE_MEMORY, COMPILE_MEMORY))
 
 
 def _with_includes(main: str, read: Callable[[str], bytes]) -> str:

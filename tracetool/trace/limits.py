@@ -8,6 +8,10 @@ MANIFEST_NODES = 20_000_000
 """Both with aliases expanded."""
 MANIFEST_DEPTH = 16
 DISPATCHES = 500_000
+EVENTS = 50_000_000
+RECORD_SIZE = 8 * MIB
+"""Of one dispatch or event in a long trace, without its data."""
+TABLE_PAGES = 500_000
 ZIP_RATIO = 500
 """For a file that is read whole, once it is over `ZIP_RATIO_FROM`. A list of equal dispatches comes near 350."""
 ZIP_RATIO_FROM = 16 * MIB

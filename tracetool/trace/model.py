@@ -1,6 +1,6 @@
 """The one in-memory form of a trace, whether it was captured, written by hand or generated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.trace.data import Bytes, Data, digest
 from tracetool.trace.events import Event
+from tracetool.trace.lazy import LazySequence
 
 Robustness = Literal["buffers", "buffers2", "matrices"]
 """Vulkan's robustBufferAccess, robustBufferAccess2 and cooperativeMatrixRobustBufferAccess."""
@@ -249,6 +250,12 @@ class Dispatch:
         return replace(self, memories=tuple(memories), recorder=recorder, failure=None, failure_kind="crash")
 
 
+class LazyDispatches(LazySequence[Dispatch]):
+    def __init__(self, length: int, item: Callable[[int], Dispatch], has_placeholders: bool) -> None:
+        super().__init__(length, item)
+        self.has_placeholders = has_placeholders
+
+
 @dataclass(frozen=True)
 class Timeline:
     """All that happened in a run, in the order of submission."""
@@ -274,6 +281,13 @@ class Trace:
         # After `replace(trace, dispatches=some)`, the events would name other dispatches than they mean.
         if self.timeline and self.timeline.dispatch_count != len(self.dispatches):
             object.__setattr__(self, "timeline", None)
+
+    @property
+    def has_placeholders(self) -> bool:
+        """Whether a memory is `chained`. A long trace knows without reading its dispatches."""
+        if isinstance(self.dispatches, LazyDispatches):
+            return self.dispatches.has_placeholders
+        return any(memory.chained for dispatch in self.dispatches for memory in dispatch.memories)
 
 
 _parse = lru_cache(maxsize=64)(Module.parse)

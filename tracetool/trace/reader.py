@@ -1,28 +1,27 @@
 """A bundle to the model, with everything checked that needs no device and no buffer's content."""
 
 import os
-import re
-from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache
 from pathlib import Path
 
-import msgspec
-
-from tracetool.elements import ElementType
 from tracetool.errors import SpirvError, TraceError
-from tracetool.spirv.interface import OptimalShape
 from tracetool.spirv.usage import usage_of
-from tracetool.trace import blobs, document, limits, schema
+from tracetool.trace import document, format1, limits, schema
+from tracetool.trace.buffers import BufferReader
 from tracetool.trace.build import is_glsl, load_shader, specialize
 from tracetool.trace.bundle import Bundle, open_bundle
-from tracetool.trace.data import Data, InMemory, Zeros
+from tracetool.trace.entries import padded_to_words
 from tracetool.trace.faults import DocumentError, SchemaError
-from tracetool.trace.files import File
-from tracetool.trace.model import Buffer, Dispatch, FailureKind, Kernel, Memory, OptimalMatrix, Recorder, Shader, Trace
-from tracetool.trace.paging import mapped
-from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, Values
+from tracetool.trace.model import ByteRanges, Dispatch, Kernel, Recorder, Shader, Trace
+from tracetool.trace.recorder import read_recorder
+from tracetool.trace.records import StoredDispatches, stored_timeline
+from tracetool.trace.schema import DispatchEntry, Manifest, RecorderEntry, RunEntry, Values
+from tracetool.trace.timeline import read_timeline
 from tracetool.trace.validity import InvalidDispatchError, check_dispatch
-from tracetool.trace.values import Value, element_type, to_array
+from tracetool.trace.values import element_type, to_array
+
+_KEPT = 4096
+_UNFINISHED = "This trace was not finished. It holds the dispatches that were stored before its writer stopped."
 
 
 def open_trace(path: str | os.PathLike[str]) -> Trace:
@@ -31,8 +30,10 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
         bundle = open_bundle(Path(path))
         try:
             with bundle.open(bundle.manifest, limits.MANIFEST_SIZE) as file:
-                manifest, entries = schema.validate(document.load(file, schema.TEXT_KEYS))
-            dispatches = _Reader(bundle).dispatches(entries)
+                manifest = schema.validate(document.load(file))
+            if manifest.run:
+                return _long_trace(bundle, manifest, manifest.run, str(path))
+            return _short_trace(bundle, manifest, str(path))
         except SchemaError as error:
             with bundle.open(bundle.manifest) as file:
                 raise DocumentError(document.line_of(file, error.place), str(error)) from None
@@ -41,74 +42,94 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
         raise TraceError(f"{where}:{error.line}: {error}") from None
     except TraceError as error:
         raise TraceError(f"{path}: {error}") from None
-    return Trace(dispatches, manifest.description, manifest.notes, str(path))
 
 
-_Content = tuple[Memory, ElementType | None, tuple[int, ...] | None]
-"""With its type and shape, where the trace gives them."""
+def _short_trace(bundle: Bundle, manifest: Manifest, name: str) -> Trace:
+    entries = manifest.dispatches or []
+    sources = {_source_of(entry) for entry in entries if entry.shader and is_glsl(entry.shader)}
+    if len(sources) > limits.GLSL_VARIANTS:
+        message = f"{len(sources):,} variants of GLSL pass the limit of {limits.GLSL_VARIANTS}"
+        raise SchemaError(["dispatches"], f"{message}; use specialization constants, or SPIR-V")
+    recorder = _recorder(manifest.recorded_on, "recorded_on") if manifest.recorded_on else None
+    reader = _DispatchReader(bundle, BufferReader(bundle, entries), recorder)
+    entries.reverse()  # Each is let go once it is read, since format 1 may list a great many.
+    dispatches = tuple(reader.placed_dispatch(index, entries.pop()) for index in range(len(entries)))
+    timeline = read_timeline(manifest.events, len(dispatches)) if manifest.events else None
+    return Trace(dispatches, manifest.description, manifest.notes, name, timeline)
 
-_KEPT = 4096
-# Most dispatches of a long trace bind the same ranges as some other, so they share the objects.
-_same_buffer = lru_cache(_KEPT)(Buffer)
+
+def _long_trace(bundle: Bundle, manifest: Manifest, run: RunEntry, name: str) -> Trace:
+    devices = [_recorder(entry, "run", "devices", index) for index, entry in enumerate(run.devices)]
+    reader = _DispatchReader(bundle, BufferReader(bundle), None)
+    dispatches = StoredDispatches(bundle, name, reader.form, devices, run.chained)
+    if run.dispatches not in (None, len(dispatches)):
+        raise TraceError(
+            f"the trace is damaged or cut short: it has {len(dispatches):,} of {run.dispatches:,} dispatches"
+        )
+    notes = (*manifest.notes, _UNFINISHED) if run.dispatches is None else manifest.notes
+    return Trace(dispatches, manifest.description, notes, name, stored_timeline(bundle, name, run, len(dispatches)))
 
 
-class _Reader:
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+def _recorder(entry: RecorderEntry, *place: str | int) -> Recorder:
+    try:
+        return read_recorder(entry)
+    except TraceError as error:
+        raise SchemaError(place, str(error)) from None
+
+
+class _DispatchReader:
+    def __init__(self, bundle: Bundle, buffers: BufferReader, recorder: Recorder | None) -> None:
+        self._bundle, self._buffers, self._common_recorder = bundle, buffers, recorder
         self._place: tuple[str | int, ...] = ()  # within the dispatch that is being read, for errors
         self._kernels: dict[object, tuple[Kernel, str | None]] = {}
         self._pushed: dict[str, bytes] = {}
         self._shader = cache(self._read_shader)
         self._shaders_size = 0
-        self._file = lru_cache(_KEPT)(partial(File, bundle))
-        self._zeros = lru_cache(_KEPT)(Zeros)
-        self._recorder = cache(lambda entry: entry and Recorder(**msgspec.structs.asdict(entry)))
+        self._last_recorder: tuple[RecorderEntry, Recorder] | None = None
 
-    def dispatches(self, entries: Sequence[DispatchEntry]) -> Sequence[Dispatch]:
-        sources = {_source_of(entry) for entry in entries if entry.shader and is_glsl(entry.shader)}
-        if len(sources) > limits.GLSL_VARIANTS:
-            message = f"{len(sources):,} variants of GLSL pass the limit of {limits.GLSL_VARIANTS}"
-            raise SchemaError(["dispatches"], f"{message}; use specialization constants, or SPIR-V")
-        return mapped(self._placed_dispatch, entries)
-
-    def _placed_dispatch(self, index: int, entry: DispatchEntry) -> Dispatch:
+    def placed_dispatch(self, index: int, entry: DispatchEntry) -> Dispatch:
         try:
             return self._dispatch(entry)
         except TraceError as error:
             place = error.place if isinstance(error, InvalidDispatchError) else self._place
             raise SchemaError(("dispatches", index, *place), str(error)) from None
 
+    def form(self, entry: DispatchEntry) -> Dispatch:
+        """Of a long trace, whose dispatches are read in any order and never compiled."""
+        if is_glsl(entry.shader or "") or any(each.name for each in (*(entry.memory or ()), *(entry.buffers or ()))):
+            raise TraceError("its record is damaged")
+        return self._dispatch(entry)
+
     def _dispatch(self, entry: DispatchEntry) -> Dispatch:
         kernel, fault = self._kernel(entry)
         unsupported = entry.unsupported or fault
-        runnable = None if unsupported else kernel
-        memories = []
-        for index, memory in enumerate(entry.memory or ()):
-            self._place = ("memory", index)
-            memories.append(self._content(memory, None)[0])
-        sizes = [memory.before.size for memory in memories]
-        buffers = []
-        for index, buffer in enumerate(entry.buffers or ()):
-            self._place = ("buffers", index)
-            if buffer.memory is None:
-                buffers.append(self._own_buffer(buffer, memories, runnable))
-            else:
-                buffers.append(_shared_buffer(buffer, sizes))
+        memories, buffers = self._buffers.read(entry, None if unsupported else kernel)
         dispatch = Dispatch(
             kernel,
             _three(entry.groups, 1),
-            tuple(memories),
-            tuple(buffers),
+            memories,
+            buffers,
             self._push_constants(entry),
             _three(entry.base_group, 0) if entry.base_group else (0, 0, 0),
             entry.name,
             self._recorder(entry.recorded_on),
             unsupported,
             entry.failure,
-            _failure_kind(entry.failure or ""),
+            entry.failure_kind or (format1.failure_kind(entry.failure) if entry.failure else "crash"),
+            entry.push_constant_ranges and _merged(entry.push_constant_ranges),
+            entry.pushed and _merged(entry.pushed),
         )
         check_dispatch(dispatch)
+        self._buffers.carry_over(dispatch)
         return dispatch
+
+    def _recorder(self, entry: RecorderEntry | None) -> Recorder | None:
+        if entry is None:
+            return self._common_recorder
+        self._place = ("recorded_on",)
+        if self._last_recorder is None or self._last_recorder[0] != entry:
+            self._last_recorder = entry, read_recorder(entry)
+        return self._last_recorder[1]
 
     def _kernel(self, entry: DispatchEntry) -> tuple[Kernel | None, str | None]:
         self._place = ("shader",)
@@ -117,7 +138,7 @@ class _Reader:
                 raise TraceError("the key `shader` is missing")
             return None, None
         source = _source_of(entry)
-        state = (entry.subgroup_size, entry.full_subgroups, entry.robust)
+        state = (entry.subgroup_size, entry.full_subgroups, frozenset(entry.robust), entry.subgroup_size_required)
         # By repr, since 0.0 equals -0.0.
         identity = (source, entry.entry, repr(entry.specialization), state, entry.unsupported is None)
         if (found := self._kernels.get(identity)) is None:
@@ -150,61 +171,8 @@ class _Reader:
                 content += bytes(-len(content) % type.size) + to_array(part.values, type).tobytes()
                 if len(content) > limits.PUSH_CONSTANT_SIZE:
                     raise TraceError(f"the push constants pass the limit of {limits.PUSH_CONSTANT_SIZE:,} bytes")
-            self._pushed[identity] = content + bytes(-len(content) % 4)
+            self._pushed[identity] = padded_to_words(content)
         return self._pushed[identity]
-
-    def _own_buffer(self, entry: BufferEntry, memories: list[Memory], kernel: Kernel | None) -> Buffer:
-        if entry.offset:
-            raise TraceError("`offset` goes with `memory`")
-        resource = kernel.reflection.resource(entry.set, entry.binding) if kernel else None
-        memory, type, shape = self._content(entry, resource.type if resource else None)
-        memories.append(memory)
-        place = (len(memories) - 1, 0, memory.size)
-        return _same_buffer(entry.set, entry.binding, *place, entry.element, type, entry.shape or shape)
-
-    def _content(self, entry: MemoryEntry, in_shader: ElementType | None) -> _Content:
-        stated = element_type(entry.type) if entry.type else None
-        if entry.data is not None and entry.values is not None:
-            raise TraceError(f"{self._label(entry)} has both `data` and `values`; keep one")
-        expected, size, type, shape = entry.expected, entry.size, stated, None
-        before = after = None
-        if isinstance(expected, Values):
-            type = stated or element_type(expected.type)
-            after = self._source(expected.values, size, element_type(expected.type))
-        elif expected is not None:
-            after = self._source(expected, size, stated or in_shader)
-        if (given := entry.values if entry.data is None else entry.data) is not None:
-            before = self._source(given, size, stated or in_shader)
-        if size is None:
-            if (sized := before or after) is None:
-                raise TraceError(f"{self._label(entry)} needs `data`, `values` or `size`")
-            size = sized.size
-        for data, key in ((after, "expected"), (before, "values")):
-            if data is None:
-                continue
-            if data.size != size:
-                name = data.name if isinstance(data, File) else f"`{key}`"
-                raise TraceError(f"{self._label(entry)} has {size} bytes, but {name} has {data.size}")
-            if isinstance(data, File) and data.type:
-                type = _file_type(data.name, data.type, type, in_shader)
-                if shape is None and (type or in_shader or data.type).size == data.type.size:
-                    type, shape = type or in_shader or data.type, data.shape
-        optimal = _optimal(entry.optimal, self._label(entry), size) if entry.optimal else ()
-        return Memory(before or self._zeros(size), after, entry.address, optimal), type, shape
-
-    def _label(self, entry: MemoryEntry) -> str:
-        return f"binding {entry.binding}" if isinstance(entry, BufferEntry) else f"memory {self._place[1]}"
-
-    def _source(self, given: str | list[Value], size: int | None, type: ElementType | None) -> Data:
-        if isinstance(given, list):
-            if type is None:
-                raise TraceError("the shader does not tell the type of these values; add `type`")
-            return InMemory(to_array(given, type))
-        if not (blob := blobs.REFERENCE.fullmatch(given)):
-            return self._file(given)
-        if size is None:
-            raise TraceError("a blob needs `size`")
-        return blobs.Blob(self._bundle, blob[1], size)
 
 
 def _fault_of(kernel: Kernel, file: str) -> str | None:
@@ -220,15 +188,6 @@ def _fault_of(kernel: Kernel, file: str) -> str | None:
     return None
 
 
-def _failure_kind(text: str) -> FailureKind:
-    """Format 1 holds only the text of a failure."""
-    if text.startswith(("no answer", "the reference did not finish")):
-        return "timeout"
-    if re.search(r"the (application (was stopped|exited|died of SIG(KILL|TERM|INT|HUP|PIPE))|process ended)", text):
-        return "stopped"
-    return "device-lost" if "DEVICE_LOST" in text else "crash"
-
-
 def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
     """Defines are text, unless they came through an alias."""
     if not entry.defines:
@@ -237,50 +196,15 @@ def _source_of(entry: DispatchEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
     return entry.shader or "", tuple(defines)
 
 
-def _shared_buffer(entry: BufferEntry, sizes: list[int]) -> Buffer:
-    assert entry.memory is not None
-    if (entry.data, entry.values, entry.expected, entry.address, entry.optimal) != (None,) * 5:
-        raise TraceError(
-            "with `memory`, the keys `data`, `values`, `expected`, `address` and `optimal` belong to that memory"
-        )
-    if entry.memory >= len(sizes):
-        raise TraceError(f"there is no memory {entry.memory}; the dispatch lists {len(sizes)}, counted from 0")
-    size = max(sizes[entry.memory] - entry.offset, 0) if entry.size is None else entry.size
-    type = element_type(entry.type) if entry.type else None
-    return _same_buffer(entry.set, entry.binding, entry.memory, entry.offset, size, entry.element, type, entry.shape)
-
-
-def _optimal(entries: list[OptimalEntry], label: str, memory_size: int) -> tuple[OptimalMatrix, ...]:
-    matrices: list[OptimalMatrix] = []
-    for entry in sorted(entries, key=lambda entry: entry.offset):
-        shape = OptimalShape(entry.rows, entry.columns, element_type(entry.type), entry.layout)
-        name = f"the optimal matrix at byte {entry.offset} of {label}"
-        if shape.plain_size > entry.size:
-            raise TraceError(f"{name} has a size of {entry.size}, but its elements alone take {shape.plain_size}")
-        if entry.offset + entry.size > memory_size:
-            raise TraceError(f"{name} ends beyond the {memory_size} bytes there")
-        if matrices and matrices[-1].range.stop > entry.offset:
-            raise TraceError(f"{name} overlaps the one at byte {matrices[-1].offset}")
-        matrices.append(OptimalMatrix(entry.offset, entry.size, shape))
-    return tuple(matrices)
-
-
-def _file_type(
-    name: str, in_file: ElementType, known: ElementType | None, in_shader: ElementType | None
-) -> ElementType | None:
-    """The buffer's type, given one of its .npy files. Unsigned integers count as bare bits. Nothing is converted."""
-    if in_file.kind == "unsigned" and (known is None or in_file.size in (1, known.size)):
-        return known
-    if known is not None and known != in_file:
-        raise TraceError(f"{name} holds {in_file}, but the buffer is {known}; convert the array")
-    # Narrow values may be packed into a shader's wider type. The other way round is NumPy's default of 64 bits.
-    narrower = in_shader and in_shader.size < in_file.size and (in_file.size == 8 or in_shader.kind == "float")
-    if known is None and narrower:
-        raise TraceError(
-            f"{name} holds {in_file}, but the shader uses {in_shader}; "
-            f"convert the array, or add `type: {in_file}` to pass its bytes as they are"
-        )
-    return in_file
+def _merged(ranges: ByteRanges) -> ByteRanges:
+    merged: list[tuple[int, int]] = []
+    for offset, size in sorted(ranges):
+        end = offset + size
+        if merged and offset < sum(merged[-1]):
+            offset, earlier_size = merged.pop()
+            end = max(end, offset + earlier_size)
+        merged.append((offset, end - offset))
+    return tuple(merged)
 
 
 def _three(counts: list[int], rest: int) -> tuple[int, int, int]:

@@ -2,31 +2,35 @@
 
 import difflib
 import re
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 from msgspec import Meta
 
 from tracetool.spirv.interface import OptimalLayout
 from tracetool.trace import limits
+from tracetool.trace.events import Event
 from tracetool.trace.faults import SchemaError
-from tracetool.trace.model import Robustness
-from tracetool.trace.paging import Spool, paged
+from tracetool.trace.model import FailureKind, Robustness
 from tracetool.trace.values import Value
 
-FORMAT = 1
+FORMAT: Final = 2
 
 TEXT_KEYS = frozenset(
-    {"name", "description", "notes", "shader", "defines", "entry", "data", "recorded_on", "unsupported", "failure"}
+    {"name", "description", "notes", "shader", "defines", "entry", "data", "unsupported", "failure", "command"}
+    | {"device", "driver", "driver_version", "api_version"}
 )
 
 Word = Annotated[int, Meta(ge=0, lt=1 << 32)]
 Size = Annotated[int, Meta(ge=0, le=limits.MEMORY_SIZE)]
 Counts = Annotated[list[Word], Meta(min_length=1, max_length=3)]
+Dimension = Annotated[int, Meta(ge=1, lt=1 << 32)]
+Unsigned = Annotated[int, Meta(ge=0, lt=(1 << 63) - 1)]
+_PushOffset = Annotated[int, Meta(ge=0, le=limits.PUSH_CONSTANT_SIZE)]
+PushRanges = tuple[tuple[_PushOffset, _PushOffset], ...]
 
 
-class _Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True, gc=False):
+class _Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, frozen=True, gc=False):
     pass
 
 
@@ -38,13 +42,14 @@ class Values(_Entry, kw_only=True, frozen=True):
 class OptimalEntry(_Entry, kw_only=True, frozen=True):
     offset: Size = 0
     size: Size
-    rows: Annotated[int, Meta(ge=1, lt=1 << 32)]
-    columns: Annotated[int, Meta(ge=1, lt=1 << 32)]
+    rows: Dimension
+    columns: Dimension
     type: str
     layout: OptimalLayout
 
 
 class MemoryEntry(_Entry, kw_only=True, frozen=True):
+    name: Annotated[str, Meta(min_length=1)] | None = None
     type: str | None = None
     size: Size | None = None
     data: str | None = None
@@ -52,6 +57,10 @@ class MemoryEntry(_Entry, kw_only=True, frozen=True):
     expected: str | list[Value] | Values | None = None
     address: Annotated[int, Meta(ge=1)] | None = None
     optimal: list[OptimalEntry] | None = None
+    allocation: Unsigned | None = None
+    allocation_offset: Unsigned = 0
+    host_active: bool = False
+    chained: bool = False
 
 
 class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
@@ -61,6 +70,20 @@ class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
     memory: Word | None = None
     offset: Size = 0
     shape: Annotated[tuple[Size, ...], Meta(max_length=32)] | None = None
+    resource: Unsigned | None = None
+    resource_offset: Unsigned = 0
+
+
+class ShapeEntry(_Entry, kw_only=True, frozen=True):
+    m: Dimension
+    n: Dimension
+    k: Dimension
+    a: str
+    b: str
+    c: str
+    result: str | None = None
+    saturating: bool = False
+    scope: Literal["subgroup", "workgroup"] = "subgroup"
 
 
 class RecorderEntry(_Entry, kw_only=True, frozen=True):
@@ -69,6 +92,13 @@ class RecorderEntry(_Entry, kw_only=True, frozen=True):
     driver_version: str = ""
     api_version: str = ""
     executed: Literal["native", "lowered", "reference"] = "native"
+    vendor_id: Word = 0
+    device_id: Word = 0
+    subgroup_range: tuple[Word, Word] | None = None
+    limits: dict[str, int | tuple[int, int, int]] | None = None
+    features: tuple[str, ...] = ()
+    shapes: tuple[ShapeEntry, ...] | None = None
+    flexible_shapes: tuple[ShapeEntry, ...] = ()
 
 
 class DispatchEntry(_Entry, kw_only=True, frozen=True):
@@ -78,9 +108,12 @@ class DispatchEntry(_Entry, kw_only=True, frozen=True):
     entry: str = "main"
     specialization: dict[Word, Value] | None = None
     push_constants: Values | list[Values] | None = None
+    push_constant_ranges: PushRanges | None = None
+    pushed: PushRanges | None = None
     subgroup_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
+    subgroup_size_required: bool | None = None
     full_subgroups: bool = False
-    robust: frozenset[Robustness] = frozenset()
+    robust: tuple[Robustness, ...] = ()
     groups: Counts
     base_group: Counts | None = None
     memory: list[MemoryEntry] | None = None
@@ -88,13 +121,30 @@ class DispatchEntry(_Entry, kw_only=True, frozen=True):
     recorded_on: RecorderEntry | None = None
     unsupported: Annotated[str, Meta(min_length=1)] | None = None
     failure: str | None = None
+    failure_kind: FailureKind | None = None
+
+
+class RunEntry(_Entry, kw_only=True, frozen=True):
+    """The summary of a long trace, whose dispatches and events are in the folder `run`.
+
+    The counts are missing until the writer has finished.
+    """
+
+    dispatches: Word | None = None
+    events: Word | None = None
+    shaders: dict[str, Word] | None = None
+    devices: tuple[RecorderEntry, ...] = ()
+    chained: bool = False
 
 
 class Manifest(_Entry, kw_only=True, frozen=True):
-    format: Literal[1]
+    format: Literal[1, 2]
     description: str = ""
-    dispatches: list[DispatchEntry]
     notes: tuple[str, ...] = ()
+    recorded_on: RecorderEntry | None = None
+    dispatches: list[DispatchEntry] | None = None
+    events: list[Event] | None = None
+    run: RunEntry | None = None
 
 
 _ENTRY_UNDER: dict[str | int, type[_Entry]] = {
@@ -103,13 +153,24 @@ _ENTRY_UNDER: dict[str | int, type[_Entry]] = {
     "memory": MemoryEntry,
     "optimal": OptimalEntry,
     "recorded_on": RecorderEntry,
+    "devices": RecorderEntry,
+    "shapes": ShapeEntry,
+    "flexible_shapes": ShapeEntry,
     "push_constants": Values,
     "expected": Values,
+    "run": RunEntry,
 }
 
 
-def validate(document: Any) -> tuple[Manifest, Sequence[DispatchEntry]]:
-    """The manifest's own list is left empty. In a long trace, a dispatch is checked when it is first asked for."""
+def compact(dispatch: Any) -> Any:
+    """A dispatch as its entry, which takes a third of the memory. A faulty one stays for `validate` to explain."""
+    try:
+        return msgspec.convert(dispatch, DispatchEntry, strict=False)
+    except msgspec.ValidationError:
+        return dispatch
+
+
+def validate(document: Any) -> Manifest:
     if not isinstance(document, dict):
         raise SchemaError((), f"a trace starts with `format: {FORMAT}` and `dispatches:`")
     version = document.get("format")
@@ -117,25 +178,15 @@ def validate(document: Any) -> tuple[Manifest, Sequence[DispatchEntry]]:
         raise SchemaError(["format"], f"the trace has format {version}, and this tracetool reads {FORMAT}; upgrade it")
     # Keys that start with `x-` are the place for anchors.
     known = {key: value for key, value in document.items() if not str(key).startswith("x-")}
-    listed = known.get("dispatches")
-    if not isinstance(listed, list | Spool):
-        return _convert(known), ()  # This raises, and says what is there instead.
-    spool = listed if isinstance(listed, Spool) else Spool(listed)  # An alias gives a plain list.
-
-    def page(start: int) -> list[DispatchEntry]:
-        return _convert({"format": FORMAT, "dispatches": spool.page(start)}, start).dispatches
-
-    return _convert(known | {"dispatches": []}), paged(len(spool), page)
-
-
-def _convert(known: dict[Any, Any], first_dispatch: int = 0) -> Manifest:
     try:
-        return msgspec.convert(known, Manifest, strict=False)
+        manifest = msgspec.convert(known, Manifest, strict=False)
     except msgspec.ValidationError as error:
-        fault = _explain(str(error))
-        if first_dispatch:
-            fault.place = ["dispatches", first_dispatch + int(fault.place[1]), *fault.place[2:]]
-        raise fault from None
+        raise _explain(str(error)) from None
+    if manifest.run is None and manifest.dispatches is None:
+        raise SchemaError(["dispatches"], "the key `dispatches` is missing, or has no list")
+    if manifest.run and (manifest.dispatches, manifest.events, manifest.recorded_on) != (None, None, None):
+        raise SchemaError(["run"], "with `run`, a trace lists no `dispatches`, `events` or `recorded_on` of its own")
+    return manifest
 
 
 def json_schema() -> dict[str, Any]:
@@ -152,9 +203,10 @@ def _explain(text: str) -> SchemaError:
     place: list[str | int] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path)]
     keys = [step for step in place if isinstance(step, str)]
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.S):
-        valid = (_ENTRY_UNDER[keys[-1]] if keys else Manifest).__struct_fields__
-        nearest = difflib.get_close_matches(unknown[1].lower(), valid, 1, 0)[0]
-        return SchemaError([*place, unknown[1]], f"`{unknown[1]}` is not a key here; did you mean `{nearest}`?")
+        entry = _ENTRY_UNDER.get(keys[-1]) if keys else Manifest
+        nearest = difflib.get_close_matches(unknown[1].lower(), entry.__struct_fields__ if entry else (), 1, 0)
+        hint = f"; did you mean `{nearest[0]}`?" if nearest else ""
+        return SchemaError([*place, unknown[1]], f"`{unknown[1]}` is not a key here{hint}")
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
         return SchemaError(place, f"the key `{missing[1]}` is missing")
     for theirs, ours in {

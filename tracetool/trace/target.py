@@ -1,15 +1,47 @@
 """Where a trace may be written. This imports little, so that `capture` can check before it starts an application."""
 
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from tracetool.output import check_target
 
-_OUR_FILES = ("trace.yaml", "blobs/*.zst", "shaders/" + "[0-9a-f]" * 16 + ".spv")
+TRACE_FILES = ("trace.yaml", "shaders/" + "[0-9a-f]" * 16 + ".spv", "blobs/*", "run/*")
+"""The patterns of the files in a trace that tracetool writes."""
+
+_WRITTEN_NAME = re.compile(
+    r"shaders/[0-9a-f]{16}\.spv|blobs/([0-9a-f]{40}\.zst|[0-9]+\.pack|index)"
+    r"|run/(dispatches|events)(\.pages|-[0-9]+\.tail)"
+)
 
 
 def check_trace_target(path: str | os.PathLike[str], force: bool) -> Path:
     """The folder or zip to write. As in reading, the path of a trace.yaml names its folder."""
     target = Path(path).parent if Path(path).name == "trace.yaml" else Path(path)
-    check_target(target, force, _OUR_FILES)
+    check_target(target, force, TRACE_FILES, is_written_trace)
     return target
+
+
+def is_written_trace(path: Path) -> bool:
+    """Whether tracetool wrote this folder or zip, and nobody has added to it. A hand-written trace has other files."""
+    import zipfile
+    import zlib
+
+    try:
+        if path.is_dir():
+            names = {file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()}
+            return _is_written(names, lambda name: (path / name).open("rb"))
+        with zipfile.ZipFile(path) as archive:
+            return _is_written({name for name in archive.namelist() if not name.endswith("/")}, archive.open)
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
+        return False
+
+
+def _is_written(names: set[str], open_member: Callable[[str], IO[bytes]]) -> bool:
+    others = names - {"trace.yaml"}
+    if not others or others == names or not all(map(_WRITTEN_NAME.fullmatch, others)):
+        return False
+    with open_member("trace.yaml") as manifest:
+        return manifest.read(10) in (b"format: 1\n", b"format: 2\n")

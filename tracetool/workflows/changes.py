@@ -8,8 +8,7 @@ from pathlib import Path
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.build import load_shader, specialize
-from tracetool.trace.model import Dispatch, Kernel, Robustness, Shader, Trace
-from tracetool.trace.paging import mapped
+from tracetool.trace.model import Dispatch, Kernel, LazyDispatches, Robustness, Shader, Trace
 from tracetool.trace.validity import check_dispatch
 from tracetool.trace.values import Value, constant_value
 from tracetool.workflows.selection import Selection, select
@@ -38,7 +37,8 @@ def with_changes(trace: Trace, changes: Changes, dispatches: Selection | None = 
         raise TracetoolError(f"the dispatches have {count} shaders; choose those of one with --dispatches")
     change, indices = cache(lambda kernel: _changed(kernel, changes)), set(chosen)
 
-    def changed(index: int, dispatch: Dispatch) -> Dispatch:
+    def changed(index: int) -> Dispatch:
+        dispatch = trace.dispatches[index]
         if index in indices and dispatch.reflection:
             try:
                 dispatch = replace(dispatch, kernel=change(dispatch.kernel))
@@ -47,7 +47,9 @@ def with_changes(trace: Trace, changes: Changes, dispatches: Selection | None = 
                 raise TracetoolError(f"the change does not fit dispatch {index}: {error}") from None
         return dispatch
 
-    return replace(trace, dispatches=mapped(changed, trace.dispatches))
+    for index in chosen:  # A change that does not fit is refused before any work starts.
+        changed(index)
+    return replace(trace, dispatches=LazyDispatches(len(trace.dispatches), changed, trace.has_placeholders))
 
 
 def _changed(kernel: Kernel, changes: Changes) -> Kernel:

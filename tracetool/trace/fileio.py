@@ -1,0 +1,63 @@
+"""Files that are read and written at given offsets, by several threads at once."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+if sys.platform == "win32":
+    _seeking = threading.Lock()
+
+    def _pread(descriptor: int, size: int, offset: int) -> bytes:
+        with _seeking:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.read(descriptor, size)
+
+    def _pwrite(descriptor: int, content: memoryview, offset: int) -> int:
+        with _seeking:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.write(descriptor, content)
+else:
+    _pread, _pwrite = os.pread, os.pwrite
+
+
+class RandomAccessFile:
+    """Owns a descriptor, which is closed with the last reference."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self._descriptor = descriptor
+        self._start = 0
+        self.size = size
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        return cls(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0), 0o666), 0)
+
+    def narrow(self, start: int, size: int) -> None:
+        """From now on it reads only this part, such as a member of a zip."""
+        self._start, self.size = start, size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Fewer bytes at the end of the file."""
+        size = min(size, self.size - offset)
+        return _pread(self._descriptor, size, self._start + offset) if size > 0 else b""
+
+    def write(self, offset: int, content: bytes) -> None:
+        """A write that fails, as on a full disk, leaves the file at its old size."""
+        written = 0
+        try:
+            while written < len(content):
+                written += _pwrite(self._descriptor, memoryview(content)[written:], offset + written)
+        except BaseException:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, self.size)
+            raise
+        self.size = max(self.size, offset + written)
+
+    def append(self, content: bytes) -> None:
+        self.write(self.size, content)
+
+    def __del__(self) -> None:
+        os.close(self._descriptor)

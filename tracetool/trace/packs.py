@@ -1,0 +1,128 @@
+"""Compressed chunks, back to back in a few pack files, and the index that finds one by its digest.
+
+The index is a hash table on disk, so a lookup is one read and takes no memory, however many chunks there are. A chunk
+is in its pack before it is in the index, so both are valid whenever the writer is killed.
+"""
+
+import errno
+import itertools
+import os
+import struct
+import threading
+from pathlib import Path
+
+from tracetool.errors import TraceError
+from tracetool.trace import limits
+from tracetool.trace.bundle import Bundle
+from tracetool.trace.fileio import RandomAccessFile
+
+FOLDER = "blobs"
+INDEX = f"{FOLDER}/index"
+
+_SLOT = struct.Struct("<20sIII")
+"""Digest, pack, offset, length. A slot never spans two pages of the file, so it is written whole or not at all."""
+_BUCKET_SIZE = 64 * _SLOT.size
+_PACK_SIZE = limits.GIB
+
+
+def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
+    """A chunk as it is stored. The caller checks it against its digest."""
+    slot = _find(bundle.random_access(INDEX), digest)
+    if slot is None:
+        bundle.reopen()  # A trace that is being written has grown.
+        if (slot := _find(bundle.random_access(INDEX), digest)) is None:
+            raise TraceError(f"the trace has no {FOLDER}/{digest.hex()}")
+    pack, offset, length = slot
+    if offset + length > bundle.random_access(_pack_name(pack)).size:
+        bundle.reopen()
+    return bundle.random_access(_pack_name(pack)).read(offset, min(length, limit))
+
+
+class PackWriter:
+    """Safe to use from several threads, as long as they work on different chunks."""
+
+    def __init__(self, root: Path) -> None:
+        (root / FOLDER).mkdir()
+        self._root = root
+        self._index = RandomAccessFile.create(root / INDEX)
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        # A file system lets one thread at a time write to a file, so each takes a pack of its own.
+        self._idle: list[tuple[int, RandomAccessFile]] = []
+        self._count = self._packed_size = 0
+
+    @property
+    def stored_size(self) -> int:
+        return self._packed_size + self._index.size
+
+    def __contains__(self, digest: bytes) -> bool:
+        return _find(self._index, digest) is not None
+
+    def add(self, digest: bytes, frame: bytes) -> None:
+        number, pack = self._take_pack()
+        offset = pack.size
+        try:
+            pack.append(frame)
+        except OSError as error:
+            if error.errno != errno.EFBIG or not offset:
+                raise
+            return self.add(digest, frame)  # Only this file has met a limit on its size.
+        with self._lock:
+            if pack.size < _PACK_SIZE:
+                self._idle.append((number, pack))
+            self._insert(_SLOT.pack(digest, number, offset, len(frame)))
+            self._count += 1
+            self._packed_size += len(frame)
+
+    def _take_pack(self) -> tuple[int, RandomAccessFile]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            number = next(self._numbers)
+            return number, RandomAccessFile.create(self._root / _pack_name(number))
+
+    def _insert(self, slot: bytes) -> None:
+        while True:
+            start = _bucket_number(slot, _bucket_count(self._index)) * _BUCKET_SIZE
+            used = -(-len(self._index.read(start, _BUCKET_SIZE).rstrip(b"\0")) // _SLOT.size) * _SLOT.size
+            if used < _BUCKET_SIZE:
+                return self._index.write(start + used, slot)
+            self._double_index()
+
+    def _double_index(self) -> None:
+        count = _bucket_count(self._index)
+        if count > self._count:
+            raise TraceError("the data was made to collide in a trace's index")
+        path = self._root / f"{INDEX}.new"
+        try:
+            doubled = RandomAccessFile.create(path)
+            for number in range(count):
+                bucket = self._index.read(number * _BUCKET_SIZE, _BUCKET_SIZE)
+                halves = [b"", b""]
+                for start in range(0, len(bucket.rstrip(b"\0")), _SLOT.size):
+                    slot = bucket[start : start + _SLOT.size]
+                    halves[_bucket_number(slot, 2 * count) % 2] += slot
+                doubled.append(b"".join(half.ljust(_BUCKET_SIZE, b"\0") for half in halves))
+            os.replace(path, self._root / INDEX)
+        finally:
+            path.unlink(missing_ok=True)
+        self._index = doubled
+
+
+def _find(index: RandomAccessFile, digest: bytes) -> tuple[int, ...] | None:
+    """The pack, offset and length."""
+    bucket = index.read(_bucket_number(digest, _bucket_count(index)) * _BUCKET_SIZE, _BUCKET_SIZE)
+    start = bucket.find(digest)
+    return _SLOT.unpack_from(bucket, start)[1:] if 0 <= start <= len(bucket) - _SLOT.size else None
+
+
+def _bucket_count(index: RandomAccessFile) -> int:
+    return max(index.size // _BUCKET_SIZE, 1)
+
+
+def _bucket_number(digest: bytes, count: int) -> int:
+    return int.from_bytes(digest[:4], "big") * count >> 32
+
+
+def _pack_name(number: int) -> str:
+    return f"{FOLDER}/{number}.pack"

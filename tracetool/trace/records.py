@@ -1,0 +1,226 @@
+"""The dispatches and events of a long trace, as records of its two tables.
+
+A dispatch's record has its form apart from the rest: the kernel, the descriptors and the memories' sizes, which many
+dispatches have in common. A form is an entry of trace.yaml's schema, and is read and checked once.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct, msgpack
+
+from tracetool.errors import TraceError
+from tracetool.trace import limits
+from tracetool.trace.blobs import Blob
+from tracetool.trace.bundle import Bundle
+from tracetool.trace.data import DIGEST_SIZE, Data
+from tracetool.trace.entries import buffer_keys, encodable, memory_keys, padded_to_words, plain_number, state_keys
+from tracetool.trace.events import Dispatched, Event
+from tracetool.trace.lazy import LazySequence
+from tracetool.trace.model import Dispatch, LazyDispatches, Recorder, Timeline
+from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, RunEntry, Unsigned, Word
+from tracetool.trace.tables import Table
+from tracetool.trace.timeline import check_event
+from tracetool.trace.validity import check_dispatch
+
+_KEPT_FORMS = 4096
+_KEPT_DISPATCHES = 64  # More than a device reads ahead.
+_Digest = Annotated[bytes, Meta(min_length=DIGEST_SIZE, max_length=DIGEST_SIZE)]
+
+
+class _Form(Struct, array_like=True, gc=False):
+    entry: DispatchEntry
+    recorded: list[bool]
+    """Whether each memory has an output."""
+    device: Word | None
+    """An index into the `devices` of trace.yaml."""
+
+
+class _Content(Struct, array_like=True, gc=False):
+    before: _Digest | None
+    after: _Digest | None
+    allocation: Unsigned | None
+    allocation_offset: Unsigned
+    host_active: bool
+    chained: bool
+
+
+class _Outline(Struct, array_like=True, gc=False):
+    name: str
+    groups: tuple[Word, Word, Word]
+    form: bytes
+
+
+class _Record(_Outline, array_like=True):
+    base_group: tuple[Word, Word, Word]
+    push_constants: Annotated[bytes, Meta(max_length=limits.PUSH_CONSTANT_SIZE)]
+    contents: list[_Content]
+    resources: list[tuple[Unsigned | None, Unsigned]]
+    """The resource and offset of each buffer."""
+
+
+encode = msgpack.Encoder(enc_hook=plain_number).encode
+_FORM, _OUTLINE, _RECORD = msgpack.Decoder(_Form), msgpack.Decoder(_Outline), msgpack.Decoder(_Record)
+_EVENT: msgpack.Decoder[Event] = msgpack.Decoder(Event)
+_DAMAGE = (TraceError, msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def dispatch_record(dispatch: Dispatch, device: int | None) -> bytes:
+    """Of a dispatch whose data is stored."""
+    entry = DispatchEntry(
+        **state_keys(dispatch),
+        groups=[0],
+        memory=[MemoryEntry(**memory_keys(each)) for each in dispatch.memories],
+        buffers=[BufferEntry(**buffer_keys(each)) for each in dispatch.buffers],
+    )
+    form = encode(_Form(entry, [each.after is not None for each in dispatch.memories], device))
+    contents = [
+        _Content(
+            _digest(m.before), _digest(m.after), m.allocation, m.allocation_offset, bool(m.host_active), bool(m.chained)
+        )
+        for m in dispatch.memories
+    ]
+    resources = [(each.resource, each.resource_offset) for each in dispatch.buffers]
+    pushed = padded_to_words(dispatch.push_constants)
+    return encode(
+        _Record(encodable(dispatch.name), dispatch.groups, form, dispatch.base_group, pushed, contents, resources)
+    )
+
+
+def _digest(data: Data | None) -> bytes | None:
+    return bytes.fromhex(data.key) if isinstance(data, Blob) else None
+
+
+class StoredDispatches(LazyDispatches):
+    """Each is read and checked when it is asked for, so opening a trace takes the same time however long it is."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str,
+        read: Callable[[DispatchEntry], Dispatch],
+        devices: Sequence[Recorder],
+        chained: bool,
+    ) -> None:
+        self._bundle, self._name, self._read, self._devices = bundle, name, read, devices
+        self._table = Table(bundle, "dispatches")
+        if len(self._table) > limits.DISPATCHES:
+            raise TraceError(f"there are too many dispatches; the limit is {limits.DISPATCHES:,}")
+        self._form = lru_cache(_KEPT_FORMS)(self._read_form)
+        super().__init__(len(self._table), lru_cache(_KEPT_DISPATCHES)(self._dispatch), chained)
+
+    def outlines(self, indices: Iterable[int]) -> Iterator[tuple[str, tuple[int, int, int], Dispatch]]:
+        """The name and groups of each, and a dispatch of its form with placeholders for data. Far quicker to read."""
+        for index in indices:
+            try:
+                outline = _OUTLINE.decode(self._table[index])
+                form = self._form(outline.form)
+            except _DAMAGE as error:
+                raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
+            yield outline.name, outline.groups, form
+
+    def _read_form(self, encoded: bytes) -> Dispatch:
+        form = _FORM.decode(encoded)
+        dispatch = self._read(form.entry)
+        if len(form.recorded) != len(dispatch.memories) or form.device not in (None, *range(len(self._devices))):
+            raise TraceError("its record is damaged")
+        pairs = zip(dispatch.memories, form.recorded, strict=True)
+        memories = tuple(replace(each, after=each.before if recorded else None) for each, recorded in pairs)
+        return replace(
+            dispatch, memories=memories, recorder=None if form.device is None else self._devices[form.device]
+        )
+
+    def _dispatch(self, index: int) -> Dispatch:
+        try:
+            record = _RECORD.decode(self._table[index])
+            dispatch = self._filled(self._form(record.form), record)
+            check_dispatch(dispatch)
+        except _DAMAGE as error:
+            raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
+        return dispatch
+
+    def _filled(self, form: Dispatch, record: _Record) -> Dispatch:
+        if (len(record.contents), len(record.resources)) != (len(form.memories), len(form.buffers)):
+            raise TraceError("its record is damaged")
+        if not self.has_placeholders and any(content.chained for content in record.contents):
+            raise TraceError("it has a `chained` memory, which `run` in trace.yaml does not announce")
+        memories = tuple(
+            replace(
+                memory,
+                before=Blob(self._bundle, content.before.hex(), memory.size) if content.before else memory.before,
+                after=Blob(self._bundle, content.after.hex(), memory.size) if content.after else None,
+                allocation=content.allocation,
+                allocation_offset=content.allocation_offset,
+                host_active=content.host_active,
+                chained=content.chained,
+            )
+            for memory, content in zip(form.memories, record.contents, strict=True)
+        )
+        buffers = tuple(
+            buffer if resource is None else replace(buffer, resource=resource, resource_offset=offset)
+            for buffer, (resource, offset) in zip(form.buffers, record.resources, strict=True)
+        )
+        return replace(
+            form,
+            name=record.name,
+            groups=record.groups,
+            base_group=record.base_group,
+            push_constants=padded_to_words(record.push_constants),
+            memories=memories,
+            buffers=buffers,
+        )
+
+
+class _StoredEvents(LazySequence[Event]):
+    def __init__(self, table: Table, count: int, name: str, dispatch_count: int) -> None:
+        self._table, self._name, self._dispatch_count = table, name, dispatch_count
+        super().__init__(count, self._event)
+
+    def __iter__(self) -> Iterator[Event]:
+        """Only this can check that the dispatches come in order."""
+        seen = 0
+        for index in range(len(self)):
+            event = self._event(index, seen)
+            seen += isinstance(event, Dispatched)
+            yield event
+        if seen < self._dispatch_count:
+            raise TraceError(f"{self._name}: dispatch {seen} has no event")
+
+    def _event(self, index: int, next_dispatch: int | None = None) -> Event:
+        try:
+            event = _EVENT.decode(self._table[index])
+            check_event(event, self._dispatch_count, next_dispatch)
+        except _DAMAGE as error:
+            raise TraceError(f"{self._name}: event {index}: {error}") from None
+        return event
+
+
+def stored_timeline(bundle: Bundle, name: str, run: RunEntry, dispatch_count: int) -> Timeline | None:
+    table = Table(bundle, "events")
+    if len(table) > limits.EVENTS:
+        raise TraceError(f"there are too many events; the limit is {limits.EVENTS:,}")
+    count = _complete_events(table, dispatch_count) if run.events is None else run.events
+    if count > len(table):
+        raise TraceError(f"the trace is cut short: it has {len(table):,} of its {count:,} events")
+    return Timeline(_StoredEvents(table, count, name, dispatch_count), dispatch_count) if count else None
+
+
+def _complete_events(table: Table, dispatch_count: int) -> int:
+    """How many events of a killed writer come before the first dispatch that it did not store.
+
+    0 if a stored dispatch has no event, since what lay before that one is then unknown.
+    """
+    count = len(table)
+    for index in reversed(range(count)):
+        try:
+            event = _EVENT.decode(table[index])
+        except _DAMAGE as error:
+            raise TraceError(f"event {index}: {error}") from None
+        if isinstance(event, Dispatched):
+            if event.index < dispatch_count:
+                return count if event.index == dispatch_count - 1 else 0
+            count = index
+    return 0 if dispatch_count else count
