@@ -18,7 +18,8 @@ from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.verdict.compare import CompareOptions
 from tracetool.workflows.regression.assessment import Assessment, assess
 from tracetool.workflows.regression.known import KnownFailures
-from tracetool.workflows.regression.runs import LocalSeat, ReplayJob, run_trace
+from tracetool.workflows.regression.runs import ReplayJob, run_trace
+from tracetool.workflows.workers import LocalHost
 
 _SHOWN_IN_FULL = 10
 
@@ -44,14 +45,14 @@ class TracePlugin:
         return None
 
     def replay(self, path: Path) -> Assessment:
-        return assess(run_trace(path, self._seat, self._job), self._known)
+        return assess(run_trace(path, self._host, self._job), self._known)
 
     @cached_property
-    def _seat(self) -> LocalSeat:
+    def _host(self) -> LocalHost:
         spec = self._config.option.tracetool_device
         device = open_device(spec)
         self._config.add_cleanup(device.close)
-        return LocalSeat(spec, device)
+        return LocalHost(spec, device)
 
 
 class TraceFile(pytest.File):
@@ -69,7 +70,7 @@ class TraceItem(pytest.Item):
         if assessment.run.error:
             raise TracetoolError(assessment.run.error)
         if bad := assessment.having("failure") + assessment.having("unexpected-pass"):
-            more = f"... and {len(bad) - _SHOWN_IN_FULL:,} more" * (len(bad) > _SHOWN_IN_FULL)
+            more = f"... and {len(bad) - _SHOWN_IN_FULL:,} more" if len(bad) > _SHOWN_IN_FULL else ""
             pytest.fail("".join(map(describe, bad[:_SHOWN_IN_FULL])) + more, pytrace=False)
         if assessment.exit_code:
             undecided = assessment.having("undecided")

@@ -17,7 +17,8 @@ from tracetool import Trace, TracetoolError, write_trace
 from tracetool.trace.discovery import find_traces
 from tracetool.workflows.regression.assessment import assess
 from tracetool.workflows.regression.known import KnownFailures
-from tracetool.workflows.regression.runs import LocalSeat, ReplayJob, run_trace
+from tracetool.workflows.regression.runs import ReplayJob, run_trace
+from tracetool.workflows.workers import LocalHost
 
 LAVAPIPE = ("--device", "lavapipe")
 NASTY = "</failure><x a='\"&amp; ]]> \x00\x1b[31m\ufffe"
@@ -106,7 +107,7 @@ def test_the_suggested_lines_make_the_run_pass(folder, tmp_path):
 )
 def test_only_new_failures_and_unexpected_passes_fail(trace, text, statuses, code, folder, lavapipe, tmp_path):
     (tmp_path / "fails.txt").write_text(text)
-    run = run_trace(folder / trace, LocalSeat("lavapipe", lavapipe), ReplayJob())
+    run = run_trace(folder / trace, LocalHost("lavapipe", lavapipe), ReplayJob())
     assessment = assess(run, KnownFailures(tmp_path / "fails.txt"))
     assert ([each.status for each in assessment.dispatches], assessment.exit_code) == (statuses.split(), code)
 

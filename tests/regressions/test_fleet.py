@@ -1,61 +1,25 @@
-"""A real Dask scheduler and workers, all on loopback."""
+"""Replays and bisections on a local Dask cluster."""
 
-import json
-import os
 import subprocess
 import sys
 import threading
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 from distributed import Client
 
 from device_cases import CASES, large_input, memory, pick
+from regressions.dask_cluster import Cluster, wait_for
 from support import ROOT, tracetool, tracetool_json
 from tracetool import RunOptions, Trace, write_trace
 from tracetool.devices.drivers import named_driver
 from tracetool.workflows.fleet import client as fleet_client
 from tracetool.workflows.fleet.client import Fleet
-from tracetool.workflows.fleet.jobs import fleet_seats
 from tracetool.workflows.regression.runs import ReplayJob, run_traces
 
 GOOD, BAD = "lavapipe@25.3.5", "lavapipe@26.0.3"
 F32 = ROOT / "traces/scale"
-LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
-
-
-class Cluster:
-    def __init__(self, folder, stack):
-        self.folder, self.stack = folder, stack
-        file = folder / "scheduler.json"
-        self._start("scheduler", "--port", "0", "--scheduler-file", file)
-        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
-        self.address = json.loads(file.read_text())["address"]
-        self.client = stack.enter_context(Client(self.address, set_as_default=False))
-
-    def add_workers(self, *environments):
-        wanted = len(self.client.nthreads()) + len(environments)
-        options = (self.address, "--no-nanny", "--nthreads", "1", "--local-directory", self.folder)
-        workers = [self._start("worker", *options, **environment) for environment in environments]
-        wait_for(lambda: len(self.client.nthreads()) == wanted)
-        return workers
-
-    def _start(self, *arguments, **environment):
-        command = [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK]
-        process = subprocess.Popen(command, env=os.environ | environment, cwd=self.folder, stderr=subprocess.DEVNULL)
-        self.stack.callback(process.wait)
-        self.stack.callback(process.kill)
-        return process
 
 
 @pytest.fixture(scope="module")
@@ -99,16 +63,16 @@ def test_a_blob_travels_once_and_only_if_it_is_needed(cluster, tmp_path, monkeyp
         return submit(self, *task, **options)
 
     monkeypatch.setattr(Client, "submit", counting)
-    with Fleet(cluster.address, GOOD) as fleet:
-        runs = run_traces(paths, fleet_seats(fleet), ReplayJob(dispatches=[0]))
-    assert [run.verdict for run in runs] == ["identical"] * 3
+    with closing(Fleet(cluster.address, GOOD)) as fleet:
+        runs = run_traces(paths, fleet.hosts, ReplayJob(dispatches=[0]))
+    assert [run.result.verdict for run in runs] == ["identical"] * 3
     assert size < sum(sent) < 1.05 * size
 
 
 def test_data_that_is_not_stored_travels_too(cluster):
-    with Fleet(cluster.address, GOOD) as fleet:
-        [seat] = fleet_seats(fleet)
-        assert seat.replay(Trace((large_input(),)), ReplayJob(), None).verdict == "identical"
+    with closing(Fleet(cluster.address, GOOD)) as fleet:
+        [host] = fleet.hosts
+        assert host.call(ReplayJob(), Trace((large_input(),)), [0]).verdict == "identical"
 
 
 def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch):
@@ -123,16 +87,16 @@ def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch)
 
     killer = threading.Thread(target=kill_in_mid_run)
     wait_for(lambda: not list(cluster.folder.rglob("tracetool-*")))
-    with Fleet(cluster.address, "faulty") as fleet:
-        seats = fleet_seats(fleet)
+    with closing(Fleet(cluster.address, "faulty")) as fleet:
+        hosts = fleet.hosts
         killer.start()
-        runs = run_traces([F32] * 3, seats, ReplayJob(run=RunOptions(600)))
+        runs = run_traces([F32] * 3, hosts, ReplayJob(run=RunOptions(600)))
         killer.join()
-        assert hanging.wait() < 0 and [run.verdict for run in runs] == ["identical"] * 3
+        assert hanging.wait() < 0 and [run.result.verdict for run in runs] == ["identical"] * 3
 
         survivor.kill()
-        [run] = run_traces([F32], seats, ReplayJob())
-        assert run.verdict == "inconclusive" and "has died" in run.result.dispatches[0].reason
+        [run] = run_traces([F32], hosts, ReplayJob())
+        assert run.result.verdict == "inconclusive" and "has died" in run.result.dispatches[0].reason
 
 
 def test_a_wrong_address_is_explained(closed_port, monkeypatch):

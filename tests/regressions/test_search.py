@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracetool import BisectOptions, CompareOptions, Dispatch, Trace, bisect
-from tracetool.workflows.bisect.labs import Lab
-from tracetool.workflows.bisect.visit import AS_RECORDED, Runs, Visit
+from tracetool.workflows.bisect.driver_sources import DriverSource
+from tracetool.workflows.bisect.measurement import AS_RECORDED, Measurement, Runs
 
 
-class History(Lab):
+class History(DriverSource):
     """`behave(version, dispatch)` gives one run's verdict, or its output or time where those are measured."""
 
     def __init__(self, behave):
@@ -19,20 +19,20 @@ class History(Lab):
     def check(self, versions):
         pass
 
-    def visit(self, version, trace, request):
-        if request.measure == "time":
-            return Visit(version, seconds=self.behave(int(version), 0))
+    def measure(self, version, trace, request):
+        if request.kind == "time":
+            return Measurement(version, seconds=self.behave(int(version), 0))
         seen = dict.fromkeys(request.indices, Runs())
         for index in request.indices * request.runs:
             got = self.behave(int(version), index)
-            is_output = request.measure == "bits" and got != "crash"
+            is_output = request.kind == "bits" and got != "crash"
             seen[index] += Runs({"identical": 1}, outputs={got: 1}) if is_output else Runs({got: 1})
-        return Visit(version, seen)
+        return Measurement(version, seen)
 
 
 def run(behave, versions, dispatches=1, **options):
     trace = Trace((Dispatch(None, (1, 1, 1)),) * dispatches)
-    return bisect(trace, list(map(str, range(versions))), BisectOptions(**options), lab=History(behave))
+    return bisect(trace, list(map(str, range(versions))), BisectOptions(**options), source=History(behave))
 
 
 def answer(result):

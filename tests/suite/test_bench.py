@@ -9,9 +9,9 @@ import tracetool
 from device_cases import scale, wild
 from support import gemm, tracetool_json
 from support import tracetool as run
-from tracetool.workflows.bench.run import bench
+from tracetool.workflows.bench.benchmark import bench
+from tracetool.workflows.bench.flop_count import count_flops
 from tracetool.workflows.bench.timing import Timing, TimingOptions
-from tracetool.workflows.bench.work import matrix_work
 from tracetool.workflows.suite import FAMILIES
 from validation import validation_environment, validation_messages
 
@@ -37,9 +37,9 @@ def test_statistics():
 
 
 def test_matrix_work_is_counted():
-    assert matrix_work(gemm(16, 24, 32), 8) == (2 * 16 * 24 * 32, False)
-    assert matrix_work(gemm(64, 128, 16, tile=(16, 8, 16), lanes=32), 8) == (2 * 64 * 128 * 16, True)
-    assert matrix_work(scale(), 8) is None
+    assert count_flops(gemm(16, 24, 32), 8) == (2 * 16 * 24 * 32, False)
+    assert count_flops(gemm(64, 128, 16, tile=(16, 8, 16), lanes=32), 8) == (2 * 64 * 128 * 16, True)
+    assert count_flops(scale(), 8) is None
 
 
 def test_each_dispatch_has_its_own_outcome(lavapipe):

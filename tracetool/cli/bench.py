@@ -13,8 +13,8 @@ from tracetool.workflows.suite import FAMILIES
 
 if TYPE_CHECKING:
     from tracetool.devices.base import RunOptions
-    from tracetool.workflows.bench.harness import Enabled
-    from tracetool.workflows.bench.run import Benchmark, Measurement
+    from tracetool.workflows.bench.arm_harness import EnableFile
+    from tracetool.workflows.bench.benchmark import Benchmark, TimedDispatch
     from tracetool.workflows.bench.timing import TimingOptions
 
 _COUNT = click.IntRange(1, 100_000)
@@ -60,14 +60,14 @@ def command(
     if sum(map(bool, (path, families or names, describe))) > 1 or (dispatches and not path):
         raise click.UsageError("give a trace (--dispatches), or cases of the suite (--family, --name), or --describe")
     import tracetool
-    from tracetool.workflows.bench import harness
-    from tracetool.workflows.bench.run import bench
+    from tracetool.workflows.bench import arm_harness
+    from tracetool.workflows.bench.benchmark import bench
     from tracetool.workflows.bench.timing import TimingOptions
     from tracetool.workflows.selection import select
 
     timing = TimingOptions(warmup, runs)
     if describe:
-        harness.write_descriptions(describe, device, force)
+        arm_harness.write_descriptions(describe, device, force)
         print_json({"output": str(describe)}) if as_json else say(f"Described {len(FAMILIES)} families in {describe}")
         return
     if path:
@@ -76,18 +76,16 @@ def command(
             result = bench(trace, opened, dispatches=dispatches, run=run, timing=timing, progress=advance)
         status = result.exit_code
     else:
-        if harness.has_both_kinds(os.environ):
-            warn("tracetool: an enable file is named, so BENCHMARKING_ENABLE_JSON is ignored")
-        enabled = harness.enabled_by(os.environ, families or FAMILIES)
+        enabled = arm_harness.read_enable_file(os.environ, families or FAMILIES, warn)
         if not (enabled or families or names):
             raise click.UsageError("give a trace, or --family or --name for cases of the suite")
         try:
             result = _bench_suite(device, families, names, enabled, tracetool.RunOptions(timeout, True), timing)
         except TracetoolError as error:
             if enabled:
-                harness.write_results(enabled, str(error))
+                arm_harness.write_results(enabled, str(error))
             raise
-        status = harness.write_results(enabled, result) if enabled else result.exit_code
+        status = arm_harness.write_results(enabled, result) if enabled else result.exit_code
     print_json(result) if as_json else _print_result(result)
     sys.exit(status)
 
@@ -96,12 +94,12 @@ def _bench_suite(
     device: str | None,
     families: tuple[str, ...],
     names: tuple[str, ...],
-    enabled: "Enabled | None",
+    enabled: "EnableFile | None",
     run: "RunOptions",
     timing: "TimingOptions",
 ) -> "Benchmark":
     from tracetool.devices.select import open_device
-    from tracetool.workflows.bench.run import bench_cases
+    from tracetool.workflows.bench.benchmark import bench_cases
     from tracetool.workflows.suite.selection import suite_entries
 
     with open_device(device) as opened:
@@ -117,16 +115,18 @@ def _print_result(result: "Benchmark") -> None:
     rows: list[list[object]] = [["dispatch", "median", "spread", "fastest", "runs", "matrix work", "name"]]
     for each, seconds in timed:
         times = _time(seconds.median), f"{seconds.spread:.1%}", _time(seconds.fastest), seconds.runs
-        rows.append([each.index, *times, _rate(each), each.name + " (lowered)" * (each.executed == "lowered")])
+        name = f"{each.name} (lowered)" if each.executed == "lowered" else each.name
+        rows.append([each.index, *times, _rate(each), name])
     if timed:
         print_table(rows)
     for each in result.dispatches:
         if each.status != "ok":
-            say(f"dispatch {each.index}" + f" ({each.name})" * bool(each.name) + f": {each.status}: {each.reason}")
+            name = f" ({each.name})" if each.name else ""
+            say(f"dispatch {each.index}{name}: {each.status}: {each.reason}")
     if not result.dispatches:
         say(f"{result.device} can run none of this")
         return
-    total = f": {_time(sum(seconds.median for _, seconds in timed))} in all" * bool(timed)
+    total = f": {_time(sum(seconds.median for _, seconds in timed))} in all" if timed else ""
     say(f"Timed {len(timed):,} of {plural(len(result.dispatches), 'dispatch')} on {result.device}{total}")
 
 
@@ -135,9 +135,10 @@ def _time(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
-def _rate(measurement: "Measurement") -> str:
+def _rate(measurement: "TimedDispatch") -> str:
     if not measurement.flops:
         return ""
     rate = measurement.flops
     scale, prefix = (1e12, "T") if rate >= 1e12 else (1e9, "G") if rate >= 1e9 else (1e6, "M")
-    return "~" * measurement.operations_estimated + f"{rate / scale:.4g} {prefix}FLOP/s"
+    about = "~" if measurement.operations_estimated else ""
+    return f"{about}{rate / scale:.4g} {prefix}FLOP/s"

@@ -82,13 +82,13 @@ def command(
         plain = {name: values[name] for name in ("slower", "repeat", "every", "timeout", "device")}
         chosen = BisectOptions(dispatches, options.comparison_from(values), **plain)
     with ExitStack() as stack:
-        lab = None
+        source = None
         if scheduler is not None:
-            from tracetool.workflows.fleet.jobs import FleetLab
+            from tracetool.workflows.fleet.driver_source import FleetDrivers
 
-            lab = FleetLab(stack.enter_context(open_fleet(scheduler, chosen.device)))
+            source = FleetDrivers(stack.enter_context(open_fleet(scheduler, chosen.device)).hosts)
         progress = (lambda version: warn(f"Testing {version}")) if sys.stderr.isatty() else None
-        result = bisect(trace, versions, chosen, skip=skip, state=state, lab=lab, progress=progress)
+        result = bisect(trace, versions, chosen, skip=skip, state=state, source=source, progress=progress)
     if as_json:
         print_json(result)
     else:
@@ -156,5 +156,6 @@ def _without_change(result: "Bisection", subject: str) -> str:
     undecided = sum(step.verdict in ("unsupported", "inconclusive") for step in result.steps)
     if len(result.steps) - undecided < min(2, len(set(result.versions))):
         return "no change found: fewer than two versions could be judged on the whole trace"
-    has_untested = len(result.steps) < len(set(result.versions))
-    return f"no change found in the {subject}" + " from end to end; --all tests the versions between" * has_untested
+    if len(result.steps) < len(set(result.versions)):
+        return f"no change found in the {subject} from end to end; --all tests the versions between"
+    return f"no change found in the {subject}"

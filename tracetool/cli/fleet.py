@@ -1,5 +1,6 @@
 """The option that moves a command's work to a Dask cluster."""
 
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -14,7 +15,7 @@ scheduler_option = click.option(
 )
 
 
-def open_fleet(address: str, device: str | None) -> "Fleet":
+def open_fleet(address: str, device: str | None) -> "closing[Fleet]":
     import logging
 
     from tracetool.workflows.fleet.client import Fleet
@@ -22,4 +23,4 @@ def open_fleet(address: str, device: str | None) -> "Fleet":
     fleet = Fleet(address, device, warn)
     # Dask logs tracebacks when it loses its scheduler, which the results tell in a line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
-    return fleet
+    return closing(fleet)

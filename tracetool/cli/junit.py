@@ -1,40 +1,56 @@
-"""JUnit XML: a suite for each trace on each device, and a case for each dispatch."""
+"""JUnit XML reports."""
 
 import os
 import xml.etree.ElementTree as xml
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from tracetool.cli.printing import printable
-from tracetool.cli.regression import describe, headline
+from tracetool.devices.base import DeviceInfo
 from tracetool.errors import TracetoolError
 from tracetool.output import check_target, staged_output, staging_path
-from tracetool.workflows.regression.assessment import Assessment
+from tracetool.text import printable
 
-_TAGS = {"failure": "failure", "unexpected-pass": "failure", "known": "skipped", "undecided": "skipped"}
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
+@dataclass(frozen=True)
+class JUnitCase:
+    name: str
+    outcome: Literal["failure", "error", "skipped"] | None = None
+    """None for a pass."""
+    type: str = ""
+    message: str = ""
+    text: str = ""
+    """It must have no control characters but line ends."""
+
+
+@dataclass(frozen=True)
+class JUnitSuite:
+    name: str
+    cases: Sequence[JUnitCase]
+    info: DeviceInfo | None = None
+    seconds: float = 0.0
+    """Each case gets an equal share."""
+
+
 def check_junit_target(path: Path) -> None:
-    """An earlier report is replaced, as CI expects. A trace that slipped into its place is not."""
-    check_target(path, force=True)
-    if path.exists():
+    """Refuses before the run what could not be written after it. Only our own report is replaced, as CI expects."""
+    if path.is_file():
         with path.open("rb") as file:
             start = file.read(1024)
-        if start and b"<testsuite" not in start:
-            raise TracetoolError(f"{path} exists and is no JUnit report, so it is not replaced")
-    # Better now than after the run.
+        if start and b'<testsuites name="tracetool"' not in start:
+            raise TracetoolError(f"{path} exists and is no JUnit report of tracetool's, so it is not replaced")
+    check_target(path, force=True)
     if not os.access(staging_path(path).parent, os.W_OK):
         raise TracetoolError(f"cannot write {path}: its folder is read-only")
 
 
-def write_junit(path: Path, assessments: Sequence[Assessment], problems: Sequence[str] = ()) -> None:
-    root = _element(None, "testsuites", name="tracetool")
-    for assessment in assessments:
-        _add_suite(root, assessment)
-    for problem in problems:
-        suite = _element(root, "testsuite", name="fleet")
-        _element(_element(suite, "testcase", classname="fleet", name=problem), "error", message=problem)
+def write_junit(path: Path, suites: Iterable[JUnitSuite]) -> None:
+    root = xml.Element("testsuites", name="tracetool")
+    for suite in suites:
+        _add_suite(root, suite)
     for element in (root, *root):
         element.attrib |= {name: str(sum(1 for _ in element.iter(tag))) for name, tag in _COUNTS.items()}
     xml.indent(root)
@@ -42,27 +58,19 @@ def write_junit(path: Path, assessments: Sequence[Assessment], problems: Sequenc
         xml.ElementTree(root).write(staged, encoding="utf-8", xml_declaration=True)
 
 
-def _add_suite(root: xml.Element, assessment: Assessment) -> None:
-    run, info = assessment.run, assessment.run.seat.info
-    # CI systems tell cases apart by class and name, and a fleet runs one trace on several devices.
-    group = f"{run.trace} on {run.device}" if run.seat.label else run.trace
-    suite = _element(root, "testsuite", name=group, time=f"{run.seconds:.3f}")
-    properties = _element(suite, "properties")
-    _element(properties, "property", name="device", value=info.name)
-    _element(properties, "property", name="driver", value=f"{info.driver} {info.driver_version}".strip())
-    if not assessment.dispatches:
-        case = _element(suite, "testcase", classname=group, name="trace")
-        _element(case, "error" if run.error else "skipped", message=run.error or "there is no dispatch")
-    seconds = f"{run.seconds / max(len(assessment.dispatches), 1):.6f}"
-    for each in assessment.dispatches:
-        name = f"dispatch {each.result.index}" + f" ({each.result.name})" * bool(each.result.name)
-        case = _element(suite, "testcase", classname=group, name=name, time=seconds)
-        if each.status != "pass":
-            kind = each.status if each.status == "unexpected-pass" else each.result.verdict
-            _element(case, _TAGS[each.status], type=kind, message=headline(each)).text = describe(each)
+def _add_suite(root: xml.Element, suite: JUnitSuite) -> None:
+    parent = _add(root, "testsuite", name=suite.name, time=f"{suite.seconds:.3f}")
+    if info := suite.info:
+        properties = _add(parent, "properties")
+        _add(properties, "property", name="device", value=info.name)
+        _add(properties, "property", name="driver", value=f"{info.driver} {info.driver_version}".strip())
+    for case in suite.cases:
+        seconds = f"{suite.seconds / len(suite.cases):.6f}"
+        element = _add(parent, "testcase", classname=suite.name, name=case.name, time=seconds)
+        if case.outcome:
+            _add(element, case.outcome, type=case.type, message=case.message).text = case.text
 
 
-def _element(parent: xml.Element | None, tag: str, **attributes: str) -> xml.Element:
+def _add(parent: xml.Element, tag: str, **attributes: str) -> xml.Element:
     """XML cannot hold most control characters at all, not even escaped."""
-    values = {name: printable(value) for name, value in attributes.items()}
-    return xml.Element(tag, values) if parent is None else xml.SubElement(parent, tag, values)
+    return xml.SubElement(parent, tag, {name: printable(value) for name, value in attributes.items() if value})

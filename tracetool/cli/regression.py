@@ -1,20 +1,25 @@
-"""The results of several traces, devices or known failures, as people and scripts read them."""
+"""Runs `replay` over its traces, devices and known failures, and prints the results."""
 
 import io
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, Literal, NoReturn
 
 import click
 import msgspec
 
-from tracetool.cli.printing import plural, print_json, print_table, say, warn
+from tracetool.cli.junit import JUnitCase, JUnitSuite, check_junit_target, write_junit
+from tracetool.cli.printing import plural, print_json, print_table, progress_bar, say, warn
 from tracetool.cli.results import COLOURS, print_dispatch, print_result
 from tracetool.verdict.results import Verdict, worst
-from tracetool.workflows.regression.assessment import Assessed, Assessment, Status, exit_code
-from tracetool.workflows.regression.known import line_for
+from tracetool.workflows.regression.assessment import Assessed, Assessment, Status, assess, exit_code
+from tracetool.workflows.regression.known import KnownFailures, line_for
+from tracetool.workflows.regression.runs import ReplayJob, TraceRun, run_opened, run_traces
+from tracetool.workflows.selection import select
+from tracetool.workflows.workers import DeviceHost
 
 _SHOWN_IN_FULL = 10
 _NAMES: dict[Status, str] = {
@@ -26,18 +31,44 @@ _NAMES: dict[Status, str] = {
 }
 
 
-def finish_runs(assessments: Sequence[Assessment], problems: Sequence[str], has_known: bool, as_json: bool) -> NoReturn:
+def replay_and_report(
+    paths: Sequence[Path],
+    hosts: Sequence[DeviceHost],
+    job: ReplayJob,
+    *,
+    problems: Sequence[str],
+    known_failures: Sequence[Path],
+    junit: Path | None,
+    as_json: bool,
+) -> NoReturn:
+    """`problems` are the devices of a fleet that should have taken part, and did not."""
+    known, has_known = KnownFailures(*known_failures), bool(known_failures)
+    if junit:
+        check_junit_target(junit)
+    assessments = [assess(run, known, is_partial=bool(job.dispatches)) for run in _run(paths, hosts, job)]
+    if junit:
+        write_junit(junit, _junit_suites(assessments, problems))
     for error in dict.fromkeys(each.run.error for each in assessments if each.run.error):
         warn(f"tracetool: {error}")
     if as_json:
         print_json(_document(assessments, problems, has_known))
-    elif len(assessments) == 1 and not (has_known or assessments[0].run.seat.label):
+    elif len(assessments) == 1 and not (has_known or assessments[0].run.host.label):
         print_result(assessments[0].run.result)
     else:
         _print_details(assessments, has_known)
         _print_grid(assessments)
         _print_summary(assessments, problems, has_known)
     sys.exit(exit_code(assessments, problems))
+
+
+def _run(paths: Sequence[Path], hosts: Sequence[DeviceHost], job: ReplayJob) -> list[TraceRun]:
+    """Progress counts the dispatches of a single trace on this machine, and otherwise traces."""
+    if len(paths) == 1 and not hosts[0].label:
+        trace = job.open(paths[0])
+        with progress_bar("Replaying", len(select(trace, job.dispatches))) as advance:
+            return [run_opened(trace, hosts[0], job, advance)]
+    with progress_bar("Replaying", len(paths) * len({host.label for host in hosts})) as advance:
+        return run_traces(paths, hosts, job, advance)
 
 
 def headline(assessed: Assessed) -> str:
@@ -57,6 +88,28 @@ def describe(assessed: Assessed) -> str:
     return click.unstyle(text.getvalue())
 
 
+def _junit_suites(assessments: Sequence[Assessment], problems: Sequence[str]) -> Iterator[JUnitSuite]:
+    """A suite for each trace on each device, with a case for each dispatch."""
+    for assessment in assessments:
+        run = assessment.run
+        empty = JUnitCase("trace", "error" if run.error else "skipped", message=run.error or "there is no dispatch")
+        # CI systems tell cases apart by class and name, and a fleet runs one trace on several devices.
+        name = f"{run.trace} on {run.device}" if run.host.label else run.trace
+        yield JUnitSuite(name, list(map(_junit_case, assessment.dispatches)) or [empty], run.host.info, run.seconds)
+    for problem in problems:
+        yield JUnitSuite("fleet", [JUnitCase(problem, "error", message=problem)])
+
+
+def _junit_case(assessed: Assessed) -> JUnitCase:
+    result, status = assessed.result, assessed.status
+    name = f"dispatch {result.index} ({result.name})" if result.name else f"dispatch {result.index}"
+    if status == "pass":
+        return JUnitCase(name)
+    outcome: Literal["skipped", "failure"] = "skipped" if status in ("known", "undecided") else "failure"
+    kind = status if status == "unexpected-pass" else result.verdict
+    return JUnitCase(name, outcome, kind, headline(assessed), describe(assessed))
+
+
 def _print_assessed(assessed: Assessed) -> None:
     print_dispatch(assessed.result, with_trace=True)
     if assessed.entry:
@@ -64,7 +117,7 @@ def _print_assessed(assessed: Assessed) -> None:
 
 
 def _verdict(assessments: Sequence[Assessment], problems: Sequence[str]) -> Verdict:
-    verdict = worst(each.run.verdict for each in assessments)
+    verdict = worst(each.run.result.verdict for each in assessments)
     return worst([verdict, "inconclusive"]) if problems else verdict
 
 
@@ -75,7 +128,7 @@ def _document(assessments: Sequence[Assessment], problems: Sequence[str], has_kn
         for each in assessment.dispatches
     ]
     traces = [
-        {"trace": run.trace, "device": run.device, "verdict": run.verdict, "error": run.error or None}
+        {"trace": run.trace, "device": run.device, "verdict": run.result.verdict, "error": run.error or None}
         for run in (each.run for each in assessments)
     ]
     document = {"verdict": _verdict(assessments, problems), "dispatches": dispatches, "traces": traces}
@@ -87,8 +140,8 @@ def _print_details(assessments: Sequence[Assessment], has_known: bool) -> None:
         found = [(each, assessment.run) for assessment in assessments for each in assessment.having(status)]
         for each, run in found[:_SHOWN_IN_FULL]:
             _print_assessed(each)
-            if run.seat.label:
-                say(f"  on {run.seat.label}")
+            if run.host.label:
+                say(f"  on {run.host.label}")
         if rest := len(found[_SHOWN_IN_FULL:]):
             say(f"... and {rest:,} more; --json and --junit have them all")
     if not has_known:
@@ -119,12 +172,12 @@ def _cell(assessment: Assessment) -> str:
     run = assessment.run
     if run.error:
         return "unreadable"
-    remarks = ["lowered"] * any(each.executed == "lowered" for each in run.result.dispatches)
+    remarks = ["lowered"] if any(each.executed == "lowered" for each in run.result.dispatches) else []
     if assessment.having("unexpected-pass"):
         remarks.append("unexpected pass")
     elif assessment.having("known"):
         remarks.append("partly known" if assessment.exit_code else "known")
-    return run.verdict + f" ({', '.join(remarks)})" * bool(remarks)
+    return f"{run.result.verdict} ({', '.join(remarks)})" if remarks else run.result.verdict
 
 
 def _print_summary(assessments: Sequence[Assessment], problems: Sequence[str], has_known: bool) -> None:
@@ -139,9 +192,10 @@ def _print_summary(assessments: Sequence[Assessment], problems: Sequence[str], h
     else:
         parts = [f"{count:,} {name}" for name, count in Counter(each.result.verdict for each in every).most_common()]
         word = _verdict(assessments, problems)
-    unreadable = sum(bool(each.run.error) for each in assessments)
-    parts += [f"{unreadable:,} unreadable"] * bool(unreadable)
-    parts += [f"{plural(len(problems), 'device')} missing"] * bool(problems)
-    say(
-        f"{word}: {size}" + f" on {devices} devices" * (devices > 1) + f"; {', '.join(parts)}", COLOURS.get(code, "red")
-    )
+    if unreadable := sum(bool(each.run.error) for each in assessments):
+        parts.append(f"{unreadable:,} unreadable")
+    if problems:
+        parts.append(f"{plural(len(problems), 'device')} missing")
+    if devices > 1:
+        size += f" on {devices} devices"
+    say(f"{word}: {size}; {', '.join(parts)}", COLOURS.get(code, "red"))

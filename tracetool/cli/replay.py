@@ -6,10 +6,9 @@ import click
 
 from tracetool.cli import changes, options
 from tracetool.cli.fleet import open_fleet, scheduler_option
-from tracetool.cli.printing import progress_bar
 
 if TYPE_CHECKING:
-    from tracetool.workflows.regression.runs import ReplayJob, Seat, TraceRun
+    from tracetool.workflows.regression.runs import ReplayJob
 
 
 @click.command("replay")
@@ -67,28 +66,21 @@ def command(
     with ExitStack() as stack:
         # First, so that the driver starts while the rest loads.
         opened = stack.enter_context(open_device(device)) if scheduler is None else None
-        from tracetool.cli.regression import finish_runs
+        from tracetool.cli.regression import replay_and_report
         from tracetool.trace.discovery import find_traces
-        from tracetool.workflows.regression.assessment import assess
-        from tracetool.workflows.regression.known import KnownFailures
-        from tracetool.workflows.regression.runs import local_seats
+        from tracetool.workflows.workers import DeviceHost, LocalHost
 
-        traces, job, known = find_traces(paths), _job(others), KnownFailures(*known_failures)
-        if junit:
-            from tracetool.cli.junit import check_junit_target, write_junit
-
-            check_junit_target(junit)
+        traces, job = find_traces(paths), _job(others)
+        hosts: list[DeviceHost]
         if opened:
-            seats, problems = stack.enter_context(local_seats(device, opened, min(jobs, len(traces)))), []
+            more = [stack.enter_context(open_device(device)) for _ in range(min(jobs, len(traces)) - 1)]
+            hosts, problems = [LocalHost(device, each) for each in (opened, *more)], []
         else:
-            from tracetool.workflows.fleet.jobs import fleet_seats
-
             fleet = stack.enter_context(open_fleet(scheduler or "", device))
-            seats, problems = fleet_seats(fleet), fleet.problems
-        assessments = [assess(run, known, is_partial=bool(job.dispatches)) for run in _run(traces, seats, job)]
-        if junit:
-            write_junit(junit, assessments, problems)
-        finish_runs(assessments, problems, bool(known_failures), as_json)
+            hosts, problems = [*fleet.hosts], fleet.problems
+        replay_and_report(
+            traces, hosts, job, problems=problems, known_failures=known_failures, junit=junit, as_json=as_json
+        )
 
 
 def _job(values: dict[str, Any]) -> "ReplayJob":
@@ -98,16 +90,3 @@ def _job(values: dict[str, Any]) -> "ReplayJob":
     run = RunOptions(values["timeout"], values["native"], values["lower"])
     comparison, changed = options.comparison_from(values), changes.changes_from(values)
     return ReplayJob(values["dispatches"], run, comparison, values["repeat"], changed)
-
-
-def _run(paths: list[Path], seats: "list[Seat]", job: "ReplayJob") -> "list[TraceRun]":
-    """Progress counts the dispatches of a single trace, and otherwise traces."""
-    from tracetool.workflows.regression.runs import run_opened, run_traces
-    from tracetool.workflows.selection import select
-
-    if len(paths) == len(seats) == 1:
-        trace = job.open(paths[0])
-        with progress_bar("Replaying", len(select(trace, job.dispatches))) as advance:
-            return [run_opened(trace, seats[0], job, advance)]
-    with progress_bar("Replaying", len(paths) * len({seat.label for seat in seats})) as advance:
-        return run_traces(paths, seats, job, advance)

@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tracetool.errors import UnsupportedError
-from tracetool.workflows.workers import DeviceWorker, NoWorkerError, ProcessWorker, Worker, WorkerLostError
+from tracetool.workflows.workers import NoWorkerError, ProcessWorker, Worker, WorkerLostError
 
 if TYPE_CHECKING:
     from tracetool.devices.base import Device
@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 # Few, so that a task which takes machines down does not take them all.
 ATTEMPTS = 3
+# Unfinished tasks for each worker.
+_QUEUED = 4
 _CGROUP = Path("/sys/fs/cgroup")
 
 _Task = tuple[Future[Any], Callable[[Worker], Any]]
@@ -75,7 +77,7 @@ class Pool:
     @classmethod
     def of_devices(cls, devices: "Iterable[Device]") -> Self:
         """Each task is called as `function(item, device)`, and has that device to itself. The caller closes them."""
-        return cls([DeviceWorker(device) for device in devices])
+        return cls([Worker(device) for device in devices])
 
     def map(
         self,
@@ -90,8 +92,8 @@ class Pool:
         """Yields `function(item)` for each item.
 
         `lost(item, reason)` makes the result of a task that no worker survived; without it, that is UnsupportedError.
-        `label(item)` names the workers that may take an item. `ahead` is how many items for each worker are read
-        before their results are taken, so that one slow task does not leave the other workers idle.
+        `label(item)` names the workers that may take an item. `ahead` is how many results for each worker may wait
+        for an earlier one. Where results are small, more of them keep the workers busy behind a slow task.
         """
         progress = progress or (lambda: None)
         if not self._threads:
@@ -107,7 +109,7 @@ class Pool:
             )
             for item in items
         )
-        yield from _in_order(futures, ahead * len(self.workers), progress)
+        yield from _in_order(futures, _QUEUED * len(self.workers), ahead * len(self.workers), progress)
 
     def __enter__(self) -> Self:
         return self
@@ -158,14 +160,17 @@ def _submit(queue: SimpleQueue[_Task | None], run: Callable[[Worker], T]) -> Fut
     return future
 
 
-def _in_order(futures: Iterator[Future[T]], most_pending: int, progress: Callable[[], object]) -> Iterator[T]:
+def _in_order(
+    futures: Iterator[Future[T]], most_unfinished: int, most_pending: int, progress: Callable[[], object]
+) -> Iterator[T]:
     pending: deque[Future[T]] = deque()
     ended: SimpleQueue[Future[T]] = SimpleQueue()
     reported: set[Future[T]] = set()
     try:
         while True:
+            has_room = len(pending) < most_pending and len(pending) - len(reported) < most_unfinished
             # Making an item can take long, so whatever has ended is dealt with first.
-            if len(pending) < most_pending and ended.empty() and (future := _next_future(futures)):
+            if has_room and ended.empty() and (future := _next_future(futures)):
                 pending.append(future)
                 future.add_done_callback(ended.put)
                 continue

@@ -1,4 +1,4 @@
-"""The local kinds of worker in a pool: a thread, a device and a process. The fleet adds a Dask worker."""
+"""The kinds of worker in a pool: a thread, which may hold a device here or on a fleet, and a process."""
 
 import os
 import pickle
@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -15,7 +16,8 @@ from typing import IO, TYPE_CHECKING, TypeVar, cast
 from tracetool.errors import InternalError
 
 if TYPE_CHECKING:
-    from tracetool.devices.base import Device
+    from tracetool.devices.base import Device, DeviceInfo
+    from tracetool.trace.model import Trace
 
 T = TypeVar("T")
 
@@ -31,26 +33,48 @@ class NoWorkerError(Exception):
 
 
 class Worker:
-    """Runs one task at a time, in a thread of this process."""
+    """Runs one task at a time in a thread of this process, and passes it the resources that the worker holds."""
 
-    label: str = ""
-    """Workers with the same label can stand in for each other."""
+    def __init__(self, *resources: object, label: str = "") -> None:
+        """Workers with the same label can stand in for each other."""
+        self._resources = resources
+        self.label = label
 
     def run(self, function: Callable[..., T], item: object) -> T:
-        return function(item)
+        return function(item, *self._resources)
 
     def cancel(self) -> None:
         """Called from another thread when the pool closes: ends whatever the worker started."""
 
 
-@dataclass(eq=False)
-class DeviceWorker(Worker):
-    """A thread is enough, since the work is done in the driver's process."""
+class DeviceHost(ABC):
+    """The place where a device runs a trace: this machine, or a fleet."""
 
+    spec: str | None
+    """What opens the device there, as `--device` takes it."""
+    label: str = ""
+    """On a fleet: the same for every worker that has this device and driver."""
+
+    @property
+    @abstractmethod
+    def info(self) -> "DeviceInfo": ...
+
+    @abstractmethod
+    def call(self, work: "Callable[[Trace, Device], T]", trace: "Trace", indices: Iterable[int] | None) -> T:
+        """Runs `work`, which needs these dispatches or else the whole run. A fleet may raise WorkerLostError."""
+
+
+@dataclass
+class LocalHost(DeviceHost):
+    spec: str | None
     device: "Device"
 
-    def run(self, function: Callable[..., T], item: object) -> T:
-        return function(item, self.device)
+    @property
+    def info(self) -> "DeviceInfo":
+        return self.device.info
+
+    def call(self, work: "Callable[[Trace, Device], T]", trace: "Trace", indices: Iterable[int] | None) -> T:
+        return work(trace, self.device)
 
 
 class ProcessWorker(Worker):
@@ -60,6 +84,7 @@ class ProcessWorker(Worker):
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self._process: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
         self._lock = threading.Lock()

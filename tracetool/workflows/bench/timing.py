@@ -1,4 +1,4 @@
-"""The time that one dispatch takes: a warm-up, then runs that each start from the same inputs."""
+"""Times one dispatch: a warm-up, then runs that each start from the same inputs."""
 
 import time
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from statistics import median, quantiles
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import TracetoolError
 from tracetool.trace.model import Dispatch
+from tracetool.verdict.results import Judgement
 
 FEWEST_RUNS, MOST_RUNS = 5, 200
 
@@ -50,7 +51,7 @@ class Timing:
 def time_dispatch(
     dispatch: Dispatch, device: Device, run: RunOptions | None = None, options: TimingOptions | None = None
 ) -> tuple[Execution, Timing | None]:
-    """The last run, whose outputs can be judged, and the timing.
+    """Returns the last run, whose outputs can be judged, and the timing.
 
     There is no timing if a run failed, which is then the one returned, or if the device has no timestamps.
     """
@@ -60,7 +61,7 @@ def time_dispatch(
     def run_some(count: int) -> Execution:
         samples.clear()
         for execution in device.run_all(repeat(dispatch, count), timed):
-            if execution.seconds is None or execution.flaky_crash:
+            if execution.seconds is None or judge_ending(execution):
                 samples.clear()
                 break
             samples.append(execution.seconds)
@@ -79,3 +80,14 @@ def time_dispatch(
         fitting = int(options.seconds / max(pace, 1e-9))
         last = run_some(options.runs or min(max(fitting, FEWEST_RUNS), MOST_RUNS))
     return last, Timing.of(samples) if samples else None
+
+
+def judge_ending(execution: Execution) -> Judgement | None:
+    if execution.status != "ok":
+        return Judgement(execution.status, execution.reason)
+    return Judgement("inconclusive", execution.flaky_crash) if execution.flaky_crash else None
+
+
+def why_untimed(execution: Execution) -> Judgement:
+    """The verdict on a run for which `time_dispatch` has no timing."""
+    return judge_ending(execution) or Judgement("unsupported", "the device's compute queue has no timestamps")

@@ -1,21 +1,26 @@
-"""What a bisection looks for: a change of verdict, of bits or of speed."""
+"""The criteria of a bisection: a change of verdict, of bits or of speed."""
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Literal
 
+from tracetool.devices.base import RunOptions
+from tracetool.trace.model import Trace
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
+from tracetool.workflows.bisect.driver_sources import DriverSource
 from tracetool.workflows.bisect.journal import BisectOptions, Journal
-from tracetool.workflows.bisect.labs import Lab
-from tracetool.workflows.bisect.visit import AS_RECORDED, Request, Runs
+from tracetool.workflows.bisect.measurement import AS_RECORDED, Request, Runs
 
 # A pass is repeated until a failure that is as flaky as on another version would be missed no more often than this.
 MISS_CHANCE = 0.01
 _MOST_RUNS_FACTOR = 20
 _FEWEST_SAMPLES, _MANY_SAMPLES, _MOST_SAMPLES = 4, 7, 10
-_LEVELS = {0: 0, 1: 1, 125: None}
+_UNDEFINED = ("race", "out-of-bounds", "uninitialized")
+_LEVEL_OF_EXIT_CODE = {0: 0, 1: 1, 125: None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,24 +33,18 @@ class Outcome:
     failures: int = 0
 
 
+@dataclass
 class Criterion(ABC):
-    """Judges subjects, which are dispatches by their index, from what the journal holds."""
+    """Gives each version an outcome for each subject, which is the index of a dispatch, from the journal."""
 
-    def __init__(
-        self,
-        versions: Sequence[str],
-        indices: Sequence[int],
-        options: BisectOptions,
-        journal: Journal,
-        lab: Lab,
-        visit: Callable[[str, Request], None],
-    ) -> None:
-        self.versions = versions
-        self.indices = indices
-        self.options = options
-        self.journal = journal
-        self.lab = lab
-        self._visit = visit
+    trace: Trace
+    versions: Sequence[str]
+    indices: Sequence[int]
+    options: BisectOptions
+    journal: Journal
+    source: DriverSource
+    run: Callable[[str, Request], None]
+    """Measures a version, and adds that to the journal."""
 
     def subjects(self) -> Sequence[int]:
         return self.indices
@@ -63,7 +62,9 @@ class Criterion(ABC):
 
 
 class Verdicts(Criterion):
-    _measure: Literal["verdicts", "bits"] = "verdicts"
+    """A version passes if the judge passes every run."""
+
+    _kind: Literal["verdicts", "bits"] = "verdicts"
     _fewest_runs = 1
 
     def measure(self, version: str, subjects: Sequence[int]) -> None:
@@ -73,12 +74,12 @@ class Verdicts(Criterion):
                 return
             runs = max(missing.values())
             options = self.options
-            self._visit(version, Request(self._measure, tuple(missing), runs, options.timeout, options.comparison))
+            self.run(version, Request(self._kind, tuple(missing), runs, options.timeout, options.comparison))
 
     def outcome(self, version: str, subject: int) -> Outcome | None:
         runs = self.journal.runs[version].get(subject)
         problem = self.journal.problems.get(version)
-        outcome = self._judge(runs, subject) if runs else None
+        outcome = self._outcome_of(runs, subject) if runs else None
         # A pass whose further runs could not be made is not proved, but a failure stands.
         return Outcome("unsupported", None, problem) if problem and not (outcome and outcome.level) else outcome
 
@@ -89,12 +90,14 @@ class Verdicts(Criterion):
         if rate == 1 or not passes:
             return []
         missed = (1 - rate) ** min(passes)
-        advice = f"; that misses such a failure {missed:.0%} of the time, so raise --repeat" * (missed > MISS_CHANCE)
-        return [f"dispatch {index} is flaky, down to {rate:.1%} of runs; each pass had {min(passes):,} or more{advice}"]
+        note = f"dispatch {index} is flaky, down to {rate:.1%} of runs; each pass had {min(passes):,} or more"
+        if missed > MISS_CHANCE:
+            note += f"; that misses such a failure {missed:.0%} of the time, so raise --repeat"
+        return [note]
 
-    def _judge(self, runs: Runs, subject: int) -> Outcome:
+    def _outcome_of(self, runs: Runs, subject: int) -> Outcome:
         failures = sum(count for verdict, count in runs.verdicts.items() if is_failure(verdict))
-        return Outcome(runs.verdict, _LEVELS[EXIT_CODES[runs.verdict]], runs.reason, runs.count, failures)
+        return Outcome(runs.verdict, _LEVEL_OF_EXIT_CODE[EXIT_CODES[runs.verdict]], runs.reason, runs.count, failures)
 
     def _missing_runs(self, version: str, index: int) -> int:
         wanted = max(self.options.repeat, self._fewest_runs)
@@ -116,26 +119,48 @@ class Verdicts(Criterion):
 class Bits(Verdicts):
     """A version passes if it writes what the first one does, or what the last one does if that is the recording."""
 
-    _measure = "bits"
+    _kind = "bits"
     # A second run shows bits that change by themselves, as those of atomics may.
     _fewest_runs = 2
 
     def subjects(self) -> Sequence[int]:
-        return [index for index in self.indices if len(self._baseline(index)) <= 1]
+        return [index for index in self.indices if not self._why_unstable(index)]
 
     def notes(self, subjects: Sequence[int]) -> list[str]:
-        varying = sorted(set(self.indices) - set(self.subjects()))
-        left_out = [f"the bits of {listed(varying)} vary from run to run on one driver, and are left out"]
-        return super().notes(subjects) + left_out * bool(varying)
+        left_out = defaultdict(list)
+        for index in self.indices:
+            left_out[self._why_unstable(index)].append(index)
+        return super().notes(subjects) + [f"{listed(each)} left out: {why}" for why, each in left_out.items() if why]
 
-    def _judge(self, runs: Runs, subject: int) -> Outcome:
-        outcome, baseline = super()._judge(runs, subject), self._baseline(subject)
-        if len(baseline) > 1 and outcome.level == 0:
-            return Outcome("inconclusive", None, "its bits vary from run to run", runs.count)
+    def _outcome_of(self, runs: Runs, subject: int) -> Outcome:
+        outcome, baseline = super()._outcome_of(runs, subject), self._baseline(subject)
+        if outcome.level == 0 and (why := self._why_unstable(subject)):
+            return Outcome("inconclusive", None, why, runs.count)
         if others := sum(count for name, count in runs.outputs.items() if name not in baseline):
             verdict = worst([runs.verdict, "mismatch"])
             return Outcome(verdict, 1, "", runs.count, outcome.failures + others)
         return outcome
+
+    def _why_unstable(self, index: int) -> str:
+        """Says why a correct driver may change this dispatch's bits from one run to the next, if it may."""
+        if len(self._baseline(index)) > 1:
+            return "the bits vary from run to run on one driver"
+        # A race can go the same way in every run on one driver, and another way on the next.
+        outputs = {name for runs in self.journal.runs.values() if index in runs for name in runs[index].outputs}
+        if len(outputs) > 1 and (fault := self._undefined_by(index)):
+            return f"the shader has a fault ({fault}), so its bits are not defined"
+        return ""
+
+    @cached_property
+    def _undefined_by(self) -> Callable[[int], str | None]:
+        from tracetool.workflows.check import check_dispatch
+
+        @cache
+        def find(index: int) -> str | None:
+            checked = check_dispatch(self.trace.dispatches[index], None, RunOptions(self.options.timeout))
+            return next((each.kind for each in checked.findings if each.kind in _UNDEFINED), None)
+
+        return find
 
     def _baseline(self, index: int) -> set[str]:
         seen = (self.journal.runs[version].get(index) for version in self.versions)
@@ -146,7 +171,7 @@ class Bits(Verdicts):
 
 
 class Speed(Criterion):
-    """The dispatches' total time, against that of the first version that can be timed.
+    """Compares the dispatches' total time with that of the first version that can be timed.
 
     Each sample is a process of its own, since processes differ more than the runs in one do. The two versions take
     turns, so that a machine that gets busy or hot slows both.
@@ -158,7 +183,7 @@ class Speed(Criterion):
     def measure(self, version: str, subjects: Sequence[int]) -> None:
         while self._needs_sample(version):
             self._sample(version)
-            if (first := self._first()) and first != version and self.lab.is_at_hand(first):
+            if (first := self._first()) and first != version and self.source.is_available(first):
                 self._sample(first)
 
     def outcome(self, version: str, subject: int) -> Outcome | None:
@@ -190,21 +215,23 @@ class Speed(Criterion):
         if version in self.journal.problems or count >= _MOST_SAMPLES:
             return False
         # A version that must be installed by hand gives all its samples while it is there.
-        if not self.lab.stays_at_hand(version):
+        if not self.source.is_side_by_side(version):
             return True
         outcome = self.outcome(version, 0)
         return not outcome or outcome.level is None or count < _FEWEST_SAMPLES
 
     def _sample(self, version: str) -> None:
-        self._visit(version, Request("time", tuple(self.indices), 1, self.options.timeout, self.options.comparison))
+        self.run(version, Request("time", tuple(self.indices), 1, self.options.timeout, self.options.comparison))
 
 
 def _spread(samples: Sequence[float]) -> tuple[float, float]:
-    """Where the true time lies. Noise adds time, so of many samples the quickest third tell."""
+    """Bounds the true time. Noise adds time, so of many samples the quickest third tell."""
     ordered = sorted(samples)
     return ordered[0], ordered[len(samples) // 3 if len(samples) >= _MANY_SAMPLES else -1]
 
 
 def listed(indices: Sequence[int]) -> str:
-    more = f" and {len(indices) - 5:,} more" * (len(indices) > 5)
-    return f"dispatch{'es' * (len(indices) > 1)} {', '.join(map(str, indices[:5]))}{more}"
+    """Names the first few of some dispatches."""
+    noun = "dispatches" if len(indices) > 1 else "dispatch"
+    more = f" and {len(indices) - 5:,} more" if len(indices) > 5 else ""
+    return f"{noun} {', '.join(map(str, indices[:5]))}{more}"

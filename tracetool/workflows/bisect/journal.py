@@ -1,4 +1,4 @@
-"""What a bisection has seen so far, and the file that keeps that across a reboot."""
+"""The options and measurements of a bisection, and the state file that keeps them across a reboot."""
 
 import os
 from collections import defaultdict
@@ -13,7 +13,7 @@ from tracetool.trace.data import digest
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
 from tracetool.verdict.compare import CompareOptions
-from tracetool.workflows.bisect.visit import Runs, Visit
+from tracetool.workflows.bisect.measurement import Measurement, Runs
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class State:
     versions: tuple[str, ...]
     options: BisectOptions
     skipped: tuple[str, ...] = ()
-    visits: tuple[tuple[str, Visit], ...] = ()
+    measurements: tuple[tuple[str, Measurement], ...] = ()
 
     @property
-    def question(self) -> tuple[object, ...]:
-        """What must stay the same for earlier visits to count."""
+    def conditions(self) -> tuple[object, ...]:
+        """What must stay the same for earlier measurements to count."""
         options = self.options
         timed = options.slower is not None and [options.dispatches]
         return self.fingerprint, options.comparison, options.device, options.timeout, timed
@@ -50,22 +50,22 @@ class State:
 
 class Journal:
     def __init__(self) -> None:
-        self.visits: list[tuple[str, Visit]] = []
+        self.measurements: list[tuple[str, Measurement]] = []
         self.runs: dict[str, dict[int, Runs]] = defaultdict(dict)
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self.problems: dict[str, str] = {}
         self.drivers: dict[str, str] = {}
-        """By version, in the order of the first visits."""
+        """What each version's driver reported, in the order of testing."""
 
-    def add(self, version: str, visit: Visit) -> None:
-        self.visits.append((version, visit))
-        self.drivers[version] = self.drivers.get(version) or visit.driver
-        for index, runs in visit.dispatches.items():
+    def add(self, version: str, measurement: Measurement) -> None:
+        self.measurements.append((version, measurement))
+        self.drivers[version] = self.drivers.get(version) or measurement.driver
+        for index, runs in measurement.dispatches.items():
             self.runs[version][index] = self.runs[version].get(index, Runs()) + runs
-        if visit.seconds is not None:
-            self.seconds[version].append(visit.seconds)
-        if visit.problem:
-            self.problems[version] = visit.problem
+        if measurement.seconds is not None:
+            self.seconds[version].append(measurement.seconds)
+        if measurement.problem:
+            self.problems[version] = measurement.problem
 
 
 def read_state(path: Path) -> State:
@@ -78,14 +78,14 @@ def read_state(path: Path) -> State:
 
 
 def resume(path: Path, fresh: State) -> State:
-    """`fresh`, with what the file knows already."""
+    """Adds the file's skipped versions and measurements to `fresh`."""
     if not path.exists() or not path.stat().st_size:
         return fresh
     kept = read_state(path)
-    if kept.question != fresh.question:
+    if kept.conditions != fresh.conditions:
         other = "trace" if kept.fingerprint != fresh.fingerprint else "set of options"
         raise TracetoolError(f"{path} holds a bisection with another {other}; delete it, or name another file")
-    return replace(fresh, skipped=tuple(dict.fromkeys(kept.skipped + fresh.skipped)), visits=kept.visits)
+    return replace(fresh, skipped=tuple(dict.fromkeys(kept.skipped + fresh.skipped)), measurements=kept.measurements)
 
 
 def write_state(path: Path, state: State) -> None:
@@ -97,12 +97,12 @@ def write_state(path: Path, state: State) -> None:
 
 
 def fingerprint(trace: Trace) -> str:
-    """Of the work and its recording, whatever the trace's name or container."""
+    """Hashes the work and its recording, whatever the trace's name or container."""
     parts: list[object] = []
     for each in trace.dispatches:
         if kernel := each.kernel:
             parts += kernel.shader.key, kernel.entry, kernel.specialization, kernel.subgroup_size, sorted(kernel.robust)
         parts += each.groups, each.base_group, each.push_constants
         parts += [(b.set, b.binding, b.element, b.memory, b.offset, b.size) for b in each.buffers]
-        parts += [(memory.before.key, memory.after and memory.after.key, memory.address) for memory in each.memories]
+        parts += [(m.before.key, m.after and m.after.key, m.address, m.allocation) for m in each.memories]
     return digest(msgspec.json.encode(parts)).hex()

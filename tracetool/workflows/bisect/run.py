@@ -1,4 +1,4 @@
-"""A bisection from its arguments to its answer. The field names are those of the JSON output."""
+"""Runs a bisection, and builds its answer. The field names are those of the JSON output."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.model import Trace
 from tracetool.verdict.results import EXIT_CODES
 from tracetool.workflows.bisect.criteria import Bits, Criterion, Speed, Verdicts, listed
+from tracetool.workflows.bisect.driver_sources import DriverSource, NotInstalledError, ReinstalledDrivers
 from tracetool.workflows.bisect.journal import BisectOptions, Journal, State, fingerprint, resume, write_state
-from tracetool.workflows.bisect.labs import Lab, NotInstalledError, ReinstallLab
+from tracetool.workflows.bisect.measurement import Measurement, Request
 from tracetool.workflows.bisect.search import Boundary, Search, search
-from tracetool.workflows.bisect.visit import Request, Visit
+from tracetool.workflows.chain import resolved
 from tracetool.workflows.drivers import expand
 from tracetool.workflows.selection import select
 
@@ -26,12 +28,12 @@ class Step:
     verdict: str
     """The worst among the dispatches that the bisection follows."""
     driver: str
-    """What the loaded driver says that it is."""
+    """The name and version that the loaded driver reports."""
     replayed: int
     """The number of dispatches that were tried."""
     runs: int
     failures: int
-    """Of the dispatch that has the verdict."""
+    """`runs` and `failures` count those of the dispatch that has the verdict."""
     reason: str
     seconds: float | None
 
@@ -75,20 +77,22 @@ def bisect(
     *,
     skip: Sequence[str] = (),
     state: Path | None = None,
-    lab: Lab | None = None,
+    source: DriverSource | None = None,
     progress: Callable[[str], object] | None = None,
 ) -> Bisection:
     """`versions` may hold ranges. `state` keeps each step, and `progress` is told each version before it runs."""
     options = options or BisectOptions()
-    lab = lab or (ReinstallLab(options.device) if state else Lab())
-    versions, notes = expand(versions, lab.offered())
+    source = source or (ReinstalledDrivers(options.device) if state else DriverSource())
+    versions, notes = expand(versions, source.offered())
     if len(versions) < 2:
         raise TracetoolError(
             "; ".join([f"a bisection needs two versions or more, not just {''.join(versions)}", *notes])
         )
     for version in set(skip) - set(versions):
         raise TracetoolError(f"--skip {version} is none of the versions ({', '.join(versions)})")
-    lab.check(versions)
+    source.check(versions)
+    if options.comparison.exact:  # Every version must be given the same inputs.
+        trace = resolved(trace, None, RunOptions(options.timeout), select(trace, options.dispatches))
     indices = _runnable(trace, options, notes)
 
     kept = State(os.path.abspath(trace.name), "", tuple(versions), options, tuple(skip))
@@ -96,25 +100,27 @@ def bisect(
         kept = resume(state, replace(kept, fingerprint=fingerprint(trace)))
         write_state(state, kept)
     journal = Journal()
-    for version, seen in kept.visits:
+    for version, seen in kept.measurements:
         journal.add(version, seen)
 
-    def visit(version: str, request: Request) -> None:
+    def measure(version: str, request: Request) -> None:
         if version in kept.skipped:
-            journal.add(version, Visit(problem="skipped at your request"))
+            journal.add(version, Measurement(problem="skipped at your request"))
             return
-        if progress and lab.is_at_hand(version):
+        if progress and source.is_available(version):
             progress(version)
-        journal.add(version, lab.visit(version, trace, request))
+        journal.add(version, source.measure(version, trace, request))
         if state:
             # A driver that did not start, perhaps for want of a network, gets another chance next time.
-            write_state(state, replace(kept, visits=tuple(each for each in journal.visits if each[1].driver)))
+            write_state(
+                state, replace(kept, measurements=tuple(each for each in journal.measurements if each[1].driver))
+            )
 
     kind = Speed if options.slower is not None else Bits if options.comparison.exact else Verdicts
-    criterion = kind(versions, indices, options, journal, lab, visit)
+    criterion = kind(trace, versions, indices, options, journal, source, measure)
     try:
         # The newest driver is the one that a user tends to have, so this spares a reinstall.
-        if not lab.stays_at_hand(versions[-1]) and lab.is_at_hand(versions[-1]):
+        if not source.is_side_by_side(versions[-1]) and source.is_available(versions[-1]):
             criterion.measure(versions[-1], indices)
         return _answer(criterion, search(criterion), notes)
     except NotInstalledError as missing:
@@ -129,7 +135,7 @@ def _runnable(trace: Trace, options: BisectOptions, notes: list[str]) -> list[in
         cause = trace.dispatches[chosen[0]].unsupported if chosen else "it has none"
         raise UnsupportedError(f"no dispatch of {trace.name or 'the trace'} can be run: {cause}")
     if left_out := sorted(set(chosen) - set(indices)):
-        notes.append(f"{listed(left_out)} could not be captured, and did not run")
+        notes.append(f"{listed(left_out)} did not run: {trace.dispatches[left_out[0]].unsupported}")
     return indices
 
 
@@ -148,7 +154,7 @@ def _answer(criterion: Criterion, found: Search, notes: list[str]) -> Bisection:
 
 
 def _unexplained(criterion: Criterion, found: Search) -> list[str]:
-    """The failures at the ends that the answer is not about."""
+    """Names the failures at the ends that the answer is not about."""
     [boundary] = found.boundaries
     notes = []
     if elsewhere := sorted(set(found.followed) - set(boundary.subjects)):

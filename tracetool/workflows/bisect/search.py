@@ -1,4 +1,4 @@
-"""Which versions to test, and what their outcomes prove. Versions are counted by their position in the list."""
+"""Chooses the versions to test, and finds the changes that they prove. A version is its position in the list."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,9 +28,9 @@ class Search:
 def search(criterion: Criterion) -> Search:
     """Starts over until a whole pass needs no new run, since a late one can overturn a pass that came early."""
     while True:
-        visits = len(criterion.journal.visits)
+        measurements = len(criterion.journal.measurements)
         found = _test_every(criterion) if criterion.options.every else _bisect(criterion)
-        if len(criterion.journal.visits) == visits:
+        if len(criterion.journal.measurements) == measurements:
             return found
 
 
@@ -92,7 +92,7 @@ def _narrow(criterion: Criterion, change: Boundary) -> Boundary:
 def _boundaries(
     criterion: Criterion, positions: Sequence[int], subjects: Sequence[int], *, outermost: bool = False
 ) -> list[Boundary]:
-    """Where each subject's level changes, from one position that tells to the next, or from the first to the last."""
+    """Finds where each subject's level changes between conclusive positions: neighbours, or the outermost two."""
     found = defaultdict(list)
     for subject in subjects:
         levels = [(at, level) for at in positions if (level := _level(criterion, at, subject)) is not None]

@@ -1,21 +1,27 @@
-"""The devices of a Dask cluster, and calls on them that outlive a worker."""
+"""Connects to a Dask cluster, and runs work on the devices that its workers offer."""
 
 import operator
 import pickle
 import pkgutil
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
+from tracetool.devices.base import Device, DeviceInfo
 from tracetool.devices.versions import is_called
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.trace.data import Data
+from tracetool.trace.model import Dispatch, Trace
+from tracetool.workflows.chain.shared_buffers import has_placeholders
+from tracetool.workflows.fleet.session import DEVICES_VARIABLE, Greeting, OfferedDevice, Session
 from tracetool.workflows.fleet.shipping import Outbox, pack
-from tracetool.workflows.fleet.worker import DEVICES_VARIABLE, Greeting, Offer, Session, SessionLostError
+from tracetool.workflows.pool import Pool
+from tracetool.workflows.workers import DeviceHost, NoWorkerError, WorkerLostError
 
 T = TypeVar("T")
 
@@ -23,15 +29,11 @@ T = TypeVar("T")
 REPLACEMENT_WAIT = 20.0
 _CONNECT_TIMEOUT = 10
 _POLL_SECONDS = 0.5
-# So that a trace which takes machines down does not take them all.
-_ATTEMPTS = 3
+_MOST_GREETINGS = 32
+_NOT_SENT = Dispatch(None, (0, 0, 0), unsupported="it was not sent")
 
 
-class DeviceGoneError(Exception):
-    """The work could not be done on any worker. The message says why."""
-
-
-class _Worker:
+class _Connection:
     """A session on one worker. Its tasks are pinned there, and Dask would let them wait for ever once it has gone."""
 
     def __init__(self, client: Any, address: str) -> None:
@@ -40,9 +42,8 @@ class _Worker:
         self._token: str | None = None
         self._outbox = Outbox()
         self._sending = threading.Lock()
-        self._session = self._submit(
-            operator.call, self._submit(pkgutil.resolve_name, f"{Session.__module__}:{Session.__name__}")
-        )
+        session_class = self._submit(pkgutil.resolve_name, f"{Session.__module__}:{Session.__name__}")
+        self._session = self._submit(operator.call, session_class)
         self.greeting: Greeting = self._call("greet")
         self._token = self.greeting.token
 
@@ -64,9 +65,9 @@ class _Worker:
                 answer = pickle.loads(future.result(_POLL_SECONDS))
             except TimeoutError:
                 if self.address not in self._client.nthreads():
-                    raise SessionLostError from None
+                    raise WorkerLostError from None
             except (KilledWorker, CancelledError):
-                raise SessionLostError from None
+                raise WorkerLostError from None
             else:
                 if isinstance(answer, Exception):
                     raise answer
@@ -74,128 +75,147 @@ class _Worker:
 
 
 @dataclass(eq=False)
-class _Place:
-    worker: _Worker
-    offer: Offer
+class _Slot:
+    """One device of one worker."""
+
+    connection: _Connection
+    device: OfferedDevice
     is_busy: bool = False
 
 
 class Fleet:
-    """Safe to call from several threads. It only connects out, and listens on nothing."""
+    """The workers of a scheduler. It is safe to call from several threads, and listens on no port."""
 
     def __init__(self, address: str, device: str | None = None, warn: Callable[[str], object] = print) -> None:
         """`device` picks some of the offered devices, as a heading in a file of known failures does."""
         self._client = _connect(address)
         self._device = device
         self._warn = warn
-        self._places: list[_Place] = []
-        self._met: set[str] = set()
+        self._slots: list[_Slot] = []
+        self._greeted: set[str] = set()
         self._given_up: set[str] = set()
         self._lock = threading.Lock()
-        self._meeting = threading.Lock()
         self.problems: list[str] = []
         """Devices that a worker should have offered, and could not."""
         try:
-            others = self._meet_workers()
-            if not self._places:
-                raise TracetoolError(_nothing_offered(address, device, others, self._met))
+            unwanted = self._greet_new_workers()
+            if not self._slots:
+                raise TracetoolError(_nothing_offered(address, device, unwanted, self._greeted))
         except BaseException:
             self.close()
             raise
-        self.offers = sorted((place.offer for place in self._places), key=lambda offer: offer.label)
+        self.hosts = sorted((FleetHost(self, slot.device) for slot in self._slots), key=lambda host: host.label)
         """One for each device of each worker."""
 
-    def call(self, label: str, work: Callable[..., T], *, is_fresh: bool = False) -> T:
-        """`work(device=...)` on a worker that offers `label`, and on another if that one dies."""
+    def call(self, label: str, work: Callable[..., T], is_fresh: bool) -> T:
+        """Runs `work(device)` on a free worker that offers `label`."""
         packed, needed = pack(work)
-        for _ in range(_ATTEMPTS):
-            place = self._take(label)
-            try:
-                result: T = place.worker.run(place.offer.spec, packed, needed, is_fresh)
-            except SessionLostError:
-                self._lose(place.worker)
-            except TraceError:
-                raise
-            except Exception as error:
-                raise DeviceGoneError(f"the worker {place.worker.address} failed: {error}") from error
-            else:
-                return result
-            finally:
-                place.is_busy = False
-        raise DeviceGoneError(f"{_ATTEMPTS} workers died while they ran this trace")
+        slot = self._take(label)
+        address = slot.connection.address
+        try:
+            result: T = slot.connection.run(slot.device.spec, packed, needed, is_fresh)
+        except WorkerLostError:
+            self._drop(slot.connection)
+            raise WorkerLostError(f"was {address}") from None
+        except TraceError:
+            raise
+        except Exception as error:
+            raise NoWorkerError(f"the worker {address} failed: {error}") from error
+        finally:
+            slot.is_busy = False
+        return result
 
     def close(self) -> None:
         self._client.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _take(self, label: str) -> _Place:
+    def _take(self, label: str) -> _Slot:
         deadline = None
-        while True:
+        while self._client.status == "running":
             with self._lock:
-                places = [place for place in self._places if place.offer.label == label]
-                if free := next((place for place in places if not place.is_busy), None):
+                slots = [slot for slot in self._slots if slot.device.label == label]
+                if free := next((slot for slot in slots if not slot.is_busy), None):
                     free.is_busy = True
                     return free
-            deadline = None if places else deadline or time.monotonic() + REPLACEMENT_WAIT
-            if self._client.status != "running":
-                raise DeviceGoneError("the scheduler has gone")
+            deadline = None if slots else deadline or time.monotonic() + REPLACEMENT_WAIT
             if deadline and (label in self._given_up or time.monotonic() > deadline):
                 self._given_up.add(label)
-                raise DeviceGoneError(f"the last worker with {label} has died, and none came in its place")
+                raise NoWorkerError(f"the last worker with {label} has died, and none came in its place")
             time.sleep(_POLL_SECONDS)
             try:
-                self._meet_workers()
-            except OSError as error:
-                raise DeviceGoneError(f"the scheduler has gone: {error}") from error
+                self._greet_new_workers()
+            except OSError:
+                break
+        raise NoWorkerError("the scheduler has gone")
 
-    def _lose(self, worker: _Worker) -> None:
+    def _drop(self, connection: _Connection) -> None:
         with self._lock:
-            if any(place.worker is worker for place in self._places):
-                self._warn(f"The worker {worker.address} has died")
-                self._places = [place for place in self._places if place.worker is not worker]
-                self._met.discard(worker.address)
+            if any(slot.connection is connection for slot in self._slots):
+                self._warn(f"The worker {connection.address} has died")
+                self._slots = [slot for slot in self._slots if slot.connection is not connection]
+                self._greeted.discard(connection.address)
 
-    def _meet_workers(self) -> list[Offer]:
-        """Opens a session on each worker that is new. Returns the offers that were not wanted."""
-        with self._meeting, ThreadPoolExecutor(32) as threads:
-            addresses = sorted(set(self._client.nthreads()) - self._met)
-            self._met.update(addresses)
-            workers = [worker for worker in threads.map(self._meet, addresses) if worker]
-            places = [_Place(worker, offer) for worker in workers for offer in worker.greeting.offers]
-            with self._lock:
-                self._places += [place for place in places if self._is_wanted(place.offer)]
-            return [place.offer for place in places if not self._is_wanted(place.offer)]
+    def _greet_new_workers(self) -> list[OfferedDevice]:
+        """Opens a session on each worker that has none. Returns the devices that were not wanted."""
+        with self._lock:
+            addresses = sorted(set(self._client.nthreads()) - self._greeted)
+            self._greeted.update(addresses)
+            with Pool.of_threads(min(len(addresses), _MOST_GREETINGS)) as pool:
+                connections = list(filter(None, pool.map(self._greet, addresses)))
+            slots = [_Slot(each, device) for each in connections for device in each.greeting.devices]
+            self._slots += [slot for slot in slots if self._is_wanted(slot.device)]
+            return [slot.device for slot in slots if not self._is_wanted(slot.device)]
 
-    def _is_wanted(self, offer: Offer) -> bool:
-        return self._device in (None, offer.label) or is_called(self._device or "", offer.spec, offer.info)
+    def _is_wanted(self, device: OfferedDevice) -> bool:
+        return self._device in (None, device.label) or is_called(self._device or "", device.spec, device.info)
 
-    def _meet(self, address: str) -> _Worker | None:
+    def _greet(self, address: str) -> _Connection | None:
         try:
-            worker = _Worker(self._client, address)
+            connection = _Connection(self._client, address)
         except ModuleNotFoundError as error:
             self._warn(f"The worker {address} is left out: {error}")
             return None
-        except SessionLostError:
-            self._report(address, "it died")
-            return None
         except Exception as error:  # Whatever was raised on the worker.
-            self._report(address, repr(error))
+            self._report(address, "it died" if isinstance(error, WorkerLostError) else repr(error))
             return None
-        if worker.greeting.version != version("tracetool"):
-            self._report(address, f"it has tracetool {worker.greeting.version}, not {version('tracetool')}")
+        if connection.greeting.version != version("tracetool"):
+            self._report(address, f"it has tracetool {connection.greeting.version}, not {version('tracetool')}")
             return None
-        for problem in worker.greeting.problems:
+        for problem in connection.greeting.problems:
             self._report(address, problem)
-        return worker
+        return connection
 
     def _report(self, address: str, problem: str) -> None:
         self.problems.append(f"the worker {address} cannot offer a device: {problem}")
         self._warn(self.problems[-1])
+
+
+class FleetHost(DeviceHost):
+    """A device on whichever worker that offers it is free."""
+
+    def __init__(self, fleet: Fleet, device: OfferedDevice) -> None:
+        self._fleet, self._info = fleet, device.info
+        self.spec, self.label = device.spec, device.label
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self._info
+
+    def call(
+        self, work: Callable[[Trace, Device], T], trace: Trace, indices: Iterable[int] | None, *, is_fresh: bool = False
+    ) -> T:
+        """`is_fresh`: in a new process of the driver, without a shader cache."""
+        return self._fleet.call(self.label, partial(work, _excerpt(trace, indices)), is_fresh)
+
+
+def _excerpt(trace: Trace, indices: Iterable[int] | None) -> Trace:
+    """Copies what a worker needs out of the store. The other dispatches keep their indices, and their data stays."""
+    if indices is None or has_placeholders(trace):
+        timeline = trace.timeline and replace(trace.timeline, events=tuple(trace.timeline.events))
+        return replace(trace, dispatches=tuple(trace.dispatches), timeline=timeline)
+    sent = [_NOT_SENT] * len(trace.dispatches)
+    for index in indices:
+        sent[index] = trace.dispatches[index]
+    return replace(trace, dispatches=sent, timeline=None)
 
 
 def _connect(address: str) -> Any:
@@ -212,9 +232,9 @@ def _connect(address: str) -> Any:
         raise TracetoolError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
-def _nothing_offered(address: str, device: str | None, others: list[Offer], workers: set[str]) -> str:
-    if others:
-        labels = ", ".join(sorted({offer.label for offer in others}))
+def _nothing_offered(address: str, device: str | None, unwanted: list[OfferedDevice], workers: set[str]) -> str:
+    if unwanted:
+        labels = ", ".join(sorted({each.label for each in unwanted}))
         return f"--device {device} is none of the fleet's devices ({labels})"
     if workers:
         return f"no worker of {address} offers a device; {DEVICES_VARIABLE} on a worker names some, such as lavapipe"

@@ -1,4 +1,4 @@
-"""What each result means for the run, given the known failures."""
+"""Sorts results into passes, known failures, new failures and unexpected passes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tracetool.verdict.results import EXIT_CODES, DispatchResult
-from tracetool.workflows.regression.known import Entry, KnownFailures
+from tracetool.workflows.regression.known import KnownFailure, KnownFailures
 from tracetool.workflows.regression.runs import TraceRun
 
 Status = Literal["pass", "known", "undecided", "unexpected-pass", "failure"]
@@ -17,7 +17,7 @@ _STATUSES: dict[int, Status] = {0: "pass", 125: "undecided", 1: "failure"}
 class Assessed:
     result: DispatchResult
     status: Status
-    entry: Entry | None = None
+    entry: KnownFailure | None = None
     """The line that this result was held against."""
 
 
@@ -40,8 +40,8 @@ class Assessment:
 
 def assess(run: TraceRun, known: KnownFailures | None = None, *, is_partial: bool = False) -> Assessment:
     """`is_partial`: only some dispatches ran, which cannot show that a whole trace passes."""
-    by_index: dict[int | None, list[Entry]] = defaultdict(list)
-    for entry in known.entries(run.trace, run.seat.spec, run.seat.info) if known else []:
+    by_index: dict[int | None, list[KnownFailure]] = defaultdict(list)
+    for entry in known.entries(run.trace, run.host.spec, run.host.info) if known else []:
         by_index[entry.index].append(entry)
     results = run.result.dispatches
     rest_passes = not is_partial and all(

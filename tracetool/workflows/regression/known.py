@@ -19,7 +19,7 @@ _HEADING = re.compile(r"\[\s*(?P<driver>[^\]]*[^\]\s])\s*\]\s*(?:#.*)?")
 
 
 @dataclass(frozen=True)
-class Entry:
+class KnownFailure:
     place: str
     """The file and line."""
     driver: str | None
@@ -35,13 +35,13 @@ class Entry:
 
 class KnownFailures:
     def __init__(self, *paths: Path) -> None:
-        self._entries: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
+        self._entries: dict[tuple[str, ...], list[KnownFailure]] = defaultdict(list)
         for path in paths:
             for trace, entry in _read(path):
                 self._entries[_parts(trace)].append(entry)
 
-    def entries(self, trace: str, spec: str | None, info: DeviceInfo) -> list[Entry]:
-        """Those for this device whose name is the longest end of the trace's path."""
+    def entries(self, trace: str, spec: str | None, info: DeviceInfo) -> list[KnownFailure]:
+        """Returns this device's entries for the longest listed end of the trace's path."""
         parts = _parts(Path(os.path.abspath(trace)).as_posix())
         for start in range(len(parts)):
             listed = self._entries.get(parts[start:], [])
@@ -51,9 +51,10 @@ class KnownFailures:
 
 
 def line_for(trace: str, index: int, verdict: Verdict) -> str:
-    """What to add to the file, for this result to be a known one."""
+    """Returns the line that makes this result a known failure."""
     name = PurePosixPath(*_parts(Path(trace).as_posix()) or _parts(Path(trace).absolute().as_posix())[-1:])
-    return f"{'./' * str(name).startswith('#')}{name}:{index},{verdict}"
+    line = f"{name}:{index},{verdict}"
+    return f"./{line}" if line.startswith("#") else line
 
 
 def _parts(trace: str) -> tuple[str, ...]:
@@ -61,7 +62,7 @@ def _parts(trace: str) -> tuple[str, ...]:
     return parts[:-1] if parts[-1:] == (MANIFEST,) else parts
 
 
-def _read(path: Path) -> Iterator[tuple[str, Entry]]:
+def _read(path: Path) -> Iterator[tuple[str, KnownFailure]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -79,4 +80,7 @@ def _read(path: Path) -> Iterator[tuple[str, Entry]]:
         elif (word := found["word"].lower()) not in _WORDS:
             raise TracetoolError(f"{place}: {found['word']} is none of {', '.join(_WORDS)}")
         else:
-            yield found["trace"].strip(), Entry(place, driver, int(found["index"]) if found["index"] else None, word)
+            yield (
+                found["trace"].strip(),
+                KnownFailure(place, driver, int(found["index"]) if found["index"] else None, word),
+            )

@@ -1,39 +1,42 @@
-"""Time each dispatch of a trace, or each case of the suite."""
+"""Times each dispatch of a trace, or each case of the suite."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import time
+from typing import Literal
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.results import EXIT_CODES, Judgement, worst
-from tracetool.workflows.bench.timing import Timing, TimingOptions, time_dispatch
-from tracetool.workflows.bench.work import Work, matrix_work
+from tracetool.verdict.results import EXIT_CODES, Judgement, Verdict, worst
+from tracetool.workflows.bench.flop_count import FlopCount, count_flops
+from tracetool.workflows.bench.timing import Timing, TimingOptions, judge_ending, time_dispatch, why_untimed
+from tracetool.workflows.chain import resolved
 from tracetool.workflows.selection import Progress, Selection, select
 from tracetool.workflows.suite.execution import compiling
 from tracetool.workflows.suite.run import is_lacking, judge_case
 from tracetool.workflows.suite.selection import Entry
+
+Status = Verdict | Literal["ok"]
 
 TOTAL_SECONDS = 10.0
 """For the timed runs of all dispatches together, as far as each still gets its fewest runs."""
 
 
 @dataclass(frozen=True, slots=True)
-class Measurement:
+class TimedDispatch:
     index: int
     name: str
     executed: str
-    status: str
-    """`ok`, `crash`, `timeout`, `unsupported` or `inconclusive`; for a case of the suite also `mismatch`."""
+    status: Status
     reason: str
     started: float
     stopped: float
     """By the wall clock, in seconds since the epoch."""
     seconds: Timing | None = None
     operations: int | None = None
-    """Of matrix products."""
+    """The multiplications and additions in matrix products."""
     operations_estimated: bool = False
     flops: float | None = None
     """`operations` in each second of the median run."""
@@ -43,14 +46,11 @@ class Measurement:
 class Benchmark:
     device: str
     driver: str
-    dispatches: tuple[Measurement, ...]
+    dispatches: tuple[TimedDispatch, ...]
     exit_code: int = field(init=False)
 
     def __post_init__(self) -> None:
-        statuses = {each.status for each in self.dispatches}
-        verdicts = [
-            verdict for verdict in EXIT_CODES if verdict in statuses or (verdict == "identical" and "ok" in statuses)
-        ]
+        verdicts: list[Verdict] = ["identical" if each.status == "ok" else each.status for each in self.dispatches]
         object.__setattr__(self, "exit_code", EXIT_CODES[worst(verdicts)])
 
 
@@ -63,15 +63,16 @@ def bench(
     timing: TimingOptions | None = None,
     progress: Progress | None = None,
 ) -> Benchmark:
-    """The outputs are not compared; `replay` does that."""
+    """Times the dispatches of a trace. The outputs are not compared; `replay` does that."""
     indices = select(trace, dispatches)
-    meter = _Meter(device, run or RunOptions(), timing, len(indices))
-    measurements = []
+    timer = _Timer(device, run or RunOptions(), timing, len(indices))
+    trace = resolved(trace, device, run, indices)
+    timed = []
     for index in indices:
-        measurements.append(meter.measure(index, trace.dispatches[index])[0])
+        timed.append(timer.measure(index, trace.dispatches[index])[0])
         if progress:
             progress()
-    return meter.benchmark(measurements)
+    return timer.benchmark(timed)
 
 
 def bench_cases(
@@ -82,64 +83,60 @@ def bench_cases(
     timing: TimingOptions | None = None,
     progress: Progress | None = None,
 ) -> Benchmark:
-    """The outputs are held to NumPy's. What the device lacks is left out."""
+    """Times and judges cases of the suite. What the device lacks is left out."""
     cases = [entry.case for entry in entries if entry.case]
-    meter = _Meter(device, run or RunOptions(native=True), timing, len(cases))
-    measurements = []
+    timer = _Timer(device, run or RunOptions(native=True), timing, len(cases))
+    timed = []
     # All are built first, so that no compiler competes with a timed run.
     with compiling(cases) as build:
         every = list(map(build, cases))
     for index, built in enumerate(every):
-        measurement, execution = meter.measure(index, built.dispatch, partial(judge_case, built))
+        measurement, execution = timer.measure(index, built.dispatch, partial(judge_case, built))
         if not is_lacking(device, built.dispatch, execution):
-            measurements.append(measurement)
+            timed.append(measurement)
         if progress:
             progress()
-    return meter.benchmark(measurements)
+    return timer.benchmark(timed)
 
 
-class _Meter:
+class _Timer:
     def __init__(self, device: Device, run: RunOptions, timing: TimingOptions | None, count: int) -> None:
         if device.info.kind == "reference":
             raise UnsupportedError("the reference has no device timestamps; choose a Vulkan device with --device")
         timing = timing or TimingOptions()
         self._device, self._run = device, run
         self._timing = replace(timing, seconds=min(timing.seconds, TOTAL_SECONDS / max(count, 1)))
-        self._work: dict[object, Work | None] = {}
+        self._counts: dict[object, FlopCount | None] = {}
 
     def measure(
         self, index: int, dispatch: Dispatch, judge: Callable[[Execution], Judgement] | None = None
-    ) -> tuple[Measurement, Execution]:
+    ) -> tuple[TimedDispatch, Execution]:
         started = time()
         execution, timing = time_dispatch(dispatch, self._device, self._run, self._timing)
-        status, reason = _status(dispatch, execution, timing)
-        if status == "ok" and judge and (judged := judge(execution)).verdict == "mismatch":
+        status: Status = "ok"
+        reason = ""
+        if not (timing or all(dispatch.groups) or judge_ending(execution)):
+            reason = "it has no workgroups, so there is nothing to time"
+        elif not timing:
+            judged = why_untimed(execution)
             status, reason = judged.verdict, judged.reason
-        found = Measurement(index, dispatch.name, execution.executed, status, reason, started, time(), timing)
-        if timing and timing.median and (work := self._work_of(dispatch)):
+        elif judge and EXIT_CODES[(judged := judge(execution)).verdict]:
+            status, reason = judged.verdict, judged.reason
+        found = TimedDispatch(index, dispatch.name, execution.executed, status, reason, started, time(), timing)
+        if timing and timing.median and (work := self._flops_of(dispatch)):
             flops = work.operations / timing.median
             found = replace(found, operations=work.operations, operations_estimated=work.estimated, flops=flops)
         return found, execution
 
-    def benchmark(self, measurements: list[Measurement]) -> Benchmark:
+    def benchmark(self, timed: list[TimedDispatch]) -> Benchmark:
         info = self._device.info
-        return Benchmark(info.name, f"{info.driver} {info.driver_version}", tuple(measurements))
+        return Benchmark(info.name, f"{info.driver} {info.driver_version}", tuple(timed))
 
-    def _work_of(self, dispatch: Dispatch) -> Work | None:
+    def _flops_of(self, dispatch: Dispatch) -> FlopCount | None:
         """Dispatches that differ only in their buffers nearly always do the same work, so one stands for the rest."""
         key = dispatch.kernel, dispatch.groups, dispatch.base_group, dispatch.push_constants
-        if key not in self._work:
-            self._work[key] = matrix_work(dispatch, self._device.info.subgroup_size)
-            return self._work[key]
-        known = self._work[key]
+        if key not in self._counts:
+            self._counts[key] = count_flops(dispatch, self._device.info.subgroup_size)
+            return self._counts[key]
+        known = self._counts[key]
         return known and known._replace(estimated=True)
-
-
-def _status(dispatch: Dispatch, execution: Execution, timing: Timing | None) -> tuple[str, str]:
-    if execution.status != "ok" or timing:
-        return execution.status, execution.reason
-    if execution.flaky_crash:
-        return "inconclusive", execution.flaky_crash
-    if not all(dispatch.groups):
-        return "ok", "it has no workgroups, so there is nothing to time"
-    return "unsupported", "the device's compute queue has no timestamps"

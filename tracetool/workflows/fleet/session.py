@@ -1,4 +1,4 @@
-"""One client's session on a Dask worker. It ends, with its files and drivers, when Dask lets go of it."""
+"""Serves one client on a Dask worker. The session's files and drivers end when Dask lets go of it."""
 
 import os
 import pickle
@@ -18,16 +18,13 @@ from tracetool.devices.select import list_devices, open_device
 from tracetool.devices.versions import version_in
 from tracetool.errors import TracetoolError
 from tracetool.workflows.fleet.shipping import Inbox
+from tracetool.workflows.workers import WorkerLostError
 
 DEVICES_VARIABLE = "TRACETOOL_DEVICES"
 
 
-class SessionLostError(Exception):
-    """The worker has died, and the data that it was sent with it."""
-
-
 @dataclass(frozen=True)
-class Offer:
+class OfferedDevice:
     spec: str
     """What opens the device on its worker."""
     info: DeviceInfo
@@ -47,7 +44,7 @@ class Offer:
 class Greeting:
     token: str
     version: str
-    offers: tuple[Offer, ...]
+    devices: tuple[OfferedDevice, ...]
     problems: tuple[str, ...]
 
 
@@ -64,36 +61,35 @@ class Session:
     def __call__(self, token: str | None, method: str, arguments: bytes) -> bytes:
         """Bytes in and out, so that the scheduler needs no tracetool. The answer is a result or an error."""
         try:
-            if token not in (None, self._token):
-                raise SessionLostError
+            if token not in (None, self._token):  # Dask made this session anew, so it lacks what was sent.
+                raise WorkerLostError
             return pickle.dumps(getattr(self, method)(*pickle.loads(arguments)))
-        except (TracetoolError, SessionLostError) as error:
+        except (TracetoolError, WorkerLostError) as error:
             return pickle.dumps(error)
 
     def greet(self) -> Greeting:
-        offers, problems = [], []
+        devices, problems = [], []
         specs = [spec.strip() for spec in os.environ.get(DEVICES_VARIABLE, "").split(",") if spec.strip()]
         try:
-            offers = [] if specs else [Offer(str(index), info) for index, info in enumerate(list_devices())]
+            devices = [] if specs else [OfferedDevice(str(index), info) for index, info in enumerate(list_devices())]
         except TracetoolError as error:
             problems.append(str(error))
         for spec in dict.fromkeys(specs):
             try:
-                offers.append(Offer(spec, self._device(spec).info))
+                devices.append(OfferedDevice(spec, self._device(spec).info))
             except TracetoolError as error:
                 problems.append(str(error))
-        return Greeting(self._token, version("tracetool"), tuple(offers), tuple(problems))
+        return Greeting(self._token, version("tracetool"), tuple(devices), tuple(problems))
 
     def receive(self, frames: list[bytes]) -> None:
         self._inbox.receive(frames)
 
     def run(self, spec: str, packed: bytes, is_fresh: bool) -> Any:
-        """`is_fresh`: in a new process of the driver, without a shader cache."""
         work: Callable[..., Any] = self._inbox.unpack(packed)
         if not is_fresh:
-            return work(device=self._device(spec))
+            return work(self._device(spec))
         with open_device(spec, shader_cache=False) as device:
-            return work(device=device)
+            return work(device)
 
     def _device(self, spec: str) -> Device:
         if spec not in self._devices:

@@ -1,4 +1,4 @@
-"""The arithmetic in a dispatch's matrix products, counted as the reference executes them."""
+"""Counts the arithmetic in a dispatch's matrix products, as the reference executes them."""
 
 import random
 from math import prod
@@ -17,7 +17,7 @@ SAMPLED_GROUPS = 32
 _SECONDS = 10.0
 
 
-class Work(NamedTuple):
+class FlopCount(NamedTuple):
     operations: int
     """Two for each product of elements: the multiplication and the addition."""
     estimated: bool
@@ -36,13 +36,13 @@ class _Counter(Observer):
     def cooperation(self, cooperation: Cooperation) -> None:
         instruction = cooperation.site.instruction
         if instruction.op == "OpCooperativeMatrixMulAddKHR":
-            a, b = (self._values.type_of(operand) for operand in instruction.operands[:2])
+            a, b = (self._values.type_of(operand) for operand in (instruction.a, instruction.b))
             assert isinstance(a, CooperativeMatrix) and isinstance(b, CooperativeMatrix)
             scopes = np.broadcast_to(cooperation.active, self._shape).any(axis=SCOPE_AXES[cooperation.scope])
             self.operations += 2 * a.rows * a.columns * b.columns * int(np.count_nonzero(scopes))
 
 
-def matrix_work(dispatch: Dispatch, subgroup_size: int) -> Work | None:
+def count_flops(dispatch: Dispatch, subgroup_size: int) -> FlopCount | None:
     """None if the dispatch has no matrix products, or the reference cannot run it soon enough."""
     kernel, reflection, total = dispatch.kernel, dispatch.reflection, prod(dispatch.groups)
     if not (kernel and reflection and reflection.products and total):
@@ -59,4 +59,4 @@ def matrix_work(dispatch: Dispatch, subgroup_size: int) -> Work | None:
     )
     if evaluate(dispatch, settings).status != "ok":
         return None
-    return Work(counter.operations * total // len(chosen), len(chosen) < total)
+    return FlopCount(counter.operations * total // len(chosen), len(chosen) < total)

@@ -1,4 +1,4 @@
-"""One process of one driver, and what was seen in it, as plain data that can be stored or sent."""
+"""Runs dispatches in one process of one driver, and keeps what happened as data that can be stored or sent."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,9 +8,11 @@ from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.data import digest
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.compare import CompareOptions
-from tracetool.verdict.results import Judgement, Verdict, worst
+from tracetool.verdict.judge import judge
+from tracetool.verdict.results import Verdict, worst
 from tracetool.verdict.variation import identity_of
-from tracetool.workflows.replay import judge
+from tracetool.workflows.bench.timing import judge_ending
+from tracetool.workflows.chain import resolved
 
 AS_RECORDED = "recorded"
 _TIMED_SECONDS = 0.2
@@ -18,7 +20,7 @@ _TIMED_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Request:
-    measure: Literal["verdicts", "bits", "time"]
+    kind: Literal["verdicts", "bits", "time"]
     indices: tuple[int, ...]
     runs: int
     timeout: float
@@ -27,11 +29,11 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Runs:
-    """Of one dispatch. Where bits are measured, `identical` only says that a run finished."""
+    """The runs of one dispatch. Where bits are measured, `identical` only says that a run finished."""
 
     verdicts: dict[Verdict, int] = field(default_factory=dict)
     reason: str = ""
-    """Of the worst verdict."""
+    """The reason for the worst verdict."""
     outputs: dict[str, int] = field(default_factory=dict)
     """How often each output came, by its hash or as AS_RECORDED."""
 
@@ -52,63 +54,60 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Visit:
+class Measurement:
     driver: str = ""
-    """What the driver that was loaded says that it is."""
+    """The name and version that the loaded driver reports."""
     dispatches: dict[int, Runs] = field(default_factory=dict)
     seconds: float | None = None
     problem: str = ""
     """Why nothing could be measured."""
 
 
-def visit(trace: Trace, device: Device, request: Request) -> Visit:
+def measure(request: Request, trace: Trace, device: Device) -> Measurement:
     driver = f"{device.info.driver or device.info.name} {device.info.driver_version}".strip()
     # A lowered pass would say nothing about the driver.
     options = RunOptions(request.timeout, native=True)
-    if request.measure == "time":
+    trace = resolved(trace, device, options, request.indices)
+    if request.kind == "time":
         return _time(trace, device, request, options, driver)
 
     seen = dict.fromkeys(request.indices, Runs())
-    judged: dict[object, Judgement] = {}
+    judged: dict[object, Runs] = {}
 
     def run(indices: list[int], times: int) -> None:
         executions = device.run_all((trace.dispatches[index] for index in indices for _ in range(times)), options)
         for place, execution in enumerate(executions):
             index = indices[place // times]
-            if request.measure == "bits":
-                seen[index] += _bits(trace.dispatches[index], execution)
-                continue
             outcome = (index, execution.status, execution.flaky_crash, identity_of(execution.outputs))
             if outcome not in judged:
-                judged[outcome] = judge(trace.dispatches[index], execution, request.comparison)
-            seen[index] += Runs({judged[outcome].verdict: 1}, judged[outcome].reason)
+                judged[outcome] = _judge_run(trace.dispatches[index], execution, request)
+            seen[index] += judged[outcome]
 
     run(list(seen), 1)
     # To wait for a hang again and again would prove no more.
     run([index for index, runs in seen.items() if runs.verdict not in ("timeout", "unsupported")], request.runs - 1)
-    return Visit(driver, seen)
+    return Measurement(driver, seen)
 
 
-def _bits(dispatch: Dispatch, execution: Execution) -> Runs:
-    if execution.status != "ok":
-        return Runs({execution.status: 1}, execution.reason)
-    if execution.flaky_crash:
-        return Runs({"inconclusive": 1}, execution.flaky_crash)
+def _judge_run(dispatch: Dispatch, execution: Execution, request: Request) -> Runs:
+    is_compared = request.kind == "verdicts"
+    if judged := judge(dispatch, execution, request.comparison).judgement if is_compared else judge_ending(execution):
+        return Runs({judged.verdict: 1}, judged.reason)
     keys = identity_of(execution.outputs)
     name = AS_RECORDED if keys == identity_of(dispatch.recording) else digest("".join(keys).encode()).hex()
     return Runs({"identical": 1}, outputs={name: 1})
 
 
-def _time(trace: Trace, device: Device, request: Request, options: RunOptions, driver: str) -> Visit:
-    """The sum of the dispatches' fastest runs. Other work on the machine only ever adds time."""
-    from tracetool.workflows.bench.timing import TimingOptions, time_dispatch
+def _time(trace: Trace, device: Device, request: Request, options: RunOptions, driver: str) -> Measurement:
+    """Adds up the dispatches' fastest runs, since other work on the machine only ever adds time."""
+    from tracetool.workflows.bench.timing import TimingOptions, time_dispatch, why_untimed
 
     timing_options = TimingOptions(seconds=_TIMED_SECONDS / len(request.indices))
     seconds = 0.0
     for index in request.indices:
         execution, timing = time_dispatch(trace.dispatches[index], device, options, timing_options)
         if timing is None:
-            cause = "the device has no timestamps" if execution.status == "ok" else execution.status
-            return Visit(driver, problem=": ".join(filter(None, [f"dispatch {index}", cause, execution.reason])))
+            judged = why_untimed(execution)
+            return Measurement(driver, problem=f"dispatch {index}: {judged.verdict}: {judged.reason}")
         seconds += timing.fastest
-    return Visit(driver, seconds=seconds)
+    return Measurement(driver, seconds=seconds)

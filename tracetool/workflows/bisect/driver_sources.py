@@ -1,4 +1,4 @@
-"""The ways to get at a version: side by side on this machine, or one at a time as the user installs them."""
+"""Provides the drivers of a bisection: side by side on this machine, or one at a time as the user installs them."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,7 +9,7 @@ from tracetool.devices.versions import has_version, is_version
 from tracetool.errors import TracetoolError
 from tracetool.toolchain import NoSuchPackageError
 from tracetool.trace.model import Trace
-from tracetool.workflows.bisect.visit import Request, Visit, visit
+from tracetool.workflows.bisect.measurement import Measurement, Request, measure
 
 
 class NotInstalledError(Exception):
@@ -20,16 +20,16 @@ class NotInstalledError(Exception):
         self.version = version
 
 
-class Lab:
-    """Each version is what `--device` takes."""
+class DriverSource:
+    """Opens each version as `--device` does."""
 
     def offered(self) -> list[str] | None:
-        """What a range picks from. None: the drivers that can be installed or are registered."""
+        """Lists the versions that a range picks from. None: the drivers that can be installed or are registered."""
         return None
 
     def check(self, versions: Sequence[str]) -> None:
-        """Refuses a slip before any time is spent."""
-        self._ends = versions[0], versions[-1]
+        """Refuses a mistyped version before any time is spent."""
+        self._versions = versions
         for version in versions:
             if version != "reference" and not names_a_driver(version):
                 self._check_unnamed(version)
@@ -41,38 +41,36 @@ class Lab:
             )
         list_devices(version)
 
-    def is_at_hand(self, version: str) -> bool:
+    def is_available(self, version: str) -> bool:
         return True
 
-    def stays_at_hand(self, version: str) -> bool:
+    def is_side_by_side(self, version: str) -> bool:
+        """Whether the version stays available while others are tested."""
         return True
 
-    def visit(self, version: str, trace: Trace, request: Request) -> Visit:
-        return self._visit(version, trace, request)
-
-    def _visit(self, spec: str | None, trace: Trace, request: Request) -> Visit:
+    def measure(self, version: str, trace: Trace, request: Request) -> Measurement:
+        spec = self._spec_of(version)
         try:
             # No shader cache, so that the compiler is tested too. Timings take many processes, and so use the folder
             # that a named driver has to itself.
-            device = open_device(spec, shader_cache=request.measure == "time" and names_a_driver(spec or ""))
+            device = open_device(spec, shader_cache=request.kind == "time" and names_a_driver(spec or ""))
             _ = device.info
         except TracetoolError as error:
-            if isinstance(error, NoSuchPackageError) and spec in self._ends:
+            if isinstance(error, NoSuchPackageError) and version in (self._versions[0], self._versions[-1]):
                 raise
-            return Visit(problem=str(error))
+            return Measurement(problem=str(error))
         with device:
-            return visit(trace, device, request)
+            return measure(request, trace, device)
+
+    def _spec_of(self, version: str) -> str | None:
+        return version
 
 
-class ReinstallLab(Lab):
-    """A version that names no driver is one that the machine's own device must report."""
+class ReinstalledDrivers(DriverSource):
+    """Runs a version that names no driver on the machine's own device, once that reports this version."""
 
     def __init__(self, device: str | None) -> None:
         self._device = device
-
-    def check(self, versions: Sequence[str]) -> None:
-        super().check(versions)
-        self._versions = versions
 
     def _check_unnamed(self, version: str) -> None:
         if not version.rpartition("@")[2].strip():
@@ -88,13 +86,13 @@ class ReinstallLab(Lab):
         fitting = [each for each in self._versions if has_version(info.driver_version, each.rpartition("@")[2])]
         return max(fitting, key=len, default=None), f"installed now is {info.driver_version}, on {info.name}"
 
-    def is_at_hand(self, version: str) -> bool:
-        return self.stays_at_hand(version) or version == self._installed[0]
+    def is_available(self, version: str) -> bool:
+        return self.is_side_by_side(version) or version == self._installed[0]
 
-    def stays_at_hand(self, version: str) -> bool:
+    def is_side_by_side(self, version: str) -> bool:
         return version == "reference" or names_a_driver(version)
 
-    def visit(self, version: str, trace: Trace, request: Request) -> Visit:
-        if not self.is_at_hand(version):
+    def _spec_of(self, version: str) -> str | None:
+        if not self.is_available(version):
             raise NotInstalledError(version, self._installed[1])
-        return self._visit(version if self.stays_at_hand(version) else self._device, trace, request)
+        return version if self.is_side_by_side(version) else self._device

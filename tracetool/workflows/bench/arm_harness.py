@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from importlib.metadata import version
@@ -15,7 +15,7 @@ import msgspec
 
 from tracetool.errors import TracetoolError
 from tracetool.output import staged_output
-from tracetool.workflows.bench.run import Benchmark, Measurement
+from tracetool.workflows.bench.benchmark import Benchmark, TimedDispatch
 from tracetool.workflows.bench.timing import TimingOptions
 from tracetool.workflows.suite import FAMILIES
 from tracetool.workflows.suite.selection import Entry, standard_topics
@@ -39,7 +39,7 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     warmup: _Count | None = None
 
 
-class _Request(msgspec.Struct):
+class _Fields(msgspec.Struct):
     scenes: list[str] = []
     results: str | None = None
     settings: _Settings = msgspec.field(default_factory=_Settings)
@@ -47,7 +47,7 @@ class _Request(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Enabled:
+class EnableFile:
     """An enable file that is meant for us."""
 
     family: str
@@ -74,7 +74,7 @@ def target_name(family: str) -> str:
 
 
 def write_descriptions(folder: Path, device: str | None, force: bool) -> None:
-    """A `.bench` file for each family, and beside it the program that a harness starts without arguments."""
+    """Writes a `.bench` file for each family, and beside it the program that a harness starts without arguments."""
     names = [target_name(family) for family in FAMILIES]
     with staged_output(folder, force, [*names, *(f"{name}.bench" for name in names)]) as staged:
         staged.mkdir()
@@ -99,16 +99,15 @@ def _description(family: str) -> dict[str, Any]:
     }
 
 
-def has_both_kinds(environment: Mapping[str, str]) -> bool:
-    """The standard asks for a warning then."""
-    return bool(environment.get(_JSON_VARIABLE)) and any(environment.get(name) for name in _PATH_VARIABLES)
-
-
-def enabled_by(environment: Mapping[str, str], families: Sequence[str]) -> Enabled | None:
+def read_enable_file(
+    environment: Mapping[str, str], families: Sequence[str], warn: Callable[[str], object]
+) -> EnableFile | None:
     """None if there is no enable file, or its target is none of these families."""
     path = next(filter(None, map(environment.get, _PATH_VARIABLES)), None)
     if not (path or environment.get(_JSON_VARIABLE)):
         return None
+    if path and environment.get(_JSON_VARIABLE):
+        warn(f"tracetool: an enable file is named, so {_JSON_VARIABLE} is ignored")
     try:
         document = msgspec.json.decode(Path(path).read_bytes() if path else environment[_JSON_VARIABLE], type=dict)
         if "target" not in document:
@@ -116,18 +115,18 @@ def enabled_by(environment: Mapping[str, str], families: Sequence[str]) -> Enabl
         family = next((each for each in families if document["target"] == target_name(each)), None)
         if family is None:
             return None
-        request = msgspec.convert(document, _Request, strict=False)
+        request = msgspec.convert(document, _Fields, strict=False)
     except msgspec.MsgspecError as error:
         raise TracetoolError(f"{path or _JSON_VARIABLE} is no enable file: {error}") from None
     for name, value in request.capabilities.items():
         if _CAPABILITIES.get(name) != value:
             raise TracetoolError(f"{path or _JSON_VARIABLE} changes the capability {name}, which cannot be changed")
     results, settings = Path(request.results) if request.results else None, request.settings
-    return Enabled(family, document, tuple(request.scenes), results, settings.runs, settings.warmup, time())
+    return EnableFile(family, document, tuple(request.scenes), results, settings.runs, settings.warmup, time())
 
 
-def write_results(enabled: Enabled, outcome: Benchmark | str) -> int:
-    """From the timings, or from the error that prevented them. Returns the exit status."""
+def write_results(enabled: EnableFile, outcome: Benchmark | str) -> int:
+    """Writes the timings, or the error that prevented them. Returns the exit status."""
     document: dict[str, Any] = {
         "app_version": version("tracetool"),
         "std_version": _STANDARD_VERSION,
@@ -154,8 +153,8 @@ def write_results(enabled: Enabled, outcome: Benchmark | str) -> int:
     return status
 
 
-def _results(cases: Sequence[Measurement]) -> list[dict[str, Any]]:
-    """One for each case. A duration is the wall clock's, as the standard defines it; `run_info` has the device's."""
+def _results(cases: Sequence[TimedDispatch]) -> list[dict[str, Any]]:
+    """Lists each case. A duration is the wall clock's, as the standard defines it; `run_info` has the device's."""
     results = []
     for case in cases:
         start, stop = _milliseconds(case.started), _milliseconds(case.stopped)
