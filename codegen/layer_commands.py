@@ -1,7 +1,7 @@
 """Write the parts of the capture layer that follow from Vulkan's registry: layer_commands.py FOLDER
 
 functions.h is the table of the next layer's device functions. forwarded.cpp has a hook for every vkCmd function, which
-sends it to the command buffer's current step, and the lists of aliases and structure sizes.
+sends it to the command buffer's current step, and the lists of aliases, structure sizes and features.
 """
 
 import re
@@ -13,7 +13,19 @@ from vulkan_object import get_vulkan_object
 
 VULKAN = get_vulkan_object()
 # Actions that write no buffer.
-HARMLESS = re.compile(r"WriteTimestamp|ResetQueryPool|SetCheckpoint|DebugUtilsLabel|DebugMarker")
+HARMLESS = re.compile(r"ResetQueryPool|SetCheckpoint|DebugUtilsLabel|DebugMarker")
+# The CommandBuffer call that gives an action its step and its event. Other actions may touch any memory.
+ACTIONS = {
+    r"WriteTimestamp2?|EndQuery(IndexedEXT)?": "write_query(queryPool)",
+    r"BeginRenderPass2?": "begin_render_pass(pRenderPassBegin->renderPass)",
+    r"EndRenderPass2?": "end_render_pass()",
+    r"(Copy|Blit|Resolve)Image2?|Clear.*|BeginQuery.*|NextSubpass2?|(Begin|End)Rendering.*": "action()",
+    r"CopyBufferToImage": "unrecorded_transfer(COMMAND, srcBuffer, {})",
+    r"CopyBufferToImage2": "unrecorded_transfer(COMMAND, pCopyBufferToImageInfo->srcBuffer, {})",
+    r"CopyImageToBuffer|CopyQueryPoolResults|WriteBufferMarker2?AMD": "unrecorded_transfer(COMMAND, {}, dstBuffer)",
+    r"CopyImageToBuffer2": "unrecorded_transfer(COMMAND, {}, pCopyImageToBufferInfo->dstBuffer)",
+    r".*": "unrecorded(COMMAND)",
+}
 # Parameters that choose which part of the state a command sets, rather than its value.
 SELECTORS = re.compile(r"first.*|.*Count|pipelineBindPoint|faceMask|set")
 
@@ -69,7 +81,31 @@ def body(command: Any) -> list[str]:
     # What these open, such as a query, may hold dispatches, and must end in the command buffer in which it began.
     if "state" in command.tasks and command.renderPass.name == "BOTH" and name.startswith(("Begin", "End")):
         lines.append(f'recording.open_scope("{command.name}");' if name[0] == "B" else "recording.close_scope();")
-    return [*lines, f"return {call(command, 'recording.action()')};"]
+    action = next(action for pattern, action in ACTIONS.items() if re.fullmatch(pattern, name))
+    step = "recording." + action.replace("COMMAND", f'"{command.name}"')
+    return [*lines, f"return {call(command, step)};"]
+
+
+def feature_structures() -> list[str]:
+    def strings(names: list[str]) -> str:
+        return "{" + ", ".join(f'"{name}"' for name in names) + "}"
+
+    core = [each.name for each in VULKAN.structs["VkPhysicalDeviceFeatures"].members]
+    rows = [f"{{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, 0, {{}}, {strings(core)}}},"]
+    for struct in VULKAN.structs.values():
+        if "VkPhysicalDeviceFeatures2" in struct.extends and struct.protect is None:
+            members = [each.name for each in struct.members if each.type == "VkBool32"]
+            assert len(members) <= len(core), "the layer queries each in the room of the core features"
+            version = struct.version.nameApi if struct.version else "NO_VERSION"
+            rows.append(f"{{{struct.sType}, {version}, {strings(struct.extensions)}, {strings(members)}}},")
+    return [
+        "const std::vector<FeatureStructure>& feature_structures() {",
+        "    static const auto& all = *new std::vector<FeatureStructure>{",
+        *(f"        {row}" for row in rows),
+        "    };",
+        "    return all;",
+        "}",
+    ]
 
 
 def forwarded(commands: list[Any], aliases: list[Any]) -> str:
@@ -88,7 +124,7 @@ def forwarded(commands: list[Any], aliases: list[Any]) -> str:
     for name in VULKAN.structs["VkBufferCreateInfo"].extendedBy:
         if (struct := VULKAN.structs.get(name)) and is_portable(struct):
             lines.append(f"    case {struct.sType}: return sizeof({name});")
-    lines += ["    default: return 0;", "    }", "}", ""]
+    lines += ["    default: return 0;", "    }", "}", "", *feature_structures(), ""]
     lines.append("Functions::Functions(VkDevice device, PFN_vkGetDeviceProcAddr find) {")
     for command in commands:
         # An extension's name is found only if it is enabled, but a newer core version's may be found regardless.

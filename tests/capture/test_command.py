@@ -110,7 +110,7 @@ def test_the_status_of_an_application_that_failed_comes_first(tmp_path):
         (["-o", "t", "--shader", "xyz"], "hash"),
         (["-o", "t", "--device", "reference"], "needs a Vulkan driver"),
         (["-o", "taken/t"], "taken"),
-        (["-o", ".", "--force"], "holds other files"),
+        (["-o", ".", "--force"], "is the current folder"),
     ],
 )
 def test_wrong_usage_is_refused_before_the_application_runs(tmp_path, words, message):

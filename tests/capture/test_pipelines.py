@@ -7,14 +7,33 @@ from support import glsl_kernel
 from tracetool.capture import protocol
 from tracetool.capture.pipelines import Pipeline
 
-DEVICE = protocol.Device(b"", b"", b"", 0, False, 64, True, True, False, False, [b"VK_KHR_cooperative_matrix"])
+DEVICE = protocol.Device(
+    b"",
+    b"",
+    b"",
+    0,
+    0,
+    0,
+    False,
+    64,
+    32,
+    64,
+    [],
+    frozenset(),
+    None,
+    None,
+    True,
+    False,
+    False,
+    [b"VK_KHR_cooperative_matrix"],
+)
 EMPTY = "#version 460\nvoid main() {}"
 
 
 def pipeline(source=EMPTY, device=DEVICE, minor=3, **changes):
     code = bytearray(glsl_kernel(source).shader.code)
     code[5] = minor
-    compiling = protocol.Compiling(1, bytes(code), b"main", [], 0, False, False, 0, 0, True)
+    compiling = protocol.Compiling(1, bytes(code), b"main", [], 0, False, False, 0, 0, True, ())
     return Pipeline(replace(compiling, **changes), device)
 
 
@@ -26,7 +45,7 @@ def pipeline(source=EMPTY, device=DEVICE, minor=3, **changes):
         ({"allows_varying_subgroups": True}, None),
         ({"minor": 6}, None),
         ({"minor": 6, "required_subgroup_size": 32}, 32),
-        ({"minor": 6, "device": replace(DEVICE, subgroup_size_varies=False)}, 64),
+        ({"minor": 6, "device": replace(DEVICE, min_subgroup_size=64)}, 64),
     ],
 )
 def test_the_subgroup_size_is_the_one_that_the_dispatch_must_have_had(options, size):

@@ -8,7 +8,7 @@ from tracetool.capture.regions import bound_spans, buffers_in, merge
 SIZE = 2048
 # Two buffers that share part of one allocation, and one in another.
 BUFFERS = {
-    id: LiveBuffer(id, allocation, offset, SIZE, 0, 0, b"")
+    id: LiveBuffer(id, allocation, offset, SIZE, 0, 0, b"", False, False)
     for id, allocation, offset in [(1, 7, 0), (2, 7, 1024), (3, 8, 0)]
 }
 RANGES = st.lists(
@@ -30,7 +30,7 @@ def test_each_binding_keeps_its_bytes_its_aliases_and_its_alignment(ranges):
 
     recorded = np.concatenate(memories)
     assert len(set(recorded[recorded > 0])) == np.count_nonzero(recorded)
-    for buffer in buffers_in(regions):
+    for buffer in buffers_in(regions, int):
         given = descriptors[buffer.binding]
         np.testing.assert_array_equal(
             memories[buffer.memory][buffer.range], content[given.buffer][given.offset :][: given.size]

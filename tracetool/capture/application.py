@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FrameType
 
 from tracetool.built import BUILT
+from tracetool.capture.settings import Interruption
 from tracetool.errors import TracetoolError
 
 LAYER_NAME = "VK_LAYER_TRACETOOL_capture"
@@ -19,6 +20,8 @@ LAYER_FOLDER = BUILT / "layer"
 
 _DRIVER_LIBRARY = re.compile(r"/(libvulkan_\w+|libGLX_nvidia|amdvlk\d*|libvk_swiftshader)\.so")
 _ENDING_SECONDS = 2.0
+# These come from outside the process, so they say nothing about its driver.
+_STOPPING_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGALRM", "SIGXCPU", "SIGXFSZ")
 
 
 def layer_environment(base: Mapping[str, str], collector: str, folder: Path) -> dict[str, str]:
@@ -61,18 +64,17 @@ class Application:
     def kill(self) -> None:
         self._process.kill()
 
-    def ending(self, process: int) -> str | None:
+    def ending(self, process: int) -> Interruption | None:
         """How a process whose connection has closed came to its end; None if that was in good order."""
         if process != self._process.pid or not self.has_ended.wait(_ENDING_SECONDS):
-            return "the process ended"
+            return Interruption("the process ended", "stopped")
         code = self._process.returncode
         if code and self.signals:
-            return "the application was stopped"
+            return Interruption("the application was stopped", "stopped")
         if code < 0:
-            return (
-                f"the application died of {next((each.name for each in signal.Signals if each == -code), 'a signal')}"
-            )
-        return f"the application exited with status {code}" if code else None
+            name = next((each.name for each in signal.Signals if each == -code), "a signal")
+            return Interruption(f"the application died of {name}", "stopped" if name in _STOPPING_SIGNALS else "crash")
+        return Interruption(f"the application exited with status {code}", "stopped") if code else None
 
     def look_for_driver(self) -> None:
         """A driver in a process that never reaches the layer was loaded past it."""

@@ -9,10 +9,13 @@ from contextlib import suppress
 
 from tracetool.capture.connection import Connection
 from tracetool.capture.recording import Recording
+from tracetool.capture.settings import Interruption
 
 
 class Collector:
-    def __init__(self, listener: socket.socket, recording: Recording, ending: Callable[[int], str | None]) -> None:
+    def __init__(
+        self, listener: socket.socket, recording: Recording, ending: Callable[[int], Interruption | None]
+    ) -> None:
         """`ending` says how a process ended, given its id."""
         self._listener, self._recording, self._ending = listener, recording, ending
         self._served: dict[threading.Thread, socket.socket] = {}

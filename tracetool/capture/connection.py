@@ -10,12 +10,13 @@ from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recorder import DeviceRecorder
 from tracetool.capture.recording import Recording
 from tracetool.capture.rounds import RoundError
-
-_OUT_OF_MEMORY = (-1, -2)
+from tracetool.capture.settings import Interruption
 
 
 class Connection:
-    def __init__(self, connection: socket.socket, recording: Recording, ending: Callable[[], str | None]) -> None:
+    def __init__(
+        self, connection: socket.socket, recording: Recording, ending: Callable[[], Interruption | None]
+    ) -> None:
         """`ending` says how the process at the other end ended, or gives None if it is known to have ended well."""
         self._socket, self._recording, self._ending = connection, recording, ending
         self._stream = connection.makefile("rb")
@@ -60,9 +61,9 @@ class Connection:
                 pipelines[message.pipeline].is_compiled = True
             case protocol.Compiled():
                 pipeline, result = pipelines.pop(message.pipeline), protocol.signed(message.result)
-                if result < 0 and result not in _OUT_OF_MEMORY and self._is_candidate(pipeline):
+                if result < 0 and result not in protocol.OUT_OF_MEMORY and self._is_candidate(pipeline):
                     failure = f"the driver failed to compile this shader, with {protocol.error_name(message.result)}"
-                    self._recorder.add_uncompiled(pipeline, failure)
+                    self._recorder.add_uncompiled(pipeline, Interruption(failure, "crash"))
             case protocol.Destroyed():
                 del pipelines[message.pipeline]
             case protocol.Question():
@@ -70,6 +71,8 @@ class Connection:
                 protocol.send_answer(self._socket, pipeline.answer(self._is_candidate(pipeline)))
             case protocol.Batch():
                 self._record(message)
+            case protocol.Host():
+                self._recorder.add_host_event(message.event)
             case protocol.Converted():
                 self._recorder.conversions.note(message)
             case protocol.Lost():
@@ -81,13 +84,19 @@ class Connection:
         try:
             self._recorder.record(batch)
         except RoundError as error:
-            self._recorder.add_unfinished(f"the device reported {error}")
-            self._recording.stop(f"the device reported {error}")
+            if error.result == protocol.DEVICE_LOST:
+                interruption = Interruption(str(error), "device-lost")
+            else:
+                interruption = Interruption(
+                    str(error), "stopped" if error.result in protocol.OUT_OF_MEMORY else "crash"
+                )
+            self._recorder.add_unfinished(interruption)
+            self._recording.stop(str(error))
         if any(step.is_dispatch for step in batch.steps):
             order = protocol.FINISH if self._recording.wants_more else protocol.FINISH_AND_STOP
             protocol.send_answer(self._socket, [order])
 
-    def _exchange(self, order: list[int], file: int | None) -> int:
+    def _exchange(self, order: list[int], file: int | None) -> protocol.Done:
         protocol.send_answer(self._socket, order, file)
         self._add_finished_until_message()
         with self._recording.waiting_for_driver():
@@ -96,7 +105,7 @@ class Connection:
                 if isinstance(message, protocol.Batch | protocol.Question):
                     raise protocol.ProtocolError(f"{type(message).__name__} came in the middle of a round")
                 self._handle(message)
-        return message.result
+        return message
 
     def _is_candidate(self, pipeline: Pipeline) -> bool:
         return self._recording.options.all or pipeline.is_cooperative
@@ -107,9 +116,11 @@ class Connection:
         if not uncompiled and not self._recorder.has_unfinished:
             return
         ending = self._ending()
-        self._recorder.add_unfinished(ending or "the application exited")
-        for pipeline in uncompiled if ending else ():
-            self._recorder.add_uncompiled(pipeline, f"{ending} while the driver compiled this shader")
+        self._recorder.add_unfinished(ending or Interruption("the application exited", "stopped"))
+        if ending:
+            failure = Interruption(f"{ending.description} while the driver compiled this shader", ending.kind)
+            for pipeline in uncompiled:
+                self._recorder.add_uncompiled(pipeline, failure)
 
     @contextmanager
     def _keeping_the_trace(self) -> Iterator[None]:

@@ -1,15 +1,18 @@
 """From one call, as the layer describes it, to a Dispatch whose memories are still in the application."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
+from tracetool.capture.timeline import ALLOCATION, RESOURCE, DeviceEvents
 from tracetool.spirv.interface import Reflection
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
-from tracetool.trace.model import Buffer, Dispatch, Memory
+from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Memory
 
 
 class Live(Data):
@@ -28,8 +31,8 @@ _KEPT_LAYOUTS = 4096
 
 
 class Layouts:
-    def __init__(self, rounds: Rounds) -> None:
-        self._rounds = rounds
+    def __init__(self, rounds: Rounds, events: DeviceEvents) -> None:
+        self._rounds, self._number = rounds, events.number
         # An application waits while its calls are laid out, and most repeat one of an earlier submit.
         self._known: dict[object, _Bound] = {}
 
@@ -38,10 +41,11 @@ class Layouts:
         assert bare.kernel
         reflection = bare.kernel.reflection
         size = reflection.push_constant_size
-        pushed = call.push_constants[:size].ljust(size, b"\0")
+        constants = call.push_constants[:size].ljust(size, b"\0")
+        pushed = _pushed_ranges(call.is_word_pushed, size)
 
         def whole(bound: _Bound) -> Dispatch:
-            return replace(bare, memories=bound[0], buffers=bound[1], push_constants=pushed)
+            return replace(bare, memories=bound[0], buffers=bound[1], push_constants=constants, pushed=pushed)
 
         if reflection.reads_addresses or reflection.writes_addresses:
             # Offer every buffer that has an address, and keep those that the shader's pointers lead to.
@@ -64,8 +68,16 @@ class Layouts:
         return x, y, z
 
     def _bind(self, reflection: Reflection, call: protocol.Call, regions: Sequence[Region]) -> _Bound:
-        memories = [Memory(Live(region, self._rounds), address=region.address) for region in regions]
-        buffers = buffers_in(regions)
+        memories = [
+            Memory(
+                Live(region, self._rounds),
+                address=region.address,
+                allocation=self._number(ALLOCATION, region.spans[0].allocation),
+                allocation_offset=region.start,
+            )
+            for region in regions
+        ]
+        buffers = buffers_in(regions, partial(self._number, RESOURCE))
         for each in call.descriptors:
             if not each.buffer:
                 buffers.append(Buffer(each.set, each.binding, len(memories), 0, len(each.inline), each.element))
@@ -78,3 +90,9 @@ class Layouts:
                 memories.append(Memory(Zeros(0)))
         buffers.sort(key=lambda buffer: (buffer.set, buffer.binding, buffer.element))
         return tuple(memories), tuple(buffers)
+
+
+@lru_cache(maxsize=256)
+def _pushed_ranges(is_word_pushed: bytes, size: int) -> ByteRanges:
+    runs = (each.span() for each in re.finditer(b"\1+", is_word_pushed))
+    return tuple((4 * start, min(4 * end, size) - 4 * start) for start, end in runs if 4 * start < size)

@@ -28,6 +28,7 @@ class Pipeline:
         self._source, self._device = source, device
         self.is_compiled = False
         self.has_run = False
+        self.push_constant_ranges = source.push_constant_ranges
 
     @property
     def kernel(self) -> Kernel | None:
@@ -97,10 +98,17 @@ class Pipeline:
         }
         # From SPIR-V 1.6 on, the driver may vary the size without being asked.
         may_vary = source.allows_varying_subgroups or shader.module.header.version >= (1, 6)
-        usual_size = 0 if may_vary and self._device.subgroup_size_varies else self._device.subgroup_size
-        size = source.required_subgroup_size or usual_size or None
-        specialization = tuple(sorted(values.items()))
-        return Kernel(shader, protocol.text(source.entry), specialization, size, source.full_subgroups, self._robust())
+        can_vary = self._device.min_subgroup_size != self._device.max_subgroup_size
+        usual_size = 0 if may_vary and can_vary else self._device.subgroup_size
+        return Kernel(
+            shader,
+            protocol.text(source.entry),
+            tuple(sorted(values.items())),
+            source.required_subgroup_size or usual_size or None,
+            source.full_subgroups,
+            self._robust(),
+            subgroup_size_required=bool(source.required_subgroup_size),
+        )
 
     def _robust(self) -> frozenset[Robustness]:
         device, source = self._device, self._source

@@ -4,7 +4,7 @@ Each Vulkan device has a stream socket. The layer sends MessagePack arrays, each
 for an answer to a Question, to a Batch that has a dispatch step, and to a Done. An answer is a count and that many
 64-bit words. Buffer contents travel through shared memory, whose file comes with the first round's order.
 
-Text arrives as bytes, since applications do not always write UTF-8.
+Events arrive encoded, for timeline.py. Text arrives as bytes, since applications do not always write UTF-8.
 """
 
 import socket
@@ -19,6 +19,8 @@ MAX_MESSAGE_SIZE = 1 << 30
 # The first word of the answer to a Batch or a Done. layer/session.cpp gives the form of a round, and
 # layer/conversions.cpp that of a conversion.
 FINISH, FINISH_AND_STOP, ROUND, CONVERT = range(4)
+
+OUT_OF_MEMORY, DEVICE_LOST = (-1, -2), -4
 
 
 class ProtocolError(Exception):
@@ -42,9 +44,17 @@ class Device(Tagged, frozen=True):
     driver: bytes
     driver_version: bytes
     api_version: int
+    vendor_id: int
+    device_id: int
     is_cpu: bool
     subgroup_size: int
-    subgroup_size_varies: bool
+    min_subgroup_size: int
+    max_subgroup_size: int
+    limits: list[tuple[str, tuple[int, ...]]]
+    features: frozenset[str]
+    shapes: list[list[int | bool]] | None
+    flexible_shapes: list[list[int | bool]] | None
+    """None if the layer did not ask for them. The rest is what the application enabled."""
     robust_buffers: bool
     robust_buffers2: bool
     robust_matrices: bool
@@ -63,6 +73,7 @@ class Compiling(Tagged, frozen=True):
     storage_robustness: int
     uniform_robustness: int
     has_descriptor_sets: bool
+    push_constant_ranges: tuple[tuple[int, int], ...]
 
 
 class Compiled(Tagged, frozen=True):
@@ -101,16 +112,20 @@ class Call(Row, frozen=True):
     indirect_buffer: int
     indirect_offset: int
     push_constants: bytes
+    is_word_pushed: bytes
     refusal: bytes
+    unrecorded: bytes
+    """The event that stands for it if it is not recorded."""
     descriptors: list[Descriptor]
 
 
 class Step(Row, frozen=True):
     is_dispatch: bool
     """It is one call and nothing else. The calls of other steps have a refusal."""
+    commands: list[bytes | Call]
+    """Events and candidates, in order."""
     other_dispatches: int
     """How many of its dispatches are not candidates."""
-    calls: list[Call]
     written: list[int] | None
     """Buffers, or None for any memory."""
 
@@ -125,15 +140,29 @@ class LiveBuffer(Row, frozen=True):
     epoch: int
     """Changes whenever the host may have written the allocation; 0 if it may be written unseen at any time."""
     refusal: bytes
+    is_mapped: bool
+    is_external: bool
 
 
 class Batch(Tagged, frozen=True):
+    submit: bytes
     steps: list[Step]
     buffers: list[LiveBuffer]
+    host_writes: list[bytes]
+
+
+class Host(Tagged, frozen=True):
+    """An event that is no command."""
+
+    event: bytes
 
 
 class Done(Tagged, frozen=True):
     result: int
+    other_threads_ran: bool
+    """Whether one of the application's did, since the previous Done or else the start of the first round."""
+    has_mapped: bool
+    """Whether the application has mapped memory since the Batch."""
 
 
 class Converted(Tagged, frozen=True):
@@ -151,7 +180,7 @@ class Lost(Tagged, frozen=True):
     pass
 
 
-Message = Instance | Device | Compiling | Compiled | Destroyed | Question | Batch | Done | Converted | Lost
+Message = Instance | Device | Compiling | Compiled | Destroyed | Question | Batch | Host | Done | Converted | Lost
 
 _DECODER: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 _RESULTS = {-1: "OUT_OF_HOST_MEMORY", -2: "OUT_OF_DEVICE_MEMORY", -4: "DEVICE_LOST", -13: "UNKNOWN"}

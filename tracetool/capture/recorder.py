@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING
 
 from tracetool.capture import protocol
 from tracetool.capture.conversions import Conversions
+from tracetool.capture.device_properties import recorder_of
 from tracetool.capture.layout import Layouts, Live
 from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recording import Recording
 from tracetool.capture.regions import Region
-from tracetool.capture.rounds import Exchange, Reading, Rounds
+from tracetool.capture.rounds import Exchange, HostActivity, Reading, Rounds
+from tracetool.capture.settings import Interruption
+from tracetool.capture.timeline import RESOURCE, DeviceEvents
 from tracetool.capture.unchanged import Unchanged
 from tracetool.errors import TracetoolError
 from tracetool.spirv.scrub import scrub_text
-from tracetool.trace.model import Dispatch, Memory, Recorder
+from tracetool.trace.events import END_OF_RECORDING, Event, Range, Unrecorded
+from tracetool.trace.model import Dispatch, Memory
 from tracetool.trace.optimal import optimal_shapes
+from tracetool.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
     from tracetool.capture.optimal import PlainMatrices
@@ -33,6 +38,12 @@ class _Entry:
     """A chosen dispatch that is not in the trace yet."""
 
     dispatch: Dispatch
+    earlier_events: list[Event]
+    """Those since the previous entry."""
+    unrecorded: bytes
+    indirect: Range | None = None
+    host_activity: HostActivity = field(default_factory=HostActivity)
+    """Before its first copy."""
     before: dict[int, Reading] = field(default_factory=dict)
     after: dict[int, Reading] = field(default_factory=dict)
     size: int = 0
@@ -50,6 +61,30 @@ class _Entry:
     def has_arrived(self) -> bool:
         return self.is_ordered and not any(reading.missing for reading in self.readings)
 
+    def memory(self, index: int, writer: TraceWriter) -> Memory:
+        memory = self.dispatch.memories[index]
+        if not isinstance(memory.before, Live):
+            return memory
+        after = self.after.get(index)
+        return Memory(
+            self.before[index].data(writer),
+            after.data(writer) if after else None,
+            memory.address,
+            memory.optimal,
+            memory.allocation,
+            memory.allocation_offset,
+            host_active=after is not None and self._host_may_have_written(memory.before.region, after),
+        )
+
+    def _host_may_have_written(self, region: Region, after: Reading) -> bool:
+        """A mapping alone is no evidence: a driver's stray write must still show while the host is idle."""
+        if region.spans[0].buffer.is_external:
+            return True
+        start, end = self.host_activity, after.host_activity
+        if any(span.buffer.is_mapped for span in region.spans):
+            return end.runs > start.runs
+        return end.runs_after_mapping > start.runs_after_mapping
+
 
 class DeviceRecorder:
     def __init__(self, recording: Recording, device: protocol.Device, exchange: Exchange) -> None:
@@ -61,12 +96,41 @@ class DeviceRecorder:
         self._waiting_size = 0
         self.conversions = Conversions()
         self.pipelines: dict[int, Pipeline] = {}
-        version = f"{device.api_version >> 22 & 127}.{device.api_version >> 12 & 1023}.{device.api_version & 4095}"
-        name, driver, driver_version = map(protocol.text, (device.name, device.driver, device.driver_version))
-        self._recorder = Recorder(name, driver, driver_version, version)
+        self._recorder = recorder_of(device)
+        self._device_events = DeviceEvents(recording.timeline)
+        self._events: list[Event] = []
+        """Those after the last waiting dispatch."""
+        self._during_batch: list[bytes] | None = None
+        """Other threads' events, which go after the batch that is being recorded."""
+        self._has_ended = False
+
+    def add_host_event(self, encoded: bytes) -> None:
+        if self._during_batch is not None:
+            self._during_batch.append(encoded)
+        elif not self._has_ended:
+            self._events.append(self._device_events.decode(encoded))
+            self._write_last_events()
 
     def record(self, batch: protocol.Batch) -> None:
         """Returns once the layer has made every copy. It may have steps left to run."""
+        others: list[bytes] = []
+        self._during_batch = others
+        try:
+            self._record_steps(batch)
+        finally:
+            self._during_batch = None
+        for encoded in others:
+            self.add_host_event(encoded)
+        if not self._recording.wants_more or self._is_full():
+            self._end_timeline()
+        self._write_last_events()
+
+    def _record_steps(self, batch: protocol.Batch) -> None:
+        if self._has_ended:
+            self._recording.count(others=sum(step.other_dispatches for step in batch.steps))
+            return
+        decode = self._device_events.decode
+        self._events += map(decode, (*batch.host_writes, batch.submit))
         buffers = {buffer.id: buffer for buffer in batch.buffers}
         if self._rounds:
             self._rounds.start_batch()
@@ -77,8 +141,11 @@ class DeviceRecorder:
                     self._open_rounds().warm_up(buffer.size)
         for index, step in enumerate(batch.steps):
             self._recording.count(others=step.other_dispatches)
-            for call in step.calls:
-                self._consider(call, index if step.is_dispatch else None, buffers)
+            for command in step.commands:
+                if isinstance(command, bytes):
+                    self._events.append(decode(command))
+                elif not self._consider(command, index if step.is_dispatch else None, buffers):
+                    self._events.append(decode(command.unrecorded))
             self._unchanged.forget(None if step.written is None else [buffers[id] for id in step.written])
         if self._rounds:
             self._rounds.run()
@@ -96,6 +163,7 @@ class DeviceRecorder:
         self._add(entry)
         self._waiting.popleft()
         self._waiting_size -= entry.size
+        self._write_last_events()
         return True
 
     def add_finished(self) -> None:
@@ -107,25 +175,39 @@ class DeviceRecorder:
         if self._rounds:
             self._rounds.cool_down()
 
-    def add_unfinished(self, event: str) -> None:
-        """After `event` has cut a batch short: keeps all that can be kept."""
+    def add_unfinished(self, cause: Interruption) -> None:
+        """Keeps all that can be kept of a batch that was cut short."""
         self.add_finished()
         waiting, self._waiting, self._waiting_size = self._waiting, deque(), 0
-        if waiting and waiting[0].runs_alone:
-            dispatch = replace(waiting[0].dispatch, failure=f"{event} while the driver ran this dispatch")
-            self._add(_Entry(dispatch, waiting[0].before))
-        elif waiting:
+        if not waiting:
+            return
+        if (entry := waiting[0]).runs_alone:
+            failure = f"{cause.description} while the driver ran this dispatch"
+            dispatch = replace(entry.dispatch, failure=failure, failure_kind=cause.kind)
+            self._add(replace(entry, dispatch=dispatch, after={}))
+            self._events = []
+        else:
             self._recording.missed_inputs |= not self._is_careful
             self._recording.note(
-                f"The trace lacks the last dispatches that were submitted: {event} before they were saved."
+                f"The trace lacks the last dispatches that were submitted: {cause.description} before they were saved."
             )
+            self._events = entry.earlier_events
+        self._end_timeline()
+        self._write_last_events()
 
-    def add_uncompiled(self, pipeline: Pipeline, failure: str) -> None:
+    def add_uncompiled(self, pipeline: Pipeline, cause: Interruption) -> None:
         self.add_finished()  # Those ran first.
-        unsupported = None if pipeline.kernel else pipeline.refusal
-        pushed = bytes(pipeline.kernel.reflection.push_constant_size if pipeline.kernel else 0)
-        dispatch = Dispatch(pipeline.kernel, (0, 0, 0), push_constants=pushed, recorder=self._recorder)
-        self._recording.add(replace(dispatch, unsupported=unsupported, failure=failure))
+        dispatch = Dispatch(
+            pipeline.kernel,
+            (0, 0, 0),
+            push_constants=bytes(pipeline.kernel.reflection.push_constant_size if pipeline.kernel else 0),
+            recorder=self._recorder,
+            unsupported=None if pipeline.kernel else pipeline.refusal,
+            failure=cause.description,
+            failure_kind=cause.kind,
+            push_constant_ranges=pipeline.push_constant_ranges,
+        )
+        self._recording.add(dispatch, self._device_events)
 
     def close(self) -> None:
         self._recording.return_slots(self._slots)
@@ -137,41 +219,62 @@ class DeviceRecorder:
         careful = self._recording.options.careful
         return self._device.is_cpu if careful is None else careful
 
+    def _write_last_events(self) -> None:
+        if self._events and not self._waiting:
+            events, self._events = self._events, []
+            self._recording.add_events(events, self._device_events)
+
+    def _end_timeline(self) -> None:
+        if not self._has_ended:
+            self._events.append(Unrecorded(END_OF_RECORDING))
+            self._has_ended = True
+
     def _open_rounds(self) -> Rounds:
         if not self._rounds:
             self._slots = self._recording.claim_slots()
             self._rounds = Rounds(self._exchange, self._recording.writer, self._recording.threads, self._slots)
-            self._layouts = Layouts(self._rounds)
+            self._layouts = Layouts(self._rounds, self._device_events)
         return self._rounds
 
-    def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> None:
+    def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> bool:
+        """Returns whether the dispatch is recorded."""
         if not self._recording.wants_more:
-            return
+            return False
         pipeline = self.pipelines[call.pipeline]
         name = "/".join(scrub_text(protocol.text(part)) for part in call.names if part)
         dispatch = Dispatch(
-            pipeline.kernel, call.groups, base_group=call.base_group, name=name, recorder=self._recorder
+            pipeline.kernel,
+            call.groups,
+            base_group=call.base_group,
+            name=name,
+            recorder=self._recorder,
+            push_constant_ranges=pipeline.push_constant_ranges,
         )
         if not self._recording.chooses(dispatch) or not self._has_room():
-            return
-        entry = _Entry(dispatch)
+            return False
+        entry = _Entry(dispatch, self._events, call.unrecorded)
+        self._events = []
         self._waiting.append(entry)
         if step is None:
             entry.dispatch = replace(dispatch, unsupported=protocol.text(call.refusal))
         else:
             self._order_copies(entry, call, step, buffers)
         entry.is_ordered = True
+        return True
 
     def _order_copies(self, entry: _Entry, call: protocol.Call, step: int, buffers: Buffers) -> None:
         pipeline = self.pipelines[call.pipeline]
         rounds = self._open_rounds()
         rounds.position = step
+        entry.host_activity = rounds.host_activity
         refusal = pipeline.refusal
         try:
             if call.indirect_buffer:
                 entry.dispatch = replace(
                     entry.dispatch, groups=self._layouts.indirect_groups(call, buffers[call.indirect_buffer])
                 )
+                resource = self._device_events.number(RESOURCE, call.indirect_buffer)
+                entry.indirect = Range(resource, call.indirect_offset, 12)
             if not refusal:
                 entry.dispatch = self._layouts.lay_out(entry.dispatch, call, buffers)
         except TracetoolError as error:
@@ -186,7 +289,7 @@ class DeviceRecorder:
         plain, store = self._plain_matrices(entry, regions, rounds), self._recording.writer.store
         for index, region in regions.items():
             if plain and index in plain.before:
-                entry.before[index] = Reading.of(store(plain.before[index]))
+                entry.before[index] = Reading.of(store(plain.before[index]), rounds.host_activity)
             else:
                 entry.before[index] = self._unchanged.get(region, rounds.store) if reuses else rounds.store(region)
         # A pipeline's first run is the likeliest to crash, so it is worth the wait on any driver.
@@ -198,7 +301,7 @@ class DeviceRecorder:
         rounds.position = step + 1
         for index in entry.dispatch.written:
             if plain and index in plain.before:
-                entry.after[index] = Reading.of(store(plain.after(index)))
+                entry.after[index] = Reading.of(store(plain.after(index)), rounds.host_activity)
             elif index in regions:
                 entry.after[index] = rounds.store(regions[index])
         if alone:
@@ -228,19 +331,16 @@ class DeviceRecorder:
             if self._rounds:
                 self._rounds.run()
             self.add_finished()
-        if writer.stored_size >= limit:
+        return not self._is_full()
+
+    def _is_full(self) -> bool:
+        limit = self._recording.options.max_size
+        if self._recording.writer.stored_size >= limit:
             self._recording.stop(f"the trace reached its size limit of {limit:,} bytes, which --max-size sets")
-        return not self._recording.is_stopped
+        return self._recording.is_stopped
 
     def _add(self, entry: _Entry) -> None:
-        writer = self._recording.writer
-        memories = tuple(
-            Memory(
-                entry.before[index].data(writer) if index in entry.before else memory.before,
-                entry.after[index].data(writer) if index in entry.after else None,
-                memory.address,
-                memory.optimal,
-            )
-            for index, memory in enumerate(entry.dispatch.memories)
-        )
-        self._recording.add(replace(entry.dispatch, memories=memories))
+        memories = tuple(entry.memory(index, self._recording.writer) for index in range(len(entry.dispatch.memories)))
+        self._recording.add_events(entry.earlier_events, self._device_events)
+        dispatch = replace(entry.dispatch, memories=memories)
+        self._recording.add(dispatch, self._device_events, entry.indirect, entry.unrecorded)

@@ -2,14 +2,16 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tracetool.capture.selection import Selection
 from tracetool.capture.settings import CaptureOptions, Failure
+from tracetool.capture.timeline import DeviceEvents, TimelineWriter
 from tracetool.trace.data import thread_count
+from tracetool.trace.events import Dispatched, Event, Range
 from tracetool.trace.model import Dispatch
 from tracetool.trace.validity import InvalidDispatchError
 from tracetool.trace.writer import TraceWriter
@@ -21,6 +23,7 @@ _SLOTS, _DEVICE_SLOTS = 40, 16
 class Recording:
     def __init__(self, writer: TraceWriter, options: CaptureOptions) -> None:
         self.writer, self.options = writer, options
+        self.timeline = TimelineWriter(writer)
         self.threads = ThreadPoolExecutor(thread_count(), "store")
         self.selection = Selection(options)
         self.failures: list[Failure] = []
@@ -71,14 +74,26 @@ class Recording:
         with self._lock:
             return self.selection.chooses(dispatch)
 
-    def add(self, dispatch: Dispatch) -> None:
+    def add_events(self, events: Iterable[Event], device: DeviceEvents) -> None:
         with self._lock:
+            for event in events:
+                self.timeline.add(event, device)
+
+    def add(
+        self, dispatch: Dispatch, device: DeviceEvents, indirect: Range | None = None, unrecorded: bytes = b""
+    ) -> None:
+        """`unrecorded` is the event that says what the dispatch may touch, in case it cannot be recorded."""
+        with self._lock:
+            # The event goes first, so that a capture that is killed between the two keeps its timeline.
+            self.timeline.add(Dispatched(self.writer.count, indirect), device)
             try:
                 self.writer.add(dispatch)
             except InvalidDispatchError as error:
                 dispatch = replace(dispatch, memories=(), buffers=(), unsupported=str(error))
                 self.writer.add(dispatch)
-            self.unsupported += dispatch.unsupported is not None
+            if dispatch.unsupported is not None:
+                self.unsupported += 1
+                self.add_events([device.decode(unrecorded)] if unrecorded else [], device)
             if dispatch.failure:
                 self.failures.append(Failure(self.writer.count - 1, dispatch.name, dispatch.failure))
 

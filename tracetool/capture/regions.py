@@ -1,6 +1,6 @@
 """Which stretches of the application's allocations become a dispatch's memories."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,9 +78,18 @@ def bound_spans(descriptors: Iterable[Descriptor], buffers: Mapping[int, LiveBuf
     return [Span.of(buffers[each.buffer], each.offset, each.size, each) for each in descriptors if each.buffer]
 
 
-def buffers_in(regions: Sequence[Region]) -> list[Buffer]:
+def buffers_in(regions: Sequence[Region], resource_number: Callable[[int], int]) -> list[Buffer]:
     return [
-        Buffer(each.set, each.binding, index, span.start - region.start, span.end - span.start, each.element)
+        Buffer(
+            each.set,
+            each.binding,
+            index,
+            span.start - region.start,
+            each.size,
+            each.element,
+            resource=resource_number(each.buffer),
+            resource_offset=each.offset,
+        )
         for index, region in enumerate(regions)
         for span in region.spans
         if (each := span.descriptor)

@@ -25,12 +25,24 @@ _JOB_SIZE = 2 << 20
 _KEPT_SLOTS = 2
 _COPY_ALIGNMENT = 64
 
-Exchange = Callable[[list[int], int | None], int]
-"""Sends the layer an order, perhaps with a file, and gives the VkResult of carrying it out."""
+Exchange = Callable[[list[int], int | None], protocol.Done]
+"""Sends the layer an order, perhaps with a file, and gives its answer."""
 
 
 class RoundError(Exception):
     """The layer could not carry out a round."""
+
+    def __init__(self, result: int) -> None:
+        super().__init__(f"the device reported {protocol.error_name(result)}")
+        self.result = protocol.signed(result)
+
+
+class HostActivity(NamedTuple):
+    """How many of the layer's answers so far said that other threads of the application had run."""
+
+    runs: int = 0
+    runs_after_mapping: int = 0
+    """Those at which memory had been mapped that the batch does not list as mapped."""
 
 
 class _Job:
@@ -48,12 +60,14 @@ class Reading:
     def __init__(self, size: int) -> None:
         self.size = self.missing = size
         self.chunks: list[tuple[_Job, int]] = []
+        self.host_activity = HostActivity()
+        """When its last byte had been copied."""
         self._data: Data | None = None
 
     @staticmethod
-    def of(stored: Data) -> "Reading":
+    def of(stored: Data, host_activity: HostActivity) -> "Reading":
         reading = Reading(stored.size)
-        reading.missing, reading._data = 0, stored
+        reading.missing, reading._data, reading.host_activity = 0, stored, host_activity
         return reading
 
     @property
@@ -95,6 +109,7 @@ class Rounds:
         """How many steps of the batch run before the next copy."""
         self.finished = 0
         """How many are known to have run."""
+        self.host_activity = HostActivity()
 
     def warm_up(self, size: int) -> None:
         """Has the kernel find pages for `size` more bytes now, which is slow, rather than while the layer waits."""
@@ -127,6 +142,7 @@ class Rounds:
                 jobs[-1].chunks.append(content[part])
                 jobs[-1].size += part.stop - part.start
             reading.missing -= content.size
+            reading.host_activity = self.host_activity
 
         self._order(region, receive)
         return reading
@@ -150,7 +166,7 @@ class Rounds:
         order = [protocol.ROUND, self._slot * self._slot_size, self._used, *self._copies, self.position, 0, 0, 0, 0]
         deliveries, self._deliveries, self._copies, self._used = self._deliveries, [], [], 0
         if result := self.ask(order):
-            raise RoundError(protocol.error_name(result))
+            raise RoundError(result)
         self.finished = self.position
         for place, padding, receive in deliveries:
             content = self._slots[self._slot, place]
@@ -167,9 +183,12 @@ class Rounds:
         return self._slot * self._slot_size, self._slots[self._slot, :size]
 
     def ask(self, order: list[int]) -> int:
-        result = self._exchange(order, self._file)
+        done = self._exchange(order, self._file)
         self.close()
-        return result
+        if done.other_threads_ran:
+            runs, runs_after_mapping = self.host_activity
+            self.host_activity = HostActivity(runs + 1, runs_after_mapping + done.has_mapped)
+        return done.result
 
     def close(self) -> None:
         if self._file is not None:

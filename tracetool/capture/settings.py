@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tracetool.trace.model import FailureKind
 
 DEFAULT_MAX_SIZE = 4 << 30
 
@@ -24,6 +28,13 @@ class CaptureOptions:
     careful: bool | None = None
     """True saves each dispatch's inputs before it runs, and copies each range anew every time. None does the first of
     these if the driver runs on the CPU, where waiting for it costs next to nothing."""
+
+
+class Interruption(NamedTuple):
+    """What cut the driver's work short."""
+
+    description: str
+    kind: "FailureKind"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import msgspec
 END_OF_RECORDING = "end of recording"
 
 
-class Range(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Range(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     """Bytes of a resource."""
 
     resource: int
@@ -19,7 +19,9 @@ class Range(msgspec.Struct, frozen=True, array_like=True, gc=False):
     size: int
 
 
-class _Event(msgspec.Struct, frozen=True, tag=True, tag_field="event", omit_defaults=True, gc=False):
+class _Event(
+    msgspec.Struct, frozen=True, tag=True, tag_field="event", omit_defaults=True, forbid_unknown_fields=True, gc=False
+):
     pass
 
 
@@ -66,7 +68,7 @@ class HostWrite(_Event, frozen=True):
     """Whether the application flushed them. Even a flush may cover more than was written."""
 
 
-class SemaphoreUse(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class SemaphoreUse(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     semaphore: int
     value: int
     """0 for a binary semaphore."""
@@ -106,7 +108,7 @@ class HostSignal(_Event, frozen=True):
     value: int
 
 
-class Dependency(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Dependency(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     source_stages: int
     source_access: int
     target_stages: int
@@ -152,7 +154,7 @@ class Update(_Event, frozen=True):
 
 
 class Dispatched(_Event, frozen=True):
-    """One of `Trace.dispatches` ran here. If it is `unsupported`, an Unrecorded before it says what it could touch."""
+    """One of `Trace.dispatches` ran here. If it is `unsupported`, an Unrecorded after it says what it could touch."""
 
     index: int
     indirect: Range | None = None

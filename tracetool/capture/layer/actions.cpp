@@ -1,4 +1,4 @@
-// The commands that dispatch, and those whose writes the layer can name. The rest are generated.
+// The commands that dispatch.
 #include "command_buffer.h"
 #include "hooks.h"
 
@@ -31,7 +31,7 @@ VkCommandBuffer refuse_dispatch(CommandBuffer& recording, const char* reason) {
     Call call;
     call.refusal = reason;
     recording.dispatch(std::move(call));
-    return recording.action();
+    return recording.unrecorded("vkCmdDispatch");
 }
 
 void CmdDispatchIndirect2KHR(VkCommandBuffer handle, const VkDispatchIndirect2InfoKHR* info) {
@@ -41,12 +41,14 @@ void CmdDispatchIndirect2KHR(VkCommandBuffer handle, const VkDispatchIndirect2In
 HOOK(CmdDispatchIndirect2KHR);
 
 constexpr const char* GENERATED = "it comes from device-generated commands";
+constexpr const char* EXECUTE_GENERATED = "vkCmdExecuteGeneratedCommands";
 
 void CmdExecuteGeneratedCommandsEXT(VkCommandBuffer handle, VkBool32 is_preprocessed,
                                     const VkGeneratedCommandsInfoEXT* info) {
     CommandBuffer& recording = CommandBuffer::of(handle);
     const bool computes = info->shaderStages & VK_SHADER_STAGE_COMPUTE_BIT;
-    const VkCommandBuffer step = computes ? refuse_dispatch(recording, GENERATED) : recording.action();
+    const VkCommandBuffer step =
+        computes ? refuse_dispatch(recording, GENERATED) : recording.unrecorded(EXECUTE_GENERATED);
     recording.next.CmdExecuteGeneratedCommandsEXT(step, is_preprocessed, info);
 }
 HOOK(CmdExecuteGeneratedCommandsEXT);
@@ -55,7 +57,8 @@ void CmdExecuteGeneratedCommandsNV(VkCommandBuffer handle, VkBool32 is_preproces
                                    const VkGeneratedCommandsInfoNV* info) {
     CommandBuffer& recording = CommandBuffer::of(handle);
     const bool computes = info->pipelineBindPoint == VK_PIPELINE_BIND_POINT_COMPUTE;
-    const VkCommandBuffer step = computes ? refuse_dispatch(recording, GENERATED) : recording.action();
+    const VkCommandBuffer step =
+        computes ? refuse_dispatch(recording, GENERATED) : recording.unrecorded(EXECUTE_GENERATED);
     recording.next.CmdExecuteGeneratedCommandsNV(step, is_preprocessed, info);
 }
 HOOK(CmdExecuteGeneratedCommandsNV);
@@ -64,7 +67,8 @@ HOOK(CmdExecuteGeneratedCommandsNV);
 void CmdPreprocessGeneratedCommandsEXT(VkCommandBuffer handle, const VkGeneratedCommandsInfoEXT* info,
                                        VkCommandBuffer with_state) {
     CommandBuffer& recording = CommandBuffer::of(handle);
-    recording.next.CmdPreprocessGeneratedCommandsEXT(recording.action(), info, CommandBuffer::of(with_state).action());
+    const VkCommandBuffer step = recording.unrecorded("vkCmdPreprocessGeneratedCommandsEXT");
+    recording.next.CmdPreprocessGeneratedCommandsEXT(step, info, CommandBuffer::of(with_state).action());
 }
 HOOK(CmdPreprocessGeneratedCommandsEXT);
 
@@ -72,31 +76,5 @@ void CmdExecuteCommands(VkCommandBuffer handle, uint32_t count, const VkCommandB
     for (VkCommandBuffer each : Span(secondaries, count)) CommandBuffer::of(handle).execute(CommandBuffer::of(each));
 }
 HOOK(CmdExecuteCommands);
-
-void CmdCopyBuffer(VkCommandBuffer handle, VkBuffer source, VkBuffer target, uint32_t count,
-                   const VkBufferCopy* regions) {
-    CommandBuffer& recording = CommandBuffer::of(handle);
-    recording.next.CmdCopyBuffer(recording.writing(target), source, target, count, regions);
-}
-HOOK(CmdCopyBuffer);
-
-void CmdCopyBuffer2(VkCommandBuffer handle, const VkCopyBufferInfo2* info) {
-    CommandBuffer& recording = CommandBuffer::of(handle);
-    recording.next.CmdCopyBuffer2(recording.writing(info->dstBuffer), info);
-}
-HOOK(CmdCopyBuffer2);
-
-void CmdFillBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset, VkDeviceSize size, uint32_t word) {
-    CommandBuffer& recording = CommandBuffer::of(handle);
-    recording.next.CmdFillBuffer(recording.writing(target), target, offset, size, word);
-}
-HOOK(CmdFillBuffer);
-
-void CmdUpdateBuffer(VkCommandBuffer handle, VkBuffer target, VkDeviceSize offset, VkDeviceSize size,
-                     const void* data) {
-    CommandBuffer& recording = CommandBuffer::of(handle);
-    recording.next.CmdUpdateBuffer(recording.writing(target), target, offset, size, data);
-}
-HOOK(CmdUpdateBuffer);
 
 }  // namespace

@@ -29,14 +29,16 @@ void Batch::read_semaphores(const Info& info) {
     has_timeline_values_ = timeline != nullptr;
 
     constexpr VkStructureType type = VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO;
+    constexpr VkPipelineStageFlags2 all = VK_PIPELINE_STAGE_2_ALL_COMMANDS_BIT;
     const VkTimelineSemaphoreSubmitInfo values = timeline ? *timeline : VkTimelineSemaphoreSubmitInfo{};
     for (uint32_t i = 0; i < info.waitSemaphoreCount; i++) {
         const bool has_value = values.pWaitSemaphoreValues && i < values.waitSemaphoreValueCount;
-        waits.push_back({type, nullptr, info.pWaitSemaphores[i], has_value ? values.pWaitSemaphoreValues[i] : 0});
+        waits.push_back({type, nullptr, info.pWaitSemaphores[i], has_value ? values.pWaitSemaphoreValues[i] : 0, all});
     }
     for (uint32_t i = 0; i < info.signalSemaphoreCount; i++) {
         const bool has_value = values.pSignalSemaphoreValues && i < values.signalSemaphoreValueCount;
-        signals.push_back({type, nullptr, info.pSignalSemaphores[i], has_value ? values.pSignalSemaphoreValues[i] : 0});
+        signals.push_back(
+            {type, nullptr, info.pSignalSemaphores[i], has_value ? values.pSignalSemaphoreValues[i] : 0, all});
     }
 }
 
@@ -45,6 +47,7 @@ Batch::Batch(const VkSubmitInfo& info) {
     is_protected_ = protection && protection->protectedSubmit;
     read_chain(info.pNext);
     read_semaphores(info);
+    for (size_t i = 0; i < waits.size(); i++) waits[i].stageMask = info.pWaitDstStageMask[i];
     for (VkCommandBuffer commands : Span(info.pCommandBuffers, info.commandBufferCount)) add(commands);
 }
 
@@ -55,13 +58,6 @@ Batch::Batch(const VkSubmitInfo2& info)
     read_chain(info.pNext);
     waits = copy_of(info.pWaitSemaphoreInfos, info.waitSemaphoreInfoCount);
     signals = copy_of(info.pSignalSemaphoreInfos, info.signalSemaphoreInfoCount);
-    // The layer's copies are transfers, which the application's own stages may not cover.
-    for (auto* list : {&waits, &signals}) {
-        for (VkSemaphoreSubmitInfo& each : *list) {
-            each.pNext = nullptr;
-            each.stageMask = VK_PIPELINE_STAGE_2_ALL_COMMANDS_BIT;
-        }
-    }
     for (const auto& each : Span(info.pCommandBufferInfos, info.commandBufferInfoCount)) add(each.commandBuffer);
 }
 
@@ -127,7 +123,14 @@ VkResult Batch::submit_first_version(Device& device, const Work& work, const voi
     return device.next.QueueSubmit(queue->handle, 1, &info, work.fence);
 }
 
-VkResult Batch::submit_second_version(Device& device, const Work& work, const void* chain) const {
+VkResult Batch::submit_second_version(Device& device, Work work, const void* chain) const {
+    // The layer's copies are transfers, which the application's own stages may not cover.
+    for (auto* list : {&work.waits, &work.signals}) {
+        for (VkSemaphoreSubmitInfo& each : *list) {
+            each.pNext = nullptr;
+            each.stageMask = VK_PIPELINE_STAGE_2_ALL_COMMANDS_BIT;
+        }
+    }
     std::vector<VkCommandBufferSubmitInfo> commands;
     for (VkCommandBuffer each : work.commands) {
         commands.push_back({VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO, nullptr, each});

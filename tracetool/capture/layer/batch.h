@@ -62,7 +62,7 @@ private:
     void add(VkCommandBuffer commands);
     void read_chain(const void* chain);
     VkResult submit_first_version(Device& device, const Work& work, const void* chain) const;
-    VkResult submit_second_version(Device& device, const Work& work, const void* chain) const;
+    VkResult submit_second_version(Device& device, Work work, const void* chain) const;
 
     bool is_second_version_ = false;
     bool is_protected_ = false;

@@ -98,16 +98,49 @@ Step& CommandBuffer::step_with_state() {
 
 VkCommandBuffer CommandBuffer::plain() { return open_step().commands; }
 
-VkCommandBuffer CommandBuffer::writing(VkBuffer handle) {
+VkCommandBuffer CommandBuffer::add_event(Message event) {
     Step& step = open_step();
-    if (auto buffer = device.buffers.find(handle)) step.written.insert(buffer);
+    if (device.is_recording()) step.contents.emplace_back(std::move(event));
     return step.commands;
 }
 
-VkCommandBuffer CommandBuffer::action() {
+VkCommandBuffer CommandBuffer::action() { return step_with_state().commands; }
+
+VkCommandBuffer CommandBuffer::unrecorded(const char* command) {
     Step& step = step_with_state();
     step.writes_anything = true;
+    // Thousands of draws in a row say no more than one does.
+    Message event = unrecorded_event(command);
+    const Message* last = step.contents.empty() ? nullptr : std::get_if<Message>(&step.contents.back());
+    return last && last->encoded() == event.encoded() ? step.commands : add_event(std::move(event));
+}
+
+VkCommandBuffer CommandBuffer::transfer(const std::shared_ptr<Buffer>& source, const std::shared_ptr<Buffer>& target) {
+    Step& step = open_step();
+    if (source) step.read.insert(source);
+    if (target) step.written.insert(target);
     return step.commands;
+}
+
+VkCommandBuffer CommandBuffer::unrecorded_transfer(const char* command, VkBuffer source, VkBuffer target) {
+    const Range read{device.buffers.find(source)}, written{device.buffers.find(target)};
+    add_event(unrecorded_event(command, std::vector(source ? 1 : 0, read), std::vector(target ? 1 : 0, written)));
+    return transfer(read.buffer, written.buffer);
+}
+
+VkCommandBuffer CommandBuffer::write_query(VkQueryPool pool) {
+    return add_event(Message("WriteQuery", 1).object(Kind::QUERY_POOL, uint64_t(pool)));
+}
+
+VkCommandBuffer CommandBuffer::begin_render_pass(VkRenderPass pass) {
+    render_pass_ = device.render_passes.find(pass);
+    if (render_pass_) add_event(render_pass_->at_start);
+    return action();
+}
+
+VkCommandBuffer CommandBuffer::end_render_pass() {
+    if (render_pass_) add_event(render_pass_->at_end);
+    return action();
 }
 
 VkCommandBuffer CommandBuffer::set_unrepeatable_state(const char* command) {
@@ -133,7 +166,7 @@ std::string CommandBuffer::why_whole() const {
 }
 
 VkCommandBuffer CommandBuffer::dispatch(Call call) {
-    if (!compute.pipeline || !device.is_recording()) return action();
+    if (!compute.pipeline || !device.is_recording()) return unrecorded("vkCmdDispatch");
     ask_about(device, *compute.pipeline);
     call.state = compute;
     call.labels = labels;
@@ -143,8 +176,8 @@ VkCommandBuffer CommandBuffer::dispatch(Call call) {
     if (gets_own_step) start_step();
     Step& step = step_with_state();
     step.is_dispatch = gets_own_step;
-    step.writes_anything |= unrepeatable_ != nullptr;  // such state may bind buffers that `compute` does not hold
-    step.calls.push_back(std::move(call));
+    call.has_unknown_bindings = unrepeatable_ != nullptr;
+    step.contents.emplace_back(std::move(call));
     return step.commands;
 }
 
@@ -158,12 +191,14 @@ void CommandBuffer::execute(const CommandBuffer& secondary) {
         Step& step = open_step();
         next.CmdExecuteCommands(step.commands, 1, &inner->commands);
         step.is_dispatch = gets_own_step;
+        step.read.insert(inner->read.begin(), inner->read.end());
         step.written.insert(inner->written.begin(), inner->written.end());
         step.writes_anything |= inner->writes_anything;
-        for (Call call : inner->calls) {
-            call.labels.insert(call.labels.begin(), labels.begin(), labels.end());
-            if (call.refusal.empty()) call.refusal = refusal;
-            step.calls.push_back(std::move(call));
+        for (const auto& content : inner->contents) {
+            if (Call* call = std::get_if<Call>(&step.contents.emplace_back(content))) {
+                call->labels.insert(call->labels.begin(), labels.begin(), labels.end());
+                if (call->refusal.empty()) call->refusal = refusal;
+            }
         }
     }
 }

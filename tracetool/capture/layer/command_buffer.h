@@ -22,9 +22,16 @@ public:
     void reset();
 
     // Each of these returns the step in which to record a command:
-    VkCommandBuffer plain();                   // one that uses no state and writes no buffer
-    VkCommandBuffer writing(VkBuffer buffer);  // one that uses no state and writes that buffer
-    VkCommandBuffer action();                  // any other
+    VkCommandBuffer plain();                          // one that uses no state and touches no buffer
+    VkCommandBuffer add_event(Message event);         // the same, with an event
+    VkCommandBuffer action();                         // one that uses state, and touches only images
+    VkCommandBuffer unrecorded(const char* command);  // one that may touch any memory
+    // One that uses no state, and touches only these buffers, of which either may be null.
+    VkCommandBuffer transfer(const std::shared_ptr<Buffer>& source, const std::shared_ptr<Buffer>& target);
+    VkCommandBuffer unrecorded_transfer(const char* command, VkBuffer source, VkBuffer target);
+    VkCommandBuffer write_query(VkQueryPool pool);
+    VkCommandBuffer begin_render_pass(VkRenderPass pass);
+    VkCommandBuffer end_render_pass();
     VkCommandBuffer set_unrepeatable_state(const char* command);
     VkCommandBuffer dispatch(Call call);
 
@@ -60,4 +67,5 @@ private:
     bool step_has_state_ = true;
     const char* unrepeatable_ = nullptr;
     std::vector<const char*> scopes_;
+    std::shared_ptr<RenderPass> render_pass_;
 };

@@ -39,7 +39,8 @@ void CmdConvertCooperativeVectorMatrixNV(VkCommandBuffer handle, uint32_t count,
         report_matrix(recording.device, info, info.srcComponentType, info.srcLayout, info.srcData.deviceAddress, "");
         report_matrix(recording.device, info, info.dstComponentType, info.dstLayout, info.dstData.deviceAddress, "");
     }
-    recording.next.CmdConvertCooperativeVectorMatrixNV(recording.action(), count, infos);
+    const VkCommandBuffer step = recording.unrecorded("vkCmdConvertCooperativeVectorMatrixNV");
+    recording.next.CmdConvertCooperativeVectorMatrixNV(step, count, infos);
 }
 HOOK(CmdConvertCooperativeVectorMatrixNV);
 

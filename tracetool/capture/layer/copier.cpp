@@ -7,6 +7,7 @@
 #include <future>
 
 #include "device.h"
+#include "threads.h"
 
 namespace {
 
@@ -34,7 +35,11 @@ VkResult copy_in_parallel(uint8_t* target, const uint8_t* source, size_t size, c
         if (arrival.get() == VK_SUCCESS) std::memcpy(target + start, source + start, length);
     };
     std::vector<std::future<void>> parts;
-    for (size_t start = PART; start < size; start += PART) parts.push_back(std::async(copy, start));
+    auto help = [copy, caller = std::this_thread::get_id()](size_t start) {
+        if (std::this_thread::get_id() != caller) note_helper_thread();
+        copy(start);
+    };
+    for (size_t start = PART; start < size; start += PART) parts.push_back(std::async(help, start));
     const VkResult result = wait();
     promised.set_value(result);
     copy(0);

@@ -3,6 +3,13 @@
 #include "device.h"
 
 Description::Description(Device& device, const Batch& batch) {
+    Message submit("Submit", 4);
+    submit.object(Kind::QUEUE, uint64_t(batch.queue->handle));
+    submit.append(semaphore_uses(device, batch.waits)).append(semaphore_uses(device, batch.signals));
+    submit.append(batch.fence ? Message().object(Kind::FENCE, uint64_t(batch.fence)) : Message().number(0));
+    message.bytes(submit.encoded());
+    device.host_events.note_batch();
+
     Lock lock(device.state);
     message.list(batch.steps.size());
     for (const auto& step : batch.steps) add_step(*step, batch);
@@ -13,6 +20,22 @@ Description::Description(Device& device, const Batch& batch) {
     }
     message.list(buffers.size());
     for (const auto& [id, buffer] : buffers) add_buffer(*buffer);
+    add_host_writes();
+}
+
+// Stores through a mapping cannot be seen, so each mapped buffer that the batch uses may have had some.
+void Description::add_host_writes() {
+    used_.insert(buffers.begin(), buffers.end());
+    Message events;
+    size_t count = 0;
+    for (const auto& [id, buffer] : used_) {
+        const Extent bytes =
+            buffer->allocation ? buffer->extent().within(buffer->allocation->volatile_bytes()) : Extent{};
+        if (!bytes.size() || !buffer->is_alive()) continue;
+        events.bytes(host_write_event(*buffer->allocation, bytes).encoded());
+        count++;
+    }
+    message.list(count).append(events);
 }
 
 uint64_t Description::mention(const std::shared_ptr<Buffer>& buffer) {
@@ -23,53 +46,74 @@ uint64_t Description::mention(const std::shared_ptr<Buffer>& buffer) {
 
 void Description::add_buffer(const Buffer& buffer) {
     const Allocation* allocation = buffer.allocation.get();
-    const bool is_volatile = !allocation || allocation->is_mapped || allocation->has_unseen_writers;
-    message.list(7).number(buffer.id).number(allocation ? allocation->id : 0).number(buffer.offset).number(buffer.size);
+    const bool is_volatile = !allocation || allocation->volatile_bytes().size();
+    message.list(9).number(buffer.id).number(allocation ? allocation->id : 0).number(buffer.offset).number(buffer.size);
     message.number(buffer.is_alive() ? buffer.address : 0);
     message.number(is_volatile ? 0 : allocation->times_mapped + 1).bytes(buffer.refusal);
+    message.flag(allocation && buffer.extent().within(allocation->mapped).size());
+    message.flag(allocation && allocation->is_external);
 }
 
 void Description::add_step(const Step& step, const Batch& batch) {
-    Writes writes{step.written, step.writes_anything};
-    std::vector<const Call*> candidates;
-    for (const Call& call : step.calls) {
-        find_writes(call.state, writes);
-        if (call.state.pipeline->use.is_candidate) candidates.push_back(&call);
-    }
     has_dispatch_step |= step.is_dispatch;
-    is_empty &= step.calls.empty() && writes.buffers.empty() && !writes.is_anything;
+    std::set<std::shared_ptr<Buffer>> written = step.written;
+    bool writes_anything = step.writes_anything;
+    size_t other_dispatches = 0;
+    for (const auto& buffer : step.read) used_[buffer->id] = buffer;
 
-    message.list(4).flag(step.is_dispatch).number(step.calls.size() - candidates.size()).list(candidates.size());
-    for (const Call* call : candidates) add_call(*call, batch);
-    if (writes.is_anything) {
+    message.list(4).flag(step.is_dispatch).list(step.contents.size());
+    for (const auto& content : step.contents) {
+        const Call* call = std::get_if<Call>(&content);
+        if (!call) {
+            message.bytes(std::get<Message>(content).encoded());
+            continue;
+        }
+        const auto [reads, writes] = reach_of(*call);
+        writes_anything |= !writes;
+        for (const Range& range : reads.value_or(std::vector<Range>())) used_[range.buffer->id] = range.buffer;
+        for (const Range& range : writes.value_or(std::vector<Range>())) written.insert(range.buffer);
+        const Message event = unrecorded_event("vkCmdDispatch", reads, writes);
+        if (call->state.pipeline->use.is_candidate) {
+            add_call(*call, batch, event);
+        } else {
+            message.bytes(event.encoded());
+            other_dispatches++;
+        }
+    }
+    message.number(other_dispatches);
+    if (writes_anything) {
         message.nothing();
         return;
     }
-    message.list(writes.buffers.size());
-    for (const auto& buffer : writes.buffers) message.number(mention(buffer));
+    message.list(written.size());
+    for (const auto& buffer : written) message.number(mention(buffer));
 }
 
-// Only candidates are reflected, so another pipeline may write whatever is bound for storage.
-void Description::find_writes(const ComputeState& state, Writes& writes) {
+// Only candidates are reflected, so another pipeline may read whatever is bound, and write what is bound for storage.
+Description::Reach Description::reach_of(const Call& call) {
     constexpr size_t LARGE_SET = 256;
-    const PipelineUse& use = state.pipeline->use;
-    writes.is_anything |= use.writes_elsewhere || !state.pipeline->has_descriptor_sets;
-    for (const auto& [index, bound] : state.sets) {
+    const PipelineUse& use = call.state.pipeline->use;
+    if (use.writes_elsewhere || !call.state.pipeline->has_descriptor_sets || call.has_unknown_bindings) return {};
+    std::vector<Range> reads, writes;
+    if (call.indirect) reads.push_back({call.indirect, call.indirect_offset, sizeof(VkDispatchIndirectCommand)});
+    for (const auto& [index, bound] : call.state.sets) {
         if (!bound.set) continue;
-        writes.is_anything |= !use.is_candidate && bound.set->buffers.size() > LARGE_SET;
-        if (writes.is_anything) return;
+        if (!use.is_candidate && bound.set->buffers.size() > LARGE_SET) return {};
         for (const auto& [slot, descriptor] : bound.set->buffers) {
             auto used = use.writes_binding.find({index, slot.first});
-            const bool may_write = !use.is_candidate || (used != use.writes_binding.end() && used->second);
-            if (may_write && descriptor.is_storage) writes.buffers.insert(descriptor.buffer);
+            if (use.is_candidate && used == use.writes_binding.end()) continue;
+            if (!descriptor.buffer || !descriptor.buffer->is_alive()) continue;
+            reads.push_back({descriptor.buffer, descriptor.offset + bound.dynamic_offset(slot), descriptor.size});
+            if (descriptor.is_storage && (!use.is_candidate || used->second)) writes.push_back(reads.back());
         }
     }
+    return {use.uses_addresses ? Ranges() : std::move(reads), std::move(writes)};
 }
 
-void Description::add_call(const Call& call, const Batch& batch) {
+void Description::add_call(const Call& call, const Batch& batch, const Message& if_unrecorded) {
     const Pipeline& pipeline = *call.state.pipeline;
     uses_addresses_ |= pipeline.use.uses_addresses;
-    message.list(9).number(pipeline.id).list(batch.labels.size() + call.labels.size() + 1);
+    message.list(11).number(pipeline.id).list(batch.labels.size() + call.labels.size() + 1);
     for (const auto* labels : {&batch.labels, &call.labels}) {
         for (const std::string& label : *labels) message.bytes(label);
     }
@@ -79,7 +123,8 @@ void Description::add_call(const Call& call, const Batch& batch) {
         for (uint32_t count : *counts) message.number(count);
     }
     message.number(mention(call.indirect)).number(call.indirect_offset);
-    message.bytes(call.state.push_constants).bytes(call.refusal);
+    message.bytes(call.state.push_constants).bytes(call.state.is_word_pushed);
+    message.bytes(call.refusal).bytes(if_unrecorded.encoded());
     add_descriptors(call.state);
 }
 
@@ -104,9 +149,8 @@ void Description::add_descriptors(const ComputeState& state) {
             const auto& [slot, descriptor] = *each;
             // A partially bound set may hold descriptors of buffers that are gone.
             if (descriptor.buffer && !descriptor.buffer->is_alive()) continue;
-            auto dynamic = bound.dynamic_offsets.find(slot);
-            const VkDeviceSize shift = dynamic == bound.dynamic_offsets.end() ? 0 : dynamic->second;
-            add(index, slot, mention(descriptor.buffer), descriptor.offset + shift, descriptor.size, "");
+            const VkDeviceSize offset = descriptor.offset + bound.dynamic_offset(slot);
+            add(index, slot, mention(descriptor.buffer), offset, descriptor.size, "");
         }
     }
     message.list(count).append(entries);

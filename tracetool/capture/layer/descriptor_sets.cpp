@@ -36,6 +36,7 @@ VkResult CreatePipelineLayout(VkDevice handle, const VkPipelineLayoutCreateInfo*
     for (VkDescriptorSetLayout set : Span(info->pSetLayouts, info->setLayoutCount)) {
         layout->sets.push_back(device.set_layouts.find(set));
     }
+    layout->push_ranges = copy_of(info->pPushConstantRanges, info->pushConstantRangeCount);
     device.pipeline_layouts.put(*created, layout);
     return result;
 }

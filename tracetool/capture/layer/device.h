@@ -1,6 +1,7 @@
 // All that the layer holds for one VkDevice.
 #pragma once
 #include "copier.h"
+#include "events.h"
 #include "functions.h"
 #include "link.h"
 #include "loader.h"
@@ -15,6 +16,11 @@ struct Instance {
     PFN_vkGetPhysicalDeviceProperties2 get_properties2;  // null if the instance lacks it
     PFN_vkGetPhysicalDeviceMemoryProperties get_memory_properties;
     PFN_vkEnumerateDeviceExtensionProperties get_extensions;
+    PFN_vkEnumeratePhysicalDevices get_devices;
+    PFN_vkGetPhysicalDeviceFeatures get_features;
+    PFN_vkGetPhysicalDeviceFeatures2 get_features2;  // each of the rest may be null
+    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR get_shapes;
+    PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV get_flexible_shapes;
 };
 
 struct Device {
@@ -38,6 +44,7 @@ struct Device {
     VkPhysicalDeviceMemoryProperties memory_properties{};
     Link link;
     std::atomic<bool> has_stopped{false};  // the collector wants no more
+    std::atomic<uint64_t> times_mapped{0};
 
     // Locks are taken in this order: the scheduler's, `copying`, Link::asking, a queue's, `state`, a table's.
     std::mutex copying;  // held while buffers are copied, so that none is destroyed meanwhile
@@ -56,7 +63,9 @@ struct Device {
     Table<VkCommandPool, std::set<VkCommandBuffer>> command_pools;
     Table<VkSemaphore, Timeline> timelines;
     Table<VkQueue, Queue> queues;
+    Table<VkRenderPass, RenderPass> render_passes;
 
+    HostEvents host_events{*this};
     Copier copier{*this};
     Scheduler scheduler{*this};
 

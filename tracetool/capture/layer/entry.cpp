@@ -1,6 +1,7 @@
 // The layer's place in the loader's chain: instances, devices, and finding functions.
 #include "device.h"
 #include "hooks.h"
+#include "threads.h"
 
 namespace {
 
@@ -34,7 +35,9 @@ VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCall
     if (!chain) return VK_ERROR_INITIALIZATION_FAILED;
     auto instance = std::make_shared<Instance>();
     instance->find = chain->link->get_instance_proc_addr;
+    const PFN_vkGetInstanceProcAddr find_unknown = chain->link->get_physical_device_proc_addr;
     chain->link = chain->link->next;
+    const StartingHelperThreads by_the_driver;
     Link().tell(Message("instance", 0));
 
     PFN_vkCreateInstance create;
@@ -47,13 +50,25 @@ VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCall
     load(instance->get_properties, *instance, "vkGetPhysicalDeviceProperties");
     load(instance->get_memory_properties, *instance, "vkGetPhysicalDeviceMemoryProperties");
     load(instance->get_extensions, *instance, "vkEnumerateDeviceExtensionProperties");
+    load(instance->get_devices, *instance, "vkEnumeratePhysicalDevices");
+    load(instance->get_features, *instance, "vkGetPhysicalDeviceFeatures");
+    // An older loader finds the functions that it does not know by another route.
+    auto load_newer = [&](auto& function, const char* name) {
+        load(function, *instance, name);
+        using Function = std::remove_reference_t<decltype(function)>;
+        if (!function && find_unknown) function = reinterpret_cast<Function>(find_unknown(*handle, name));
+    };
+    load_newer(instance->get_shapes, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    load_newer(instance->get_flexible_shapes, "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV");
     for (std::string_view name : Span(info->ppEnabledExtensionNames, info->enabledExtensionCount)) {
         if (name == VK_KHR_GET_PHYSICAL_DEVICE_PROPERTIES_2_EXTENSION_NAME) {
             load(instance->get_properties2, *instance, "vkGetPhysicalDeviceProperties2KHR");
+            load(instance->get_features2, *instance, "vkGetPhysicalDeviceFeatures2KHR");
         }
     }
     if (info->pApplicationInfo && info->pApplicationInfo->apiVersion >= VK_API_VERSION_1_1) {
         load(instance->get_properties2, *instance, "vkGetPhysicalDeviceProperties2");
+        load(instance->get_features2, *instance, "vkGetPhysicalDeviceFeatures2");
     }
     instances.put(dispatch_key(*handle), instance);
     return result;
@@ -61,6 +76,11 @@ VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCall
 
 void DestroyInstance(VkInstance handle, const VkAllocationCallbacks* allocator) {
     if (handle) instances.take(dispatch_key(handle))->destroy(handle, allocator);
+}
+
+VkResult EnumeratePhysicalDevices(VkInstance handle, uint32_t* count, VkPhysicalDevice* found) {
+    const StartingHelperThreads by_the_driver;
+    return instances.find(dispatch_key(handle))->get_devices(handle, count, found);
 }
 
 VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo* info, const VkAllocationCallbacks* allocator,
@@ -71,6 +91,7 @@ VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo* info,
     const LayerLink below = *chain->link;
     chain->link = below.next;
 
+    const StartingHelperThreads by_the_driver;
     auto create =
         reinterpret_cast<PFN_vkCreateDevice>(below.get_instance_proc_addr(instance->handle, "vkCreateDevice"));
     const VkResult result = create(physical, info, allocator, handle);
@@ -109,6 +130,7 @@ PFN_vkVoidFunction GetInstanceProcAddr(VkInstance handle, const char* name) {
     if (wanted == "vkGetInstanceProcAddr") return erase_type(GetInstanceProcAddr);
     if (wanted == "vkCreateInstance") return erase_type(CreateInstance);
     if (wanted == "vkDestroyInstance") return erase_type(DestroyInstance);
+    if (wanted == "vkEnumeratePhysicalDevices") return erase_type(EnumeratePhysicalDevices);
     if (wanted == "vkCreateDevice") return erase_type(CreateDevice);
     auto instance = handle ? instances.find(dispatch_key(handle)) : nullptr;
     const PFN_vkVoidFunction below = instance ? instance->find(handle, name) : nullptr;

@@ -12,12 +12,10 @@
 #include <cstring>
 #include <set>
 
-Message::Message(std::string_view kind, size_t fields) {
-    list(fields + 1).header(0xdb, kind.size(), 4);
-    encoded_ += kind;
-}
+Message::Message(std::string_view kind, size_t fields) { list(fields + 1).text(kind); }
 
 Message& Message::list(size_t length) { return length < 16 ? header(0x90 | length, 0, 0) : header(0xdd, length, 4); }
+Message& Message::map(size_t pairs) { return header(0x80 | pairs, 0, 0); }
 Message& Message::number(uint64_t value) { return value < 128 ? header(value, 0, 0) : header(0xcf, value, 8); }
 Message& Message::flag(bool value) { return header(value ? 0xc3 : 0xc2, 0, 0); }
 Message& Message::nothing() { return header(0xc0, 0, 0); }
@@ -27,6 +25,14 @@ Message& Message::bytes(std::string_view content) {
     encoded_ += content;
     return *this;
 }
+
+Message& Message::text(std::string_view ascii) {
+    header(0xd9, ascii.size(), 1);
+    encoded_ += ascii;
+    return *this;
+}
+
+Message& Message::object(Kind kind, uint64_t key) { return header(0xd7, uint8_t(kind), 1).header(key >> 56, key, 7); }
 
 Message& Message::append(const Message& part) {
     encoded_ += part.encoded_;
@@ -68,6 +74,7 @@ Link::Link() {
 }
 
 Link::~Link() {
+    if (is_open_) send_all(unsent_.data(), unsent_.size());
     Lock lock(links_mutex);
     links.erase(this);
     if (socket_ >= 0) close(socket_);
@@ -84,11 +91,16 @@ void Link::close_all_in_child() {
     links_mutex.unlock();
 }
 
-void Link::tell(const Message& message) {
+void Link::tell(const Message& message) { send(message, 0); }
+void Link::tell_later(const Message& message) { send(message, 16 << 10); }
+
+void Link::send(const Message& message, size_t most_to_keep) {
     const uint64_t size = message.encoded().size();
-    const std::string frame = std::string(reinterpret_cast<const char*>(&size), sizeof size) + message.encoded();
     Lock lock(sending_);
-    if (is_open_ && !send_all(frame.data(), frame.size())) is_open_ = false;
+    unsent_.append(reinterpret_cast<const char*>(&size), sizeof size).append(message.encoded());
+    if (unsent_.size() <= most_to_keep) return;
+    if (is_open_ && !send_all(unsent_.data(), unsent_.size())) is_open_ = false;
+    unsent_.clear();
 }
 
 std::vector<uint64_t> Link::ask(const Message& message) {
@@ -108,7 +120,7 @@ uint8_t* Link::shared(uint64_t offset, uint64_t size) const {
 
 bool Link::send_all(const void* content, size_t size) {
     for (size_t done = 0; done < size;) {
-        const ssize_t sent = send(socket_, static_cast<const char*>(content) + done, size - done, MSG_NOSIGNAL);
+        const ssize_t sent = ::send(socket_, static_cast<const char*>(content) + done, size - done, MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR) return false;
         done += std::max<ssize_t>(sent, 0);
     }

@@ -5,6 +5,9 @@
 
 #include "support.h"
 
+// The kinds of object that a trace numbers, as in tracetool/capture/timeline.py.
+enum class Kind : uint8_t { ALLOCATION, RESOURCE, QUEUE, SEMAPHORE, FENCE, EVENT, QUERY_POOL };
+
 // Writes MessagePack.
 class Message {
 public:
@@ -12,9 +15,13 @@ public:
     Message(std::string_view kind, size_t fields);
 
     Message& list(size_t length);
+    Message& map(size_t pairs);  // at most 15
     Message& number(uint64_t value);
     Message& flag(bool value);
     Message& bytes(std::string_view content);
+    Message& text(std::string_view ascii);
+    // The collector replaces this by the object's number in the trace.
+    Message& object(Kind kind, uint64_t key);
     Message& nothing();
     Message& append(const Message& part);
 
@@ -35,6 +42,8 @@ public:
 
     bool is_open() const { return is_open_; }
     void tell(const Message& message);
+    // Saves a system call: the message goes in front of the next one.
+    void tell_later(const Message& message);
     // The caller holds `asking`.
     std::vector<uint64_t> ask(const Message& message);
     // Memory that the collector shares with the layer; null if the range lies outside it. The caller holds `asking`.
@@ -43,6 +52,7 @@ public:
     std::mutex asking;
 
 private:
+    void send(const Message& message, size_t most_to_keep);
     bool send_all(const void* content, size_t size);
     bool receive_all(void* content, size_t size);
     void map_shared(int file);
@@ -51,6 +61,7 @@ private:
     int socket_ = -1;
     std::atomic<bool> is_open_{false};
     std::mutex sending_;
+    std::string unsent_;
     uint8_t* shared_ = nullptr;
     size_t shared_size_ = 0;
 };

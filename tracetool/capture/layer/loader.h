@@ -17,7 +17,10 @@ struct Negotiation {
 struct LayerLink {
     LayerLink* next;
     PFN_vkGetInstanceProcAddr get_instance_proc_addr;
-    PFN_vkGetDeviceProcAddr get_device_proc_addr;
+    union {
+        PFN_vkGetInstanceProcAddr get_physical_device_proc_addr;
+        PFN_vkGetDeviceProcAddr get_device_proc_addr;
+    };
 };
 
 // What the loader puts in the pNext chain of an instance's or a device's create info.

@@ -85,6 +85,8 @@ void DestroyBuffer(VkDevice handle, VkBuffer destroyed, const VkAllocationCallba
         Lock copying(device.copying);
         Lock lock(device.state);
         buffer->is_destroyed = true;
+        if (buffer->allocation)
+            device.host_events.add(Message("ReleaseResource", 1).object(Kind::RESOURCE, buffer->id));
     }
     device.next.DestroyBuffer(handle, destroyed, allocator);
 }
@@ -95,6 +97,10 @@ void note_binding(Device& device, VkBuffer bound, VkDeviceMemory memory, VkDevic
         Lock lock(device.state);
         buffer->allocation = device.allocations.find(memory);
         buffer->offset = offset;
+        if (!buffer->allocation) return;
+        Message event("BindResource", 4);
+        event.object(Kind::RESOURCE, buffer->id).object(Kind::ALLOCATION, buffer->allocation->id);
+        device.host_events.add(event.number(offset).number(buffer->size));
     }
 }
 
@@ -134,6 +140,7 @@ bool may_be_external(const VkMemoryAllocateInfo& info) {
     for (auto* node = static_cast<const VkBaseInStructure*>(info.pNext); node; node = node->pNext) {
         if (node->sType != VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO &&
             node->sType != VK_STRUCTURE_TYPE_MEMORY_DEDICATED_ALLOCATE_INFO &&
+            node->sType != VK_STRUCTURE_TYPE_MEMORY_OPAQUE_CAPTURE_ADDRESS_ALLOCATE_INFO &&
             node->sType != VK_STRUCTURE_TYPE_MEMORY_PRIORITY_ALLOCATE_INFO_EXT) {
             return true;
         }
@@ -147,7 +154,13 @@ VkResult AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo* info, const
     const VkResult result = device.next.AllocateMemory(handle, info, allocator, memory);
     if (result != VK_SUCCESS) return result;
     auto allocation = std::make_shared<Allocation>();
-    allocation->has_unseen_writers = may_be_external(*info);
+    allocation->size = info->allocationSize;
+    allocation->is_external = may_be_external(*info);
+    const VkMemoryPropertyFlags flags = device.memory_properties.memoryTypes[info->memoryTypeIndex].propertyFlags;
+    Message event("Allocate", 5);
+    event.object(Kind::ALLOCATION, allocation->id).number(allocation->size);
+    event.flag(flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT).flag(flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT);
+    device.host_events.add(event.flag(allocation->is_external));
     device.allocations.put(*memory, allocation);
     return result;
 }
@@ -159,16 +172,16 @@ void FreeMemory(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallba
         Lock copying(device.copying);
         Lock lock(device.state);
         allocation->is_freed = true;
+        device.host_events.add(Message("Free", 1).object(Kind::ALLOCATION, allocation->id));
     }
     device.next.FreeMemory(handle, memory, allocator);
 }
 HOOK(FreeMemory);
 
-// Images may share memory with buffers, and the layer does not follow what writes them.
 void note_image(Device& device, VkDeviceMemory memory) {
     if (auto allocation = device.allocations.find(memory)) {
         Lock lock(device.state);
-        allocation->has_unseen_writers = true;
+        allocation->has_images = true;
     }
 }
 
@@ -186,35 +199,51 @@ VkResult BindImageMemory2(VkDevice handle, uint32_t count, const VkBindImageMemo
 }
 HOOK(BindImageMemory2);
 
-Device& note_mapping(VkDevice handle, VkDeviceMemory memory, bool is_mapped) {
+// A size of 0 unmaps.
+Device& note_mapping(VkDevice handle, VkDeviceMemory memory, VkDeviceSize offset = 0, VkDeviceSize size = 0) {
     Device& device = Device::of(handle);
     if (auto allocation = device.allocations.find(memory)) {
         Lock lock(device.state);
-        allocation->is_mapped = is_mapped;
-        allocation->times_mapped += is_mapped;
+        if (allocation->mapped.size()) device.host_events.add(host_write_event(*allocation, allocation->mapped));
+        allocation->mapped = allocation->extent(offset, size);
+        allocation->times_mapped += size != 0;
+        device.times_mapped += size != 0;
     }
     return device;
 }
 
 VkResult MapMemory(VkDevice handle, VkDeviceMemory memory, VkDeviceSize offset, VkDeviceSize size,
                    VkMemoryMapFlags flags, void** data) {
-    return note_mapping(handle, memory, true).next.MapMemory(handle, memory, offset, size, flags, data);
+    return note_mapping(handle, memory, offset, size).next.MapMemory(handle, memory, offset, size, flags, data);
 }
 HOOK(MapMemory);
 
 VkResult MapMemory2(VkDevice handle, const VkMemoryMapInfo* info, void** data) {
-    return note_mapping(handle, info->memory, true).next.MapMemory2(handle, info, data);
+    return note_mapping(handle, info->memory, info->offset, info->size).next.MapMemory2(handle, info, data);
 }
 HOOK(MapMemory2);
 
 void UnmapMemory(VkDevice handle, VkDeviceMemory memory) {
-    note_mapping(handle, memory, false).next.UnmapMemory(handle, memory);
+    note_mapping(handle, memory).next.UnmapMemory(handle, memory);
 }
 HOOK(UnmapMemory);
 
 VkResult UnmapMemory2(VkDevice handle, const VkMemoryUnmapInfo* info) {
-    return note_mapping(handle, info->memory, false).next.UnmapMemory2(handle, info);
+    return note_mapping(handle, info->memory).next.UnmapMemory2(handle, info);
 }
 HOOK(UnmapMemory2);
+
+VkResult FlushMappedMemoryRanges(VkDevice handle, uint32_t count, const VkMappedMemoryRange* ranges) {
+    Device& device = Device::of(handle);
+    for (const VkMappedMemoryRange& range : Span(ranges, count)) {
+        if (auto allocation = device.allocations.find(range.memory)) {
+            Lock lock(device.state);
+            const Extent flushed = allocation->extent(range.offset, range.size).within(allocation->mapped);
+            device.host_events.add(host_write_event(*allocation, flushed, true));
+        }
+    }
+    return device.next.FlushMappedMemoryRanges(handle, count, ranges);
+}
+HOOK(FlushMappedMemoryRanges);
 
 }  // namespace

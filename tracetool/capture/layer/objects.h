@@ -4,14 +4,32 @@
 #include <set>
 #include <string>
 
+#include "link.h"
 #include "support.h"
+
+// Offsets in an allocation.
+struct Extent {
+    VkDeviceSize start = 0;
+    VkDeviceSize end = 0;
+
+    VkDeviceSize size() const { return end > start ? end - start : 0; }
+    Extent within(Extent other) const { return {std::max(start, other.start), std::min(end, other.end)}; }
+};
 
 struct Allocation {
     const uint64_t id = new_id();
-    bool has_unseen_writers = false;  // such as another API or process
-    bool is_mapped = false;
+    VkDeviceSize size = 0;
+    bool is_external = false;  // another API or process may write it
+    bool has_images = false;   // the layer does not follow what writes them
+    Extent mapped;
     bool is_freed = false;
     uint64_t times_mapped = 0;
+
+    // What may be written without a command that names a buffer.
+    Extent volatile_bytes() const { return is_external || has_images ? Extent{0, size} : mapped; }
+    Extent extent(VkDeviceSize offset, VkDeviceSize length) const {
+        return {offset, length == VK_WHOLE_SIZE ? size : offset + length};
+    }
 };
 
 struct Buffer {
@@ -24,6 +42,7 @@ struct Buffer {
     VkDeviceAddress address = 0;  // once the application has asked for it
     bool is_destroyed = false;
 
+    Extent extent() const { return {offset, offset + size}; }
     bool is_alive() const { return !is_destroyed && (allocation ? !allocation->is_freed : *refusal != 0); }
 };
 
@@ -43,6 +62,7 @@ struct SetLayout {
 
 struct PipelineLayout {
     std::vector<std::shared_ptr<const SetLayout>> sets;
+    std::vector<VkPushConstantRange> push_ranges;
 };
 
 struct Descriptor {
@@ -89,6 +109,13 @@ struct Pipeline {
     PipelineUse use;  // set under `asked`
 };
 
+// The Barrier events of a render pass's dependencies.
+struct RenderPass {
+    Message at_start;
+    Message at_end;
+};
+
 struct Timeline {
+    const uint64_t id = new_id();
     uint64_t promised = 0;  // the highest signal that the driver has been given; guarded by the scheduler
 };

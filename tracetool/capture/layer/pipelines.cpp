@@ -14,10 +14,11 @@ struct Source {
     const void* pipeline_chain = nullptr;
     bool allows_varying_subgroups = false;
     bool requires_full_subgroups = false;
+    std::vector<VkPushConstantRange> push_ranges;
 };
 
 void announce(Device& device, const Pipeline& pipeline, const Source& source) {
-    Message message("compiling", 10);
+    Message message("compiling", 11);
     message.number(pipeline.id).bytes(source.code).bytes(source.entry ? source.entry : "");
 
     const VkSpecializationInfo constants = source.specialization ? *source.specialization : VkSpecializationInfo{};
@@ -38,7 +39,14 @@ void announce(Device& device, const Pipeline& pipeline, const Source& source) {
     auto* robustness = find_in_chain<VkPipelineRobustnessCreateInfo>(source.stage_chain, type);
     if (!robustness) robustness = find_in_chain<VkPipelineRobustnessCreateInfo>(source.pipeline_chain, type);
     message.number(robustness ? robustness->storageBuffers : 0).number(robustness ? robustness->uniformBuffers : 0);
-    device.link.tell(message.flag(pipeline.has_descriptor_sets));
+    message.flag(pipeline.has_descriptor_sets);
+
+    // At most one range of a layout has the compute stage.
+    auto computes = [](const VkPushConstantRange& range) { return range.stageFlags & VK_SHADER_STAGE_COMPUTE_BIT; };
+    auto range = std::find_if(source.push_ranges.begin(), source.push_ranges.end(), computes);
+    message.list(range != source.push_ranges.end());
+    if (range != source.push_ranges.end()) message.list(2).number(range->offset).number(range->size);
+    device.link.tell(message);
 }
 
 void announce_end(Device& device, const Pipeline& pipeline, bool exists, VkResult result) {
@@ -82,6 +90,7 @@ std::shared_ptr<Pipeline> announce_pipeline(Device& device, const VkComputePipel
     Source source{{}, stage.pName, stage.pSpecializationInfo, stage.pNext, info.pNext};
     source.allows_varying_subgroups = stage.flags & VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT;
     source.requires_full_subgroups = stage.flags & VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    if (auto layout = device.pipeline_layouts.find(info.layout)) source.push_ranges = layout->push_ranges;
     auto module = device.modules.find(stage.module);
     auto* given = find_in_chain<VkShaderModuleCreateInfo>(stage.pNext, VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
     auto* name =
@@ -133,6 +142,7 @@ std::shared_ptr<Pipeline> announce_shader_object(Device& device, const VkShaderC
         source.code = {static_cast<const char*>(info.pCode), info.codeSize};
     source.allows_varying_subgroups = info.flags & VK_SHADER_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT_EXT;
     source.requires_full_subgroups = info.flags & VK_SHADER_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    source.push_ranges = copy_of(info.pPushConstantRanges, info.pushConstantRangeCount);
     announce(device, *pipeline, source);
     return pipeline;
 }

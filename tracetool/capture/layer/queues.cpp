@@ -1,4 +1,4 @@
-// Queues, semaphores and fences: all that must know about batches that the scheduler holds.
+// Queues, submissions and semaphores.
 #include "device.h"
 #include "hooks.h"
 
@@ -41,21 +41,6 @@ VkResult QueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2* infos,
 }
 HOOK(QueueSubmit2);
 
-VkResult QueueWaitIdle(VkQueue queue) {
-    Device& device = Device::of(queue);
-    device.scheduler.wait_until_submitted(queue);
-    Lock lock(device.queues.find(queue)->mutex);
-    return device.watch(device.next.QueueWaitIdle(queue));
-}
-HOOK(QueueWaitIdle);
-
-VkResult DeviceWaitIdle(VkDevice handle) {
-    Device& device = Device::of(handle);
-    device.scheduler.wait_until_submitted(VK_NULL_HANDLE);
-    return device.watch(device.next.DeviceWaitIdle(handle));
-}
-HOOK(DeviceWaitIdle);
-
 VkResult QueuePresentKHR(VkQueue queue, const VkPresentInfoKHR* info) {
     Device& device = Device::of(queue);
     device.scheduler.wait_until_submitted(queue, {info->pWaitSemaphores, info->waitSemaphoreCount});
@@ -89,35 +74,5 @@ void DestroySemaphore(VkDevice handle, VkSemaphore semaphore, const VkAllocation
     device.next.DestroySemaphore(handle, semaphore, allocator);
 }
 HOOK(DestroySemaphore);
-
-VkResult WaitSemaphores(VkDevice handle, const VkSemaphoreWaitInfo* info, uint64_t timeout) {
-    Device& device = Device::of(handle);
-    return device.watch(device.next.WaitSemaphores(handle, info, timeout));
-}
-HOOK(WaitSemaphores);
-
-// No other call may use a fence while it is being submitted, so the driver is not asked about one that is held.
-VkResult GetFenceStatus(VkDevice handle, VkFence fence) {
-    Device& device = Device::of(handle);
-    return device.scheduler.holds(fence) ? VK_NOT_READY : device.watch(device.next.GetFenceStatus(handle, fence));
-}
-HOOK(GetFenceStatus);
-
-VkResult WaitForFences(VkDevice handle, uint32_t count, const VkFence* fences, VkBool32 wants_all, uint64_t timeout) {
-    Device& device = Device::of(handle);
-    const auto start = std::chrono::steady_clock::now();
-    uint64_t waited = 0;
-    while (std::any_of(fences, fences + count, [&](VkFence each) { return device.scheduler.holds(each); })) {
-        for (VkFence each : Span(fences, wants_all ? 0 : count)) {
-            if (const VkResult status = GetFenceStatus(handle, each); status != VK_NOT_READY) return status;
-        }
-        if (waited >= timeout) return VK_TIMEOUT;
-        std::this_thread::sleep_for(std::chrono::microseconds(100));
-        waited = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-    }
-    const uint64_t left = timeout == UINT64_MAX ? timeout : timeout - std::min(waited, timeout);
-    return device.watch(device.next.WaitForFences(handle, count, fences, wants_all, left));
-}
-HOOK(WaitForFences);
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "device.h"
 #include "session.h"
+#include "threads.h"
 
 namespace {
 
@@ -101,6 +102,7 @@ VkResult Scheduler::run_ready_batches() {
 
 // Polls, because another process or API may be the one to signal.
 void Scheduler::watch_held_batches() {
+    note_helper_thread();
     std::unique_lock lock(mutex_);
     while (!is_stopping_) {
         if (held_.empty()) {

@@ -3,6 +3,7 @@
 #include "conversions.h"
 #include "description.h"
 #include "device.h"
+#include "threads.h"
 
 namespace {
 
@@ -15,15 +16,20 @@ public:
 
     void follow_orders() {
         Lock copying(device_.copying);
+        const uint64_t times_mapped = device_.times_mapped;
         const Description description(device_, batch_);
         if (!description.has_dispatch_step) return device_.link.tell(description.message);
 
         Lock asking(device_.link.asking);
         std::vector<uint64_t> order = device_.link.ask(description.message);
+        std::optional<ThreadTimes> threads;
         while (!order.empty() && (order[0] == ROUND || order[0] == CONVERT)) {
+            if (!threads) threads.emplace();
             const VkResult result =
                 order[0] == ROUND ? device_.watch(run_round(order, description)) : convert_to_order(device_, order);
-            order = device_.link.ask(Message("done", 1).number(uint32_t(result)));
+            Message done("done", 3);
+            done.number(uint32_t(result)).flag(threads->have_advanced()).flag(device_.times_mapped != times_mapped);
+            order = device_.link.ask(done);
         }
         if (!order.empty() && order[0] == FINISH_AND_STOP) device_.has_stopped = true;
     }
@@ -93,9 +99,7 @@ private:
 }  // namespace
 
 void report_batch(Device& device, const Batch& batch) {
-    if (!device.is_recording()) return;
-    const Description description(device, batch);
-    if (!description.is_empty) device.link.tell(description.message);
+    if (device.is_recording()) device.link.tell(Description(device, batch).message);
 }
 
 VkResult run_batch(Device& device, const Batch& batch) {

@@ -2,6 +2,7 @@
 // every candidate dispatch in a step of its own, so that at submission it can stop, and copy buffers, between any two.
 #pragma once
 #include <array>
+#include <variant>
 
 #include "objects.h"
 
@@ -9,12 +10,18 @@ struct BoundSet {
     std::shared_ptr<const DescriptorSet> set;  // read at submission, since it may be updated after it is bound
     std::map<Slot, uint32_t> dynamic_offsets;
     bool is_pushed = false;
+
+    uint32_t dynamic_offset(Slot slot) const {
+        auto found = dynamic_offsets.find(slot);
+        return found == dynamic_offsets.end() ? 0 : found->second;
+    }
 };
 
 struct ComputeState {
     std::shared_ptr<Pipeline> pipeline;
     std::map<uint32_t, BoundSet> sets;
     std::string push_constants;
+    std::string is_word_pushed;  // a byte of 0 or 1 for each four bytes of those
 };
 
 // One dispatch command.
@@ -25,14 +32,16 @@ struct Call {
     std::shared_ptr<Buffer> indirect;
     VkDeviceSize indirect_offset = 0;
     std::vector<std::string> labels;
-    std::string refusal;  // why a candidate cannot be recorded
+    std::string refusal;                // why a candidate cannot be recorded
+    bool has_unknown_bindings = false;  // `state` may lack buffers that are bound
 };
 
 struct Step {
     VkCommandBuffer commands = VK_NULL_HANDLE;
-    bool is_dispatch = false;  // it holds one candidate dispatch, and no other action
-    std::vector<Call> calls;
-    // What the commands other than dispatches write.
+    bool is_dispatch = false;                           // it holds one candidate dispatch, and no other action
+    std::vector<std::variant<Message, Call>> contents;  // events and dispatches, in order
+    // What the commands other than dispatches read and write.
+    std::set<std::shared_ptr<Buffer>> read;
     std::set<std::shared_ptr<Buffer>> written;
     bool writes_anything = false;
 };

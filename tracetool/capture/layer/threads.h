@@ -1,0 +1,34 @@
+// Evidence of whether the application's other threads have run, and so may have written mapped memory.
+#pragma once
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <set>
+
+// The CPU time of each of the application's threads but the caller.
+class ThreadTimes {
+public:
+    ThreadTimes();
+    // Whether any has run, started or ended since the last call. Where the system cannot tell, the answer is yes.
+    bool have_advanced();
+
+private:
+    std::map<pid_t, uint64_t> nanoseconds_;
+    bool is_complete_ = true;
+};
+
+// While one of these lives, the threads that its own thread starts are the driver's or the layer's.
+class StartingHelperThreads {
+public:
+    StartingHelperThreads();
+    ~StartingHelperThreads();
+    StartingHelperThreads(const StartingHelperThreads&) = delete;
+
+private:
+    std::set<pid_t> before_;
+    bool was_marked_;
+};
+
+// The calling thread is the layer's own.
+void note_helper_thread();
