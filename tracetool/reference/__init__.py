@@ -11,7 +11,7 @@ from tracetool.reference.evaluation import (
     default_subgroup_size,
     evaluate,
 )
-from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware, hardware_of
+from tracetool.reference.hardware import HARDWARE_BY_VENDOR, UNKNOWN_HARDWARE, Hardware, hardware_of
 from tracetool.reference.intervals import format_of
 from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
 from tracetool.reference.layouts import Layout
@@ -38,6 +38,7 @@ from tracetool.reference.values import SIGNED, Value, kind_of_type
 __all__ = [
     "DEFAULT_SUBGROUP_SIZE",
     "FAULTS",
+    "HARDWARE_BY_VENDOR",
     "LANE",
     "SCOPE_AXES",
     "SIGNED",

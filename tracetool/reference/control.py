@@ -96,7 +96,7 @@ class _Frame:
 
     def _report(self, step: Step, result: Any) -> None:
         machine = self.machine
-        used = [] if step.name == "OpPhi" else machine.program.module.used_ids(step.site.instruction)
+        used = [] if step.name == "OpPhi" else machine.program.module.used_ids(step.instruction)
         operands = {id: machine[id] for id in used if id in machine}
         machine.step = step
         for observer in machine.observers:
@@ -114,22 +114,22 @@ class _Frame:
 
     def _leave(self, index: int, node: Node) -> None:
         machine, step = self.machine, node.last
-        name, operands = step.name, step.operands
+        name, branch = step.name, step.instruction
         if name == "OpBranch":
-            self._go(step, operands[0], machine.mask)
+            self._go(step, branch.target_label, machine.mask)
         elif name == "OpBranchConditional":
-            condition = machine[operands[0]]
+            condition = machine[branch.condition]
             if (codes := machine.unpredictable(step, condition, "a condition")) is not None:
                 self._try_other_branch(index, node, codes)
-            self._split(step, [(condition.data, operands[1]), (~condition.data, operands[2])])
+            self._split(step, [(condition.data, branch.true_label), (~condition.data, branch.false_label)])
         elif name == "OpSwitch":
-            selector = machine[operands[0]]
+            selector = machine[branch.selector]
             machine.taint_branch(step, machine.unpredictable(step, selector, "a selector"), "a branch")
-            cases = cases_of(machine.program.module, step.site.instruction)
+            cases = cases_of(machine.program.module, branch)
             default = ~np.isin(selector.data, np.array([literal for literal, _ in cases], selector.data.dtype))
-            self._split(step, [(default, operands[1]), *((selector.data == each, label) for each, label in cases)])
+            self._split(step, [(default, branch.default), *((selector.data == each, label) for each, label in cases)])
         elif name == "OpReturnValue":
-            self.result = machine.merge(machine.mask.array, machine[operands[0]], self.result, self.routine.result)
+            self.result = machine.merge(machine.mask.array, machine[branch.value], self.result, self.routine.result)
         elif name == "OpUnreachable":
             code = machine.code(step, "undefined", "is reached", machine.mask.array)
             machine.taint_branch(step, machine.mask.array * np.uint8(code), "a branch")
@@ -147,7 +147,7 @@ class _Frame:
         phis = self.routine.node(index).phis
         if index <= self.routine.position[step.site.block]:
             self.loops[index] = (step, mask, self.loops[index][2] + 1 if index in self.loops else 1)
-        values = [machine[each.operands[2 * each.operands[1::2].index(step.site.block)]] for each in phis]
+        values = [machine[each.incoming[step.site.block]] for each in phis]
         if (earlier := self.waiting.get(index)) is not None:
             merged = zip(values, earlier.phis, phis, strict=True)
             values = [machine.merge(mask.array, new, old, each.type) for new, old, each in merged]
@@ -164,8 +164,9 @@ class _Frame:
         saved = {id: cell.layers for id, cell in machine.cells.items()}
         lanes = machine.mask = Mask(codes != 0)
         machine.observers = ()
-        trial, condition = _Frame(machine, self.routine), machine[step.operands[0]].data
-        trial._split(step, [(~condition, step.operands[1]), (condition, step.operands[2])])
+        trial, branch = _Frame(machine, self.routine), step.instruction
+        condition = machine[branch.condition].data
+        trial._split(step, [(~condition, branch.true_label), (condition, branch.false_label)])
         trial.run(until=merge)
         machine.mask = lanes
         arrived = trial.waiting.get(merge)
@@ -215,13 +216,13 @@ def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: in
     module = machine.program.module
     for index in range(start, end):
         node = routine.node(index)
-        following = [routine.position[label] for label in targets_of(module, node.last.site.instruction)]
+        following = [routine.position[label] for label in targets_of(module, node.last.instruction)]
         if not following or not all(index < each <= end for each in following):
             return False
         for step in node.steps:
             if step.name.startswith(_EFFECTS) or step.name in ("OpFunctionCall", "Modf", "Frexp"):
                 return False
-            if step.name == "OpStore" and not _is_register(machine, step.operands[0]):
+            if step.name == "OpStore" and not _is_register(machine, step.instruction.pointer):
                 return False
     return True
 
@@ -229,7 +230,7 @@ def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: in
 def _is_register(machine: Machine, pointer: int) -> bool:
     definition = machine.program.module.definition(pointer)
     while definition.op in ("OpAccessChain", "OpInBoundsAccessChain"):
-        definition = machine.program.module.definition(definition.operands[0])
+        definition = machine.program.module.definition(definition.base)
     type = machine.types.type(definition.type)
     if not isinstance(type, types.Pointer) or type.storage not in ("Function", "Private"):
         return False

@@ -2,6 +2,7 @@
 
 import operator
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from tracetool.reference.program import Program, Step, dtype_of
 from tracetool.reference.values import DType
 from tracetool.spirv import grammar
 
-_MODES: dict[str, Mode] = {"RTE": "RTE", "RTZ": "RTZ", "RTP": "RTP", "RTN": "RTN"}
 # The instructions that Vulkan holds to DenormPreserve.
 _KEEP_DENORMALS = frozenset(
     [
@@ -31,9 +31,9 @@ _ASSUMING = frozenset(["NotNaN", "NotInf", "Fast"])
 def rules_of(program: Program, step: Step, dtype: DType, bounds: bool) -> Rules:
     if "RelaxedPrecision" in step.decorations and dtype.itemsize == 4:
         return Rules(HALF, bounds)
-    mode = None
+    mode: Mode | None = None
     if words := step.decorations.get("FPRoundingMode"):
-        mode = _MODES[grammar.name_of("FPRoundingMode", words[0])]
+        mode = cast(Mode, grammar.name_of("FPRoundingMode", *words))
     elif _declares(program, "RoundingModeRTE", dtype):
         mode = "RTE"
     elif _declares(program, "RoundingModeRTZ", dtype):
@@ -53,7 +53,7 @@ def rules_of(program: Program, step: Step, dtype: DType, bounds: bool) -> Rules:
 def _fast_math(program: Program, step: Step, dtype: DType) -> frozenset[str]:
     """The flags that SPV_KHR_float_controls2 states, or else those that Vulkan infers."""
     if words := step.decorations.get("FPFastMathMode"):
-        return frozenset(grammar.flags_of("FPFastMathMode", words[0]))
+        return frozenset(grammar.flags_of("FPFastMathMode", *words))
     if defaults := program.entry.modes.get("FPFastMathDefault"):
         # A conversion has the flags of both of its types, so it gets those of all.
         masks = {dtype_of(program.types.type(type)): program.types.integer(mask) for type, mask in defaults}

@@ -28,6 +28,7 @@ _VENDORS = (
     (0x10DE, r"nvidia|nvk|geforce", NVIDIA),
     (0x8086, r"intel|anv", INTEL),
 )
+HARDWARE_BY_VENDOR = {id: hardware for id, _, hardware in _VENDORS}
 
 
 def hardware_of(recorder: Recorder | None) -> Hardware:
@@ -36,9 +37,8 @@ def hardware_of(recorder: Recorder | None) -> Hardware:
         return UNKNOWN_HARDWARE
     if recorder.executed == "reference":
         return SOFTWARE
-    vendor_id = recorder.properties.vendor_id if recorder.properties else 0
+    if recorder.properties and recorder.properties.vendor_id:
+        return HARDWARE_BY_VENDOR.get(recorder.properties.vendor_id, UNKNOWN_HARDWARE)
     names = f"{recorder.device} {recorder.driver}"
-    for id, words, hardware in _VENDORS:
-        if id == vendor_id if vendor_id else re.search(rf"\b({words})\b", names, re.IGNORECASE):
-            return hardware
-    return UNKNOWN_HARDWARE
+    named = (hardware for _, words, hardware in _VENDORS if re.search(rf"\b({words})\b", names, re.IGNORECASE))
+    return next(named, UNKNOWN_HARDWARE)

@@ -1,4 +1,4 @@
-"""Variables: built-ins, buffers, push constants, workgroup memory, and an invocation's own."""
+"""Creates variables: built-ins, buffers, push constants, workgroup memory, and an invocation's own."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -18,6 +18,7 @@ from tracetool.reference.values import UNWRITTEN, Value
 from tracetool.reference.variables import Cell
 from tracetool.spirv import grammar, types
 from tracetool.spirv.reflect import binding_of
+from tracetool.spirv.usage import storage_of
 from tracetool.trace.data import Zeros
 
 _START = uniform(0, np.int64)
@@ -27,7 +28,7 @@ def variable(machine: Machine, id: int) -> Any:
     """A pointer to a new variable."""
     module = machine.program.module
     definition = module.definition(id)
-    storage, type = grammar.name_of("StorageClass", definition.operands[0]), machine.types.variable_type(id)
+    storage, type = storage_of(definition), machine.types.variable_type(id)
     if definition.op != "OpVariable" or type is None:
         raise UnsupportedError(f"the reference lacks {definition.op}")
     if storage in ("StorageBuffer", "Uniform"):
@@ -40,7 +41,7 @@ def variable(machine: Machine, id: int) -> Any:
     if storage not in ("Workgroup", "Function", "Private"):
         raise UnsupportedError(f"the reference lacks the storage class {storage} (images and samplers, for one)")
 
-    initializer = definition.operands[1] if len(definition.operands) > 1 else 0
+    initializer = definition.initializer
     if storage != "Workgroup" and not machine.program.lives_in_memory(type):
         machine.program.check_size(type)
         machine.cells[id] = Cell(id, type, machine[initializer] if initializer else machine.filled(type, UNWRITTEN))
@@ -57,7 +58,7 @@ def variable(machine: Machine, id: int) -> Any:
 @lru_cache(maxsize=1024)
 def region_of(program: Program, id: int, size: int) -> Region:
     module = program.module
-    storage = grammar.name_of("StorageClass", module.definition(id).operands[0])
+    storage = storage_of(module.definition(id))
     return Region(storage, f"`{module.name(id)}`" if module.name(id) else f"the variable %{id}", size, variable=id)
 
 
@@ -72,12 +73,9 @@ def _window(machine: Machine, id: int, storage: str, size: int, initialized: boo
     if is_overlaid:
         if machine.overlay:
             return machine.overlay  # type: ignore[no-any-return]
-        shared = [
-            each for each in module.declared("OpVariable") if each.operands[0] == module.definition(id).operands[0]
-        ]
-        blocks = [each for each in shared if is_block(each.id)]
+        blocks = [each for each in module.declared("OpVariable") if storage_of(each) == storage and is_block(each.id)]
         size = max(held.size for each in blocks if (held := machine.types.variable_type(each.id)))
-        initialized = any(len(each.operands) > 1 for each in blocks)
+        initialized = any(each.initializer for each in blocks)
     owners = batch.group_index if storage == "Workgroup" else batch.index
     stride = types.align(size, 16)
     machine.run.meter.spend(stride * owners.size * work.MOVED_BYTE)

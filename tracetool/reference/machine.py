@@ -74,12 +74,16 @@ class Machine(dict[int, Any]):
         self[id] = constants[id]
         return constants[id]
 
+    def operands(self, step: Step) -> list[Any]:
+        """The values of an instruction whose operands are all ids."""
+        return [self[id] for id in step.operands]
+
     def call(self, function: int, arguments: Sequence[Any]) -> Any:
         """Runs a function of the shader in the active lanes."""
         return self._call(self, function, arguments)
 
     def inner(self, batch: Batch, variable: "Callable[[Machine, int], Any]") -> "Machine":
-        """For calls in other lanes than this machine's."""
+        """A machine for calls in other lanes than this one's."""
         return Machine(self.run, batch, variable, self._call)
 
     @contextmanager
@@ -92,7 +96,7 @@ class Machine(dict[int, Any]):
             self.mask = outer
 
     def filled(self, type: types.Type, code: int = 0) -> Any:
-        """Zeros, which are undefined if there is a code."""
+        """A value of zeros, which are undefined if there is an origin's code."""
         if isinstance(type, types.Struct):
             return tuple(self.filled(member.type, code) for member in type.members)
         if isinstance(type, types.Sequential):
@@ -140,7 +144,7 @@ class Machine(dict[int, Any]):
     def code(
         self, step: Step, kind: OriginKind, what: str, where: Array, place: tuple[Region, Array] | None = None
     ) -> int:
-        """The code of this instruction as an origin. `where` says in which active lanes it is one."""
+        """Registers an instruction as the origin of unpredictable values in the lanes `where`, and gives its code."""
         code = self.run.known_code(kind, step.site)
         if code is not None:
             return code
@@ -169,6 +173,7 @@ class Machine(dict[int, Any]):
         return np.asarray(codes * padded(self.mask.array, codes.ndim))
 
     def taint_branch(self, step: Step, codes: Array | None, decides: Literal["a branch", "where it writes"]) -> None:
+        """Notes that unpredictable values, with these codes, decide more than one result."""
         if codes is None:
             return
         tainted_branches = self.run.tainted_branches
@@ -191,6 +196,7 @@ class Machine(dict[int, Any]):
         return real if rules.format.dtype == value.data.dtype else real.rounded()
 
     def float_result(self, step: Step, real: Real, operands: Sequence[Value], dtype: DType | None = None) -> Value:
+        """Rounds an instruction's exact result and its range to the result's type."""
         dtype = step.dtype if dtype is None else dtype
         value = Value(format_of(dtype).round(real.center, real.rules.mode))
         self.run.meter.charge(work.BOUNDED_FLOAT if self.bounds else work.FLOAT, value.data.size)

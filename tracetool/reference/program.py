@@ -10,6 +10,7 @@ from tracetool.reference import work
 from tracetool.reference.observers import Site
 from tracetool.reference.values import BOOL, RAW, DType
 from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
 from tracetool.spirv.control import structured_order
 from tracetool.spirv.lines import with_lines
 from tracetool.spirv.module import EXTENDED, VARIABLES, Decorations
@@ -22,6 +23,7 @@ MAX_PARTS = 1 << 16
 """Scalars in one value."""
 MAX_REGISTER_PARTS = 512
 """A variable with more scalars lives in memory, where a store does not copy all of it."""
+_COMPUTING = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Non-Uniform")
 
 
 @dataclass(eq=False)
@@ -29,12 +31,14 @@ class Step:
     """An instruction, with what executing it needs."""
 
     site: Site
+    instruction: Instruction
     name: str
     """The key in the table: "OpFAdd", or "Exp" for GLSL.std.450."""
     id: int
     type: Any
     """The result's `types.Type`, if it has one."""
     operands: tuple[int, ...]
+    """For an OpExtInst, its arguments."""
     decorations: Decorations
     cost: float = 0
     """The work that does not depend on the number of lanes."""
@@ -49,6 +53,17 @@ class Step:
         """Of the result's scalars."""
         return dtype_of(self.type)
 
+    @cached_property
+    def incoming(self) -> dict[int, int]:
+        """The values of an OpPhi, by the label of the block that they come from."""
+        return dict(zip(self.operands[1::2], self.operands[::2], strict=True))
+
+    @cached_property
+    def alignment(self) -> int:
+        """What the memory operands of a load or a store promise, or 0."""
+        is_aligned = "Aligned" in grammar.flags_of("MemoryAccess", self.instruction.memory_access or 0)
+        return self.instruction.parameters("memory_access")[0] if is_aligned else 0
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -61,6 +76,8 @@ class Node:
 
 
 class Routine:
+    """A function, with its blocks in order and the lifetimes of its results."""
+
     def __init__(self, program: "Program", id: int) -> None:
         self._program = program
         function = program.module.function(id)
@@ -82,7 +99,7 @@ class Routine:
         for index, block in enumerate(self.blocks):
             for each in block.instructions:
                 if each.op == "OpLoopMerge":
-                    open_ends.append(self.position[each.operands[0]])
+                    open_ends.append(self.position[each.merge_block])
                 for place, word in enumerate(each.operands):
                     if word in home and (each.op == "OpPhi" or home[word] != index):
                         used = self.position.get(each.operands[place | 1], 0) if each.op == "OpPhi" else index
@@ -97,7 +114,7 @@ class Routine:
         return self._nodes[index]
 
     def held_at_once(self) -> int:
-        """Bytes for each invocation, at most."""
+        """The most bytes that the function's results take at one time, for each invocation."""
         size, lasting, peak = self._program.bytes_per_lane, 0, 0
         for block in self.blocks:
             live: dict[int, int] = {}
@@ -119,7 +136,7 @@ class Routine:
         steps, merge = [], None
         for position, (each, line) in enumerate(with_lines(program.module, block)):
             if each.op == "OpSelectionMerge":
-                merge = self.position[each.operands[0]]
+                merge = self.position[each.merge_block]
             elif each.op != "OpLoopMerge":
                 steps.append(program.step(Site(each, line, block.label, position)))
         last_use: dict[int, Step] = {}
@@ -135,6 +152,8 @@ class Routine:
 
 
 class Program:
+    """A kernel at one subgroup size. It is cached, and shared by all dispatches of the kernel."""
+
     def __init__(self, kernel: Kernel, subgroup_size: int) -> None:
         self.module = kernel.shader.module
         self.subgroup_size = subgroup_size
@@ -147,8 +166,6 @@ class Program:
             raise UnsupportedError(
                 f"a workgroup has {self.invocations} invocations, and the reference runs 1 to {MAX_WORKGROUP_SIZE}"
             )
-        self.asked_length = False
-        """Whether anything depends on how many elements of a matrix an invocation holds."""
         self.types = Specialized(self.module, dict(kernel.specialization), self.matrix_length)
         self._routines: dict[int, Routine] = {}
         self._parts: dict[int, int] = {}
@@ -165,12 +182,11 @@ class Program:
         return self._routines[id]
 
     def holders(self, matrix: types.CooperativeMatrix) -> int:
-        """How many lanes share it."""
+        """How many lanes share a matrix."""
         size = self.subgroup_size
         return size if matrix.scope == "subgroup" else types.align(self.invocations, size)
 
     def matrix_length(self, matrix: types.CooperativeMatrix) -> int:
-        self.asked_length = True
         return -(-matrix.rows * matrix.columns // self.holders(matrix))
 
     def step(self, site: Site) -> Step:
@@ -179,22 +195,22 @@ class Program:
         if each.op in EXTENDED:
             instruction_set, name = self.module.extended_name(each)
             name = name if instruction_set == "GLSL.std.450" else f"{instruction_set} {name}"
-            operands = operands[2:]
+            operands = each.arguments
         type = self.types.type(each.type) if each.type else None
         if type:
             self.check_size(type)
-        if name == "OpCopyMemory" and isinstance(source := self.types.type_of(operands[1]), types.Pointer):
+        if name == "OpCopyMemory" and isinstance(source := self.types.type_of(each.source), types.Pointer):
             self.check_size(self.types.type(source.pointee))
         parts = self.parts(type) if type else 1
-        step = Step(site, name, each.id, type, operands, self.module.decorations(each.id))
+        step = Step(site, each, name, each.id, type, operands, self.module.decorations(each.id))
         step.cost = work.INSTRUCTION.fixed + work.INSTRUCTION.per_element * parts
-        if cost := _cost_of_computing(each.op):
-            step.cost += cost.fixed * parts
-            step.cost_per_element = cost.per_element * parts
+        if _computes(each.op):
+            step.cost += work.COMPUTATION.fixed * parts
+            step.cost_per_element = work.COMPUTATION.per_element * parts
         return step
 
     def parts(self, type: types.Type) -> int:
-        """Its scalars."""
+        """How many scalars a type has."""
         if type.id not in self._parts:
             count = 1
             if isinstance(type, types.Struct):
@@ -223,8 +239,8 @@ class Program:
         for each in self.module.instructions:
             if each.op in VARIABLES and (held := self.types.variable_type(each.id)):
                 storage = getattr(self.types.type(each.type), "storage", "")
-                per_lane += self._share(held) * (storage in ("Function", "Private"))
-                shared += held.size * (storage == "Workgroup")
+                per_lane += self._share(held) if storage in ("Function", "Private") else 0
+                shared += held.size if storage == "Workgroup" else 0
         per_lane += sum(self.routine(id).held_at_once() for id in self.module.functions)
         return per_lane * types.align(self.invocations, self.subgroup_size) + shared
 
@@ -237,14 +253,10 @@ class Program:
         return type.size
 
 
-def _cost_of_computing(op: str) -> work.Cost | None:
-    """None for an instruction that only moves values, or that counts its own work."""
-    category = grammar.opcode(op).category
-    if op.startswith("OpCooperative"):
-        return None
-    if category in ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical") or op in EXTENDED:
-        return work.COMPUTATION
-    return work.COMMUNICATION if category == "Non-Uniform" else None
+def _computes(op: str) -> bool:
+    """False for an instruction that only moves values, or that counts its own work."""
+    computes = op in EXTENDED or grammar.opcode(op).category in _COMPUTING
+    return computes and not op.startswith("OpCooperative")
 
 
 @lru_cache(maxsize=32)

@@ -22,8 +22,8 @@ INSTRUCTION = Cost(1_200, 20)
 """The elements are the scalars of its type, which may only be moved."""
 COMPUTATION = Cost(2_500, 0.2)
 """For each scalar of a computed result, on top of INSTRUCTION. Here and below, the elements are an array's."""
-COMMUNICATION = Cost(50_000, 2)
-"""For a subgroup operation, over all lanes."""
+EXCHANGE = Cost(12_000, 2)
+"""One step of a subgroup operation."""
 ATOMIC = Cost(120_000, 50)
 FLOAT = Cost(10_000, 3)
 BOUNDED_FLOAT = Cost(70_000, 35)

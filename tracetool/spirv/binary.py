@@ -54,22 +54,26 @@ class Instruction(_Fields):
 
 
 def _named_operand(name: str) -> property:
+    places: dict[str, int] = {}  # By opcode, where it is one word in a fixed place.
+
     def read(instruction: Instruction) -> Any:
-        op, _, _, words = instruction
+        op, words = instruction.op, instruction.operands
+        if op in places and places[op] < len(words):
+            return words[places[op]]
         try:
             kind, start = grammar.named_operands(op)[name]
         except KeyError:
             raise AttributeError(f"{op} has no operand {name}, only: {grammar.opcode(op).operand_names}") from None
         if start is None:
             start = grammar.operand_start(op, words, name)
+        elif kind[-1] != "*" and not kind.startswith(("LiteralString", "LiteralContextDependentNumber")):
+            places[op] = start
         if kind[-1] == "*":
             return words[start:]
         if start >= len(words):
             if kind[-1] == "?":
                 return None
             raise SpirvError(f"the shader's {instruction} lacks its operand {name}")
-        if kind == "IdRef":
-            return words[start]
         if kind == "LiteralContextDependentNumber":
             return number_of(words[start:])
         return instruction.string(start) if kind.startswith("LiteralString") else words[start]

@@ -21,14 +21,14 @@ def successors(module: Module, block: Block) -> list[int]:
 
 def targets_of(module: Module, last: Instruction) -> list[int]:
     if last.op == "OpBranch":
-        return [last.operands[0]]
+        return [last.target_label]
     return module.used_ids(last)[1:] if last.op in ("OpBranchConditional", "OpSwitch") else []
 
 
 def cases_of(module: Module, switch: Instruction) -> list[tuple[int, int]]:
     """The bits and the label of each case but the default."""
-    width = module.definition(module.definition(switch.operands[0]).type).operands[0]
-    step, words = (3 if width > 32 else 2), switch.operands[2:]
+    width = module.definition(module.definition(switch.selector).type).width
+    step, words = (3 if width > 32 else 2), switch.target
     cases = (words[at : at + step] for at in range(0, len(words), step))
     return [(number_of(case[:-1]) & (1 << width) - 1, case[-1]) for case in cases]
 
@@ -42,7 +42,9 @@ def structured_order(module: Module, function: Function) -> list[Block]:
             raise SpirvError(f"the shader branches to %{label}, which is no block of the function")
         merge = next((each for each in blocks[label].instructions if each.op in MERGES), None)
         # What is visited first comes last in the reversed order.
-        ends = merge.operands[: 2 if merge.op == "OpLoopMerge" else 1] if merge else ()
+        ends = [merge.merge_block] if merge else []
+        if merge and merge.op == "OpLoopMerge":
+            ends.append(merge.continue_target)
         return [*ends, *reversed(successors(module, blocks[label]))]
 
     if not blocks:

@@ -3,8 +3,8 @@
 import re
 import subprocess
 
-from tracetool import toolchain
 from tracetool.errors import SpirvError
+from tracetool.tools import run_tool
 
 _SECONDS = 120
 # A string may have line breaks in it.
@@ -12,9 +12,8 @@ _INSTRUCTION = re.compile(r'(?:[^"\n]+|"(?:[^"\\]+|\\.)*+")++', re.S)
 
 
 def disassemble(code: bytes, *options: str) -> str:
-    command = [str(toolchain.program("spirv-dis")), "--no-color", *options, "-o", "-", "-"]
     try:
-        done = subprocess.run(command, input=code, capture_output=True, timeout=_SECONDS, check=False)
+        done = run_tool("spirv-dis", ["--no-color", *options, "-o", "-", "-"], input=code, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
         raise SpirvError(f"spirv-dis did not read the shader in {_SECONDS} s") from None
     if done.returncode:

@@ -93,36 +93,38 @@ class Flow:
             self._note_stores(function.body)
 
     def _note_initializer(self, variable: Instruction) -> None:
-        self._stores[variable.id] += [((), Value(id)) for id in variable.operands[1:2]]
+        if variable.initializer:
+            self._stores[variable.id].append(((), Value(variable.initializer)))
 
     def _note_stores(self, body: tuple[Instruction, ...]) -> None:
         # Within a block, a variable holds what was stored last. That keeps `a = offset; a += base` apart.
         latest: dict[int, int] = {}
         for each in body:
-            op, _, id, words = each
-            if op == "OpLoad" and words[0] in latest:
-                self._forwarded[id] = latest[words[0]]
+            op = each.op
+            if op == "OpLoad" and each.pointer in latest:
+                self._forwarded[each.id] = latest[each.pointer]
             elif op == "OpVariable":
                 self._note_initializer(each)
             elif op in ("OpLabel", "OpFunctionCall"):
                 latest.clear()
             elif op in ("OpStore", "OpCopyMemory"):
-                storage, value = self.places.pointer_type(words[0]).storage, Value(words[1], pointee=op != "OpStore")
+                target, source, *_ = each.operands
+                storage, value = self.places.pointer_type(target).storage, Value(source, pointee=op != "OpStore")
                 if storage not in _LOCAL_STORAGE:
                     self.exported.append(value)
                     continue
-                if op == "OpStore" and storage == "Function" and self.module.definition(words[0]).op in VARIABLES:
-                    latest[words[0]] = words[1]
+                if op == "OpStore" and storage == "Function" and self.module.definition(target).op in VARIABLES:
+                    latest[target] = source
                 else:
                     latest.clear()
-                targets = self.places.variables(words[0])
+                targets = self.places.variables(target)
                 if targets is None:
                     self._lost.add(storage)
                 for variable, path in targets or ():
                     self._stores[variable].append((path, value))
 
     def origins(self, value: Value) -> list[Origin]:
-        """Any one of them may be the origin."""
+        """Where a value may come from, one instruction back."""
         definition = self.module.definition(value.id)
         self.places.spend(1 + len(value.path) + len(definition.operands) // 8)
         if value.pointee:
@@ -130,7 +132,7 @@ class Flow:
         if value.id in self._forwarded:
             return [Moved(value._replace(id=self._forwarded[value.id]))]
         if definition.op in ("OpLoad", "OpAtomicLoad"):
-            return [Moved(value._replace(id=definition.operands[0], pointee=True))]
+            return [Moved(value._replace(id=definition.pointer, pointee=True))]
         if (copied := self.places.copied_from(definition)) is not None:
             self.places.spend(len(copied))
             return [Moved(value._replace(id=each)) for each in copied]
@@ -188,31 +190,31 @@ class Flow:
 
     def _parts(self, definition: Instruction, value: Value) -> list[Value] | None:
         """The scalars that a composite instruction puts at this path."""
-        op, _, _, words = definition
-        path = value.path
+        op, path = definition.op, value.path
 
         def at(id: int, *path: int | None) -> Value:
             return Value(id, path, value.word)
 
         if op == "OpCompositeExtract":
-            return [at(words[0], *words[1:], *path)]
+            return [at(definition.composite, *definition.indexes, *path)]
         if op == "OpVectorExtractDynamic":
-            return [at(words[0], self.places.number(words[1]))]
+            return [at(definition.vector, self.places.number(definition.index_))]
         if op == "OpVectorInsertDynamic":
-            return [at(words[0], *path), at(words[1])]
+            return [at(definition.vector, *path), at(definition.component)]
         if op == "OpCompositeInsert":
-            inserted = [at(words[0], *path[len(words) - 2 :])] * _may_agree(words[2:], path)
-            return inserted + [at(words[1], *path)] * (path[: len(words) - 2] != words[2:])
+            indexes = definition.indexes
+            inserted = [at(definition.object, *path[len(indexes) :])] if _may_agree(indexes, path) else []
+            return inserted if path[: len(indexes)] == indexes else [*inserted, at(definition.composite, *path)]
         if op.endswith("ReplicateEXT"):
-            return [at(words[0], *path[1:])]
+            return [at(definition.value, *path[1:])]
         if op == "OpVectorShuffle":
-            both = [*self._components(words[0], value), *self._components(words[1], value)]
-            items = [both[index] if index < len(both) else at(definition.id, *path) for index in words[2:]]
+            both = [*self._components(definition.vector_1, value), *self._components(definition.vector_2, value)]
+            items = [both[index] if index < len(both) else at(definition.id, *path) for index in definition.components]
         elif op in ("OpCompositeConstruct", "OpConstantComposite", "OpSpecConstantComposite"):
             if isinstance(self.type_of(value), types.Vector):
-                items = [each for id in words for each in self._components(id, value)]
+                items = [each for id in definition.constituents for each in self._components(id, value)]
             else:
-                items = [at(id, *path[1:]) for id in words]
+                items = [at(id, *path[1:]) for id in definition.constituents]
         else:
             return None
         return [each for index, each in enumerate(items) if _may_agree((index,), path)]
@@ -230,16 +232,17 @@ class Flow:
         if op == "OpBitcast":
             return self._reinterpreted(definition, value)
         if op in ("OpConvertUToPtr", "OpConvertPtrToU", "OpUConvert", "OpSConvert"):
-            width = self._width(words[0])
+            source, *_ = words
+            width = self._width(source)
             if width == 8 or (width == 4 and value.word == LOW):
-                return [Moved(value._replace(id=words[0]))]
+                return [Moved(value._replace(id=source))]
         if op == "OpIAddCarry" and value.path[:1] == (0,):
             return [self._sum(words, value._replace(path=value.path[1:]))]
         if op in ("OpIAdd", "OpBitwiseOr"):
             return [self._joined(words, value) or self._sum(words, value)]
         if op == "OpISub":
-            offset, stride = self._amount(words[1])
-            return [Sum((Moved(value._replace(id=words[0]), -offset, stride),))]
+            offset, stride = self._amount(definition.operand_2)
+            return [Sum((Moved(value._replace(id=definition.operand_1), -offset, stride),))]
         if op == "OpBitwiseAnd":
             # A mask that keeps the upper bits aligns an address. One that keeps the lower bits yields a remainder.
             for kept, mask in (words[:2], words[1::-1]):
@@ -248,10 +251,10 @@ class Flow:
                         return [Moved(value._replace(id=kept), 0, 1)]
                     return [Computed(definition)]
             return [Sum(tuple(Moved(value._replace(id=id), 0, 1) for id in words))]
-        if op == "OpShiftRightLogical" and value.word == LOW and self.places.number(words[1]) == 32:
-            return [Moved(Value(words[0], value.path, HIGH))]
+        if op == "OpShiftRightLogical" and value.word == LOW and self.places.number(definition.shift) == 32:
+            return [Moved(Value(definition.base, value.path, HIGH))]
         if op in EXTENDED and self.module.extended_name(definition)[1] in ("UMin", "UMax", "UClamp"):
-            return [Moved(value._replace(id=id)) for id in words[2:]]
+            return [Moved(value._replace(id=id)) for id in definition.arguments]
         scaled = words if op in _SCALINGS and value.word is None else ()
         return [Computed(definition, tuple(value._replace(id=id) for id in scaled if self._width(id) == 8))]
 
@@ -260,7 +263,7 @@ class Flow:
         return type.item.size if isinstance(type, types.Vector) else type.size
 
     def _reinterpreted(self, definition: Instruction, value: Value) -> list[Origin]:
-        source = definition.operands[0]
+        source = definition.operand
         widths, index = (self._width(source), self._width(definition.id)), value.path[0] if value.path else 0
         if widths[0] == widths[1]:
             return [Moved(value._replace(id=source))]
@@ -269,16 +272,16 @@ class Flow:
             return [Joined(*words) if value.word is None else Moved(words[value.word])]
         if widths == (8, 4) and index is not None:
             is_vector = isinstance(self.specialized.type_of(source), types.Vector)
-            return [Moved(Value(source, (index // 2,) * is_vector, index % 2))]
+            return [Moved(Value(source, (index // 2,) if is_vector else (), index % 2))]
         return [Computed(definition)]
 
     def _joined(self, operands: tuple[int, ...], value: Value) -> Origin | None:
-        """`high << 32 | low`"""
+        """Recognises `high << 32 | low`."""
         for high, low in (operands[:2], operands[1::-1]):
             shift = self.module.definition(high)
             shift = self.module.inner_operation(shift) if shift.op == "OpSpecConstantOp" else shift
-            if shift.op == "OpShiftLeftLogical" and self.places.number(shift.operands[1]) == 32:
-                words = [Value(id, value.path, LOW) for id in (low, shift.operands[0])]
+            if shift.op == "OpShiftLeftLogical" and self.places.number(shift.shift) == 32:
+                words = [Value(id, value.path, LOW) for id in (low, shift.base)]
                 return Joined(*words) if value.word is None else Moved(words[value.word])
         return None
 
@@ -290,13 +293,13 @@ class Flow:
         """What is known of an addend: its value, or else a number that it is a multiple of."""
         if (number := self.places.number(id)) is not None:
             return number, 0
-        op, _, _, words = self.module.definition(id)
-        if op in ("OpUConvert", "OpSConvert"):
-            op, _, _, words = self.module.definition(words[0])
-        if op == "OpIMul":
-            return 0, abs(self.places.number(words[0]) or self.places.number(words[1]) or 1)
-        if op == "OpShiftLeftLogical":
-            return 0, 1 << (self.places.number(words[1]) or 0) % 64
+        made = self.module.definition(id)
+        if made.op in ("OpUConvert", "OpSConvert"):
+            made = self.module.definition(made.unsigned_value if made.op == "OpUConvert" else made.signed_value)
+        if made.op == "OpIMul":
+            return 0, abs(self.places.number(made.operand_1) or self.places.number(made.operand_2) or 1)
+        if made.op == "OpShiftLeftLogical":
+            return 0, 1 << (self.places.number(made.shift) or 0) % 64
         return 0, 1
 
 

@@ -62,9 +62,9 @@ class MatrixProduct:
     scope: Literal["subgroup", "workgroup"]
 
     def __str__(self) -> str:
-        notes = [" saturating"] * self.saturating + [" per workgroup"] * (self.scope == "workgroup")
-        types = f"{self.a}·{self.b}+{self.c}→{self.result}"
-        return f"{self.m}×{self.n}×{self.k} {types}{''.join(notes)}"
+        saturating = " saturating" if self.saturating else ""
+        scope = " per workgroup" if self.scope == "workgroup" else ""
+        return f"{self.m}×{self.n}×{self.k} {self.a}·{self.b}+{self.c}→{self.result}{saturating}{scope}"
 
 
 OptimalLayout = Literal["inferencing", "training"]

@@ -43,7 +43,7 @@ def has_standard_layout(specialized: Specialized, *, extended_uniforms: bool) ->
     for pointer in module.declared("OpTypePointer"):
         if storage_of(pointer) not in _LAID_OUT:
             continue
-        block = specialized.type(pointer.operands[1])
+        block = specialized.type(pointer.type_)
         while isinstance(block, types.Array | types.RuntimeArray):
             block = block.item
         decorations = module.decorations(block.id)

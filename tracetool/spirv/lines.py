@@ -19,9 +19,9 @@ def with_lines(module: Module, block: Block) -> Iterator[tuple[Instruction, Sour
     for each in block.instructions:
         instruction_set, name = module.extended_name(each) if each.op in EXTENDED else ("", each.op)
         if name == "OpLine":
-            line = SourceLine(module.string(each.operands[0]), each.operands[1])
+            line = SourceLine(module.string(each.file), each.line)
         elif (instruction_set, name) == (DEBUG_INFO, "DebugLine"):
-            line = _debug_line(module, each.operands[2:])
+            line = _debug_line(module, each.arguments)
         elif name == "OpNoLine" or (instruction_set, name) == (DEBUG_INFO, "DebugNoLine"):
             line = None
         elif not module.is_non_semantic(each):
@@ -32,6 +32,6 @@ def _debug_line(module: Module, arguments: tuple[int, ...]) -> SourceLine | None
     if len(arguments) < 2:
         return None
     source, number = map(module.definition, arguments[:2])
-    if len(source.operands) < 3 or number.op != "OpConstant":
+    if source.op not in EXTENDED or not source.arguments or number.op != "OpConstant":
         return None
-    return SourceLine(module.string(source.operands[2]), number.operands[0])
+    return SourceLine(module.string(source.arguments[0]), number.value)

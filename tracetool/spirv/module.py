@@ -65,7 +65,7 @@ class Module:
         return module
 
     def to_bytes(self) -> bytes:
-        """Little-endian, whatever was parsed."""
+        """The module in little-endian words, whatever order it was parsed from."""
         return binary.encode(self.header, self.instructions)
 
     def definition(self, id: int) -> Instruction:
@@ -84,7 +84,9 @@ class Module:
         for each in self.entry_points:
             if (each.name, each.model) == (name, "GLCompute"):
                 return each
-        known = [repr(each.name) + f" ({each.model})" * (each.model != "GLCompute") for each in self.entry_points]
+        known = [
+            f"{each.name!r}{'' if each.model == 'GLCompute' else f' ({each.model})'}" for each in self.entry_points
+        ]
         raise TraceError(f"the shader has no compute entry point {name!r}; it has {', '.join(known) or 'none'}")
 
     def decorations(self, id: int, member: int | None = None) -> Decorations:
@@ -106,8 +108,8 @@ class Module:
         return self._strings.get(id, "")
 
     def extended_name(self, instruction: Instruction) -> tuple[str, str]:
-        """The set and the name of an OpExtInst, such as ("GLSL.std.450", "Exp"). Its arguments are `operands[2:]`."""
-        instruction_set, number = self._imports.get(instruction.operands[0], ""), instruction.operands[1]
+        """The set and the name of an OpExtInst, such as ("GLSL.std.450", "Exp")."""
+        instruction_set, number = self._imports.get(instruction.set, ""), instruction.instruction
         return instruction_set, grammar.extended_names(instruction_set).get(number) or f"#{number}"
 
     def inner_operation(self, instruction: Instruction) -> Instruction:
@@ -118,7 +120,7 @@ class Module:
         return Instruction(opcode.name, instruction.type, instruction.id, words)
 
     def is_non_semantic(self, instruction: Instruction) -> bool:
-        """Whether it only carries debug information."""
+        """Whether an instruction only carries debug information."""
         if instruction.op in EXTENDED:
             return self.extended_name(instruction)[0].startswith("NonSemantic.")
         return instruction.op in ("OpLine", "OpNoLine", "OpNop")
@@ -127,8 +129,8 @@ class Module:
         """The grammar's kind for each word of the operands. Those of ids start with "Id"."""
         case_words = 1
         if instruction.op == "OpSwitch":
-            selector = self.definition(self.definition(instruction.operands[0]).type)
-            case_words = 2 if selector.op == "OpTypeInt" and selector.operands[0] > 32 else 1
+            selector = self.definition(self.definition(instruction.selector).type)
+            case_words = 2 if selector.op == "OpTypeInt" and selector.width > 32 else 1
         return grammar.operand_kinds(instruction.op, instruction.operands, case_words)
 
     def used_ids(self, instruction: Instruction) -> list[int]:
@@ -165,23 +167,22 @@ class Module:
 
     @cached_property
     def capabilities(self) -> frozenset[str]:
-        return frozenset(grammar.name_of("Capability", each.operands[0]) for each in self.declared("OpCapability"))
+        return frozenset(grammar.name_of("Capability", each.capability) for each in self.declared("OpCapability"))
 
     @cached_property
     def extensions(self) -> frozenset[str]:
-        return frozenset(each.string() for each in self.declared("OpExtension"))
+        return frozenset(each.name for each in self.declared("OpExtension"))
 
     @cached_property
     def entry_points(self) -> tuple[EntryPoint, ...]:
         modes: dict[int, dict[str, list[tuple[int, ...]]]] = {}
         for each in self.declared("OpExecutionMode", "OpExecutionModeId"):
-            name = grammar.name_of("ExecutionMode", each.operands[1])
-            modes.setdefault(each.operands[0], {}).setdefault(name, []).append(each.operands[2:])
+            name = grammar.name_of("ExecutionMode", each.mode)
+            modes.setdefault(each.entry_point, {}).setdefault(name, []).append(each.parameters("mode"))
         found = []
         for each in self.declared("OpEntryPoint"):
-            model, function = grammar.name_of("ExecutionModel", each.operands[0]), each.operands[1]
-            interface = each.operands[2 + grammar.string_words(each.operands, 2) :]
-            found.append(EntryPoint(each.string(2), model, function, interface, modes.get(function, {})))
+            model, function = grammar.name_of("ExecutionModel", each.execution_model), each.entry_point
+            found.append(EntryPoint(each.name, model, function, each.interface, modes.get(function, {})))
         return tuple(found)
 
     @cached_property
@@ -193,7 +194,7 @@ class Module:
 
     @cached_property
     def _imports(self) -> Mapping[int, str]:
-        names = {each.id: each.string() for each in self.declared("OpExtInstImport")}
+        names = {each.id: each.name for each in self.declared("OpExtInstImport")}
         return {id: DEBUG_INFO if name.startswith(DEBUG_INFO) else name for id, name in names.items()}
 
     @cached_property
@@ -203,24 +204,24 @@ class Module:
     @cached_property
     def _names(self) -> Mapping[tuple[int, int | None], str]:
         found: dict[tuple[int, int | None], str] = {}
-        found.update(((each.operands[0], None), each.string(1)) for each in self.declared("OpName"))
-        found.update(((each.operands[0], each.operands[1]), each.string(2)) for each in self.declared("OpMemberName"))
+        found.update(((each.target, None), each.name) for each in self.declared("OpName"))
+        found.update(((each.type_, each.member), each.name) for each in self.declared("OpMemberName"))
         return found
 
     @cached_property
     def _decorations(self) -> Mapping[tuple[int, int | None], Decorations]:
         found: dict[tuple[int, int | None], dict[str, tuple[int, ...]]] = {}
 
-        def add(target: int, member: int | None, words: tuple[int, ...]) -> None:
-            found.setdefault((target, member), {})[grammar.name_of("Decoration", words[0])] = words[1:]
+        def add(target: int, member: int | None, decoration: int, *parameters: int) -> None:
+            found.setdefault((target, member), {})[grammar.name_of("Decoration", decoration)] = parameters
 
         for each in self.declared("OpDecorate", "OpDecorateId", "OpDecorateString"):
-            add(each.operands[0], None, each.operands[1:])
+            add(each.target, None, *each.operands[1:])
         for each in self.declared("OpMemberDecorate", "OpMemberDecorateString"):
-            add(each.operands[0], each.operands[1], each.operands[2:])
+            add(*each.operands)
         applied = 0
         for each in self.declared("OpGroupDecorate", "OpGroupMemberDecorate"):
-            group, rest = found.get((each.operands[0], None), {}), each.operands[1:]
+            group, rest = found.get((each.decoration_group, None), {}), each.targets
             applied += len(rest) * max(len(group), 1)
             if applied > MAX_GROUP_DECORATIONS:
                 raise SpirvError(f"the shader's decoration groups apply over {MAX_GROUP_DECORATIONS} decorations")

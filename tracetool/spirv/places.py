@@ -13,6 +13,10 @@ from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import CHAINS, Usage
 
 MAX_STEPS = 1_000_000
+_FROM_ANOTHER_LANE = (
+    *("OpGroupNonUniformBroadcast", "OpGroupNonUniformShuffle", "OpGroupNonUniformRotate"),
+    *("OpSubgroupFirstInvocationKHR", "OpSubgroupReadInvocationKHR"),
+)
 
 Path = tuple[int | None, ...]
 """Indexes into a composite. None is one that is only known when the shader runs."""
@@ -53,12 +57,13 @@ class Places:
         self._passed: dict[int, list[int]] = defaultdict(list)
         """Arguments by parameter, and returned values by function."""
         for function in usage.functions:
-            for op, _, _, words in function.body:
-                if op == "OpFunctionCall":
-                    for parameter, argument in zip(self.module.function(words[0]).parameters, words[1:], strict=False):
+            for each in function.body:
+                if each.op == "OpFunctionCall":
+                    parameters = self.module.function(each.function).parameters
+                    for parameter, argument in zip(parameters, each.arguments, strict=False):
                         self._passed[parameter.id].append(argument)
-                elif op == "OpReturnValue":
-                    self._passed[function.definition.id].append(words[0])
+                elif each.op == "OpReturnValue":
+                    self._passed[function.definition.id].append(each.value)
 
     def spend(self, steps: int = 1) -> None:
         self._steps += steps
@@ -67,17 +72,17 @@ class Places:
 
     def copied_from(self, instruction: Instruction) -> Sequence[int] | None:
         """The values of which the result is one, if the instruction only passes a value on."""
-        op, _, id, words = instruction
-        if op in ("OpCopyObject", "OpCopyLogical", "OpSubgroupFirstInvocationKHR", "OpSubgroupReadInvocationKHR"):
-            return words[:1]
-        if op.startswith(("OpGroupNonUniformBroadcast", "OpGroupNonUniformShuffle", "OpGroupNonUniformRotate")):
-            return words[1:2]
+        op = instruction.op
+        if op in ("OpCopyObject", "OpCopyLogical"):
+            return [instruction.operand]
+        if op.startswith(_FROM_ANOTHER_LANE):
+            return [instruction.value]
         if op == "OpSelect":
-            return words[1:]
+            return [instruction.object_1, instruction.object_2]
         if op == "OpPhi":
-            return words[::2]
+            return list(instruction.incoming[::2])
         if op in ("OpFunctionParameter", "OpFunctionCall"):
-            return self._passed[words[0] if words else id]
+            return self._passed[instruction.function if op == "OpFunctionCall" else instruction.id]
         return None
 
     def number(self, id: int) -> int | None:
@@ -112,7 +117,7 @@ class Places:
                 found.add((id, path))
                 continue
             if CHAINS.get(definition.op) == (0, False):
-                earlier = {(definition.operands[0], (*map(self.number, definition.operands[1:]), *path))}
+                earlier = {(definition.base, (*map(self.number, definition.indexes), *path))}
             elif (copied := self.copied_from(definition)) is not None:
                 earlier = {(each, path) for each in copied}
             else:
@@ -124,12 +129,13 @@ class Places:
 
     def chain(self, instruction: Instruction) -> tuple[int, Offsets]:
         """The base of an access chain on a physical pointer, and what the chain adds to it."""
-        place, steps_over = CHAINS[instruction.op]
-        base, indexes = instruction.operands[place], tuple(map(self.number, instruction.operands[place + 1 :]))
+        is_untyped, steps_over = CHAINS[instruction.op]
+        base, indexes = instruction.base, tuple(map(self.number, instruction.indexes))
         pointer = self.pointer_type(base)
-        pointee = self.specialized.type(instruction.operands[0] if place else pointer.pointee)
+        pointee = self.specialized.type(instruction.base_type if is_untyped else pointer.pointee)
         if not steps_over:
             return base, walk(pointee, indexes)[0]
         stride = pointer.stride or types.align(pointee.size, pointee.alignment)
-        first = Offsets(0, ((stride, None),)) if indexes[0] is None else Offsets(indexes[0] * stride)
-        return base, first.then(walk(pointee, indexes[1:])[0])
+        element = self.number(instruction.element)
+        first = Offsets(0, ((stride, None),)) if element is None else Offsets(element * stride)
+        return base, first.then(walk(pointee, indexes)[0])

@@ -34,6 +34,8 @@ class Base:
 
 @dataclass
 class Ancestry:
+    """All that a value may come from."""
+
     bases: list[Base] = field(default_factory=list)
     sums: list[tuple[Sum, bool]] = field(default_factory=list)
     """Each with whether it is certainly an address."""
@@ -44,6 +46,8 @@ class Ancestry:
 
 
 class PointerOrigins:
+    """Traces the addresses that a shader dereferences, compares or stores back to its inputs."""
+
     def __init__(self, specialized: Specialized, usage: Usage) -> None:
         self._flow = flow = Flow(specialized, usage)
         self._known: dict[Value, Ancestry] = {}
@@ -58,7 +62,9 @@ class PointerOrigins:
                     (Value(id), None) for id in self._accessed(each) if flow.places.is_physical(id)
                 )
                 if each.op in _RELATIONS:
-                    for pair in zip(*(self._numbers_in(Value(id)) for id in each.operands[:2]), strict=False):
+                    for pair in zip(
+                        *(self._numbers_in(Value(id)) for id in (each.operand_1, each.operand_2)), strict=False
+                    ):
                         (self.related if pair[0].word is None else self.related_words).append((pair[0], pair[1]))
         stored = [each for value in flow.exported for each in self._numbers_in(value)]
         self.exported = [each for each in stored if each.word is None]
@@ -114,8 +120,10 @@ class PointerOrigins:
 
     def _accessed(self, instruction: Instruction) -> list[int]:
         module = self._flow.module
-        if instruction.op in LOADS or instruction.op in STORES or instruction.op in COPIES:
-            return list(instruction.operands[: 1 + (instruction.op in COPIES)])
+        if instruction.op in COPIES:
+            return [instruction.target, instruction.source]
+        if instruction.op in LOADS or instruction.op in STORES:
+            return [instruction.pointer]
         if instruction.op in _PASSES_ON or self._flow.places.copied_from(instruction) is not None:
             return []
         ids = [] if module.is_non_semantic(instruction) else module.used_ids(instruction)

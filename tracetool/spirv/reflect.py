@@ -25,7 +25,7 @@ _HANDLE_KINDS: Mapping[str, Kind] = {
 
 
 def reflect(module: Module, entry: str, specialization: Mapping[int, int]) -> Reflection:
-    """`specialization` holds bits by constant id."""
+    """Describes a compute entry point. `specialization` holds bits by constant id."""
     entry_point = module.entry_point(entry)
     usage = usage_of(module, entry_point.function)
     # Where a size depends on an invocation's share of a matrix, the least share refuses no device wrongly.
@@ -50,7 +50,7 @@ def reflect(module: Module, entry: str, specialization: Mapping[int, int]) -> Re
 
 @lru_cache(maxsize=128)
 def spec_constants(module: Module) -> Mapping[int, SpecConstant]:
-    """By constant id. Where several constants share an id, the first stands for them."""
+    """The specialization constants by their ids. Where several share an id, the first stands for them."""
     defaults = Specialized(module, {})
     found: dict[int, SpecConstant] = {}
     for each in module.declared("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse"):
@@ -164,15 +164,16 @@ def _matrix(type: types.Type) -> MatrixType | None:
 
 def _product(specialized: Specialized, instruction: Instruction) -> MatrixProduct | None:
     """None where a type is newer than this code. Its capability then keeps devices from running it unawares."""
-    found = [specialized.type_of(id) for id in (*instruction.operands[:3], instruction.id)]
+    found = [specialized.type_of(id) for id in (instruction.a, instruction.b, instruction.c, instruction.id)]
     if any(not isinstance(each, types.CooperativeMatrix | types.Opaque) for each in found):
         raise SpirvError(f"the shader's {instruction} has an operand that is no cooperative matrix")
     matrices = [each for each in found if isinstance(each, types.CooperativeMatrix)]
     if len(matrices) < 4:
         return None
     elements = [each.item.element for each in matrices]
-    flags = grammar.flags_of("CooperativeMatrixOperands", sum(instruction.operands[3:4]))
+    flags = []
     if instruction.op.endswith("KHR"):
+        flags = grammar.flags_of("CooperativeMatrixOperands", instruction.cooperative_matrix_operands or 0)
         signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
         elements = list(map(types.with_sign, elements, signs))
     a, b, c, result = elements

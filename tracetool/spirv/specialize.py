@@ -6,7 +6,7 @@ from typing import Literal
 
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import constants, grammar, types
-from tracetool.spirv.binary import Instruction, number_of
+from tracetool.spirv.binary import Instruction
 from tracetool.spirv.constants import Constant
 from tracetool.spirv.module import VARIABLES, EntryPoint, Module
 from tracetool.spirv.types import Type
@@ -125,13 +125,14 @@ class Specialized:
         return type
 
     def _type(self, definition: Instruction) -> Type:
-        op, _, id, words = definition
+        op, id = definition.op, definition.id
         if element := types.element_type(definition):
             return types.Scalar(id, element.size, element.size, element)
         if op == "OpTypeBool":
             return types.Bool(id, 4, 4)
         if op in types.POINTERS:
-            storage, pointee = grammar.name_of("StorageClass", words[0]), words[1] if op == "OpTypePointer" else 0
+            storage = grammar.name_of("StorageClass", definition.storage_class)
+            pointee = definition.type_ if op == "OpTypePointer" else 0
             return types.Pointer(id, 8, 8, storage, pointee, self.module.decoration("ArrayStride", id))
         if op in _SEQUENTIAL:
             return self._sequential(definition)
@@ -139,26 +140,26 @@ class Specialized:
             return self._struct(definition)
         if op in MATRIX_TYPES:
             return self._cooperative_matrix(definition)
-        size = -(-words[0] // 8) if op in ("OpTypeInt", "OpTypeFloat") else 0
+        size = -(-definition.width // 8) if op in ("OpTypeInt", "OpTypeFloat") else 0
         return types.Opaque(id, size, 1, definition)
 
     def _sequential(self, definition: Instruction) -> Type:
-        op, _, id, words = definition
-        item = self.type(words[0])
+        op, _, id, (item_type, *count) = definition
+        item = self.type(item_type)
         if op in ("OpTypeVector", "OpTypeMatrix"):
-            length = words[1]
+            length = count[0]
             is_column = isinstance(item, types.Vector)
             if not 2 <= length <= MAX_VECTOR_LENGTH or is_column != (op == "OpTypeMatrix"):
                 raise SpirvError(f"the shader's {definition} has {length} of %{item.id}, which SPIR-V does not allow")
         else:
-            length = 0 if op == "OpTypeRuntimeArray" else self.integer(words[1])
+            length = 0 if op == "OpTypeRuntimeArray" else self.integer(count[0])
         stride = self.module.decoration("ArrayStride", id) or types.align(item.size, item.alignment)
         size = length and (length - 1) * stride + item.size
         return _SEQUENTIAL[op](id, size, item.alignment, item, length, stride)
 
     def _struct(self, definition: Instruction) -> Type:
         members, end = [], 0
-        for index, member in enumerate(definition.operands):
+        for index, member in enumerate(definition.member_types):
             type = self.type(member)
             if stride := self.module.decoration("MatrixStride", definition.id, index):
                 self._matrix_layouts += self._depths[member] - 1
@@ -173,7 +174,7 @@ class Specialized:
         return types.Struct(definition.id, end, alignment, tuple(members))
 
     def _cooperative_matrix(self, definition: Instruction) -> Type:
-        item = self.type(definition.operands[0])
+        item = self.type(definition.component_type)
         scope, rows, columns, *use = map(self.integer, self.module.used_ids(definition)[1:])
         known_scope = _SCOPES.get(grammar.name_of("Scope", scope))
         if not isinstance(item, types.Scalar) or not known_scope or (use and use[0] not in _USES):
@@ -187,13 +188,13 @@ class Specialized:
         constant_id = self.module.decoration("SpecId", id) if op.startswith("OpSpec") else None
         given = None if constant_id is None else self._values.get(constant_id)
         if op in ("OpConstant", "OpSpecConstant"):
-            return (number_of(words) if given is None else given) & (1 << constants.width_of(type)) - 1
+            return (definition.value if given is None else given) & (1 << constants.width_of(type)) - 1
         if op in ("OpConstantTrue", "OpConstantFalse", "OpSpecConstantTrue", "OpSpecConstantFalse"):
             return int(op.endswith("True") if given is None else given != 0)
         if op in ("OpConstantComposite", "OpSpecConstantComposite"):
             return tuple(map(self.constant, words))
         if op in _REPLICATES:
-            return (self.constant(words[0]),) * self._count_parts(type)
+            return (self.constant(definition.value),) * self._count_parts(type)
         if op in ("OpConstantNull", "OpUndef"):
             return self._null(type)
         if op == "OpSpecConstantOp":
@@ -201,25 +202,26 @@ class Specialized:
         raise SpirvError(f"the shader's {definition} is no constant that Vulkan allows")
 
     def _operation(self, operation: Instruction, type: Type) -> Constant:
-        opcode, words = grammar.opcode(operation.op), operation.operands
+        opcode = grammar.opcode(operation.op)
         if opcode.name == "OpCompositeExtract":
-            return constants.extract(self.constant(words[0]), words[1:])
+            return constants.extract(self.constant(operation.composite), operation.indexes)
         if opcode.name == "OpCompositeInsert":
-            composite = self.constant(words[1])
-            self._spend(sum(len(constants.parts(each)) for each in _path(composite, words[2:])))
-            return constants.insert(self.constant(words[0]), composite, words[2:])
+            composite = self.constant(operation.composite)
+            self._spend(sum(len(constants.parts(each)) for each in _path(composite, operation.indexes)))
+            return constants.insert(self.constant(operation.object), composite, operation.indexes)
         if opcode.name == "OpVectorShuffle":
-            both = constants.parts(self.constant(words[0])) + constants.parts(self.constant(words[1]))
+            first, second = (constants.parts(self.constant(id)) for id in (operation.vector_1, operation.vector_2))
+            both = first + second
             self._spend(len(both))
-            return tuple(0 if index == 0xFFFFFFFF else constants.extract(both, [index]) for index in words[2:])
+            return tuple(0 if at == 0xFFFFFFFF else constants.extract(both, [at]) for at in operation.components)
         if opcode.name in ("OpCooperativeMatrixLengthKHR", "OpCooperativeMatrixLengthNV"):
-            matrix = self.type(words[0])
+            matrix = self.type(operation.type_)
             if not isinstance(matrix, types.CooperativeMatrix):
-                raise SpirvError(f"the shader asks for the length of %{words[0]}, which is no cooperative matrix")
+                raise SpirvError(f"the shader asks for the length of %{matrix.id}, which is no cooperative matrix")
             if self._matrix_length is None:
                 raise UnsupportedError("a constant depends on how the device shares out a cooperative matrix")
             return self._matrix_length(matrix)
-        arguments = [(self.type_of(id), self.constant(id)) for id in words[: opcode.required]]
+        arguments = [(self.type_of(id), self.constant(id)) for id in operation.operands[: opcode.required]]
         return constants.compute(opcode.name, type, arguments)
 
     def _null(self, type: Type) -> Constant:
@@ -249,8 +251,9 @@ def held_type(module: Module, variable: Instruction) -> int:
     pointer = module.definition(variable.type)
     if variable.op not in VARIABLES or pointer.op not in types.POINTERS:
         raise SpirvError(f"the shader's {variable} is not a variable with a pointer type")
-    words = pointer.operands if pointer.op == "OpTypePointer" else variable.operands
-    return words[1] if len(words) > 1 else 0
+    if pointer.op == "OpTypePointer":
+        return int(pointer.type_)
+    return 0 if variable.op == "OpVariable" else variable.data_type or 0
 
 
 def _path(composite: Constant, indexes: Sequence[int]) -> list[Constant]:

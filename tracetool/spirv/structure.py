@@ -37,11 +37,11 @@ def check_structure(module: Module) -> None:
 
 
 def check_calls(module: Module, functions: Iterable[Function]) -> None:
-    """Of an entry point and all that it can call. Drivers inline every call, and take memory until that is done."""
+    """Refuses recursion, and calls that multiply. Drivers inline every call, and take memory until that is done."""
     sizes, callees = {}, {}
     for function in functions:
         sizes[function.definition.id] = len(function.body)
-        called = (module.function(each.operands[0]) for each in function.body if each.op == "OpFunctionCall")
+        called = (module.function(each.function) for each in function.body if each.op == "OpFunctionCall")
         callees[function.definition.id] = [each.definition.id for each in called]
     try:
         for id in TopologicalSorter(callees).static_order():

@@ -111,15 +111,17 @@ class Opaque(Type):
 
 def element_type(definition: Instruction) -> ElementType | None:
     """What an OpTypeInt or OpTypeFloat declares, if it is a known element type."""
-    words = definition.operands
     if definition.op == "OpTypeInt":
-        name = f"{'s' if words[1] else 'u'}{words[0]}"
+        name = f"{'s' if definition.signedness else 'u'}{definition.width}"
     elif definition.op == "OpTypeFloat":
-        name = ENCODINGS.get(grammar.name_of("FPEncoding", words[1]), "") if len(words) > 1 else f"f{words[0]}"
+        encoding = definition.floating_point_encoding
+        name = (
+            f"f{definition.width}" if encoding is None else ENCODINGS.get(grammar.name_of("FPEncoding", encoding), "")
+        )
     else:
         return None
     found = ELEMENT_TYPES.get(name)
-    return found if found and found.bits == words[0] else None
+    return found if found and found.bits == definition.width else None
 
 
 def with_sign(element: ElementType, signed: bool) -> ElementType:

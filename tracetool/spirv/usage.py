@@ -17,16 +17,8 @@ PRODUCTS = ("OpCooperativeMatrixMulAddKHR", "OpCooperativeMatrixMulAddNV")
 
 MATRIX_LOADS = ("OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixLoadNV", "OpCooperativeMatrixLoadTensorNV")
 LOADS = {"OpLoad", "OpAtomicLoad", "OpCooperativeVectorLoadNV", *MATRIX_LOADS}
-"""These read through their first operand, and yield what they read."""
-STORES = {
-    "OpStore": 1,
-    "OpAtomicStore": 3,
-    "OpCooperativeMatrixStoreKHR": 1,
-    "OpCooperativeMatrixStoreNV": 1,
-    "OpCooperativeMatrixStoreTensorNV": 1,
-    "OpCooperativeVectorStoreNV": 2,
-}
-"""These write through their first operand. The number is the place of what they write."""
+_MATRIX_STORES = ("OpCooperativeMatrixStoreKHR", "OpCooperativeMatrixStoreNV", "OpCooperativeMatrixStoreTensorNV")
+STORES = {"OpStore", "OpAtomicStore", "OpCooperativeVectorStoreNV", *_MATRIX_STORES}
 COPIES = ("OpCopyMemory", "OpCopyMemorySized")
 CHAINS = {
     "OpAccessChain": (0, False),
@@ -105,7 +97,7 @@ def element_of(accesses: Iterable[Access]) -> ElementType | None:
 
 def storage_of(instruction: Instruction) -> str:
     """The storage class of a variable or a pointer type."""
-    return grammar.name_of("StorageClass", instruction.operands[0])
+    return grammar.name_of("StorageClass", instruction.storage_class)
 
 
 class _Analysis:
@@ -133,8 +125,8 @@ class _Analysis:
         op, _, id, words = definition
         inner = words if op == "OpTypeStruct" else words[:1] if op in _HOLDERS + _COOPERATIVE else ()
         if op in types.POINTERS or op == "OpTypeForwardPointer":
-            self.elements[id or words[0]] = ELEMENT_TYPES["u64"]
-            self.pointer_holders.add(id or words[0])
+            self.elements[id or definition.pointer_type] = ELEMENT_TYPES["u64"]
+            self.pointer_holders.add(id or definition.pointer_type)
         elif inner:
             found = {self.elements.get(each) for each in inner}
             self.elements[id] = found.pop() if len(found) == 1 else None
@@ -162,7 +154,7 @@ class _Analysis:
                         reached.add(id)
                         functions.append(module.functions[id])
         for each in module.declared("OpVariable"):
-            self.sources[_STORED].update(self.followed.intersection(each.operands[1:]))
+            self.sources[_STORED].update(self.followed.intersection([each.initializer]))
         self._carry_back()
 
         used = self.used | self.sources[_STORED]
@@ -181,35 +173,39 @@ class _Analysis:
         )
 
     def _visit(self, instruction: Instruction, pointers: list[int], function: Function) -> None:
-        op, type, id, words = instruction
+        op, type, id, _ = instruction
         if op in _FORWARDS:
             self.sources[id].update(pointers)
             self.makes_addresses |= type in self.physical and not pointers
         elif op in LOADS:
             self._load(instruction)
         elif op in STORES:
-            self._note(words[0], self._access(True, self.module.definition(words[STORES[op]]).type))
-            self.sources[_STORED].update(self.followed.intersection([words[STORES[op]]]))
+            stored = instruction.value if op == "OpAtomicStore" else instruction.object
+            self._note(instruction.pointer, self._access(True, self.module.definition(stored).type))
+            self.sources[_STORED].update(self.followed.intersection([stored]))
         elif op in COPIES:
-            element = self._pointee_element(words[0]) or self._pointee_element(words[1])
-            self._note(words[0], Access(True, element))
-            self._note(words[1], Access(False, element))
+            element = self._pointee_element(instruction.target) or self._pointee_element(instruction.source)
+            self._note(instruction.target, Access(True, element))
+            self._note(instruction.source, Access(False, element))
         elif op.startswith("OpAtomic"):
-            self._note(words[0], self._access(False, type), self._access(True, type))
+            self._note(instruction.pointer, self._access(False, type), self._access(True, type))
         elif op == "OpFunctionCall":
-            for parameter, argument in zip(self.module.function(words[0]).parameters, words[1:], strict=False):
+            parameters = self.module.function(instruction.function).parameters
+            for parameter, argument in zip(parameters, instruction.arguments, strict=False):
                 self.sources[parameter.id].add(argument)
-            self.sources[id].add(words[0])
+            self.sources[id].add(instruction.function)
         elif op == "OpReturnValue":
             self.sources[function.definition.id].update(pointers)
         elif op in VECTOR_PRODUCTS:
-            # Each pointer is followed by an offset and an interpretation.
-            for place in (2, 5) if op.endswith("AddNV") else (2,):
-                self._note(words[place], Access(False, self._interpretation(words[place + 2]), True))
+            self._note(instruction.matrix, Access(False, self._interpretation(instruction.matrix_interpretation), True))
+            if op.endswith("AddNV"):
+                self._note(instruction.bias, Access(False, self._interpretation(instruction.bias_interpretation), True))
         elif op in VECTOR_SUMS:
-            summed = self.elements.get(self.module.definition(words[2]).type)
-            element = self._interpretation(words[5]) if op == VECTOR_SUMS[0] else summed
-            self._note(words[0], Access(False, element, True), Access(True, element, True))
+            if "OuterProduct" in op:
+                element = self._interpretation(instruction.matrix_interpretation)
+            else:
+                element = self.elements.get(self.module.definition(instruction.v).type)
+            self._note(instruction.pointer, Access(False, element, True), Access(True, element, True))
         elif op in EXTENDED and self.module.extended_name(instruction) in _SECOND_RESULTS:
             for pointer in pointers:
                 self._note(pointer, Access(True, self._pointee_element(pointer)))
@@ -220,7 +216,7 @@ class _Analysis:
             self._visit_other(instruction, pointers)
 
     def _visit_other(self, instruction: Instruction, pointers: list[int]) -> None:
-        """It may do anything with its pointers, and any pointer may come out of it."""
+        """An instruction of any other kind may do anything with its pointers, and yield any pointer."""
         # What is done with a physical pointer that is merely moved about shows where it is used.
         moves = grammar.opcode(instruction.op).category in ("Composite", "Non-Uniform") or instruction.op in VARIABLES
         if not moves:
@@ -231,17 +227,17 @@ class _Analysis:
         self.makes_addresses |= instruction.type in self.physical and not moves
 
     def _load(self, instruction: Instruction) -> None:
-        op, type, id, words = instruction
+        op, type, id, _ = instruction
         access = self._access(False, type)
         if op == "OpCooperativeMatrixLoadTensorNV" and any(
             each in self.module.functions for each in self.module.used_ids(instruction)
         ):
             self.decodes = True
-            access = Access(False, self._pointee_element(words[0]))
-        self._note(words[0], access)
+            access = Access(False, self._pointee_element(instruction.pointer))
+        self._note(instruction.pointer, access)
         if type in self.followed_types:
             is_handle = self.module.definition(type).op in _HANDLES
-            self.sources[id].update((words[0], _STORED) if is_handle else (_STORED,))
+            self.sources[id].update((instruction.pointer, _STORED) if is_handle else (_STORED,))
 
     def _note(self, pointer: int, *accesses: Access) -> None:
         is_physical = self.module.definition(pointer).type in self.physical
@@ -252,12 +248,12 @@ class _Analysis:
 
     def _pointee_element(self, pointer: int) -> ElementType | None:
         type = self.module.definition(self.module.definition(pointer).type)
-        return self.elements.get(type.operands[1]) if type.op == "OpTypePointer" else None
+        return self.elements.get(type.type_) if type.op == "OpTypePointer" else None
 
     def _interpretation(self, id: int) -> ElementType | None:
         """The type that a constant ComponentType names. A specialization constant could name any."""
         constant = self.module.definition(id)
-        return types.component_type(constant.operands[0]) if constant.op == "OpConstant" else None
+        return types.component_type(constant.value) if constant.op == "OpConstant" else None
 
     def _carry_back(self) -> None:
         pending = list(self.accesses)

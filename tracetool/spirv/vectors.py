@@ -37,7 +37,7 @@ class Place:
 
 @dataclass(frozen=True)
 class StoredMatrix:
-    """As the instruction sees it: after any transposition."""
+    """A matrix in memory as the instruction sees it: after any transposition."""
 
     place: Place
     rows: int
@@ -62,7 +62,7 @@ class StoredMatrix:
 
 @dataclass(frozen=True)
 class Multiplication:
-    """Integer types are signed as the instruction's operands say."""
+    """A product of a matrix and a vector. Integer types are signed as the instruction's operands say."""
 
     input: int
     input_type: ElementType
@@ -74,33 +74,30 @@ class Multiplication:
 
 
 def multiplication(values: Specialized, instruction: Instruction) -> Multiplication:
-    words = list(instruction.operands)
-    bias = None
+    input, input_as, bias = instruction.input, instruction.input_interpretation, None
     if instruction.op.endswith("AddNV"):
-        bias = Place(words[5], words[6], _interpretation(values, words[7]))
-        del words[5:8]
-    input, input_as, pointer, offset, matrix_as, rows, columns, layout, transpose, *optional = words
-    place = Place(pointer, offset, _interpretation(values, matrix_as))
-    shape = values.integer(rows), values.integer(columns)
-    matrix = _matrix(values, instruction, place, shape, layout, bool(values.integer(transpose)), optional[:1])
+        bias = Place(
+            instruction.bias, instruction.bias_offset, _interpretation(values, instruction.bias_interpretation)
+        )
+    shape = values.integer(instruction.m), values.integer(instruction.k)
+    transposed = bool(values.integer(instruction.transpose))
+    matrix = _matrix(values, instruction, instruction.matrix, instruction.matrix_offset, shape, transposed)
     packed = "Packed" in grammar.name_of("ComponentType", values.integer(input_as))
     given, input_length = components(values, input)
     result, result_length = components(values, instruction.id)
     fits = given.bits == 32 and 4 * input_length >= matrix.columns if packed else input_length == matrix.columns
     if not fits or result_length != matrix.rows:
         raise SpirvError(f"the vectors of the shader's {instruction} do not fit its {shape[0]}×{shape[1]} matrix")
-    flags = grammar.flags_of("CooperativeMatrixOperands", sum(optional[1:2]))
+    flags = grammar.flags_of("CooperativeMatrixOperands", instruction.cooperative_matrix_operands or 0)
     given = types.with_sign(given, "MatrixBSignedComponentsKHR" in flags and not packed)
     result = types.with_sign(result, "MatrixResultSignedComponentsKHR" in flags)
     return Multiplication(input, given, _interpretation(values, input_as), packed, matrix, bias, result)
 
 
 def outer_product(values: Specialized, instruction: Instruction) -> StoredMatrix:
-    """The matrix that it adds to. Its vectors are the third and fourth operand."""
-    pointer, offset, first, second, layout, matrix_as, *stride = instruction.operands
-    place = Place(pointer, offset, _interpretation(values, matrix_as))
-    shape = components(values, first)[1], components(values, second)[1]
-    return _matrix(values, instruction, place, shape, layout, False, stride)
+    """The matrix that an OpCooperativeVectorOuterProductAccumulateNV adds to."""
+    shape = components(values, instruction.a)[1], components(values, instruction.b)[1]
+    return _matrix(values, instruction, instruction.pointer, instruction.offset, shape, False)
 
 
 def components(values: Specialized, vector: int) -> tuple[ElementType, int]:
@@ -112,22 +109,17 @@ def components(values: Specialized, vector: int) -> tuple[ElementType, int]:
 
 
 def _matrix(
-    values: Specialized,
-    instruction: Instruction,
-    place: Place,
-    shape: tuple[int, int],
-    layout_id: int,
-    transposed: bool,
-    stride: list[int],
+    values: Specialized, instruction: Instruction, pointer: int, offset: int, shape: tuple[int, int], transposed: bool
 ) -> StoredMatrix:
-    number = values.integer(layout_id)
+    place = Place(pointer, offset, _interpretation(values, instruction.matrix_interpretation))
+    number, stride = values.integer(instruction.memory_layout), instruction.matrix_stride
     if number >= len(LAYOUTS):
         raise UnsupportedError(f"the shader's {instruction} has the unknown matrix layout {number}")
     is_plain = LAYOUTS[number] in ("rows", "columns")
     if is_plain and (transposed or not stride):
         fault = "transposes" if transposed else "has no stride for"
         raise SpirvError(f"the shader's {instruction} {fault} a matrix whose layout is not optimal")
-    return StoredMatrix(place, *shape, LAYOUTS[number], transposed, stride[0] if is_plain else None)
+    return StoredMatrix(place, *shape, LAYOUTS[number], transposed, stride if is_plain else None)
 
 
 def _interpretation(values: Specialized, id: int) -> ElementType:
@@ -150,7 +142,7 @@ class VectorUsage:
     @property
     def longest(self) -> int:
         declared = self.values.module.declared(*VECTOR_TYPES)
-        return max((self.values.integer(each.operands[1]) for each in declared), default=0)
+        return max((self.values.integer(each.component_count) for each in declared), default=0)
 
     @cached_property
     def optimal_shapes(self) -> frozenset[OptimalShape]:

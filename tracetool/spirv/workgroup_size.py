@@ -11,7 +11,7 @@ def with_literal_size(module: Module, entry: str, size: tuple[int, int, int]) ->
     literal, by_id = (grammar.value_of("ExecutionMode", name) for name in ("LocalSize", "LocalSizeId"))
     instructions = (
         Instruction("OpExecutionMode", operands=(function, literal, *size))
-        if each.op.startswith("OpExecutionMode") and each.operands[:2] in ((function, literal), (function, by_id))
+        if each.op.startswith("OpExecutionMode") and each.entry_point == function and each.mode in (literal, by_id)
         else each
         for each in module.instructions
     )

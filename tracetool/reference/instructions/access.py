@@ -1,6 +1,5 @@
 """Pointers, loads and stores, calls and barriers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,14 +18,8 @@ from tracetool.reference.values import Value, spread, undefined_of
 from tracetool.spirv import grammar, types
 from tracetool.trace.data import Zeros
 
-_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
 _FAR = 1 << 40
 """No region is larger, and an index that is clipped to it cannot overflow."""
-
-
-def alignment_of(words: Sequence[int]) -> int:
-    """From an instruction's memory operands."""
-    return words[1] if words and words[0] & _ALIGNED else 0
 
 
 def load(machine: Machine, step: Step, id: int, type: types.Type, alignment: int = 0) -> Any:
@@ -78,7 +71,7 @@ def _relax(machine: Machine, step: Step, value: Value) -> Value:
 
 @instruction("OpLoad")
 def _load(machine: Machine, step: Step) -> Any:
-    value = load(machine, step, step.operands[0], step.type, alignment_of(step.operands[1:]))
+    value = load(machine, step, step.instruction.pointer, step.type, step.alignment)
     if "RelaxedPrecision" in step.decorations and machine.bounds:
         return each_component(_relax, machine, step, [value])
     return value
@@ -86,12 +79,12 @@ def _load(machine: Machine, step: Step) -> Any:
 
 @instruction("OpStore")
 def _store(machine: Machine, step: Step) -> None:
-    store(machine, step, step.operands[0], machine[step.operands[1]], alignment_of(step.operands[2:]))
+    store(machine, step, step.instruction.pointer, machine[step.instruction.object], step.alignment)
 
 
 @instruction("OpCopyMemory")
 def _copy_memory(machine: Machine, step: Step) -> None:
-    target, source = step.operands[:2]
+    target, source = step.instruction.target, step.instruction.source
     store(machine, step, target, load(machine, step, source, memory.pointee_of(machine, source)))
 
 
@@ -102,11 +95,11 @@ def _variable(machine: Machine, step: Step) -> Any:
 
 @instruction("OpAccessChain", "OpInBoundsAccessChain", "OpPtrAccessChain", "OpInBoundsPtrAccessChain")
 def _access_chain(machine: Machine, step: Step) -> Any:
-    base, indexes = machine[step.operands[0]], [machine[id] for id in step.operands[1:]]
+    base, *indexes = machine.operands(step)
     stride = None
     if "Ptr" in step.name:
-        type = machine.types.type_of(step.operands[0])
-        pointee = memory.pointee_of(machine, step.operands[0])
+        type = machine.types.type_of(step.instruction.base)
+        pointee = memory.pointee_of(machine, step.instruction.base)
         stride = getattr(type, "stride", None) or types.align(pointee.size, pointee.alignment)
     return _chain(machine, step, base, indexes, stride)
 
@@ -119,7 +112,8 @@ def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride
     if isinstance(base, VariablePointer) and stride is None:
         return VariablePointer(base.cell, (*base.path, *indexes))
     if isinstance(base, Value):
-        pointee, unknown = memory.pointee_of(machine, step.operands[0]), machine.unpredictable(step, base, "an address")
+        pointee = memory.pointee_of(machine, step.instruction.base)
+        unknown = machine.unpredictable(step, base, "an address")
         offset, type, unknown = _walk(machine, step, base.signed, pointee, unknown, indexes, stride)
         address = Address(offset.view(np.uint64), undefined=spread(unknown, 8))
         address.pointee = type
@@ -159,8 +153,8 @@ def _walk(
 @instruction("OpArrayLength")
 def _array_length(machine: Machine, step: Step) -> Any:
     found = None
-    for pointer in memory.targets(machine, step, step.operands[0]):
-        member = pointer.type.members[step.operands[1]]
+    for pointer in memory.targets(machine, step, step.instruction.structure):
+        member = pointer.type.members[step.instruction.array_member]
         length = np.maximum(pointer.window.region.size - pointer.offset - member.offset, 0) // member.type.stride
         found = machine.merge(machine.mask.array, Value(length.astype(step.dtype)), found, step.type)
     return found
@@ -168,26 +162,23 @@ def _array_length(machine: Machine, step: Step) -> Any:
 
 @instruction("OpPtrEqual", "OpPtrNotEqual", "OpPtrDiff")
 def _compare_pointers(machine: Machine, step: Step) -> Value:
-    first, second = (machine[id] for id in step.operands)
+    first, second = machine.operands(step)
     if isinstance(first, Value):
-        distance, same, undefined = (
-            first.signed - second.signed,
-            True,
-            undefined_of([first, second], step.dtype.itemsize),
-        )
+        distance, same = first.signed - second.signed, True
+        undefined = undefined_of([first, second], step.dtype.itemsize)
     elif isinstance(first, MemoryPointer) and isinstance(second, MemoryPointer):
         distance, same, undefined = first.offset - second.offset, first.window is second.window, None
     else:
         raise UnsupportedError(f"the reference lacks {step.name} on this kind of pointer")
     if step.name == "OpPtrDiff":
-        stride = getattr(machine.types.type_of(step.operands[0]), "stride", None)
+        stride = getattr(machine.types.type_of(step.instruction.operand_1), "stride", None)
         return Value((distance // (stride or first.type.size)).astype(step.dtype), undefined=undefined)
     return Value(((distance == 0) & same) == (step.name == "OpPtrEqual"), undefined=undefined)
 
 
 @instruction("OpFunctionCall")
 def _call(machine: Machine, step: Step) -> Any:
-    return machine.call(step.operands[0], [machine[id] for id in step.operands[1:]])
+    return machine.call(step.instruction.function, [machine[id] for id in step.instruction.arguments])
 
 
 @instruction("OpControlBarrier", "OpMemoryBarrier")
@@ -203,7 +194,7 @@ def _barrier(machine: Machine, step: Step) -> None:
 
 @instruction("OpAssumeTrueKHR")
 def _assume(machine: Machine, step: Step) -> None:
-    broken = machine.mask.array & ~machine[step.site.instruction.condition].data
+    broken = machine.mask.array & ~machine[step.instruction.condition].data
     if broken.any():
         code = machine.code(step, "undefined", "assumes what is false", broken)
         machine.taint_branch(step, broken * np.uint8(code), "a branch")

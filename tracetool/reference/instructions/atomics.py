@@ -166,8 +166,10 @@ def _states(machine: Machine, step: Step, space: Space, queue: _Queue, old: Valu
 def _operands(machine: Machine, step: Step, dtype: Any) -> list[Value]:
     if step.name.endswith("crement"):
         given = [Value(uniform(1, dtype))]
+    elif step.name == "OpAtomicCompareExchange":
+        given = [machine[step.instruction.value], machine[step.instruction.comparator]]
     else:
-        given = [machine[id] for id in step.operands[4 if step.name.endswith("CompareExchange") else 3 :]]
+        given = [] if step.name == "OpAtomicLoad" else [machine[step.instruction.value]]
     return [negate(given[0])] if step.name in ("OpAtomicISub", "OpAtomicIDecrement") else given
 
 
@@ -208,7 +210,7 @@ def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
 @instruction(*_OPERATIONS)
 def _atomic(machine: Machine, step: Step) -> Any:
     found = None
-    for pointer in memory.targets(machine, step, step.operands[0]):
+    for pointer in memory.targets(machine, step, step.instruction.pointer):
         if not isinstance(pointer, MemoryPointer) or not isinstance(pointer.type, types.Scalar):
             raise UnsupportedError(f"the reference lacks {step.name} on anything but a scalar in memory")
         found = machine.merge(machine.mask.array, _apply(machine, step, pointer), found, pointer.type)

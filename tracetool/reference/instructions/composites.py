@@ -139,8 +139,8 @@ def _type_at(type: Any, path: Path) -> Any:
 
 @instruction("OpCompositeExtract")
 def _extract(machine: Machine, step: Step) -> Any:
-    id = step.operands[0]
-    return extract(machine, step, machine[id], machine.types.type_of(id), step.operands[1:])
+    id = step.instruction.composite
+    return extract(machine, step, machine[id], machine.types.type_of(id), step.instruction.indexes)
 
 
 @instruction("OpCompositeInsert")
@@ -157,13 +157,13 @@ def _extract_dynamic(machine: Machine, step: Step) -> Any:
 
 @instruction("OpVectorInsertDynamic")
 def _insert_dynamic(machine: Machine, step: Step) -> Any:
-    vector, part, index = (machine[id] for id in step.operands)
+    vector, part, index = machine.operands(step)
     return insert(machine, step, vector, step.type, [index], part)
 
 
 @instruction("OpCompositeConstruct", "OpCompositeConstructReplicateEXT")
 def _construct(machine: Machine, step: Step) -> Any:
-    parts, type = [machine[id] for id in step.operands], step.type
+    parts, type = machine.operands(step), step.type
     if isinstance(type, types.CooperativeMatrix):
         return parts[0].map(lambda array: machine.by_element(array, type))
     if step.name.endswith("EXT"):
@@ -175,18 +175,19 @@ def _construct(machine: Machine, step: Step) -> Any:
 
 @instruction("OpVectorShuffle")
 def _shuffle(machine: Machine, step: Step) -> Any:
-    both = machine[step.operands[0]] + machine[step.operands[1]]
-    return tuple(_undefined(machine, step)[0] if at == 0xFFFFFFFF else both[at] for at in step.operands[2:])
+    both = machine[step.instruction.vector_1] + machine[step.instruction.vector_2]
+    return tuple(_undefined(machine, step)[0] if at == 0xFFFFFFFF else both[at] for at in step.instruction.components)
 
 
 @instruction("OpTranspose")
 def _transpose(machine: Machine, step: Step) -> Any:
-    return tuple(zip(*machine[step.operands[0]], strict=True))
+    return tuple(zip(*machine[step.instruction.matrix], strict=True))
 
 
 @instruction("OpCopyObject", "OpCopyLogical", "OpExpectKHR")
 def _copy(machine: Machine, step: Step) -> Any:
-    return machine[step.operands[0]]
+    value, *_ = step.operands
+    return machine[value]
 
 
 @instruction("OpUndef")

@@ -115,7 +115,7 @@ def _integer_to_integer(machine: Machine, step: Step, value: Value) -> Value:
 
 @instruction("OpBitcast")
 def _bitcast(machine: Machine, step: Step) -> Any:
-    value = machine[step.operands[0]]
+    value = machine[step.instruction.operand]
     if not isinstance(value, tuple | Value):
         raise UnsupportedError("the reference lacks OpBitcast on a pointer that is no device address")
     parts = reinterpret(value if isinstance(value, tuple) else [value], step.dtype)
@@ -128,23 +128,25 @@ def _bitcast(machine: Machine, step: Step) -> Any:
 
 @instruction("PackHalf2x16")
 def _pack_half(machine: Machine, step: Step) -> Value:
-    halves = [convert_float(machine, step, each, _F16, any_mode=True) for each in machine[step.operands[0]]]
+    [vector] = machine.operands(step)
+    halves = [convert_float(machine, step, each, _F16, any_mode=True) for each in vector]
     return reinterpret(halves, RAW[4])[0]
 
 
 @instruction("UnpackHalf2x16")
 def _unpack_half(machine: Machine, step: Step) -> Any:
-    return tuple(convert_float(machine, step, each, _F32) for each in reinterpret([machine[step.operands[0]]], _F16))
+    return tuple(convert_float(machine, step, each, _F32) for each in reinterpret(machine.operands(step), _F16))
 
 
 @instruction("PackDouble2x32")
 def _pack_double(machine: Machine, step: Step) -> Value:
-    return reinterpret(machine[step.operands[0]], step.dtype)[0]
+    [words] = machine.operands(step)
+    return reinterpret(words, step.dtype)[0]
 
 
 @instruction("UnpackDouble2x32")
 def _unpack_double(machine: Machine, step: Step) -> Any:
-    return reinterpret([machine[step.operands[0]]], step.dtype)
+    return reinterpret(machine.operands(step), step.dtype)
 
 
 _NORMALIZED = {"Snorm4x8": SIGNED[1], "Unorm4x8": RAW[1], "Snorm2x16": SIGNED[2], "Unorm2x16": RAW[2]}
@@ -154,7 +156,8 @@ _NORMALIZED = {"Snorm4x8": SIGNED[1], "Unorm4x8": RAW[1], "Snorm2x16": SIGNED[2]
 def _pack_normalized(machine: Machine, step: Step) -> Value:
     dtype = _NORMALIZED[step.name.removeprefix("Pack")]
     most, parts = float(np.iinfo(dtype).max), []
-    for each in machine[step.operands[0]]:
+    [vector] = machine.operands(step)
+    for each in vector:
         real = machine.real(step, each).maximum(-1.0 if dtype.kind == "i" else 0.0).minimum(1.0) * most
         ends = (np.ceil(real.low - 0.5), np.floor(real.high + 0.5)) if machine.bounds else ()
         parts.append(_integer_of_real(machine, step, Real(real.rules, np.rint(real.center), *ends), each, dtype))
@@ -165,7 +168,7 @@ def _pack_normalized(machine: Machine, step: Step) -> Value:
 def _unpack_normalized(machine: Machine, step: Step) -> Any:
     dtype = _NORMALIZED[step.name.removeprefix("Unpack")]
     results = []
-    for each in reinterpret([machine[step.operands[0]]], RAW[dtype.itemsize]):
+    for each in reinterpret(machine.operands(step), RAW[dtype.itemsize]):
         real = _real_of_integer(machine, step, each, dtype.kind == "i", _F32) / float(np.iinfo(dtype).max)
         results.append(machine.float_result(step, real.maximum(-1.0), [each]))
     return tuple(results)

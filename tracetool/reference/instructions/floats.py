@@ -92,4 +92,4 @@ def _scale(machine: Machine, step: Step, element: Value, scalar: Value) -> Value
 
 @instruction("OpMatrixTimesScalar", "OpVectorTimesScalar")
 def _times_scalar(machine: Machine, step: Step) -> Any:
-    return each_component(_scale, machine, step, [machine[id] for id in step.operands])
+    return each_component(_scale, machine, step, machine.operands(step))

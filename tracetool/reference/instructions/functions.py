@@ -198,7 +198,7 @@ formulas(
 
 # With where each may pass through infinity. Some devices give NaN for sinh / cosh there, compilers that take every
 # logarithm to be finite make pow(x, y) of exp2(y * log2(x)), and the sign of a zero is theirs to choose.
-_FRAGILE: dict[str, tuple[Formula, Callable[[Real], Array]]] = {
+_MAY_OVERFLOW: dict[str, tuple[Formula, Callable[[Real], Array]]] = {
     "Tanh": (_tanh, lambda x: x.magnitude > math.log(x.rules.format.largest)),
     "Log": (_log, lambda x: x.low <= 0),
     "Log2": (lambda x: _log(x, np.log2), lambda x: x.low <= 0),
@@ -206,9 +206,9 @@ _FRAGILE: dict[str, tuple[Formula, Callable[[Real], Array]]] = {
 }
 
 
-@componentwise(*_FRAGILE)
-def _fragile(machine: Machine, step: Step, x: Value) -> Value:
-    (formula, overflows), real = _FRAGILE[step.name], machine.real(step, x)
+@componentwise(*_MAY_OVERFLOW)
+def _may_overflow_inside(machine: Machine, step: Step, x: Value) -> Value:
+    (formula, overflows), real = _MAY_OVERFLOW[step.name], machine.real(step, x)
     value = machine.float_result(step, formula(real), [x])
     return may_overflow(machine, step, value, overflows(real)) if machine.bounds else value
 
@@ -250,11 +250,12 @@ def _split(machine: Machine, step: Step, x: Value, second: Any) -> tuple[Value, 
 
 @instruction("Modf", "ModfStruct", "Frexp", "FrexpStruct")
 def _two_results(machine: Machine, step: Step) -> Any:
-    x, is_struct = machine[step.operands[0]], step.name.endswith("Struct")
-    second = step.type.members[1].type if is_struct else pointee_of(machine, step.operands[1])
+    number, *pointer = step.operands
+    x, is_struct = machine[number], step.name.endswith("Struct")
+    second = step.type.members[1].type if is_struct else pointee_of(machine, *pointer)
     pairs = each_component(lambda _, __, each: list(_split(machine, step, each, second)), machine, step, [x])
     results = tuple(zip(*pairs, strict=True)) if isinstance(x, tuple) else tuple(pairs)
     if is_struct:
         return results
-    access.store(machine, step, step.operands[1], results[1])
+    access.store(machine, step, pointer[0], results[1])
     return results[0]

@@ -83,7 +83,7 @@ def _scalars(value: Any) -> Iterator[Value]:
 
 @instruction(*_FORMULAS)
 def _formula(machine: Machine, step: Step) -> Any:
-    operands = tuple(machine[id] for id in step.operands)
+    operands = tuple(machine.operands(step))
     scalars = list(_scalars(operands))
 
     def reals(value: Any) -> Any:

@@ -31,7 +31,7 @@ def extent(value: Value, signed: bool) -> tuple[Array, Array]:
 
 
 def exact(data: Array, operands: Sequence[Value]) -> Value:
-    """A result about which nothing is known where an operand is uncertain."""
+    """An integer result, which is exact where its operands are, and may be anything elsewhere."""
     if data.dtype.kind == "i":
         data = data.view(RAW[data.itemsize])
     if all(each.low is None and each.undefined is None for each in operands):
@@ -105,7 +105,7 @@ COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "SMin": extreme(np.minimum, True),
     "SMax": extreme(np.maximum, True),
 }
-_TOTAL: dict[str, Callable[..., Value]] = {
+_ALWAYS_DEFINED: dict[str, Callable[..., Value]] = {
     "OpIAdd": add,
     "OpISub": lambda a, b: exact(a.data - b.data, [a, b]) if b.low is None is a.low else add(a, negate(b)),
     "OpIMul": multiply,
@@ -116,9 +116,9 @@ _TOTAL: dict[str, Callable[..., Value]] = {
 }
 
 
-@componentwise(*_TOTAL)
+@componentwise(*_ALWAYS_DEFINED)
 def _arithmetic(machine: Machine, step: Step, *operands: Value) -> Value:
-    result = _TOTAL[step.name](*operands)
+    result = _ALWAYS_DEFINED[step.name](*operands)
     if step.decorations and step.name in _UNWRAPPED:
         return mark_wrapping(machine, step, result, operands, _UNWRAPPED[step.name])
     return result
@@ -201,7 +201,7 @@ _PAIRS: dict[str, tuple[Function, Function]] = {
 @instruction(*_PAIRS)
 def _extended(machine: Machine, step: Step) -> Any:
     def member(function: Function) -> Any:
-        operands = [machine[id] for id in step.operands]
+        operands = machine.operands(step)
         return each_component(lambda _, __, a, b: exact(function(a.data, b.data), [a, b]), machine, step, operands)
 
     return tuple(map(member, _PAIRS[step.name]))
@@ -236,7 +236,7 @@ def _dot(machine: Machine, step: Step) -> Value:
     total = reduce(np.add, (a.astype(dtype) * b.astype(dtype) for a, b in pairs))
     if not step.name.endswith("AccSat"):
         return exact(total, operands)
-    accumulator = machine[step.operands[2]]
+    accumulator = machine[step.instruction.accumulator]
     result = exact(saturated_sum(total, accumulator.data.view(dtype)), [*operands, accumulator])
     wide = reduce(np.add, (a.astype(np.float64) * b for a, b in pairs))
     return machine.mark(step, result, ~fits(wide, dtype), "overflows before it saturates")

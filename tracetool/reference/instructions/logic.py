@@ -120,7 +120,7 @@ def _logical(machine: Machine, step: Step, a: Value, b: Value) -> Value:
 
 @instruction("OpAny", "OpAll")
 def _any_or_all(machine: Machine, step: Step) -> Any:
-    return reduce(lambda a, b: logical("Or" if step.name == "OpAny" else "And", a, b), machine[step.operands[0]])
+    return reduce(lambda a, b: logical("Or" if step.name == "OpAny" else "And", a, b), machine[step.instruction.vector])
 
 
 def choose(machine: Machine, step: Step, condition: Value, first: Any, second: Any, type: Any) -> Any:
@@ -134,7 +134,7 @@ def choose(machine: Machine, step: Step, condition: Value, first: Any, second: A
 
 @instruction("OpSelect")
 def _select(machine: Machine, step: Step) -> Any:
-    condition, first, second = (machine[id] for id in step.operands)
+    condition, first, second = machine.operands(step)
     if isinstance(condition, tuple):
         return tuple(
             choose(machine, step, *each, step.type.item) for each in zip(condition, first, second, strict=True)

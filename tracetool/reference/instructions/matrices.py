@@ -9,7 +9,6 @@ import numpy as np
 
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import memory, work
-from tracetool.reference.instructions.access import alignment_of
 from tracetool.reference.instructions.integers import fits, numbers, saturated_sum
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import format_of
@@ -22,9 +21,11 @@ from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.values import RAW, SIGNED, Value, anything, codes_of, raw, spread
 from tracetool.spirv import grammar, types
 
+_COLUMN_MAJOR = grammar.value_of("CooperativeMatrixLayout", "ColumnMajorKHR")
+
 
 def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Array] = ()) -> tuple[Array, list[Array]]:
-    """Which subgroups or workgroups are active, and their operands: those of the first active lane."""
+    """Checks an instruction that needs its whole scope. Gives the active scopes, and their first lanes' operands."""
     axes, active = SCOPE_AXES[scope], machine.mask.array
     agreed, differing = [], None
     for array in operands:
@@ -50,24 +51,21 @@ def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Arr
 
 
 def whole(matrix: Value, type: Any) -> Value:
-    """With rows and columns spelled out, even if all elements are alike."""
+    """A matrix with its rows and columns spelled out, even if all elements are alike."""
     shape = (type.rows, type.columns)
     if matrix.low is None and matrix.undefined is None and matrix.data.shape[AXES:] == shape:
         return matrix
     return matrix.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + shape))
 
 
-def _transfers(machine: Machine, step: Step, type: Any, id: int, words: Sequence[int]) -> Iterator[memory.Transfer]:
-    """`words` are the layout, the stride and the memory operands."""
+def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Transfer]:
+    """The rows or columns that a load or a store reaches, for each memory that its pointer may point to."""
     if not isinstance(type, types.CooperativeMatrix):
         raise UnsupportedError(f"the reference lacks the scope or the use of the matrix type %{type.id}")
-    layout = grammar.name_of("CooperativeMatrixLayout", machine.types.integer(words[0]))
-    if layout not in ("RowMajorKHR", "ColumnMajorKHR"):
-        raise UnsupportedError(f"the reference lacks the matrix layout {layout}")
-    column_major = layout == "ColumnMajorKHR"
+    column_major = machine.types.integer(step.instruction.memory_layout) == _COLUMN_MAJOR
     runs, count = (type.columns, type.rows) if column_major else (type.rows, type.columns)
-    stride = machine[words[1]] if len(words) > 1 else Value(uniform(0, np.uint32))
-    for pointer in memory.targets(machine, step, id):
+    stride = machine[step.instruction.stride] if step.instruction.stride else Value(uniform(0, np.uint32))
+    for pointer in memory.targets(machine, step, step.instruction.pointer):
         if not isinstance(pointer, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
         active, (offset, items) = cooperate(machine, step, type.scope, [pointer.offset, stride.data])
@@ -78,7 +76,7 @@ def _transfers(machine: Machine, step: Step, type: Any, id: int, words: Sequence
         pointer = MemoryPointer(pointer.window, offset, pointer.type, unknown)
         access = MatrixAccess(type, column_major, items.astype(np.int64) * pointer.type.size)
         offsets = offset[..., None] + access.stride[..., None] * np.arange(runs)
-        how = (dtype_of(type), count, active[..., None], alignment_of(words[2:]), access)
+        how = (dtype_of(type), count, active[..., None], step.alignment, access)
         yield memory.Transfer(step, pointer, offsets, *how)
 
 
@@ -90,7 +88,7 @@ def _in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
 @instruction("OpCooperativeMatrixLoadKHR")
 def _load(machine: Machine, step: Step) -> Any:
     found = None
-    for transfer in _transfers(machine, step, step.type, step.operands[0], step.operands[1:]):
+    for transfer in _transfers(machine, step, step.type):
         matrix = _in_runs(memory.read(machine, transfer), transfer)
         found = machine.merge(machine.mask.array, matrix, found, step.type)
     return found
@@ -98,15 +96,15 @@ def _load(machine: Machine, step: Step) -> Any:
 
 @instruction("OpCooperativeMatrixStoreKHR")
 def _store(machine: Machine, step: Step) -> None:
-    pointer, matrix, *words = step.operands
-    for transfer in _transfers(machine, step, machine.types.type_of(matrix), pointer, words):
+    matrix = step.instruction.object
+    for transfer in _transfers(machine, step, machine.types.type_of(matrix)):
         memory.write(machine, transfer, _in_runs(machine[matrix].as_stored(), transfer))
 
 
 @instruction("OpCooperativeMatrixLengthKHR")
 def _length(machine: Machine, step: Step) -> Value:
     machine.run.uses_subgroups = True
-    type: Any = machine.types.type(step.operands[0])
+    type: Any = machine.types.type(step.instruction.type_)
     return Value(uniform(machine.program.matrix_length(type), step.dtype))
 
 
@@ -119,8 +117,8 @@ def marks_of_product(a: Array | None, b: Array | None, c: Array | None) -> Array
 
 @instruction("OpCooperativeMatrixMulAddKHR")
 def _multiply_add(machine: Machine, step: Step) -> Value:
-    a, b = (whole(machine[id], machine.types.type_of(id)) for id in step.operands[:2])
-    c = machine[step.operands[2]]
+    a, b = (whole(machine[id], machine.types.type_of(id)) for id in (step.instruction.a, step.instruction.b))
+    c = machine[step.instruction.c]
     if (a.data.shape[-2:], b.data.shape[-1]) != ((step.type.rows, b.data.shape[-2]), step.type.columns):
         raise SpirvError(f"the matrices of the shader's {step.site} have shapes that do not fit together")
     active, _ = cooperate(machine, step, step.type.scope)
@@ -157,7 +155,7 @@ def float_product(
 
 
 def _integer_product(machine: Machine, step: Step, a: Value, b: Value, c: Value, undefined: Array | None) -> Value:
-    flags = grammar.flags_of("CooperativeMatrixOperands", sum(step.operands[3:4]))
+    flags = grammar.flags_of("CooperativeMatrixOperands", step.instruction.cooperative_matrix_operands or 0)
     signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
     count_product(machine, a, b)
     left, right, start = (numbers(*each) for each in zip((a, b, c), signs, strict=False))

@@ -29,7 +29,7 @@ _IN_ANY_ORDER = {
 @instruction("OpCooperativeMatrixConvertNV", "OpCooperativeMatrixTransposeNV")
 def _convert(machine: Machine, step: Step) -> Any:
     cooperate(machine, step, step.type.scope)
-    matrix = machine[step.operands[0]]
+    matrix = machine[step.instruction.matrix]
     return matrix.map(lambda array: array.swapaxes(-1, -2)) if "Transpose" in step.name else matrix
 
 
@@ -115,7 +115,8 @@ def _sole_operation(module: Module, id: int) -> str | None:
     body = [each for each in function.body if each.op != "OpLabel" and not module.is_non_semantic(each)]
     if [each.op for each in body[1:]] != ["OpReturnValue"] or body[1].operands != (body[0].id,):
         return None
-    is_extended = body[0].op in EXTENDED
-    name = module.extended_name(body[0])[1] if is_extended else body[0].op
-    takes_both = sorted(body[0].operands[2 * is_extended :]) == sorted(each.id for each in function.parameters)
+    name, operands = body[0].op, body[0].operands
+    if name in EXTENDED:
+        name, operands = module.extended_name(body[0])[1], body[0].arguments
+    takes_both = sorted(operands) == sorted(each.id for each in function.parameters)
     return name if takes_both and "RelaxedPrecision" not in module.decorations(body[0].id) else None

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracetool.errors import UnsupportedError
-from tracetool.reference import regrouping
+from tracetool.reference import regrouping, work
 from tracetool.reference.instructions.bits import bitwise
 from tracetool.reference.instructions.floats import apply
 from tracetool.reference.instructions.integers import COMBINE, exact
@@ -26,9 +25,11 @@ Over = Callable[[Any, Array], Array]
 
 
 def _lanes(machine: Machine, array: Array) -> Array:
-    """With the lane axis spelled out."""
+    """An array with its lane axis spelled out. Every exchange between lanes passes through here."""
     machine.run.uses_subgroups = True
-    return np.broadcast_to(array, (*array.shape[:LANE], machine.batch.subgroup_size))
+    array = np.broadcast_to(array, (*array.shape[:LANE], machine.batch.subgroup_size))
+    machine.run.meter.charge(work.EXCHANGE, array.size)
+    return array
 
 
 def _from_lane(machine: Machine, array: Array, lane: Array) -> Array:
@@ -56,7 +57,7 @@ def _read_lane(machine: Machine, step: Step, value: Value, source: Array, unknow
 
 @instruction(f"{PREFIX}BroadcastFirst")
 def _broadcast_first(machine: Machine, step: Step) -> Any:
-    return each_component(_read_lane, machine, step, [machine[step.operands[1]], _first_lane(machine)])
+    return each_component(_read_lane, machine, step, [machine[step.instruction.value], _first_lane(machine)])
 
 
 _SOURCES: dict[str, Callable[[Array, Array, int], Array]] = {
@@ -73,8 +74,8 @@ _SOURCES: dict[str, Callable[[Array, Array, int], Array]] = {
 
 @instruction(*(PREFIX + name for name in _SOURCES))
 def _shuffle(machine: Machine, step: Step) -> Any:
-    value, given = machine[step.operands[1]], machine[step.operands[2]]
-    size = machine.types.integer(step.operands[3]) if len(step.operands) > 3 else machine.batch.subgroup_size
+    _, value, given, *cluster = machine.operands(step)
+    size = cluster[0].data.item() if cluster else machine.batch.subgroup_size
     source = _SOURCES[step.name.removeprefix(PREFIX)](machine.batch.lane, given.data.astype(np.int64), size)
     return each_component(_read_lane, machine, step, [value, source, machine.unpredictable(step, given, "a lane")])
 
@@ -163,22 +164,22 @@ _FOLDS += [kind + name for kind in ("Bitwise", "Logical") for name in ("And", "O
 
 @instruction(*(PREFIX + name for name in _FOLDS))
 def _arithmetic(machine: Machine, step: Step) -> Any:
-    operation = grammar.name_of("GroupOperation", step.operands[1])
-    if operation not in ("Reduce", "InclusiveScan", "ExclusiveScan", "ClusteredReduce"):
-        raise UnsupportedError(f"the reference lacks the group operation {operation}")
-    cluster = machine.types.integer(step.operands[3]) if operation == "ClusteredReduce" else 0
-    operands = [machine[step.operands[2]], step.name.removeprefix(PREFIX), operation, cluster]
+    operation = grammar.name_of("GroupOperation", step.instruction.operation)
+    cluster = machine.types.integer(step.instruction.cluster_size) if operation == "ClusteredReduce" else 0
+    operands = [machine[step.instruction.value], step.name.removeprefix(PREFIX), operation, cluster]
     return each_component(_fold, machine, step, operands)
 
 
 @instruction(f"{PREFIX}All", f"{PREFIX}Any")
 def _vote(machine: Machine, step: Step) -> Value:
-    return _fold(machine, step, machine[step.operands[1]], "LogicalAnd" if step.name.endswith("All") else "LogicalOr")
+    return _fold(
+        machine, step, machine[step.instruction.predicate], "LogicalAnd" if step.name.endswith("All") else "LogicalOr"
+    )
 
 
 @instruction(f"{PREFIX}AllEqual")
 def _all_equal(machine: Machine, step: Step) -> Value:
-    value, same = machine[step.operands[1]], _identity("LogicalAnd", BOOL)
+    value, same = machine[step.instruction.value], _identity("LogicalAnd", BOOL)
     for each in value if isinstance(value, tuple) else [value]:
         first = _read_lane(machine, step, each, _first_lane(machine))
         if each.data.dtype.kind in "ub":
@@ -191,7 +192,7 @@ def _all_equal(machine: Machine, step: Step) -> Value:
 
 @instruction(f"{PREFIX}Ballot")
 def _ballot(machine: Machine, step: Step) -> Any:
-    vote, lane = machine[step.operands[1]], machine.batch.lane
+    vote, lane = machine[step.instruction.predicate], machine.batch.lane
     words = []
     for word in range(4):
         bit = np.where(lane // 32 == word, 1 << lane % 32, 0).astype(np.uint32)
@@ -201,7 +202,7 @@ def _ballot(machine: Machine, step: Step) -> Any:
 
 
 def _bits(machine: Machine, ballot: tuple[Value, ...]) -> Array:
-    """Along a further axis, one for each lane of the subgroup."""
+    """The bits of a ballot along a further axis, one for each lane of the subgroup."""
     machine.run.uses_subgroups = True
     words = np.stack(np.broadcast_arrays(*(each.data for each in ballot)), axis=-1)
     bits = np.unpackbits(words.view(np.uint8), axis=-1, count=machine.batch.subgroup_size, bitorder="little")
@@ -210,15 +211,15 @@ def _bits(machine: Machine, ballot: tuple[Value, ...]) -> Array:
 
 @instruction(f"{PREFIX}InverseBallot", f"{PREFIX}BallotBitExtract")
 def _ballot_bit(machine: Machine, step: Step) -> Value:
-    ballot, size = machine[step.operands[1]], machine.batch.subgroup_size
-    index = machine[step.operands[2]] if len(step.operands) > 2 else Value(machine.batch.lane.astype(np.uint32))
+    _, ballot, *given = machine.operands(step)
+    size, index = machine.batch.subgroup_size, given[0] if given else Value(machine.batch.lane.astype(np.uint32))
     chosen = (_bits(machine, ballot) & (np.arange(size) == index.data[..., None])).any(axis=-1)
     return machine.mark(step, exact(chosen, [*ballot, index]), index.data >= size, "reads a lane that does not exist")
 
 
 @instruction(f"{PREFIX}BallotBitCount")
 def _ballot_count(machine: Machine, step: Step) -> Value:
-    ballot, operation = machine[step.operands[2]], grammar.name_of("GroupOperation", step.operands[1])
+    ballot, operation = machine[step.instruction.value], grammar.name_of("GroupOperation", step.instruction.operation)
     bits = _bits(machine, ballot)
     if operation != "Reduce":
         bits = bits & (np.arange(bits.shape[-1]) < machine.batch.lane[..., None] + (operation == "InclusiveScan"))
@@ -227,7 +228,7 @@ def _ballot_count(machine: Machine, step: Step) -> Value:
 
 @instruction(f"{PREFIX}BallotFindLSB", f"{PREFIX}BallotFindMSB")
 def _ballot_find(machine: Machine, step: Step) -> Value:
-    ballot = machine[step.operands[1]]
+    ballot = machine[step.instruction.value]
     bits = _bits(machine, ballot)
     found = bits.argmax(axis=-1) if step.name.endswith("LSB") else bits.shape[-1] - 1 - bits[..., ::-1].argmax(axis=-1)
     return machine.mark(

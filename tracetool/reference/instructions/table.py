@@ -21,12 +21,12 @@ def instruction(*names: str) -> Callable[[F], F]:
     return add
 
 
-def componentwise(*names: str, arity: int | None = None) -> Callable[[F], F]:
-    """For a function of the machine, the step and one scalar of each operand. Words after `arity` are no ids."""
+def componentwise(*names: str) -> Callable[[F], F]:
+    """Adds instructions by a function of the machine, the step and one scalar of each operand."""
 
     def add(function: F) -> F:
         def handler(machine: Machine, step: Step) -> Any:
-            return each_component(function, machine, step, [machine[id] for id in step.operands[:arity]])
+            return each_component(function, machine, step, machine.operands(step))
 
         instruction(*names)(handler)
         return function
@@ -35,7 +35,7 @@ def componentwise(*names: str, arity: int | None = None) -> Callable[[F], F]:
 
 
 def each_component(function: Callable[..., Any], machine: Machine, step: Step, operands: Sequence[Any]) -> Any:
-    """A scalar among vectors goes with each component."""
+    """Applies a function to each component of vectors. A scalar among them goes with every component."""
     for operand in operands:
         if operand.__class__ is tuple:
             columns = (each if each.__class__ is tuple else (each,) * len(operand) for each in operands)

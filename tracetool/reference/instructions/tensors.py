@@ -33,7 +33,7 @@ _SET_FIELDS = {
 
 @instruction("OpCreateTensorLayoutNV", "OpCreateTensorViewNV")
 def _create(machine: Machine, step: Step) -> TensorState:
-    dimensions = machine.types.integer(step.type.definition.operands[0])
+    dimensions = machine.types.integer(step.type.definition.dim)
     if not 1 <= dimensions <= 5:
         raise SpirvError(f"the shader's {step.site} has {dimensions} dimensions, and a tensor has 1 to 5")
     return (TensorState.view if "View" in step.name else TensorState.layout)(dimensions)
@@ -47,7 +47,8 @@ def _state(machine: Machine, step: Step, id: int) -> TensorState:
 
 def _setting(machine: Machine, step: Step) -> tuple[TensorState, list[Array]]:
     """The state to change, and the words to change it with."""
-    state, values = _state(machine, step, step.operands[0]), [machine[id] for id in step.operands[1:]]
+    changed, *given = step.operands
+    state, values = _state(machine, step, changed), [machine[id] for id in given]
     for value in values:
         if (codes := machine.unpredictable(step, value, "an extent or offset")) is not None:
             state = replace(state, unknown=np.maximum(state.unknown, codes))
@@ -104,16 +105,6 @@ class _Tile(NamedTuple):
         return np.broadcast_to(array, (*lanes, self.type.rows, self.type.columns)).reshape(*lanes, -1)
 
 
-def _optional_operands(step: Step) -> dict[str, int]:
-    """Each of the memory operands that has a parameter has one word."""
-    mask, *rest = step.operands[3:]
-    with_parameter = ("Aligned", "MakePointer", "AliasScope", "NoAlias")
-    skipped = sum(name.startswith(with_parameter) for name in grammar.flags_of("MemoryAccess", mask))
-    mask, *ids = rest[skipped:]
-    # Any further one is a faster decoder, whose results must be the same.
-    return dict(zip([name for bit, name in enumerate(("view", "decoder")) if mask >> bit & 1], ids, strict=False))
-
-
 def _agreed(machine: Machine, step: Step, scope: Any, offset: Array, states: Sequence[TensorState]) -> Any:
     """Which scopes are active, and the offset and states of the first active lane of each."""
     words = [word for state in states for field in state.fields.values() for word in field]
@@ -124,21 +115,23 @@ def _agreed(machine: Machine, step: Step, scope: Any, offset: Array, states: Seq
 
 
 def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
-    pointer_id, matrix, layout_id = step.operands[:3]
-    type, optional = machine.types.type_of(matrix), _optional_operands(step)
+    access = step.instruction
+    type, layout_id = machine.types.type_of(access.object), access.tensor_layout
+    flags = grammar.flags_of("TensorAddressingOperands", access.tensor_addressing_operands)
+    optional = dict(zip(flags, access.parameters("tensor_addressing_operands"), strict=True))
     assert isinstance(type, types.CooperativeMatrix), "a cooperative matrix is needed"
-    given = [_state(machine, step, id) for id in (layout_id, optional.get("view")) if id]
+    given = [_state(machine, step, id) for id in (layout_id, optional.get("TensorView")) if id]
     clamp = cast(Clamp, grammar.name_of("TensorClampMode", _type_parameters(machine, layout_id)[1]))
     if not step.id and clamp != "Undefined":
         clamp = "Constant"
-    for pointer in memory.targets(machine, step, pointer_id):
+    for pointer in memory.targets(machine, step, access.pointer):
         if not isinstance(pointer, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
         memory.demand_alignment(machine, step, pointer, POINTER_ALIGNMENT, "the tensor")
         scopes, offset, (layout, *viewed) = _agreed(machine, step, type.scope, pointer.offset, given)
         view = None
         if viewed:
-            _, has_dimensions, *permutation = _type_parameters(machine, optional["view"])
+            _, has_dimensions, *permutation = _type_parameters(machine, optional["TensorView"])
             view = View(viewed[0], bool(has_dimensions), permutation)
         places = address(layout, view, (type.rows, type.columns), clamp)
         active = padded(scopes, AXES + 2) & ~places.clipped
@@ -147,7 +140,7 @@ def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
         codes = [state.unknown for state in given] + ([] if pointer.unknown is None else [pointer.unknown])
         unknown = (reduce(np.maximum, codes) * machine.mask.array).max(SCOPE_AXES[type.scope], keepdims=True)
         agreed = MemoryPointer(pointer.window, offset, pointer.type, unknown if unknown.any() else None)
-        yield _Tile(type, agreed, layout, clamp, places, active, optional.get("decoder"))
+        yield _Tile(type, agreed, layout, clamp, places, active, optional.get("DecodeFunc"))
 
 
 def _type_parameters(machine: Machine, id: int) -> list[int]:
@@ -199,7 +192,7 @@ def _load(machine: Machine, step: Step) -> Any:
             bits = padded(tile.layout["clamp"][0], AXES + 2).astype(RAW[step.dtype.itemsize])
             matrix = select(tile.places.outside, Value(bits.view(step.dtype)), matrix)
         if tile.places.clipped.any():
-            matrix = select(tile.places.clipped, machine[step.operands[1]], matrix)
+            matrix = select(tile.places.clipped, machine[step.instruction.object], matrix)
         found = machine.merge(machine.mask.array, tainted(matrix, tile.pointer.unknown), found, step.type)
     return found
 
@@ -208,5 +201,5 @@ def _load(machine: Machine, step: Step) -> Any:
 def _store(machine: Machine, step: Step) -> None:
     for tile in _tiles(machine, step):
         machine.taint_branch(step, _beyond_the_tensor(machine, step, tile), "where it writes")
-        matrix = whole(machine[step.operands[1]], tile.type)
+        matrix = whole(machine[step.instruction.object], tile.type)
         memory.write(machine, tile.transfer(step), matrix.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1)))

@@ -31,10 +31,10 @@ def _add_vector(machine: Machine, step: Step) -> None:
 
 @instruction("OpCooperativeVectorOuterProductAccumulateNV")
 def _add_outer_product(machine: Machine, step: Step) -> None:
-    matrix = outer_product(machine.types, step.site.instruction)
+    matrix = outer_product(machine.types, step.instruction)
     if not matrix.optimal:
         raise UnsupportedError(f"{step.site} has a layout that Vulkan does not allow")
-    left, right = (stack(machine[id]) for id in step.operands[2:4])
+    left, right = (stack(machine[id]) for id in (step.instruction.a, step.instruction.b))
     for pointer in pointers_to(machine, step, matrix.place, MATRIX_ALIGNMENT, "the matrix"):
         expect_matrix(machine, step.site, pointer.window.region, pointer.offset, matrix.optimal)
         transfer = run_of(machine, step, pointer, matrix.place.type, matrix.rows * matrix.columns)

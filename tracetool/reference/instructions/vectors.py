@@ -115,7 +115,7 @@ def _parts(row: Value, count: int) -> tuple[Value, ...]:
 def _load(machine: Machine, step: Step) -> Any:
     type, count = components(machine.types, step.id)
     found = None
-    place = Place(step.operands[0], step.operands[1], type)
+    place = Place(step.instruction.pointer, step.instruction.offset, type)
     for pointer in pointers_to(machine, step, place, VECTOR_ALIGNMENT, "the vector"):
         vector = _parts(memory.read(machine, run_of(machine, step, pointer, type, count)), count)
         found = machine.merge(machine.mask.array, vector, found, step.type)
@@ -124,9 +124,9 @@ def _load(machine: Machine, step: Step) -> Any:
 
 @instruction("OpCooperativeVectorStoreNV")
 def _store(machine: Machine, step: Step) -> None:
-    type, count = components(machine.types, step.operands[2])
-    row = _as_row(machine[step.operands[2]])
-    place = Place(step.operands[0], step.operands[1], type)
+    type, count = components(machine.types, step.instruction.object)
+    row = _as_row(machine[step.instruction.object])
+    place = Place(step.instruction.pointer, step.instruction.offset, type)
     for pointer in pointers_to(machine, step, place, VECTOR_ALIGNMENT, "the vector"):
         memory.write(machine, run_of(machine, step, pointer, type, count), row)
 
@@ -137,7 +137,7 @@ def _as_row(vector: tuple[Value, ...]) -> Value:
 
 @instruction(*VECTOR_PRODUCTS)
 def _multiply(machine: Machine, step: Step) -> Any:
-    product = multiplication(machine.types, step.site.instruction)
+    product = multiplication(machine.types, step.instruction)
     stored = [product.matrix.place.type, *([product.bias.type] if product.bias else [])]
     kinds = {each.kind == "float" for each in (product.input_as, product.result_type, *stored)}
     if len(kinds) > 1 or (kinds == {False} and product.input_as.bits + stored[0].bits > 32):
