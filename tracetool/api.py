@@ -10,7 +10,8 @@ from tracetool.trace.build import build_dispatch, glsl_shader, specialize
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
-from tracetool.verdict.compare import CompareOptions, compare
+from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.judge import compare
 from tracetool.verdict.results import Result
 from tracetool.workflows.changes import Changes, with_changes
 from tracetool.workflows.info import info

@@ -10,11 +10,11 @@ from device_cases import wild
 from spirv_tools import run_tool
 from support import ROOT, gemm
 from tracetool import toolchain
-from tracetool.checks import validity
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
 from tracetool.errors import TracetoolError
 from tracetool.reference.evaluation import evaluate
+from tracetool.spirv import validation
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Shader, Trace
 from tracetool.trace.reader import open_trace
@@ -65,7 +65,7 @@ def test_a_wrong_recording_blames_only_a_driver_that_made_it():
     assert (result.verdict, result.blame, result.device) == ("mismatch", "driver", "Some GPU")
     assert "1 element outside" in result.evidence and "8×8×8" in result.evidence
     result = checked(spoiled(gemm(), recorder=None))
-    assert result.blame == "driver" and "The trace names no device" in result.evidence
+    assert result.blame == "undetermined" and "the trace names no device" in result.evidence
     for recorder, words in [
         (replace(A_GPU, executed="lowered"), "lowering"),
         (replace(A_GPU, executed="reference"), "No driver made"),
@@ -75,16 +75,10 @@ def test_a_wrong_recording_blames_only_a_driver_that_made_it():
 
 
 @pytest.mark.parametrize(
-    ("failure", "blame"),
-    [
-        ("the device reported VK_ERROR_DEVICE_LOST while the driver ran this dispatch", "driver"),
-        ("the application died of SIGSEGV while the driver ran this dispatch", "driver"),
-        ("the application was stopped while the driver ran this dispatch", "undetermined"),
-        ("the application died of SIGKILL while the driver ran this dispatch", "undetermined"),
-    ],
+    ("kind", "blame"), [("device-lost", "driver"), ("crash", "driver"), ("stopped", "undetermined")]
 )
-def test_a_capture_that_ended_in_a_dispatch(failure, blame):
-    result = checked(replace(gemm().with_recording({}, A_GPU), failure=failure))
+def test_a_capture_that_ended_in_a_dispatch(kind, blame):
+    result = checked(replace(gemm().with_recording({}, A_GPU), failure="it ended here", failure_kind=kind))
     assert (result.verdict, result.blame) == ("crash", blame)
 
 
@@ -194,10 +188,9 @@ def test_signed_bytes_without_their_operands():
     assert result.blame == "none" and "takes signed matrices as unsigned" in result.notes[0]
 
 
-def test_a_loop_that_never_ends(monkeypatch):
+def test_a_loop_that_never_ends():
     work = dispatch("float x = a[0]; while (x == 0) {} b[0] = x;", zeros(1), zeros(2), lanes=1, size=None)
     hung = replace(work, recorder=A_GPU, failure="no answer in 1 s", failure_kind="timeout")
-    monkeypatch.setattr("tracetool.checks.endless._EXTRA_SECONDS", 60)  # For a busy machine.
     result = checked(hung, run=RunOptions(timeout=1))
     assert (result.verdict, result.blame) == ("timeout", "shader") and "still in the loop" in result.evidence
 
@@ -271,7 +264,7 @@ def test_without_spirv_val(monkeypatch):
     def fail(name):
         raise TracetoolError("is the network up?")
 
-    work, caches = gemm(), (validity._validate, validity._validator)
+    work, caches = gemm(), (validation.validate, validation._why_missing)
     monkeypatch.setattr(toolchain, "program", fail)
     try:
         [each.cache_clear() for each in caches]

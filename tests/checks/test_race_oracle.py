@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import glsl_kernel
-from tracetool.checks.races import Races
 from tracetool.reference import evaluation
 from tracetool.trace.build import build_dispatch
+from tracetool.verdict.races.detector import RaceDetector
 
 LANES, SUBGROUP, GROUPS, PLACES = 8, 4, 2, 4
 READ, WRITE, BARRIER, SUBGROUP_BARRIER = range(4)
@@ -51,9 +51,9 @@ def finds_race(steps, memory):
     table = np.array([[op] + [who.get(n, IDLE) for n in range(LANES * GROUPS)] for op, who in steps], np.uint32)
     kernel = glsl_kernel(SOURCE, defines={"MEMORY": memory}, subgroup_size=SUBGROUP)
     work = build_dispatch(kernel, (GROUPS, 1, 1), [table, np.zeros(PLACES, np.uint32)])
-    races = Races(work)
+    races = RaceDetector(work)
     assert evaluation.evaluate(work, evaluation.Settings(bounds=False, observers=(races,))).status == "ok"
-    return bool(races.findings)
+    return bool(races.races)
 
 
 INVOCATIONS = st.sampled_from([0, 1, 2, 4, 5, 8])

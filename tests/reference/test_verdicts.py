@@ -179,11 +179,11 @@ def test_stated_tolerances_leave_integers_exact():
     assert judged(words("b[i] = a[i];"), [0, 1, 2, 4], [0, 1, 2, 3], rtol=1.0, ulp=9).verdict == "mismatch"
 
 
-@pytest.mark.parametrize(("declarations", "verdict"), [(WORDS, "mismatch"), (FLOATS, "inconclusive")])
-def test_without_the_reference_only_integer_code_is_judged(declarations, verdict):
+@pytest.mark.parametrize("declarations", [WORDS, FLOATS])
+def test_without_the_reference_a_difference_is_not_judged(declarations):
     clock = intrinsic("OpReadClockKHR", "uvec2 now(uint scope)")
     dispatch = words("b[i] = now(3).x;", declarations + clock)
-    assert judged(dispatch, [0, 0, 0, 1], [0, 0, 0, 2]).verdict == verdict
+    assert judged(dispatch, [0, 0, 0, 1], [0, 0, 0, 2]).verdict == "inconclusive"
     assert "OpReadClockKHR" in judged(dispatch, [0, 0, 0, 1]).reason
 
 

@@ -1,1 +1,1 @@
-"""The checks of a shader, one in each file. `inspection.inspect` runs them all."""
+"""The checks of `tracetool check`. base.py says what one is, and inspection.py runs them all."""

@@ -1,13 +1,16 @@
 """`misaligned`: a pointer or a stride that is less aligned than the instruction requires or promises."""
 
 from tracetool.checks.base import Check, address_of, first_of
-from tracetool.reference.lanes import Array
-from tracetool.reference.observers import Access, Region, Site
+from tracetool.reference import Access, Array, Region, Site
+from tracetool.verdict.blame import BlameRule
 
 _MATRIX_ALIGNMENT = 16
 
 
 class Alignment(Check):
+    kind, rank = "misaligned", 50
+    rule = BlameRule("a misaligned access", can_crash=True)
+
     def access(self, access: Access) -> None:
         region, matrix = access.region, None if access.matrix and access.matrix.gathered else access.matrix
         is_physical = region.storage == "PhysicalStorageBuffer"
@@ -36,9 +39,7 @@ class Alignment(Check):
             self._check(access, pointers, wrong, f"the pointer to byte {{}} is not aligned to {promised} bytes")
 
     def misaligned(self, site: Site, region: Region, offsets: Array, where: Array, message: str) -> None:
-        if site not in self.found:
-            address = address_of(region, first_of(offsets, where))
-            self.found[site] = self.finding("misaligned", site, message, self.batch.first(where), address)
+        self.report(site, message, self.batch.first(where), address_of(region, first_of(offsets, where)))
 
     def _check(self, access: Access, values: Array, wrong: Array, message: str) -> None:
         if access.site in self.found or not wrong.any():
@@ -47,4 +48,4 @@ class Alignment(Check):
         if wrong.any():
             address = address_of(access.region, first_of(access.offsets, wrong))
             message = message.format(first_of(values, wrong))
-            self.found[access.site] = self.finding("misaligned", access.site, message, self.batch.first(wrong), address)
+            self.report(access.site, message, self.batch.first(wrong), address)

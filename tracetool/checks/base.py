@@ -1,24 +1,67 @@
-"""What the checks that watch the reference executor share."""
+"""What a check is. Each subclass of `Check` in this package is found and run, so a new check is one new file."""
+
+import pkgutil
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import ClassVar
 
 import numpy as np
 
+from tracetool import checks, reference
 from tracetool.checks.locations import location_of
-from tracetool.reference import lanes
-from tracetool.reference.lanes import Array, Batch
-from tracetool.reference.observers import Observer, Region, Site
+from tracetool.devices.base import DeviceInfo
+from tracetool.reference import Array, Batch, Evaluation, Observer, Region, Settings, Site
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.findings import Address, Finding, Invocation, Kind, Location
+from tracetool.verdict.blame import BlameRule, Charge
+from tracetool.verdict.findings import Address, Finding, Invocation, Location
+from tracetool.verdict.races.detector import RaceDetector
+
+
+@dataclass(frozen=True)
+class ObservedRun:
+    """One run of the reference, with every check that watched it."""
+
+    settings: Settings
+    evaluation: Evaluation
+    races: RaceDetector
+    checks: "tuple[Check, ...]"
+
+    @property
+    def charges(self) -> list[Charge]:
+        return [Charge(finding, check.rule) for check in self.checks for finding in check.findings]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [charge.finding for charge in self.charges]
+
+    @property
+    def uses_subgroups(self) -> bool:
+        """Whether outputs or findings may be others with another subgroup size."""
+        return self.evaluation.uses_subgroups or self.races.relies_on_subgroups
 
 
 class Check(Observer):
-    """Keeps the first finding at each instruction."""
+    """Watches a run of the reference, then draws its conclusions. It keeps the first finding at each instruction."""
 
+    kind: ClassVar[str]
+    rule: ClassVar[BlameRule]
+    rank: ClassVar[int]
+    """Checks report in this order, causes before their effects: a race, for one, also leaves values undefined."""
     batch: Batch
 
     def __init__(self, dispatch: Dispatch) -> None:
         assert dispatch.kernel
-        self.dispatch, self.module = dispatch, dispatch.kernel.shader.module
-        self.found: dict[Site, Finding] = {}
+        self.dispatch, self.kernel, self.module = dispatch, dispatch.kernel, dispatch.kernel.shader.module
+        self.found: dict[Site | str, Finding] = {}
+        """By instruction, or else by message."""
+        self.notes: list[str] = []
+        """What is worth a look, though it is legal."""
+        self.suspicions: list[str] = []
+        """What may be a fault. It keeps the driver from being blamed."""
+        self.assumptions: list[str] = []
+        """What a driver's blame takes for granted."""
+        self.unchecked: list[str] = []
 
     @property
     def findings(self) -> list[Finding]:
@@ -27,26 +70,43 @@ class Check(Observer):
     def begin(self, batch: Batch) -> None:
         self.batch = batch
 
+    def conclude(self, run: ObservedRun) -> None:
+        """Comes after each run that this check has watched, and runs nothing itself."""
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        """Comes once, for the run that counts, even if that failed. `device` is the one whose result is judged."""
+
     def locate(self, site: Site) -> Location:
         return location_of(self.module, site)
 
-    def finding(
+    def report(
         self,
-        kind: Kind,
         site: Site,
         message: str,
-        who: lanes.Invocation,
+        who: reference.Invocation,
         address: Address | None = None,
         *,
         confined: bool = False,
-    ) -> Finding:
-        return Finding(kind, message, self.locate(site), Invocation(who.group, who.local), address, confined)
+    ) -> None:
+        invocation = Invocation(who.group, who.local)
+        self.found.setdefault(site, Finding(self.kind, message, self.locate(site), invocation, address, confined))
+
+    def add(self, finding: Finding) -> None:
+        """For a finding that belongs to no one execution of an instruction."""
+        self.found.setdefault(finding.message, finding)
+
+
+@cache
+def registered_checks() -> tuple[type[Check], ...]:
+    for module in pkgutil.iter_modules(checks.__path__):
+        import_module(f"{checks.__name__}.{module.name}")
+    return tuple(sorted(Check.__subclasses__(), key=lambda check: (check.rank, check.kind)))
 
 
 def address_of(region: Region, offset: int) -> Address:
     if region.storage == "PhysicalStorageBuffer" and region.memory is None:
         return Address("the device's address space", offset % 2**64)
-    return Address(region.name + " in shared memory" * (region.storage == "Workgroup"), offset)
+    return Address(f"{region.name} in shared memory" if region.storage == "Workgroup" else region.name, offset)
 
 
 def first_of(values: Array, where: Array) -> int:

@@ -1,11 +1,11 @@
-"""Known slips of authors and compilers that are valid SPIR-V. Each shows only in what the shader gives once mended."""
+"""Known mistakes of authors and compilers that are valid SPIR-V. Each shows in what the shader gives once fixed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tracetool.checks.locations import location_at
-from tracetool.checks.portability import gives_recording
-from tracetool.reference.evaluation import Evaluation, Settings, evaluate
+from tracetool.checks.observation import gives_recording
+from tracetool.reference import Evaluation, Settings, evaluate
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.builder import Builder
 from tracetool.spirv.module import Module
@@ -17,10 +17,10 @@ _MOST_TRIED_ALONE = 4
 
 
 def known_mistake_behind(dispatch: Dispatch, settings: Settings) -> str:
-    """The slip without which the shader gives its recording, if there is one."""
+    """The mistake without which the shader gives its recording, if there is one."""
     assert dispatch.kernel
-    for mended, sentence in _mendings(dispatch.kernel.shader.module):
-        if gives_recording(_with_module(dispatch, mended), settings):
+    for fixed, sentence in _candidate_fixes(dispatch.kernel.shader.module):
+        if gives_recording(_with_module(dispatch, fixed), settings):
             return sentence
     return ""
 
@@ -36,7 +36,7 @@ def lost_signs(dispatch: Dispatch, evaluation: Evaluation, settings: Settings) -
     return [f"{signed[1]}, and the result is another with the SignedComponents operands"]
 
 
-def _mendings(module: Module) -> Iterator[tuple[Module, str]]:
+def _candidate_fixes(module: Module) -> Iterator[tuple[Module, str]]:
     if signed := _signed(module):
         yield signed[0], f"{signed[1]}, and gives the expected output once it has the SignedComponents operands"
     ratios = {at: ratio for at, each in enumerate(module.instructions) if (ratio := _per_pointee(module, each)) > 1}
@@ -92,7 +92,7 @@ def _per_pointee(module: Module, instruction: Instruction) -> int:
 def _with_divided_strides(module: Module, ratios: Mapping[int, int]) -> Module:
     builder, start = Builder(module), len(module.preamble)
 
-    def mended(at: int, access: Instruction) -> Sequence[Instruction]:
+    def fixed(at: int, access: Instruction) -> Sequence[Instruction]:
         if at not in ratios:
             return [access]
         operands, place = list(access.operands), _STRIDE_PLACES[access.op]
@@ -103,7 +103,7 @@ def _with_divided_strides(module: Module, ratios: Mapping[int, int]) -> Module:
         operands[place] = division.id
         return [division, access._replace(operands=tuple(operands))]
 
-    return builder.build(new for pair in enumerate(module.instructions[start:], start) for new in mended(*pair))
+    return builder.build(new for pair in enumerate(module.instructions[start:], start) for new in fixed(*pair))
 
 
 def _type_of(module: Module, id: int) -> Instruction:

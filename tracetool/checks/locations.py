@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import PureWindowsPath
 
-from tracetool.reference.observers import Site
+from tracetool.reference import Site
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.lines import SourceLine, with_lines
 from tracetool.spirv.module import EXTENDED, Module

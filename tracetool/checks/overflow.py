@@ -1,22 +1,31 @@
 """`overflow`: finite values become an infinity or a NaN that ends up in an output."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tracetool.checks.base import Check
+from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.writers import element_address
-from tracetool.reference.evaluation import Evaluation, Settings, evaluate
-from tracetool.reference.lanes import Array, Invocation
-from tracetool.reference.observers import Site
+from tracetool.devices.base import DeviceInfo
+from tracetool.reference import Array, Invocation, Site, evaluate
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import CLOSE
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.findings import Finding
+from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import View, as_numbers
 
 
+def _makes_every_wrong_element(_: Finding, views: Sequence[ViewComparison]) -> bool:
+    return not any(np.isfinite(as_numbers(each.expected[each.wrong], each.view.type)).any() for each in views)
+
+
 class Overflow(Check):
+    kind, rank = "overflow", 80
+    rule = BlameRule("an overflow", reaches=_makes_every_wrong_element)
+
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
         self.suspects: dict[Site, Invocation] = {}
@@ -25,39 +34,41 @@ class Overflow(Check):
         if site not in self.suspects:
             self.suspects[site] = self.batch.first(where)
 
-    def faults(
-        self, evaluation: Evaluation, settings: Settings, views: Iterable[View]
-    ) -> tuple[list[Finding], list[str]]:
-        """Findings and notes.
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        """Finds the overflows that matter.
 
         Many infinities are harmless, as in 1 / (1 + exp(x)), and outputs may hold others on purpose, as masks do.
         So only those outputs count that are finite in a second run, in which every instruction saturates.
         """
-        floats = [view for view in views if view.type.kind == "float"] if self.suspects else []
-        if not floats:
-            return [], []
+        evaluation, settings = run.evaluation, run.settings
+        if not self.suspects or evaluation.status != "ok":
+            return
+        views = [each.view for each in against_reference(self.dispatch, {}, evaluation).views]
+        if not (floats := [view for view in views if view.type.kind == "float"]):
+            return
         tamed = evaluate(self.dispatch, replace(settings, bounds=False, observers=(), saturate=True))
         for view in floats:
             cured = ~_finite(view, evaluation.outputs)
             if tamed.status == "ok":
                 cured &= _finite(view, tamed.outputs)
             if cured.any():
-                return [self._describe(view, cured)], []
+                self._report(view, cured)
+                return
         for view in floats if tamed.status == "ok" else ():
             if count := _count_changed(view, evaluation.outputs, tamed.outputs):
                 where, name = self.locate(next(iter(self.suspects))), element_address(view, 0).object
                 effect = f"reaches no output, but changes {count:,} of the elements of {name}"
-                return [], [f"{where} overflows to infinity, which {effect}"]
-        return [], []
+                self.notes.append(f"{where} overflows to infinity, which {effect}")
+                return
 
-    def _describe(self, view: View, cured: Array) -> Finding:
+    def _report(self, view: View, cured: Array) -> None:
         # What follows the harmful one has no finite operands any more, so that one tends to be the last.
         *others, (site, who) = self.suspects.items()
         address, count = element_address(view, int(cured.argmax())), np.count_nonzero(cured)
         message = f"turns finite values into infinity or NaN, which reach {count:,} of the elements of {address.object}"
         if others:
             message += f"; the first instruction to make one is {self.locate(others[0][0])}"
-        return self.finding("overflow", site, message, who, address, confined=True)
+        self.report(site, message, who, address, confined=True)
 
 
 def _finite(view: View, outputs: Outputs) -> Array:

@@ -1,41 +1,58 @@
-"""`unsupported-shape`, and the part of `subgroup-size` that needs no run: what Vulkan demands of a matrix kernel."""
+"""`unsupported-shape`: the device does not list a matrix or vector product that the shader uses."""
 
+from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.locations import first_location
 from tracetool.devices.base import DeviceInfo
 from tracetool.devices.vulkan.shapes import missing_shapes
 from tracetool.devices.vulkan.vectors import missing_products
 from tracetool.spirv.usage import VECTOR_PRODUCTS
 from tracetool.spirv.vectors import VectorUsage
-from tracetool.trace.model import Kernel
+from tracetool.trace.model import Recorder
+from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 
-_LEAST_SUBGROUP = 4
 
+class UnsupportedShape(Check):
+    kind, rank = "unsupported-shape", 100
+    rule = BlameRule("a matrix shape that the device lacks", can_crash=True)
 
-def lacking_shapes(kernel: Kernel, device: DeviceInfo) -> list[Finding]:
-    if device.problem:
-        return []
-    module = kernel.shader.module
-    if kernel.reflection.has_vectors:
-        usage = VectorUsage(module, kernel.entry, dict(kernel.specialization))
-        if lacking := dict.fromkeys(missing_products(device.vector_products, usage)):
-            location = first_location(module, lambda each: each.op in VECTOR_PRODUCTS)
-            return [Finding("unsupported-shape", each, location) for each in lacking]
-    missing = missing_shapes(device, kernel.reflection)
-    op = "OpCooperativeMatrixMulAdd" if len(kernel.reflection.products) == 1 else "OpTypeCooperativeMatrix"
-    location = first_location(module, lambda each: each.op.startswith(op))
-    # A product that is missing takes its three matrices with it.
-    products = [each for each in missing if " product" in each]
-    return [Finding("unsupported-shape", each, location) for each in products or missing]
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        if not self.dispatch.reflection:
+            return
+        recorder = self.dispatch.recorder
+        native = recorder if recorder and recorder.executed == "native" else None
+        if device is None:
+            self._check_recorder(native)
+        elif native and native.device != device.name:
+            # An application picks its shapes for its device, so that another lacks them is no fault.
+            self.notes += [f"{each.message}; the trace comes from {native.device}" for each in self._lacking(device)]
+        else:
+            for finding in self._lacking_vectors(device) or self._lacking(device):
+                self.add(finding)
 
+    def _check_recorder(self, recorder: Recorder | None) -> None:
+        listed = recorder and recorder.properties
+        if recorder and listed and listed.products is not None:
+            shapes = DeviceInfo(
+                recorder.device, "other", products=listed.products, flexible_products=listed.flexible_products
+            )
+            for finding in self._lacking(shapes):
+                self.add(finding)
+        elif products := " and ".join(map(str, self.kernel.reflection.products)):
+            self.assumptions.append(f"the device lists {products}, as `tracetool devices` shows there")
 
-def partial_subgroups(kernel: Kernel) -> list[Finding]:
-    width, size = kernel.reflection.workgroup_size[0], kernel.subgroup_size
-    if not kernel.reflection.matrices or width % (size or _LEAST_SUBGROUP) == 0:
-        return []
-    message = (
-        f"the workgroup is {width} wide, and cooperative matrices need a multiple of the subgroup size, "
-        f"which is {size or f'at least {_LEAST_SUBGROUP}'} [VUID 08987]"
-    )
-    location = first_location(kernel.shader.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
-    return [Finding("subgroup-size", message, location)]
+    def _lacking_vectors(self, device: DeviceInfo) -> list[Finding]:
+        if device.problem or not self.kernel.reflection.has_vectors:
+            return []
+        usage = VectorUsage(self.module, self.kernel.entry, dict(self.kernel.specialization))
+        location = first_location(self.module, lambda each: each.op in VECTOR_PRODUCTS)
+        return [Finding(self.kind, each, location) for each in missing_products(device.vector_products, usage)]
+
+    def _lacking(self, device: DeviceInfo) -> list[Finding]:
+        reflection = self.kernel.reflection
+        missing = [] if device.problem else missing_shapes(device, reflection)
+        op = "OpCooperativeMatrixMulAdd" if len(reflection.products) == 1 else "OpTypeCooperativeMatrix"
+        location = first_location(self.module, lambda each: each.op.startswith(op)) if missing else None
+        # A product that is missing takes its three matrices with it.
+        products = [each for each in missing if " product" in each]
+        return [Finding(self.kind, each, location) for each in products or missing]

@@ -1,17 +1,20 @@
 """`non-uniform`: a cooperative instruction or a barrier that only part of its scope executes, or not alike."""
 
 from tracetool.checks.base import Check
-from tracetool.reference.lanes import SCOPE_AXES, Array, Scope
-from tracetool.reference.observers import Barrier, Cooperation, Site
+from tracetool.reference import SCOPE_AXES, Array, Barrier, Cooperation, Scope, Site
+from tracetool.verdict.blame import BlameRule
 
 
 class Uniformity(Check):
+    kind, rank = "non-uniform", 30
+    rule = BlameRule("an instruction that its invocations do not execute alike", can_crash=True)
+
     def cooperation(self, cooperation: Cooperation) -> None:
         site, scope, differing = cooperation.site, cooperation.scope, cooperation.differing
         self._check_whole(site, scope, cooperation.active)
         if differing is not None and site not in self.found and differing.any():
             message = f"has other operands here than in the first invocation of the {scope}, and they must be the same"
-            self.found[site] = self.finding("non-uniform", site, message, self.batch.first(differing))
+            self.report(site, message, self.batch.first(differing))
 
     def barrier(self, barrier: Barrier) -> None:
         # A subgroup barrier waits only for the invocations that are active.
@@ -24,4 +27,4 @@ class Uniformity(Check):
         absent = active.any(axis=SCOPE_AXES[scope], keepdims=True) & ~active & self.batch.exists
         if absent.any():
             message = f"is executed by only part of a {scope}, and needs all of it; this invocation is missing"
-            self.found[site] = self.finding("non-uniform", site, message, self.batch.first(absent))
+            self.report(site, message, self.batch.first(absent))

@@ -12,6 +12,7 @@ import click
 
 from tracetool.cli.printing import print_json, warn
 from tracetool.errors import InternalError, TracetoolError, UnsupportedError
+from tracetool.output import protecting_inputs
 
 COMMANDS = (
     "capture",
@@ -43,7 +44,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Exit status 1 says that a device failed a trace, so nothing else may end in it."""
         try:
-            return super().invoke(ctx)
+            with protecting_inputs():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except BrokenPipeError:

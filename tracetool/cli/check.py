@@ -1,4 +1,3 @@
-import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,6 @@ import click
 from tracetool.cli import changes, options
 from tracetool.cli.printing import progress_bar
 
-_MOST_JOBS = 4
-"""Each may take half a gigabyte."""
 _DISPATCHES_FOR_A_JOB = 6
 
 
@@ -24,7 +21,9 @@ _DISPATCHES_FOR_A_JOB = 6
 @options.native_option
 @changes.change_options
 @options.timeout_option
-@click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: up to 4]")
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: as cores and memory allow]"
+)
 @options.json_option
 def command(
     path: Path,
@@ -53,11 +52,12 @@ def command(
         from tracetool.trace.reader import open_trace
         from tracetool.workflows.changes import with_changes
         from tracetool.workflows.check import check
+        from tracetool.workflows.pool import default_jobs
         from tracetool.workflows.selection import select
 
         trace = with_changes(open_trace(path), changes.changes_from(others), dispatches)
         count, run = len(select(trace, dispatches)), RunOptions(timeout, native)
-        jobs = jobs or max(1, min(os.cpu_count() or 1, _MOST_JOBS, count // _DISPATCHES_FOR_A_JOB))
+        jobs = jobs or default_jobs(count, tasks_per_job=_DISPATCHES_FOR_A_JOB)
         with progress_bar("Checking", count) as advance:
             result = check(trace, opened, dispatches=dispatches, run=run, jobs=jobs, progress=advance)
     finish(result, as_json)

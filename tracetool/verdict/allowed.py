@@ -6,11 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.reference.evaluation import Evaluation
-from tracetool.reference.intervals import format_of
-from tracetool.reference.lanes import Array
-from tracetool.reference.observers import FAULTS
-from tracetool.reference.values import SIGNED, kind_of_type
+from tracetool.reference import FAULTS, SIGNED, Array, Evaluation, format_of, kind_of_type
 from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch

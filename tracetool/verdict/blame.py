@@ -1,147 +1,155 @@
 """Whose fault a result is. Each answer comes with its evidence, or with what would settle it."""
 
-import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from tracetool.checks.endless import OpenLoop
-from tracetool.trace.model import Recorder
+from tracetool.text import plural
+from tracetool.trace.model import FailureKind, Recorder
+from tracetool.verdict.compare import Examination, ViewComparison
 from tracetool.verdict.findings import Blame, Finding
-from tracetool.verdict.results import Judgement
+from tracetool.verdict.results import is_pass
 
-_STATIC = ("invalid-spirv", "unsupported-shape")
-_CAN_CRASH = ("out-of-bounds", "misaligned", "non-uniform", "invalid-spirv")
-# The endings of a captured application that say nothing about its driver.
-_STOPPED = re.compile(r"the (application (was stopped|exited|died of SIG(KILL|TERM|INT|HUP|PIPE))|process ended)")
+
+def _unless_confined(finding: Finding, _: Sequence[ViewComparison]) -> bool:
+    """What a confined fault flows into is unpredictable, so it is never among the elements that are wrong."""
+    return not finding.confined
 
 
 @dataclass(frozen=True)
-class Case:
-    judged: Judgement
+class BlameRule:
+    """How the findings of one check bear on a result."""
+
+    name: str
+    """Follows "has" in a sentence: "a data race"."""
+    party: Blame = "shader"
+    can_crash: bool = False
+    reaches: Callable[[Finding, Sequence[ViewComparison]], bool] = _unless_confined
+    """Whether the finding can be the cause of the wrong elements in these views."""
+
+
+@dataclass(frozen=True)
+class Charge:
+    finding: Finding
+    rule: BlameRule
+
+    def __str__(self) -> str:
+        place = self.finding.instruction
+        return f"{self.rule.name} at {place}" if place else self.rule.name
+
+    @property
+    def sentence(self) -> str:
+        return f"The {self.rule.party} has {self}"
+
+
+@dataclass(frozen=True)
+class OpenLoop:
+    """A loop that its workgroup did not leave, even with the reference to itself."""
+
+    description: str
+    is_endless: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    examined: Examination
     """The result, against the reference."""
     maker: Recorder | None
     """The device that made the result. None if the trace names none."""
-    findings: tuple[Finding, ...] = ()
-    unchecked: tuple[str, ...] = ()
+    charges: tuple[Charge, ...] = ()
     has_result: bool = True
-    doubts: tuple[str, ...] = ()
-    """What may be a fault of the shader."""
+    failure_kind: FailureKind = "crash"
+    unchecked: tuple[str, ...] = ()
+    suspicions: tuple[str, ...] = ()
+    """What may be a fault of the shader or the application."""
+    assumptions: tuple[str, ...] = ()
+    """What is taken to be true of the maker, since the trace does not say."""
     loop: OpenLoop | None = None
     cause: str = ""
-    """A change to the shader that has been shown to give the expected result."""
-    overflowed: bool = False
-    """Every wrong element is one that the shader makes infinite or NaN."""
-    unconfirmed_shapes: tuple[str, ...] = ()
-    """Matrix products that the maker is assumed to support, since it cannot be asked."""
+    """Why the shader does not give the expected values, where that has been shown."""
 
 
-def blame(case: Case) -> tuple[Blame, str]:
-    verdict = case.judged.verdict
-    if verdict in ("crash", "timeout"):
-        return _blame_failure(case)
-    if verdict == "mismatch":
-        return _blame_mismatch(case)
-    faults = [each for each in case.findings if each.kind not in _STATIC]
-    passed = case.has_result and verdict in ("identical", "match")
-    if faults and passed and faults[0].kind != "overflow":
-        return "shader", f"The shader has {_name(faults[0])}: the result is as expected here, but need not be."
-    if faults:
-        return "shader", f"The result depends on {_name(faults[0])} in the shader."
-    if any(each.kind == "unsupported-shape" for each in case.findings):
-        return "shader", "The device cannot run the shader as it is, for lack of a matrix shape that it uses."
-    if case.findings and passed:
-        return "none", f"The result is right, in spite of {_name(case.findings[0])}."
-    if case.findings and (verdict == "unsupported" or not case.has_result):
-        return "shader", f"The shader cannot be relied on to run: it has {_name(case.findings[0])}."
+def blame(evidence: Evidence) -> tuple[Blame, str]:
+    judgement = evidence.examined.judgement
+    if judgement.verdict in ("crash", "timeout"):
+        return _blame_failure(evidence)
+    if judgement.verdict == "mismatch":
+        return _blame_mismatch(evidence)
+    passed = evidence.has_result and is_pass(judgement.verdict)
+    if evidence.charges:
+        first = evidence.charges[0]
+        if passed:
+            return first.rule.party, f"{first.sentence}, although the device computed what was asked of it."
+        return first.rule.party, f"{first.sentence}, so its result cannot be relied on."
     if passed:
         return "none", "The result is within what a correct device may produce."
-    if verdict in ("identical", "match"):
+    if is_pass(judgement.verdict):
         return "none", "No fault was found in the shader, and there is no result to judge."
-    reason = case.judged.reason.rstrip(".")
-    if verdict == "unsupported":
-        return "undetermined", f"There is no result to judge: {reason}. A device that can run it would give one."
+    reason = judgement.reason.partition("\n")[0].rstrip(".")
+    if judgement.verdict == "unsupported":
+        return "undetermined", f"It could not be checked: {reason}."
     return "undetermined", (
         f"The result could not be judged: {reason}. `tracetool diff` against the recording of a second driver would "
         "show whether this one stands alone."
     )
 
 
-def _blame_failure(case: Case) -> tuple[Blame, str]:
-    event = "crashed" if case.judged.verdict == "crash" else "did not finish"
-    loop = case.loop if case.judged.verdict == "timeout" or _was_lost(case) else None
-    unending = f"The shader does not end on the reference executor{' either' * bool(case.maker)}"
+def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
+    timed_out = evidence.examined.judgement.verdict == "timeout"
+    # A GPU's watchdog turns a hang into a lost device.
+    loop = evidence.loop if timed_out or evidence.failure_kind == "device-lost" else None
+    unending = "The shader does not end on the reference executor" + (" either" if evidence.maker else "")
     if loop and loop.is_endless:
         return "shader", f"{unending}: {loop.description}."
-    for finding in case.findings:
-        if finding.kind in _CAN_CRASH:
-            return "shader", f"The shader has {_name(finding)}, after which a driver may crash or hang."
+    for charge in evidence.charges:
+        if charge.rule.can_crash:
+            return charge.rule.party, f"{charge.sentence}, after which a driver may crash or hang."
     if loop:
         return "undetermined", f"{unending}, but may only be slow: {loop.description}. --timeout gives it longer."
-    return _blame_maker(case, event)
-
-
-def _blame_mismatch(case: Case) -> tuple[Blame, str]:
-    for finding in case.findings:
-        # Against values that a person wrote down, any fault is a reason why the shader does not give them.
-        explains = case.overflowed if finding.kind == "overflow" else not (finding.confined and case.maker)
-        if explains and finding.kind not in _STATIC:
-            return "shader", f"The wrong result is explained by {_name(finding)} in the shader."
-    if case.cause:
-        return "shader", f"{case.cause}."
-    count = sum(buffer.mismatched for buffer in case.judged.buffers)
-    wrong = f"{count:,} element{'s' * (count != 1)} outside what a correct device may produce"
-    if case.maker is None:
-        # `expected` is the recorded output, whether or not the trace names the device that recorded it.
-        who, evidence = _blame_maker(replace(case, maker=Recorder("the recording device")), f"wrote {wrong}")
-        unnamed = "The trace names no device: if `expected` came from none, it or the shader is not what was meant."
-        return who, f"{evidence[0].upper()}{evidence[1:]} {unnamed}"
-    return _blame_maker(case, f"wrote {wrong}")
-
-
-def _blame_maker(case: Case, event: str) -> tuple[Blame, str]:
-    maker = case.maker
-    if maker is None or maker.executed == "reference":
-        return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
-    what = maker.device + f" with driver {maker.driver_version}" * bool(maker.driver_version) + f" {event}"
-    if case.findings:
+    if evidence.failure_kind == "stopped":
         return "undetermined", (
-            f"{what}. The shader has {_name(case.findings[0])}, which does not explain that. If it stays once the "
-            "shader is fixed, it is the driver's."
-        )
-    if case.unchecked:
-        return "undetermined", f"{what}, but the shader is not known to be clean. Not checked: {case.unchecked[0]}."
-    if case.doubts:
-        return "undetermined", f"{what}, but the shader may be at fault: {case.doubts[0]}. Rule that out first."
-    if _STOPPED.search(case.judged.reason):
-        return "undetermined", (
-            f"The capture ended here, perhaps through no fault of the driver: {case.judged.reason}. "
+            f"The capture ended here, perhaps through no fault of the driver: {evidence.examined.judgement.reason}. "
             "`tracetool check --device` on that machine would settle it."
         )
-    if maker.executed == "lowered":
+    return _blame_maker(evidence, "did not finish" if timed_out else "crashed")
+
+
+def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
+    for charge in evidence.charges:
+        if charge.rule.reaches(charge.finding, evidence.examined.views):
+            return charge.rule.party, f"The wrong result is explained by {charge} in the {charge.rule.party}."
+    if evidence.cause:
+        return "shader", f"{evidence.cause}."
+    count = sum(buffer.mismatched for buffer in evidence.examined.judgement.buffers)
+    wrong = f"{plural(count, 'element')} outside what a correct device may produce"
+    if evidence.maker is None:
         return "undetermined", (
-            f"{what}, but it ran tracetool's lowering of the shader, so the fault may be in either. A device that "
-            "runs it natively would settle it."
+            f"The expected values have {wrong} from this shader, and the trace names no device that made them. If "
+            "they are what the shader should compute, `tracetool check --device` shows whether it does. If a device "
+            "wrote them, name it under `recorded_on`."
         )
-    shapes = " and ".join(case.unconfirmed_shapes)
-    condition = f" This assumes that the device lists {shapes}, as `tracetool devices` shows there." * bool(shapes)
-    return "driver", f"The shader is valid and passes every check, and {what}.{condition}"
+    return _blame_maker(evidence, f"wrote {wrong}")
 
 
-def _was_lost(case: Case) -> bool:
-    """A GPU's watchdog turns a hang into a lost device."""
-    return "DEVICE_LOST" in case.judged.reason
-
-
-def _name(finding: Finding) -> str:
-    name = {
-        "out-of-bounds": "an access out of bounds",
-        "misaligned": "a misaligned access",
-        "race": "a data race",
-        "uninitialized": "an undefined value",
-        "overflow": "an overflow",
-        "layout-dependent": "an assumption about the layout of a matrix's elements",
-        "subgroup-size": "an assumption about the subgroup size",
-        "non-uniform": "an instruction that its invocations do not execute alike",
-        "unsupported-shape": "a matrix shape that the device lacks",
-        "invalid-spirv": "invalid SPIR-V",
-    }[finding.kind]
-    return name + (f" at {finding.instruction}" if finding.instruction else "")
+def _blame_maker(evidence: Evidence, event: str) -> tuple[Blame, str]:
+    maker = evidence.maker
+    if maker is None or maker.executed == "reference":
+        return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
+    who = f"{maker.device} with driver {maker.driver_version}" if maker.driver_version else maker.device
+    if evidence.charges:
+        obstacle = (
+            f". {evidence.charges[0].sentence}, which does not explain that. If it stays once that is fixed, it is "
+            "the driver's."
+        )
+    elif evidence.unchecked:
+        obstacle = f", but the shader is not known to be clean. Not checked: {evidence.unchecked[0]}."
+    elif evidence.suspicions:
+        obstacle = f", but the driver may not be at fault: {evidence.suspicions[0]}. Rule that out first."
+    elif maker.executed == "lowered":
+        obstacle = (
+            ", but it ran tracetool's lowering of the shader, so the fault may be in either. A device that runs it "
+            "natively would settle it."
+        )
+    else:
+        assumed = "".join(f" This assumes that {each}." for each in evidence.assumptions)
+        return "driver", f"The shader is valid and passes every check, and {who} {event}.{assumed}"
+    return "undetermined", f"{who} {event}{obstacle}"

@@ -1,19 +1,19 @@
-"""From a dispatch's outputs to its verdict. The reference executor is loaded only once bits differ."""
+"""What the judge takes and gives. This imports little, since equal bits need no reference executor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from tracetool.trace.data import same_bytes
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Outputs
-from tracetool.verdict.difference import unchanged
 from tracetool.verdict.results import Judgement
-from tracetool.verdict.views import View, views_of
+from tracetool.verdict.stated_bounds import StatedBounds
+from tracetool.verdict.views import View
 
 if TYPE_CHECKING:
-    from tracetool.reference.evaluation import Evaluation
+    from tracetool.reference import Evaluation
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,18 @@ class CompareOptions:
     """What the device used, for a kernel that states none."""
     timeout: float = DEFAULT_TIMEOUT
     """Seconds for one run of the reference."""
+    bounds: Mapping[int, StatedBounds] | None = None
+    """By memory, in place of the derived ones. Whoever states them has written the shader, so nothing is withheld."""
+    withholds: bool = True
+    """Whether values that may come from outside the dispatch's memory are left out. Finding that out takes a run."""
 
     @property
     def has_tolerances(self) -> bool:
         return (self.rtol, self.atol, self.ulp) != (None, None, None)
+
+    @property
+    def uses_bounds(self) -> bool:
+        return self.bounds is None and not (self.exact or self.has_tolerances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,32 +66,19 @@ class Examination:
     views: tuple[ViewComparison, ...] = ()
     evaluation: "Evaluation | None" = None
     """The run of the reference, if one was needed."""
+    withheld: str = ""
+    """Why the outputs must be neither shown nor stored. There are then no views, and the buffers have no values."""
 
 
-def compare(
-    dispatch: Dispatch, outputs: Outputs, options: CompareOptions | None = None, evaluation: "Evaluation | None" = None
-) -> Judgement:
-    """Judge what a device wrote."""
-    options = options or CompareOptions()
-    expected = recorded_outputs(dispatch, options)
-    if set(dispatch.written) <= expected.keys() and (expected or options.against != "reference"):
-        pairs = ((outputs[index], wanted) for index, wanted in expected.items())
-        if all(ours is wanted or same_bytes(ours.read(), wanted.read()) for ours, wanted in pairs):
-            views = (view for index in sorted(expected) for view in views_of(dispatch, index))
-            return Judgement("identical", buffers=tuple(unchanged(view) for view in views if not view.stray))
+def compare(dispatch: Dispatch, outputs: Outputs, options: Any = None, evaluation: Any = None) -> Judgement:
     return examine(dispatch, outputs, options, evaluation).judgement
 
 
-def examine(
-    dispatch: Dispatch, outputs: Outputs, options: CompareOptions | None = None, evaluation: "Evaluation | None" = None
-) -> Examination:
-    """`compare`, with what it found for each element.
+def examine(dispatch: Dispatch, outputs: Outputs, options: Any = None, evaluation: Any = None) -> Examination:
+    from tracetool.devices.base import Execution
+    from tracetool.verdict.judge import judge
 
-    Given an `evaluation` with bounds, it runs nothing, and leaves races and the layout of matrices to the caller.
-    """
-    from tracetool.verdict.examination import examination
-
-    return examination(dispatch, outputs, options or CompareOptions(), evaluation)
+    return judge(dispatch, Execution("ok", "native", outputs, recorder=dispatch.recorder), options, evaluation)
 
 
 def recorded_outputs(dispatch: Dispatch, options: CompareOptions) -> Outputs:

@@ -8,19 +8,7 @@ from tracetool.verdict.patterns import Pattern
 from tracetool.verdict.results import DispatchResult, Result
 from tracetool.verdict.sketch import Sketch
 
-Kind = Literal[
-    "out-of-bounds",
-    "misaligned",
-    "race",
-    "uninitialized",
-    "overflow",
-    "layout-dependent",
-    "subgroup-size",
-    "non-uniform",
-    "unsupported-shape",
-    "invalid-spirv",
-]
-Blame = Literal["none", "shader", "driver", "undetermined"]
+Blame = Literal["none", "shader", "application", "driver", "undetermined"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +51,8 @@ class Address:
 class Finding:
     """The first occurrence of one fault at one instruction."""
 
-    kind: Kind
+    kind: str
+    """That of its check."""
     message: str
     instruction: Location | None = None
     invocation: Invocation | None = None
@@ -92,6 +81,10 @@ class Checked(DispatchResult):
     blame: Blame = "undetermined"
     evidence: str = ""
     patterns: tuple[BufferPattern, ...] = ()
+    reference_status: Literal["ok", "timeout", "unsupported"] = "ok"
+    """Whether the reference ran the shader to its end."""
+    withheld: str = ""
+    """Why the outputs must be neither shown nor stored."""
 
 
 @dataclass(frozen=True)

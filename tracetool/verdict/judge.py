@@ -4,12 +4,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Execution
-from tracetool.trace.model import Dispatch
-from tracetool.verdict.compare import CompareOptions, Examination, compare, examine
-from tracetool.verdict.results import EXIT_CODES, Judgement
+from tracetool.trace.data import same_bytes
+from tracetool.trace.model import Dispatch, Outputs
+from tracetool.verdict.compare import CompareOptions, Examination, recorded_outputs
+from tracetool.verdict.difference import unchanged
+from tracetool.verdict.results import Judgement, is_pass
+from tracetool.verdict.views import views_of
 
 if TYPE_CHECKING:
-    from tracetool.reference.evaluation import Evaluation
+    from tracetool.reference import Evaluation
 
 
 def judge(
@@ -18,14 +21,43 @@ def judge(
     options: CompareOptions | None = None,
     evaluation: "Evaluation | None" = None,
 ) -> Examination:
-    """`evaluation` is a run of the reference with bounds, if the caller has one already."""
-    if execution.status != "ok":
-        return Examination(Judgement(execution.status, execution.reason))
-    options = replace(options or CompareOptions(), subgroup_size=execution.subgroup_size)
-    if execution.outputs == dispatch.recording and options.against != "reference":  # the very same objects
-        examined = Examination(compare(dispatch, execution.outputs, options, evaluation))
+    """`evaluation` saves a run of the reference. It comes from `prediction.predict`, with bounds."""
+    ending = judge_ending(execution)
+    if ending and execution.status != "ok":
+        return Examination(ending)
+    options = options or CompareOptions()
+    expected = recorded_outputs(dispatch, options)
+    if evaluation is None and _has_expected_bits(dispatch, execution.outputs, expected, options):
+        views = (view for index in sorted(expected) for view in views_of(dispatch, index))
+        examined = Examination(Judgement("identical", buffers=tuple(unchanged(v) for v in views if not v.stray)))
     else:
-        examined = examine(dispatch, execution.outputs, options, evaluation)
-    if execution.flaky_crash and EXIT_CODES[examined.judgement.verdict] == 0:
-        return Examination(replace(examined.judgement, verdict="inconclusive", reason=execution.flaky_crash))
+        # The reference executor takes longer to load than most replays take.
+        from tracetool.verdict.differing_bits import examine_differing_bits
+
+        examined = examine_differing_bits(dispatch, execution, options, evaluation)
+    if ending and is_pass(examined.judgement.verdict):
+        return Examination(replace(ending, buffers=examined.judgement.buffers))
     return examined
+
+
+def judge_ending(execution: Execution) -> Judgement | None:
+    """The verdict that follows from how a run ended, whatever it wrote. None if it simply finished."""
+    if execution.status != "ok":
+        return Judgement(execution.status, execution.reason)
+    return Judgement("inconclusive", execution.flaky_crash) if execution.flaky_crash else None
+
+
+def compare(
+    dispatch: Dispatch, outputs: Outputs, options: CompareOptions | None = None, evaluation: "Evaluation | None" = None
+) -> Judgement:
+    """The verdict on outputs that a device like the recording one wrote."""
+    return judge(
+        dispatch, Execution("ok", "native", outputs, recorder=dispatch.recorder), options, evaluation
+    ).judgement
+
+
+def _has_expected_bits(dispatch: Dispatch, outputs: Outputs, expected: Outputs, options: CompareOptions) -> bool:
+    if not set(dispatch.written) <= expected.keys() or (options.against == "reference" and not expected):
+        return False
+    pairs = ((outputs[index], wanted) for index, wanted in expected.items())
+    return all(ours is wanted or same_bytes(ours.read(), wanted.read()) for ours, wanted in pairs)

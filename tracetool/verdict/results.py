@@ -28,6 +28,10 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=_RANK.__getitem__, default="inconclusive")
 
 
+def is_pass(verdict: Verdict) -> bool:
+    return EXIT_CODES[verdict] == 0
+
+
 def is_failure(verdict: Verdict) -> bool:
     return EXIT_CODES[verdict] == 1
 
@@ -73,6 +77,10 @@ class BufferResult(BufferPlace):
     max_ulp_error: int | None = None
     expected_specials: Specials | None = None
     actual_specials: Specials | None = None
+
+    def without_values(self) -> "BufferResult":
+        place = (self.set, self.binding, self.element, self.memory, self.offset, self.type, self.compared)
+        return BufferResult(*place, self.mismatched, self.shape)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,16 +1,13 @@
 """The shape of the matrix in a buffer, recovered from how the shader stores it."""
 
 import itertools
-import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracetool.reference.evaluation import Settings, evaluate
-from tracetool.reference.lanes import Array, Batch
-from tracetool.reference.observers import Access, Observer
+from tracetool.reference import Access, Array, Batch, Observer, Settings, evaluate
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.findings import BufferPattern
@@ -115,12 +112,11 @@ def patterns_of(
     dispatch: Dispatch, views: Iterable[ViewComparison], subgroup_size: int | None = None, timeout: float = _SECONDS
 ) -> tuple[BufferPattern, ...]:
     """For each of an examination's views that has wrong elements. `timeout` is for all runs of the reference."""
-    found, deadline = [], time.monotonic() + min(timeout, _SECONDS)
-    for each in views:
-        if each.wrong.any():
-            view = each.view
-            before = view.bits(dispatch.memories[view.memory].before.read())
-            grid = grid_of(dispatch, view, each.expected != before, subgroup_size, deadline - time.monotonic())
-            pattern = find_pattern(grid, view.type, each.expected, each.actual, before, each.wrong)
-            found.append(BufferPattern(view.memory, view.offset, grid, pattern, sketch_of(grid, each.wrong)))
+    found, wrong = [], [each for each in views if each.wrong.any()]
+    for each in wrong:
+        view = each.view
+        before = view.bits(dispatch.memories[view.memory].before.read())
+        grid = grid_of(dispatch, view, each.expected != before, subgroup_size, min(timeout, _SECONDS) / len(wrong))
+        pattern = find_pattern(grid, view.type, each.expected, each.actual, before, each.wrong)
+        found.append(BufferPattern(view.memory, view.offset, grid, pattern, sketch_of(grid, each.wrong)))
     return tuple(found)

@@ -9,19 +9,22 @@ from numpy.typing import NDArray
 from tracetool.elements import ElementType
 from tracetool.verdict.views import as_numbers
 
+PerElement = Any
+"""An array with an entry for each element, or one scalar for all."""
+
 
 @dataclass(frozen=True, eq=False)
 class StatedBounds:
-    """What the floats of one memory may be, beside the recorded bits. Each field is a scalar or has an entry for each.
+    """What the floats of one memory may be, beside the recorded bits.
 
     Any NaN stands for a recorded NaN. The defaults allow nothing more, not even the other zero.
     """
 
-    low: NDArray[Any] | float = np.inf
-    high: NDArray[Any] | float = -np.inf
-    may_flush: NDArray[Any] | bool = False
+    low: PerElement = np.inf
+    high: PerElement = -np.inf
+    may_flush: PerElement = False
     """Zero is right too."""
-    undefined: NDArray[Any] | bool = False
+    undefined: PerElement = False
     """Anything is right."""
 
     def outside(self, type: ElementType, expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[np.bool_]:

@@ -1,36 +1,29 @@
 """Find the faults of shaders, judge results against the reference, and say whose fault a wrong one is."""
 
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from tracetool.checks.inspection import Inspection, inspect
 from tracetool.checks.known_mistakes import known_mistake_behind, lost_signs
-from tracetool.checks.shapes import lacking_shapes
-from tracetool.checks.watching import against
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
-from tracetool.reference.evaluation import Settings
-from tracetool.trace.model import Dispatch, Recorder, Trace
-from tracetool.verdict.blame import Case, blame
-from tracetool.verdict.compare import ViewComparison
-from tracetool.verdict.findings import Checked, CheckResult, Finding
-from tracetool.verdict.results import EXIT_CODES, Judgement
+from tracetool.reference import Settings, hardware_of
+from tracetool.trace.model import Dispatch, Trace
+from tracetool.verdict.blame import Evidence, blame
+from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.containment import why_withheld
+from tracetool.verdict.findings import Checked, CheckResult
+from tracetool.verdict.judge import judge
+from tracetool.verdict.results import Judgement, is_pass
 from tracetool.verdict.shape_inference import patterns_of
-from tracetool.verdict.views import as_numbers
-from tracetool.workflows.processes import map_in_processes
+from tracetool.workflows.chain import resolved
+from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
 
-_NO_BOUNDS = ("race", "out-of-bounds", "non-uniform", "layout-dependent", "subgroup-size")
+_Task = tuple[Dispatch, Execution | None, DeviceInfo | None, RunOptions]
 
-
-@dataclass(frozen=True)
-class _Subject:
-    """The result that is judged."""
-
-    execution: Execution | None
-    """None if there is neither a device nor a recording."""
-    maker: Recorder | None = None
-    device: DeviceInfo | None = None
+_NOT_AS_MEANT = (
+    "The device agrees with the reference executor, so the shader, with these inputs, does not compute the expected "
+    "values"
+)
 
 
 def check(
@@ -42,18 +35,22 @@ def check(
     jobs: int = 1,
     progress: Progress | None = None,
 ) -> CheckResult:
-    """Judges what `device` computes. Without one, or with the reference, judges the recording.
-
-    More than one job means new processes, so the main module must be safe to import.
-    """
+    """Judges what `device` computes. Without one, or with the reference, judges the recording."""
     run, indices = run or RunOptions(), select(trace, dispatches)
-    calls = ((each, _subject(each, device, run), run) for each in (trace.dispatches[index] for index in indices))
-    results = []
-    for index, checked in zip(indices, map_in_processes(_check, calls, min(jobs, len(indices))), strict=True):
-        results.append(replace(checked, trace=trace.name, index=index))
-        if progress:
-            progress()
-    return CheckResult(tuple(results))
+    trace = resolved(trace, device, run, indices)
+    tasks = ((each, *_execute(each, device, run), run) for each in (trace.dispatches[index] for index in indices))
+    with Pool.of_processes(min(jobs, len(indices))) as pool:
+        results = zip(indices, pool.map(_check_task, tasks, lost=_lost, progress=progress), strict=True)
+        return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
+
+
+def _check_task(task: _Task) -> Checked:
+    return check_execution(*task)
+
+
+def _lost(task: _Task, reason: str) -> Checked:
+    evidence = f"It could not be checked: {reason}. Fewer --jobs leave each more memory."
+    return Checked("", 0, task[0].name, "reference", "reference", "inconclusive", reason, evidence=evidence)
 
 
 def check_dispatch(
@@ -61,102 +58,91 @@ def check_dispatch(
 ) -> Checked:
     """`has_ended` says that some other run of the dispatch has finished."""
     run = run or RunOptions()
-    return _check(dispatch, _subject(dispatch, device, run), run, has_ended)
+    return check_execution(dispatch, *_execute(dispatch, device, run), run, has_ended=has_ended)
 
 
-def _check(dispatch: Dispatch, subject: _Subject, run: RunOptions, has_ended: bool = False) -> Checked:
-    size = subject.execution.subgroup_size if subject.execution else None
+def check_execution(
+    dispatch: Dispatch,
+    execution: Execution | None,
+    device: DeviceInfo | None,
+    run: RunOptions,
+    *,
+    has_ended: bool = False,
+) -> Checked:
+    """`execution` is that of `device`, or else the recording. With neither, only the shader is checked."""
+    size = execution.subgroup_size if execution else None
     # A run that has finished shows that the shader's loops end.
-    has_ended = has_ended or bool(subject.execution and subject.execution.status == "ok")
-    inspection = inspect(dispatch, timeout=run.timeout, subgroup_size=size, follow_loops=not has_ended)
-    shapes, notes = _shapes(dispatch, subject)
-    findings = (*inspection.findings, *shapes)
-    judged, views = _judge(dispatch, subject.execution, inspection)
-    notes += [*inspection.doubts, *inspection.notes]
-    if subject.device and _recording_differs(dispatch, inspection):
-        notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
-    is_unmet = judged.verdict == "mismatch" and subject.maker is None
-    settings = Settings(inspection.evaluation.subgroup_size or None, timeout=run.timeout)
-    cause = known_mistake_behind(dispatch, settings) if is_unmet and inspection.evaluation.status != "timeout" else ""
-    notes += [] if cause else lost_signs(dispatch, inspection.evaluation, settings)
+    has_ended = has_ended or bool(execution and execution.status == "ok")
+    inspection = inspect(dispatch, device, timeout=run.timeout, subgroup_size=size, follow_loops=not has_ended)
+    evaluation, notes = inspection.evaluation, [*inspection.suspicions, *inspection.notes]
+    settings = Settings(evaluation.subgroup_size or None, timeout=run.timeout)
+    maker = execution.recorder if execution else None
+    examined, cause = _examine(dispatch, execution, inspection, run), ""
 
-    products = dispatch.reflection.products if dispatch.reflection and not subject.device else ()
-    case = Case(
-        judged,
-        subject.maker,
-        findings,
-        inspection.unchecked,
-        has_result=subject.execution is not None,
-        doubts=inspection.doubts,
-        loop=inspection.loop,
-        cause=cause,
-        overflowed=all(map(_is_overflowed, views)),
-        unconfirmed_shapes=tuple(map(str, products)),
+    misses_expected = examined.judgement.verdict == "mismatch" and maker is None
+    if device and dispatch.recording and is_pass(examined.judgement.verdict):
+        if dispatch.recorder is None:
+            assert execution
+            intended = judge(dispatch, execution, CompareOptions(timeout=run.timeout), evaluation)
+            if misses_expected := intended.judgement.verdict == "mismatch":
+                examined, cause = intended, _NOT_AS_MEANT
+        elif _is_recording_wrong(dispatch, device, inspection, run):
+            notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
+    mistake = known_mistake_behind(dispatch, settings) if misses_expected else ""
+    notes += [] if mistake else lost_signs(dispatch, evaluation, settings)
+
+    who, sentence = blame(
+        Evidence(
+            examined,
+            maker,
+            inspection.charges,
+            has_result=execution is not None,
+            failure_kind=execution.failure_kind if execution else "crash",
+            unchecked=inspection.unchecked,
+            suspicions=inspection.suspicions,
+            assumptions=inspection.assumptions,
+            loop=inspection.loop,
+            cause=mistake or cause,
+        )
     )
-    who, evidence = blame(case)
-    if inspection.unchecked and EXIT_CODES[judged.verdict] == 0:
+    judged = examined.judgement
+    if inspection.unchecked and is_pass(judged.verdict):
         judged = replace(judged, verdict="inconclusive", reason=f"not checked: {inspection.unchecked[0]}")
-    name, executed = (subject.maker.device, subject.maker.executed) if subject.maker else ("reference", "reference")
+    name, executed = (maker.device, maker.executed) if maker else ("reference", "reference")
     return Checked(
         *("", 0, dispatch.name, name, executed, judged.verdict, judged.reason, judged.buffers),
-        findings=findings,
+        findings=inspection.findings,
         unchecked=inspection.unchecked,
         notes=tuple(notes),
         blame=who,
-        evidence=evidence,
-        patterns=patterns_of(dispatch, views, size, run.timeout) if judged.verdict == "mismatch" else (),
+        evidence=sentence,
+        patterns=patterns_of(dispatch, examined.views, size, run.timeout) if judged.verdict == "mismatch" else (),
+        reference_status=evaluation.status,
+        withheld=why_withheld(dispatch, execution, run.timeout, evaluation) if execution else "",
     )
 
 
-def _subject(dispatch: Dispatch, device: Device | None, run: RunOptions) -> _Subject:
+def _is_recording_wrong(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> bool:
+    same_hardware = hardware_of(dispatch.recorder) == hardware_of(device.recorder("native"))
+    options = CompareOptions("reference", timeout=run.timeout, withholds=False)
+    examined = judge(dispatch, Execution.recorded(dispatch), options, inspection.evaluation if same_hardware else None)
+    return examined.judgement.verdict == "mismatch"
+
+
+def _execute(dispatch: Dispatch, device: Device | None, run: RunOptions) -> tuple[Execution | None, DeviceInfo | None]:
     if device and device.info.kind != "reference":
-        execution = device.run(dispatch, run)
-        return _Subject(execution, device.info.recorder(execution.executed), device.info)
-    if dispatch.failure is not None or dispatch.recording:
-        return _Subject(Execution.recorded(dispatch), dispatch.recorder)
-    return _Subject(None)
+        return device.run(dispatch, run), device.info
+    return Execution.recorded(dispatch) if dispatch.failure is not None or dispatch.recording else None, None
 
 
-def _judge(
-    dispatch: Dispatch, execution: Execution | None, inspection: Inspection
-) -> tuple[Judgement, list[ViewComparison]]:
+def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspection, run: RunOptions) -> Examination:
     evaluation = inspection.evaluation
-    if execution and execution.status != "ok":
-        return Judgement(execution.status, execution.reason), []
-    if evaluation.status != "ok":
-        if inspection.loop:
-            return Judgement("timeout", evaluation.reason), []
-        unsupported = evaluation.status == "unsupported" and (execution is None or dispatch.unsupported is not None)
-        return Judgement("unsupported" if unsupported else "inconclusive", evaluation.reason), []
-    if execution is None:
-        if inspection.findings:
-            return Judgement("inconclusive", "there is no recording to judge"), []
-        return Judgement("match", "there is no recording to judge, so only the shader was checked"), []
-    examined = against(dispatch, execution.outputs, evaluation)
-    judged = examined.judgement
-    if EXIT_CODES[judged.verdict] == 0 and execution.flaky_crash:
-        judged = replace(judged, verdict="inconclusive", reason=execution.flaky_crash)
-    elif judged.verdict == "match" and any(each.kind in _NO_BOUNDS for each in inspection.findings):
-        judged = replace(judged, verdict="inconclusive", reason="the shader has a fault, so no bound holds")
-    return judged, list(examined.views)
-
-
-def _shapes(dispatch: Dispatch, subject: _Subject) -> tuple[list[Finding], list[str]]:
-    """Findings and notes. An application picks its shapes for its device, so that another lacks them is no fault."""
-    if not (subject.device and dispatch.kernel and dispatch.reflection):
-        return [], []
-    lacking, recorder = lacking_shapes(dispatch.kernel, subject.device), dispatch.recorder
-    if recorder and recorder.executed == "native" and recorder.device != subject.device.name:
-        return [], [f"{each.message}; the trace comes from {recorder.device}" for each in lacking]
-    return lacking, []
-
-
-def _recording_differs(dispatch: Dispatch, inspection: Inspection) -> bool:
-    if inspection.evaluation.status != "ok" or not dispatch.recording:
-        return False
-    return against(dispatch, dispatch.recording, inspection.evaluation).judgement.verdict == "mismatch"
-
-
-def _is_overflowed(compared: ViewComparison) -> bool:
-    """Whether every wrong element is one that the reference makes infinite or NaN."""
-    return not np.isfinite(as_numbers(compared.expected[compared.wrong], compared.view.type)).any()
+    if execution:
+        return judge(dispatch, execution, CompareOptions("reference", timeout=run.timeout), evaluation)
+    if evaluation.status == "unsupported":
+        return Examination(Judgement("unsupported", evaluation.reason))
+    if evaluation.status == "timeout":
+        return Examination(Judgement("timeout" if inspection.loop else "inconclusive", evaluation.reason))
+    if inspection.findings:
+        return Examination(Judgement("inconclusive", "there is no recording to judge"))
+    return Examination(Judgement("match", "there is no recording to judge, so only the shader was checked"))

@@ -5,13 +5,16 @@ from itertools import zip_longest
 
 import numpy as np
 
+from tracetool.devices.base import Execution
 from tracetool.errors import UnsupportedError
 from tracetool.trace.addresses import relocate
 from tracetool.trace.data import Data, InMemory, same_bytes
-from tracetool.trace.model import Dispatch, Outputs, Trace
-from tracetool.verdict.compare import CompareOptions, compare
-from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, Result
+from tracetool.trace.model import Dispatch, Trace
+from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.judge import judge, judge_ending
+from tracetool.verdict.results import DispatchResult, Judgement, Result, is_pass
 from tracetool.verdict.views import views_of
+from tracetool.workflows.chain import resolved
 from tracetool.workflows.selection import Progress
 
 
@@ -19,8 +22,8 @@ def diff(
     first: Trace, second: Trace, *, comparison: CompareOptions | None = None, progress: Progress | None = None
 ) -> Result:
     """The first trace gives the expected values, and the second the actual ones."""
-    options = replace(comparison or CompareOptions(), against="recorded")
-    results = []
+    options = replace(comparison or CompareOptions(), against="recorded", withholds=False)
+    first, second, results = resolved(first), resolved(second), []
     for index, (ours, theirs) in enumerate(zip_longest(first.dispatches, second.dispatches)):
         if ours and theirs:
             judged = _diff(ours, theirs, options)
@@ -43,11 +46,8 @@ def _diff(first: Dispatch, second: Dispatch, options: CompareOptions) -> Judgeme
     if other := next((part for part, value in _work(first).items() if _work(second)[part] != value), None):
         return Judgement("inconclusive", f"this is not the same work: the {other} differ")
     for which, dispatch in (("second", second), ("first", first)):
-        if dispatch.failure is not None:
-            return Judgement(
-                "timeout" if dispatch.failure_kind == "timeout" else "crash",
-                f"in the {which} trace: {dispatch.failure}",
-            )
+        if ending := judge_ending(Execution.recorded(dispatch)):
+            return replace(ending, reason=f"in the {which} trace: {ending.reason}")
         if 0 not in dispatch.groups and {*first.written, *first.recording} - dispatch.recording.keys():
             return Judgement("inconclusive", f"the {which} trace has no recorded output; `tracetool record` makes one")
     addresses = {index: memory.address for index, memory in enumerate(first.memories) if memory.address is not None}
@@ -57,30 +57,40 @@ def _diff(first: Dispatch, second: Dispatch, options: CompareOptions) -> Judgeme
     except UnsupportedError as error:
         return Judgement("unsupported", str(error))
 
+    judged = _compare_recordings(first, second, options)
+    if not is_pass(judged.verdict) and any(memory.host_active for memory in second.memories):
+        from tracetool.reference import Settings
+        from tracetool.verdict.host_writes import without_host_writes
+
+        return _compare_recordings(first, without_host_writes(second, Settings(timeout=options.timeout)), options)
+    return judged
+
+
+def _compare_recordings(first: Dispatch, second: Dispatch, options: CompareOptions) -> Judgement:
     outputs = {index: _output(first, second, index) for index in {*first.written, *first.recording}}
+    execution = replace(Execution.recorded(second), outputs=outputs)
     if cause := _other_input(first, second):
-        exact = compare(first, outputs, CompareOptions("recorded", exact=True))
+        exact = judge(first, execution, replace(options, exact=True)).judgement
         if exact.verdict == "identical":
             return exact
-        return Judgement(
-            "inconclusive", f"the outputs differ, but so {cause}; look at earlier dispatches", exact.buffers
-        )
-    judged = compare(first, outputs, options)
-    if judged.verdict == "mismatch" and _sizes_explain(first, second, outputs, options):
+        reason = f"the outputs differ, but so {cause}; look at earlier dispatches"
+        return Judgement("inconclusive", reason, exact.buffers)
+    judged = judge(first, execution, options).judgement
+    if judged.verdict == "mismatch" and _sizes_explain(first, second, execution, options):
         return Judgement("inconclusive", "the outputs differ, but so does the subgroup size", judged.buffers)
     return judged
 
 
-def _sizes_explain(first: Dispatch, second: Dispatch, outputs: Outputs, options: CompareOptions) -> bool:
+def _sizes_explain(first: Dispatch, second: Dispatch, execution: Execution, options: CompareOptions) -> bool:
     """Whether the recordings were made with different subgroup sizes, and only that may set them apart."""
     assert first.kernel and second.kernel
     if len({first.kernel.subgroup_size, second.kernel.subgroup_size} - {None}) < 2:
         return False
-    derived = CompareOptions("reference", timeout=options.timeout)
-    if any(compare(each, each.recording, derived).verdict == "mismatch" for each in (first, second)):
+    derived = CompareOptions("reference", timeout=options.timeout, withholds=False)
+    if any(judge(each, Execution.recorded(each), derived).judgement.verdict == "mismatch" for each in (first, second)):
         return False
     # What is left of a mismatch by the user's own rules is rounding, if the derived bounds allow it.
-    return EXIT_CODES[compare(first, outputs, replace(derived, against="recorded")).verdict] != 0
+    return not is_pass(judge(first, execution, replace(derived, against="recorded")).judgement.verdict)
 
 
 def _in_binding_order(dispatch: Dispatch) -> Dispatch:

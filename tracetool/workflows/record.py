@@ -2,14 +2,27 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import tee
 from math import gcd
 
-from tracetool.devices.base import Device, RunOptions
+from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.writer import TraceWriter
-from tracetool.verdict.results import EXIT_CODES, worst
+from tracetool.verdict.containment import why_withheld
+from tracetool.verdict.results import EXIT_CODES, Verdict, worst
+from tracetool.workflows.chain import resolved
+from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress
+
+_VERDICTS: dict[str, Verdict] = {
+    "ok": "identical",
+    "withheld": "inconclusive",
+    "unsupported": "unsupported",
+    "timeout": "timeout",
+    "crash": "crash",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +32,7 @@ class Recorded:
     device: str
     executed: str
     status: str
-    """`ok`, `crash`, `timeout` or `unsupported`."""
+    """`ok`, `crash`, `timeout`, `unsupported`, or `withheld` if the outputs may hold foreign bytes."""
     reason: str
 
 
@@ -38,38 +51,52 @@ def record(
     *,
     force: bool = False,
     run: RunOptions | None = None,
+    jobs: int = 1,
     progress: Progress | None = None,
 ) -> Recording:
     """A dispatch that did not finish is stored without outputs, so that no older recording passes for this one."""
-    results, verdicts = [], []
-    with TraceWriter(output, force, trace.description) as writer:
+    run, results = run or RunOptions(), []
+    trace = resolved(trace, device, run)
+    events = iter(trace.timeline.events if trace.timeline else ())
+    with TraceWriter(output, force, trace.description) as writer, Pool.of_processes(jobs) as pool:
         to_run, dispatches = tee(_with_subgroup_size(dispatch, device) for dispatch in trace.dispatches)
-        executions = device.run_all(to_run, run or RunOptions())
-        for index, (dispatch, execution) in enumerate(zip(dispatches, executions, strict=True)):
+        to_screen, runs = tee(zip(dispatches, device.run_all(to_run, run), strict=True))
+        screened = pool.map(partial(_screen, run.timeout), to_screen, progress=progress)
+        for index, ((dispatch, execution), withheld) in enumerate(zip(runs, screened, strict=True)):
             if execution.flaky_crash:
                 execution = replace(execution, status="crash", outputs={}, reason=execution.flaky_crash)
-            status, recorder = execution.status, device.info.recorder(execution.executed)
-            stored = dispatch.with_recording(execution.outputs, None if status == "unsupported" else recorder)
-            writer.add(
-                replace(
-                    stored,
-                    failure=execution.reason,
-                    failure_kind="timeout" if status == "timeout" else execution.failure_kind,
-                )
-                if status in ("crash", "timeout")
-                else stored
-            )
-            results.append(
-                Recorded(index, dispatch.name, recorder.device, execution.executed, status, execution.reason)
-            )
-            verdicts.append("identical" if status == "ok" else status)
-            if progress:
-                progress()
+            status, reason = ("withheld", withheld) if withheld else (execution.status, execution.reason)
+            for event in events:
+                writer.add_event(event)
+                if isinstance(event, Dispatched):
+                    break
+            writer.add(dispatch.with_recording({}, None) if withheld else _with_execution(dispatch, execution))
+            results.append(Recorded(index, dispatch.name, device.info.name, execution.executed, status, reason))
+        for event in events:
+            writer.add_event(event)
         for note in trace.notes:
             writer.note(note)
         if nothing_ran := all(result.status == "unsupported" for result in results):
             writer.discard()
-    return Recording(None if nothing_ran else str(output), EXIT_CODES[worst(verdicts)], tuple(results))
+    verdict = worst(_VERDICTS[result.status] for result in results)
+    return Recording(None if nothing_ran else str(output), EXIT_CODES[verdict], tuple(results))
+
+
+def _screen(timeout: float, run: tuple[Dispatch, Execution]) -> str:
+    """Outputs that the trace holds already, and those of the reference, can give nothing away."""
+    dispatch, execution = run
+    is_known = execution.executed == "reference" or execution.outputs == dispatch.recording
+    return "" if is_known or execution.flaky_crash else why_withheld(dispatch, execution, timeout)
+
+
+def _with_execution(dispatch: Dispatch, execution: Execution) -> Dispatch:
+    stored = dispatch.with_recording(
+        execution.outputs, None if execution.status == "unsupported" else execution.recorder
+    )
+    if execution.status in ("ok", "unsupported"):
+        return stored
+    kind = "timeout" if execution.status == "timeout" else execution.failure_kind
+    return replace(stored, failure=execution.reason, failure_kind=kind)
 
 
 def _with_subgroup_size(dispatch: Dispatch, device: Device) -> Dispatch:

@@ -1,18 +1,21 @@
 """`out-of-bounds`: an access outside its buffer or array that robustness does not make legal."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
-from tracetool.checks.base import Check, address_of, first_of
-from tracetool.reference.observers import Access, Site
+from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.reference import Access, Site
+from tracetool.text import plural
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.findings import Finding
+from tracetool.verdict.blame import BlameRule
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
 _ON_CHIP = ("Function", "Private", "Workgroup")
 
 
-class Bounds(Check):
+class OutOfBounds(Check):
+    kind, rank = "out-of-bounds", 40
+    rule = BlameRule("an access out of bounds", can_crash=True)
+
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
         self._cannot_fault: set[Site] = set()
@@ -25,7 +28,7 @@ class Bounds(Check):
             return
         region = access.region
         address = address_of(region, first_of(access.offsets, outside))
-        what = f"{access.size} byte{'s' * (access.size > 1)}"
+        what = plural(access.size, "byte")
         if access.matrix:
             what = f"part of its {access.matrix.type.rows}×{access.matrix.type.columns} matrix"
         if region.storage == "PhysicalStorageBuffer" and region.memory is None:
@@ -35,17 +38,21 @@ class Bounds(Check):
         else:
             where = f"at {address}, which has {region.size:,} bytes"
         message = f"{_VERBS[access.kind]} {what} {where}"
-        if access.matrix and region.buffer and self.dispatch.kernel and self.dispatch.kernel.robust:
+        if access.matrix and region.buffer and self.kernel.robust:
             message += "; robust buffer access covers matrices only with cooperativeMatrixRobustBufferAccess"
         who, reads = self.batch.first(outside), access.kind == "read"
-        self.found[access.site] = self.finding("out-of-bounds", access.site, message, who, address, confined=reads)
+        self.report(access.site, message, who, address, confined=reads)
         if reads and region.storage in _ON_CHIP:
             self._cannot_fault.add(access.site)
 
-    def faults(self, reaching: Collection[Site], deciding: Collection[Site]) -> list[Finding]:
+    def conclude(self, run: ObservedRun) -> None:
         """A read past an array that is no buffer only gives an undefined value, and that may never be used."""
-        return [
-            replace(finding, confined=False) if site in deciding else finding
+        if not self.found:
+            return
+        reaching = {each.site for each in run.evaluation.reaching()}
+        deciding = {each.origin.site for each in run.evaluation.tainted_branches}
+        self.found = {
+            site: replace(finding, confined=False) if site in deciding else finding
             for site, finding in self.found.items()
             if site not in self._cannot_fault or site in reaching or site in deciding
-        ]
+        }

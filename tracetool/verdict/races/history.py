@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tracetool.checks.ordering import Ordering
-from tracetool.reference.lanes import Array
+from tracetool.reference import Array
+from tracetool.verdict.races.ordering import Ordering
 
 
 class Accessors:

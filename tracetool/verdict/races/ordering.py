@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from tracetool.reference.lanes import LANE, SUBGROUP, Array, Batch
-from tracetool.reference.observers import Barrier
+from tracetool.reference import LANE, SUBGROUP, Array, Barrier, Batch
 
 ATOMIC = 1
 MATRIX = 0b111110
@@ -44,6 +43,10 @@ class Ordering:
     def settled(self) -> int:
         """Every workgroup has passed a barrier since the accesses before this time."""
         return max(int(self._groups.min()), self.start)
+
+    def last_barrier(self, stamps: Array) -> Array:
+        """When the workgroup of each of these accesses last passed a barrier."""
+        return np.asarray(self._groups.ravel()[lanes_of(stamps) // self.group_lanes])
 
     def note(self, barrier: Barrier, now: int) -> None:
         if barrier.execution == "Subgroup":

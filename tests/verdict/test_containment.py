@@ -1,0 +1,66 @@
+"""What a shader reads outside its own memory reaches no recording and no terminal."""
+
+import numpy as np
+import pytest
+
+from checks.cases import checked, counting, dispatch, kinds, zeros
+from support import glsl_kernel, tracetool, tracetool_json
+from tracetool import Trace, open_trace, record, write_trace
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Buffer, Dispatch, Memory
+
+PEEK = """#version 460
+    #extension GL_EXT_buffer_reference : require
+    layout(buffer_reference) readonly buffer Words { uint words[]; };
+    layout(push_constant) uniform P { Words near; uint start; };
+    layout(binding = 0) buffer B { uint b[]; };
+    layout(local_size_x = 8) in;
+    void main() { b[gl_LocalInvocationIndex] = near.words[start + gl_LocalInvocationIndex]; }"""
+
+
+def peek(start):
+    at, unlikely = 0x7100_0000_0000, InMemory(np.full(8, 0xDEADBEEF, np.uint32))
+    memories = (Memory(InMemory(zeros(8)), unlikely), Memory(InMemory(counting(16, np.uint32)), address=at))
+    pushed = np.uint64(at).tobytes() + np.uint32(start).tobytes()
+    return Dispatch(glsl_kernel(PEEK), (1, 1, 1), memories, (Buffer(0, 0, 0, 0, 32),), pushed)
+
+
+def test_record_stores_no_output_of_a_read_past_an_address(tmp_path):
+    write_trace(Trace((peek(8), peek(16))), tmp_path / "t")
+    status, result = tracetool_json("record", tmp_path / "t", "-o", tmp_path / "r", "--device", "lavapipe")
+    assert (status, [each["status"] for each in result["dispatches"]]) == (125, ["ok", "withheld"])
+    assert "reads outside memory 1" in result["dispatches"][1]["reason"]
+    inside, outside = open_trace(tmp_path / "r").dispatches
+    assert inside.array(0).tolist() == list(range(9, 17)) and not outside.recording
+    assert kinds(checked(outside)) == {"out-of-bounds"}
+
+
+@pytest.mark.parametrize("options", [(), ("--exact",), ("--rtol", "0.1"), ("--against", "reference", "--exact")])
+def test_replay_prints_no_value_of_it(options, tmp_path):
+    write_trace(Trace((peek(16),)), tmp_path / "t")
+    _, result = tracetool_json("replay", tmp_path / "t", "--device", "lavapipe", *options)
+    [judged] = result["dispatches"]
+    assert "no values are shown" in judged["reason"] and not judged["patterns"]
+    assert [(each["first"], each["worst"], each["max_abs_error"]) for each in judged["buffers"]] == [(None, None, 0)]
+    printed = tracetool("replay", tmp_path / "t", "--device", "lavapipe", *options).stdout
+    assert "got" not in printed and "off by" not in printed
+
+
+@pytest.mark.parametrize(
+    "body", ["b[L] = a[L + 8];", "float v[4] = {1, 2, 3, 4}; b[L] = v[L];", "s[L] = 1; barrier(); b[L] = s[L + 8];"]
+)
+def test_reads_past_buffers_and_arrays_are_withheld_too(body, lavapipe, tmp_path):
+    work = dispatch(body, counting(8), zeros(8), shared="shared float s[8];")
+    assert [each.status for each in record(Trace((work,)), lavapipe, tmp_path / "r").dispatches] == ["withheld"]
+
+
+def test_leftovers_in_shared_memory_are_withheld():
+    work = dispatch("b[L] = s[L];", counting(8), zeros(8), shared="shared float s[8];")
+    assert "before it is written" in checked(work.with_recording({1: InMemory(counting(8))}, None)).withheld
+    assert not checked(work.with_recording({1: InMemory(zeros(8))}, None)).withheld
+
+
+def test_a_robust_read_is_recorded(lavapipe, tmp_path):
+    work = dispatch("b[L] = a[L + 4];", counting(8), zeros(8), robust=frozenset({"buffers", "buffers2"}))
+    record(Trace((work,)), lavapipe, tmp_path / "r")
+    assert open_trace(tmp_path / "r").dispatches[0].array(1).tolist() == [5, 6, 7, 8, 0, 0, 0, 0]

@@ -1,0 +1,40 @@
+"""A recording in which the application's own threads wrote beside the shader."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from checks.cases import A_GPU, checked, counting, dispatch, zeros
+from tracetool import CompareOptions, Trace, compare, diff, replay
+from tracetool.trace.data import InMemory
+
+RIGHT = np.concatenate([2 * counting(8), zeros(8)])
+
+
+def recording(host_active=True, **changes):
+    values = RIGHT.copy()
+    for place, value in changes.items():
+        values[{"counter": 15, "output": 3}[place]] = value
+    work = dispatch("b[L] = 2 * a[L];", counting(8), zeros(16)).with_recording({1: InMemory(values)}, A_GPU)
+    return replace(work, memories=(work.memories[0], replace(work.memories[1], host_active=host_active)))
+
+
+@pytest.mark.parametrize(
+    ("work", "verdict"),
+    [
+        (lambda: recording(counter=41), "identical"),
+        (lambda: recording(counter=41, output=0), "mismatch"),
+        (lambda: recording(counter=41, host_active=False), "mismatch"),
+    ],
+    ids=["a counter", "an element left unwritten", "a stray write with no host running"],
+)
+def test_only_bytes_that_the_shader_leaves_alone_are_excused(work, verdict, lavapipe):
+    trace, quiet = Trace((work(),)), Trace((recording(host_active=False),))
+    assert checked(work()).verdict == verdict
+    assert replay(trace, lavapipe).verdict == replay(trace, lavapipe, comparison=CompareOptions(exact=True)).verdict
+    assert replay(trace, lavapipe).verdict == diff(trace, quiet).verdict == diff(quiet, trace).verdict == verdict
+
+
+def test_a_stray_write_in_a_replay_still_fails():
+    assert compare(recording(counter=41), recording(counter=7).recording).verdict == "mismatch"

@@ -1,0 +1,49 @@
+"""`layout-dependent`: outputs change with the way in which a matrix's elements are dealt to invocations."""
+
+from dataclasses import replace
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.locations import first_location
+from tracetool.checks.observation import first_difference
+from tracetool.checks.writers import with_writer
+from tracetool.devices.base import DeviceInfo
+from tracetool.reference import evaluate
+from tracetool.spirv.binary import Instruction
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+
+class LayoutDependence(Check):
+    kind, rank = "layout-dependent", 20
+    rule = BlameRule("an assumption about the layout of a matrix's elements")
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        if not run.evaluation.uses_layout:
+            return
+        settings = replace(run.settings, layout="scattered", bounds=False)
+        second = evaluate(self.dispatch, settings)
+        if second.status != "ok":
+            self.unchecked.append(f"another layout of matrix elements: {second.reason}")
+        elif difference := first_difference(self.dispatch, run.evaluation, second.outputs, settings):
+            view, index, count = difference
+            message = (
+                f"{count:,} of the output's elements change when the elements of a matrix are dealt to the "
+                "invocations in another way, which each device chooses for itself"
+            )
+            finding = Finding(self.kind, message, first_location(self.module, self._is_element_access))
+            self.add(with_writer(finding, self.dispatch, run.settings, view, index))
+
+    def _is_element_access(self, instruction: Instruction) -> bool:
+        if instruction.op in ("OpAccessChain", "OpInBoundsAccessChain"):
+            accessed = instruction.base
+        elif instruction.op in ("OpCompositeExtract", "OpCompositeInsert"):
+            accessed = instruction.composite
+        else:
+            return False
+        definition = self.module.definition
+        type, indexes = definition(definition(accessed).type), len(instruction.indexes)
+        if type.op == "OpTypePointer":
+            type = definition(type.type_)
+        while type.op == "OpTypeArray" and indexes:
+            type, indexes = definition(type.element_type), indexes - 1
+        return type.op.startswith("OpTypeCooperativeMatrix") and indexes > 0

@@ -1,0 +1,98 @@
+"""`subgroup-size`: the shader is right only with some of the subgroup sizes that it may be given."""
+
+from dataclasses import replace
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.locations import first_location
+from tracetool.checks.observation import (
+    first_difference,
+    fits_recording,
+    gives_recording,
+    observe,
+    other_subgroup_sizes,
+)
+from tracetool.checks.writers import with_writer
+from tracetool.devices.base import DeviceInfo
+from tracetool.spirv import grammar
+from tracetool.spirv.binary import Instruction
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+from tracetool.verdict.per_element import against_reference
+
+_LEAST_SIZE = 4
+_ADVICE = "; if the dispatch is written for one size, the trace should state its `subgroup_size`"
+
+
+class SubgroupSize(Check):
+    kind, rank = "subgroup-size", 10
+    rule = BlameRule("an assumption about the subgroup size")
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        dispatch = self.dispatch
+        if run.evaluation.status == "ok" and all(dispatch.groups):
+            if self.kernel.subgroup_size:
+                self._find_intended_size(run)
+            elif device or not dispatch.recorder:
+                if finding := self._dependence(run):
+                    self.add(finding)
+            # The application knew which sizes its device has, so another size proves no fault.
+            elif not (dispatch.recording and fits_recording(dispatch, run.evaluation)):
+                self.suspicions += [finding.message] if (finding := self._dependence(run)) else []
+        if dispatch.reflection:
+            self._check_whole_subgroups()
+
+    def _check_whole_subgroups(self) -> None:
+        reflection, size = self.kernel.reflection, self.kernel.subgroup_size
+        if reflection.matrices and (width := reflection.workgroup_size[0]) % (size or _LEAST_SIZE):
+            message = (
+                f"the workgroup is {width} wide, and cooperative matrices need a multiple of the subgroup size, "
+                f"which is {size or f'at least {_LEAST_SIZE}'} [VUID 08987]"
+            )
+            location = first_location(self.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
+            self.add(Finding(self.kind, message, location))
+
+    def _dependence(self, run: ObservedRun) -> Finding | None:
+        """For a kernel that states no subgroup size, and so may be given any."""
+        given, faults = run.evaluation.subgroup_size, run.findings
+        for settings in other_subgroup_sizes(self.dispatch, run):
+            second, size = observe(self.dispatch, settings), settings.subgroup_size
+            if second.evaluation.status != "ok":
+                self.unchecked.append(f"subgroups of {size} invocations: {second.evaluation.reason}")
+                return None
+            if bool(faults) != bool(second.findings):
+                good, bad = (size, given) if faults else (given, size)
+                fault = (faults or second.findings)[0]
+                message = f"works with subgroups of {good} invocations, and with {bad} {fault.message} ({fault.kind})"
+                return replace(fault, kind=self.kind, message=message + _ADVICE, confined=False)
+            outputs = second.evaluation.outputs
+            if not faults and (difference := first_difference(self.dispatch, run.evaluation, outputs, settings)):
+                view, index, count = difference
+                sizes = f"subgroups of {given} and of {size} invocations"
+                message = f"{count:,} of the output's elements differ between {sizes}{_ADVICE}"
+                finding = Finding(self.kind, message, first_location(self.module, self._is_subgroup_use))
+                return with_writer(finding, self.dispatch, run.settings, view, index)
+        return None
+
+    def _find_intended_size(self, run: ObservedRun) -> None:
+        """Whether expected values that the stated size does not give are those of another."""
+        dispatch = self.dispatch
+        # A device's recording is made with the stated size. If it fits another, that is no fault of the shader.
+        if not dispatch.recording or dispatch.recorder or not run.uses_subgroups:
+            return
+        verdict = against_reference(dispatch, dispatch.recording, run.evaluation).judgement.verdict
+        if verdict != "mismatch" and not (verdict == "inconclusive" and run.findings):
+            return
+        for settings in other_subgroup_sizes(dispatch, run):
+            if gives_recording(dispatch, settings):
+                message = (
+                    f"gives the expected output with subgroups of {settings.subgroup_size} invocations, "
+                    f"and is given {run.evaluation.subgroup_size}"
+                )
+                self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
+                return
+
+    def _is_subgroup_use(self, instruction: Instruction) -> bool:
+        built_in = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None
+        if built_in is not None:
+            return "Subgroup" in grammar.name_of("BuiltIn", built_in)
+        return instruction.op.startswith(("OpGroupNonUniform", "OpSubgroup", "OpCooperativeMatrixLength"))

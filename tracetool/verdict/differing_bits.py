@@ -1,0 +1,99 @@
+"""The judge's work where bits differ: it runs the reference, and allows for each choice that is left to devices."""
+
+from dataclasses import replace
+
+from tracetool.devices.base import Execution
+from tracetool.reference import Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
+from tracetool.trace.model import Dispatch, Kernel
+from tracetool.verdict.allowed import allowed_in
+from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.containment import why_withheld
+from tracetool.verdict.host_writes import without_host_writes
+from tracetool.verdict.per_element import Comparison, against_reference
+from tracetool.verdict.prediction import predict
+from tracetool.verdict.results import is_pass
+
+COMMON_SUBGROUP_SIZES = (32, 8, 64, 16)
+_OTHER_LAYOUTS: tuple[Layout, ...] = ("scattered", "columns")
+
+
+def examine_differing_bits(
+    dispatch: Dispatch, execution: Execution, options: CompareOptions, evaluation: Evaluation | None
+) -> Examination:
+    options = replace(options, subgroup_size=execution.subgroup_size or options.subgroup_size)
+    comparison = Comparison(dispatch, execution.outputs, options)
+    if dispatch.kernel is None or dispatch.unsupported is not None:
+        return comparison.examine(evaluate(dispatch) if comparison.needs_reference else None)
+
+    size = (evaluation and evaluation.subgroup_size) or _subgroup_size(dispatch.kernel, options)
+    settings = Settings(size, timeout=options.timeout, hardware=hardware_of(execution.recorder))
+    if evaluation is None and comparison.needs_reference:
+        evaluation = predict(dispatch, settings).evaluation
+    examined = comparison.examine(evaluation)
+    if not is_pass(examined.judgement.verdict) and (settled := without_host_writes(dispatch, settings)) is not dispatch:
+        recording = dispatch.recording
+        outputs = {
+            n: settled.recording[n] if each is recording.get(n) else each for n, each in execution.outputs.items()
+        }
+        comparison = Comparison(settled, outputs, options)
+        examined = comparison.examine(evaluation)
+    if examined.judgement.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
+        examined = _allow_for_choices(comparison, examined, settings)
+    if is_pass(examined.judgement.verdict) or options.bounds is not None or not options.withholds:
+        return examined
+    withheld = why_withheld(dispatch, execution, options.timeout, examined.evaluation)
+    return _without_values(examined, withheld) if withheld else examined
+
+
+def can_have_subgroups_of(kernel: Kernel, size: int) -> bool:
+    reflection = kernel.reflection
+    return not (reflection.matrices or kernel.full_subgroups) or reflection.workgroup_size[0] % size == 0
+
+
+def _subgroup_size(kernel: Kernel, options: CompareOptions) -> int:
+    given = options.subgroup_size
+    fits = given and can_have_subgroups_of(kernel, given)
+    return kernel.subgroup_size or (given if given and fits else default_subgroup_size(kernel))
+
+
+def _allow_for_choices(comparison: Comparison, examined: Examination, settings: Settings) -> Examination:
+    dispatch, kernel, first = comparison.dispatch, comparison.dispatch.kernel, examined.evaluation
+    assert kernel and first
+    if first.uses_subgroups and not kernel.subgroup_size and not comparison.options.subgroup_size:
+        # Nobody has said which size the device gave the kernel, so any would do.
+        for size in COMMON_SUBGROUP_SIZES:
+            if size != first.subgroup_size and can_have_subgroups_of(kernel, size):
+                other = comparison.examine(predict(dispatch, replace(settings, subgroup_size=size)).evaluation)
+                if is_pass(other.judgement.verdict):
+                    return other
+    recorded_with = hardware_of(dispatch.recorder)
+    if comparison.recorded and recorded_with != settings.hardware and kernel.reflection.cooperative:
+        # Each side is held to the arithmetic of the hardware that made it.
+        is_right = against_reference(dispatch, comparison.outputs, first).judgement.verdict != "mismatch"
+        theirs = predict(dispatch, replace(settings, hardware=recorded_with)).evaluation if is_right else None
+        if theirs and (other := comparison.examine(theirs)).judgement.verdict != "mismatch":
+            return other
+    width, *rest = kernel.reflection.workgroup_size
+    if first.uses_subgroups and width % first.subgroup_size and max(rest) > 1:
+        reason = "the workgroup's rows are not whole subgroups, so each device chooses which invocations share one"
+    elif first.uses_layout and _depends_on_layout(dispatch, first, settings):
+        reason = "the result depends on which invocation holds which element of a matrix, which each device chooses"
+    else:
+        return examined
+    return replace(examined, judgement=replace(examined.judgement, verdict="inconclusive", reason=reason))
+
+
+def _depends_on_layout(dispatch: Dispatch, first: Evaluation, settings: Settings) -> bool:
+    return any(
+        allowed.check_bounds(allowed.view.bits(output.read())).outside.any()
+        for layout in _OTHER_LAYOUTS
+        for index, output in evaluate(dispatch, replace(settings, layout=layout, bounds=False)).outputs.items()
+        for allowed in allowed_in(dispatch, first, index)
+    )
+
+
+def _without_values(examined: Examination, why: str) -> Examination:
+    judgement = examined.judgement
+    reason = "\n".join(filter(None, [judgement.reason, f"no values are shown: {why}"]))
+    buffers = tuple(buffer.without_values() for buffer in judgement.buffers)
+    return Examination(replace(judgement, reason=reason, buffers=buffers), (), examined.evaluation, why)

@@ -1,0 +1,28 @@
+"""Takes out of a recording what the application's own threads wrote while the dispatch ran."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tracetool.reference import Settings, evaluate
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.footprint import Footprint
+
+
+def without_host_writes(dispatch: Dispatch, settings: Settings) -> Dispatch:
+    """Where the host was active, the bytes that the shader does not store go back to what they were.
+
+    A host may use mapped memory that lies in a bound range as long as no shader touches it.
+    """
+    if not any(memory.host_active and memory.after for memory in dispatch.memories):
+        return dispatch
+    footprint = Footprint(dispatch)
+    if evaluate(dispatch, replace(settings, bounds=False, observers=(footprint,))).status != "ok":
+        return dispatch
+    memories = list(dispatch.memories)
+    for index, memory in enumerate(memories):
+        if memory.host_active and memory.after:
+            after = np.where(footprint.written[index], memory.after.read(), memory.before.read())
+            memories[index] = replace(memory, after=InMemory(after), host_active=False)
+    return replace(dispatch, memories=tuple(memories))

@@ -1,0 +1,22 @@
+"""A run of the reference whose bounds hold for a shader with races too."""
+
+from dataclasses import dataclass, replace
+
+from tracetool.reference import Evaluation, Settings, evaluate
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.races.detector import RaceDetector
+
+
+@dataclass(frozen=True)
+class Prediction:
+    evaluation: Evaluation
+    races: RaceDetector
+
+
+def predict(dispatch: Dispatch, settings: Settings) -> Prediction:
+    """The reference runs in lockstep, where a race has one outcome. A second run marks what the races decide."""
+    detector = RaceDetector(dispatch)
+    evaluation = evaluate(dispatch, replace(settings, observers=(*settings.observers, detector)))
+    if detector.contested and evaluation.status == "ok":
+        evaluation = evaluate(dispatch, replace(settings, observers=(RaceDetector(dispatch, detector.contested),)))
+    return Prediction(evaluation, detector)

@@ -1,0 +1,1 @@
+"""Data races: finding them, and marking the values that they decide."""

@@ -1,0 +1,334 @@
+"""Finds data races: two invocations access the same bytes, one of them writes, and no barrier lies between."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tracetool.reference import Access, Array, Barrier, Batch, Invocation, Observer, Region, Site, Taint
+from tracetool.spirv import grammar
+from tracetool.spirv.module import Module
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.races.contested import NO_LANE, Contested
+from tracetool.verdict.races.history import History
+from tracetool.verdict.races.ordering import ATOMIC, MATRIX, SUBGROUP_APART, Ordering, lanes_of, stamps_of, times_of
+
+_WAITING_BYTES = 32 << 20
+_BUFFER_SEMANTICS = frozenset({"UniformMemory"})
+_LOCKS = ("OpAtomicExchange", "OpAtomicCompareExchange", "OpAtomicLoad", "OpAtomicStore")
+_ORDERINGS = sum(
+    grammar.value_of("MemorySemantics", name)
+    for name in ("Acquire", "Release", "AcquireRelease", "SequentiallyConsistent")
+)
+
+
+@dataclass(frozen=True)
+class RacingAccess:
+    site: Site
+    kind: str
+    invocation: Invocation
+    is_matrix: bool
+
+
+@dataclass(frozen=True)
+class Race:
+    earlier: RacingAccess
+    later: RacingAccess
+    region: Region
+    offset: int
+    distance: int
+    """The widest barrier that they lack, as ordering.py numbers them."""
+    overlaps_itself: bool
+    """The rows or columns of one matrix store overlap in memory."""
+
+
+@dataclass
+class _Watched:
+    """A memory, or a shared variable with all its copies in a batch."""
+
+    key: Hashable
+    history: History
+    is_shared: bool
+    waiting: list[tuple[int, Access]] = field(default_factory=list)
+    """Reads that are not in the history yet. Most never need to be: a barrier comes before the next write."""
+    waiting_bytes: int = 0
+
+
+class RaceDetector(Observer):
+    def __init__(self, dispatch: Dispatch, known: Mapping[Hashable, Contested] | None = None) -> None:
+        """`known` is `contested` of an earlier run with the same settings. This run then marks what races decide."""
+        assert dispatch.kernel
+        self.dispatch, self.module = dispatch, dispatch.kernel.shader.module
+        self._known = known
+        self.contested: dict[Hashable, Contested] = defaultdict(Contested)
+        self.races: dict[Site, Race] = {}
+        """The first at each instruction."""
+        self.possible_race: Race | None = None
+        """The first that the shader's atomics may rule out. This detector does not follow locks."""
+        self.unfenced: Site | None = None
+        """The first access to share buffer memory across a barrier that orders only shared memory."""
+        self.relies_on_subgroups = False
+        """Whether there may be races with another subgroup size."""
+        self._watched: dict[Hashable, _Watched] = {}
+        self._events: list[tuple[Site, str]] = []
+        """Indexed by time - 1: the instruction, and the kind of its access."""
+        self._spreads: dict[tuple[int, bool], int] = {}
+        self._batches: list[tuple[int, Batch]] = []
+        self._fences_buffers = False
+        self._last_atomic = self._last_lock = self._last_fence = 0
+        """The times of the latest, before the access that is being checked."""
+        self._writable = _writable_ranges(dispatch)
+
+    def begin(self, batch: Batch) -> None:
+        self.batch = batch
+        self._ordering = Ordering(batch, self._now)
+        # A copy, without the large arrays that a batch caches.
+        self._batches.append((self._now, replace(batch)))
+
+    def end(self, batch: Batch) -> None:
+        self._watched = {key: each for key, each in self._watched.items() if not each.is_shared}
+        for each in self._watched.values():
+            self._catch_up(each)
+
+    def barrier(self, barrier: Barrier) -> None:
+        self.relies_on_subgroups |= barrier.execution == "Subgroup"
+        if barrier.execution is None or barrier.semantics & _BUFFER_SEMANTICS:
+            self._last_fence = self._now
+        self._fences_buffers |= bool(barrier.semantics & _BUFFER_SEMANTICS)
+        self._ordering.note(barrier, self._now)
+        settled = self._ordering.settled
+        for each in self._watched.values():
+            if each.is_shared and each.waiting and each.waiting[-1][0] < settled:
+                each.waiting, each.waiting_bytes = [], 0
+
+    def access(self, access: Access) -> Taint | None:
+        watched = self._watch(access)
+        if watched is None:
+            return None
+        time, op = self._now, access.site.instruction.op
+        self._events.append((access.site, access.kind))
+        self.relies_on_subgroups |= bool(access.matrix) and access.kind == "read"
+        if access.kind != "read" and op != "OpAtomicLoad":
+            self._catch_up(watched)
+            self._write(watched, time, access)
+        else:
+            self._defer_read(watched, time, access)
+        if op.startswith("OpAtomic"):
+            self._last_atomic = time
+            if op in _LOCKS or _orders_memory(self.module, access.site):
+                self._last_lock = time
+        return self._taint(watched, time, access)
+
+    def _taint(self, watched: _Watched, time: int, access: Access) -> Taint | None:
+        """In the second run, marks the runs of this access that take part in a race."""
+        contested = self._known.get(watched.key) if self._known else None
+        if contested is None:
+            return None
+        lanes = self.batch.index
+        if access.matrix:
+            lanes = lanes[..., :1] if access.matrix.type.scope == "subgroup" else lanes[..., :1, :1]
+        lanes, offsets, chosen = np.broadcast_arrays(lanes[..., None], access.offsets, access.active & access.inside)
+        starts = offsets + self._start(watched, access, lanes)
+        # Nobody knows which lane accesses which element of a matrix.
+        lanes = np.full_like(lanes, NO_LANE) if access.matrix else lanes
+        where = chosen & contested.races(starts, access.size, lanes, time, reads=access.kind != "write")
+        return Taint("race", "takes part in a data race", where) if where.any() else None
+
+    def _defer_read(self, watched: _Watched, time: int, access: Access) -> None:
+        if watched.history.writes.time >= (self._ordering.settled if watched.is_shared else 1):
+            self._read(watched, time, access)
+        watched.waiting.append((time, access))
+        watched.waiting_bytes += access.offsets.nbytes + access.active.nbytes + access.inside.nbytes + 1000
+        if watched.waiting_bytes > _WAITING_BYTES:
+            self._catch_up(watched)
+
+    @property
+    def _now(self) -> int:
+        return len(self._events) + 1
+
+    def _watch(self, access: Access) -> _Watched | None:
+        region = access.region
+        is_shared = region.storage == "Workgroup"
+        ranges = () if region.memory is None else self._writable.get(region.memory, ())
+        if not is_shared and not any(
+            start < region.start + region.size and region.start < end for start, end in ranges
+        ):
+            return None
+        key = (self._ordering.start, region.variable) if is_shared else region.memory
+        if key not in self._watched:
+            if region.memory is None:
+                size = _pitch(access) * self.batch.group_index.size
+            else:
+                size = self.dispatch.memories[region.memory].size
+            self._watched[key] = _Watched(key, History(size), is_shared)
+        return self._watched[key]
+
+    def _start(self, watched: _Watched, access: Access, lanes: Array) -> Array | int:
+        """Where each lane's region starts in the watched bytes."""
+        return lanes // self._ordering.group_lanes * _pitch(access) if watched.is_shared else access.region.start
+
+    def _units(self, watched: _Watched, time: int, access: Access) -> tuple[Array, Array]:
+        """The units of the history that an access touches, and its stamp for each."""
+        lanes, offsets = access.runs(self.batch)
+        if not lanes.size:
+            return lanes, lanes
+        units = watched.history.units(offsets + self._start(watched, access, lanes), access.size)
+        kind = ATOMIC * (access.kind == "atomic" or access.site.instruction.op.startswith("OpAtomic"))
+        if matrix := access.matrix:
+            spread = self._spreads.setdefault((matrix.type.id, matrix.column_major), len(self._spreads))
+            kind |= (spread % (MATRIX >> 1) + 1) << 1
+        return units, stamps_of(time, lanes, kind).repeat(units.size // lanes.size)
+
+    def _catch_up(self, watched: _Watched) -> None:
+        for time, access in watched.waiting:
+            units, stamps = self._units(watched, time, access)
+            if units.size:
+                watched.history.reads.add(units, stamps, self._ordering)
+                watched.history.reads.time = time
+        watched.waiting, watched.waiting_bytes = [], 0
+
+    def _read(self, watched: _Watched, time: int, access: Access) -> None:
+        units, stamps = self._units(watched, time, access)
+        latest = watched.history.writes.latest[units]
+        if not latest.any():
+            return
+        other = watched.history.writes.other[units]
+        racing = self._racing(watched, latest, stamps)
+        if other.any():
+            # Several invocations wrote. Plain stores all had the same value, so one of them is enough to wait for.
+            several = self._ordering.distance(other, latest) != 0
+            before = self._racing(watched, other, stamps)
+            low, high, ours = lanes_of(other), lanes_of(latest), lanes_of(stamps)
+            is_among = (times_of(other) == times_of(latest)) & (low <= ours) & (ours <= high)
+            is_among |= times_of(other) < self._ordering.start
+            are_atomic = latest & ATOMIC != 0
+            racing &= are_atomic | ~several | (before & ~is_among)
+            self._report(watched, access, units, other, stamps, before & are_atomic)
+        self._report(watched, access, units, latest, stamps, racing)
+
+    def _write(self, watched: _Watched, time: int, access: Access) -> None:
+        units, stamps = self._units(watched, time, access)
+        if not units.size:
+            return
+        history = watched.history
+        values, data = history.values.view(f"u{history.unit}"), self._data(access, history.unit)
+        since = self._ordering.settled if watched.is_shared else 1
+        repeats = np.zeros(units.size, bool)
+        if history.writes.time >= since and (latest := history.writes.latest[units]).any():
+            differs = ~repeats if data is None else values[units] != data
+            for earlier in (latest, history.writes.other[units]):
+                racing = self._racing(watched, earlier, stamps)
+                self._report(watched, access, units, earlier, stamps, racing & differs)
+                repeats |= racing & ~differs
+        if history.reads.time >= since:
+            for earlier in (history.reads.latest[units], history.reads.other[units]):
+                racing = self._racing(watched, earlier, stamps, after_read=True)
+                self._report(watched, access, units, earlier, stamps, racing & ~repeats)
+        last = history.writes.add(units, stamps, self._ordering)
+        history.writes.time = time
+        if data is not None:
+            values[units] = data
+            # The rows of one matrix have one stamp, and overlap if the stride is too short.
+            if (beaten := ((last != stamps) | bool(access.matrix)) & (stamps & ATOMIC == 0)).any():
+                self._report(watched, access, units, last, stamps, beaten & (values[units] != data))
+
+    def _data(self, access: Access, unit: int) -> Array | None:
+        if access.data is None or access.kind == "atomic":
+            return None
+        chosen = access.active & access.inside
+        shape = list(self.batch.shape)
+        if access.matrix:
+            shape[3:] = shape[3] if access.matrix.type.scope == "subgroup" else 1, 1
+        runs = np.broadcast_shapes((*shape, 1), access.offsets.shape, chosen.shape)
+        data = np.broadcast_to(np.ascontiguousarray(access.data).view(f"u{unit}"), (*runs, access.size // unit))
+        return (data if chosen.all() else data[np.broadcast_to(chosen, runs)]).ravel()
+
+    def _racing(self, watched: _Watched, earlier: Array, later: Array, *, after_read: bool = False) -> Array:
+        distance = self._ordering.distance(earlier, later)
+        if not watched.is_shared and not self._fences_buffers and not self.unfenced:
+            self._note_unfenced(earlier, later, distance)
+        racing: Array = (distance != 0) & (earlier & later & ATOMIC == 0)
+        if after_read:
+            # A matrix access brings its subgroup together, so no lane's store overtakes an earlier load.
+            racing &= (distance != SUBGROUP_APART) | ((earlier | later) & MATRIX == 0)
+        return racing
+
+    def _note_unfenced(self, earlier: Array, later: Array, distance: Array) -> None:
+        size = self.batch.subgroup_size
+        crossing = (distance == 0) & (earlier != 0) & (lanes_of(earlier) // size != lanes_of(later) // size)
+        if crossing.any():
+            self.unfenced = self._events[-1][0]
+
+    def _report(
+        self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array, racing: Array
+    ) -> None:
+        if not racing.any():
+            return
+        units, earlier, later = units[racing], earlier[racing], later[racing]
+        if self._known is None:
+            self._contest(watched, access, units, earlier, later)
+        if access.site in self.races:
+            return
+        theirs, ours = earlier[:1], later[:1]
+        byte = int(units[0]) * watched.history.unit
+        race = Race(
+            self._racing_access(theirs),
+            self._racing_access(ours),
+            access.region,
+            byte % _pitch(access) if watched.is_shared else byte - access.region.start,
+            max(int(self._ordering.distance(theirs, ours)[0]), SUBGROUP_APART),
+            overlaps_itself=bool(theirs[0] == ours[0]),
+        )
+        resets_counter = race.earlier.kind == "atomic" and access.kind == "write"
+        if self._may_synchronize(int(times_of(theirs)[0]), resets_counter=resets_counter):
+            self.possible_race = self.possible_race or race
+        else:
+            self.races[access.site] = race
+
+    def _contest(self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array) -> None:
+        """The history keeps only two of a unit's readers, so this keeps the racing writes, for a second run."""
+        times, which = np.unique(times_of(earlier), return_inverse=True)
+        both_write = np.array([self._events[time - 1][1] != "read" for time in times])[which] & (access.kind != "read")
+        writes = earlier if access.kind == "read" else later
+        writers = np.where(both_write | (writes & MATRIX != 0), NO_LANE, lanes_of(writes))
+        since = np.minimum(times_of(earlier), self._ordering.last_barrier(later)) if watched.is_shared else 0
+        unit = watched.history.unit
+        self.contested[watched.key].add(units * unit, unit, writers, both_write, since, self._now)
+
+    def _racing_access(self, stamp: Array) -> RacingAccess:
+        time = int(times_of(stamp)[0])
+        batch = self._batches[bisect_right(self._batches, time, key=lambda each: each[0]) - 1][1]
+        site, kind = self._events[time - 1]
+        return RacingAccess(site, kind, batch.invocation(int(lanes_of(stamp)[0])), bool(stamp[0] & MATRIX))
+
+    def _may_synchronize(self, since: int, *, resets_counter: bool) -> bool:
+        """Atomics can order two accesses only by coming between them.
+
+        The last workgroup to arrive at a counter may reset it, and its fence stands before the count.
+        """
+        is_fenced = self._last_fence > (0 if resets_counter else since)
+        return self._last_lock >= since or (self._last_atomic >= since and is_fenced)
+
+
+def _orders_memory(module: Module, site: Site) -> bool:
+    """Whether an atomic instruction may acquire or release."""
+    semantics = module.definition(site.instruction.operands[2])
+    return semantics.op != "OpConstant" or bool(semantics.operands[0] & _ORDERINGS)
+
+
+def _pitch(access: Access) -> int:
+    """From one workgroup's copy of a shared variable to the next."""
+    return -(-access.region.size // 8) * 8
+
+
+def _writable_ranges(dispatch: Dispatch) -> dict[int, list[tuple[int, int]]]:
+    """By memory. Reads elsewhere cannot race, and they are most of what a shader does."""
+    ranges: dict[int, list[tuple[int, int]]] = {index: [] for index in dispatch.written}
+    for buffer in dispatch.buffers:
+        if buffer.size and dispatch.is_written(buffer):
+            ranges[buffer.memory].append((buffer.offset, buffer.offset + buffer.size))
+    if dispatch.reflection and dispatch.reflection.writes_addresses:
+        ranges |= {n: [(0, each.size)] for n, each in enumerate(dispatch.memories) if each.address is not None}
+    return ranges
