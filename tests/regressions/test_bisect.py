@@ -100,6 +100,24 @@ def test_exact_compares_versions_with_each_other_without_a_recording():
     assert answer(result) == ("broke", NEW, "narrow") and result.dispatches == (1,)
 
 
+def test_exact_accuses_no_driver_of_bits_that_a_race_decides():
+    """On lavapipe the race goes the same way in every run, and the width of a subgroup decides which way."""
+    source = """#version 450
+        layout(local_size_x = 16) in;
+        layout(binding = 0) buffer B { uint b[]; };
+        void main() { b[gl_LocalInvocationIndex + 1] = b[gl_LocalInvocationIndex] + 1; }"""
+    trace = Trace((build_dispatch(glsl_kernel(source), (1, 1, 1), [np.zeros(17, "u4")]),))
+    register("narrow", named_driver(NEW).manifest, {"LP_NATIVE_VECTOR_WIDTH": "128"})
+    result = bisect(trace, [NEW, "narrow"], BisectOptions(comparison=CompareOptions(exact=True)))
+    assert result.change is None and "(race)" in result.notes[0]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_dispatch_is_given_what_an_earlier_one_wrote(shared_buffer, exact):
+    options = BisectOptions(dispatches=(1,), comparison=CompareOptions(exact=exact))
+    assert verdicts(bisect(open_trace(shared_buffer), [GOOD, NEW], options)) == {GOOD: "identical", NEW: "identical"}
+
+
 def test_slower_times_each_version_and_steps_over_a_crash():
     result = bisect(open_trace(F32), [GOOD, BAD], BisectOptions(slower=0.2))
     assert verdicts(result) == {GOOD: "steady", BAD: "unsupported"} and result.change is None

@@ -67,10 +67,12 @@ def test_an_unreadable_trace_is_an_error_and_the_others_still_run(folder, tmp_pa
     assert "cut.zip" in xml.parse(tmp_path / "r.xml").find("testsuite/testcase/error").get("message")
 
 
-def test_a_report_never_replaces_a_trace(folder):
-    before = (folder / "image.zip").read_bytes()
-    done = tracetool("replay", "--junit", folder / "image.zip", folder / "good", *LAVAPIPE)
-    assert done.returncode == 2 and (folder / "image.zip").read_bytes() == before
+def test_a_report_replaces_no_trace_and_no_report_of_another_program(folder, tmp_path):
+    (tmp_path / "pytest.xml").write_text('<testsuites name="pytest tests"><testsuite name="pytest"/></testsuites>')
+    for path in (folder / "image.zip", folder / "good/trace.yaml", tmp_path / "pytest.xml"):
+        before = path.read_bytes()
+        done = tracetool("replay", "--junit", path, folder / "good", *LAVAPIPE)
+        assert done.returncode == 2 and path.read_bytes() == before
 
 
 def test_the_suggested_lines_make_the_run_pass(folder, tmp_path):

@@ -73,7 +73,7 @@ def test_each_family_is_described(described):
 @pytest.mark.parametrize("variable", ["BENCHMARKING_ENABLE_PATH", "BENCHMARKING_ENABLE_FILE"])
 def test_an_enable_file_runs_its_scenes(described, tmp_path, variable):
     results = tmp_path / "results.json"
-    results.write_text("stale")
+    results.write_text('{"std_version": 1, "enable_file": {}, "error": "of an earlier run"}')
     enable = {
         "target": "tracetool_arithmetic",
         "scenes": ["chain-s32"],
@@ -117,3 +117,12 @@ def test_an_enable_file_for_another_program_is_ignored(tmp_path):
 def test_a_bad_enable_file_is_named(text):
     done = run("bench", env={"BENCHMARKING_ENABLE_JSON": text})
     assert done.returncode == 2 and "BENCHMARKING_ENABLE_JSON is no enable file" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["enable.json", "notes.txt"])
+def test_results_replace_neither_the_enable_file_nor_another_file(tmp_path, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "enable.json").write_text(json.dumps({"target": "tracetool_offsets", "results": name}))
+    before = (tmp_path / name).read_text()
+    done = run("bench", env={"BENCHMARKING_ENABLE_PATH": "enable.json"}, cwd=tmp_path)
+    assert done.returncode == 2 and "not replaced" in done.stderr and (tmp_path / name).read_text() == before

@@ -37,12 +37,7 @@ class JUnitSuite:
 
 def check_junit_target(path: Path) -> None:
     """Refuses before the run what could not be written after it. Only our own report is replaced, as CI expects."""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(1024)
-        if start and b'<testsuites name="tracetool"' not in start:
-            raise TracetoolError(f"{path} exists and is no JUnit report of tracetool's, so it is not replaced")
-    check_target(path, force=True)
+    check_target(path, force=True, recognise=_is_our_report)
     if not os.access(staging_path(path).parent, os.W_OK):
         raise TracetoolError(f"cannot write {path}: its folder is read-only")
 
@@ -54,8 +49,13 @@ def write_junit(path: Path, suites: Iterable[JUnitSuite]) -> None:
     for element in (root, *root):
         element.attrib |= {name: str(sum(1 for _ in element.iter(tag))) for name, tag in _COUNTS.items()}
     xml.indent(root)
-    with staged_output(path, force=True) as staged:
+    with staged_output(path, force=True, recognise=_is_our_report) as staged:
         xml.ElementTree(root).write(staged, encoding="utf-8", xml_declaration=True)
+
+
+def _is_our_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<testsuites name="tracetool"' in file.read(100)
 
 
 def _add_suite(root: xml.Element, suite: JUnitSuite) -> None:

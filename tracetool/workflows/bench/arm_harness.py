@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import msgspec
 
 from tracetool.errors import TracetoolError
-from tracetool.output import staged_output
+from tracetool.output import check_target, staged_output
 from tracetool.workflows.bench.benchmark import Benchmark, TimedDispatch
 from tracetool.workflows.bench.timing import TimingOptions
 from tracetool.workflows.suite import FAMILIES
@@ -122,6 +122,8 @@ def read_enable_file(
         if _CAPABILITIES.get(name) != value:
             raise TracetoolError(f"{path or _JSON_VARIABLE} changes the capability {name}, which cannot be changed")
     results, settings = Path(request.results) if request.results else None, request.settings
+    if results:
+        check_target(results, force=True, recognise=_is_results_file)
     return EnableFile(family, document, tuple(request.scenes), results, settings.runs, settings.warmup, time())
 
 
@@ -148,9 +150,17 @@ def write_results(enabled: EnableFile, outcome: Benchmark | str) -> int:
         else:
             document["results"] = _results(outcome.dispatches)
     if enabled.results:
-        with staged_output(enabled.results, force=True) as staged:  # The standard has an existing file replaced.
+        with staged_output(enabled.results, force=True, recognise=_is_results_file) as staged:
             staged.write_text(json.dumps(document, indent=2) + "\n")
     return status
+
+
+def _is_results_file(path: Path) -> bool:
+    """The standard has earlier results replaced, and a harness may give several programs the same file."""
+    try:
+        return {"std_version", "enable_file"} <= msgspec.json.decode(path.read_bytes(), type=dict).keys()
+    except (msgspec.MsgspecError, UnicodeError):
+        return False
 
 
 def _results(cases: Sequence[TimedDispatch]) -> list[dict[str, Any]]:

@@ -89,7 +89,8 @@ def resume(path: Path, fresh: State) -> State:
 
 
 def write_state(path: Path, state: State) -> None:
-    with staged_output(path, force=True) as staged, staged.open("wb") as file:
+    """`resume` has refused a file that is no state."""
+    with staged_output(path, force=True, recognise=lambda _: True) as staged, staged.open("wb") as file:
         file.write(msgspec.json.encode(state))
         # The next driver may well take the machine down.
         file.flush()

@@ -17,7 +17,6 @@ from tracetool.devices.versions import is_called
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.trace.data import Data
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.workflows.chain.shared_buffers import has_placeholders
 from tracetool.workflows.fleet.session import DEVICES_VARIABLE, Greeting, OfferedDevice, Session
 from tracetool.workflows.fleet.shipping import Outbox, pack
 from tracetool.workflows.pool import Pool
@@ -209,7 +208,7 @@ class FleetHost(DeviceHost):
 
 def _excerpt(trace: Trace, indices: Iterable[int] | None) -> Trace:
     """Copies what a worker needs out of the store. The other dispatches keep their indices, and their data stays."""
-    if indices is None or has_placeholders(trace):
+    if indices is None or trace.has_placeholders:
         timeline = trace.timeline and replace(trace.timeline, events=tuple(trace.timeline.events))
         return replace(trace, dispatches=tuple(trace.dispatches), timeline=timeline)
     sent = [_NOT_SENT] * len(trace.dispatches)

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from tracetool.devices.base import DeviceInfo
 from tracetool.devices.versions import VersionRange, is_called
 from tracetool.errors import TracetoolError
+from tracetool.output import note_input
 from tracetool.trace.bundle import MANIFEST
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure
 
@@ -64,6 +65,7 @@ def _parts(trace: str) -> tuple[str, ...]:
 
 def _read(path: Path) -> Iterator[tuple[str, KnownFailure]]:
     try:
+        note_input(path)
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise TracetoolError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
