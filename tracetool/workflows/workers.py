@@ -6,12 +6,11 @@ import subprocess
 import sys
 import threading
 import traceback
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import IO, TYPE_CHECKING, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Protocol, TypeVar, cast
 
 from tracetool.errors import InternalError
 
@@ -47,27 +46,26 @@ class Worker:
         """Called from another thread when the pool closes: ends whatever the worker started."""
 
 
-class DeviceHost(ABC):
+class DeviceHost(Protocol):
     """The place where a device runs a trace: this machine, or a fleet."""
 
     spec: str | None
     """What opens the device there, as `--device` takes it."""
-    label: str = ""
-    """On a fleet: the same for every worker that has this device and driver."""
+    label: str
+    """On a fleet: the same for every worker that has this device and driver. Otherwise empty."""
 
     @property
-    @abstractmethod
     def info(self) -> "DeviceInfo": ...
 
-    @abstractmethod
     def call(self, work: "Callable[[Trace, Device], T]", trace: "Trace", indices: Iterable[int] | None) -> T:
         """Runs `work`, which needs these dispatches or else the whole run. A fleet may raise WorkerLostError."""
 
 
 @dataclass
-class LocalHost(DeviceHost):
+class LocalHost:
     spec: str | None
     device: "Device"
+    label: str = ""
 
     @property
     def info(self) -> "DeviceInfo":

@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -39,27 +39,19 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     warmup: _Count | None = None
 
 
-class _Fields(msgspec.Struct):
+class EnableFile(msgspec.Struct):
+    """An enable file that is meant for us. The last three fields are not read from it."""
+
     scenes: list[str] = []
     results: str | None = None
     settings: _Settings = msgspec.field(default_factory=_Settings)
     capabilities: dict[str, Any] = {}
-
-
-@dataclass(frozen=True)
-class EnableFile:
-    """An enable file that is meant for us."""
-
-    family: str
-    document: Mapping[str, Any]
-    scenes: tuple[str, ...]
-    results: Path | None
-    runs: int | None
-    warmup: int | None
-    started: float
+    family: str = ""
+    document: dict[str, Any] = {}
+    started: float = 0.0
 
     def timing(self, given: TimingOptions) -> TimingOptions:
-        return TimingOptions(self.warmup or given.warmup, self.runs or given.runs, given.seconds)
+        return TimingOptions(self.settings.warmup or given.warmup, self.settings.runs or given.runs, given.seconds)
 
     def chosen(self, entries: Sequence[Entry]) -> list[Entry]:
         topics = {entry.topic for entry in entries}
@@ -115,16 +107,16 @@ def read_enable_file(
         family = next((each for each in families if document["target"] == target_name(each)), None)
         if family is None:
             return None
-        request = msgspec.convert(document, _Fields, strict=False)
+        ours = {"family": family, "document": document, "started": time()}
+        enabled = msgspec.convert(document | ours, EnableFile, strict=False)
     except msgspec.MsgspecError as error:
         raise TracetoolError(f"{path or _JSON_VARIABLE} is no enable file: {error}") from None
-    for name, value in request.capabilities.items():
+    for name, value in enabled.capabilities.items():
         if _CAPABILITIES.get(name) != value:
             raise TracetoolError(f"{path or _JSON_VARIABLE} changes the capability {name}, which cannot be changed")
-    results, settings = Path(request.results) if request.results else None, request.settings
-    if results:
-        check_target(results, force=True, recognise=_is_results_file)
-    return EnableFile(family, document, tuple(request.scenes), results, settings.runs, settings.warmup, time())
+    if enabled.results:
+        check_target(Path(enabled.results), force=True, recognise=_is_results_file)
+    return enabled
 
 
 def write_results(enabled: EnableFile, outcome: Benchmark | str) -> int:
@@ -148,9 +140,9 @@ def write_results(enabled: EnableFile, outcome: Benchmark | str) -> int:
         if status:
             document["error"] = "\n".join(failed) or f"{outcome.device} lacks what every chosen case needs"
         else:
-            document["results"] = _results(outcome.dispatches)
+            document["results"] = list(map(_result, outcome.dispatches))
     if enabled.results:
-        with staged_output(enabled.results, force=True, recognise=_is_results_file) as staged:
+        with staged_output(Path(enabled.results), force=True, recognise=_is_results_file) as staged:
             staged.write_text(json.dumps(document, indent=2) + "\n")
     return status
 
@@ -163,14 +155,11 @@ def _is_results_file(path: Path) -> bool:
         return False
 
 
-def _results(cases: Sequence[TimedDispatch]) -> list[dict[str, Any]]:
-    """Lists each case. A duration is the wall clock's, as the standard defines it; `run_info` has the device's."""
-    results = []
-    for case in cases:
-        start, stop = _milliseconds(case.started), _milliseconds(case.stopped)
-        times = {"duration": stop - start, "start_time": start, "stop_time": stop}
-        results.append({"scene": case.name.partition(".")[0], **times, "validated": True})
-    return results
+def _result(case: TimedDispatch) -> dict[str, Any]:
+    """The duration is the wall clock's, as the standard defines it; `run_info` has the device's."""
+    start, stop = _milliseconds(case.started), _milliseconds(case.stopped)
+    times = {"duration": stop - start, "start_time": start, "stop_time": stop}
+    return {"scene": case.name.partition(".")[0], **times, "validated": True}
 
 
 def _milliseconds(seconds: float) -> int:

@@ -13,6 +13,7 @@ from tracetool.verdict.results import EXIT_CODES, Judgement, Verdict, worst
 from tracetool.workflows.bench.flop_count import FlopCount, count_flops
 from tracetool.workflows.bench.timing import Timing, TimingOptions, judge_ending, time_dispatch, why_untimed
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
 from tracetool.workflows.suite.execution import compiling
 from tracetool.workflows.suite.run import is_lacking, judge_case
@@ -66,13 +67,8 @@ def bench(
     """Times the dispatches of a trace. The outputs are not compared; `replay` does that."""
     indices = select(trace, dispatches)
     timer = _Timer(device, run or RunOptions(), timing, len(indices))
-    trace = resolved(trace, device, run, indices)
-    timed = []
-    for index in indices:
-        timed.append(timer.measure(index, trace.dispatches[index])[0])
-        if progress:
-            progress()
-    return timer.benchmark(timed)
+    ready = resolved(trace, device, run, indices).dispatches
+    return timer.run_all(lambda index: timer.measure(index, ready[index])[0], indices, progress)
 
 
 def bench_cases(
@@ -86,17 +82,15 @@ def bench_cases(
     """Times and judges cases of the suite. What the device lacks is left out."""
     cases = [entry.case for entry in entries if entry.case]
     timer = _Timer(device, run or RunOptions(native=True), timing, len(cases))
-    timed = []
     # All are built first, so that no compiler competes with a timed run.
     with compiling(cases) as build:
-        every = list(map(build, cases))
-    for index, built in enumerate(every):
-        measurement, execution = timer.measure(index, built.dispatch, partial(judge_case, built))
-        if not is_lacking(device, built.dispatch, execution):
-            timed.append(measurement)
-        if progress:
-            progress()
-    return timer.benchmark(timed)
+        built = list(map(build, cases))
+
+    def time_case(index: int) -> TimedDispatch | None:
+        timed, execution = timer.measure(index, built[index].dispatch, partial(judge_case, built[index]))
+        return None if is_lacking(device, built[index].dispatch, execution) else timed
+
+    return timer.run_all(time_case, range(len(cases)), progress)
 
 
 class _Timer:
@@ -128,9 +122,13 @@ class _Timer:
             found = replace(found, operations=work.operations, operations_estimated=work.estimated, flops=flops)
         return found, execution
 
-    def benchmark(self, timed: list[TimedDispatch]) -> Benchmark:
+    def run_all(
+        self, measure: Callable[[int], TimedDispatch | None], indices: Sequence[int], progress: Progress | None
+    ) -> Benchmark:
+        with Pool.of_threads(1) as pool:  # Runs at the same time would slow each other.
+            timed = tuple(filter(None, pool.map(measure, indices, progress=progress)))
         info = self._device.info
-        return Benchmark(info.name, f"{info.driver} {info.driver_version}", tuple(timed))
+        return Benchmark(info.name, f"{info.driver} {info.driver_version}", timed)
 
     def _flops_of(self, dispatch: Dispatch) -> FlopCount | None:
         """Dispatches that differ only in their buffers nearly always do the same work, so one stands for the rest."""

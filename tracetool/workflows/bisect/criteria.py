@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import Literal
 
 from tracetool.devices.base import RunOptions
-from tracetool.trace.model import Trace
+from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
 from tracetool.workflows.bisect.driver_sources import DriverSource
 from tracetool.workflows.bisect.journal import BisectOptions, Journal
@@ -153,14 +153,7 @@ class Bits(Verdicts):
 
     @cached_property
     def _undefined_by(self) -> Callable[[int], str | None]:
-        from tracetool.workflows.check import check_dispatch
-
-        @cache
-        def find(index: int) -> str | None:
-            checked = check_dispatch(self.trace.dispatches[index], None, RunOptions(self.options.timeout))
-            return next((each.kind for each in checked.findings if each.kind in _UNDEFINED), None)
-
-        return find
+        return cache(lambda index: _undefining_fault(self.trace.dispatches[index], self.options.timeout))
 
     def _baseline(self, index: int) -> set[str]:
         seen = (self.journal.runs[version].get(index) for version in self.versions)
@@ -222,6 +215,13 @@ class Speed(Criterion):
 
     def _sample(self, version: str) -> None:
         self.run(version, Request("time", tuple(self.indices), 1, self.options.timeout, self.options.comparison))
+
+
+def _undefining_fault(dispatch: Dispatch, timeout: float) -> str | None:
+    from tracetool.workflows.check import check_dispatch
+
+    findings = check_dispatch(dispatch, None, RunOptions(timeout)).findings
+    return next((each.kind for each in findings if each.kind in _UNDEFINED), None)
 
 
 def _spread(samples: Sequence[float]) -> tuple[float, float]:

@@ -20,7 +20,7 @@ from tracetool.trace.model import Dispatch, Trace
 from tracetool.workflows.fleet.session import DEVICES_VARIABLE, Greeting, OfferedDevice, Session
 from tracetool.workflows.fleet.shipping import Outbox, pack
 from tracetool.workflows.pool import Pool
-from tracetool.workflows.workers import DeviceHost, NoWorkerError, WorkerLostError
+from tracetool.workflows.workers import NoWorkerError, WorkerLostError
 
 T = TypeVar("T")
 
@@ -103,7 +103,8 @@ class Fleet:
         except BaseException:
             self.close()
             raise
-        self.hosts = sorted((FleetHost(self, slot.device) for slot in self._slots), key=lambda host: host.label)
+        devices = sorted((slot.device for slot in self._slots), key=lambda device: device.label)
+        self.hosts = [FleetHost(self, each.spec, each.label, each.info) for each in devices]
         """One for each device of each worker."""
 
     def call(self, label: str, work: Callable[..., T], is_fresh: bool) -> T:
@@ -188,22 +189,20 @@ class Fleet:
         self._warn(self.problems[-1])
 
 
-class FleetHost(DeviceHost):
+@dataclass
+class FleetHost:
     """A device on whichever worker that offers it is free."""
 
-    def __init__(self, fleet: Fleet, device: OfferedDevice) -> None:
-        self._fleet, self._info = fleet, device.info
-        self.spec, self.label = device.spec, device.label
-
-    @property
-    def info(self) -> DeviceInfo:
-        return self._info
+    fleet: Fleet
+    spec: str | None
+    label: str
+    info: DeviceInfo
 
     def call(
         self, work: Callable[[Trace, Device], T], trace: Trace, indices: Iterable[int] | None, *, is_fresh: bool = False
     ) -> T:
         """`is_fresh`: in a new process of the driver, without a shader cache."""
-        return self._fleet.call(self.label, partial(work, _excerpt(trace, indices)), is_fresh)
+        return self.fleet.call(self.label, partial(work, _excerpt(trace, indices)), is_fresh)
 
 
 def _excerpt(trace: Trace, indices: Iterable[int] | None) -> Trace:
