@@ -29,7 +29,8 @@ def _print_result(result: CheckResult) -> None:
         places = tuple((each.kind, each.instruction) for each in dispatch.findings)
         key = dispatch.index if EXIT_CODES[dispatch.verdict] == 1 else (places or dispatch.reason, dispatch.notes)
         repeats[key] += 1
-        shown += [(dispatch, key)] * (repeats[key] == 1)
+        if repeats[key] == 1:
+            shown.append((dispatch, key))
     for dispatch, key in shown[:_SHOWN_IN_FULL]:
         _print_checked(dispatch)
         if repeats[key] > 1:
@@ -58,7 +59,7 @@ def _print_checked(dispatch: Checked) -> None:
     if rest := len(dispatch.findings[_SHOWN_IN_FULL:]):
         say(f"  ... and {rest:,} more findings; --json shows all")
     for text in dispatch.unchecked:
-        if text not in dispatch.reason:
+        if text not in dispatch.reason and dispatch.verdict != "unsupported":
             say(f"  not checked: {text}")
     for text in dispatch.notes:
         say(f"  note: {text}")

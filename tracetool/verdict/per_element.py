@@ -99,8 +99,9 @@ def _verdict(comparison: Comparison, evaluation: Evaluation | None, judged: list
     if unrecorded and options.against == "recorded":
         return "inconclusive", "a buffer that it writes has no recorded output"
     if (unrecorded or options.against == "reference") and evaluation and evaluation.status != "ok":
-        verdict: Verdict = "unsupported" if evaluation.status == "unsupported" else "inconclusive"
-        return verdict, f"there is nothing to compare with: {evaluation.reason}"
+        if evaluation.status == "unsupported":
+            return "unsupported", evaluation.reason
+        return "inconclusive", f"there is nothing to compare with: {evaluation.reason}"
     same = all(np.array_equal(each.compared.expected, each.compared.actual) for each in judged)
     if evaluation and (unrecorded or not (same or options.has_tolerances)):
         kinds = FAULTS if same else (*FAULTS, "race")

@@ -295,7 +295,7 @@ class RaceDetector(Observer):
         writers = np.where(both_write | (writes & MATRIX != 0), NO_LANE, lanes_of(writes))
         since = np.minimum(times_of(earlier), self._ordering.last_barrier(later)) if watched.is_shared else 0
         unit = watched.history.unit
-        self.contested[watched.key].add(units * unit, unit, writers, both_write, since, self._now)
+        self.contested[watched.key].add(units * unit, unit, writers, both_write, since, int(times_of(later).max()))
 
     def _racing_access(self, stamp: Array) -> RacingAccess:
         time = int(times_of(stamp)[0])
