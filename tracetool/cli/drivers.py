@@ -31,7 +31,7 @@ def list_command(installed: bool, as_json: bool) -> None:
         print_json(listing)
     else:
         rows = [(entry.device, entry.status, entry.manifest or "") for entry in listing.drivers]
-        print_table([("driver", "status", "manifest" * any(row[2] for row in rows)), *rows])
+        print_table([("driver", "status", "manifest" if any(row[2] for row in rows) else ""), *rows])
 
 
 @command.command("install")

@@ -1,4 +1,4 @@
-"""From what `--device` says to a device. Heavy modules are imported only once the driver is on its way."""
+"""Opens or lists the devices that `--device` names. Heavy modules are imported only once the driver is on its way."""
 
 import os
 from pathlib import Path

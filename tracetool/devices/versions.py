@@ -71,7 +71,8 @@ def is_called(wanted: str, spec: str | None, info: "DeviceInfo") -> bool:
     """
     if wanted == spec:
         return True
-    names = f"{info.name} {info.driver} {'lavapipe' * (info.driver == 'llvmpipe')}".casefold()
+    alias = "lavapipe" if info.driver == "llvmpipe" else ""
+    names = f"{info.name} {info.driver} {alias}".casefold()
     name, at, version = wanted.partition("@")
     if span := VersionRange.parse(wanted):
         return span.family.casefold() in names and bool(span.pick([version_in(info.driver_version)]))

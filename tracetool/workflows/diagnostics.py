@@ -1,4 +1,4 @@
-"""What a maintainer asks about a reporter's machine. It is for pasting in public, so it has no paths or names."""
+"""The facts that `devices --verbose` prints. They are pasted in public, so they hold no paths or user names."""
 
 import os
 import platform

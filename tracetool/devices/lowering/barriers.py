@@ -1,4 +1,4 @@
-"""Where a subgroup's lanes never part, its barriers only have to order memory.
+"""Turns subgroup barriers into memory barriers, on a device whose subgroups always run converged.
 
 Lavapipe 25.3 takes them for workgroup barriers, and abandons the subgroups that wait at one when the last has returned.
 """
@@ -18,5 +18,5 @@ class _Barriers(Rewriter):
     def instruction(self, instruction: Instruction) -> None:
         if instruction.op != "OpControlBarrier" or not has_subgroup_scope(self, instruction):
             self.code.append(instruction)
-        elif self.values.integer(instruction.operands[2]):
-            self.emit("OpMemoryBarrier", 0, *instruction.operands[1:])
+        elif self.values.integer(instruction.semantics):
+            self.emit("OpMemoryBarrier", 0, instruction.memory, instruction.semantics)

@@ -4,15 +4,14 @@ The workgroup becomes one row, in which each `lanes` consecutive invocations are
 invocation where it is becomes a private variable, computed from its place in that row.
 """
 
-from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, decoration_of, element_of
+from tracetool.devices.lowering.dead_code import is_local_size, local_size
+from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, decoration_of, element_of, source_pointer
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.trim import is_local_size, local_size
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import held_type
-from tracetool.spirv.subgroups import SUBGROUP_SCOPE, built_in_inputs, involves_lanes, scope_places
-from tracetool.spirv.usage import CHAINS
+from tracetool.spirv.subgroups import SUBGROUP_SCOPE, built_in_inputs, involves_lanes
 
 MASK_WORDS = 4
 _KEPT = ("NumWorkgroups", "WorkgroupId")
@@ -39,14 +38,14 @@ def lanes_below(code: Rewriter, count: int) -> list[int]:
         shift = code.with_constant("OpBitwiseAnd", within, 31)
         partial = code.with_constant("OpISub", code.emit("OpShiftLeftLogical", code.u32, code.constant(1), shift), 1)
         is_partial = code.compare("OpULessThan", within, 32)
-        words.append(code.emit("OpSelect", code.u32, is_partial, partial, code.constant(-1)))
+        words.append(code.select(is_partial, partial, code.constant(-1)))
     return words
 
 
 def has_subgroup_scope(code: Rewriter, instruction: Instruction) -> bool:
-    """For a control barrier, the scope that waits."""
-    first = next(scope_places(code.source, instruction))
-    return code.values.integer(instruction.operands[first]) == SUBGROUP_SCOPE
+    """Of a barrier: its execution scope, or its memory scope if it has no other."""
+    scope = instruction.execution if instruction.op == "OpControlBarrier" else instruction.memory
+    return code.values.integer(scope) == SUBGROUP_SCOPE
 
 
 def needs_other_lanes(code: Rewriter, instruction: Instruction) -> bool:
@@ -70,13 +69,13 @@ class _BuiltIns(Rewriter):
             self.add(Instruction("OpVariable", type, instruction.id, (_PRIVATE,)))
         elif is_local_size(instruction):
             self.add(local_size(self.entry.function, (self.target.invocations, 1, 1)))
-        elif not (decoration_of(instruction) and instruction.operands[0] in self.replaced):
+        elif not (decoration_of(instruction) and instruction.target in self.replaced):
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
-        if instruction.op in (*CHAINS, "OpCopyObject") and instruction.operands[0] in self.pointers:
+        if source_pointer(instruction) in self.pointers:
             self.pointers.add(instruction.id)
-            pointee = self.source.definition(instruction.type).operands[1]
+            pointee = self.source.definition(instruction.type).type_
             instruction = instruction._replace(type=self.pointer_type("Private", pointee))
         self.code.append(instruction)
 
@@ -130,11 +129,8 @@ class _BuiltIns(Rewriter):
         return [self.bitcast(part, element_of(type) or U32, U32) for part in parts]
 
     def _mask(self, name: str, lane: int) -> list[int]:
-        none, following, every = (
-            self.constant(0),
-            self.with_constant("OpIAdd", lane, 1),
-            self.constant(self.target.lanes),
-        )
+        none, every = self.constant(0), self.constant(self.target.lanes)
+        following = self.with_constant("OpIAdd", lane, 1)
         ranges = {
             "SubgroupEqMask": (lane, following),
             "SubgroupGeMask": (lane, every),

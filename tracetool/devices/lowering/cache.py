@@ -1,4 +1,4 @@
-"""Lowered modules on disk, by everything that went into them."""
+"""The disk cache of lowered modules. Its key covers the shader, the parameters and our own source."""
 
 from contextlib import suppress
 from functools import cache

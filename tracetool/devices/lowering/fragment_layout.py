@@ -14,9 +14,9 @@ from tracetool.devices.lowering.rewriter import cannot_lower, component_of
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.specialize import MATRIX_TYPES, Specialized
-from tracetool.spirv.usage import CHAINS, COPIES
+from tracetool.spirv.usage import COPIES
 
-MAX_SHARE = 4096
+MAX_FRAGMENT = 4096
 """Elements of one matrix in one lane."""
 
 
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
         return Shape(matrix.rows, matrix.columns, matrix.use)
 
 
-class Share(NamedTuple):
+class Fragment(NamedTuple):
     """The matrix is cut into `down` by `across` blocks of `rows` by `columns`. A lane holds one, row after row."""
 
     rows: int
@@ -52,40 +52,42 @@ class Grid:
     counted: frozenset[Shape]
     """The matrices of which no two lanes may hold the same element."""
 
-    def share(self, shape: Shape) -> Share:
+    def fragment(self, shape: Shape) -> Fragment:
         is_counted = shape in self.counted
         down = gcd(shape.rows, self.rows) if shape.use != "B" or is_counted else 1
         across = gcd(shape.columns, self.columns) if shape.use != "A" or is_counted else 1
-        return Share(shape.rows // down, shape.columns // across, down, across)
+        return Fragment(shape.rows // down, shape.columns // across, down, across)
 
 
 def choose_grid(values: Specialized, lanes: int) -> Grid:
-    """The one with the smallest shares, among those that keep the kernel's meaning."""
+    """The one with the smallest fragments, among those that keep the kernel's meaning."""
     module = values.module
     shapes = {Shape.of(matrix_type(values, each.id)): each for each in module.declared(*MATRIX_TYPES)}
     counted = dict(_inspections(values)) if _elements_can_leave(values) else {}
     stores = [each for each in module.instructions if each.op == "OpCooperativeMatrixStoreKHR"]
 
-    def faults(grid: Grid) -> list[tuple[Instruction, str]]:
+    def obstacles(grid: Grid) -> list[tuple[Instruction, str]]:
         found = [
             (each, "stores rows or columns that do not fill whole elements of its pointer")
             for each in stores
             if not _stores_whole_scalars(values, grid, each)
         ]
         for shape, instruction in counted.items():
-            if grid.share(shape).length * lanes != shape.rows * shape.columns:
+            if grid.fragment(shape).length * lanes != shape.rows * shape.columns:
                 size = f"{shape.rows}×{shape.columns}"
                 found.append((instruction, f"looks into a {size} matrix that cannot be shared evenly by {lanes} lanes"))
         return found
 
     sides = [1 << power for power in range(lanes.bit_length())]
     grids = [Grid(rows, columns, frozenset(counted)) for rows in sides for columns in sides if rows * columns <= lanes]
-    best = min(grids, key=lambda grid: (len(faults(grid)), sum(grid.share(shape).length for shape in shapes)))
-    for instruction, reason in faults(best):
+    best = min(grids, key=lambda grid: (len(obstacles(grid)), sum(grid.fragment(shape).length for shape in shapes)))
+    for instruction, reason in obstacles(best):
         raise cannot_lower(instruction, reason)
     for shape, declaration in shapes.items():
-        if not 0 < (length := best.share(shape).length) <= MAX_SHARE:
-            raise cannot_lower(declaration, f"gives a lane {length:,} elements, and 1 to {MAX_SHARE:,} can be lowered")
+        if not 0 < (length := best.fragment(shape).length) <= MAX_FRAGMENT:
+            raise cannot_lower(
+                declaration, f"gives a lane {length:,} elements, and 1 to {MAX_FRAGMENT:,} can be lowered"
+            )
     return best
 
 
@@ -107,9 +109,8 @@ def pointee_of(values: Specialized, pointer: int) -> types.Type:
 
 def chain_types(values: Specialized, chain: Instruction) -> list[types.Type]:
     """The type that each index of an access chain selects a part of. A leading step over whole objects is left out."""
-    first = 2 if CHAINS[chain.op][1] else 1
-    type, passed = pointee_of(values, chain.operands[0]), []
-    for index in chain.operands[first:]:
+    type, passed = pointee_of(values, chain.base), []
+    for index in chain.indexes:
         passed.append(type)
         type = _part(type, values.integer(index) if isinstance(type, types.Struct) else 0)
     return passed
@@ -123,11 +124,10 @@ def _part(type: types.Type, index: int) -> types.Type:
 
 def _stores_whole_scalars(values: Specialized, grid: Grid, store: Instruction) -> bool:
     """Two lanes cannot each write half a word."""
-    pointer, stored, layout = store.operands[:3]
-    matrix = matrix_type(values, values.module.definition(stored).type)
-    share = grid.share(Shape.of(matrix))
-    run = share.rows if values.integer(layout) else share.columns
-    return run * matrix.item.size % max(component_of(pointee_of(values, pointer)).size, 1) == 0
+    matrix = matrix_type(values, values.module.definition(store.object).type)
+    fragment = grid.fragment(Shape.of(matrix))
+    run = fragment.rows if values.integer(store.memory_layout) else fragment.columns
+    return run * matrix.item.size % max(component_of(pointee_of(values, store.pointer)).size, 1) == 0
 
 
 def _inspections(values: Specialized) -> Iterator[tuple[Shape, Instruction]]:
@@ -136,13 +136,12 @@ def _inspections(values: Specialized) -> Iterator[tuple[Shape, Instruction]]:
         operation = values.module.inner_operation(each) if each.op == "OpSpecConstantOp" else each
         indexed: list[types.Type] = []
         if operation.op == "OpCooperativeMatrixLengthKHR":
-            indexed = [values.type(operation.operands[0])]
+            indexed = [values.type(operation.type_)]
         elif operation.op in ("OpAccessChain", "OpInBoundsAccessChain"):
             indexed = chain_types(values, operation)[-1:]
         elif operation.op in ("OpCompositeExtract", "OpCompositeInsert"):
-            composite, *indexes = operation.operands[operation.op == "OpCompositeInsert" :]
-            indexed = [values.type_of(composite)]
-            for index in indexes[:-1]:
+            indexed = [values.type_of(operation.composite)]
+            for index in operation.indexes[:-1]:
                 indexed = [_part(indexed[0], index)]
         yield from ((Shape.of(type), each) for type in indexed if isinstance(type, types.CooperativeMatrix))
 
@@ -153,7 +152,7 @@ def _elements_can_leave(values: Specialized) -> bool:
         if each.op.startswith(("OpAtomic", "OpGroup", "OpCooperativeVector")):
             return True
         if each.op in ("OpStore", *COPIES):
-            pointer = values.type_of(each.operands[0])
+            pointer = values.type_of(each.pointer if each.op == "OpStore" else each.target)
             if not isinstance(pointer, types.Pointer) or pointer.storage not in ("Function", "Private"):
                 return True
     return False

@@ -1,4 +1,4 @@
-"""The lowered form of a dispatch, for one device."""
+"""Chooses the parameters of a lowering for one device, and gives the lowered dispatch."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -19,7 +19,7 @@ MAX_LANES = 128
 
 
 def lowered_dispatch(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
-    """The dispatch, or why there is none."""
+    """The lowered dispatch, or why it cannot be lowered."""
     lowered = _lowered_kernel(device, kernel, _works_in_place(dispatch, kernel))
     if isinstance(lowered, str):
         return lowered

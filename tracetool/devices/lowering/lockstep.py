@@ -1,9 +1,9 @@
-"""Brings every invocation of a workgroup to each meeting (a barrier or an exchange), in any control flow.
+"""Brings every invocation of a workgroup to each sync point (a barrier or an exchange), in any control flow.
 
 This is what SIMT hardware does with an execution mask. Each invocation keeps the label of the block that it wants to
-run next. The blocks are laid out in structured order, each behind a test of that label, and the meetings stand between
-the tests, where everyone passes. A loop with a meeting in it goes on until nobody wants another round. A return only
-sets the label to that of no block. Constructs without a meeting stay as they are.
+run next. The blocks are laid out in structured order, each behind a test of that label, and the sync points stand
+between the tests, where everyone passes. A loop with a sync point in it goes on until nobody wants another round. A
+return only sets the label to that of no block. Constructs without a sync point stay as they are.
 """
 
 from collections import defaultdict
@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Protocol
 
+from tracetool.devices.lowering.cleanup import renamed
 from tracetool.devices.lowering.rewriter import U32, Rewriter, element_of
-from tracetool.devices.lowering.tidy import renamed
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.control import MERGES, cases_of, merge_of, structured_order, successors
@@ -24,27 +24,27 @@ _RETURNS = ("OpReturn", "OpReturnValue")
 _NO_BLOCK = 0
 
 
-class Meetings(Protocol):
-    """What the pass that needs lockstep says about its meetings."""
+class SyncPoints(Protocol):
+    """The pass that needs lockstep, which knows its sync points and emits them."""
 
-    meeting: set[int]
+    synchronizing_functions: set[int]
 
     @property
     def calling(self) -> int: ...
-    def is_meeting(self, instruction: Instruction) -> bool: ...
-    def meet(self, instruction: Instruction, operands: tuple[int, ...], active: int) -> int: ...
+    def is_sync_point(self, instruction: Instruction) -> bool: ...
+    def synchronize(self, instruction: Instruction, operands: tuple[int, ...], active: int) -> int: ...
     def anyone(self, condition: int) -> int: ...
     def copy(self, instruction: Instruction, operands: tuple[int, ...]) -> None: ...
 
 
-def functions_that_meet(module: Module, is_meeting: Callable[[Instruction], bool]) -> set[int]:
-    """Those with a meeting, and those that call them."""
+def find_synchronizing_functions(module: Module, is_sync_point: Callable[[Instruction], bool]) -> set[int]:
+    """Those with a sync point, and those that call them."""
     callers = defaultdict(set)
     for id, function in module.functions.items():
         for each in function.body:
             if each.op == "OpFunctionCall":
-                callers[each.operands[0]].add(id)
-    found = [id for id, function in module.functions.items() if any(map(is_meeting, function.body))]
+                callers[each.function].add(id)
+    found = [id for id, function in module.functions.items() if any(map(is_sync_point, function.body))]
     for id in found:
         found += callers[id].difference(found)
     return set(found)
@@ -53,28 +53,28 @@ def functions_that_meet(module: Module, is_meeting: Callable[[Instruction], bool
 class Lockstep:
     """Writes one function. A value that is used behind another test than its own goes through a variable."""
 
-    def __init__(self, code: Rewriter, meetings: Meetings, function: Function) -> None:
-        self.code, self.meetings, self.function, self.module = code, meetings, function, code.source
+    def __init__(self, code: Rewriter, sync_points: SyncPoints, function: Function) -> None:
+        self.code, self.sync_points, self.function, self.module = code, sync_points, function, code.source
         self.variables = [each for each in function.body if each.op in VARIABLES]
         self.results = {each.id for each in function.body if each.type and each.op not in VARIABLES}
         self.blocks = self._without_phis(structured_order(self.module, function))
         self.places = {block.label: place for place, block in enumerate(self.blocks)}
         self.targets = [successors(self.module, block) for block in self.blocks]
-        meets = (any(map(self._is_meeting, block.instructions)) for block in self.blocks)
-        self.meetings_before = [0, *accumulate(meets)]
+        synchronizes = (any(map(self._is_sync_point, block.instructions)) for block in self.blocks)
+        self.sync_points_before = [0, *accumulate(synchronizes)]
         self.wanted = self._variable(code.u32)
         is_void = self.module.definition(function.definition.type).op == "OpTypeVoid"
         self.returned = 0 if is_void else self._variable(function.definition.type)
-        self.homes: dict[int, int] = {}
-        self.at_hand: set[int] = set()
+        self.spills: dict[int, int] = {}
+        self.in_scope: set[int] = set()
 
     def write(self) -> None:
         code, function = self.code, self.function
         before, code.code = code.code, []
         if function.definition.id == code.entry.function:
             code.prologue()
-        is_called = code.emit("OpLoad", code.boolean, self.meetings.calling)
-        self._want(code.emit("OpSelect", code.u32, is_called, *map(code.constant, (self.blocks[0].label, _NO_BLOCK))))
+        is_called = code.emit("OpLoad", code.boolean, self.sync_points.calling)
+        self._want(code.select(is_called, *map(code.constant, (self.blocks[0].label, _NO_BLOCK))))
         self._sequence(0, len(self.blocks))
         if self.returned:
             code.emit("OpReturnValue", 0, code.emit("OpLoad", function.definition.type, self.returned))
@@ -87,8 +87,8 @@ class Lockstep:
         code.code += self.variables
         for each in body:
             code.code.append(each)
-            if each.id in self.homes:
-                code.emit("OpStore", 0, self.homes[each.id], each.id)
+            if each.id in self.spills:
+                code.emit("OpStore", 0, self.spills[each.id], each.id)
         code.emit("OpFunctionEnd")
 
     def _sequence(self, start: int, end: int, *, in_own_loop: bool = False) -> None:
@@ -96,15 +96,15 @@ class Lockstep:
         while place < end:
             block = self.blocks[place]
             merge = None if in_own_loop and place == start else merge_of(block)
-            after = self.places[merge.operands[0]] if merge else place + 1
+            after = self.places[merge.merge_block] if merge else place + 1
             is_loop = bool(merge and merge.op == "OpLoopMerge")
-            # A selection's header runs once, so its own meetings can be taken out in front.
-            meets = self.meetings_before[after] > self.meetings_before[place + (not is_loop)]
-            if merge and not meets and self._is_closed(place, after):
+            # A selection's header runs once, so its own sync points can be taken out in front.
+            synchronizes = self.sync_points_before[after] > self.sync_points_before[place + (not is_loop)]
+            if merge and not synchronizes and self._is_closed(place, after):
                 self._block(block, self.blocks[place + 1 : after], after)
                 place = after
             elif is_loop:
-                self._loop(place, after, meets)
+                self._loop(place, after, synchronizes)
                 place = after
             else:
                 self._block(block)
@@ -116,7 +116,7 @@ class Lockstep:
             return False
         return all(start <= self.places[label] <= end for labels in self.targets[start:end] for label in labels)
 
-    def _loop(self, start: int, end: int, meets: bool) -> None:
+    def _loop(self, start: int, end: int, synchronizes: bool) -> None:
         code = self.code
         header, body, latch, after = (code.new_id() for _ in range(4))
         self._fall_into(header)
@@ -124,7 +124,7 @@ class Lockstep:
         self._fall_into(body)
         self._sequence(start, end, in_own_loop=True)
         again = self._wants(self.blocks[start].label)
-        again = self.meetings.anyone(again) if meets else again
+        again = self.sync_points.anyone(again) if synchronizes else again
         self._fall_into(latch)
         code.emit("OpBranchConditional", 0, again, header, after)
         code.label(after)
@@ -133,35 +133,35 @@ class Lockstep:
         """With `after`, the block heads a construct that stays whole: `inner`, which ends at that place."""
         code, pieces = self.code, self._pieces(block)
         result: tuple[Instruction, int] | None = None
-        for instructions, meeting in pieces:
+        for instructions, sync_point in pieces:
             if instructions or result:
                 with self._only_for(block.label):
                     if result:
                         code.define(*result)
-                        self.at_hand.add(result[0].id)
-                    if meeting or after is None:
+                        self.in_scope.add(result[0].id)
+                    if sync_point or after is None:
                         self._straight(instructions)
                     else:
                         self._construct([Block(block.label, instructions), *inner], self.blocks[after].label)
-            result = self._meet(meeting, block.label) if meeting else None
+            result = self._synchronize(sync_point, block.label) if sync_point else None
 
     def _pieces(self, block: Block) -> Iterator[tuple[tuple[Instruction, ...], Instruction | None]]:
-        """Runs of instructions, each with the meeting that follows it."""
+        """Runs of instructions, each with the sync point that follows it."""
         start = 0
         for place, each in enumerate(block.instructions):
-            if self._is_meeting(each):
+            if self._is_sync_point(each):
                 yield block.instructions[start:place], each
                 start = place + 1
         yield block.instructions[start:], None
 
-    def _meet(self, instruction: Instruction, label: int) -> tuple[Instruction, int] | None:
+    def _synchronize(self, instruction: Instruction, label: int) -> tuple[Instruction, int] | None:
         code, active = self.code, self._wants(label)
         operands = self._operands(instruction)
         if instruction.op == "OpFunctionCall":
-            code.emit("OpStore", 0, self.meetings.calling, active)
+            code.emit("OpStore", 0, self.sync_points.calling, active)
             value = code.emit(instruction.op, instruction.type, *operands)
         else:
-            value = self.meetings.meet(instruction, operands, active)
+            value = self.sync_points.synchronize(instruction, operands, active)
         has_value = instruction.type and self.module.definition(instruction.type).op != "OpTypeVoid"
         return (instruction, value) if has_value else None
 
@@ -188,19 +188,19 @@ class Lockstep:
         self._want(code.constant(merge))
 
     def _next_label(self, branch: Instruction) -> int:
-        code, operands = self.code, self._operands(branch)
+        code, local = self.code, branch._replace(operands=self._operands(branch))
         if branch.op == "OpBranch":
-            return code.constant(operands[0])
+            return code.constant(branch.target_label)
         if branch.op == "OpBranchConditional":
-            return code.emit("OpSelect", code.u32, operands[0], *map(code.constant, operands[1:3]))
+            return code.select(local.condition, code.constant(branch.true_label), code.constant(branch.false_label))
         if branch.op == "OpSwitch":
-            label, element = code.constant(operands[1]), element_of(code.values.type_of(branch.operands[0])) or U32
+            label, element = code.constant(branch.default), element_of(code.values.type_of(branch.selector)) or U32
             for bits, case in cases_of(self.module, branch):
-                is_case = code.emit("OpIEqual", code.boolean, operands[0], code.constant(bits, element))
-                label = code.emit("OpSelect", code.u32, is_case, code.constant(case), label)
+                is_case = code.emit("OpIEqual", code.boolean, local.selector, code.constant(bits, element))
+                label = code.select(is_case, code.constant(case), label)
             return label
         if branch.op == "OpReturnValue":
-            code.emit("OpStore", 0, self.returned, operands[0])
+            code.emit("OpStore", 0, self.returned, local.value)
         return code.constant(_NO_BLOCK)
 
     @contextmanager
@@ -212,14 +212,14 @@ class Lockstep:
         code.label(inside)
         yield
         self._fall_into(after)
-        self.at_hand.clear()
+        self.in_scope.clear()
 
     def _copy(self, instruction: Instruction, operands: tuple[int, ...]) -> None:
-        self.meetings.copy(instruction, operands)
-        self.at_hand.add(instruction.id)
+        self.sync_points.copy(instruction, operands)
+        self.in_scope.add(instruction.id)
 
     def _operands(self, instruction: Instruction, labels: dict[int, int] | None = None) -> tuple[int, ...]:
-        distant = (id for id in self.module.used_ids(instruction) if id in self.results and id not in self.at_hand)
+        distant = (id for id in self.module.used_ids(instruction) if id in self.results and id not in self.in_scope)
         names = {id: self._fetch(id) for id in distant}
         return renamed(self.module, instruction, names | (labels or {})).operands
 
@@ -230,9 +230,9 @@ class Lockstep:
             # A variable cannot hold a logical pointer, so it is computed again.
             value = code.emit(definition.op, definition.type, *self._operands(definition))
         else:
-            if id not in self.homes:
-                self.homes[id] = self._variable(definition.type)
-            value = code.emit("OpLoad", definition.type, self.homes[id])
+            if id not in self.spills:
+                self.spills[id] = self._variable(definition.type)
+            value = code.emit("OpLoad", definition.type, self.spills[id])
         if "NonUniform" in self.module.decorations(id):
             code.decorate(value, "NonUniform")
         return value
@@ -243,7 +243,7 @@ class Lockstep:
         for phi in (each for block in blocks for each in block.instructions if each.op == "OpPhi"):
             variable = self._variable(phi.type)
             loads[phi.id] = Instruction("OpLoad", phi.type, phi.id, (variable,))
-            for value, parent in zip(phi.operands[::2], phi.operands[1::2], strict=True):
+            for value, parent in zip(phi.incoming[::2], phi.incoming[1::2], strict=True):
                 stores[parent].append(Instruction("OpStore", operands=(variable, value)))
         found = []
         for block in blocks:
@@ -263,10 +263,10 @@ class Lockstep:
             code.decorate(id, "AliasedPointer")
         return id
 
-    def _is_meeting(self, instruction: Instruction) -> bool:
+    def _is_sync_point(self, instruction: Instruction) -> bool:
         if instruction.op == "OpFunctionCall":
-            return instruction.operands[0] in self.meetings.meeting
-        return self.meetings.is_meeting(instruction)
+            return instruction.function in self.sync_points.synchronizing_functions
+        return self.sync_points.is_sync_point(instruction)
 
     def _want(self, label: int) -> None:
         self.code.emit("OpStore", 0, self.wanted, label)

@@ -1,10 +1,17 @@
-"""A cooperative matrix becomes an array of the lane's share, and its instructions ordinary arithmetic."""
+"""A cooperative matrix becomes an array of the lane's fragment, and its instructions ordinary arithmetic."""
 
-from tracetool.devices.lowering.fragment_layout import Shape, Share, choose_grid, matrix_type
-from tracetool.devices.lowering.products import multiply_add
-from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, capability_of, decoration_of
+from tracetool.devices.lowering.fragment_layout import Fragment, Shape, choose_grid, matrix_type
+from tracetool.devices.lowering.matrix_memory import Tile
+from tracetool.devices.lowering.matrix_products import multiply_add
+from tracetool.devices.lowering.rewriter import (
+    ARITHMETIC_DECORATIONS,
+    MOVES,
+    Rewriter,
+    cannot_lower,
+    capability_of,
+    decoration_of,
+)
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.tiles import Tile
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
@@ -16,11 +23,8 @@ _ELEMENT_WISE = {
     *("OpFDiv", "OpSDiv", "OpUDiv", "OpMatrixTimesScalar", "OpBitcast"),
     *("OpConvertFToU", "OpConvertFToS", "OpConvertSToF", "OpConvertUToF", "OpUConvert", "OpSConvert", "OpFConvert"),
 }
-_MOVES = {"OpLoad", "OpCopyObject", "OpPhi", "OpUndef", "OpFunctionCall", "OpCompositeExtract", "OpCompositeInsert"}
-"""These do to an array what they do to a matrix."""
 _FILLS = ("OpCompositeConstruct", "OpConstantComposite", "OpSpecConstantComposite")
-_OF_EACH_ELEMENT = ("NoContraction", "FPRoundingMode", "FPFastMathMode", "SaturatedToLargestFloat8NormalConversionEXT")
-_SECOND_EXTENSION = ("OpCooperativeMatrix", "OpTypeTensor", "OpTensor", "OpCreateTensor")
+_COOPMAT2_PREFIXES = ("OpCooperativeMatrix", "OpTypeTensor", "OpTensor", "OpCreateTensor")
 _REFUSAL = "has no lowering: VK_NV_cooperative_matrix2 is not lowered"
 
 
@@ -38,46 +42,46 @@ class _Matrices(Rewriter):
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         for each in source.instructions:
-            if each.op.startswith(_SECOND_EXTENSION) and not each.op.endswith("KHR"):
+            if each.op.startswith(_COOPMAT2_PREFIXES) and not each.op.endswith("KHR"):
                 raise cannot_lower(each, _REFUSAL)
         specialization = dict(target.specialization)
         self.grid = choose_grid(Specialized(source, specialization, lambda _: 1), target.lanes)
-        self.values = Specialized(source, specialization, lambda matrix: self._share(matrix).length)
+        self.values = Specialized(source, specialization, lambda matrix: self._fragment(matrix).length)
         self.matrices = {each.id: matrix_type(self.values, each.id) for each in source.declared(*MATRIX_TYPES)}
         if self.matrices and target.invocations % target.lanes:
             reason = f"needs whole subgroups of {target.lanes}, and the workgroup has {target.invocations} invocations"
             raise cannot_lower(source.definition(min(self.matrices)), reason)
 
     def declaration(self, instruction: Instruction) -> None:
-        op, type, id, operands = instruction
+        op, type, id, _ = instruction
         operation = self.source.inner_operation(instruction) if op == "OpSpecConstantOp" else instruction
         if matrix := self.matrices.get(id):
             self.number_type(matrix.item.element)
-            self.add(Instruction("OpTypeArray", 0, id, (matrix.item.id, self.constant(self._share(matrix).length))))
+            self.add(Instruction("OpTypeArray", 0, id, (matrix.item.id, self.constant(self._fragment(matrix).length))))
         elif operation.op == "OpCooperativeMatrixLengthKHR":
             self.add(Instruction("OpConstant", type, id, (self.values.integer(id),)))
         elif type in self.matrices and op.startswith(_FILLS):
             self.add(self._filled(instruction))
-        elif type in self.matrices and operation.op not in (*_MOVES, "OpConstantNull"):
+        elif type in self.matrices and operation.op not in (*MOVES, "OpConstantNull"):
             raise cannot_lower(operation, "on a constant matrix has no lowering")
-        elif decoration_of(instruction) in _OF_EACH_ELEMENT and self._is_matrix(operands[0]):
+        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS and self._is_matrix(instruction.target):
             pass
         elif not _is_about_matrices(capability_of(instruction)):
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
-        op, type, id, operands = instruction
+        op, type, id, _ = instruction
         if op == "OpCooperativeMatrixLengthKHR":
-            length = self._share(self.matrices[operands[0]]).length
+            length = self._fragment(self.matrices[instruction.type_]).length
             self.define(instruction, self.declare("OpConstant", length, type=type))
         elif op == "OpCooperativeMatrixStoreKHR":
             self._store(instruction)
-        elif type not in self.matrices or op in _MOVES:
+        elif type not in self.matrices or op in MOVES:
             self.code.append(instruction)
         elif op.startswith(_FILLS):
             self.code.append(self._filled(instruction))
         elif op == "OpCooperativeMatrixMulAddKHR":
-            parts = [self._matrix_of(each) for each in (*operands[:3], id)]
+            parts = [self._matrix_of(each) for each in (instruction.a, instruction.b, instruction.c, id)]
             self.define(instruction, multiply_add(self, instruction, parts, self.grid))
         else:
             self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._elements_of(instruction))))
@@ -93,7 +97,7 @@ class _Matrices(Rewriter):
             raise cannot_lower(instruction, f"changes a matrix's use, and so {_REFUSAL}")
         if op == "OpMatrixTimesScalar":
             op = "OpFMul" if matrix.item.element.kind == "float" else "OpIMul"
-        length = self._share(matrix).length
+        length = self._fragment(matrix).length
         columns = [self._split(each) if self._is_matrix(each) else [each] * length for each in operands]
         elements = [self.emit(op, matrix.item.id, *arguments) for arguments in zip(*columns, strict=True)]
         for name, parameters in self.source.decorations(id).items():
@@ -101,39 +105,39 @@ class _Matrices(Rewriter):
             if name == "FPRoundingMode" and matrix.item.element.name not in types.ENCODINGS.values():
                 if grammar.name_of(name, parameters[0]) != "RTE":
                     raise cannot_lower(instruction, "has a rounding mode of its own")
-            elif name in _OF_EACH_ELEMENT:
+            elif name in ARITHMETIC_DECORATIONS:
                 for element in elements:
                     self.decorate(element, name, *parameters)
         return elements
 
     def _store(self, instruction: Instruction) -> None:
         """Matrix hardware moves a tile in one step, and kernels rely on that where barriers are due. Lanes do not."""
-        matrix = self._matrix_of(instruction.operands[1])
-        pointer = self.values.type_of(instruction.operands[0])
+        matrix = self._matrix_of(instruction.object)
+        pointer = self.values.type_of(instruction.pointer)
         is_read = self.target.in_place or (isinstance(pointer, types.Pointer) and pointer.storage == "Workgroup")
         if is_read:
             self.barrier(SUBGROUP_SCOPE)
-        self._tile(instruction, matrix).store(self._split(instruction.operands[1]))
+        self._tile(instruction, matrix).store(self._split(instruction.object))
         if is_read:
             self.barrier(SUBGROUP_SCOPE)
 
     def _tile(self, instruction: Instruction, matrix: types.CooperativeMatrix) -> Tile:
-        share, lane = self._share(matrix), self.built_in("SubgroupLocalInvocationId")
-        places = (self.with_constant("OpUDiv", lane, self.grid.columns), share.down), (lane, share.across)
+        fragment, lane = self._fragment(matrix), self.built_in("SubgroupLocalInvocationId")
+        places = (self.with_constant("OpUDiv", lane, self.grid.columns), fragment.down), (lane, fragment.across)
         row, column = (self.with_constant("OpUMod", place, count) for place, count in places)
-        return Tile(self, instruction, matrix.item.element, share, (row, column))
+        return Tile(self, instruction, matrix.item.element, fragment, (row, column))
 
     def _filled(self, instruction: Instruction) -> Instruction:
-        length = self._share(self.matrices[instruction.type]).length
+        length = self._fragment(self.matrices[instruction.type]).length
         op = instruction.op.removesuffix("ReplicateEXT")
-        return instruction._replace(op=op, operands=instruction.operands[:1] * length)
+        return instruction._replace(op=op, operands=instruction.operands * length)
 
     def _split(self, value: int) -> list[int]:
         matrix = self._matrix_of(value)
-        return self.split(value, matrix.item.id, self._share(matrix).length)
+        return self.split(value, matrix.item.id, self._fragment(matrix).length)
 
-    def _share(self, matrix: types.CooperativeMatrix) -> Share:
-        return self.grid.share(Shape.of(matrix))
+    def _fragment(self, matrix: types.CooperativeMatrix) -> Fragment:
+        return self.grid.fragment(Shape.of(matrix))
 
     def _is_matrix(self, value: int) -> bool:
         return self.source.definition(value).type in self.matrices

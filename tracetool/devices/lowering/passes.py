@@ -5,30 +5,30 @@ from collections.abc import Callable
 from tracetool.devices.faults import internal_error
 from tracetool.devices.lowering.barriers import drop_subgroup_waits
 from tracetool.devices.lowering.built_ins import lower_built_ins
+from tracetool.devices.lowering.dead_code import remove_dead_code
 from tracetool.devices.lowering.matrices import lower_matrices
-from tracetool.devices.lowering.narrow import NarrowLanes
+from tracetool.devices.lowering.narrow_subgroups import NarrowSubgroups
 from tracetool.devices.lowering.small_floats import lower_small_floats
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.trim import trim
 from tracetool.devices.lowering.vectors import lower_vectors
-from tracetool.devices.lowering.wide import WideLanes
+from tracetool.devices.lowering.wide_subgroups import WideSubgroups
 from tracetool.errors import TraceError, UnsupportedError
 from tracetool.spirv.module import Module
 
 
-def lower_lanes(module: Module, target: Target) -> Module:
+def lower_subgroups(module: Module, target: Target) -> Module:
     if not target.emulates_subgroups:
         return module
-    return (NarrowLanes if target.lanes < target.device_lanes else WideLanes)(module, target).run()
+    return (NarrowSubgroups if target.lanes < target.device_lanes else WideSubgroups)(module, target).run()
 
 
 PASSES: tuple[Callable[[Module, Target], Module], ...] = (
-    trim,
+    remove_dead_code,
     lower_matrices,
     lower_vectors,
     lower_small_floats,
     lower_built_ins,
-    lower_lanes,
+    lower_subgroups,
     drop_subgroup_waits,
 )
 """A pass may write what a later one lowers."""
@@ -43,6 +43,6 @@ def lower(module: Module, target: Target) -> Module:
             raise
         except Exception as error:
             # Only the first pass reads the user's module. The others read what we wrote.
-            is_in_shader = isinstance(error, TraceError) and step is trim
+            is_in_shader = isinstance(error, TraceError) and step is remove_dead_code
             raise UnsupportedError(str(error if is_in_shader else internal_error(error))) from error
     return module

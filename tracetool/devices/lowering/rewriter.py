@@ -1,9 +1,9 @@
-"""The base of a pass: it walks a module, and writes the one that takes its place."""
+"""The base class of the lowering passes, with helpers that emit SPIR-V."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from tracetool.devices.lowering.cleanup import clean_up
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.tidy import tidy
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import grammar, types
@@ -12,6 +12,7 @@ from tracetool.spirv.builder import Builder
 from tracetool.spirv.module import VARIABLES, Function, Module
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.subgroups import WORKGROUP_SCOPE, built_in_inputs
+from tracetool.spirv.usage import CHAINS
 
 U32, F32 = ELEMENT_TYPES["u32"], ELEMENT_TYPES["f32"]
 MAX_INSTRUCTIONS = 1_000_000
@@ -20,6 +21,13 @@ MAX_INSTRUCTIONS = 1_000_000
 _ARITHMETIC = {"f16": "Float16", "f64": "Float64"} | {
     f"{sign}{bits}": f"Int{bits}" for sign in "su" for bits in (8, 16, 64)
 }
+
+_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
+
+MOVES = {"OpLoad", "OpCopyObject", "OpPhi", "OpUndef", "OpFunctionCall", "OpCompositeExtract", "OpCompositeInsert"}
+"""These instructions work on an array just as on the cooperative matrix or vector that it replaces."""
+SATURATED = "SaturatedToLargestFloat8NormalConversionEXT"
+ARITHMETIC_DECORATIONS = ("NoContraction", "FPRoundingMode", "FPFastMathMode", SATURATED)
 
 
 def unsigned(bits: int) -> ElementType:
@@ -31,7 +39,7 @@ def cannot_lower(instruction: Instruction, reason: str = "") -> UnsupportedError
 
 
 class Rewriter(Builder):
-    """As it stands it copies. A pass overrides `declaration`, `prologue` and `instruction`."""
+    """Copies a module. A pass overrides `declaration`, `prologue` and `instruction`."""
 
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, keep=lambda _: False)
@@ -48,7 +56,7 @@ class Rewriter(Builder):
             self.declaration(each)
         for function in self.source.functions.values():
             self.function(function)
-        return tidy(self.build([*self.code, *self._helper_code]))
+        return clean_up(self.build([*self.code, *self._helper_code]))
 
     def declaration(self, instruction: Instruction) -> None:
         # A decorated type or constant means more than its instruction says, so it cannot stand in for another.
@@ -137,6 +145,15 @@ class Rewriter(Builder):
             self.capability(_ARITHMETIC[element.name])
         return self.scalar_type(element)
 
+    def stored_type(self, element: ElementType) -> int:
+        """With the capabilities to compute in it, and to keep it in a storage buffer."""
+        type = self.number_type(element)
+        if element.bits in (8, 16):
+            self.capability(f"StorageBuffer{element.bits}BitAccess")
+        if element.bits == 8:
+            self.extension("SPV_KHR_8bit_storage")
+        return type
+
     def vector_type(self, item: int, length: int) -> int:
         return item if length == 1 else self.declare("OpTypeVector", item, length)
 
@@ -147,6 +164,10 @@ class Rewriter(Builder):
 
     def compare(self, op: str, value: int, number: int) -> int:
         return self.emit(op, self.boolean, value, self.constant(number))
+
+    def select(self, condition: int, then: int, otherwise: int) -> int:
+        """Between two u32."""
+        return self.emit("OpSelect", self.u32, condition, then, otherwise)
 
     def extended(self, name: str, type: int, *arguments: int) -> int:
         instruction_set = self.declare("OpExtInstImport", *encode_string("GLSL.std.450"))
@@ -176,6 +197,21 @@ class Rewriter(Builder):
         return self.emit("OpCompositeConstruct", type.id, *parts) if isinstance(type, types.Vector) else parts[0]
 
 
+def element_access(instruction: Instruction, alignment: int | None) -> list[int]:
+    """The memory operands for one element of a load or store, whose own alignment holds only for the first."""
+    mask = instruction.memory_access or 0
+    parameters = instruction.parameters("memory_access") if mask else ()
+    others = parameters[1:] if mask & _ALIGNED else parameters
+    return [mask | _ALIGNED, alignment, *others] if alignment else [mask & ~_ALIGNED, *others]
+
+
+def source_pointer(instruction: Instruction) -> int | None:
+    """What an access chain or a copy starts from. None for other instructions."""
+    if instruction.op == "OpCopyObject":
+        return int(instruction.operand)
+    return instruction.base if instruction.op in CHAINS else None
+
+
 def component_of(type: types.Type) -> types.Type:
     return type.item if isinstance(type, types.Vector | types.CooperativeMatrix) else type
 
@@ -188,9 +224,9 @@ def element_of(type: types.Type) -> ElementType | None:
 def capability_of(declaration: Instruction) -> str:
     """The name of the capability or extension that an instruction declares, or nothing."""
     if declaration.op == "OpCapability":
-        return grammar.name_of("Capability", declaration.operands[0])
-    return declaration.string() if declaration.op == "OpExtension" else ""
+        return grammar.name_of("Capability", declaration.capability)
+    return declaration.name if declaration.op == "OpExtension" else ""
 
 
 def decoration_of(declaration: Instruction) -> str:
-    return grammar.name_of("Decoration", declaration.operands[1]) if declaration.op == "OpDecorate" else ""
+    return grammar.name_of("Decoration", declaration.decoration) if declaration.op == "OpDecorate" else ""

@@ -4,7 +4,9 @@ from functools import partial
 from typing import NamedTuple
 
 from tracetool.devices.lowering.rewriter import (
+    ARITHMETIC_DECORATIONS,
     F32,
+    SATURATED,
     U32,
     Rewriter,
     cannot_lower,
@@ -36,9 +38,7 @@ _FORMATS = {
 _F32_FRACTION_BITS, _F32_BIAS, _F32_INFINITY, _F32_NAN = 23, 127, 0x7F800000, 0x7FC00000
 
 _CONVERSIONS = ("OpFConvert", "OpConvertFToS", "OpConvertFToU", "OpConvertSToF", "OpConvertUToF")
-_SATURATED = "SaturatedToLargestFloat8NormalConversionEXT"
 _DECLARED = ("BFloat16", "Float8", "SPV_KHR_bfloat16", "SPV_EXT_float8")
-_STORAGE = {8: ("SPV_KHR_8bit_storage", "StorageBuffer8BitAccess"), 16: ("", "StorageBuffer16BitAccess")}
 
 
 def lower_small_floats(module: Module, target: Target) -> Module:
@@ -54,19 +54,15 @@ def _is_small(element: ElementType | None) -> bool:
 
 class _SmallFloats(Rewriter):
     def declaration(self, instruction: Instruction) -> None:
-        op, _, id, operands = instruction
+        op, _, id, _ = instruction
         element = types.element_type(instruction)
         if element and _is_small(element):
-            self.number_type(unsigned(element.bits))
-            extension, capability = _STORAGE[element.bits]
-            self.capability(capability)
-            if extension:
-                self.extension(extension)
+            self.stored_type(unsigned(element.bits))
             self.add(Instruction("OpTypeInt", 0, id, (element.bits, 0)))
         elif op == "OpSpecConstantOp" and self._converts(self.source.inner_operation(instruction)):
             self._fold(instruction)
-        elif decoration_of(instruction) in (_SATURATED, "FPRoundingMode", "FPFastMathMode", "NoContraction"):
-            if not self._converts(self.source.definition(operands[0])):
+        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS:
+            if not self._converts(self.source.definition(instruction.target)):
                 super().declaration(instruction)
         elif not capability_of(instruction).startswith(_DECLARED):
             super().declaration(instruction)
@@ -77,7 +73,7 @@ class _SmallFloats(Rewriter):
             return
         result = self.values.type(instruction.type)
         arguments = [self.components(each, self.values.type_of(each)) for each in instruction.operands]
-        source, element = element_of(self.values.type_of(instruction.operands[0])), element_of(result)
+        source, element = element_of(self._source_type(instruction)), element_of(result)
         if not source or not element:
             raise cannot_lower(instruction)
         if instruction.op == "OpDot":
@@ -94,24 +90,26 @@ class _SmallFloats(Rewriter):
     def _converts(self, instruction: Instruction) -> bool:
         if instruction.op not in (*_CONVERSIONS, "OpDot"):
             return False
-        ends = self.values.type(instruction.type), self.values.type_of(instruction.operands[0])
+        ends = self.values.type(instruction.type), self._source_type(instruction)
         return any(_is_small(element_of(type)) for type in ends)
+
+    def _source_type(self, instruction: Instruction) -> types.Type:
+        """Of a conversion's only operand, or a dot product's first."""
+        value, *_ = instruction.operands
+        return self.values.type_of(value)
 
     def _fold(self, instruction: Instruction) -> None:
         type, value = self.values.type(instruction.type), self.values.constant(instruction.id)
         element = element_of(type)
-        if not element or self.source.decorations(instruction.id).keys() & {_SATURATED, "FPRoundingMode"}:
+        if not element or self.source.decorations(instruction.id).keys() & {SATURATED, "FPRoundingMode"}:
             raise cannot_lower(instruction)
         stored = unsigned(element.bits) if _is_small(element) else element
         if isinstance(value, tuple):
             parts = tuple(self.constant(constants.scalar(part), stored) for part in value)
             self.add(instruction._replace(op="OpConstantComposite", operands=parts))
         else:
-            self.add(
-                instruction._replace(
-                    op="OpConstant", operands=(value & 0xFFFFFFFF, value >> 32)[: 1 + element.bits // 64]
-                )
-            )
+            words = (value & 0xFFFFFFFF, value >> 32) if element.bits == 64 else (value & 0xFFFFFFFF,)
+            self.add(instruction._replace(op="OpConstant", operands=words))
 
     def _convert(self, value: int, source: ElementType, result: ElementType, instruction: Instruction) -> int:
         """Through f32, which holds every small float exactly."""
@@ -141,13 +139,11 @@ class _SmallFloats(Rewriter):
         result = by("OpIAdd", shifted, _F32_BIAS - format.bias << _F32_FRACTION_BITS)
         least = self.constant(_F32_BIAS + 1 - format.bias - format.fraction_bits << _F32_FRACTION_BITS, F32)
         subnormal = self.bitcast(self.emit("OpFMul", f32, self.emit("OpConvertUToF", f32, magnitude), least), F32, U32)
-        result = self._choose(self.compare("OpULessThan", magnitude, 1 << format.fraction_bits), subnormal, result)
-        result = self._choose(
-            self.compare("OpUGreaterThan", magnitude, format.largest), self.constant(_F32_NAN), result
-        )
+        result = self.select(self.compare("OpULessThan", magnitude, 1 << format.fraction_bits), subnormal, result)
+        result = self.select(self.compare("OpUGreaterThan", magnitude, format.largest), self.constant(_F32_NAN), result)
         if format.nan != format.largest + 1:
             is_infinite = self.compare("OpIEqual", magnitude, format.largest + 1)
-            result = self._choose(is_infinite, self.constant(_F32_INFINITY), result)
+            result = self.select(is_infinite, self.constant(_F32_INFINITY), result)
         sign = by("OpShiftLeftLogical", by("OpBitwiseAnd", bits, 0x80), 24)
         return self.bitcast(self.emit("OpBitwiseOr", self.u32, sign, result), U32, F32)
 
@@ -156,7 +152,7 @@ class _SmallFloats(Rewriter):
         mode = "RTE" if stated is None else grammar.name_of("FPRoundingMode", stated)
         if mode not in ("RTE", "RTZ"):
             raise cannot_lower(instruction, f"rounds to {element} in the mode {mode}, which Vulkan does not have")
-        settings = element, mode == "RTZ", _SATURATED in self.source.decorations(instruction.id)
+        settings = element, mode == "RTZ", SATURATED in self.source.decorations(instruction.id)
         function = self.helper(("encode", *settings), self.u32, [self.u32], partial(self._encoder, *settings))
         bits = self.emit("OpFunctionCall", self.u32, function, self.bitcast(value, F32, U32))
         return self.resize(bits, U32, unsigned(element.bits))
@@ -165,9 +161,8 @@ class _SmallFloats(Rewriter):
         """Rounds the significand at the result's last place. A carry moves into the exponent by itself."""
         format, u32, by = _FORMATS[element.name], self.u32, self.with_constant
         magnitude = by("OpBitwiseAnd", bits, 0x7FFFFFFF)
-        exponent = self.extended(
-            "UMax", u32, by("OpShiftRightLogical", magnitude, _F32_FRACTION_BITS), self.constant(1)
-        )
+        stored_exponent = by("OpShiftRightLogical", magnitude, _F32_FRACTION_BITS)
+        exponent = self.extended("UMax", u32, stored_exponent, self.constant(1))
         least_normal = self.constant(_F32_BIAS + 1 - format.bias)
         # Below the least normal exponent, the difference goes into the shift instead.
         rebiased = by("OpISub", self.extended("UMin", u32, exponent, least_normal), 1)
@@ -183,12 +178,9 @@ class _SmallFloats(Rewriter):
 
         beyond = self.constant(format.largest + (not saturates))
         result = self.extended("UMin", u32, rounded, self.constant(format.largest) if truncates else beyond)
-        result = self._choose(self.compare("OpIEqual", magnitude, _F32_INFINITY), beyond, result)
-        result = self._choose(
+        result = self.select(self.compare("OpIEqual", magnitude, _F32_INFINITY), beyond, result)
+        result = self.select(
             self.compare("OpUGreaterThan", magnitude, _F32_INFINITY), self.constant(format.nan), result
         )
         sign = by("OpShiftLeftLogical", by("OpShiftRightLogical", bits, 31), element.bits - 1)
         return self.emit("OpBitwiseOr", u32, sign, result)
-
-    def _choose(self, condition: int, then: int, otherwise: int) -> int:
-        return self.emit("OpSelect", self.u32, condition, then, otherwise)

@@ -1,4 +1,4 @@
-"""All that a lowered module depends on, besides the original."""
+"""The parameters of a lowering: all that a lowered module depends on, besides the original."""
 
 from dataclasses import dataclass
 from math import prod
@@ -20,7 +20,7 @@ class Target:
     rolls_loops: bool = False
     """Whether the driver is to ignore the kernel's wishes to unroll."""
     lanes_never_part: bool = False
-    """Whether the device runs each instruction for a whole subgroup at once, so that its lanes need not wait."""
+    """Whether the device runs each instruction for a whole subgroup at once, so that its lanes need no barrier."""
 
     @property
     def invocations(self) -> int:

@@ -4,16 +4,15 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from tracetool.devices.lowering.fragment_layout import chain_types, pointee_of
-from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, element_of, unsigned
-from tracetool.devices.lowering.tiles import as_index, regroup
+from tracetool.devices.lowering.matrix_memory import as_index, regroup
+from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, element_access, element_of, unsigned
 from tracetool.elements import ElementType
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.reflect import binding_of
 from tracetool.spirv.specialize import held_type
 
-_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
-_STORAGE = {8: ("SPV_KHR_8bit_storage", "StorageBuffer8BitAccess"), 16: ("", "StorageBuffer16BitAccess")}
+_PLAIN_LOAD = Instruction("OpLoad", operands=(0,))
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,8 @@ class Buffers:
         while origin.op in ("OpCopyObject", "OpAccessChain", "OpInBoundsAccessChain"):
             is_non_uniform |= "NonUniform" in code.source.decorations(origin.id)
             if origin.op != "OpCopyObject":
-                steps[:0] = zip(chain_types(code.values, origin), origin.operands[1:], strict=True)
-            origin = code.source.definition(origin.operands[0])
+                steps[:0] = zip(chain_types(code.values, origin), origin.indexes, strict=True)
+            origin = code.source.definition(origin.operand if origin.op == "OpCopyObject" else origin.base)
         if origin.op != "OpVariable" or storage_class(code, pointer) != "StorageBuffer":
             raise cannot_lower(instruction, "has a pointer that does not lead straight into a storage buffer")
         descriptor = code.constant(0)
@@ -82,18 +81,13 @@ class Buffers:
     def pointer(self, place: Location, index: int, element: ElementType) -> int:
         """To the element with this index, counted from where the place's offset counts."""
         code = self.code
-        item = code.number_type(element)
-        if element.bits in _STORAGE:
-            extension, capability = _STORAGE[element.bits]
-            code.capability(capability)
-            if extension:
-                code.extension(extension)
+        item = code.stored_type(element)
         if not place.variable:
             type = self._once(element, lambda: self._stepping_pointer(element))
             return code.emit("OpPtrAccessChain", type, code.emit("OpBitcast", type, place.base), index)
         alias = self._once((place.variable, element), lambda: self._alias(place.variable, element))
         is_array = not isinstance(code.values.variable_type(place.variable), types.Struct)
-        indexes = [place.base] * is_array + [code.constant(0), index]
+        indexes = [place.base, code.constant(0), index] if is_array else [code.constant(0), index]
         pointer = code.emit("OpAccessChain", code.pointer_type("StorageBuffer", item), alias, *indexes)
         if place.is_non_uniform:
             code.decorate(pointer, "NonUniform")
@@ -102,18 +96,18 @@ class Buffers:
     def first_index(self, place: Location, element: ElementType) -> int:
         return self.code.with_constant("OpUDiv", place.offset, element.size)
 
-    def load(self, place: Location, index: int, element: ElementType, access: Sequence[int] = ()) -> int:
+    def load(self, place: Location, index: int, element: ElementType, access: Instruction = _PLAIN_LOAD) -> int:
+        """`access` is the instruction whose memory operands apply."""
         bits = unsigned(element.bits)
-        operands = _operands(access, None if place.variable else element.size)
+        operands = element_access(access, None if place.variable else element.size)
         loaded = self.code.emit("OpLoad", self.code.number_type(bits), self.pointer(place, index, bits), *operands)
         return self.code.bitcast(loaded, bits, element)
 
-    def store(self, place: Location, index: int, element: ElementType, value: int, access: Sequence[int]) -> None:
+    def store(self, place: Location, index: int, element: ElementType, value: int, access: Instruction) -> None:
         bits = unsigned(element.bits)
-        operands = _operands(access, None if place.variable else element.size)
-        self.code.emit(
-            "OpStore", 0, self.pointer(place, index, bits), self.code.bitcast(value, element, bits), *operands
-        )
+        operands = element_access(access, None if place.variable else element.size)
+        pointer = self.pointer(place, index, bits)
+        self.code.emit("OpStore", 0, pointer, self.code.bitcast(value, element, bits), *operands)
 
     def _once(self, key: Hashable, declare: Callable[[], int]) -> int:
         if key not in self._declared:
@@ -138,7 +132,8 @@ class Buffers:
         code.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), 0)
         held = code.source.definition(held_type(code.source, code.source.definition(variable)))
         if held.op != "OpTypeStruct":
-            type = self._distinct(held.op, block, *held.operands[1:])
+            length = [held.length] if held.op == "OpTypeArray" else []
+            type = self._distinct(held.op, block, *length)
         alias = code.variable("StorageBuffer", type)
         for name, value in zip(("DescriptorSet", "Binding"), binding_of(code.source, variable), strict=True):
             code.decorate(alias, name, value)
@@ -150,14 +145,14 @@ class Buffers:
 class SharedArray:
     """Shared memory has no second view, so this takes the array's own scalars apart."""
 
-    def __init__(self, code: Rewriter, instruction: Instruction, access: Sequence[int]) -> None:
-        self.code, self.array, self.access = code, instruction.operands[0], _operands(access, None)
+    def __init__(self, code: Rewriter, instruction: Instruction) -> None:
+        self.code, self.array, self.access = code, instruction.pointer, element_access(instruction, None)
         array = pointee_of(code.values, self.array)
         scalar = element_of(array.item) if isinstance(array, types.Array) else None
         if not isinstance(array, types.Array) or not scalar or array.stride != array.item.size:
             raise cannot_lower(instruction, "has a pointer that is not to an array without padding")
         self.scalar, self.item = scalar, array.item
-        self.first = code.with_constant("OpUDiv", as_index(code, instruction.operands[1]), scalar.size)
+        self.first = code.with_constant("OpUDiv", as_index(code, instruction.offset), scalar.size)
 
     def load(self, element: ElementType, count: int) -> list[int]:
         scalars = [self._load(index) for index in range(-(-count * element.size // self.scalar.size))]
@@ -187,10 +182,3 @@ class SharedArray:
 def storage_class(code: Rewriter, pointer: int) -> str:
     type = code.values.type_of(pointer)
     return type.storage if isinstance(type, types.Pointer) else ""
-
-
-def _operands(access: Sequence[int], alignment: int | None) -> list[int]:
-    """An instruction's memory operands for one element. Its own alignment holds for the first only."""
-    mask, *parameters = access or [0]
-    parameters = parameters[bool(mask & _ALIGNED) :]
-    return [mask | _ALIGNED, alignment, *parameters] if alignment else [mask & ~_ALIGNED, *parameters]

@@ -1,7 +1,7 @@
 """The products and sums of cooperative vectors. A matrix in an optimal layout is read as a trace holds it."""
 
+from tracetool.devices.lowering.matrix_memory import as_index, regroup
 from tracetool.devices.lowering.rewriter import F32, U32, Rewriter, cannot_lower
-from tracetool.devices.lowering.tiles import as_index, regroup
 from tracetool.devices.lowering.vector_loops import loop, repeat
 from tracetool.devices.lowering.vector_memory import Buffers, Location
 from tracetool.elements import ELEMENT_TYPES, ElementType
@@ -42,9 +42,8 @@ class Products:
                     place, type = places[1], product.bias.type
                     index = code.emit("OpIAdd", code.u32, self.buffers.first_index(place, type), row)
                     total = self._apply("Add", wide, total, self._widen(self.buffers.load(place, index, type), type))
-                target = code.emit(
-                    "OpAccessChain", code.pointer_type("Function", code.number_type(result)), results, row
-                )
+                pointer_type = code.pointer_type("Function", code.number_type(result))
+                target = code.emit("OpAccessChain", pointer_type, results, row)
                 narrowed = self._convert(total, F32, result) if wide == F32 else code.resize(total, U32, result)
                 code.emit("OpStore", 0, target, narrowed)
 
@@ -58,15 +57,14 @@ class Products:
         return self.buffers.call(key, instruction.type, places, values, body)
 
     def add_vector(self, instruction: Instruction) -> None:
-        pointer, offset, vector = instruction.operands
-        type = components(self.code.values, vector)[0]
-        self._accumulate(instruction, Place(pointer, offset, type), [self.code.constant(_ONE, F32)], vector)
+        place = Place(instruction.pointer, instruction.offset, components(self.code.values, instruction.v)[0])
+        self._accumulate(instruction, place, [self.code.constant(_ONE, F32)], instruction.v)
 
     def add_outer_product(self, instruction: Instruction) -> None:
         matrix = outer_product(self.code.values, instruction)
         if not matrix.optimal:
             raise cannot_lower(instruction, "has a layout that Vulkan does not allow")
-        self._accumulate(instruction, matrix.place, self._floats(instruction.operands[2]), instruction.operands[3])
+        self._accumulate(instruction, matrix.place, self._floats(instruction.a), instruction.b)
 
     def _accumulate(self, instruction: Instruction, place: Place, rows: list[int], vector: int) -> None:
         """Adds the vector times each of `rows` to consecutive elements.
@@ -147,10 +145,8 @@ class Products:
         declared, count = components(code.values, product.input)
         values = code.split(vector, code.number_type(declared), count)
         if product.packed:
-            return [
-                self._widen(each, read_as)
-                for each in regroup(code, values, declared, read_as)[: product.matrix.columns]
-            ]
+            unpacked = regroup(code, values, declared, read_as)[: product.matrix.columns]
+            return [self._widen(each, read_as) for each in unpacked]
         values = [self._widen(code.bitcast(each, declared, given), given) for each in values]
         if read_as.kind != "float":
             return [self._saturate(each, given, read_as) for each in values]
@@ -162,14 +158,11 @@ class Products:
         if given.kind == "unsigned":
             return code.extended("UMin", code.u32, value, code.constant(highest))
         if given.kind == "signed":
-            return code.extended(
-                "SClamp", code.u32, value, code.constant(lowest), code.constant(min(highest, 2**31 - 1))
-            )
+            return code.extended("SClamp", code.u32, value, *map(code.constant, (lowest, min(highest, 2**31 - 1))))
         f32 = code.scalar_type(F32)
         limits = [code.emit("OpConvertSToF", f32, code.constant(each)) for each in (lowest, highest)]
-        return code.emit(
-            "OpConvertFToS", code.u32, code.extended("NClamp", f32, code.extended("RoundEven", f32, value), *limits)
-        )
+        clamped = code.extended("NClamp", f32, code.extended("RoundEven", f32, value), *limits)
+        return code.emit("OpConvertFToS", code.u32, clamped)
 
     def _floats(self, vector: int) -> list[int]:
         type, count = components(self.code.values, vector)

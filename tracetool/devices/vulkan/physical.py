@@ -1,4 +1,4 @@
-"""The instance, and what its physical devices say about themselves."""
+"""Creates the instance, and queries its physical devices for properties, features and matrix shapes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The cooperative matrices that a device has, against those that a kernel uses."""
+"""Describes a device, and checks the cooperative matrices that a kernel uses against those that it lists."""
 
 from collections.abc import Iterator
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""What codegen/vulkan_table.py took from vk.xml."""
+"""Queries on the table of features, extensions and structs that codegen/vulkan_table.py makes from vk.xml."""
 
 from collections.abc import Collection
 from typing import Any

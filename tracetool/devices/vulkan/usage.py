@@ -30,7 +30,7 @@ def implied_features(kernel: Kernel) -> set[str]:
     features = {feature for mode, feature in _MODE_FEATURES.items() if mode in modes}
     if "LocalSizeId" in modes:
         features.add("maintenance4")
-    if any(each.operands[0] == _WORKGROUP and each.operands[1:] for each in module.declared("OpVariable")):
+    if any(each.storage_class == _WORKGROUP and each.initializer for each in module.declared("OpVariable")):
         features.add("shaderZeroInitializeWorkgroupMemory")
     atomics = (each for each in module.instructions if each.op.startswith("OpAtomic") and "Flag" not in each.op)
     return features | {feature for each in atomics if (feature := _atomic_feature(module, each))}
@@ -38,11 +38,11 @@ def implied_features(kernel: Kernel) -> set[str]:
 
 def _atomic_feature(module: Module, atomic: Instruction) -> str | None:
     """Buffers and workgroup memory each have their own, though they share a capability [06278, 06284]."""
-    pointer = module.definition(module.definition(atomic.operands[0]).type)
-    type = element_type(module.definition(atomic.type or module.definition(atomic.operands[-1]).type))
+    pointer = module.definition(module.definition(atomic.pointer).type)
+    type = element_type(module.definition(atomic.type or module.definition(atomic.value).type))
     if type is None or pointer.op not in POINTERS:
         return None
-    place = "Shared" if pointer.operands[0] == _WORKGROUP else "Buffer"
+    place = "Shared" if pointer.storage_class == _WORKGROUP else "Buffer"
     if type.kind == "float":
         return f"shader{place}Float{type.bits}{_FLOAT_ATOMICS.get(atomic.op, 'Atomics')}"
     return f"shader{place}Int64Atomics" if type.bits == 64 else None
@@ -73,7 +73,7 @@ def possible_features(kernel: Kernel) -> set[str]:
 def needed_properties(kernel: Kernel) -> list[str]:
     """A float control's capability says that some width has it. Each width that the shader names must."""
     modes = kernel.shader.module.entry_point(kernel.entry).modes
-    return [f"shader{mode}Float{operands[0]}" for mode in _FLOAT_MODES for operands in modes.get(mode, ())]
+    return [f"shader{mode}Float{width}" for mode in _FLOAT_MODES for width, *_ in modes.get(mode, ())]
 
 
 def conflicting_modes(kernel: Kernel, properties: Mapping[str, Any]) -> tuple[str, str] | None:
@@ -81,6 +81,6 @@ def conflicting_modes(kernel: Kernel, properties: Mapping[str, Any]) -> tuple[st
     modes = kernel.shader.module.entry_point(kernel.entry).modes
     for name, rivals in _RIVAL_MODES.items():
         tied = _TIED_WIDTHS.get(properties.get(name, 1), set())
-        if all(any(operands[0] in tied for operands in modes.get(mode, ())) for mode in rivals):
+        if all(any(width in tied for width, *_ in modes.get(mode, ())) for mode in rivals):
             return rivals
     return None

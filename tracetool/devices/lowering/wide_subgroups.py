@@ -1,4 +1,4 @@
-"""Subgroups that are larger than the device's: each is several of its subgroups, which meet in shared memory.
+"""Subgroups that are larger than the device's: each is several of its subgroups, joined by shared memory.
 
 That takes workgroup barriers. Lockstep brings the whole workgroup to each, and says which invocations are active there.
 """
@@ -6,8 +6,8 @@ That takes workgroup barriers. Lockstep brings the whole workgroup to each, and 
 from functools import cached_property, reduce
 
 from tracetool.devices.lowering.built_ins import MASK_WORDS, device_place, has_subgroup_scope, needs_other_lanes
-from tracetool.devices.lowering.lanes import OF_MASKS, PREFIX, Lanes
-from tracetool.devices.lowering.lockstep import Lockstep, functions_that_meet
+from tracetool.devices.lowering.lockstep import Lockstep, find_synchronizing_functions
+from tracetool.devices.lowering.subgroup_operations import OF_MASKS, PREFIX, SubgroupOperations
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -20,27 +20,29 @@ _MOST_WORDS = 4
 _FLAGS = 2
 
 
-class WideLanes(Lanes):
+class WideSubgroups(SubgroupOperations):
     """Exchanges and votes take turns between two halves of the scratch memory, so that each needs one barrier only."""
 
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
-        is_emulated = any(self._is_emulated_meeting(each) for each in source.instructions)
-        self.meeting = functions_that_meet(source, self.is_meeting) if is_emulated else set()
+        is_emulated = any(self._is_emulated_sync(each) for each in source.instructions)
+        self.synchronizing_functions = (
+            find_synchronizing_functions(source, self.is_sync_point) if is_emulated else set()
+        )
         self.active = 0
-        exchanges = (each for each in source.instructions if self._is_emulated_meeting(each) and each.id)
+        exchanges = (each for each in source.instructions if self._is_emulated_sync(each) and each.id)
         wanted = max((-(-self.values.type(each.type).size // 4) for each in exchanges), default=0)
         self.slots = types.align(target.invocations, target.lanes)
         self.words = min(wanted, _MOST_WORDS, max(1, (target.spare_shared // 4 - _FLAGS) // (2 * self.slots)))
 
     def function(self, function: Function) -> None:
-        if function.definition.id in self.meeting:
+        if function.definition.id in self.synchronizing_functions:
             Lockstep(self, self, function).write()
         else:
             super().function(function)
 
     def prologue(self) -> None:
-        if self.meeting:
+        if self.synchronizing_functions:
             for flag in range(_FLAGS):
                 self._atomic("OpAtomicStore", self.constant(flag), self.constant(0))
             self.barrier(WORKGROUP_SCOPE)
@@ -49,7 +51,7 @@ class WideLanes(Lanes):
         self.copy(instruction, instruction.operands)
 
     def copy(self, instruction: Instruction, operands: tuple[int, ...]) -> None:
-        """An instruction that waits for nobody."""
+        """Emits an instruction that is no sync point."""
         if involves_lanes(self.source, instruction):
             self.define(instruction, self.operation(instruction, operands))
             return
@@ -60,11 +62,11 @@ class WideLanes(Lanes):
                     widened[place] = self.constant(WORKGROUP_SCOPE)
         self.code.append(instruction._replace(operands=tuple(widened)))
 
-    def is_meeting(self, instruction: Instruction) -> bool:
+    def is_sync_point(self, instruction: Instruction) -> bool:
         """The kernel's own barriers count too, or they could be paired with the emulation's."""
-        return instruction.op == "OpControlBarrier" or self._is_emulated_meeting(instruction)
+        return instruction.op == "OpControlBarrier" or self._is_emulated_sync(instruction)
 
-    def meet(self, instruction: Instruction, operands: tuple[int, ...], active: int) -> int:
+    def synchronize(self, instruction: Instruction, operands: tuple[int, ...], active: int) -> int:
         """Runs in every invocation. Gives the instruction's result, if it has one."""
         if "Barrier" not in instruction.op:
             self.active = active
@@ -72,11 +74,9 @@ class WideLanes(Lanes):
         if not has_subgroup_scope(self, instruction):
             self.copy(instruction, operands)
             return 0
-        memory_scope, semantics = operands[-2:]
-        if self.values.integer(memory_scope) not in (SUBGROUP_SCOPE, WORKGROUP_SCOPE) and self.values.integer(
-            semantics
-        ):
-            self.emit("OpMemoryBarrier", 0, memory_scope, semantics)
+        is_wider = self.values.integer(instruction.memory) not in (SUBGROUP_SCOPE, WORKGROUP_SCOPE)
+        if is_wider and self.values.integer(instruction.semantics):
+            self.emit("OpMemoryBarrier", 0, instruction.memory, instruction.semantics)
         self.barrier(WORKGROUP_SCOPE)
         return 0
 
@@ -84,7 +84,7 @@ class WideLanes(Lanes):
         """Whether it holds anywhere in the workgroup."""
         turn = self._next_turn()
         flag = self.with_constant("OpUMod", turn, 2)
-        self._atomic("OpAtomicUMax", flag, self.emit("OpSelect", self.u32, condition, turn, self.constant(0)))
+        self._atomic("OpAtomicUMax", flag, self.select(condition, turn, self.constant(0)))
         self.barrier(WORKGROUP_SCOPE)
         return self.emit("OpIEqual", self.boolean, self._atomic("OpAtomicLoad", flag), turn)
 
@@ -96,7 +96,7 @@ class WideLanes(Lanes):
         for number, (exists, part) in enumerate(parts):
             for index, word in enumerate(part):
                 place, shift = divmod(number * width + 32 * index, 32)
-                bits = self.emit("OpSelect", self.u32, exists, word, self.constant(0))
+                bits = self.select(exists, word, self.constant(0))
                 shifted = self.with_constant("OpShiftLeftLogical", bits, shift)
                 words[place] = self.emit("OpBitwiseOr", self.u32, words[place], shifted)
         return words
@@ -124,7 +124,7 @@ class WideLanes(Lanes):
         """The variable that tells a function which invocations really call it."""
         return self.variable("Private", self.boolean, self.declare("OpConstantTrue", type=self.boolean))
 
-    def _is_emulated_meeting(self, instruction: Instruction) -> bool:
+    def _is_emulated_sync(self, instruction: Instruction) -> bool:
         return needs_other_lanes(self, instruction) and instruction.op.removeprefix(PREFIX) not in OF_MASKS
 
     def _from_each_part(self, words: list[int], cluster: int) -> list[tuple[int, list[int]]]:

@@ -1,47 +1,45 @@
-"""A lane's share of a matrix load or store, as ordinary loads and stores."""
+"""A lane's fragment of a matrix load or store, as ordinary loads and stores."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from tracetool.devices.lowering.fragment_layout import Share, chain_types, pointee_of
-from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, element_of, unsigned
+from tracetool.devices.lowering.fragment_layout import Fragment, chain_types, pointee_of
+from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, element_access, element_of, unsigned
 from tracetool.elements import ElementType
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.usage import CHAINS
-
-_ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
 
 
 class Tile:
     """A line is a row or a column, whichever is contiguous in memory. A lane holds one run of each of its lines."""
 
     def __init__(
-        self, code: Rewriter, instruction: Instruction, element: ElementType, share: Share, block: tuple[int, int]
+        self, code: Rewriter, instruction: Instruction, element: ElementType, fragment: Fragment, block: tuple[int, int]
     ) -> None:
         """`block` holds the row and the column of this lane's block."""
         self.code, self.element = code, element
-        pointer, layout, *rest = (
-            instruction.operands if instruction.id else (instruction.operands[0], *instruction.operands[2:])
-        )
-        self.pointee = pointee_of(code.values, pointer)
+        self.pointee = pointee_of(code.values, instruction.pointer)
         scalar = element_of(self.pointee)
         if not scalar or isinstance(self.pointee, types.CooperativeMatrix):
             raise cannot_lower(instruction, "has a pointer to neither a scalar nor a vector")
         code.number_type(scalar)
-        self.scalar, self.access = scalar, rest[1:]
+        self.scalar = scalar
         self.memory = _Memory(code, instruction, self.pointee)
+        self.access = element_access(instruction, scalar.size if self.memory.storage == types.PHYSICAL else None)
 
-        layout_name = grammar.name_of("CooperativeMatrixLayout", code.values.integer(layout))
-        if layout_name not in ("RowMajorKHR", "ColumnMajorKHR") or not rest:
-            raise cannot_lower(instruction, f"has the layout {layout_name}" + " and no stride" * (not rest))
-        places = [range(row * share.columns, (row + 1) * share.columns) for row in range(share.rows)]
+        layout_name = grammar.name_of("CooperativeMatrixLayout", code.values.integer(instruction.memory_layout))
+        if layout_name not in ("RowMajorKHR", "ColumnMajorKHR"):
+            raise cannot_lower(instruction, f"has the layout {layout_name}")
+        if instruction.stride is None:
+            raise cannot_lower(instruction, f"has the layout {layout_name} and no stride")
+        places = [range(row * fragment.columns, (row + 1) * fragment.columns) for row in range(fragment.rows)]
         is_row_major = layout_name == "RowMajorKHR"
         self.runs: Sequence[Sequence[int]] = places if is_row_major else list(zip(*places, strict=True))
-        """For each line, the places in the share of its run's elements."""
+        """For each line, the places in the fragment of its run's elements."""
         self.line_block, self.run_block = block if is_row_major else block[::-1]
         self.run_size = len(self.runs[0]) * element.size
-        self.stride = as_index(code, rest[0])
+        self.stride = as_index(code, instruction.stride)
 
     def load(self) -> list[int]:
         found: dict[int, int] = {}
@@ -51,7 +49,7 @@ class Tile:
             else:
                 scalars = []
                 for pointer, type in self._pointers(start):
-                    loaded = self.code.emit("OpLoad", type.id, pointer, *self._operands())
+                    loaded = self.code.emit("OpLoad", type.id, pointer, *self.access)
                     scalars += self.code.components(loaded, type)
                 elements = regroup(self.code, scalars, self.scalar, self.element)
             found.update(zip(places, elements, strict=True))
@@ -63,7 +61,7 @@ class Tile:
             scalars = iter(regroup(self.code, [elements[place] for place in places], self.element, self.scalar))
             for pointer, type in self._pointers(start):
                 value = self.code.compose(type, [next(scalars) for _ in range(type.size // self.scalar.size)])
-                self.code.emit("OpStore", 0, pointer, value, *self._operands())
+                self.code.emit("OpStore", 0, pointer, value, *self.access)
 
     def _line_starts(self) -> Iterator[int]:
         code = self.code
@@ -98,17 +96,9 @@ class Tile:
         code, per_scalar, bits = self.code, self.scalar.size // self.element.size, unsigned(self.scalar.bits)
         place = code.with_constant("OpIAdd", code.with_constant("OpIMul", self.run_block, len(self.runs[0])), index)
         pointer, type = self._scalar_pointer(start, code.with_constant("OpUDiv", place, per_scalar))
-        word = code.bitcast(code.emit("OpLoad", type.id, pointer, *self._operands()), self.scalar, bits)
+        word = code.bitcast(code.emit("OpLoad", type.id, pointer, *self.access), self.scalar, bits)
         shift = code.with_constant("OpIMul", code.with_constant("OpUMod", place, per_scalar), self.element.bits)
         return code.resize(code.emit("OpShiftRightLogical", code.number_type(bits), word, shift), bits, self.element)
-
-    def _operands(self) -> list[int]:
-        """The instruction's memory operands. Its alignment holds for the start of the tile only."""
-        mask, *parameters = self.access or [0]
-        parameters = parameters[bool(mask & _ALIGNED) :]
-        if self.memory.storage == types.PHYSICAL:
-            return [mask | _ALIGNED, self.scalar.size, *parameters]
-        return [mask & ~_ALIGNED, *parameters]
 
 
 class _Memory:
@@ -116,9 +106,9 @@ class _Memory:
 
     def __init__(self, code: Rewriter, instruction: Instruction, pointee: types.Type) -> None:
         self.code = code
-        origin = code.source.definition(instruction.operands[0])
+        origin = code.source.definition(instruction.pointer)
         while origin.op == "OpCopyObject":
-            origin = code.source.definition(origin.operands[0])
+            origin = code.source.definition(origin.operand)
         type = code.values.type(origin.type)
         assert isinstance(type, types.Pointer)
         self.origin, self.storage, self.type = origin, type.storage, type.id
@@ -126,8 +116,9 @@ class _Memory:
         is_chain = origin.op in CHAINS and not CHAINS[origin.op][0]
         self.levels = _contiguous_levels(chain_types(code.values, origin), pointee.size) if is_chain else []
         if self.levels:
-            self.first = as_index(code, origin.operands[-len(self.levels)])
-            for level, index in zip(self.levels[1:], origin.operands[-len(self.levels) :][1:], strict=True):
+            outermost, *inner = origin.indexes[-len(self.levels) :]
+            self.first = as_index(code, outermost)
+            for level, index in zip(self.levels[1:], inner, strict=True):
                 outer = code.with_constant("OpIMul", self.first, level.length)
                 self.first = code.emit("OpIAdd", code.u32, outer, as_index(code, index))
             return

@@ -1,6 +1,6 @@
 """Subgroup operations at the emulated size, in terms of a ballot, a shuffle and arithmetic over lanes.
 
-Those three are in narrow, for subgroups that are smaller than the device's, and in wide, for larger ones.
+narrow_subgroups.py has those three for subgroups smaller than the device's, and wide_subgroups.py for larger ones.
 """
 
 from abc import ABC, abstractmethod
@@ -9,8 +9,8 @@ from functools import reduce
 import numpy as np
 
 from tracetool.devices.lowering.built_ins import MASK_WORDS, device_place, lanes_below
+from tracetool.devices.lowering.matrix_memory import as_index, regroup
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, capability_of, component_of, element_of
-from tracetool.devices.lowering.tiles import as_index, regroup
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.subgroups import SUBGROUP_SCOPE
@@ -24,11 +24,13 @@ _COMBINERS = {name: f"Op{name}" for name in ("IAdd", "FAdd", "IMul", "FMul")} | 
 }
 """The instruction, or the function of GLSL.std.450, that does to two values what the operation does to all."""
 _GROUP_OPERATIONS = ("Reduce", "InclusiveScan", "ExclusiveScan", "ClusteredReduce")
+_LANE_OPERAND = 2
+"""Where a shuffle has the id, mask, delta, index or direction that selects the other lane."""
 OF_MASKS = ("InverseBallot", "BallotBitExtract", "BallotBitCount", "BallotFindLSB", "BallotFindMSB")
 """These read a mask that the lane already has."""
 
 
-class Lanes(Rewriter, ABC):
+class SubgroupOperations(Rewriter, ABC):
     @abstractmethod
     def ballot(self, predicate: int) -> list[int]:
         """The words of the mask of the active lanes where it holds."""
@@ -48,32 +50,32 @@ class Lanes(Rewriter, ABC):
             super().declaration(instruction)
 
     def operation(self, instruction: Instruction, operands: tuple[int, ...]) -> int:
-        """The result of a subgroup operation. `operands` stand for the instruction's own."""
+        """The result of a subgroup operation. `operands` replace its own, whose types only the source knows."""
         name, type = instruction.op.removeprefix(PREFIX), self.values.type(instruction.type)
         if not instruction.op.startswith(PREFIX) or name.endswith(("NV", "EXT")) or name.startswith("QuadA"):
             raise cannot_lower(instruction, f"is not emulated for subgroups of {self.target.lanes}")
-        arguments = operands[1:]
+        local = instruction._replace(operands=operands)
         if name in _COMBINERS:
-            operation = grammar.name_of("GroupOperation", arguments[0])
+            operation = grammar.name_of("GroupOperation", instruction.operation)
             if operation not in _GROUP_OPERATIONS:
                 raise cannot_lower(instruction, f"with {operation} is not emulated")
-            cluster = self.values.integer(instruction.operands[3]) if arguments[2:] else self.target.lanes
-            operation = operation.removeprefix("Clustered")
-            return self.arithmetic(name, type, operation, arguments[1], min(cluster, self.target.lanes))
+            cluster = min(self._cluster_size(instruction), self.target.lanes)
+            return self.arithmetic(name, type, operation.removeprefix("Clustered"), local.value, cluster)
         if name in OF_MASKS:
-            return self._of_mask(instruction, name, arguments)
+            return self._of_mask(instruction, name, local)
         match name:
             case "Elect":
                 return self.emit("OpIEqual", self.boolean, self.lane(), self._first_active())
             case "Any":
-                return self._any(arguments[0])
+                return self._any(local.predicate)
             case "All":
-                return self._not(self._any(self._not(arguments[0])))
+                return self._not(self._any(self._not(local.predicate)))
             case "AllEqual":
-                return self._all_equal(arguments[0], self.values.type_of(instruction.operands[1]))
+                return self._all_equal(local.value, self.values.type_of(instruction.value))
             case "Ballot":
-                return self.compose(type, self.ballot(arguments[0]))
-        return self._shuffle(arguments[0], type, self._source_lane(instruction, name, arguments))
+                return self.compose(type, self.ballot(local.predicate))
+        lane = self._source_lane(instruction, name, operands)
+        return self._shuffle(local.value, type, lane)
 
     def lane(self) -> int:
         return self.with_constant("OpUMod", device_place(self), self.target.lanes)
@@ -106,7 +108,7 @@ class Lanes(Rewriter, ABC):
     def to_words(self, value: int, type: types.Type) -> list[int]:
         element, parts = element_of(type), self.components(value, type)
         if not element:
-            return [self.emit("OpSelect", self.u32, part, self.constant(1), self.constant(0)) for part in parts]
+            return [self.select(part, self.constant(1), self.constant(0)) for part in parts]
         if element.bits > 32:
             return regroup(self, parts, element, U32)
         return [self.resize(part, element, U32) for part in parts]
@@ -135,13 +137,13 @@ class Lanes(Rewriter, ABC):
         lane = self.with_constant("OpUMod", lane, self.target.lanes)
         return self.from_words(self.shuffle_words(self.to_words(value, type), lane), type)
 
-    def _source_lane(self, instruction: Instruction, name: str, arguments: tuple[int, ...]) -> int:
+    def _source_lane(self, instruction: Instruction, name: str, operands: tuple[int, ...]) -> int:
         if name == "BroadcastFirst":
             return self._first_active()
-        if len(arguments) < 2:
+        if len(operands) <= _LANE_OPERAND:
             raise cannot_lower(instruction)
         lane, u32, by = self.lane(), self.u32, self.with_constant
-        given = as_index(self, arguments[1], instruction.operands[2])
+        given = as_index(self, operands[_LANE_OPERAND], instruction.operands[_LANE_OPERAND])
         match name:
             case "Broadcast" | "Shuffle":
                 return given
@@ -156,22 +158,25 @@ class Lanes(Rewriter, ABC):
             case "QuadSwap":
                 return self.emit("OpBitwiseXor", u32, lane, by("OpIAdd", given, 1))
             case "RotateKHR":
-                cluster = self.values.integer(instruction.operands[3]) if arguments[2:] else self.target.lanes
+                cluster = self._cluster_size(instruction)
                 within = by("OpBitwiseAnd", self.emit("OpIAdd", u32, lane, given), cluster - 1)
                 return self.emit("OpIAdd", u32, by("OpBitwiseAnd", lane, ~(cluster - 1)), within)
         raise cannot_lower(instruction)
 
-    def _of_mask(self, instruction: Instruction, name: str, arguments: tuple[int, ...]) -> int:
+    def _cluster_size(self, instruction: Instruction) -> int:
+        return self.values.integer(instruction.cluster_size) if instruction.cluster_size else self.target.lanes
+
+    def _of_mask(self, instruction: Instruction, name: str, local: Instruction) -> int:
         """The device's own instructions would look at as many bits as it has lanes."""
         u32, by = self.u32, self.with_constant
-        mask = arguments[name == "BallotBitCount"]
+        mask = local.value
         if name in ("InverseBallot", "BallotBitExtract"):
-            index = as_index(self, arguments[1], instruction.operands[2]) if arguments[1:] else self.lane()
+            index = self.lane() if name == "InverseBallot" else as_index(self, local.index_, instruction.index_)
             word = self.emit("OpVectorExtractDynamic", u32, mask, by("OpUMod", by("OpUDiv", index, 32), MASK_WORDS))
             shifted = self.emit("OpShiftRightLogical", u32, word, by("OpUMod", index, 32))
             return self.compare("OpINotEqual", by("OpBitwiseAnd", shifted, 1), 0)
 
-        operation = grammar.name_of("GroupOperation", arguments[0]) if name == "BallotBitCount" else "Reduce"
+        operation = grammar.name_of("GroupOperation", local.operation) if name == "BallotBitCount" else "Reduce"
         count = self.constant(self.target.lanes)
         if operation != "Reduce":
             count = by("OpIAdd", self.lane(), int(operation == "InclusiveScan"))
@@ -189,7 +194,7 @@ class Lanes(Rewriter, ABC):
         for index, word in reversed(used) if lowest else used:
             bit = self.extended("FindILsb" if lowest else "FindUMsb", self.u32, word)
             place = self.with_constant("OpIAdd", bit, 32 * index)
-            found = self.emit("OpSelect", self.u32, self.compare("OpINotEqual", word, 0), place, found)
+            found = self.select(self.compare("OpINotEqual", word, 0), place, found)
         return found
 
     def _first_active(self) -> int:

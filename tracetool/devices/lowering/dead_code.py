@@ -7,9 +7,9 @@ nor cost barriers.
 from collections import defaultdict
 from contextlib import suppress
 
+from tracetool.devices.lowering.cleanup import clean_up, is_annotation
 from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, decoration_of
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.tidy import is_annotation, tidy
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import constants, grammar, types
 from tracetool.spirv.binary import Instruction
@@ -21,7 +21,7 @@ _DEBUG_EXTENSIONS = ("SPV_KHR_non_semantic_info", "SPV_KHR_relaxed_extended_inst
 _MODES = ("OpExecutionMode", "OpExecutionModeId")
 
 
-def trim(module: Module, target: Target) -> Module:
+def remove_dead_code(module: Module, target: Target) -> Module:
     for each in module.declared("OpGroupDecorate", "OpGroupMemberDecorate"):
         raise cannot_lower(each)
     values = Specialized(module, dict(target.specialization))
@@ -35,19 +35,19 @@ def trim(module: Module, target: Target) -> Module:
             used.update(ids, [each.type])
             reached += (callee for callee in set(ids) if callee in module.functions and callee not in reached)
 
-    preamble = [each for each in module.preamble if _belongs(module, each, entry)]
+    preamble = [each for each in module.preamble if _is_kept(module, each, entry)]
     for each in preamble:
         if each.op in (*_MODES, "OpDecorateId"):
             used.update(module.used_ids(each)[1:])
     live = _with_dependencies(module, used)
     kept = []
     for each in preamble:
-        declared = each.operands[0] if each.op == "OpTypeForwardPointer" else each.id
+        declared = each.pointer_type if each.op == "OpTypeForwardPointer" else each.id
         if not declared or declared in live:
             kept.append(each)
         if each.op == "OpEntryPoint":
             kept.append(local_size(entry, target.workgroup_size))
-    return tidy(Module(module.header, (*kept, *code)))
+    return clean_up(Module(module.header, (*kept, *code)))
 
 
 def local_size(entry: int, size: tuple[int, int, int]) -> Instruction:
@@ -55,25 +55,28 @@ def local_size(entry: int, size: tuple[int, int, int]) -> Instruction:
 
 
 def is_local_size(instruction: Instruction) -> bool:
-    mode = grammar.name_of("ExecutionMode", instruction.operands[1]) if instruction.op in _MODES else ""
+    mode = grammar.name_of("ExecutionMode", instruction.mode) if instruction.op in _MODES else ""
     return mode in ("LocalSize", "LocalSizeId")
 
 
 def _rolled(instruction: Instruction) -> Instruction:
-    if instruction.op != "OpLoopMerge" or "Unroll" not in grammar.flags_of("LoopControl", instruction.operands[2]):
+    if instruction.op != "OpLoopMerge" or "Unroll" not in grammar.flags_of("LoopControl", instruction.loop_control):
         return instruction
-    return instruction._replace(operands=(*instruction.operands[:2], grammar.value_of("LoopControl", "DontUnroll")))
+    control = grammar.value_of("LoopControl", "DontUnroll")
+    return instruction._replace(operands=(instruction.merge_block, instruction.continue_target, control))
 
 
-def _belongs(module: Module, declaration: Instruction, entry: int) -> bool:
+def _is_kept(module: Module, declaration: Instruction, entry: int) -> bool:
     if declaration.op == "OpEntryPoint":
-        model = grammar.name_of("ExecutionModel", declaration.operands[0])
-        same = (each for each in module.declared("OpEntryPoint") if each.operands[:2] == declaration.operands[:2])
-        return (model, declaration.operands[1]) == ("GLCompute", entry) and next(same) is declaration
+        wanted = grammar.value_of("ExecutionModel", "GLCompute"), entry
+        fitting = (
+            each for each in module.declared("OpEntryPoint") if (each.execution_model, each.entry_point) == wanted
+        )
+        return next(fitting) is declaration
     if declaration.op in _MODES:
-        return declaration.operands[0] == entry and not is_local_size(declaration)
+        return declaration.entry_point == entry and not is_local_size(declaration)
     if decoration_of(declaration) == "BuiltIn":
-        return grammar.name_of("BuiltIn", declaration.operands[2]) != "WorkgroupSize"
+        return grammar.name_of("BuiltIn", *declaration.parameters("decoration")) != "WorkgroupSize"
     is_debug = grammar.opcode(declaration.op).category == "Debug" or module.is_non_semantic(declaration)
     return is_annotation(declaration) or not (is_debug or capability_of(declaration) in _DEBUG_EXTENSIONS)
 
@@ -127,16 +130,15 @@ class _Pruner:
             if each.op != "OpPhi":
                 self._compute(each)
             elif not is_loop:
-                pairs = zip(each.operands[::2], each.operands[1::2], strict=True)
+                pairs = zip(each.incoming[::2], each.incoming[1::2], strict=True)
                 incoming = {self._value(value) for value, parent in pairs if parent in self.arrivals[block.label]}
                 if len(incoming) == 1 and (only := incoming.pop()) is not None:
                     self.known[each.id] = only
         targets, last = successors(self.module, block), block.instructions[-1]
-        condition = self._value(last.operands[0]) if len(targets) > 1 else None
-        if condition is not None and last.op == "OpSwitch":
-            targets = [dict(cases_of(self.module, last)).get(condition, targets[0])]
-        elif condition is not None:
-            targets = [targets[0 if condition else 1]]
+        if last.op == "OpSwitch" and (selector := self._value(last.selector)) is not None:
+            targets = [dict(cases_of(self.module, last)).get(selector, last.default)]
+        elif last.op == "OpBranchConditional" and (condition := self._value(last.condition)) is not None:
+            targets = [last.true_label if condition else last.false_label]
         for label in targets:
             self.arrivals[label].add(block.label)
 

@@ -4,13 +4,13 @@ The device's operations see only active lanes, so this holds in any control flow
 """
 
 from tracetool.devices.lowering.built_ins import MASK_WORDS
-from tracetool.devices.lowering.lanes import Lanes
+from tracetool.devices.lowering.subgroup_operations import SubgroupOperations
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.subgroups import involves_lanes
 
 
-class NarrowLanes(Lanes):
+class NarrowSubgroups(SubgroupOperations):
     def instruction(self, instruction: Instruction) -> None:
         if involves_lanes(self.source, instruction):
             self.define(instruction, self.operation(instruction, instruction.operands))

@@ -1,8 +1,7 @@
-"""What every pass leaves to be put right: types that became equal, stray decorations, the entry point's interface."""
+"""Cleans up after a pass: merges equal types, drops stray decorations, and renews the entry point's interface."""
 
 from collections.abc import Mapping
 
-from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import VARIABLES, Module
 from tracetool.spirv.usage import storage_of
@@ -11,19 +10,25 @@ _UNIQUE = {"OpTypeVoid", "OpTypeBool", "OpTypeInt", "OpTypeFloat", "OpTypeVector
 """SPIR-V forbids declaring one of these twice."""
 
 
-def tidy(module: Module) -> Module:
+def clean_up(module: Module) -> Module:
     module = _merge_types(module)
     kept = []
     for each in module.instructions:
         if each.op == "OpEntryPoint":
             kept.append(_with_interface(module, each))
-        elif not is_annotation(each) or each.operands[0] in module.definitions:
+        elif not is_annotation(each) or _decorated(each) in module.definitions:
             kept.append(each)
     return Module(module.header, tuple(kept))
 
 
 def is_annotation(instruction: Instruction) -> bool:
     return instruction.op.startswith(("OpDecorate", "OpMemberDecorate"))
+
+
+def _decorated(annotation: Instruction) -> int:
+    """The first operand, which has another name in each kind of annotation."""
+    target, *_ = annotation.operands
+    return target
 
 
 def renamed(module: Module, instruction: Instruction, names: Mapping[int, int]) -> Instruction:
@@ -51,7 +56,7 @@ def _merge_types(module: Module) -> Module:
             continue
         each = renamed(module, each, names)
         if each.op == "OpBitcast":
-            operand_type = module.definition(each.operands[0]).type
+            operand_type = module.definition(each.operand).type
             if names.get(operand_type, operand_type) == each.type:
                 each = each._replace(op="OpCopyObject")
         merged.append(each)
@@ -62,5 +67,5 @@ def _with_interface(module: Module, entry: Instruction) -> Instruction:
     """From SPIR-V 1.4 on it lists every variable, and before that the inputs."""
     variables = module.declared(*VARIABLES)
     listed = [each.id for each in variables if module.header.version >= (1, 4) or storage_of(each) == "Input"]
-    name = entry.operands[2 : 2 + grammar.string_words(entry.operands, 2)]
-    return entry._replace(operands=(*entry.operands[:2], *name, *listed))
+    head = entry.operands[: len(entry.operands) - len(entry.interface)]
+    return entry._replace(operands=(*head, *listed))

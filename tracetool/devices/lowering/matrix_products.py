@@ -23,11 +23,11 @@ def multiply_add(
     expected = [Shape(a.rows, a.columns, "A"), Shape(a.columns, b.columns, "B"), accumulator, accumulator]
     if list(map(Shape.of, matrices)) != expected:
         raise SpirvError(f"the shader's {instruction} has matrices whose shapes or uses do not fit together")
-    mask = sum(instruction.operands[3:4])
+    mask = instruction.cooperative_matrix_operands or 0
     product = _Product(code, matrices, grid, grammar.flags_of("CooperativeMatrixOperands", mask))
     key = (instruction.op, *(each.id for each in matrices), mask)
     function = code.helper(key, instruction.type, [a.id, b.id, c.id], product.body)
-    return code.emit("OpFunctionCall", instruction.type, function, *instruction.operands[:3])
+    return code.emit("OpFunctionCall", instruction.type, function, instruction.a, instruction.b, instruction.c)
 
 
 class _Product:
@@ -63,17 +63,17 @@ class _Product:
 
     def _lines(self, part: str, value: int) -> list[list[int]]:
         """The whole rows of A, or columns of B, that this lane's block needs."""
-        share, elements = self.grid.share(Shape.of(self.matrices[part])), self._widened(part, value)
-        holders = share.across if part == "A" else share.down
+        fragment, elements = self.grid.fragment(Shape.of(self.matrices[part])), self._widened(part, value)
+        holders = fragment.across if part == "A" else fragment.down
         blocks = [self._from_holder(part, elements, index) for index in range(holders)] if holders > 1 else [elements]
-        width = share.columns
+        width = fragment.columns
         if part == "A":
-            starts = range(0, share.length, width)
+            starts = range(0, fragment.length, width)
             return [[each for block in blocks for each in block[start : start + width]] for start in starts]
         return [[each for block in blocks for each in block[column::width]] for column in range(width)]
 
     def _from_holder(self, part: str, elements: list[int], index: int) -> list[int]:
-        """The share of the lane at `index` in this lane's row of the grid for A, or in its column for B."""
+        """The fragment of the lane at `index` in this lane's row of the grid for A, or in its column for B."""
         code, columns = self.code, self.grid.columns
         code.capability("GroupNonUniformShuffle")
         lane = code.built_in("SubgroupLocalInvocationId")
@@ -90,7 +90,7 @@ class _Product:
 
     def _widened(self, part: str, value: int) -> list[int]:
         matrix = self.matrices[part]
-        elements = self.code.split(value, matrix.item.id, self.grid.share(Shape.of(matrix)).length)
+        elements = self.code.split(value, matrix.item.id, self.grid.fragment(Shape.of(matrix)).length)
         return [self._convert(each, matrix.item.element, self.wide, signed=self.signed[part]) for each in elements]
 
     def _convert(self, value: int, source: ElementType, result: ElementType, *, signed: bool) -> int:
@@ -135,6 +135,5 @@ class _Product:
             return upward
         is_under = code.emit("OpUGreaterThan", code.boolean, code.emit("OpSNegate", type, addend), room_below)
         downward = code.emit("OpSelect", type, is_under, least, total)
-        return code.emit(
-            "OpSelect", type, code.emit("OpSLessThan", code.boolean, addend, constant(0)), downward, upward
-        )
+        is_negative = code.emit("OpSLessThan", code.boolean, addend, constant(0))
+        return code.emit("OpSelect", type, is_negative, downward, upward)
