@@ -75,12 +75,12 @@ REFUSED = {
         + OUTPUT
         + "void main() { coopMatStore(coopmat<float, gl_ScopeWorkgroup, 32, 8, 2>(1), b, 0, 8, 0); }"
     ),
-    "OpGroupNonUniformPartition": lambda: only(
+    "the capability GroupNonUniformPartitionedNV, which tracetool does not": lambda: only(
         "#extension GL_NV_shader_subgroup_partitioned : require\n"
         + OUTPUT
         + "void main() { b[0] = subgroupPartitionNV(b[1]).x; }"
     ),
-    "is the built-in WarpIDNV": lambda: only(
+    "the built-in WarpIDNV, which tracetool does not": lambda: only(
         "#extension GL_NV_shader_sm_builtins : require\n" + OUTPUT + "void main() { b[0] = gl_WarpIDNV; }"
     ),
     "a 3×4 matrix that cannot be shared evenly by 32 lanes": lambda: only(
@@ -102,7 +102,8 @@ REFUSED = {
 def test_a_refusal_names_the_instruction_or_the_limit(lavapipe, reason):
     execution = lavapipe.run(REFUSED[reason]())
     assert execution.status == "unsupported"
-    assert reason in execution.reason and "--device reference" in execution.reason
+    assert reason in execution.reason
+    assert "tracetool does not" in reason or "--device reference" in execution.reason
 
 
 def test_what_the_specialization_rules_out_is_not_refused(lavapipe):

@@ -1,7 +1,8 @@
 """The built-ins of the emulated subgroups.
 
 The workgroup becomes one row, in which each `lanes` consecutive invocations are a subgroup. Every input that tells an
-invocation where it is becomes a private variable, computed from its place in that row.
+invocation where it is becomes a private variable, computed from its place in that row. Where the row does not fill
+the device's last subgroup, that subgroup's active lanes are taken to be its lowest.
 """
 
 from tracetool.devices.lowering.dead_code import is_local_size, local_size
