@@ -96,7 +96,7 @@ def released_versions(names: Sequence[str], *, fresh: bool = False) -> list[str]
 
     import rattler
 
-    from tracetool.output import staged_output
+    from tracetool.output import atomic_file
 
     async def query() -> list[str]:
         gateway = rattler.Gateway(cache_folder() / "downloads")
@@ -105,7 +105,7 @@ def released_versions(names: Sequence[str], *, fresh: bool = False) -> list[str]
         return sorted({str(record.version) for records in answer for record in records})
 
     versions = _run(query(), "the list of versions")
-    with suppress(OSError), staged_output(kept, force=True) as staged:
+    with suppress(OSError), atomic_file(kept) as staged:
         staged.write_text("\n".join(versions))
     return versions
 

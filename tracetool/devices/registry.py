@@ -47,7 +47,7 @@ def find(name: str) -> Registration | None:
 
 
 def save(name: str, registration: Registration) -> None:
-    from tracetool.output import staged_output
+    from tracetool.output import atomic_file
 
-    with staged_output(file_of(name), force=True) as staged:
+    with atomic_file(file_of(name)) as staged:
         staged.write_text(json.dumps(vars(registration), indent=2) + "\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.devices.lowering.target import Target
-from tracetool.output import staged_output
+from tracetool.output import atomic_file
 from tracetool.trace.data import digest
 from tracetool.trace.model import Shader
 
@@ -26,7 +26,7 @@ def lowered_shader(shader: Shader, target: Target) -> Shader:
     from tracetool.devices.lowering.passes import lower
 
     code = lower(shader.module, target).to_bytes()
-    with suppress(OSError), staged_output(path, force=True) as staged:  # Lowering works without a cache too.
+    with suppress(OSError), atomic_file(path) as staged:  # Lowering works without a cache too.
         staged.write_bytes(digest(code) + code)
     return Shader(code)
 

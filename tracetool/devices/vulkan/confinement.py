@@ -44,8 +44,11 @@ def confine() -> Protections:
     _write_bytecode()
     rules = [*_system_rules(), *_python_rules(), *_variable_rules()]
     rules += _library_rules(tuple(f"{rule.path}/" for rule in rules if rule.rights & READ))
+    # Before Linux 7.0, Landlock cannot reach a thread that a driver or a preloaded library has already started.
+    has_other_threads = len(os.listdir("/proc/self/task")) > _OWN_THREADS if os.path.isdir("/proc/self") else False
+    all_threads = has_other_threads and sandbox.can_restrict_all_threads()
     privileges = sandbox.drop_privileges()
-    files = False  # Until stored data is opened through trace.access.
+    files = sandbox.restrict_files(rules, all_threads=all_threads) and all_threads == has_other_threads
     network = sandbox.restrict_system_calls(all_threads=True)
     return Protections(environment=True, privileges=privileges, network=network, files=files)
 
