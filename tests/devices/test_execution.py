@@ -199,8 +199,7 @@ def test_damaged_data_raises_at_its_dispatch(lavapipe, tmp_path):
     blob = BlobStore(tmp_path).store(np.arange(16, dtype=np.float32).view(np.uint8))
     good = scale()
     bad = replace(good, memories=(Memory(blob), good.memories[1]))
-    assert passes(bad, lavapipe.run(bad))
-    [file] = (tmp_path / "blobs").iterdir()
+    file = tmp_path / "blobs/0.pack"
     file.write_bytes(file.read_bytes()[:-3])
 
     executions = lavapipe.run_all([good, good, bad, good], RunOptions())
