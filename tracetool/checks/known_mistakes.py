@@ -68,25 +68,22 @@ def _with_signs(module: Module, instruction: Instruction) -> Instruction:
     if instruction.op != "OpCooperativeMatrixMulAddKHR":
         return instruction
     # The mask's lowest bits stand for A, B, C and the result.
-    matrices, mask = instruction.operands[:3], sum(instruction.operands[3:4])
+    matrices, mask = (instruction.a, instruction.b, instruction.c), instruction.cooperative_matrix_operands or 0
     signs = 0
     for bit, id in enumerate((*matrices, instruction.id)):
-        component = module.definition(_type_of(module, id).operands[0])
-        signs |= (component.op == "OpTypeInt" and component.operands[1] == 1) << bit
+        component = module.definition(_type_of(module, id).component_type)
+        signs |= (component.op == "OpTypeInt" and component.signedness == 1) << bit
     return instruction._replace(operands=(*matrices, mask | signs)) if signs & ~mask else instruction
 
 
 def _per_pointee(module: Module, instruction: Instruction) -> int:
     """For a matrix load or store with a stride, how many elements fit into what it points to. Otherwise 0."""
-    place = _STRIDE_PLACES.get(instruction.op)
-    if place is None or place >= len(instruction.operands):
+    if instruction.op not in _STRIDE_PLACES or instruction.stride is None:
         return 0
-    pointer, matrix = (
-        _type_of(module, id) for id in (instruction.operands[0], instruction.id or instruction.operands[1])
-    )
+    pointer, matrix = _type_of(module, instruction.pointer), _type_of(module, instruction.id or instruction.object)
     if pointer.op != "OpTypePointer":
         return 0
-    return _bits(module, pointer.operands[1]) // max(_bits(module, matrix.operands[0]), 1)
+    return _bits(module, pointer.type_) // max(_bits(module, matrix.component_type), 1)
 
 
 def _with_divided_strides(module: Module, ratios: Mapping[int, int]) -> Module:
@@ -96,10 +93,10 @@ def _with_divided_strides(module: Module, ratios: Mapping[int, int]) -> Module:
         if at not in ratios:
             return [access]
         operands, place = list(access.operands), _STRIDE_PLACES[access.op]
-        type = module.definition(operands[place]).type
+        type = module.definition(access.stride).type
         words = (ratios[at], 0) if _bits(module, type) == 64 else (ratios[at],)
         divisor = builder.declare("OpConstant", *words, type=type)
-        division = Instruction("OpUDiv", type, builder.new_id(), (operands[place], divisor))
+        division = Instruction("OpUDiv", type, builder.new_id(), (access.stride, divisor))
         operands[place] = division.id
         return [division, access._replace(operands=tuple(operands))]
 
@@ -114,5 +111,5 @@ def _bits(module: Module, type: int) -> int:
     """Of a scalar or a vector. Otherwise 0."""
     definition = module.definition(type)
     if definition.op == "OpTypeVector":
-        return _bits(module, definition.operands[0]) * definition.operands[1]
-    return definition.operands[0] if definition.op in ("OpTypeInt", "OpTypeFloat") else 0
+        return _bits(module, definition.component_type) * definition.component_count
+    return definition.width if definition.op in ("OpTypeInt", "OpTypeFloat") else 0

@@ -55,7 +55,7 @@ def print_json(document: Any) -> None:
             return
         yield "["
         for start in range(0, len(value), _AT_ONCE):
-            yield ", " * bool(start) + encode(value[start : start + _AT_ONCE])[1:-1]
+            yield (", " if start else "") + encode(value[start : start + _AT_ONCE])[1:-1]
         yield "]"
 
     if isinstance(document, msgspec.Struct):
@@ -64,7 +64,7 @@ def print_json(document: Any) -> None:
         document = {field.name: getattr(document, field.name) for field in dataclasses.fields(document)}
     sys.stdout.write("{")
     for place, (key, value) in enumerate(document.items()):
-        sys.stdout.write(", " * bool(place) + f"{encode(key)}: ")
+        sys.stdout.write((", " if place else "") + f"{encode(key)}: ")
         sys.stdout.writelines(pieces(value))
     click.echo("}")
 

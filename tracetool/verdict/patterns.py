@@ -52,10 +52,11 @@ def find_pattern(
     place: Place = "outside"
     where = f"outside the {grid.rows}×{grid.columns} matrix"
     if not rows.size:
-        return Pattern(where + f"; {held}" * bool(held), place, values, count, None, None, number)
+        return Pattern(f"{where}; {held}" if held else where, place, values, count, None, None, number)
     beyond = count - int(np.count_nonzero(inside))
     place, text = next(_places(grid, inside, rows, columns))
-    sentence = text + f", and {beyond:,} {where}" * bool(beyond) + f"; {held}" * bool(held)
+    text = f"{text}, and {beyond:,} {where}" if beyond else text
+    sentence = f"{text}; {held}" if held else text
     spans = (int(rows[0]), int(rows[-1])), (int(columns[0]), int(columns[-1]))
     return Pattern(sentence, place, values, count, *spans, number)
 
@@ -105,7 +106,7 @@ def _lines(noun: str, lines: NDArray[Any], extent: int, tile: int) -> Iterator[t
         periodic: Place = "every-nth-row" if noun == "row" else "every-nth-column"
         which = f"every {_ordinal(step)} {noun}" if run == 1 else f"{run} of every {step} {noun}s"
         if starts.size > 2 or (reaches_both_ends and tile and step % tile == 0):
-            yield periodic, f"{which}, from {noun} {first}" + f" to {last}" * (not reaches_both_ends)
+            yield periodic, f"{which}, from {noun} {first}" + ("" if reaches_both_ends else f" to {last}")
     if count <= 4:
         yield plain, f"{noun}s {', '.join(map(str, lines[:-1]))} and {last}"
 

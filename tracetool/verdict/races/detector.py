@@ -314,8 +314,8 @@ class RaceDetector(Observer):
 
 def _orders_memory(module: Module, site: Site) -> bool:
     """Whether an atomic instruction may acquire or release."""
-    semantics = module.definition(site.instruction.operands[2])
-    return semantics.op != "OpConstant" or bool(semantics.operands[0] & _ORDERINGS)
+    semantics = module.definition(getattr(site.instruction, "semantics", None) or site.instruction.equal)
+    return semantics.op != "OpConstant" or bool(semantics.value & _ORDERINGS)
 
 
 def _pitch(access: Access) -> int:
