@@ -1,12 +1,13 @@
-"""The interface of everything that runs a dispatch."""
+"""The interface of every device: a Vulkan driver, or the reference executor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixProduct
+from tracetool.trace.events import Dependency
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import DeviceProperties, Dispatch, FailureKind, Outputs, Recorder
 
@@ -101,6 +102,14 @@ class Execution:
         return cls(status, executed, reason=dispatch.failure, failure_kind=kind, recorder=dispatch.recorder)
 
 
+class MemoryBarrier(NamedTuple):
+    """One dependency of an application's barrier, between dispatches that run together."""
+
+    dependency: Dependency
+    ranges: tuple[tuple[int, int, int], ...] | None
+    """Its range, as the memory, offset and size of each part that the dispatches have. None: all memory."""
+
+
 class Device(ABC):
     @property
     @abstractmethod
@@ -117,6 +126,13 @@ class Device(ABC):
     def run(self, dispatch: Dispatch, options: RunOptions | None = None) -> Execution:
         [execution] = self.run_all([dispatch], options or RunOptions())
         return execution
+
+    def run_together(self, commands: Sequence[Dispatch | MemoryBarrier], options: RunOptions) -> Execution:
+        """Runs dispatches that all have the same `memories` in one command buffer, with only these barriers.
+
+        The first command is a dispatch. The outputs are what all of them have left.
+        """
+        return Execution("unsupported", "reference", reason="the device runs one dispatch at a time")
 
     @abstractmethod
     def close(self) -> None:

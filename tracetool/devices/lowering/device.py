@@ -27,6 +27,7 @@ class LoweringDevice(VulkanDevice):
             return native
 
         from tracetool.devices.lowering.kernels import lowered_dispatch
+        from tracetool.spirv.understanding import not_understood
 
         lowered = lowered_dispatch(self.capabilities, dispatch, kernel)
         plan = lowered if isinstance(lowered, str) else plan_for(self.capabilities, lowered)
@@ -35,7 +36,9 @@ class LoweringDevice(VulkanDevice):
         if isinstance(native.plan, Plan):
             return Route(dispatch, f"it cannot be lowered: {plan}", "lowered")
         why_not = "" if plan == native.plan else f"; nor can it be lowered: {plan}"
-        return Route(dispatch, f"{native.plan}{why_not}; try `--device reference`", "native")
+        is_understood = not_understood(kernel.shader.module, kernel.entry, kernel.specialization) is None
+        advice = "; try `--device reference`" if is_understood else ""
+        return Route(dispatch, f"{native.plan}{why_not}{advice}", "native")
 
 
 def _has_something_to_lower(kernel: Kernel) -> bool:

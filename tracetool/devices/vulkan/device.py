@@ -1,21 +1,22 @@
-"""A Vulkan device as its caller sees it: a queue of dispatches in front of a child that may die at any time."""
+"""The parent's side of a Vulkan device: queues dispatches for the driver's process, and restarts it after a crash."""
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, RunOptions
+from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, MemoryBarrier, RunOptions
 from tracetool.devices.faults import internal_error
 from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.devices.vulkan.control import control_dispatch
 from tracetool.devices.vulkan.environment import FAILS_CONFINED
 from tracetool.devices.vulkan.feature_filter import Plan, plan_for
-from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, outputs_of, resident_inputs
+from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, joined, outputs_of, resident_inputs
+from tracetool.devices.vulkan.placement import check_alignment
 from tracetool.devices.vulkan.process import ChildLostError, Launch, Starting
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.shapes import device_info
@@ -30,7 +31,7 @@ PREFETCH_BYTES = 256 << 20
 _FRAME = 128
 _KEPT_KERNELS = 2048
 # For the child's work that a dispatch's timeout does not cover: reading data, and creating a logical device.
-_PATIENCE = 600.0
+_SETUP_TIMEOUT = 600.0
 _CONTROL_TIMEOUT = 10.0
 
 
@@ -44,7 +45,7 @@ class Route(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Ticket:
+class _Request:
     dispatch: Dispatch
     options: RunOptions
     outputs: list[int]
@@ -64,10 +65,10 @@ class VulkanDevice(Device):
         self._finalizer = weakref.finalize(self, lambda: starting.child.stop())
         self._capabilities: Capabilities | None = None
         self._failure: TracetoolError | None = None
-        self._unanswered: deque[_Ticket] = deque()
-        self._anticipates = True
+        self._unanswered: deque[_Request] = deque()
+        self._merges_needs = True
         """Whether one logical device is made for many dispatches. Not after a crash that this may have caused."""
-        self._flaky_crashes: dict[_Ticket, str] = {}
+        self._flaky_crashes: dict[_Request, str] = {}
         """Crashes that no dispatch has been blamed for yet, by the last of their suspects."""
         self._reset()
         self._is_running = self._is_new = True
@@ -76,13 +77,13 @@ class VulkanDevice(Device):
         self._is_running = False
         self._packer = Packer()
         self._busy: tuple[int, float] | None = None
-        """How many of the oldest unanswered tickets the driver has, and since when."""
+        """How many of the oldest unanswered requests the driver has, and since when."""
         self._ran: list[Dispatch] = []
         """Up to two different dispatches that this child has run."""
 
     @property
     def capabilities(self) -> Capabilities:
-        """For `refusal`. Waits for the driver to start."""
+        """Waits for the driver to start."""
         if self._capabilities is None:
             if self._failure or not self._finalizer.alive:
                 raise self._failure or TracetoolError("the device is closed")
@@ -106,14 +107,14 @@ class VulkanDevice(Device):
 
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         source = iter(dispatches)
-        window: deque[_Ticket] = deque()
+        window: deque[_Request] = deque()
         weight = 0
         try:
             while True:
                 if len(window) <= WINDOW // 2 and weight <= WINDOW_BYTES // 2:
                     fresh = []
                     for dispatch in islice(source, WINDOW - len(window)):
-                        fresh.append(_ticket(dispatch, options))
+                        fresh.append(_request(dispatch, options))
                         weight += fresh[-1].weight
                         if weight > WINDOW_BYTES:
                             break
@@ -121,55 +122,89 @@ class VulkanDevice(Device):
                     self._submit(fresh)
                 if not window:
                     return
-                while (result := window[0].result) is None:
-                    self._listen()
+                execution = self._wait_for(window[0])
                 weight -= window.popleft().weight
-                if isinstance(result, TracetoolError):
-                    raise result
-                yield result
+                yield execution
         finally:
-            self._abandon({ticket for ticket in window if ticket.result is None})
+            self._abandon({request for request in window if request.result is None})
 
-    def _submit(self, tickets: list[_Ticket]) -> None:
-        if not tickets:
+    def run_together(self, commands: Sequence[Dispatch | MemoryBarrier], options: RunOptions) -> Execution:
+        try:
+            first, *followers = [
+                self._shared_job(each, options) if isinstance(each, Dispatch) else each for each in commands
+            ]
+            assert isinstance(first, Job)
+            job = joined(first, followers)
+        except UnsupportedError as error:
+            return Execution("unsupported", "native", reason=str(error))
+        options = replace(options, timeout=options.timeout * len(job.members))
+        request = _Request(job.dispatch, options, job.outputs, 0, job=job)
+        try:
+            self._enqueue([request])
+            return self._wait_for(request)
+        finally:
+            self._abandon({request} if request.result is None else set())
+
+    def _shared_job(self, dispatch: Dispatch, options: RunOptions) -> Job:
+        from tracetool.trace.addresses import pointer_slots
+
+        routed, plan, _ = self.route(dispatch, options)
+        if isinstance(plan, str):
+            raise UnsupportedError(plan)
+        check_alignment(self.capabilities, routed)
+        if any("memory" in (slot.low.holder.space, slot.high.holder.space) for slot in pointer_slots(routed)):
+            raise UnsupportedError("one of them loads device addresses from memory")
+        return Job(routed, plan, outputs_of(dispatch), alone=True)
+
+    def _wait_for(self, request: _Request) -> Execution:
+        while request.result is None:
+            self._listen()
+        if isinstance(request.result, TracetoolError):
+            raise request.result
+        return request.result
+
+    def _submit(self, requests: list[_Request]) -> None:
+        if not requests:
             return
         if not self._finalizer.alive:
             raise TracetoolError("the device is closed")
         if self._is_new:
             self._is_new = False
-            self._prefetch(tickets)
-        for ticket in tickets:
+            self._prefetch(requests)
+        for request in requests:
             try:
-                routed, plan, ticket.executed = self.route(ticket.dispatch, ticket.options)
+                routed, plan, request.executed = self.route(request.dispatch, request.options)
             except TracetoolError:
                 raise
             except Exception as error:
-                routed, plan = ticket.dispatch, str(internal_error(error))
+                routed, plan = request.dispatch, str(internal_error(error))
             if isinstance(plan, Plan):
-                ticket.job = Job(routed, plan, ticket.outputs, alone=False, timed=ticket.options.timed)
+                request.job = Job(routed, plan, request.outputs, alone=False, timed=request.options.timed)
             else:
-                ticket.result = Execution("unsupported", ticket.executed, reason=plan)
-        runnable = [ticket for ticket in tickets if ticket.job]
-        self._unanswered.extend(runnable)
-        if self._is_running:
-            self._send(runnable)
+                request.result = Execution("unsupported", request.executed, reason=plan)
+        self._enqueue([request for request in requests if request.job])
 
-    def _prefetch(self, tickets: list[_Ticket]) -> None:
+    def _enqueue(self, requests: list[_Request]) -> None:
+        self._unanswered.extend(requests)
+        if self._is_running:
+            self._send(requests)
+
+    def _prefetch(self, requests: list[_Request]) -> None:
         """Has the child read large stored inputs while its driver starts."""
         wanted, total = {}, 0
-        for ticket in (ticket for ticket in tickets if not ticket.dispatch.unsupported):
-            for data in resident_inputs(ticket.dispatch, ticket.outputs).values():
+        for request in (request for request in requests if not request.dispatch.unsupported):
+            for data in resident_inputs(request.dispatch, request.outputs).values():
                 if not isinstance(data, InMemory) and data.key not in wanted and total + data.size <= PREFETCH_BYTES:
                     wanted[data.key] = data
                     total += data.size
         self._starting.child.send(Kind.PREFETCH, list(wanted.values()))
 
-    def _send(self, tickets: Iterable[_Ticket]) -> None:
+    def _send(self, requests: Iterable[_Request]) -> None:
         child = self._starting.child
-        jobs = [ticket.job for ticket in tickets if ticket.job]
+        jobs = [request.job for request in requests if request.job]
         for job in jobs:
             child.memory.allow(sum(memory.size for memory in job.dispatch.memories))
-        if jobs and self._anticipates:
+        if jobs and self._merges_needs:
             child.send(Kind.PREPARE, list(dict.fromkeys(job.plan.needs for job in jobs)))
         if len(self._packer.numbers) > _KEPT_KERNELS:
             child.send(Kind.FORGET, None)
@@ -178,7 +213,7 @@ class VulkanDevice(Device):
             child.send_pickled(Kind.RUN, self._packer.pack(jobs[start : start + _FRAME]))
 
     def _listen(self) -> None:
-        """Takes one step toward the result of the oldest unanswered ticket."""
+        """Takes one step toward the result of the oldest unanswered request."""
         if not self._finalizer.alive:
             raise TracetoolError("the device is closed")
         if not self._is_running:
@@ -186,23 +221,25 @@ class VulkanDevice(Device):
             return
         child, timeout = self._starting.child, self._unanswered[0].options.timeout
         try:
-            kind, message, arrival = child.receive(timeout, self._busy[1]) if self._busy else child.receive(_PATIENCE)
+            kind, message, arrival = (
+                child.receive(timeout, self._busy[1]) if self._busy else child.receive(_SETUP_TIMEOUT)
+            )
         except ChildLostError as loss:
-            self._blame(loss)
+            self._handle_loss(loss)
             return
         self._busy = (message, arrival) if kind is Kind.BUSY else None
         if kind is Kind.RESULTS:
             for outcome in message:
                 if not isinstance(outcome, TracetoolError):
                     self._fails_confined = False
-                ticket = self._unanswered.popleft()
-                ticket.result = _result(
-                    ticket, outcome, self._flaky_crashes.pop(ticket, ""), self.capabilities.subgroup_size
+                request = self._unanswered.popleft()
+                request.result = _result(
+                    request, outcome, self._flaky_crashes.pop(request, ""), self.capabilities.subgroup_size
                 )
-                if len(self._ran) < 2 and not (self._ran and self._ran[0] is ticket.dispatch):
-                    self._ran.append(ticket.dispatch)
+                if len(self._ran) < 2 and not (self._ran and self._ran[0] is request.dispatch):
+                    self._ran.append(request.dispatch)
 
-    def _blame(self, loss: ChildLostError) -> None:
+    def _handle_loss(self, loss: ChildLostError) -> None:
         """A dispatch is guilty only if nothing else can be: another may have damaged the process and left it to die.
 
         Otherwise the suspects run again, one by one. The first of them then has a new child to itself.
@@ -212,8 +249,8 @@ class VulkanDevice(Device):
         is_alone = all(dispatch is first.dispatch for dispatch in self._ran)
         if self._busy and loss.kind == "timeout" and not resident_inputs(first.dispatch, first.outputs):
             is_alone = True  # A second wait is dear, and others could only have made it hang through shared inputs.
-        if not self._busy and self._anticipates and not self._ran:
-            is_alone = self._anticipates = False
+        if not self._busy and self._merges_needs and not self._ran:
+            is_alone = self._merges_needs = False
         self._reset()
 
         if len(suspects) == 1 and is_alone:
@@ -221,23 +258,23 @@ class VulkanDevice(Device):
             self._flaky_crashes.clear()
             first.result = self._failed(first, loss)
             return
-        for ticket in suspects:
-            ticket.job = ticket.job and ticket.job._replace(alone=True)
+        for request in suspects:
+            request.job = request.job and request.job._replace(alone=True)
         if loss.kind in ("crash", "device-lost"):
             where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
             self._flaky_crashes[suspects[-1]] = f"the driver crashed in {where}, but not on a second try ({loss})"
 
-    def _failed(self, ticket: _Ticket, loss: ChildLostError) -> Execution:
+    def _failed(self, request: _Request, loss: ChildLostError) -> Execution:
         if loss.kind == "not-the-driver":
-            return Execution("unsupported", ticket.executed, reason=str(loss))
+            return Execution("unsupported", request.executed, reason=str(loss))
         if self._fails_confined is None:
-            launch, timeout = self._starting.launch, min(ticket.options.timeout, _CONTROL_TIMEOUT)
+            launch, timeout = self._starting.launch, min(request.options.timeout, _CONTROL_TIMEOUT)
             self._fails_confined = not _runs_control(launch, timeout) and _runs_control(launch.unconfined(), timeout)
         if self._fails_confined:
-            return Execution("unsupported", ticket.executed, reason=f"{FAILS_CONFINED} ({loss})")
+            return Execution("unsupported", request.executed, reason=f"{FAILS_CONFINED} ({loss})")
         if loss.kind == "timeout":
-            return Execution("timeout", ticket.executed, reason=str(loss), failure_kind="timeout")
-        return Execution("crash", ticket.executed, reason=str(loss), failure_kind=loss.kind)
+            return Execution("timeout", request.executed, reason=str(loss), failure_kind="timeout")
+        return Execution("crash", request.executed, reason=str(loss), failure_kind=loss.kind)
 
     def _restart(self) -> None:
         try:
@@ -250,20 +287,20 @@ class VulkanDevice(Device):
         except TracetoolError as error:
             reason = f"{self.capabilities.name} could not be started again: {error}"
             while self._unanswered:
-                ticket = self._unanswered.popleft()
-                ticket.result = Execution("unsupported", ticket.executed, reason=reason)
+                request = self._unanswered.popleft()
+                request.result = Execution("unsupported", request.executed, reason=reason)
             return
         self._is_running = True
         self._send(self._unanswered)
 
-    def _abandon(self, tickets: set[_Ticket]) -> None:
+    def _abandon(self, requests: set[_Request]) -> None:
         """The child may hang in work that nobody waits for, so it goes. The next run starts another."""
-        if any(ticket.job for ticket in tickets):
+        if any(request.job for request in requests):
             self._starting.child.stop()
             self._reset()
-            self._unanswered = deque(ticket for ticket in self._unanswered if ticket not in tickets)
+            self._unanswered = deque(request for request in self._unanswered if request not in requests)
             self._flaky_crashes = {
-                ticket: flaky_crash for ticket, flaky_crash in self._flaky_crashes.items() if ticket not in tickets
+                request: flaky_crash for request, flaky_crash in self._flaky_crashes.items() if request not in requests
             }
 
 
@@ -273,26 +310,26 @@ def _runs_control(launch: Launch, timeout: float) -> bool:
     return False
 
 
-def _ticket(dispatch: Dispatch, options: RunOptions) -> _Ticket:
+def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
     if dispatch.unsupported:
-        return _Ticket(dispatch, options, [], 0)
+        return _Request(dispatch, options, [], 0)
     outputs = outputs_of(dispatch)
     memories = enumerate(dispatch.memories)
     weight = sum(each.size for index, each in memories if index in outputs or isinstance(each.before, InMemory))
     for data in resident_inputs(dispatch, outputs).values():
         _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
-    return _Ticket(dispatch, options, outputs, weight)
+    return _Request(dispatch, options, outputs, weight)
 
 
-def _result(ticket: _Ticket, outcome: Outcome, flaky_crash: str, usual_size: int) -> Execution | TracetoolError:
+def _result(request: _Request, outcome: Outcome, flaky_crash: str, usual_size: int) -> Execution | TracetoolError:
     if isinstance(outcome, UnsupportedError):
-        return Execution("unsupported", ticket.executed, reason=str(outcome))
+        return Execution("unsupported", request.executed, reason=str(outcome))
     if isinstance(outcome, TracetoolError):
         return outcome
-    recording = ticket.dispatch.recording
+    recording = request.dispatch.recording
     outputs = {index: recording[index] if data is None else data for index, data in outcome.outputs.items()}
-    required = ticket.job.plan.subgroup_size if ticket.job and ticket.executed == "native" else None
+    required = request.job.plan.subgroup_size if request.job and request.executed == "native" else None
     size = required or usual_size
     return Execution(
-        "ok", ticket.executed, outputs, flaky_crash=flaky_crash, seconds=outcome.seconds, subgroup_size=size
+        "ok", request.executed, outputs, flaky_crash=flaky_crash, seconds=outcome.seconds, subgroup_size=size
     )

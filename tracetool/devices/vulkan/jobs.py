@@ -1,14 +1,15 @@
-"""Dispatches on their way to the child, and their outcomes on the way back."""
+"""The jobs that the driver's process is sent, their outcomes, and how jobs are pickled."""
 
 import io
 import pickle
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from tracetool.devices.base import MemoryBarrier
 from tracetool.devices.vulkan.feature_filter import Plan
-from tracetool.errors import TracetoolError
+from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import Data
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
 
@@ -32,8 +33,26 @@ class Job(NamedTuple):
     outputs: list[int]
     """The memories to read back."""
     alone: bool
-    """It is a suspect in a crash, and shares its submit with no other."""
+    """It shares its submit with no other job, as when it is a suspect in a crash."""
     timed: bool = False
+    followers: "tuple[Job | MemoryBarrier, ...]" = ()
+    """Commands that follow the dispatch on the same memories, with no barrier of ours between them."""
+
+    @property
+    def members(self) -> "list[Job]":
+        return [self, *(each for each in self.followers if isinstance(each, Job))]
+
+
+def joined(first: Job, followers: Sequence[Job | MemoryBarrier]) -> Job:
+    """One job that has the needs and the outputs of them all."""
+    job = first._replace(alone=True, followers=tuple(followers))
+    needs = first.plan.needs
+    for member in job.members:
+        if member.plan.needs.robustness != needs.robustness:
+            raise UnsupportedError("they need different kinds of robustness, which one logical device cannot give")
+        needs |= member.plan.needs
+    outputs = sorted({index for member in job.members for index in member.outputs})
+    return job._replace(plan=replace(first.plan, needs=needs), outputs=outputs)
 
 
 def outputs_of(dispatch: Dispatch) -> list[int]:
@@ -46,7 +65,7 @@ def uses_addresses(dispatch: Dispatch) -> bool:
 
 
 def converts_matrices(dispatch: Dispatch) -> bool:
-    """A lowered kernel reads them as the trace holds them."""
+    """Whether matrices must go into the driver's optimal layouts. A lowered kernel reads the trace's own form."""
     has_optimal = any(memory.optimal for memory in dispatch.memories)
     return has_optimal and bool(dispatch.kernel and dispatch.kernel.reflection.has_vectors)
 
@@ -80,7 +99,7 @@ class Packer:
 
 
 def _by_constructor(type: Any) -> Callable[[Any], tuple[Any, ...]]:
-    """Several times as fast as the way in which a frozen dataclass with slots pickles itself."""
+    """Pickles a dataclass as a call of its constructor, which is several times as fast for frozen ones with slots."""
     values = attrgetter(*(field.name for field in fields(type)))
     return lambda instance: (type, values(instance))
 

@@ -26,7 +26,7 @@ _FOREVER = 2**64 - 1
 
 
 class LogicalDevice:
-    """With one queue and one command buffer. The parent keeps the time, so waits are endless."""
+    """A VkDevice with one queue and one command buffer. The parent keeps the time, so waits are endless."""
 
     def __init__(self, physical: Handle, capabilities: Capabilities, needs: Needs) -> None:
         self.capabilities = capabilities
@@ -65,7 +65,8 @@ class LogicalDevice:
         getattr(lib, f"vkDestroy{name}")(self.handle, handle, ffi.NULL)
 
     def address_of(self, buffer: Handle) -> int:
-        name = b"vkGetBufferDeviceAddress" + b"KHR" * ("VK_VERSION_1_2" not in self.capabilities.offers)
+        is_core = "VK_VERSION_1_2" in self.capabilities.offers
+        name = b"vkGetBufferDeviceAddress" if is_core else b"vkGetBufferDeviceAddressKHR"
         query = function(lib.vkGetDeviceProcAddr(self.handle, name), "PFN_vkGetBufferDeviceAddress")
         info = vk.VkBufferDeviceAddressInfo(buffer=buffer)
         return int(query(self.handle, pointer(info)))
@@ -86,7 +87,7 @@ class LogicalDevice:
         lib.vkCmdCopyBuffer(self.commands, source, target, 1, self._region)
 
     def barrier(self) -> None:
-        """Between any copies and dispatches."""
+        """Orders all earlier copies and dispatches before all later ones."""
         self._barrier(self._stages, self._between)
 
     def finish(self) -> None:
@@ -102,7 +103,7 @@ class LogicalDevice:
 
 
 class LogicalDevices:
-    """One for each kind of robustness. Making one takes a GPU's driver tenths of a second, so each only grows."""
+    """A logical device for each kind of robustness. Making one is slow, so each is remade only to gain features."""
 
     def __init__(self, physical: Handle, capabilities: Capabilities) -> None:
         self.capabilities = capabilities
@@ -138,7 +139,7 @@ class LogicalDevices:
 
 
 def _compute_family(physical: Handle) -> tuple[int, int]:
-    """Its index, and the bits of its timestamps, which are 0 if it has none."""
+    """The queue family's index, and the bits of its timestamps, which are 0 if it has none."""
     families = listed("vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", physical)
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     if not computing:

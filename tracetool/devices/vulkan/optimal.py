@@ -1,4 +1,4 @@
-"""A dispatch's matrices in this driver's optimal layouts, for as long as it runs."""
+"""Converts a dispatch's matrices to this driver's optimal layouts of cooperative vectors, and back."""
 
 import struct
 from dataclasses import replace

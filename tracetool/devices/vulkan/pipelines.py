@@ -110,13 +110,13 @@ class Pipeline:
         specialization = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=len(values), pData=data)
         stage = vk.VkPipelineShaderStageCreateInfo(
             pNext=required if plan.subgroup_size else None,
-            flags=lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * plan.full_subgroups,
+            flags=lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if plan.full_subgroups else 0,
             stage=_COMPUTE,
             module=self._own("ShaderModule", vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)),
             pName=kernel.entry,
             pSpecializationInfo=specialization if entries else None,
         )
-        flags = lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT * plan.has_base
+        flags = lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if plan.has_base else 0
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=self._layout)
         handle = create("vkCreateComputePipelines", "VkPipeline", self._device.handle, ffi.NULL, 1, pointer(info))
         if handle == ffi.NULL:
@@ -126,7 +126,7 @@ class Pipeline:
 
 
 class Pipelines:
-    """Those of one logical device, and its descriptor pool."""
+    """The pipeline cache and the descriptor pool of one logical device."""
 
     def __init__(self, device: LogicalDevice) -> None:
         self._device = device
@@ -148,7 +148,7 @@ class Pipelines:
         return pipeline
 
     def empty_pool(self, pipelines: list[Pipeline]) -> Handle:
-        """With room for one dispatch of each of `pipelines`."""
+        """Resets the descriptor pool, with room for one dispatch of each of `pipelines`."""
         device = self._device
         needed = max(1, sum(max(each.descriptor_count, each.set_count) for each in pipelines))
         if needed > self._capacity:

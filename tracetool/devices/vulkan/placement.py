@@ -1,9 +1,10 @@
-"""How a dispatch's memories must be aligned for a device to bind its buffers."""
+"""Aligns a dispatch's memories so that a device can bind its buffers."""
 
 from typing import NamedTuple
 
 from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.errors import UnsupportedError
+from tracetool.spirv.interface import ShaderBinding
 from tracetool.trace.model import Buffer, Dispatch, Kernel
 
 ALIGNMENT = 256
@@ -18,7 +19,7 @@ class Placement(NamedTuple):
 
 
 def descriptor_counts(dispatch: Dispatch, kernel: Kernel) -> tuple[int, ...]:
-    """For each of the kernel's resources. A runtime array is as long as the dispatch needs."""
+    """The descriptors in each of the kernel's bindings. A runtime array is as long as the dispatch needs."""
 
     def length(set: int, binding: int) -> int:
         elements = (each.element for each in dispatch.buffers if (each.set, each.binding) == (set, binding))
@@ -27,9 +28,24 @@ def descriptor_counts(dispatch: Dispatch, kernel: Kernel) -> tuple[int, ...]:
     return tuple(each.count or length(each.set, each.binding) for each in kernel.reflection.resources)
 
 
+def natural_shifts(dispatch: Dispatch) -> list[int]:
+    """The shifts that keep each device address as aligned as it was."""
+    return [(memory.address or 0) % ALIGNMENT for memory in dispatch.memories]
+
+
+def check_alignment(device: Capabilities, dispatch: Dispatch) -> None:
+    """Dispatches that share their memories cannot each shift them. Raises UnsupportedError if one would have to."""
+    shifts = natural_shifts(dispatch)
+    for buffer in dispatch.buffers:
+        if buffer.size and (resource := dispatch.resource_of(buffer)):
+            limit = _alignment_limit(resource)
+            if (shifts[buffer.memory] + buffer.offset) % device.properties[limit]:
+                raise UnsupportedError(f"the offset of {buffer} is no multiple of the device's {limit}")
+
+
 def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement:
     """The recording device may have allowed finer offsets. Raises UnsupportedError if no placement makes up for it."""
-    shifts = [(memory.address or 0) % ALIGNMENT for memory in dispatch.memories]
+    shifts = natural_shifts(dispatch)
     if not any(shifts) and not any(buffer.offset % ALIGNMENT for buffer in dispatch.buffers):
         return Placement(shifts, [])
 
@@ -39,7 +55,7 @@ def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement
         resource = kernel.reflection.resource(buffer.set, buffer.binding)
         if not resource or not buffer.size:
             continue
-        limit = f"min{resource.kind.capitalize()}BufferOffsetAlignment"
+        limit = _alignment_limit(resource)
         alignment = device.properties[limit]
         if not is_settled[buffer.memory]:
             shifts[buffer.memory], is_settled[buffer.memory] = -buffer.offset % ALIGNMENT, True
@@ -51,6 +67,10 @@ def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement
                 )
             copied.append(buffer)
     return Placement(shifts, copied)
+
+
+def _alignment_limit(resource: ShaderBinding) -> str:
+    return f"min{resource.kind.capitalize()}BufferOffsetAlignment"
 
 
 def _may_change(dispatch: Dispatch, kernel: Kernel, buffer: Buffer) -> bool:

@@ -1,4 +1,4 @@
-"""Large inputs, kept on the device by their content within a budget."""
+"""Caches large inputs in device memory, by their content and within a budget."""
 
 import threading
 from collections.abc import Iterable

@@ -1,18 +1,19 @@
-"""Runs jobs in the child, many to a submit where that is safe."""
+"""Runs jobs in the driver's process, many to a submit where that is safe."""
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from math import prod
 from typing import Any
 
-from tracetool.devices.vulkan.api import OutOfMemoryError
+from tracetool.devices.vulkan.api import Handle, OutOfMemoryError
+from tracetool.devices.vulkan.barriers import record_barrier
 from tracetool.devices.vulkan.jobs import Done, Job, Outcome
 from tracetool.devices.vulkan.logical import LogicalDevice, LogicalDevices
 from tracetool.devices.vulkan.memory import Allocation, Scratch
-from tracetool.devices.vulkan.pipelines import Pipelines, Range
+from tracetool.devices.vulkan.pipelines import Pipeline, Pipelines, Range
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.resident import BUDGET, PREFETCHED, Key, Residents
 from tracetool.devices.vulkan.staging import HOLE_SIZE, Staged
@@ -24,11 +25,11 @@ from tracetool.trace.data import Data, InMemory
 BATCH_JOBS = 128
 BATCH_UPLOAD = 30 << 20
 BATCH_SECONDS = 0.05
-_KEPT_PACES = 4096
+_KEPT_ESTIMATES = 4096
 
 
-class _Bench:
-    """What jobs use of one logical device."""
+class _Context:
+    """A logical device, with the pipelines and scratch memory that its jobs share."""
 
     def __init__(self, device: LogicalDevice) -> None:
         self.device = device
@@ -36,8 +37,8 @@ class _Bench:
         self.work = Scratch(device, "shader")
         self.upload = Scratch(device, "upload")
         self.download = Scratch(device, "download")
-        self.paces: dict[object, float] = {}
-        """Seconds for each workgroup, by kernel. A kernel that has none runs alone, so its compilation does too."""
+        self.seconds_per_group: dict[object, float] = {}
+        """Estimates, by kernel. A kernel without one runs alone, so a crash in its compilation is its own."""
 
     @cached_property
     def timer(self) -> Timer:
@@ -57,42 +58,42 @@ class Runner:
         self._devices = devices
         self._send = send
         self._residents = Residents()
-        self._benches: dict[LogicalDevice, _Bench] = {}
+        self._contexts: dict[LogicalDevice, _Context] = {}
 
     def run(self, jobs: Iterable[Job]) -> None:
         """Sends an outcome for each job, in order."""
         waiting = deque(jobs)
         while waiting:
             try:
-                bench = self._bench(waiting[0])
+                context = self._context(waiting[0])
             except UnsupportedError as error:
                 waiting.popleft()
                 self._send(Kind.RESULTS, [error])
                 continue
-            self._answer(bench, self._take_batch(bench, waiting))
+            self._run_batch(context, self._take_batch(context, waiting))
 
-    def _bench(self, job: Job) -> _Bench:
+    def _context(self, job: Job) -> _Context:
         device = self._devices.get(job.plan.needs)
-        if device not in self._benches:
-            self._benches[device] = _Bench(device)
-            device.on_close(lambda: self._benches.pop(device))
+        if device not in self._contexts:
+            self._contexts[device] = _Context(device)
+            device.on_close(lambda: self._contexts.pop(device))
             device.on_close(lambda: self._residents.clear(device))
-        for other in self._benches.values():
+        for other in self._contexts.values():
             if other.device is not device:
                 other.free_scratch(larger_than=2 * BATCH_UPLOAD)
-        return self._benches[device]
+        return self._contexts[device]
 
-    def _take_batch(self, bench: _Bench, waiting: deque[Job]) -> list[Staged]:
+    def _take_batch(self, context: _Context, waiting: deque[Job]) -> list[Staged]:
         batch: list[Staged] = []
         keys: set[Key] = set()
         seconds, upload, resident = 0.0, 0, 0
         while waiting and len(batch) < BATCH_JOBS:
-            job, needs = waiting[0], bench.device.needs
+            job, needs = waiting[0], context.device.needs
             if job.plan.needs.robustness != needs.robustness or not needs.covers(job.plan.needs):
                 break
-            staged = Staged(job, bench.device)
-            pace = BATCH_SECONDS if job.alone else bench.paces.get(job.dispatch.kernel, BATCH_SECONDS)
-            seconds += pace * (prod(job.dispatch.groups) or 1)
+            staged = Staged(job, context.device)
+            estimate = BATCH_SECONDS if job.alone else context.seconds_per_group.get(job.dispatch.kernel, BATCH_SECONDS)
+            seconds += estimate * (prod(job.dispatch.groups) or 1)
             upload += staged.size
             for key in set(staged.residents.values()) - keys:
                 keys.add(key)
@@ -104,9 +105,9 @@ class Runner:
             waiting.popleft()
         return batch
 
-    def _answer(self, bench: _Bench, batch: list[Staged], *, is_retry: bool = False) -> None:
+    def _run_batch(self, context: _Context, batch: list[Staged], *, is_retry: bool = False) -> None:
         try:
-            outcomes = self._attempt(bench, batch)
+            outcomes = self._attempt(context, batch)
         except (OutOfMemoryError, MemoryError) as error:
             self._release()
             if len(batch) == 1 and is_retry:
@@ -125,17 +126,17 @@ class Runner:
                 self._send(Kind.RESULTS, ready)
                 ready = []
             self._residents.forget(staged.residents.values())
-            self._answer(bench, [staged], is_retry=len(batch) == 1)
+            self._run_batch(context, [staged], is_retry=len(batch) == 1)
         if ready:
             self._send(Kind.RESULTS, ready)
 
-    def _attempt(self, bench: _Bench, batch: list[Staged]) -> list[Outcome | None]:
+    def _attempt(self, context: _Context, batch: list[Staged]) -> list[Outcome | None]:
         """None for a job that has to run again, alone and on fresh inputs."""
         inputs = {key: each.job.dispatch.memories[n].before for each in batch for n, key in each.residents.items()}
         missing = [key for key in inputs if key not in self._residents]
         try:
             self._residents.reserve(inputs)
-            download = self._execute(bench, batch, {key: inputs[key] for key in missing})
+            download = self._execute(context, batch, {key: inputs[key] for key in missing})
         except BaseException:
             self._residents.forget(missing)
             raise
@@ -143,26 +144,26 @@ class Runner:
         starts = accumulate((staged.outputs_size for staged in batch), initial=0)
         results = []
         for slot, (staged, start) in enumerate(zip(batch, starts, strict=False)):
-            timer = bench.timer_of(staged)
+            timer = context.timer_of(staged)
             results.append(Done(staged.collect(download.bytes[start:]), timer.seconds(slot) if timer else None))
         if len(batch) == 1 and len(missing) == len(inputs):
             return [*results]
 
         # Another dispatch may have written out of bounds into an input that stays on the device. A result that is not
         # the recording counts if its inputs are still whole: merely running it again would hide a flaky failure.
-        doubted = [
+        suspect_inputs = [
             set(each.residents.values()) if any(done.outputs.values()) else set()
             for each, done in zip(batch, results, strict=True)
         ]
-        damaged = {key for key in set().union(*doubted) if not self._is_intact(bench, key)}
-        return [None if keys & damaged else done for keys, done in zip(doubted, results, strict=True)]
+        damaged = {key for key in set().union(*suspect_inputs) if not self._is_intact(context, key)}
+        return [None if keys & damaged else done for keys, done in zip(suspect_inputs, results, strict=True)]
 
-    def _execute(self, bench: _Bench, batch: list[Staged], missing: dict[Key, Data]) -> Allocation:
+    def _execute(self, context: _Context, batch: list[Staged], missing: dict[Key, Data]) -> Allocation:
         """Leaves the jobs' outputs one after another in the allocation that it returns."""
-        device = bench.device
-        work = bench.work.reserve(max(staged.size for staged in batch))
-        upload = bench.upload.reserve(sum(staged.size for staged in batch) + sum(key.room for key in missing))
-        download = bench.download.reserve(sum(staged.outputs_size for staged in batch))
+        device = context.device
+        work = context.work.reserve(max(staged.size for staged in batch))
+        upload = context.upload.reserve(sum(staged.size for staged in batch) + sum(key.room for key in missing))
+        download = context.download.reserve(sum(staged.outputs_size for staged in batch))
         source = 0
         for key, data in missing.items():
             room = upload.bytes[source : source + key.room]
@@ -174,22 +175,24 @@ class Runner:
             source += staged.size
 
         self._send(Kind.BUSY, len(batch))
-        pipelines = [bench.pipelines.get(staged.dispatch, staged.job.plan) for staged in batch]
-        pool = bench.pipelines.empty_pool(pipelines)
-        hole = Range(work.buffer, work.start, HOLE_SIZE)
+        pipelines = [
+            [context.pipelines.get(each.dispatch, each.plan) for each in staged.commands if isinstance(each, Job)]
+            for staged in batch
+        ]
+        pool = context.pipelines.empty_pool([each for own in pipelines for each in own])
         device.begin()
         source = target = 0
         for key in missing:
             slab, offset = self._residents.place_of(key)
             device.copy(upload.buffer, source, slab.buffer, offset, key.room)
             source += key.room
-        for slot, (staged, pipeline) in enumerate(zip(batch, pipelines, strict=True)):
+        for slot, (staged, own) in enumerate(zip(batch, pipelines, strict=True)):
             if staged.runs:
                 device.copy(upload.buffer, source, work.buffer, work.start, staged.size)
                 device.barrier()
-                if timer := bench.timer_of(staged):
+                if timer := context.timer_of(staged):
                     timer.start(slot)
-                pipeline.record(staged.dispatch, staged.ranges(work, self._residents), hole, pool)
+                self._record(device, staged, iter(own), work, pool)
                 if timer:
                     timer.stop(slot)
                 device.barrier()
@@ -202,30 +205,42 @@ class Runner:
             target += staged.outputs_size
         started = time.perf_counter()
         device.finish()
-        _learn_pace(bench.paces, batch, time.perf_counter() - started)
+        _update_estimates(context.seconds_per_group, batch, time.perf_counter() - started)
         self._send(Kind.IDLE, None)
         return download
 
-    def _is_intact(self, bench: _Bench, key: Key) -> bool:
+    def _record(
+        self, device: LogicalDevice, staged: Staged, pipelines: Iterator[Pipeline], work: Allocation, pool: Handle
+    ) -> None:
+        hole = Range(work.buffer, work.start, HOLE_SIZE)
+        for command in staged.commands:
+            if isinstance(command, Job):
+                ranges = staged.ranges(command.dispatch, work, self._residents)
+                next(pipelines).record(command.dispatch, ranges, hole, pool)
+            else:
+                parts = None if command.ranges is None else [staged.range_of(work, *each) for each in command.ranges]
+                record_barrier(device, command.dependency, parts)
+
+    def _is_intact(self, context: _Context, key: Key) -> bool:
         slab, offset = self._residents.place_of(key)
-        download = bench.download.reserve(key.room)
-        bench.device.begin()
-        bench.device.copy(slab.buffer, offset, download.buffer, 0, key.room)
-        bench.device.finish()
+        download = context.download.reserve(key.room)
+        context.device.begin()
+        context.device.copy(slab.buffer, offset, download.buffer, 0, key.room)
+        context.device.finish()
         end = key.shift + key.size
         return InMemory(download.bytes[key.shift : end]).key == key.content and not download.bytes[end : key.room].any()
 
     def _release(self) -> None:
         self._residents.clear()
-        for bench in self._benches.values():
-            bench.free_scratch()
+        for context in self._contexts.values():
+            context.free_scratch()
 
 
-def _learn_pace(paces: dict[object, float], batch: list[Staged], seconds: float) -> None:
-    if len(paces) > _KEPT_PACES:
-        paces.clear()
+def _update_estimates(seconds_per_group: dict[object, float], batch: list[Staged], seconds: float) -> None:
+    if len(seconds_per_group) > _KEPT_ESTIMATES:
+        seconds_per_group.clear()
     if len(batch) == 1 and batch[0].runs:
-        paces[batch[0].job.dispatch.kernel] = seconds / prod(batch[0].dispatch.groups)
+        seconds_per_group[batch[0].job.dispatch.kernel] = seconds / prod(batch[0].dispatch.groups)
     elif seconds > 4 * BATCH_SECONDS:
         for staged in batch:
-            paces.pop(staged.job.dispatch.kernel, None)
+            seconds_per_group.pop(staged.job.dispatch.kernel, None)

@@ -1,4 +1,4 @@
-"""One job's data on its way to the device and back.
+"""Lays out one job's memories for upload, and collects its outputs.
 
 Every job runs in the same device-local work area. Its block of small inputs and outputs is copied there just before
 its dispatch, and its outputs are copied away just after, so the other jobs of a batch cannot touch them.
@@ -6,14 +6,16 @@ its dispatch, and its outputs are copied away just after, so the other jobs of a
 
 from collections.abc import Mapping
 
+from tracetool.devices.base import MemoryBarrier
 from tracetool.devices.vulkan.jobs import Job, converts_matrices, resident_inputs, uses_addresses
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
 from tracetool.devices.vulkan.optimal import OptimalLayouts
 from tracetool.devices.vulkan.pipelines import NULL_RANGE, Range
-from tracetool.devices.vulkan.placement import ALIGNMENT, place
+from tracetool.devices.vulkan.placement import ALIGNMENT, Placement, natural_shifts, place
 from tracetool.devices.vulkan.resident import Key, Residents
 from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
+from tracetool.trace.model import Dispatch
 
 HOLE_SIZE = 1024
 """A block starts with zeros, which stand in for the descriptors that a partially bound array lacks."""
@@ -24,6 +26,7 @@ class Staged:
         self.job = job
         self.dispatch = dispatch = job.dispatch
         """Once `fill` has run, with this device's addresses and layouts."""
+        self._followers = job.followers
         self._device = device
         self._layouts: OptimalLayouts | None = None
         self.residents: dict[int, Key] = {}
@@ -37,9 +40,12 @@ class Staged:
             return
 
         assert dispatch.kernel
-        shifts, copied = place(device.capabilities, dispatch, dispatch.kernel)
-        for index, data in resident_inputs(dispatch, job.outputs).items():
-            self.residents[index] = Key(device, data.key, data.size, shifts[index])
+        if job.followers:
+            shifts, copied = Placement(natural_shifts(dispatch), [])
+        else:
+            shifts, copied = place(device.capabilities, dispatch, dispatch.kernel)
+            for index, data in resident_inputs(dispatch, job.outputs).items():
+                self.residents[index] = Key(device, data.key, data.size, shifts[index])
         self.size = HOLE_SIZE
         for buffer in copied:
             offset = self._take(0, buffer.size)
@@ -67,12 +73,16 @@ class Staged:
         return self.size - self.outputs_start
 
     def fill(self, block: Bytes, work: Allocation) -> None:
-        if self.runs and uses_addresses(self.job.dispatch):
+        if self.runs and any(uses_addresses(member.dispatch) for member in self.job.members):
             from tracetool.trace.addresses import relocate
 
             memories, base = self.job.dispatch.memories, work.address + work.start
             self._addresses = {n: base + at for n, at in self._offsets.items() if memories[n].address is not None}
             self.dispatch = relocate(self.job.dispatch, self._addresses)
+            self._followers = tuple(
+                each._replace(dispatch=relocate(each.dispatch, self._addresses)) if isinstance(each, Job) else each
+                for each in self.job.followers
+            )
         if self.runs and converts_matrices(self.job.dispatch):
             self._layouts = OptimalLayouts(self._device, self.dispatch if self._addresses else self.job.dispatch)
             self.dispatch = self._layouts.dispatch
@@ -89,10 +99,18 @@ class Staged:
             memories[index].before.read_into(block[offset:end])
         block[end:] = 0
 
-    def ranges(self, work: Allocation, residents: Residents) -> dict[tuple[int, int, int], Range]:
-        """Each descriptor's, by set, binding and element."""
+    @property
+    def commands(self) -> tuple[Job | MemoryBarrier, ...]:
+        first = self.job if self.dispatch is self.job.dispatch else self.job._replace(dispatch=self.dispatch)
+        return first, *self._followers
+
+    def range_of(self, work: Allocation, memory: int, offset: int, size: int) -> Range:
+        return Range(work.buffer, work.start + self._offsets[memory] + offset, size)
+
+    def ranges(self, dispatch: Dispatch, work: Allocation, residents: Residents) -> dict[tuple[int, int, int], Range]:
+        """Where each descriptor of the dispatch or of a follower lies, by set, binding and element."""
         ranges = {}
-        for buffer in self.dispatch.buffers:
+        for buffer in dispatch.buffers:
             name = buffer.set, buffer.binding, buffer.element
             if not buffer.size:
                 ranges[name] = NULL_RANGE
@@ -102,8 +120,7 @@ class Staged:
                 slab, offset = residents.place_of(key)
                 ranges[name] = Range(slab.buffer, offset + key.shift + buffer.offset, buffer.size)
             else:
-                offset = work.start + self._offsets[buffer.memory]
-                ranges[name] = Range(work.buffer, offset + buffer.offset, buffer.size)
+                ranges[name] = self.range_of(work, buffer.memory, buffer.offset, buffer.size)
         return ranges
 
     def collect(self, downloaded: Bytes) -> dict[int, Data | None]:

@@ -1,4 +1,4 @@
-"""How long dispatches take by the device's own clock."""
+"""Times dispatches with timestamp queries."""
 
 from tracetool.devices.vulkan.api import check, ffi, lib, vk
 from tracetool.devices.vulkan.logical import LogicalDevice

@@ -1,4 +1,4 @@
-"""Whether a device lists what a kernel does with cooperative vectors."""
+"""The feature filter for cooperative vectors: checks a kernel against what the device lists."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ def check_vectors(device: Capabilities, kernel: Kernel) -> None:
         raise UnsupportedError(device.shapes.problem)
     usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))
     try:
-        for reason in (*missing_products(device_info(device).vector_products, usage), *_other_lacks(device, usage)):
+        for reason in (*missing_products(device_info(device).vector_products, usage), *_exceeded_limits(device, usage)):
             raise UnsupportedError(reason)
     except SpirvError as error:
         raise UnsupportedError(str(error)) from error
@@ -41,7 +41,8 @@ def missing_products(listed: Sequence[VectorProduct], usage: VectorUsage) -> Ite
         wanted = _as_listed(used)
         alike = [replace(each, bias=each.bias if used.bias else wanted.bias) for each in listed]
         if wanted not in alike and replace(wanted, transposes=True) not in alike:
-            yield f"the device has no {wanted} product of a {'transposed ' * wanted.transposes}matrix and a vector"
+            matrix = "transposed matrix" if wanted.transposes else "matrix"
+            yield f"the device has no {wanted} product of a {matrix} and a vector"
 
 
 def _as_listed(used: Multiplication) -> VectorProduct:
@@ -50,13 +51,13 @@ def _as_listed(used: Multiplication) -> VectorProduct:
     return VectorProduct(*types, used.packed, used.matrix.transposed)
 
 
-def _other_lacks(device: Capabilities, usage: VectorUsage) -> Iterator[str]:
+def _exceeded_limits(device: Capabilities, usage: VectorUsage) -> Iterator[str]:
     most = device.properties["maxCooperativeVectorComponents"]
     if usage.longest > most:
         yield f"a vector has {usage.longest:,} components; the device's maxCooperativeVectorComponents is {most:,}"
     for instruction in usage.instructions(*VECTOR_SUMS):
         is_outer = instruction.op == VECTOR_SUMS[0]
-        summed = components(usage.values, instruction.operands[2])[0]
+        summed = components(usage.values, instruction.a if is_outer else instruction.v)[0]
         type = outer_product(usage.values, instruction).place.type if is_outer else summed
         name = f"cooperativeVectorTrainingFloat{type.bits}Accumulation"
         if type.kind != "float" or not device.properties.get(name):

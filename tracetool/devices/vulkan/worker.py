@@ -1,4 +1,4 @@
-"""The main function of the child process."""
+"""The main function of the driver's process."""
 
 import gc
 import os
