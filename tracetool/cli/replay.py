@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 )
 @options.comparison_options
 @options.repeat_option
+@click.option("--chain", is_flag=True, help="Feed each dispatch what the earlier ones wrote on this device.")
 @options.native_option
 @click.option("--lower", is_flag=True, help="Lower even what the device can run as it is.")
 @changes.change_options
@@ -55,6 +56,7 @@ def command(
     Examples:
       tracetool replay bug.zip --device lavapipe
       tracetool replay bug.zip --dispatches 3 --shader fixed.comp --repeat 100
+      tracetool replay run.zip --chain
       tracetool replay traces --jobs 4 --known-failures fails.txt --junit report.xml
     """
     from tracetool.devices.select import open_device
@@ -85,8 +87,13 @@ def command(
 
 def _job(values: dict[str, Any]) -> "ReplayJob":
     from tracetool.devices.base import RunOptions
+    from tracetool.workflows.changes import Changes
     from tracetool.workflows.regression.runs import ReplayJob
 
     run = RunOptions(values["timeout"], values["native"], values["lower"])
-    comparison, changed = options.comparison_from(values), changes.changes_from(values)
-    return ReplayJob(values["dispatches"], run, comparison, values["repeat"], changed)
+    comparison, experiment = options.comparison_from(values), changes.changes_from(values)
+    selected = changed = values["dispatches"]
+    if values["chain"] and selected and experiment != Changes():
+        # What a change does to the later dispatches is the point of chaining it.
+        selected = [slice(min((each.start or 0) if isinstance(each, slice) else each for each in changed), None)]
+    return ReplayJob(selected, run, comparison, values["repeat"], experiment, changed, values["chain"])

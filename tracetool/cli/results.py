@@ -1,4 +1,4 @@
-"""Verdicts, as people read them."""
+"""Prints verdicts for people to read."""
 
 import sys
 from collections import Counter
@@ -36,6 +36,10 @@ def print_result(result: Result) -> None:
             print_dispatch(dispatch, several)
         if rest := len(group[_SHOWN_IN_FULL:]):
             say(f"... and {rest:,} more; --dispatches shows any of them, and --json all")
+    if chained := [each for each in result.dispatches if isinstance(each, Replayed) and each.chain]:
+        from tracetool.cli.drift import print_chain
+
+        print_chain(chained)
     say(summary(result), COLOURS[result.exit_code])
 
 
@@ -48,20 +52,18 @@ def summary(result: Result) -> str:
     devices = ", ".join(dict.fromkeys(dispatch.device for dispatch in dispatches if dispatch.device))
     counts = [f"{count:,} {verdict}" for verdict, count in verdicts.most_common() if len(verdicts) > 1]
     counts += [f"{count:,} {way}" for way, count in ways.most_common() if way != "reference"]
-    details = f" on {devices}" * bool(devices) + f": {', '.join(counts)}" * bool(counts)
+    where = f" on {devices}" if devices else ""
+    details = f": {', '.join(counts)}" if counts else ""
     repeats = _repeats(dispatches[0])
     each = f", {repeats.runs:,} runs each," if repeats else ""
-    return f"{result.verdict}: {plural(len(dispatches), 'dispatch')}{each}{details}"
+    return f"{result.verdict}: {plural(len(dispatches), 'dispatch')}{each}{where}{details}"
 
 
 def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
-    title = (
-        f"{dispatch.trace}: " * with_trace + f"dispatch {dispatch.index}" + f" ({dispatch.name})" * bool(dispatch.name)
-    )
-    say(
-        f"{title}: {dispatch.verdict}" + ", lowered" * (dispatch.executed == "lowered"),
-        COLOURS[EXIT_CODES[dispatch.verdict]],
-    )
+    trace = f"{dispatch.trace}: " if with_trace else ""
+    name = f" ({dispatch.name})" if dispatch.name else ""
+    lowered = ", lowered" if dispatch.executed == "lowered" else ""
+    say(f"{trace}dispatch {dispatch.index}{name}: {dispatch.verdict}{lowered}", COLOURS[EXIT_CODES[dispatch.verdict]])
     for line in dispatch.reason.splitlines():
         say(f"  {line}")
     for buffer in dispatch.buffers:
@@ -74,7 +76,7 @@ def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
         verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in repeats.verdicts.items())
         say(f"  {repeats.runs:,} runs: {verdicts}; {plural(repeats.different_outputs, 'different output')}")
         for each in repeats.buffers:
-            listed = ", ".join(map(str, each.indices[:8])) + ", ..." * (each.varying > 8)
+            listed = ", ".join(map(str, each.indices[:8])) + (", ..." if each.varying > 8 else "")
             say(f"  {_label(each)} ({each.type}): {each.varying:,} of {each.compared:,} elements vary: {listed}")
 
 
@@ -98,7 +100,7 @@ def _print_buffer(buffer: BufferResult, word: str) -> None:
 
 def _label(buffer: BufferPlace) -> str:
     if buffer.binding is None:
-        return f"memory {buffer.memory}" + f" from byte {buffer.offset}" * bool(buffer.offset)
+        return f"memory {buffer.memory}" + (f" from byte {buffer.offset}" if buffer.offset else "")
     return slot_name(buffer.set or 0, buffer.binding, buffer.element)
 
 

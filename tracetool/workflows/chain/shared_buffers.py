@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.data import InMemory
+from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Memory, Outputs, Trace
+
+if TYPE_CHECKING:
+    from tracetool.reference import Evaluation
 
 
 class _Write(NamedTuple):
@@ -27,17 +31,13 @@ def resolved(
     Without a device, the reference runs them. A dispatch whose producer does not finish becomes `unsupported`. If
     `dispatches` are given, only their producers run, and the other chained dispatches become `unsupported`.
     """
-    if not has_placeholders(trace):
+    if not trace.has_placeholders:
         return trace
     if device is None:
         from tracetool.devices.reference import ReferenceDevice
 
         device = ReferenceDevice()
     return resolve(trace, lambda dispatch: device.run(dispatch, run), dispatches)[0]
-
-
-def has_placeholders(trace: Trace) -> bool:
-    return any(memory.chained for dispatch in trace.dispatches for memory in dispatch.memories)
 
 
 def resolve(
@@ -80,7 +80,19 @@ def _problem(dispatch: Dispatch, execution: Execution) -> str:
     """Why a producer's outputs cannot be passed on."""
     if execution.status != "ok":
         return f"whose result is `{execution.status}`: {execution.reason}"
-    return ""
+    reason = why_not_carried(dispatch, execution, DEFAULT_TIMEOUT)
+    return reason and f"which is withheld: {reason}"
+
+
+def why_not_carried(
+    dispatch: Dispatch, execution: Execution, timeout: float, evaluation: "Evaluation | None" = None
+) -> str:
+    """Bytes from outside one dispatch's memory would show in the results of the next, whose own accesses are sound."""
+    if execution.executed == "reference":
+        return ""
+    from tracetool.verdict.containment import why_withheld
+
+    return why_withheld(dispatch, execution, timeout, evaluation)
 
 
 def _sources(dispatches: list[Dispatch]) -> list[dict[int, list[_Write]]]:

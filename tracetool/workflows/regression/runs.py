@@ -45,6 +45,7 @@ class ReplayJob:
             run=self.run,
             comparison=self.comparison,
             repeat=self.repeat,
+            chain=self.chain,
             progress=progress,
         )
 

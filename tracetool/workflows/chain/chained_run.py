@@ -1,0 +1,195 @@
+"""Replays a run in order, with each dispatch fed by what the earlier ones wrote on this device."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
+
+import numpy as np
+
+from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.devices.reference import ReferenceDevice
+from tracetool.errors import UnsupportedError
+from tracetool.trace.data import Data, InMemory, same_bytes
+from tracetool.trace.model import Dispatch, Outputs, Trace
+from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.judge import judge
+from tracetool.verdict.results import Verdict, worst
+from tracetool.verdict.views import views_of
+from tracetool.workflows.chain.differences import Differences, same_words
+from tracetool.workflows.chain.drift import Drift, DriftMeter
+from tracetool.workflows.chain.shared_buffers import resolve, why_not_carried
+from tracetool.workflows.chain.steps import Copy, Group, Member, Overwrite, events_of, steps_of
+from tracetool.workflows.chain.together import InOrder, run_together
+from tracetool.workflows.repeats import Judged, judge_runs
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A dispatch's part in a chained replay. The field names are those of the JSON output."""
+
+    inputs_differ: bool
+    """It was given other bytes than the recorded ones, and so was judged against the reference."""
+    drift: Drift | None
+    """None if it has no recording, or did not finish."""
+    skipped: int
+    """Commands since the previous dispatch that were not replayed. What they wrote comes from the recording."""
+    unordered_with: tuple[int, ...]
+    """Earlier dispatches that share memory with it, with no sufficient barrier in between."""
+    notes: tuple[str, ...] = ()
+    """Where the replay is less than a chain, and why."""
+
+
+class ChainedRun:
+    def __init__(self, trace: Trace, device: Device, run: RunOptions, comparison: CompareOptions, repeat: int) -> None:
+        self._trace, self._device, self._run, self._comparison, self._repeat = trace, device, run, comparison, repeat
+        self._events = events_of(trace)
+        self._unresolved: Trace | None = None
+        self._stand_ins: dict[int, Outputs] = {}
+        """What takes the place of a recording for the producers of a hand-written trace."""
+        self._meter = DriftMeter()
+        self.differences = Differences()
+
+    def run(self, indices: Sequence[int]) -> Iterator[tuple[Judged, Link]]:
+        if self._trace.has_placeholders:
+            self._unresolved = self._trace
+            self._trace, self._stand_ins = resolve(self._trace, self._run_stand_in, indices)
+        for step in steps_of(self._trace, self._events, set(indices)):
+            match step:
+                case Copy(source, target):
+                    self.differences.copy(source, target)
+                case Overwrite(target):
+                    self.differences.clear(target)
+                case [member]:
+                    yield self._run_member(member)
+                case _:
+                    yield from self._run_group(step)
+
+    def _run_stand_in(self, dispatch: Dispatch) -> Execution:
+        execution = ReferenceDevice().run(dispatch, self._run)
+        return execution if execution.status == "ok" else self._device.run(dispatch, self._run)
+
+    def _run_group(self, group: Group) -> Iterator[tuple[Judged, Link]]:
+        """The device is judged on the dispatches in order. What changes when they run together is not its fault."""
+        runs = [self._run_member(member) for member in group]
+        departures: dict[int, str] = {}
+        if self._device.info.kind != "reference":
+            try:
+                for member, (judged, link) in zip(group, runs, strict=True):
+                    if judged.execution.status != "ok" or link.notes:
+                        raise UnsupportedError(f"dispatch {member.index} has no outputs to pass on")
+                in_order = [
+                    InOrder(m, run.dispatch, run.execution.outputs) for m, (run, _) in zip(group, runs, strict=True)
+                ]
+                departures = run_together(self._device, in_order, self._run, self._repeat)
+            except UnsupportedError as error:
+                note = f"dispatches {group[0].index} to {group[-1].index} ran only in order, not together: {error}"
+                runs[-1] = runs[-1][0], replace(runs[-1][1], notes=(*runs[-1][1].notes, note))
+        for member, (judged, link) in zip(group, runs, strict=True):
+            if member.index in departures:
+                later = member if member.unordered_with else next(each for each in group if each.unordered_with)
+                reason = (
+                    f"the application has no sufficient barrier between dispatches {later.unordered_with[0]} and "
+                    f"{later.index}; with only its own barriers, {departures[member.index]}. "
+                    "That is no fault of the device. The chain goes on as if the barrier were there"
+                )
+                judged = _amended(judged, worst([judged.examined.judgement.verdict, "inconclusive"]), reason)
+            yield judged, link
+
+    def _run_member(self, member: Member) -> tuple[Judged, Link]:
+        dispatch = member.dispatch
+        fed = self._fed(member)
+        executions = self._device.run_all(repeat(fed, self._repeat), self._run)
+        judged = judge_runs(fed, executions, partial(self._judge, member, fed))
+        execution = judged.execution
+        link = Link(fed is not dispatch, None, member.skipped, tuple(member.unordered_with))
+        for use in member.uses:
+            if use.writes:
+                self.differences.clear(use.span)
+        if execution.status != "ok":
+            note = "it did not finish, so later dispatches get the recorded outputs"
+            return self._judge_failure(dispatch, judged), replace(link, notes=(note,))
+
+        recorded = _expected_outputs(fed, {**self._stand_ins.get(member.index, {}), **dispatch.recording}, execution)
+        differing = {n: data for n, data in recorded.items() if not _same(data, execution.outputs[n])}
+        examined = judged.examined
+        withheld = why_not_carried(fed, execution, self._comparison.timeout, examined.evaluation) if differing else ""
+        if withheld:
+            link = replace(link, notes=(f"later dispatches get the recorded outputs: {withheld}",))
+        else:
+            self._store(member, differing, execution.outputs)
+        if not recorded:
+            return judged, link
+        outputs = {n: execution.outputs[n] if n in differing else data for n, data in recorded.items()}
+        # The judge's views know where a shader packs floats into words.
+        views = [each.view for each in examined.views] or [view for n in recorded for view in views_of(dispatch, n)]
+        drift = self._meter.measure(views, recorded, outputs, withheld=bool(withheld))
+        if drift.differing and examined.judgement.verdict == "identical" and dispatch.recording:
+            judged = _amended(judged, "match")  # It has the reference's bits, which are not the recorded ones.
+        return judged, replace(link, drift=drift)
+
+    def _fed(self, member: Member) -> Dispatch:
+        """The very same object if this device has left nothing else in its memories than the recording did."""
+        dispatch = member.dispatch
+        touched = [use for use in member.uses if self.differences.touches(use.span)]
+        memories = list(dispatch.memories)
+        for index in {use.memory for use in touched}:
+            before = memories[index].before.read()
+            content = before.copy()
+            for use in (use for use in touched if use.memory == index):
+                self.differences.carry(use.span, before[use.range], content[use.range])
+            if not same_bytes(before, content):
+                memories[index] = replace(memories[index], before=InMemory(content))
+        is_same = all(ours is theirs for ours, theirs in zip(memories, dispatch.memories, strict=True))
+        return dispatch if is_same else replace(dispatch, memories=tuple(memories))
+
+    def _judge(self, member: Member, fed: Dispatch, execution: Execution) -> Examination:
+        """The recording says nothing about other inputs, so a dispatch that got some is held to the reference."""
+        if fed is member.dispatch and self._unresolved:
+            from tracetool.workflows.chain.expected import judge_fed
+
+            return judge_fed(self._unresolved, member.index, fed, execution, self._comparison)
+        if fed is member.dispatch or execution.outputs == fed.recording:  # the very same objects
+            return judge(fed, execution, self._comparison)
+        return judge(fed, execution, replace(self._comparison, against="reference"))
+
+    def _judge_failure(self, dispatch: Dispatch, judged: Judged) -> Judged:
+        """Drifted inputs can make a sound kernel loop for ever, or leave its buffers."""
+        status = judged.execution.status
+        if (
+            judged.dispatch is dispatch
+            or status == "unsupported"
+            or self._device.run(dispatch, self._run).status != "ok"
+        ):
+            return judged
+        reason = f"the {status} comes only with the inputs that earlier dispatches left, not with the recorded ones"
+        return _amended(judged, "inconclusive", reason)
+
+    def _store(self, member: Member, recorded: Outputs, outputs: Outputs) -> None:
+        for index, data in recorded.items():
+            wanted, actual = data.read(), outputs[index].read()
+            for use in member.uses:
+                if use.memory == index and use.writes:
+                    self.differences.store(use.span, wanted[use.range], actual[use.range])
+
+
+def _expected_outputs(fed: Dispatch, recorded: Outputs, execution: Execution) -> Outputs:
+    """Where the host wrote during the recording, only the words that the device changed can differ from it."""
+    expected = dict(recorded)
+    for index, data in recorded.items():
+        memory = fed.memories[index]
+        if memory.host_active and data is not execution.outputs[index]:
+            output = execution.outputs[index].read()
+            untouched = same_words(output, memory.before.read(), memory.allocation_offset)
+            expected[index] = InMemory(np.where(untouched, output, data.read()))
+    return expected
+
+
+def _same(first: Data, second: Data) -> bool:
+    return first is second or same_bytes(first.read(), second.read())
+
+
+def _amended(judged: Judged, verdict: Verdict, reason: str = "") -> Judged:
+    judgement = judged.examined.judgement
+    judgement = replace(judgement, verdict=verdict, reason="\n".join(filter(None, [reason, judgement.reason])))
+    return judged._replace(examined=replace(judged.examined, judgement=judgement))

@@ -1,0 +1,133 @@
+"""Runs dispatches that the application left unordered as it did: on shared memory, with only its barriers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tracetool.devices.base import Device, MemoryBarrier, RunOptions
+from tracetool.errors import UnsupportedError
+from tracetool.trace.data import Bytes, InMemory, same_bytes
+from tracetool.trace.model import Dispatch, Memory, Outputs
+from tracetool.trace.ordering import Span
+from tracetool.verdict.views import views_of
+from tracetool.workflows.chain.steps import Member
+
+_ALIGNMENT = 256
+"""Shared memory starts at a multiple of this in its allocation, so each descriptor keeps its alignment."""
+
+
+class InOrder(NamedTuple):
+    """A dispatch as it ran when each waited for the one before it."""
+
+    member: Member
+    fed: Dispatch
+    outputs: Outputs
+
+
+def run_together(device: Device, runs: Sequence[InOrder], options: RunOptions, repeat: int) -> dict[int, str]:
+    """Says, by dispatch, how the result departs from that of the runs in order. Raises UnsupportedError.
+
+    It tells no values: with stale inputs, a shader may read out of bounds where the reference sees it stay inside.
+    """
+    shared = _SharedMemory(runs)
+    commands: list[Dispatch | MemoryBarrier] = []
+    for run in runs:
+        if all(run.fed.groups):
+            commands.append(shared.bind(run.fed))
+        for dependency, span in (each for barrier in run.member.barriers if run is not runs[-1] for each in barrier):
+            commands.append(MemoryBarrier(dependency, shared.ranges_of(span) if span else None))
+    for _ in range(repeat):
+        execution = device.run_together(commands, options)
+        if execution.status == "unsupported":
+            raise UnsupportedError(execution.reason)
+        if execution.status != "ok":
+            return {runs[-1].member.index: f"the result is a {execution.status} ({execution.reason})"}
+        if counts := shared.count_differences(runs, execution.outputs):
+            return {index: f"{count:,} of its elements come out differently" for index, count in counts.items()}
+    return {}
+
+
+class _SharedMemory:
+    """One memory for each stretch of an allocation that the dispatches use."""
+
+    def __init__(self, runs: Sequence[InOrder]) -> None:
+        every = [memory for run in runs for memory in run.fed.memories]
+        if any(memory.allocation is None or memory.optimal for memory in every):
+            raise UnsupportedError("one has matrices in an optimal layout, or memory that is no part of the run")
+        self._spans: list[Span] = []
+        for span in sorted(map(_span_of, every)):
+            span = span._replace(start=span.start - span.start % _ALIGNMENT)
+            if self._spans and self._spans[-1].overlaps(span):
+                last = self._spans.pop()
+                span = last._replace(end=max(last.end, span.end))
+            self._spans.append(span)
+
+        initial = [np.zeros(span.end - span.start, np.uint8) for span in self._spans]
+        for run in reversed(runs):
+            self._write(initial, run, {n: each.before for n, each in enumerate(run.fed.memories)})
+        self._final = [content.copy() for content in initial]
+        for run in runs:
+            for use in run.member.uses:
+                given = run.fed.memories[use.memory].before.read()[use.range]
+                if not same_bytes(self._range(self._final, use.span), given):
+                    raise UnsupportedError(f"something else wrote to the inputs of dispatch {run.member.index}")
+            self._write(self._final, run, run.outputs)
+
+        addresses: dict[int, int] = {}
+        for memory in every:
+            if memory.address is not None:
+                number, offset = self._place(_span_of(memory))
+                if addresses.setdefault(number, memory.address - offset) != memory.address - offset:
+                    raise UnsupportedError("they reach the same memory at two device addresses")
+        self._memories = tuple(Memory(InMemory(each), address=addresses.get(n)) for n, each in enumerate(initial))
+
+    def bind(self, dispatch: Dispatch) -> Dispatch:
+        places = [self._place(_span_of(memory)) for memory in dispatch.memories]
+        buffers = (
+            replace(each, memory=places[each.memory][0], offset=places[each.memory][1] + each.offset)
+            if each.size
+            else each
+            for each in dispatch.buffers
+        )
+        return replace(dispatch, memories=self._memories, buffers=tuple(buffers))
+
+    def ranges_of(self, span: Span) -> tuple[tuple[int, int, int], ...]:
+        ranges = []
+        for number, own in enumerate(self._spans):
+            if own.overlaps(span):
+                start = max(own.start, span.start)
+                ranges.append((number, start - own.start, min(own.end, span.end) - start))
+        return tuple(ranges)
+
+    def count_differences(self, runs: Sequence[InOrder], outputs: Outputs) -> dict[int, int]:
+        """An element counts for the last dispatch that may write it."""
+        differs = {number: data.read() != self._final[number] for number, data in outputs.items()}
+        counts: dict[int, int] = {}
+        for member, dispatch, _ in reversed(runs):
+            for index in dispatch.written if member.uses else ():
+                number, offset = self._place(_span_of(dispatch.memories[index]))
+                for view in (view for view in views_of(dispatch, index) if not view.stray):
+                    mask = differs[number][offset + view.offset :][: view.size]
+                    if count := np.count_nonzero(mask.reshape(-1, view.type.size).any(axis=1)):
+                        counts[member.index] = counts.get(member.index, 0) + int(count)
+                        mask[:] = False
+        return counts
+
+    def _place(self, span: Span) -> tuple[int, int]:
+        """The shared memory that holds a span, and its offset there."""
+        return next((n, span.start - own.start) for n, own in enumerate(self._spans) if own.covers(span))
+
+    def _range(self, contents: list[Bytes], span: Span) -> Bytes:
+        number, offset = self._place(span)
+        return contents[number][offset : offset + span.end - span.start]
+
+    def _write(self, contents: list[Bytes], run: InOrder, memories: Outputs) -> None:
+        for use in run.member.uses:
+            if use.memory in memories:
+                self._range(contents, use.span)[:] = memories[use.memory].read()[use.range]
+
+
+def _span_of(memory: Memory) -> Span:
+    return Span(memory.allocation or 0, memory.allocation_offset, memory.allocation_offset + memory.size)
