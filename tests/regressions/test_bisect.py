@@ -100,7 +100,7 @@ def test_exact_compares_versions_with_each_other_without_a_recording():
     assert answer(result) == ("broke", NEW, "narrow") and result.dispatches == (1,)
 
 
-def test_exact_accuses_no_driver_of_bits_that_a_race_decides():
+def test_no_driver_is_accused_of_what_a_race_decides(lavapipe):
     """On lavapipe the race goes the same way in every run, and the width of a subgroup decides which way."""
     source = """#version 450
         layout(local_size_x = 16) in;
@@ -110,6 +110,11 @@ def test_exact_accuses_no_driver_of_bits_that_a_race_decides():
     register("narrow", named_driver(NEW).manifest, {"LP_NATIVE_VECTOR_WIDTH": "128"})
     result = bisect(trace, [NEW, "narrow"], BisectOptions(comparison=CompareOptions(exact=True)))
     assert result.change is None and "(race)" in result.notes[0]
+
+    [dispatch] = trace.dispatches
+    recorded = dispatch.with_recording(lavapipe.run(dispatch).outputs, lavapipe.info.recorder("native"))
+    result = bisect(Trace((recorded,)), [NEW, "narrow"])
+    assert result.change is None and verdicts(result) == {NEW: "identical", "narrow": "inconclusive"}
 
 
 @pytest.mark.parametrize("exact", [False, True])

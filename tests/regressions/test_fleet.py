@@ -75,6 +75,13 @@ def test_data_that_is_not_stored_travels_too(cluster):
         assert host.call(ReplayJob(), Trace((large_input(),)), [0]).verdict == "identical"
 
 
+def test_one_worker_takes_long_traces_and_shared_buffers_in_turn(cluster, shared_buffer, tmp_path):
+    write_trace(Trace(tuple(case() for case in CASES.values()) * 60), tmp_path / "long.zip")
+    with closing(Fleet(cluster.address, GOOD)) as fleet:
+        runs = run_traces([shared_buffer, tmp_path / "long.zip"], fleet.hosts, ReplayJob(dispatches=[slice(1, 5)]))
+    assert [run.result.verdict for run in runs] == ["identical"] * 2
+
+
 def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch):
     """Of two workers with one driver, one hangs in its compiler, and is killed once it has been given a trace."""
     monkeypatch.setattr(fleet_client, "REPLACEMENT_WAIT", 1)

@@ -9,9 +9,10 @@ from typing import Literal
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.results import EXIT_CODES, Judgement, Verdict, worst
+from tracetool.verdict.judge import judge_ending
+from tracetool.verdict.results import EXIT_CODES, Judgement, Verdict, is_pass, worst
 from tracetool.workflows.bench.flop_count import FlopCount, count_flops
-from tracetool.workflows.bench.timing import Timing, TimingOptions, judge_ending, time_dispatch, why_untimed
+from tracetool.workflows.bench.timing import Timing, TimingOptions, time_dispatch, why_untimed
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
@@ -114,7 +115,7 @@ class _Timer:
         elif not timing:
             judged = why_untimed(execution)
             status, reason = judged.verdict, judged.reason
-        elif judge and EXIT_CODES[(judged := judge(execution)).verdict]:
+        elif judge and not is_pass((judged := judge(execution)).verdict):
             status, reason = judged.verdict, judged.reason
         found = TimedDispatch(index, dispatch.name, execution.executed, status, reason, started, time(), timing)
         if timing and timing.median and (work := self._flops_of(dispatch)):

@@ -8,6 +8,7 @@ from statistics import median, quantiles
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import TracetoolError
 from tracetool.trace.model import Dispatch
+from tracetool.verdict.judge import judge_ending
 from tracetool.verdict.results import Judgement
 
 FEWEST_RUNS, MOST_RUNS = 5, 200
@@ -80,12 +81,6 @@ def time_dispatch(
         fitting = int(options.seconds / max(pace, 1e-9))
         last = run_some(options.runs or min(max(fitting, FEWEST_RUNS), MOST_RUNS))
     return last, Timing.of(samples) if samples else None
-
-
-def judge_ending(execution: Execution) -> Judgement | None:
-    if execution.status != "ok":
-        return Judgement(execution.status, execution.reason)
-    return Judgement("inconclusive", execution.flaky_crash) if execution.flaky_crash else None
 
 
 def why_untimed(execution: Execution) -> Judgement:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal
 
-from tracetool.devices.base import RunOptions
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
 from tracetool.workflows.bisect.driver_sources import DriverSource
@@ -19,7 +18,6 @@ from tracetool.workflows.bisect.measurement import AS_RECORDED, Request, Runs
 MISS_CHANCE = 0.01
 _MOST_RUNS_FACTOR = 20
 _FEWEST_SAMPLES, _MANY_SAMPLES, _MOST_SAMPLES = 4, 7, 10
-_UNDEFINED = ("race", "out-of-bounds", "uninitialized")
 _LEVEL_OF_EXIT_CODE = {0: 0, 1: 1, 125: None}
 
 
@@ -147,13 +145,11 @@ class Bits(Verdicts):
             return "the bits vary from run to run on one driver"
         # A race can go the same way in every run on one driver, and another way on the next.
         outputs = {name for runs in self.journal.runs.values() if index in runs for name in runs[index].outputs}
-        if len(outputs) > 1 and (fault := self._undefined_by(index)):
-            return f"the shader has a fault ({fault}), so its bits are not defined"
-        return ""
+        return self._unpredictable(index) if len(outputs) > 1 else ""
 
     @cached_property
-    def _undefined_by(self) -> Callable[[int], str | None]:
-        return cache(lambda index: _undefining_fault(self.trace.dispatches[index], self.options.timeout))
+    def _unpredictable(self) -> Callable[[int], str]:
+        return cache(lambda index: _why_unpredictable(self.trace.dispatches[index], self.options.timeout))
 
     def _baseline(self, index: int) -> set[str]:
         seen = (self.journal.runs[version].get(index) for version in self.versions)
@@ -217,11 +213,14 @@ class Speed(Criterion):
         self.run(version, Request("time", tuple(self.indices), 1, self.options.timeout, self.options.comparison))
 
 
-def _undefining_fault(dispatch: Dispatch, timeout: float) -> str | None:
-    from tracetool.workflows.check import check_dispatch
+def _why_unpredictable(dispatch: Dispatch, timeout: float) -> str:
+    from tracetool.reference import FAULTS, Settings
+    from tracetool.verdict.prediction import predict
 
-    findings = check_dispatch(dispatch, None, RunOptions(timeout)).findings
-    return next((each.kind for each in findings if each.kind in _UNDEFINED), None)
+    evaluation = predict(dispatch, Settings(timeout=timeout, bounds=False)).evaluation
+    origins = [*evaluation.reaching(), *(branch.origin for branch in evaluation.tainted_branches)]
+    kinds = (origin.kind for origin in origins if origin.kind in (*FAULTS, "race", "order"))
+    return next((f"the shader does not define the bits ({kind})" for kind in kinds), "")
 
 
 def _spread(samples: Sequence[float]) -> tuple[float, float]:

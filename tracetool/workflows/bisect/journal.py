@@ -37,8 +37,8 @@ class State:
     fingerprint: str
     versions: tuple[str, ...]
     options: BisectOptions
-    skipped: tuple[str, ...] = ()
-    measurements: tuple[tuple[str, Measurement], ...] = ()
+    skipped: tuple[str, ...]
+    measurements: tuple[tuple[str, Measurement], ...]
 
     @property
     def conditions(self) -> tuple[object, ...]:
@@ -74,7 +74,7 @@ def read_state(path: Path) -> State:
     except FileNotFoundError:
         raise TracetoolError(f"{path} does not exist; give a trace and versions to start a bisection") from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise TracetoolError(f"{path} is not the state of a bisection, and is left as it is ({error})") from None
+        raise TracetoolError(f"{path} is not the state of a bisection by this version, and is kept ({error})") from None
 
 
 def resume(path: Path, fresh: State) -> State:

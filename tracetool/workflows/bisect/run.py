@@ -95,7 +95,7 @@ def bisect(
         trace = resolved(trace, None, RunOptions(options.timeout), select(trace, options.dispatches))
     indices = _runnable(trace, options, notes)
 
-    kept = State(os.path.abspath(trace.name), "", tuple(versions), options, tuple(skip))
+    kept = State(os.path.abspath(trace.name), "", tuple(versions), options, tuple(skip), ())
     if state:
         kept = resume(state, replace(kept, fingerprint=fingerprint(trace)))
         write_state(state, kept)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tracetool.verdict.results import EXIT_CODES, DispatchResult
+from tracetool.verdict.results import EXIT_CODES, DispatchResult, is_pass
 from tracetool.workflows.regression.known import KnownFailure, KnownFailures
 from tracetool.workflows.regression.runs import TraceRun
 
@@ -44,9 +44,7 @@ def assess(run: TraceRun, known: KnownFailures | None = None, *, is_partial: boo
     for entry in known.entries(run.trace, run.host.spec, run.host.info) if known else []:
         by_index[entry.index].append(entry)
     results = run.result.dispatches
-    rest_passes = not is_partial and all(
-        EXIT_CODES[result.verdict] == 0 for result in results if result.index not in by_index
-    )
+    rest_passes = not is_partial and all(is_pass(each.verdict) for each in results if each.index not in by_index)
     assessed = []
     for result in results:
         entries = by_index.get(result.index) or by_index.get(None, [])
