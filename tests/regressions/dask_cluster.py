@@ -23,7 +23,7 @@ class Cluster:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         file = folder / "scheduler.json"
-        self._start("scheduler", "--port", "0", "--scheduler-file", file)
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", file)
         wait_for(lambda: file.exists() and file.read_text().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
         self.client = stack.enter_context(Client(self.address, set_as_default=False))

@@ -106,6 +106,21 @@ def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch)
         assert run.result.verdict == "inconclusive" and "has died" in run.result.dispatches[0].reason
 
 
+def test_a_scheduler_that_dies_gives_no_verdict_against_a_driver(tmp_path):
+    with ExitStack() as stack:
+        own = Cluster(tmp_path, stack)
+        own.add_workers({"TRACETOOL_DEVICES": GOOD})
+        own.client.close()
+        fleet = stack.enter_context(closing(Fleet(own.address)))
+
+        def kill_scheduler():
+            own.scheduler.kill()
+            own.scheduler.wait()
+
+        runs = run_traces([F32] * 3, fleet.hosts, ReplayJob(), progress=kill_scheduler)
+    assert [run.result.verdict for run in runs] == ["identical", "inconclusive", "inconclusive"]
+
+
 def test_a_wrong_address_is_explained(closed_port, monkeypatch):
     monkeypatch.setattr(fleet_client, "_CONNECT_TIMEOUT", 0.5)
     for address, message in (("", "takes an address"), (f"tcp://127.0.0.1:{closed_port}", "cannot reach")):

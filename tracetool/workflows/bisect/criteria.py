@@ -217,6 +217,8 @@ def _why_unpredictable(dispatch: Dispatch, timeout: float) -> str:
     from tracetool.reference import FAULTS, Settings
     from tracetool.verdict.prediction import predict
 
+    if dispatch.kernel is None:
+        return ""
     evaluation = predict(dispatch, Settings(timeout=timeout, bounds=False)).evaluation
     origins = [*evaluation.reaching(), *(branch.origin for branch in evaluation.tainted_branches)]
     kinds = (origin.kind for origin in origins if origin.kind in (*FAULTS, "race", "order"))
