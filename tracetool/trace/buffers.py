@@ -130,11 +130,11 @@ class BufferReader:
         before = after = None
         if isinstance(expected, Values):
             type = stated or element_type(expected.type)
-            after = self._source(expected.values, size, element_type(expected.type))
+            after = self._source(expected.values, entry, element_type(expected.type))
         elif expected is not None:
-            after = self._source(expected, size, stated or in_shader)
+            after = self._source(expected, entry, stated or in_shader)
         if (given := entry.values if entry.data is None else entry.data) is not None:
-            before = self._source(given, size, stated or in_shader)
+            before = self._source(given, entry, stated or in_shader)
         if size is None:
             if (sized := before or after) is None:
                 raise TraceError(f"{self._label(entry)} needs `data`, `values` or `size`")
@@ -156,16 +156,16 @@ class BufferReader:
     def _label(self, entry: MemoryEntry) -> str:
         return f"binding {entry.binding}" if isinstance(entry, BufferEntry) else f"memory {self._place[1]}"
 
-    def _source(self, given: str | list[Value], size: int | None, type: ElementType | None) -> Data:
+    def _source(self, given: str | list[Value], entry: MemoryEntry, type: ElementType | None) -> Data:
         if isinstance(given, list):
             if type is None:
                 raise TraceError("the shader does not tell the type of these values; add `type`")
             return InMemory(to_array(given, type))
         if not (blob := blobs.REFERENCE.fullmatch(given)):
-            return self._file(given)
-        if size is None:
+            return self._file(given, entry.raw)
+        if entry.size is None:
             raise TraceError("a blob needs `size`")
-        return blobs.Blob(self._bundle, blob[1], size)
+        return blobs.Blob(self._bundle, blob[1], entry.size)
 
 
 def _range_of(entry: BufferEntry, index: int, memories: list[Memory]) -> Buffer:

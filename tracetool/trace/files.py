@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 from tracetool.elements import BY_NUMPY_NAME, ElementType
 from tracetool.errors import TraceError
 from tracetool.trace.bundle import Bundle
+from tracetool.trace.containers import container_of
 from tracetool.trace.data import Bytes, Data, chunk_slices
 
 _LONGEST_HEADER = 16384
@@ -30,16 +31,22 @@ class _Header:
 class File(Data):
     """A raw file as it is, or an array as little-endian values in row-major order."""
 
-    def __init__(self, bundle: Bundle, name: str) -> None:
-        is_array = name.lower().endswith(".npy")
+    def __init__(self, bundle: Bundle, name: str, is_raw: bool = False) -> None:
+        """With `is_raw`, it is taken as it is, whatever it looks like."""
         self._bundle = bundle
         self.name = name
         # NumPy would read as much as a header claims before it refuses a long one.
-        start, self.size = bundle.start(name, _LONGEST_HEADER if is_array else 0)
+        start, self.size = bundle.start(name, _LONGEST_HEADER)
+        is_array = not is_raw and start.startswith(npy.MAGIC_PREFIX)
+        if not (is_raw or is_array) and (kind := container_of(name, start)):
+            raise TraceError(
+                f"{name} is {kind}; save the values with `numpy.save`, or list them under `values`. "
+                "If the shader is to get this file's own bytes, add `raw: true`"
+            )
         self._header: _Header | None = None
         self.type: ElementType | None = None
         self.shape: tuple[int, ...] | None = None
-        if is_array:
+        if is_array or (name.lower().endswith(".npy") and not is_raw):
             try:
                 self._header = header = _parse_header(_header_bytes(start))
             except TraceError as error:

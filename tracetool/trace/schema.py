@@ -53,6 +53,7 @@ class MemoryEntry(_Entry, kw_only=True, frozen=True):
     type: str | None = None
     size: Size | None = None
     data: str | None = None
+    raw: bool = False
     values: list[Value] | None = None
     expected: str | list[Value] | Values | None = None
     address: Annotated[int, Meta(ge=1)] | None = None
