@@ -36,12 +36,16 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 
 def check_target(
-    path: Path, force: bool, ours: Sequence[str] = (), recognise: Callable[[Path], bool] | None = None
+    path: Path,
+    force: bool,
+    ours: Sequence[str] = (),
+    recognise: Callable[[Path], bool] | None = None,
+    derived: Sequence[str] = (),
 ) -> None:
     """Refuse a target that is taken. Even `force` replaces only an earlier output, and never an input.
 
     `ours` has the patterns of the files in an output that is a folder. `recognise` tells an output by its content.
-    Without it, each file must be one that `staged_output` wrote for this user, unchanged.
+    Without it, each file must be one that `staged_output` wrote, or one that users build from those: `derived`.
     """
     if not os.path.lexists(path):
         return
@@ -54,19 +58,33 @@ def check_target(
         raise TracetoolError(f"{path} is the current folder or a mount point, which cannot be replaced; name one in it")
     files = []
     for file in _files(path):
-        name = file.relative_to(path)
-        if is_folder and not any(name.match(one) and len(name.parts) == one.count("/") + 1 for one in ours):
-            raise TracetoolError(f"{path} is not replaced, since it holds other files, such as {name}")
+        if is_folder and not _matches(file.relative_to(path), (*ours, *derived)):
+            raise TracetoolError(
+                f"{path} is not replaced, since it holds other files, such as {file.relative_to(path)}"
+            )
         if not file.is_file():
             raise TracetoolError(f"{file} is not a regular file, so it is not replaced")
         if _inputs and _identity(file.stat()) in _inputs:
             raise TracetoolError(f"{file} is an input of this command, so it is not replaced; choose another output")
-        if is_folder or file.stat().st_size:  # An empty file, as from mktemp, holds nothing to lose.
+        if file.stat().st_size:  # An empty file, as from mktemp, holds nothing to lose.
             files.append(file)
-    if recognise is None:
+    if not files or (recognise and recognise(path)):
         return
-    if files and not recognise(path):
-        raise TracetoolError(f"{path} is not an output of tracetool, so it is not replaced; {_WAY_OUT}")
+    if recognise or (ours and not is_folder):
+        raise TracetoolError(f"{path} is not an earlier output of this kind, so it is not replaced; {_WAY_OUT}")
+    _check_provenance([each for each in files if not _matches(each.relative_to(path), derived)] or files)
+
+
+def _check_provenance(files: list[Path]) -> None:
+    from tracetool.provenance import is_remembered
+
+    for file in files:
+        if not is_remembered(file):
+            raise TracetoolError(f"{file} is not as tracetool wrote it here, so it is not replaced; {_WAY_OUT}")
+
+
+def _matches(name: Path, patterns: Sequence[str]) -> bool:
+    return any(len(name.parts) == pattern.count("/") + 1 and name.match(pattern) for pattern in patterns)
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -146,10 +164,18 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged_output(
-    path: Path, force: bool, ours: Sequence[str] = (), recognise: Callable[[Path], bool] | None = None
+    path: Path,
+    force: bool,
+    ours: Sequence[str] = (),
+    recognise: Callable[[Path], bool] | None = None,
+    derived: Sequence[str] = (),
 ) -> Iterator[Path]:
     """Gives a name at which to make a file or a folder, which becomes `path` if the block succeeds."""
-    check_target(path, force, ours, recognise)
+    from tracetool.provenance import remember
+
+    check_target(path, force, ours, recognise, derived)
     with atomic_file(path) as staged:
         yield staged
-        check_target(path, force, ours, recognise)
+        check_target(path, force, ours, recognise, derived)
+        for file in () if recognise else _files(staged):
+            remember(file)

@@ -41,7 +41,9 @@ def is_written_trace(path: Path) -> bool:
 
 def _is_written(names: set[str], open_member: Callable[[str], IO[bytes]]) -> bool:
     others = names - {"trace.yaml"}
-    if not others or others == names or not all(map(_WRITTEN_NAME.fullmatch, others)):
+    if others == names or not all(map(_WRITTEN_NAME.fullmatch, others)):
         return False
     with open_member("trace.yaml") as manifest:
-        return manifest.read(10) in (b"format: 1\n", b"format: 2\n")
+        start = manifest.read(4096)
+    # Version 0.2.0 wrote no other file for a trace without dispatches.
+    return bool(others or b"\ndispatches: []\n" in start) and start.startswith((b"format: 1\n", b"format: 2\n"))

@@ -1,4 +1,4 @@
-"""The same trace with one thing changed, which is how a cause is found."""
+"""Changes a trace's shader, constants, subgroup size or robustness for one run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tracetool.errors import TraceError, TracetoolError
+from tracetool.output import note_input
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.build import load_shader, specialize
 from tracetool.trace.model import Dispatch, Kernel, LazyDispatches, Robustness, Shader, Trace
@@ -24,7 +25,12 @@ class Changes:
 
 def shader_file(path: Path, defines: Mapping[str, str] | None = None) -> Shader:
     """SPIR-V or GLSL that the user names, so that its includes may lie anywhere."""
-    return load_shader(path.name, lambda name: (path.parent / name).read_bytes(), defines)
+
+    def read(name: str) -> bytes:
+        note_input(path.parent / name)
+        return (path.parent / name).read_bytes()
+
+    return load_shader(path.name, read, defines)
 
 
 def with_changes(trace: Trace, changes: Changes, dispatches: Selection | None = None) -> Trace:

@@ -1,0 +1,90 @@
+"""--force replaces only an earlier output, never an input, and keeps the permissions of what it replaces."""
+
+import shutil
+import stat
+
+import numpy as np
+import pytest
+
+from support import ROOT, gemm, tracetool
+from tracetool import Trace, TracetoolError, open_trace, write_trace
+from tracetool.output import protecting_inputs, staged_output
+
+FILES = ("Makefile", "main.c")
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def write_folder(path, text="ours"):
+    with staged_output(path, True, FILES, derived=("main",)) as folder:
+        folder.mkdir()
+        for name in FILES:
+            (folder / name).write_text(f"{text} {name}")
+
+
+def test_a_folder_is_replaced_only_as_it_was_written(tmp_path):
+    write_folder(tmp_path / "out")
+    (tmp_path / "out/main").write_text("built by make")
+    (tmp_path / "out").chmod(0o750)
+    (tmp_path / "out/main.c").chmod(0o600)
+    write_folder(tmp_path / "out", "newer")
+    assert (mode(tmp_path / "out"), mode(tmp_path / "out/main.c")) == (0o750, 0o600)
+    (tmp_path / "out/Makefile").write_text("all:\n\ttracetool export bug.zip -o . --force\n")
+    with pytest.raises(TracetoolError, match="Makefile is not as tracetool wrote it"):
+        write_folder(tmp_path / "out")
+    assert (tmp_path / "out/main.c").read_text() == "newer main.c" and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_users_file_with_the_name_of_a_derived_one(tmp_path):
+    (tmp_path / "main").write_text("the user's program")
+    with pytest.raises(TracetoolError, match="main is not as tracetool wrote it"):
+        write_folder(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["t", "t.zip"])
+def test_a_written_trace_is_replaced_and_stays_private(tmp_path, name):
+    write_trace(Trace((gemm(),)), tmp_path / name)
+    (tmp_path / name).chmod(0o700)
+    write_trace(Trace((gemm(), gemm())), tmp_path / name, force=True)
+    assert len(open_trace(tmp_path / name).dispatches) == 2 and mode(tmp_path / name) == 0o700
+
+
+@pytest.mark.parametrize("name", ["chunks.zip", "descriptors"])
+def test_so_is_a_trace_of_format_1(tmp_path, name):
+    shutil.copytree(ROOT / "tests/format1", tmp_path, dirs_exist_ok=True)
+    write_trace(Trace(()), tmp_path / name, force=True)
+    assert not open_trace(tmp_path / name).dispatches
+
+
+@pytest.mark.parametrize("name", ["typed.zip", "thesis.zip", "notes", "draft"])
+def test_a_users_own_file_is_not_replaced_by_a_trace(tile, tmp_path, name):
+    shutil.make_archive(tmp_path / "typed", "zip", tile)
+    shutil.make_archive(tmp_path / "thesis", "zip", ROOT / "examples")
+    (tmp_path / "notes").write_text("mine")
+    (tmp_path / "draft").mkdir()
+    shutil.copy(tile / "trace.yaml", tmp_path / "draft")
+    with pytest.raises(TracetoolError, match="is not an earlier output"):
+        write_trace(Trace(()), tmp_path / name, force=True)
+
+
+@pytest.mark.parametrize("name", ["t", "t.zip"])
+@pytest.mark.parametrize("spelling", ["{}", "link", "other/../{}"])
+def test_an_input_is_not_replaced_under_any_name(tmp_path, name, spelling):
+    write_trace(Trace((gemm(),)), tmp_path / name)
+    (tmp_path / "link").symlink_to(name)
+    (tmp_path / "other").mkdir()
+    with protecting_inputs(), pytest.raises(TracetoolError, match="is an input of this command"):
+        write_trace(open_trace(tmp_path / name), tmp_path / spelling.format(name), force=True)
+
+
+def test_extract_replaces_its_own_array_but_no_other_and_no_input(tile):
+    def extract(name, binding=2):
+        return tracetool("extract", tile, "--dispatch", 0, "--binding", binding, "--force", "-o", tile / name)
+
+    np.save(tile / "mine.npy", np.arange(3))
+    assert extract("out.npy", 1).returncode == extract("out.npy").returncode == 0
+    assert np.array_equal(np.load(tile / "out.npy"), np.load(tile / "d.npy"))
+    assert "is not as tracetool wrote it" in extract("mine.npy").stderr
+    assert "is an input of this command" in extract("d.npy").stderr
