@@ -60,8 +60,8 @@ def write_by_script(path, count):
 
 
 def read_blobs(trace):
-    """From a cold cache, many small files would time the disk instead."""
-    for file in trace.rglob("*.zst"):
+    """From a cold cache, the replay would time the disk instead."""
+    for file in trace.glob("blobs/*"):
         file.read_bytes()
 
 

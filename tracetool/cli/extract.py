@@ -47,16 +47,17 @@ def command(
       tracetool extract bug.zip --dispatch 3 --shader -o gemm.spvasm
     """
     from tracetool.trace.reader import open_trace
-    from tracetool.workflows.extract import extract_buffer, extract_shader, whole_memory
+    from tracetool.workflows.extract import extract_buffer, extract_shader, whole_memory, with_inputs
     from tracetool.workflows.selection import select
 
     if (binding is not None) + (memory is not None) + shader != 1:
         raise click.UsageError("give one of --binding, --memory and --shader")
     trace = open_trace(path)
-    dispatch = trace.dispatches[select(trace, [index])[0]]
+    select(trace, [index])
     if shader:
-        extracted = extract_shader(dispatch, output, force=force)
+        extracted = extract_shader(trace.dispatches[index], output, force=force)
     else:
+        dispatch = with_inputs(trace, index)
         buffer = whole_memory(dispatch, memory or 0) if binding is None else dispatch.buffer(binding, set, element)
         extracted = extract_buffer(dispatch, buffer, output, before=before, force=force)
     if as_json:

@@ -31,13 +31,19 @@ def command(path: Path, dispatches: list[slice] | None, as_json: bool) -> None:
 
 
 def _print(info: "TraceInfo") -> None:
-    say(f"{info.trace}: {plural(len(info.dispatches), 'dispatch')}, {plural(len(info.kernels), 'kernel')}")
+    counts = [plural(len(info.dispatches), "dispatch"), plural(len(info.kernels), "kernel")]
+    if info.events:
+        counts.append(plural(info.events, "event"))
+    say(f"{info.trace}: {', '.join(counts)}")
     for line in (*info.description.splitlines(), *info.notes):
         say(f"  {line}")
     for recorder in info.recorded_on:
-        driver = f"{recorder.driver} {recorder.driver_version}".strip()
-        lowered = ", lowered" * (recorder.executed == "lowered")
-        say(f"  Recorded on {recorder.device}" + f", driver {driver}" * bool(driver) + lowered)
+        parts = [f"Recorded on {recorder.device}"]
+        if driver := f"{recorder.driver} {recorder.driver_version}".strip():
+            parts.append(f"driver {driver}")
+        if recorder.executed == "lowered":
+            parts.append("lowered")
+        say(f"  {', '.join(parts)}")
     if needs := sorted({capability for kernel in info.kernels for capability in kernel.capabilities} - {"Shader"}):
         say(f"  Needs {', '.join(needs)}")
     if info.kernels:
@@ -63,17 +69,21 @@ def _kernel_row(number: int, kernel: "KernelInfo") -> tuple[object, ...]:
 
 @cache
 def _buffer_text(buffer: "BufferInfo") -> str:
-    slot = f"{buffer.set}." * bool(buffer.set) + f"{buffer.binding}" + f"[{buffer.element}]" * bool(buffer.element)
-    missing = " (not recorded)" * ("write" in buffer.access and not buffer.recorded)
+    slot = f"{buffer.set}.{buffer.binding}" if buffer.set else str(buffer.binding)
+    if buffer.element:
+        slot += f"[{buffer.element}]"
+    missing = " (not recorded)" if "write" in buffer.access and not buffer.recorded else ""
     return f"{slot}: {buffer.type} {byte_size(buffer.size)} {_ARROWS[buffer.access]}{missing}"
 
 
 def _dispatch_row(dispatch: "DispatchInfo") -> tuple[object, ...]:
     parts = list(map(_buffer_text, dispatch.buffers))
-    parts += [f"memory {memory.memory}: {byte_size(memory.size)} at {memory.address}" for memory in dispatch.addressed]
+    for memory in dispatch.addressed:
+        parts.append(f"memory {memory.memory}: {byte_size(memory.size)} at {memory.address}")
     if dispatch.unsupported is not None:
         parts = [f"unsupported: {dispatch.unsupported}"]
     if dispatch.failure is not None:
         parts.append(f"failed: {dispatch.failure}")
     kernel = "" if dispatch.kernel is None else dispatch.kernel
-    return dispatch.index, dispatch.name, kernel, "×".join(map(str, dispatch.groups)), ", ".join(parts)
+    x, y, z = dispatch.groups
+    return dispatch.index, dispatch.name, kernel, f"{x}×{y}×{z}", ", ".join(parts)

@@ -21,7 +21,7 @@ INDEX = f"{FOLDER}/index"
 
 _SLOT = struct.Struct("<20sIII")
 """Digest, pack, offset, length. A slot never spans two pages of the file, so it is written whole or not at all."""
-_BUCKET_SIZE = 64 * _SLOT.size
+_BUCKET_SIZE = 128 * _SLOT.size
 _PACK_SIZE = limits.GIB
 
 

@@ -7,7 +7,7 @@ dispatches have in common. A form is an entry of trace.yaml's schema, and is rea
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, msgpack
@@ -20,11 +20,13 @@ from tracetool.trace.data import DIGEST_SIZE, Data
 from tracetool.trace.entries import buffer_keys, encodable, memory_keys, padded_to_words, plain_number, state_keys
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.lazy import LazySequence
-from tracetool.trace.model import Dispatch, LazyDispatches, Recorder, Timeline
+from tracetool.trace.model import Dispatch, Kernel, LazyDispatches, Recorder, Timeline
 from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, RunEntry, Unsigned, Word
 from tracetool.trace.tables import Table
 from tracetool.trace.timeline import check_event
 from tracetool.trace.validity import check_dispatch
+
+T = TypeVar("T")
 
 _KEPT_FORMS = 4096
 _KEPT_DISPATCHES = 64  # More than a device reads ahead.
@@ -112,15 +114,23 @@ class StoredDispatches(LazyDispatches):
         self._form = lru_cache(_KEPT_FORMS)(self._read_form)
         super().__init__(len(self._table), lru_cache(_KEPT_DISPATCHES)(self._dispatch), chained)
 
-    def outlines(self, indices: Iterable[int]) -> Iterator[tuple[str, tuple[int, int, int], Dispatch]]:
-        """The name and groups of each, and a dispatch of its form with placeholders for data. Far quicker to read."""
+    def outlines(
+        self, indices: Iterable[int], describe: Callable[[Dispatch], T]
+    ) -> Iterator[tuple[str, tuple[int, int, int], Kernel | None, T]]:
+        """The name, groups and kernel of each dispatch, and `describe` of its form. Far quicker than reading it all."""
+
+        @lru_cache(_KEPT_FORMS)
+        def described(encoded: bytes) -> tuple[Kernel | None, T]:
+            form = self._read_form(encoded)
+            return form.kernel, describe(form)
+
         for index in indices:
             try:
                 outline = _OUTLINE.decode(self._table[index])
-                form = self._form(outline.form)
+                kernel, description = described(outline.form)
             except _DAMAGE as error:
                 raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
-            yield outline.name, outline.groups, form
+            yield outline.name, outline.groups, kernel, description
 
     def _read_form(self, encoded: bytes) -> Dispatch:
         form = _FORM.decode(encoded)

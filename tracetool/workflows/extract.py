@@ -1,14 +1,14 @@
-"""Parts of a dispatch, as files for other tools."""
+"""Writes a dispatch's buffers and shader as files for other tools."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from tracetool.errors import TracetoolError
+from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.output import staged_output
 from tracetool.spirv.disassembly import disassemble
-from tracetool.trace.model import Buffer, Dispatch
+from tracetool.trace.model import Buffer, Dispatch, Trace
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,19 @@ class Extracted:
     output: str
     type: str
     size: int
+
+
+def with_inputs(trace: Trace, index: int) -> Dispatch:
+    """The dispatch, with what earlier ones leave in its `chained` memories computed by the reference."""
+    dispatch = trace.dispatches[index]
+    if not any(memory.chained for memory in dispatch.memories):
+        return dispatch
+    from tracetool.workflows.chain import resolved
+
+    dispatch = resolved(trace, dispatches=[index]).dispatches[index]
+    if dispatch.unsupported is not None:
+        raise UnsupportedError(f"the inputs of dispatch {index} are unknown: {dispatch.unsupported}")
+    return dispatch
 
 
 def whole_memory(dispatch: Dispatch, index: int) -> Buffer:

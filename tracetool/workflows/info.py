@@ -1,11 +1,16 @@
 """What a trace holds and needs."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from tracetool.trace.model import Buffer, Dispatch, Kernel, Recorder, Trace
+from tracetool.trace.model import Buffer, Dispatch, FailureKind, Kernel, Recorder, Trace
+from tracetool.trace.records import StoredDispatches
 from tracetool.workflows.selection import Selection, select
+
+_ACCESS = {(False, False): "unused", (True, False): "read", (False, True): "write", (True, True): "read-write"}
 
 
 class BufferInfo(Struct, frozen=True):
@@ -19,6 +24,9 @@ class BufferInfo(Struct, frozen=True):
     recorded: bool
     memory: int
     offset: int
+
+
+_same_buffer = lru_cache(4096)(BufferInfo)
 
 
 class MemoryInfo(Struct, frozen=True):
@@ -43,7 +51,7 @@ class KernelInfo(Struct, frozen=True):
     robust: list[str]
 
 
-class DispatchInfo(Struct, frozen=True):
+class DispatchInfo(Struct, frozen=True, gc=False):
     index: int
     name: str
     groups: tuple[int, int, int]
@@ -53,40 +61,85 @@ class DispatchInfo(Struct, frozen=True):
     addressed: list[MemoryInfo]
     unsupported: str | None
     failure: str | None
+    failure_kind: FailureKind | None
+
+
+class RecorderInfo(Struct, frozen=True):
+    device: str
+    driver: str
+    driver_version: str
+    api_version: str
+    executed: str
+    limits: dict[str, int | tuple[int, ...]] | None = None
+    """Like the rest, None if the trace does not say."""
+    features: list[str] | None = None
+    subgroup_range: tuple[int, int] | None = None
+    shapes: list[str] | None = None
 
 
 class TraceInfo(Struct, frozen=True):
     trace: str
     description: str
     notes: tuple[str, ...]
-    recorded_on: list[Recorder]
+    recorded_on: list[RecorderInfo]
     kernels: list[KernelInfo]
+    events: int | None
+    """None: what lay between the dispatches is unknown."""
     dispatches: list[DispatchInfo]
 
 
 def info(trace: Trace, dispatches: Selection | None = None) -> TraceInfo:
     numbers: dict[Kernel, int] = {}
     recorders: dict[Recorder | None, None] = {}
-    # Most dispatches of a long trace have the same buffers as some other, but for their content.
-    described: dict[object, list[BufferInfo]] = {}
-    listed: list[DispatchInfo] = []
     refused: dict[int, Kernel] = {}
-    for index in select(trace, dispatches):
-        dispatch = trace.dispatches[index]
-        runnable = dispatch.kernel if dispatch.unsupported is None else None
-        kernel = numbers.setdefault(runnable, len(numbers)) if runnable else None
-        if dispatch.kernel and not runnable:
-            refused[len(listed)] = dispatch.kernel
-        recorders[dispatch.recorder] = None
-        form = (kernel, dispatch.buffers, *[memory.after is None for memory in dispatch.memories])
-        if (buffers := described.get(form)) is None:
-            buffers = described[form] = [_buffer(dispatch, buffer) for buffer in dispatch.buffers]
-        listed.append(_dispatch(index, dispatch, kernel, buffers.copy()))
+
+    def describe(form: Dispatch) -> DispatchInfo:
+        runnable = form.kernel if form.unsupported is None else None
+        recorders[form.recorder] = None
+        return _dispatch(form, numbers.setdefault(runnable, len(numbers)) if runnable else None)
+
+    indices = select(trace, dispatches)
+    listed: list[DispatchInfo] = []
+    for index, (name, groups, kernel, described) in zip(indices, _outlines(trace, indices, describe), strict=True):
+        if kernel and described.kernel is None:
+            refused[len(listed)] = kernel
+        listed.append(structs.replace(described, index=index, name=name, groups=groups))
     uses = Counter(each.kernel for each in listed)
     for place, its_kernel in refused.items():  # It is listed if another dispatch runs it.
         listed[place] = structs.replace(listed[place], kernel=numbers.get(its_kernel))
-    kernels = [_kernel(kernel, uses[number]) for kernel, number in numbers.items()]
-    return TraceInfo(trace.name, trace.description, trace.notes, list(filter(None, recorders)), kernels, listed)
+    return TraceInfo(
+        trace.name,
+        trace.description,
+        trace.notes,
+        [_recorder(each) for each in recorders if each],
+        [_kernel(kernel, uses[number]) for kernel, number in numbers.items()],
+        len(trace.timeline.events) if trace.timeline else None,
+        listed,
+    )
+
+
+def _outlines(
+    trace: Trace, indices: list[int], describe: Callable[[Dispatch], DispatchInfo]
+) -> Iterator[tuple[str, tuple[int, int, int], Kernel | None, DispatchInfo]]:
+    """Most dispatches of a long trace differ from some other only in name, groups and data, and share a description."""
+    if isinstance(trace.dispatches, StoredDispatches):
+        yield from trace.dispatches.outlines(indices, describe)
+        return
+    for dispatch in map(trace.dispatches.__getitem__, indices):
+        yield dispatch.name, dispatch.groups, dispatch.kernel, describe(dispatch)
+
+
+def _recorder(recorder: Recorder) -> RecorderInfo:
+    names = (recorder.device, recorder.driver, recorder.driver_version, recorder.api_version, recorder.executed)
+    if (properties := recorder.properties) is None:
+        return RecorderInfo(*names)
+    return RecorderInfo(
+        *names,
+        dict(properties.limits),
+        sorted(properties.features),
+        properties.subgroup_range,
+        None if properties.products is None else list(map(str, properties.products)),
+    )
 
 
 def _kernel(kernel: Kernel, count: int) -> KernelInfo:
@@ -106,19 +159,20 @@ def _kernel(kernel: Kernel, count: int) -> KernelInfo:
     )
 
 
-def _dispatch(index: int, dispatch: Dispatch, kernel: int | None, buffers: list[BufferInfo]) -> DispatchInfo:
+def _dispatch(dispatch: Dispatch, kernel: int | None) -> DispatchInfo:
+    buffers = [_buffer(dispatch, buffer) for buffer in dispatch.buffers]
     addressed = [
         MemoryInfo(place, memory.size, hex(memory.address), memory.after is not None)
         for place, memory in enumerate(dispatch.memories)
         if memory.address is not None
     ]
-    state = (dispatch.unsupported, dispatch.failure)
-    return DispatchInfo(index, dispatch.name, dispatch.groups, kernel, buffers, addressed, *state)
+    failure = (dispatch.failure, None if dispatch.failure is None else dispatch.failure_kind)
+    return DispatchInfo(0, dispatch.name, dispatch.groups, kernel, buffers, addressed, dispatch.unsupported, *failure)
 
 
 def _buffer(dispatch: Dispatch, buffer: Buffer) -> BufferInfo:
     resource = dispatch.resource_of(buffer)
-    access = ("unused", "read", "write", "read-write")[resource.reads + 2 * resource.writes if resource else 0]
+    access = _ACCESS[resource.reads, resource.writes] if resource else "unused"
     recorded = dispatch.memories[buffer.memory].after is not None
     slot, type = (buffer.set, buffer.binding, buffer.element), dispatch.type_of(buffer).name
-    return BufferInfo(*slot, type, buffer.size, access, recorded, buffer.memory, buffer.offset)
+    return _same_buffer(*slot, type, buffer.size, access, recorded, buffer.memory, buffer.offset)

@@ -13,7 +13,7 @@ Selection = Iterable[int | slice]
 
 
 def select(trace: Trace, selection: Selection | None) -> list[int]:
-    """In order, once each. A slice may end beyond the trace, but not start there."""
+    """The chosen indices, in order and once each. A slice may end beyond the trace, but not start there."""
     every = range(len(trace.dispatches))
     if selection is None:
         return list(every)
