@@ -25,5 +25,5 @@ def is_remembered(file: Path) -> bool:
 
 def _marker(file: Path) -> Path:
     with file.open("rb") as content:
-        digest = hashlib.file_digest(content, blake3).hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(content, blake3).hexdigest()  # type: ignore[type-var]
     return cache_folder() / "outputs" / digest[:32]
