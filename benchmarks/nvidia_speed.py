@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from nvidia import cases
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
-from tracetool.reference.evaluation import evaluate
+from tracetool.reference import evaluate
 
 WIDTH, LAYERS, INVOCATIONS = 64, 3, 1 << 16
 SIDE = 1024

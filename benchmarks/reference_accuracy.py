@@ -7,9 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from tracetool import CompareOptions, open_trace
-from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference import Settings, Value, evaluate
 from tracetool.reference.instructions import INSTRUCTIONS
-from tracetool.reference.values import Value
 from tracetool.trace.data import InMemory
 from tracetool.verdict.compare import examine
 from tracetool.verdict.shape_inference import grid_of
@@ -31,7 +30,7 @@ def products_changed(change):
 
     def handler(machine, step):
         count[PRODUCT] += 1
-        return change(count[PRODUCT] - 1, machine[step.operands[2]], original(machine, step))
+        return change(count[PRODUCT] - 1, machine[step.instruction.c], original(machine, step))
 
     INSTRUCTIONS[PRODUCT] = handler
     try:

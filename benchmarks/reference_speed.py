@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tracetool import CompareOptions, Kernel, build_dispatch, compare, glsl_shader, open_device
-from tracetool.reference.evaluation import evaluate
+from tracetool.reference import evaluate
 
 SOURCE = (Path(__file__).parent.parent / "shaders/gemm.comp").read_text()
 RUNS = 3

@@ -16,7 +16,7 @@ from tracetool.capture.settings import CaptureOptions
 from tracetool.devices.base import RunOptions
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.errors import TraceError
-from tracetool.reference.evaluation import evaluate
+from tracetool.reference import evaluate
 from tracetool.spirv.interface import OptimalShape
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
@@ -57,8 +57,8 @@ def test_the_description_survives_writing(layer, tmp_path):
     ("old", "new", "words"),
     [
         ("size: 16384, rows", "size: 959, rows", "its elements alone take 960"),
-        ("offset: 0, size: 16384", "offset: 64, size: 16384", "ends beyond the 16384 bytes"),
-        ("[{offset", "[{offset: 64, size: 64, rows: 1, columns: 1, type: s8, layout: training}, {offset", "overlaps"),
+        ("[{size", "[{offset: 64, size", "ends beyond the 16384 bytes"),
+        ("[{size", "[{offset: 64, size: 64, rows: 1, columns: 1, type: s8, layout: training}, {size", "overlaps"),
         ("inferencing", "best", "`layout`"),
         ("rows: 40", "rows: 0", "`rows`"),
         ("rows: 40", "row: 40", "did you mean `rows`"),
@@ -97,7 +97,7 @@ def test_conversions_are_found_by_content_and_by_address():
     # The region starts 16 bytes into its allocation. The second copy is not whole, and the third not aligned.
     for offset, size in ((48, 1024), (2096, 1000), (4104, 1024)):
         content[offset : offset + size] = converted[:size]
-    [region] = merge([Span.of(protocol.LiveBuffer(1, 1, 0, 9000, 0x10000, 1, b""), 16, 8192)])
+    [region] = merge([Span.of(protocol.LiveBuffer(1, 1, 0, 9000, 0x10000, 1, b"", False, False), 16, 8192)])
     known.note(protocol.Converted(12, 24, 0, 2, 0, converted.tobytes()))
     for rows, address in ((12, 0x11800), (13, 0x11C00), (12, 0x20000)):
         known.note(protocol.Converted(rows, 24, 0, 2, address, b""))

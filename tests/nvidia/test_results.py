@@ -10,9 +10,8 @@ from support import ROOT
 from tracetool import open_trace, replay
 from tracetool.devices.base import RunOptions
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.reference import elementwise
-from tracetool.reference.evaluation import evaluate
-from tracetool.reference.instructions import vectors
+from tracetool.reference import elementwise, evaluate
+from tracetool.reference.instructions import coopvec
 from tracetool.trace.data import InMemory
 
 PASSING = ("identical", "match")
@@ -46,7 +45,7 @@ def test_working_in_bands_changes_nothing(name, monkeypatch):
     work = CASES[name]()
     whole = evaluate(work).outputs
     monkeypatch.setattr(elementwise, "ELEMENTS_AT_ONCE", 300)
-    monkeypatch.setattr(vectors, "WEIGHTS_AT_ONCE", 100)
+    monkeypatch.setattr(coopvec, "WEIGHTS_AT_ONCE", 100)
     for index, data in evaluate(work).outputs.items():
         np.testing.assert_array_equal(data.read(), whole[index].read())
 

@@ -9,7 +9,7 @@ import device_cases
 from reference_cases import ASSEMBLY, COUNT, TABLES, assembly, matrices
 from spirv_tools import run_tool
 from tracetool import CompareOptions, RunOptions, open_device
-from tracetool.reference.evaluation import Settings, evaluate
+from tracetool.reference import Settings, evaluate
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.trace.model import Shader
 from tracetool.verdict.compare import examine

@@ -12,7 +12,7 @@ from reference_cases import TABLES, intrinsic, matrices, shader
 from support import gemm
 from tracetool import RunOptions, Shader, open_device
 from tracetool.reference import Observer, Settings, evaluate
-from tracetool.reference.run import Run
+from tracetool.reference.dispatch_state import DispatchState
 from tracetool.spirv.binary import HEADER_WORDS
 
 OUT = "layout(binding = 0) buffer B { uint b[]; };"
@@ -101,6 +101,6 @@ def test_a_run_leaves_no_cycle_that_holds_its_memory():
     gc.disable()
     try:
         assert evaluate(dispatch).status == "ok"
-        assert not [each for each in gc.get_objects() if isinstance(each, Run) and each.dispatch is dispatch]
+        assert not [each for each in gc.get_objects() if isinstance(each, DispatchState) and each.dispatch is dispatch]
     finally:
         gc.enable()

@@ -8,7 +8,7 @@ import pytest
 from reference_cases import intrinsic, shader
 from support import gemm, tracetool_json
 from tracetool import CompareOptions, Trace, compare, diff, write_trace
-from tracetool.reference.evaluation import evaluate
+from tracetool.reference import evaluate
 from tracetool.trace.data import InMemory
 from tracetool.verdict.compare import examine
 

@@ -5,7 +5,7 @@ import pytest
 from spirv_tools import assembled, compiled
 from tracetool import Kernel, Shader
 from tracetool.errors import SpirvError
-from tracetool.reference.evaluation import evaluate
+from tracetool.reference import evaluate
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import private_size, reflect
 from tracetool.trace.build import build_dispatch

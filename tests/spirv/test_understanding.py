@@ -5,7 +5,7 @@ import pytest
 
 from spirv_tools import compiled
 from tracetool import Kernel, Shader
-from tracetool.reference.evaluation import evaluate
+from tracetool.reference import evaluate
 from tracetool.spirv import binary, grammar
 from tracetool.spirv.allow_lists import ALLOW_LISTS
 from tracetool.spirv.binary import Instruction, encode_string

@@ -32,7 +32,7 @@ from tracetool.reference.observers import (
     TaintedBranch,
 )
 from tracetool.reference.opaque import MatrixFinder
-from tracetool.reference.run import Settings
+from tracetool.reference.settings import Settings
 from tracetool.reference.values import SIGNED, Value, kind_of_type
 
 __all__ = [

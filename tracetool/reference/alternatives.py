@@ -8,7 +8,7 @@ from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, part_types
-from tracetool.reference.values import UNWRITTEN, Value, codes_of, raw, tainted
+from tracetool.reference.values import UNWRITTEN, Value, codes_of, raw, tainted, worst
 from tracetool.spirv import types
 
 
@@ -20,8 +20,7 @@ def either(machine: Machine, step: Step, codes: Array, taken: Any, other: Any, t
     if taken is other:
         return taken
     if isinstance(taken, MemoryPointer):
-        unknown = codes if taken.unknown is None else np.maximum(codes, taken.unknown)
-        return MemoryPointer(taken.window, taken.offset, taken.type, unknown)
+        return MemoryPointer(taken.window, taken.offset, taken.type, worst(codes, taken.unknown))
     if isinstance(taken, tuple):
         parts = zip(taken, other, part_types(type), strict=True)
         return tuple(either(machine, step, codes, *part) for part in parts)

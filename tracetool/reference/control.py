@@ -13,7 +13,7 @@ from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.reference.lanes import Array, Mask
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Executed, OpenLoop
-from tracetool.reference.program import Node, Routine, Step
+from tracetool.reference.program import PreparedBlock, Routine, Step
 from tracetool.reference.values import Value
 from tracetool.spirv import types
 from tracetool.spirv.control import cases_of, targets_of
@@ -112,7 +112,7 @@ class _Frame:
             value = machine.merge(machine.mask.array, value, machine.get(step.id), step.type)
         machine[step.id] = value
 
-    def _leave(self, index: int, node: Node) -> None:
+    def _leave(self, index: int, node: PreparedBlock) -> None:
         machine, step = self.machine, node.last
         name, branch = step.name, step.instruction
         if name == "OpBranch":
@@ -154,7 +154,7 @@ class _Frame:
             mask = mask | earlier.mask
         self.waiting[index] = _Waiting(mask, values)
 
-    def _try_other_branch(self, index: int, node: Node, codes: Array) -> None:
+    def _try_other_branch(self, index: int, node: PreparedBlock, codes: Array) -> None:
         """Where a selection only sets variables, runs the side that was not taken too. Otherwise all is in doubt."""
         machine, step, merge = self.machine, node.last, node.selection_merge
         if merge is None or not _only_sets_variables(machine, self.routine, index + 1, merge):
@@ -183,7 +183,7 @@ class _Frame:
         else:
             self.others[merge] = _OtherBranch(step, codes, phis, variables)
 
-    def _join(self, node: Node, phis: list[Any], other: _OtherBranch) -> list[Any]:
+    def _join(self, node: PreparedBlock, phis: list[Any], other: _OtherBranch) -> list[Any]:
         machine, lanes = self.machine, Mask(other.codes != 0)
         for id, theirs in other.variables.items():
             cell = machine.cells[id]

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import interface
+from tracetool.reference import variables
+from tracetool.reference.cells import Cell
 from tracetool.reference.lanes import AXES, LANE, SUBGROUP, Array, Batch, Invocation, Mask, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, Executed, MatrixAccess, Observer, Site, Taint
 from tracetool.reference.pointers import MemoryPointer, VariablePointer
 from tracetool.reference.program import part_types
 from tracetool.reference.values import Value, concatenate
-from tracetool.reference.variables import Cell
 from tracetool.spirv import types
 from tracetool.spirv.usage import storage_of
 
@@ -120,7 +120,7 @@ class _Band(Observer):
         """Global variables are those of the invocation that holds the element."""
         machine = self.machine
         if storage_of(machine.program.module.definition(id)) == "Function":
-            return interface.variable(inner, id)
+            return variables.variable(inner, id)
         pointer = machine[id]
         if isinstance(pointer, VariablePointer):
             type = pointer.cell.type

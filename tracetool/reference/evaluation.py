@@ -8,12 +8,13 @@ from typing import Literal
 import numpy as np
 
 from tracetool.errors import InternalError, SpirvError, TraceError, UnsupportedError
-from tracetool.reference import control, interface, work
+from tracetool.reference import control, variables, work
+from tracetool.reference.dispatch_state import DispatchState
 from tracetool.reference.lanes import Batch, group_blocks, group_lists
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import OpenLoop, Origin, Site, StopRun, TaintedBranch
 from tracetool.reference.program import program_of
-from tracetool.reference.run import Run, Settings
+from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
 from tracetool.spirv.types import align
 from tracetool.spirv.validation import validate
@@ -31,17 +32,9 @@ BATCH_BYTES = 96 * MIB
 MAX_WORKGROUP_BYTES = 256 * MIB
 
 _UNEXPECTED = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    NameError,
-    RuntimeError,
-    StopIteration,
-    TypeError,
-    ValueError,
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, NameError),
+    *(RuntimeError, StopIteration, TypeError, ValueError),
 )
-"""What a bug of ours raises, and so do operands that are not as SPIR-V demands. Checking each would double the work."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +88,7 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
         size = settings.subgroup_size or kernel.subgroup_size or default_subgroup_size(kernel)
         if size not in SUBGROUP_SIZES:
             raise UnsupportedError(f"Vulkan has no subgroups of {size} invocations")
-        run = Run(dispatch, program_of(kernel, size), settings)
+        run = DispatchState(dispatch, program_of(kernel, size), settings)
     except (TraceError, UnsupportedError) as error:
         return Evaluation("unsupported", str(error))
     except _UNEXPECTED as error:
@@ -128,7 +121,11 @@ def default_subgroup_size(kernel: Kernel) -> int:
 
 
 def _whose_error(error: Exception, kernel: Kernel, site: Site | None) -> str:
-    """The reason for an exception that nobody raised on purpose. Only spirv-val can put it down to the shader."""
+    """The reason for an exception that nobody raised on purpose.
+
+    Instructions do not check their operands, which would double the work. So it may be the shader's fault after all,
+    but only if spirv-val says so.
+    """
     where, validation = site or "the shader", validate(kernel.shader.code)
     if validation.status == "invalid":
         return f"the reference cannot run {where}, and the module is not valid SPIR-V: {validation.message}"
@@ -136,7 +133,7 @@ def _whose_error(error: Exception, kernel: Kernel, site: Site | None) -> str:
     return str(InternalError(f"{type(error).__name__}: {error}, while the reference ran {where}{unchecked}"))
 
 
-def _run_batches(run: Run) -> None:
+def _run_batches(run: DispatchState) -> None:
     program, settings, dispatch = run.program, run.settings, run.dispatch
     if program.workgroup_bytes > MAX_WORKGROUP_BYTES:
         raise UnsupportedError(
@@ -151,7 +148,7 @@ def _run_batches(run: Run) -> None:
     for group_ids in everything if settings.groups is None else group_lists(settings.groups, most):
         batch = Batch(group_ids, program.workgroup_size, program.subgroup_size)
         run.meter.charge(work.BATCH, math.prod(batch.shape))
-        machine = Machine(run, batch, interface.variable, control.call)
+        machine = Machine(run, batch, variables.variable, control.call)
         for observer in settings.observers:
             observer.begin(batch)
         try:
@@ -167,7 +164,7 @@ def _run_batches(run: Run) -> None:
         run.lanes_done += math.prod(batch.shape)
 
 
-def _evaluation(run: Run) -> Evaluation:
+def _evaluation(run: DispatchState) -> Evaluation:
     dispatch = run.dispatch
     indices = sorted({*dispatch.written, *dispatch.recording})
     # The results of atomic operations are predictable after all if invocations never met.

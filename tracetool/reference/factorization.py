@@ -1,4 +1,4 @@
-"""What a float has just been made of. A compiler may regroup that with the operands of the next operation."""
+"""The factors that a float was just computed from. A compiler may regroup them with the next operation's."""
 
 from collections.abc import Callable
 from itertools import zip_longest

@@ -109,7 +109,7 @@ class Rules:
         return (low, high) if self.keeps_denormals else format.flushable(low, high)
 
 
-class Real:
+class Interval:
     """The exact result of a formula in f64, and the range that devices reach when they round each step.
 
     `cancelled` is as in `Factorization`: the size of terms that have left no error so far, but would once regrouped.
@@ -125,32 +125,36 @@ class Real:
         self.cancelled: Array | None = None
 
     @staticmethod
-    def of(value: Value, rules: Rules) -> "Real":
+    def of(value: Value, rules: Rules) -> "Interval":
         center = value.data.astype(np.float64)
         if not rules.bounds:
-            return Real(rules, center)
+            return Interval(rules, center)
         low, high = (center, center) if value.low is None else (end.astype(np.float64) for end in value.ends())
-        real = Real(rules, center, *rules.flushable(low, high, format_of(value.data.dtype)))
-        return real.hiding(value.factorization.cancelled if value.factorization else None)
+        interval = Interval(rules, center, *rules.flushable(low, high, format_of(value.data.dtype)))
+        return interval.with_cancelled(value.factorization.cancelled if value.factorization else None)
 
-    def hiding(self, cancelled: Array | None) -> "Real":
+    def with_cancelled(self, cancelled: Array | None) -> "Interval":
         """Sets `cancelled` where this new result is exact. Elsewhere its range allows for those terms."""
         if cancelled is not None and (counts := (self.low == self.high) & (cancelled > 0)).any():
             self.cancelled = np.where(counts, cancelled, 0.0)
         return self
 
-    def under(self, rules: Rules) -> "Real":
-        return Real(rules, self.center, self.low, self.high).hiding(self.cancelled)
+    def with_rules(self, rules: Rules) -> "Interval":
+        return Interval(rules, self.center, self.low, self.high).with_cancelled(self.cancelled)
 
     @property
     def magnitude(self) -> Array:
         size = np.abs(self.center) if self.low is self.high else np.maximum(-self.low, self.high)
         return np.asarray(np.minimum(size, self.rules.format.largest))
 
-    def lift(self, other: "Real | float") -> "Real":
-        return other if isinstance(other, Real) else Real(self.rules, np.full((1,) * self.center.ndim, float(other)))
+    def lift(self, other: "Interval | float") -> "Interval":
+        return (
+            other
+            if isinstance(other, Interval)
+            else Interval(self.rules, np.full((1,) * self.center.ndim, float(other)))
+        )
 
-    def within(self, center: Array, low: Array, high: Array, slack: Array | float | None = None) -> "Real":
+    def within(self, center: Array, low: Array, high: Array, slack: Array | float | None = None) -> "Interval":
         """The numbers of the format next to this range, once it is wider by `slack`."""
         format = self.rules.format
         if slack is not None:
@@ -164,9 +168,9 @@ class Real:
         unknown = ~(low <= high) | ((low == -np.inf) & (high == np.inf))
         if unknown.any():
             low, high = np.where(unknown, np.nan, low), np.where(unknown, np.nan, high)
-        return Real(self.rules, center, low, high)
+        return Interval(self.rules, center, low, high)
 
-    def rounded(self) -> "Real":
+    def rounded(self) -> "Interval":
         """Correctly rounded: to either neighbour, unless the shader says which."""
         rules = self.rules
         if not rules.bounds:
@@ -178,17 +182,17 @@ class Real:
 
     def monotone(
         self, function: Callable[[Array], Array], ulps: Array | float = 0.0, absolute: Array | float = 0.0
-    ) -> "Real":
+    ) -> "Interval":
         """A function that only rises or only falls over the range."""
         center = function(self.center)
         if not self.rules.bounds:
-            return Real(self.rules, center)
+            return Interval(self.rules, center)
         ends = [center] if self.low is self.high else [function(self.low), function(self.high)]
         return self.hull(center, ends, ulps, absolute)
 
     def hull(
         self, center: Array, ends: Sequence[Array], ulps: Array | float = 0.0, absolute: Array | float = 0.0
-    ) -> "Real":
+    ) -> "Interval":
         low, high = reduce(np.minimum, ends), reduce(np.maximum, ends)
         if np.any(ulps) or np.any(absolute):
             ulp = self.rules.format.ulp
@@ -196,37 +200,38 @@ class Real:
             return self.within(center, low, high, 0.0 if self.rules.format.fraction_bits < 52 else 5e-324)
         return self.within(center, low, high)
 
-    def unknown(self, where: Array) -> "Real":
+    def unknown(self, where: Array) -> "Interval":
+        """Without bounds `where`."""
         if not self.rules.bounds or not where.any():
             return self
-        return Real(self.rules, self.center, np.where(where, np.nan, self.low), np.where(where, np.nan, self.high))
+        return Interval(self.rules, self.center, np.where(where, np.nan, self.low), np.where(where, np.nan, self.high))
 
-    def corners(self, other: "Real", function: Callable[[Array, Array], Array]) -> list[Array]:
+    def corners(self, other: "Interval", function: Callable[[Array, Array], Array]) -> list[Array]:
         ours = [self.low] if self.low is self.high else [self.low, self.high]
         theirs = [other.low] if other.low is other.high else [other.low, other.high]
         return [function(a, b) for a in ours for b in theirs]
 
-    def __neg__(self) -> "Real":
+    def __neg__(self) -> "Interval":
         ends = () if self.low is self.high else (-self.high, -self.low)
-        return Real(self.rules, -self.center, *ends).hiding(self.cancelled)
+        return Interval(self.rules, -self.center, *ends).with_cancelled(self.cancelled)
 
-    def __abs__(self) -> "Real":
+    def __abs__(self) -> "Interval":
         if self.low is self.high:
-            return Real(self.rules, np.abs(self.center))
+            return Interval(self.rules, np.abs(self.center))
         low = np.maximum(np.maximum(self.low, -self.high), 0.0)
-        return Real(self.rules, np.abs(self.center), low, np.maximum(-self.low, self.high))
+        return Interval(self.rules, np.abs(self.center), low, np.maximum(-self.low, self.high))
 
-    def _widened(self, size: Array) -> "Real":
+    def _widened(self, size: Array) -> "Interval":
         """By the rounding error of terms of this size, if they may be regrouped."""
         slack = size * (self.rules.format.epsilon / 2)
         if self.rules.precise or not slack.any():
             return self
-        return Real(self.rules, self.center, self.low - slack, self.high + slack)
+        return Interval(self.rules, self.center, self.low - slack, self.high + slack)
 
-    def __add__(self, other: "Real | float") -> "Real":
+    def __add__(self, other: "Interval | float") -> "Interval":
         other, rules = self.lift(other), self.rules
         if not rules.bounds:
-            return Real(rules, self.center + other.center)
+            return Interval(rules, self.center + other.center)
         first, cancelled = self, [each.cancelled for each in (self, other) if each.cancelled is not None]
         if cancelled:
             # (x + 1000) + 0.1 may become x + 1000.1.
@@ -236,14 +241,14 @@ class Real:
         result = first._plus(other)
         if not (result.low == result.high).any():
             return result
-        return result.hiding(self.magnitude + other.magnitude - np.abs(result.center) + sum(cancelled))
+        return result.with_cancelled(self.magnitude + other.magnitude - np.abs(result.center) + sum(cancelled))
 
-    def _plus(self, other: "Real") -> "Real":
+    def _plus(self, other: "Interval") -> "Interval":
         rules, center = self.rules, self.center + other.center
         low, high = self.low + other.low, self.high + other.high
         is_double = rules.format.fraction_bits == 52
         if rules.precise and rules.mode == "RTE":
-            return Real(rules, center, low, high).rounded()
+            return Interval(rules, center, low, high).rounded()
         ours, theirs = self.magnitude, other.magnitude
         size, least = ours + theirs, np.minimum(ours, theirs)
         # Reassociated or distributed, the sum has intermediate results as large as its terms, and rounds those.
@@ -252,21 +257,21 @@ class Real:
         if (rounds := (least > 0) & (is_double or least < size * 2.0**-28)).any():
             slack = np.where(rounds, np.maximum(slack, size * 2.0**-52), slack)
         if rules.precise and not is_double:
-            return Real(rules, center, low - slack, high + slack).rounded()
+            return Interval(rules, center, low - slack, high + slack).rounded()
         exact = low == high
         if exact.any():
             slack = np.where(exact & rules.format.sums_exactly(size, [self.center, other.center]), 0.0, slack)
         return self.within(center, low, high, slack)
 
-    def __mul__(self, other: "Real | float") -> "Real":
+    def __mul__(self, other: "Interval | float") -> "Interval":
         other = self.lift(other)
         if not self.rules.bounds:
-            return Real(self.rules, self.center * other.center)
+            return Interval(self.rules, self.center * other.center)
         result = self._distributed(other)._times(other._distributed(self))
         cancelled = [a.cancelled * b.magnitude for a, b in ((self, other), (other, self)) if a.cancelled is not None]
-        return result.hiding(reduce(np.add, cancelled) if cancelled else None)
+        return result.with_cancelled(reduce(np.add, cancelled) if cancelled else None)
 
-    def _distributed(self, factor: "Real") -> "Real":
+    def _distributed(self, factor: "Interval") -> "Interval":
         """(x - 100) * c may become x * c - 100 * c, which rounds those products."""
         if self.cancelled is None:
             return self
@@ -275,7 +280,7 @@ class Real:
         exact = (factor.low == factor.high) & (self.rules.format.down(product) == product)
         return self._widened(self.cancelled * ~exact)
 
-    def _times(self, other: "Real") -> "Real":
+    def _times(self, other: "Interval") -> "Interval":
         rules, center = self.rules, self.center * other.center
         ends = self.corners(other, np.multiply)
         low, high = reduce(np.minimum, ends), reduce(np.maximum, ends)
@@ -284,7 +289,7 @@ class Real:
             exact = (low == high) & format.sums_exactly(np.abs(center) * 2**16, [self.center, other.center])
             return self.within(center, low, high, np.where(exact, 0.0, format.ulp(np.maximum(-low, high))))
         if rules.precise:
-            return Real(rules, center, low, high).rounded()
+            return Interval(rules, center, low, high).rounded()
         # Reassociated, a product that is not exact rounds elsewhere.
         slack = np.minimum(np.maximum(-low, high), format.largest) * (format.epsilon / 2)
         exact = low == high
@@ -292,11 +297,11 @@ class Real:
             slack = np.where(exact & (format.down(center) == center), 0.0, slack)
         return self.within(center, low, high, slack)
 
-    def __truediv__(self, other: "Real | float") -> "Real":
+    def __truediv__(self, other: "Interval | float") -> "Interval":
         other = self.lift(other)
         center = self.center / other.center
         if not self.rules.bounds:
-            return Real(self.rules, center)
+            return Interval(self.rules, center)
         dividend = self if self.cancelled is None else self._widened(self.cancelled)
         ends = dividend.corners(other, np.divide)
         # Devices multiply by the reciprocal, which is flushed to zero for the largest divisors.
@@ -306,36 +311,36 @@ class Real:
         zero = (dividend.low == 0) & (dividend.high == 0)
         return self.hull(center, ends, np.where(zero, 0.0, 2.5)).unknown((other.low <= 0) & (other.high >= 0))
 
-    def __sub__(self, other: "Real | float") -> "Real":
+    def __sub__(self, other: "Interval | float") -> "Interval":
         return self + -self.lift(other)
 
-    def __rsub__(self, other: float) -> "Real":
+    def __rsub__(self, other: float) -> "Interval":
         return self.lift(other) - self
 
-    def __rtruediv__(self, other: float) -> "Real":
+    def __rtruediv__(self, other: float) -> "Interval":
         return self.lift(other) / self
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def minimum(self, other: "Real | float") -> "Real":
+    def minimum(self, other: "Interval | float") -> "Interval":
         other = self.lift(other)
         center = np.fmin(self.center, other.center)
         if not self.rules.bounds:
-            return Real(self.rules, center)
+            return Interval(self.rules, center)
         high, most = np.minimum(self.high, other.high), np.maximum(self.high, other.high)
         # Denormals that are compared as zeros are equal, so either may be the result.
         tied = (high >= 0) & (most < self.rules.format.tiny) & (not self.rules.keeps_denormals)
-        return Real(self.rules, center, np.minimum(self.low, other.low), np.where(tied, most, high))
+        return Interval(self.rules, center, np.minimum(self.low, other.low), np.where(tied, most, high))
 
-    def maximum(self, other: "Real | float") -> "Real":
+    def maximum(self, other: "Interval | float") -> "Interval":
         return -(-self).minimum(-self.lift(other))
 
-    def summed(self, add: Callable[[Array], Array], count: Array | int) -> "Real":
+    def summed(self, add: Callable[[Array], Array], count: Array | int) -> "Interval":
         """The sum, in any order, of the `count` terms that `add` adds."""
         center = add(self.center)
         if not self.rules.bounds:
-            return Real(self.rules, center)
+            return Interval(self.rules, center)
         format, size = self.rules.format, add(self.magnitude)
         fractions = add(((self.low != self.high) | (self.center != np.rint(self.center))).astype(np.float64))
         steps = np.maximum(count - 1, 0)
@@ -344,22 +349,22 @@ class Real:
         result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
         # A partial sum overflows if the terms of one sign come first.
         result = result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
-        return result.hiding(size - np.abs(center))
+        return result.with_cancelled(size - np.abs(center))
 
 
-def multiply_add(a: Real, b: Real, c: Real) -> Real:
+def multiply_add(a: Interval, b: Interval, c: Interval) -> Interval:
     """Fused or not, whatever the rounding mode: the product's two neighbours hold the exact product between them."""
-    return (a.under(replace(a.rules, mode=None)) * b).under(a.rules) + c
+    return (a.with_rules(replace(a.rules, mode=None)) * b).with_rules(a.rules) + c
 
 
-def total(terms: Sequence[Real]) -> Real:
-    """Their sum in any order."""
+def total(terms: Sequence[Interval]) -> Interval:
+    """The sum of the terms, in any order."""
     if len(terms) < 3 or not terms[0].rules.bounds:
-        return reduce(Real.__add__, terms)
+        return reduce(Interval.__add__, terms)
     arrays = np.broadcast_arrays(*(array for each in terms for array in (each.center, each.low, each.high)))
-    stacked = Real(terms[0].rules, np.stack(arrays[::3]), np.stack(arrays[1::3]), np.stack(arrays[2::3]))
+    stacked = Interval(terms[0].rules, np.stack(arrays[::3]), np.stack(arrays[1::3]), np.stack(arrays[2::3]))
     return stacked.summed(lambda each: each.sum(axis=0), len(terms))
 
 
-def dot(first: Sequence[Real], second: Sequence[Real]) -> Real:
+def dot(first: Sequence[Interval], second: Sequence[Interval]) -> Interval:
     return total([a * b for a, b in zip(first, second, strict=True)])

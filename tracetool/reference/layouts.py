@@ -10,7 +10,9 @@ from tracetool.reference.lanes import Array
 Layout = Literal["rows", "columns", "scattered"]
 
 
-class Shares(NamedTuple):
+class FragmentLayout(NamedTuple):
+    """How a matrix is split into fragments, one for each invocation that holds it."""
+
     elements: Array
     """By holder and index, the element in row-major order. Where the shares are too long, they repeat elements."""
     holders: Array
@@ -20,8 +22,8 @@ class Shares(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def shares_of(layout: Layout, rows: int, columns: int, use: str | None, holders: int) -> Shares:
-    """Scattered elements lie differently for each use, as they do on real hardware."""
+def fragment_layout(layout: Layout, rows: int, columns: int, use: str | None, holders: int) -> FragmentLayout:
+    """Deals the elements out. Scattered ones lie differently for each use, as they do on real hardware."""
     count = rows * columns
     length = -(-count // holders)
     if layout == "rows":
@@ -31,4 +33,4 @@ def shares_of(layout: Layout, rows: int, columns: int, use: str | None, holders:
     else:
         order = np.random.default_rng([count, ("A", "B", "accumulator", None).index(use)]).permutation(count)
     place = np.argsort(order).reshape(rows, columns)
-    return Shares(np.resize(order, (holders, length)), place // length, place % length)
+    return FragmentLayout(np.resize(order, (holders, length)), place // length, place % length)

@@ -7,15 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from tracetool.reference import work
+from tracetool.reference.cells import Cell
+from tracetool.reference.dispatch_state import MAX_TAINTED_BRANCHES, DispatchState
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.float_controls import rules_of
-from tracetool.reference.intervals import Real, Rules, format_of
+from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
-from tracetool.reference.layouts import Shares, shares_of
+from tracetool.reference.layouts import FragmentLayout, fragment_layout
 from tracetool.reference.observers import Observer, Origin, OriginKind, Region, TaintedBranch
 from tracetool.reference.pointers import Choice, MemoryPointer, VariablePointer
 from tracetool.reference.program import Step, dtype_of, part_types
-from tracetool.reference.run import MAX_TAINTED_BRANCHES, Run
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import (
     RAW,
@@ -27,8 +28,8 @@ from tracetool.reference.values import (
     spread,
     tainted,
     undefined_of,
+    worst,
 )
-from tracetool.reference.variables import Cell
 from tracetool.spirv import types
 from tracetool.spirv.constants import Constant
 
@@ -38,7 +39,7 @@ class Machine(dict[int, Any]):
 
     def __init__(
         self,
-        run: Run,
+        run: DispatchState,
         batch: Batch,
         variable: "Callable[[Machine, int], Any]",
         call: "Callable[[Machine, int, Sequence[Any]], Any]",
@@ -125,9 +126,9 @@ class Machine(dict[int, Any]):
             return _merge_pointers(condition, first, second)
         return first.merge(condition, second)
 
-    def shares(self, matrix: types.CooperativeMatrix) -> Shares:
+    def fragments(self, matrix: types.CooperativeMatrix) -> FragmentLayout:
         self.run.uses_layout = self.run.uses_subgroups = True
-        return shares_of(
+        return fragment_layout(
             self.run.settings.layout, matrix.rows, matrix.columns, matrix.use, self.program.holders(matrix)
         )
 
@@ -139,7 +140,7 @@ class Machine(dict[int, Any]):
             return padded(first, AXES + 2)
         outer = lanes.shape[: axes[0]]
         flat = np.broadcast_to(lanes, outer + self.batch.shape[axes[0] :]).reshape(*outer, *[1] * len(axes), -1)
-        return np.asarray(flat[..., self.shares(matrix).holders])
+        return np.asarray(flat[..., self.fragments(matrix).holders])
 
     def code(
         self, step: Step, kind: OriginKind, what: str, where: Array, place: tuple[Region, Array] | None = None
@@ -167,7 +168,7 @@ class Machine(dict[int, Any]):
         codes, uncertain = codes_of([value]), value.uncertain()
         if uncertain is not None and self.mask.any(uncertain):
             code = self.code(step, "rounding", f"has {what} that rounding could tip", self.mask.within(uncertain))
-            codes = np.maximum(uncertain * np.uint8(code), np.uint8(0) if codes is None else codes)
+            codes = worst(uncertain * np.uint8(code), codes)
         if codes is None or not self.mask.any(codes):
             return None
         return np.asarray(codes * padded(self.mask.array, codes.ndim))
@@ -176,41 +177,39 @@ class Machine(dict[int, Any]):
         """Notes that unpredictable values, with these codes, decide more than one result."""
         if codes is None:
             return
-        tainted_branches = self.run.tainted_branches
+        known = self.run.tainted_branches
         for code in map(int, np.unique(codes * padded(self.mask.array, codes.ndim))):
-            if code and (
-                len(tainted_branches) < MAX_TAINTED_BRANCHES or all(code != each for each, _ in tainted_branches)
-            ):
-                tainted_branches.setdefault(
-                    (code, step.site), TaintedBranch(self.run.origins[code], step.site, decides)
-                )
+            if code and (len(known) < MAX_TAINTED_BRANCHES or all(code != each for each, _ in known)):
+                known.setdefault((code, step.site), TaintedBranch(self.run.origins[code], step.site, decides))
 
     def rules(self, step: Step, dtype: DType) -> Rules:
         """How this instruction may compute with floats of this type."""
         return rules_of(self.program, step, dtype, self.bounds)
 
-    def real(self, step: Step, value: Value) -> Real:
+    def interval(self, step: Step, value: Value) -> Interval:
         """An operand of a float instruction."""
         rules = self.rules(step, value.data.dtype)
-        real = Real.of(value, rules)
-        return real if rules.format.dtype == value.data.dtype else real.rounded()
+        interval = Interval.of(value, rules)
+        return interval if rules.format.dtype == value.data.dtype else interval.rounded()
 
-    def float_result(self, step: Step, real: Real, operands: Sequence[Value], dtype: DType | None = None) -> Value:
+    def float_result(
+        self, step: Step, interval: Interval, operands: Sequence[Value], dtype: DType | None = None
+    ) -> Value:
         """Rounds an instruction's exact result and its range to the result's type."""
         dtype = step.dtype if dtype is None else dtype
-        value = Value(format_of(dtype).round(real.center, real.rules.mode))
+        value = Value(format_of(dtype).round(interval.center, interval.rules.mode))
         self.run.meter.charge(work.BOUNDED_FLOAT if self.bounds else work.FLOAT, value.data.size)
         value.undefined = undefined_of(operands, dtype.itemsize)
         if self.bounds:
-            value.low = real.low.astype(dtype)
-            value.high = value.low if real.high is real.low else real.high.astype(dtype)
-            if real.cancelled is not None:
-                value.factorization = Factorization((value.data,), cancelled=real.cancelled)
+            value.low = interval.low.astype(dtype)
+            value.high = value.low if interval.high is interval.low else interval.high.astype(dtype)
+            if interval.cancelled is not None:
+                value.factorization = Factorization((value.data,), cancelled=interval.cancelled)
         if self.observers or self.run.settings.saturate:
             self.report_non_finite(step, value, operands)
-        if real.rules.flushes_denormals and real.rules.format.dtype == dtype:
+        if interval.rules.flushes_denormals and interval.rules.format.dtype == dtype:
             # Fused with the next operation, it is never a result of its own.
-            stored = value.with_undefined(None).map(real.rules.format.flushed).with_undefined(value.undefined)
+            stored = value.with_undefined(None).map(interval.rules.format.flushed).with_undefined(value.undefined)
             return Narrowed(stored, value.low, value.high)
         return value
 
@@ -249,11 +248,9 @@ def _merge_pointers(condition: Array, first: Any, second: Any) -> Any:
         return MemoryPointer(first.window, np.where(condition, first.offset, second.offset), first.type, unknown)
     is_variable = isinstance(first, VariablePointer) and isinstance(second, VariablePointer)
     if is_variable and first.cell is second.cell and len(first.path) == len(second.path):
-        pairs = zip(first.path, second.path, strict=True)
+        pairs = list(zip(first.path, second.path, strict=True))
         if all(a.data.dtype == b.data.dtype for a, b in pairs):
-            return VariablePointer(
-                first.cell, tuple(map(select, [condition] * len(first.path), first.path, second.path))
-            )
+            return VariablePointer(first.cell, tuple(select(condition, a, b) for a, b in pairs))
     options = []
     for where, pointer in ((condition, first), (~condition, second)):
         inner = pointer.options if isinstance(pointer, Choice) else [(where, pointer)]

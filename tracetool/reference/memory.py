@@ -27,6 +27,7 @@ from tracetool.reference.values import (
     tainted,
     unstack,
     words_of,
+    worst,
 )
 from tracetool.spirv import types
 from tracetool.trace.data import Zeros
@@ -53,7 +54,7 @@ class Transfer:
 
 
 def read(machine: Machine, transfer: Transfer) -> Value:
-    """With two more axes than lanes have: runs, and elements."""
+    """Loads the runs of a transfer. The result has two more axes than lanes have: runs, and elements."""
     step, (region, space, start) = transfer.step, transfer.pointer.window
     dtype, count = transfer.dtype, transfer.count
     offsets, inside, taints = locate(machine, transfer, "read")
@@ -76,13 +77,11 @@ def read(machine: Machine, transfer: Transfer) -> Value:
     if value.undefined is not None:
         offsets = transfer.offsets[..., None] + np.arange(count) * dtype.itemsize
         value = claim_unwritten(machine, step, value, transfer.active, region, offsets)
-    if taints is not None:
-        value = tainted(value, taints)
-    return tainted(value, transfer.pointer.unknown)
+    return tainted(tainted(value, taints), transfer.pointer.unknown)
 
 
 def write(machine: Machine, transfer: Transfer, value: Value) -> None:
-    """`value` is as `read` gives it."""
+    """Stores a value that is laid out as `read` gives it."""
     step, (_, space, start) = transfer.step, transfer.pointer.window
     machine.taint_branch(step, transfer.pointer.unknown, "where it writes")
     runs = (transfer.offsets.shape[-1], transfer.count)
@@ -92,13 +91,13 @@ def write(machine: Machine, transfer: Transfer, value: Value) -> None:
         value = tainted(value, taints).map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))
     if inside is not _YES:
         value = value.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1))
-        stray(machine, transfer, offsets, inside)
+        drop_outside_writes(machine, transfer, offsets, inside)
     active = transfer.active & inside
     if active.any():
         space.scatter(offsets + _with_runs(start), value.planes(), active)
 
 
-def stray(machine: Machine, transfer: Transfer, offsets: Array, inside: Array) -> None:
+def drop_outside_writes(machine: Machine, transfer: Transfer, offsets: Array, inside: Array) -> None:
     """A write outside its region is dropped. Unless that is what robustness demands, it could have hit something."""
     outside, region = transfer.active & ~inside, transfer.pointer.window.region
     if robustness := _robustness(machine, transfer):
@@ -151,7 +150,7 @@ def locate(
             taint = observer.access(access)
             if taint and (hit := taint.where & transfer.active).any():
                 codes = hit * np.uint8(machine.code(transfer.step, taint.kind, taint.what, hit, (region, offsets)))
-                taints = codes if taints is None else np.maximum(taints, codes)
+                taints = worst(taints, codes)
     if taints is not None:
         taints = _by_runs(taints[..., None], offsets.shape[-1], 1 if inside is _YES else transfer.count)
     return offsets, inside, taints
@@ -256,7 +255,7 @@ def lend_address(machine: Machine, window: Window) -> np.uint64:
 def demand_alignment(
     machine: Machine, step: Step, pointer: MemoryPointer, multiple: int, name: str, stride: Array | None = None
 ) -> None:
-    """Of the pointer, or else of the stride. A descriptor's own offset is taken to be aligned."""
+    """Tells observers of a misaligned stride, or without one, pointer. A descriptor's offset counts as aligned."""
     if not machine.observers:
         return
     region, values = pointer.window.region, pointer.offset if stride is None else stride
@@ -271,7 +270,7 @@ def demand_alignment(
 
 
 def _resolve(machine: Machine, step: Step, address: Value, type: types.Type) -> MemoryPointer | Choice:
-    """An address that lies in no memory counts from the nearest one below it."""
+    """Finds the memory of a device address. One that lies in none counts from the nearest memory below it."""
     unknown = machine.unpredictable(step, address, "an address")
     run, numbers = machine.run, address.signed
     placed = sorted((each.address, index) for index, each in enumerate(run.dispatch.memories) if each.address)
@@ -307,7 +306,7 @@ def _robustness(machine: Machine, transfer: Transfer) -> str | None:
 
 
 def _run_length(type: types.Type) -> int:
-    """How many scalars it has, if they lie side by side."""
+    """How many scalars a type has if they lie side by side, and otherwise 0."""
     if isinstance(type, types.Scalar | types.Bool | types.Pointer):
         return 1
     if isinstance(type, types.Sequential) and isinstance(type.item, types.Scalar) and type.stride == type.item.size:

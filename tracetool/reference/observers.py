@@ -1,4 +1,4 @@
-"""What the executor tells those who watch it. Arrays broadcast to `Batch.shape`, and must not be changed."""
+"""The events that the executor reports to observers. Arrays broadcast to `Batch.shape`, and must not be changed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,12 +1,13 @@
 """What a pointer is while a shader runs. A device address is a plain 64-bit value."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from tracetool.reference.cells import Cell
 from tracetool.reference.lanes import Array
 from tracetool.reference.observers import Region
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import Value
-from tracetool.reference.variables import Cell
 from tracetool.spirv.types import Type
 
 
@@ -19,42 +20,34 @@ class Window(NamedTuple):
     """In the space. Each workgroup, or each invocation, has its own copy of a variable."""
 
 
+@dataclass(slots=True, eq=False)
 class MemoryPointer:
-    __slots__ = ("offset", "type", "unknown", "window")
-
-    def __init__(self, window: Window, offset: Array, type: Type, unknown: Array | None = None) -> None:
-        self.window = window
-        self.offset = offset
-        self.type = type
-        self.unknown = unknown
-        """The codes of origins, where the offset is unpredictable."""
+    window: Window
+    offset: Array
+    type: Type
+    unknown: Array | None = None
+    """The codes of origins, where the offset is unpredictable."""
 
 
+@dataclass(slots=True, eq=False)
 class VariablePointer:
-    __slots__ = ("cell", "path")
-
-    def __init__(self, cell: Cell, path: tuple[Value, ...] = ()) -> None:
-        self.cell = cell
-        self.path = path
+    cell: Cell
+    path: tuple[Value, ...] = ()
 
 
+@dataclass(slots=True, eq=False)
 class Descriptors:
-    """Points to an array of buffers."""
+    """A pointer to an array of buffers."""
 
-    __slots__ = ("type", "windows")
-
-    def __init__(self, windows: dict[int, Window], type: Type) -> None:
-        self.windows = windows
-        self.type = type
+    windows: dict[int, Window]
+    type: Type
 
 
+@dataclass(slots=True, eq=False)
 class Choice:
-    """Points to different variables or buffers in different lanes."""
+    """A pointer to different variables or buffers in different lanes."""
 
-    __slots__ = ("options",)
-
-    def __init__(self, options: "list[tuple[Array, Pointer]]") -> None:
-        self.options = options
+    options: "list[tuple[Array, Pointer]]"
 
 
 class Address(Value):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.reference.hardware import Hardware
-from tracetool.reference.intervals import HALF, Format, Real, Rules, format_of
+from tracetool.reference.intervals import HALF, Format, Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, Array
 from tracetool.reference.values import DType, Value
 
@@ -109,8 +109,8 @@ class Sum(Value):
         total, radius, dtype = self._partial.total, self._partial.radius, self._format.dtype
         self.data, self.low, self.high = total.astype(dtype), None, None
         if self._hardware:
-            real = Real(Rules(self._format, bounds=True), total).within(total, total, total, radius)
-            self.low, self.high = real.low.astype(dtype), real.high.astype(dtype)
+            interval = Interval(Rules(self._format, bounds=True), total).within(total, total, total, radius)
+            self.low, self.high = interval.low.astype(dtype), interval.high.astype(dtype)
         return getattr(self, name)
 
     def settle(self) -> None:

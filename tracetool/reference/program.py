@@ -66,7 +66,7 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class PreparedBlock:
     """A block, ready to run."""
 
     phis: list[Step]
@@ -89,7 +89,7 @@ class Routine:
         # Always running the first block that lanes wait at makes them reconverge as early as they can.
         self.blocks = structured_order(program.module, function)
         self.position = {block.label: index for index, block in enumerate(self.blocks)}
-        self._nodes: dict[int, Node] = {}
+        self._nodes: dict[int, PreparedBlock] = {}
 
         # Literals are taken for ids too, which only keeps a value for longer.
         home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}
@@ -108,7 +108,7 @@ class Routine:
                 open_ends.pop()
             self.loop_end.append(open_ends[-1])
 
-    def node(self, index: int) -> Node:
+    def node(self, index: int) -> PreparedBlock:
         if index not in self._nodes:
             self._nodes[index] = self._prepare(index)
         return self._nodes[index]
@@ -131,7 +131,7 @@ class Routine:
                 peak = max(peak, held)
         return lasting + peak
 
-    def _prepare(self, index: int) -> Node:
+    def _prepare(self, index: int) -> PreparedBlock:
         program, block = self._program, self.blocks[index]
         steps, merge = [], None
         for position, (each, line) in enumerate(with_lines(program.module, block)):
@@ -148,7 +148,7 @@ class Routine:
         for id, step in last_use.items():
             step.frees.append(id)
         body = [step for step in steps[:-1] if step.name != "OpPhi"]
-        return Node([step for step in steps if step.name == "OpPhi"], body, steps[-1], merge)
+        return PreparedBlock([step for step in steps if step.name == "OpPhi"], body, steps[-1], merge)
 
 
 class Program:

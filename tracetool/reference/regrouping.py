@@ -1,6 +1,6 @@
 """Sums and products that a compiler may regroup with the operations that gave their operands.
 
-`Real` allows for the rounding errors of that. Here is what may overflow or underflow on the way.
+`Interval` allows for the rounding errors of that. Here is what may overflow or underflow on the way.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from tracetool.reference.factorization import Factorization
-from tracetool.reference.intervals import Real
+from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
@@ -26,7 +26,7 @@ def may_overflow(machine: Machine, step: Step, value: Value, where: Array) -> Va
 
 
 def add(machine: Machine, step: Step, first: Value, second: Value, *, subtracts: bool = False) -> Value:
-    x, y = machine.real(step, first), machine.real(step, second)
+    x, y = machine.interval(step, first), machine.interval(step, second)
     value = machine.float_result(step, x - y if subtracts else x + y, (first, second))
     if not x.rules.bounds or x.rules.precise:
         return value
@@ -35,16 +35,16 @@ def add(machine: Machine, step: Step, first: Value, second: Value, *, subtracts:
 
 
 def multiply(machine: Machine, step: Step, first: Value, second: Value, *, divides: bool = False) -> Value:
-    x, y = machine.real(step, first), machine.real(step, second)
-    real, operands = x / y if divides else x * y, (first, second)
-    if not real.rules.bounds:
-        return machine.float_result(step, real, operands)
-    factorization = _joined(first, second, divides=divides)._replace(cancelled=real.cancelled)
-    if real.rules.precise or len(factorization.parts) < 3:
-        value = machine.float_result(step, real, operands)
+    x, y = machine.interval(step, first), machine.interval(step, second)
+    interval, operands = x / y if divides else x * y, (first, second)
+    if not interval.rules.bounds:
+        return machine.float_result(step, interval, operands)
+    factorization = _joined(first, second, divides=divides)._replace(cancelled=interval.cancelled)
+    if interval.rules.precise or len(factorization.parts) < 3:
+        value = machine.float_result(step, interval, operands)
     else:
-        real, overflows = _regrouped(real, factorization)
-        value = may_overflow(machine, step, machine.float_result(step, real, operands), overflows)
+        interval, overflows = _regrouped(interval, factorization)
+        value = may_overflow(machine, step, machine.float_result(step, interval, operands), overflows)
     value.factorization = factorization
     return value
 
@@ -54,9 +54,9 @@ def with_products(machine: Machine, step: Step, value: Value, products: Iterable
     for first, second in products if machine.bounds else ():
         if (
             len((factorization := _joined(first, second)).parts) > 2
-            and not (real := machine.real(step, value)).rules.precise
+            and not (interval := machine.interval(step, value)).rules.precise
         ):
-            value = may_overflow(machine, step, value, _regrouped(real, factorization)[1])
+            value = may_overflow(machine, step, value, _regrouped(interval, factorization)[1])
     return value
 
 
@@ -68,10 +68,10 @@ def _joined(first: Value, second: Value, *, divides: bool = False) -> Factorizat
     return Factorization(ours.factors + above, ours.divisors + below)
 
 
-def _regrouped(real: Real, factorization: Factorization) -> tuple[Real, Array]:
+def _regrouped(interval: Interval, factorization: Factorization) -> tuple[Interval, Array]:
     exponents = [*map(exponent_of, factorization.factors), *(-exponent_of(each) for each in factorization.divisors)]
     rise, fall = (reduce(np.add, (side(each, 0) for each in exponents)) for side in (np.maximum, np.minimum))
-    return in_any_order(real, rise, fall, divides=bool(factorization.divisors))
+    return in_any_order(interval, rise, fall, divides=bool(factorization.divisors))
 
 
 def exponent_of(numbers: Array) -> Array:
@@ -80,21 +80,23 @@ def exponent_of(numbers: Array) -> Array:
     return np.where(np.isfinite(exponent), exponent, 0.0)
 
 
-def in_any_order(real: Real, rise: Array, fall: Array, *, divides: bool = False) -> tuple[Real, Array]:
+def in_any_order(interval: Interval, rise: Array, fall: Array, *, divides: bool = False) -> tuple[Interval, Array]:
     """A product's range if some of its parts may underflow together, and where some may overflow.
 
     `rise` and `fall` are the sums of the parts' positive and negative exponents.
     """
-    format = real.rules.format
-    underflows = (fall < math.log2(format.tiny)) & (real.center != 0)
+    format = interval.rules.format
+    underflows = (fall < math.log2(format.tiny)) & (interval.center != 0)
     if underflows.any():
         # They are flushed to zero, or rounded as a denormal.
-        slack = np.copysign(np.exp2(rise) * (format.tiny * format.epsilon), real.center)
-        ends = [real.low, real.high, real.low + slack, real.high + slack, np.zeros(())]
-        real = real.hull(real.center, [np.where(underflows, end, real.low) for end in ends] + [real.high])
+        slack = np.copysign(np.exp2(rise) * (format.tiny * format.epsilon), interval.center)
+        ends = [interval.low, interval.high, interval.low + slack, interval.high + slack, np.zeros(())]
+        interval = interval.hull(
+            interval.center, [np.where(underflows, end, interval.low) for end in ends] + [interval.high]
+        )
     # NVIDIA computes a / (b / c) as (a * c) / b. Under the line, it is the reciprocal that must be a normal number.
     limit = 1 / format.tiny if divides else format.largest
-    return real, (rise > math.log2(limit)) & (np.abs(real.center) <= format.largest)
+    return interval, (rise > math.log2(limit)) & (np.abs(interval.center) <= format.largest)
 
 
 def _factoring_overflows(first: Value, second: Value, largest: float) -> Array | None:

@@ -24,7 +24,7 @@ SIGNED = {size: np.dtype(f"i{size}") for size in RAW}
 
 
 class Value:
-    """`data` is the reference's own result. Integers are held unsigned.
+    """A scalar with its bounds. `data` is the reference's own result, and integers are held unsigned.
 
     A correct device gives something from `low` to `high`; None means these very bits. An integer's range may wrap
     around, so it needs no sign. A float's ends are NaN where nothing is known.
@@ -164,18 +164,24 @@ def kind_of_type(type: ElementType) -> Any:
 
 
 def bytes_of(words: Array) -> Array:
-    """With one more axis."""
+    """The bytes of each word, along one more axis."""
     return words[..., None].view(np.uint8)
 
 
 def words_of(parts: Array, size: int) -> Array:
-    """Joins the last axis."""
+    """The reverse of `bytes_of`."""
     return np.ascontiguousarray(parts).view(RAW[size])[..., 0]
 
 
 def codes_of(values: Iterable[Value]) -> Array | None:
     """One origin for each element: the greatest that any byte of these values has."""
     found = [bytes_of(each.undefined).max(axis=-1) for each in values if each.undefined is not None]
+    return worst(*found) if found else None
+
+
+def worst(*codes: Array | None) -> Array | None:
+    """Where origins meet, the greatest code survives. None stands for no origin."""
+    found = [each for each in codes if each is not None]
     return reduce(np.maximum, found) if found else None
 
 
@@ -192,11 +198,11 @@ def undefined_of(operands: Iterable[Value], size: int) -> Array | None:
 
 
 def tainted(value: Value, codes: Array | None) -> Value:
+    """The value, unpredictable wherever there is a code."""
     if codes is None:
         return value
-    own = codes_of([value])
     codes = padded(codes, value.data.ndim)
-    words = spread(codes if own is None else np.maximum(codes, own), value.data.itemsize)
+    words = spread(worst(codes, codes_of([value])), value.data.itemsize)
     assert words is not None
     return value.with_undefined(words if value.undefined is None else np.where(codes != 0, words, value.undefined))
 
@@ -238,13 +244,13 @@ def select(condition: Array, first: Value, second: Value) -> Value:
 
 
 def stack(values: Sequence[Value]) -> Value:
-    """Along a new last axis."""
+    """Joins values along a new last axis."""
     planes = combine_planes(values, lambda each: np.stack(np.broadcast_arrays(*each), axis=-1))
     return Value.of_planes(planes, values[0].data.dtype)
 
 
 def concatenate(values: Sequence[Value], lengths: Sequence[int], axis: int) -> Value:
-    """Along an axis of rows or columns, on which each value has its length."""
+    """Joins matrices along their axis of rows or of columns, on which each has its length."""
 
     def join(arrays: list[Array]) -> Array:
         shape = list(np.broadcast_shapes(*(each.take([0], axis).shape for each in arrays)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from tracetool.built import load_table
@@ -18,6 +19,7 @@ from tracetool.spirv.usage import usage_of
 MAX_NAMES = 6
 """In one message."""
 MAX_NAME_LENGTH = 80
+_BUILT_IN = grammar.value_of("Decoration", "BuiltIn")
 
 # The grammar says only that these operands are ids. They are constants that hold an enumerant of this kind.
 _VECTOR_PRODUCT = {
@@ -105,16 +107,18 @@ def _constructs(values: Specialized, entry: EntryPoint) -> Iterator[Construct]:
     module = values.module
     yield from (Construct("Extension", each.name) for each in module.declared("OpExtension"))
     for each in module.preamble:
-        opcode = grammar.opcode(each.op)
-        if not each.id and each.op not in _DECLARATIONS and opcode.category != "Debug":
+        if not each.id and each.op not in _DECLARATIONS and grammar.opcode(each.op).category != "Debug":
             yield Construct("Instruction", each.op.replace("Op#", "#"))
-        elif not _is_for_another_entry_point(each, entry):
-            yield from _used_by(values, each)
     for _, mask in (words for words in entry.modes.get("FPFastMathDefault", ()) if len(words) == 2):
         yield from _enumerants("FPFastMathMode", values.integer(mask))
-    for function in usage_of(module, entry.function).functions:
-        for each in (function.definition, *function.body):
-            if len(each.operands) > _plain_words(each.op):
+    functions, seen = usage_of(module, entry.function).functions, set()
+    for each in chain(module.preamble, (one.definition for one in functions), *(one.body for one in functions)):
+        op, _, _, words = each
+        if len(words) > (plain := _plain_words(op)):
+            # Most instructions repeat an earlier one in all that matters here.
+            key = op, words[:2] if op in EXTENDED else words[max(plain, 0) :]
+            if key not in seen and not _is_for_another_entry_point(each, entry):
+                seen.add(key)
                 yield from _used_by(values, each)
 
 
@@ -127,11 +131,8 @@ def _is_for_another_entry_point(declaration: Instruction, entry: EntryPoint) -> 
     return False
 
 
-_BUILT_IN = grammar.value_of("Decoration", "BuiltIn")
-
-
 @cache
-def _plain_words(op: str) -> float:
+def _plain_words(op: str) -> int:
     """How many operand words an instruction can have with no construct among them. Most need no closer look."""
     if op not in grammar.BY_NAME or op in EXTENDED or op in _ENUMERANTS_BY_ID:
         return -1
@@ -140,14 +141,12 @@ def _plain_words(op: str) -> float:
         if kind.rstrip("?*").removeprefix("Id") in ALLOW_LISTS:
             return place
         if kind.endswith("*") or kind.rstrip("?") in ("LiteralString", "LiteralContextDependentNumber"):
-            return float("inf")
+            return 0xFFFF
     return len(kinds)
 
 
 def _used_by(values: Specialized, instruction: Instruction) -> Iterator[Construct]:
     module, op = values.module, instruction.op
-    if len(instruction.operands) <= _plain_words(op):
-        return
     if op not in grammar.BY_NAME:
         yield Construct("Instruction", op.removeprefix("Op"))
     elif op in EXTENDED:

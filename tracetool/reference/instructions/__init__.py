@@ -6,17 +6,17 @@ from tracetool.reference.instructions import (  # noqa: F401
     bits,
     composites,
     conversions,
+    coopmat,
+    coopmat2,
+    coopvec,
+    coopvec_training,
     floats,
-    functions,
     geometry,
+    glsl_functions,
     integers,
     logic,
-    matrices,
-    matrices2,
     subgroups,
     tensors,
-    training,
-    vectors,
 )
 from tracetool.reference.instructions.table import INSTRUCTIONS
 

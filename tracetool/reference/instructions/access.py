@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import interface, memory
+from tracetool.reference import memory, variables
 from tracetool.reference.instructions.composites import extract, insert
 from tracetool.reference.instructions.table import each_component, instruction
 from tracetool.reference.lanes import Array, uniform
@@ -14,7 +14,7 @@ from tracetool.reference.observers import Barrier, Region
 from tracetool.reference.pointers import Address, Choice, Descriptors, MemoryPointer, VariablePointer, Window
 from tracetool.reference.program import Step
 from tracetool.reference.spaces import Space
-from tracetool.reference.values import Value, spread, undefined_of
+from tracetool.reference.values import Value, spread, undefined_of, worst
 from tracetool.spirv import grammar, types
 from tracetool.trace.data import Zeros
 
@@ -50,7 +50,7 @@ def store(machine: Machine, step: Step, id: int, value: Any, alignment: int = 0)
 
 
 def _region(machine: Machine, pointer: VariablePointer) -> Region:
-    return interface.region_of(machine.program, pointer.cell.variable, pointer.cell.type.size)
+    return variables.region_of(machine.program, pointer.cell.variable, pointer.cell.type.size)
 
 
 def _claim(machine: Machine, step: Step, value: Any, pointer: VariablePointer) -> Any:
@@ -64,8 +64,8 @@ def _claim(machine: Machine, step: Step, value: Any, pointer: VariablePointer) -
 def _relax(machine: Machine, step: Step, value: Value) -> Value:
     if value.data.dtype != np.float32:
         return value
-    real = machine.real(step, value)
-    low, high = real.low.astype(np.float32), real.high.astype(np.float32)
+    interval = machine.interval(step, value)
+    low, high = interval.low.astype(np.float32), interval.high.astype(np.float32)
     return Value(value.data, low, high, value.undefined, factorization=value.factorization)
 
 
@@ -90,7 +90,7 @@ def _copy_memory(machine: Machine, step: Step) -> None:
 
 @instruction("OpVariable")
 def _variable(machine: Machine, step: Step) -> Any:
-    return interface.variable(machine, step.id)
+    return variables.variable(machine, step.id)
 
 
 @instruction("OpAccessChain", "OpInBoundsAccessChain", "OpPtrAccessChain", "OpInBoundsPtrAccessChain")
@@ -146,7 +146,7 @@ def _walk(
         numbers = index.signed.astype(np.int64) if index.data.itemsize < 8 else np.clip(index.signed, -_FAR, _FAR)
         offset, stride = offset + numbers * stride, None
         if (codes := machine.unpredictable(step, index, "an index")) is not None:
-            unknown = codes if unknown is None else np.maximum(unknown, codes)
+            unknown = worst(unknown, codes)
     return offset, type, unknown
 
 

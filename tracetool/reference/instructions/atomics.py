@@ -9,7 +9,7 @@ from tracetool.reference import memory, work
 from tracetool.reference.instructions.integers import negate
 from tracetool.reference.instructions.subgroups import combiner
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.intervals import Real
+from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import Array, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.pointers import MemoryPointer
@@ -85,14 +85,14 @@ def _meet(machine: Machine, space: Space, queue: _Queue, size: int) -> Array:
 class Additions(NamedTuple):
     """What is added to each location."""
 
-    total: Real
+    total: Interval
     roundings: Array
     magnitude: Array
     fractions: Array
     """How many terms are no exact whole numbers."""
 
 
-def tallied(space: Space, slots: Array, start: Real, added: Additions, kept: Any = ...) -> Real:
+def tallied(space: Space, slots: Array, start: Interval, added: Additions, kept: Any = ...) -> Interval:
     """Any order of all the additions to a location is allowed, those of other instructions and batches included.
 
     `slots` numbers the locations in elements. Where one occurs several times, `kept` picks its last.
@@ -114,24 +114,24 @@ def tallied(space: Space, slots: Array, start: Real, added: Additions, kept: Any
     return result.unknown(after[1] + slack > format.largest)
 
 
-def _fractional(real: Real) -> Array:
-    return np.asarray((real.low != real.high) | (real.center != np.rint(real.center)), np.float64)
+def _fractional(interval: Interval) -> Array:
+    return np.asarray((interval.low != interval.high) | (interval.center != np.rint(interval.center)), np.float64)
 
 
 def _add_floats(machine: Machine, step: Step, space: Space, queue: _Queue, old: Value, terms: Value) -> Value:
-    start, added = machine.real(step, old), machine.real(step, terms)
+    start, added = machine.interval(step, old), machine.interval(step, terms)
     if machine.bounds:
         arrays = added.center, added.low, added.high, added.magnitude, _fractional(added)
         *total, magnitude, fractions = (queue.scan(np.add, each) for each in arrays)
-        additions = Additions(Real(start.rules, *total), queue.rank + 1, magnitude, fractions)
-        real = tallied(space, queue.places // old.data.itemsize, start, additions, queue.is_last)
+        additions = Additions(Interval(start.rules, *total), queue.rank + 1, magnitude, fractions)
+        interval = tallied(space, queue.places // old.data.itemsize, start, additions, queue.is_last)
     else:
-        real = Real(start.rules, start.center + queue.scan(np.add, added.center))
+        interval = Interval(start.rules, start.center + queue.scan(np.add, added.center))
     codes = codes_of([old, terms])
     inputs = Value(
         old.data, undefined=None if codes is None else spread(queue.scan(np.maximum, codes), old.data.itemsize)
     )
-    return machine.float_result(step, real, [inputs])
+    return machine.float_result(step, interval, [inputs])
 
 
 def _compare_exchange(queue: _Queue, old: Value, new: Value, wanted: Value) -> Value:
@@ -178,7 +178,7 @@ def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
     transfer = memory.Transfer(step, pointer, pointer.offset[..., None], dtype, 1, machine.mask.array[..., None])
     offsets, inside, taints = memory.locate(machine, transfer, "atomic")
     if name != "Load":
-        memory.stray(machine, transfer, offsets, inside)
+        memory.drop_outside_writes(machine, transfer, offsets, inside)
         machine.taint_branch(step, pointer.unknown, "where it writes")
     active = machine.mask.array & inside[..., 0]
     observers, machine.observers = machine.observers, ()

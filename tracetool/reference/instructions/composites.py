@@ -11,7 +11,7 @@ from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, Region
 from tracetool.reference.program import Step
-from tracetool.reference.values import Value, select, stack, tainted
+from tracetool.reference.values import Value, select, stack, tainted, worst
 from tracetool.spirv import types
 
 Path = Sequence[int | Value]
@@ -31,8 +31,7 @@ def extract(machine: Machine, step: Step, value: Any, type: Any, path: Path, reg
     else:
         length, item = len(value), _type_at(type, path)
         part = _gather(machine, step, value, type, np.asarray(index), path[1:], region)
-    if (outside := _outside(machine, step, index, length, type, "read", region)) is not None:
-        unknown = outside if unknown is None else np.maximum(unknown, outside)
+    unknown = worst(unknown, _outside(machine, step, index, length, type, "read", region))
     return part if unknown is None else taint_all(machine, part, item, unknown)
 
 
@@ -46,7 +45,9 @@ def insert(
     length = machine.program.matrix_length(type) if is_matrix else len(value)
     machine.taint_branch(step, _outside(machine, step, index, length, type, "write", region), "where it writes")
     if is_matrix:
-        chosen = machine.shares(type).indexes == (index if isinstance(index, int) else machine.by_element(index, type))
+        chosen = machine.fragments(type).indexes == (
+            index if isinstance(index, int) else machine.by_element(index, type)
+        )
         result = select(chosen, part.map(lambda array: machine.by_element(array, type)), value)
         machine.run.meter.charge(work.MERGE, result.data.size)
     else:
@@ -67,7 +68,7 @@ def taint_all(machine: Machine, value: Any, type: Any, codes: Array) -> Any:
 
 
 def _index(machine: Machine, step: Step, index: int | Value) -> tuple[int | Array, Array | None]:
-    """A plain number if all active lanes agree."""
+    """An index, as a plain number if all active lanes agree, and the codes of lanes where it is unpredictable."""
     if isinstance(index, int):
         return index, None
     unknown, used = machine.unpredictable(step, index, "an index"), machine.mask.pick(index.signed)
@@ -114,7 +115,7 @@ def _gather(
 
 
 def _matrix_element(machine: Machine, matrix: Value, type: types.CooperativeMatrix, index: int | Array) -> Value:
-    elements, batch = machine.shares(type).elements, machine.batch
+    elements, batch = machine.fragments(type).elements, machine.batch
     holder = batch.lane if len(SCOPE_AXES[type.scope]) == 1 else batch.local_index
     rows, columns = np.divmod(elements[holder, np.clip(index, 0, elements.shape[1] - 1)], type.columns)
 

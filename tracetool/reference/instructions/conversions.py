@@ -9,7 +9,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.reference.instructions.bits import is_packed
 from tracetool.reference.instructions.integers import extent, numbers, ranged
 from tracetool.reference.instructions.table import componentwise, instruction
-from tracetool.reference.intervals import HALF, Real
+from tracetool.reference.intervals import HALF, Interval
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.values import RAW, SIGNED, DType, Narrowed, Value, reinterpret, undefined_of
@@ -19,26 +19,26 @@ _F16, _F32 = np.dtype(np.float16), np.dtype(np.float32)
 
 
 def convert_float(machine: Machine, step: Step, value: Value, dtype: DType, *, any_mode: bool = False) -> Value:
-    rules, source = machine.rules(step, dtype), machine.real(step, value)
+    rules, source = machine.rules(step, dtype), machine.interval(step, value)
     if value.data.itemsize == 1 and dtype == _F16:
         # Vulkan demands that the denormals of fp8 survive this conversion.
-        source = Real.of(value, replace(source.rules, keeps_denormals=True))
+        source = Interval.of(value, replace(source.rules, keeps_denormals=True))
     if any_mode:
         rules = replace(rules, mode=None)
-    real = _saturated(step, Real(rules, source.center, source.low, source.high))
+    interval = _saturated(step, Interval(rules, source.center, source.low, source.high))
     is_wider = dtype.itemsize > value.data.itemsize and rules.format.dtype == dtype
-    result = machine.float_result(step, real if is_wider else real.rounded(), [value], dtype)
+    result = machine.float_result(step, interval if is_wider else interval.rounded(), [value], dtype)
     if is_wider or rules.mode is None or rules.precise or not machine.bounds:
         return result
-    either = real.within(real.center, real.low, real.high)
+    either = interval.within(interval.center, interval.low, interval.high)
     return Narrowed(result, either.low.astype(dtype), either.high.astype(dtype))
 
 
-def _saturated(step: Step, real: Real) -> Real:
+def _saturated(step: Step, interval: Interval) -> Interval:
     if "SaturatedToLargestFloat8NormalConversionEXT" not in step.decorations:
-        return real
-    largest = real.rules.format.largest
-    return real.monotone(lambda each: np.clip(each, -largest, largest))
+        return interval
+    largest = interval.rules.format.largest
+    return interval.monotone(lambda each: np.clip(each, -largest, largest))
 
 
 @componentwise("OpFConvert")
@@ -53,29 +53,32 @@ def _quantize(machine: Machine, step: Step, value: Value) -> Value:
     return convert_float(machine, step, half, step.dtype)
 
 
-def _real_of_integer(machine: Machine, step: Step, value: Value, signed: bool, dtype: DType) -> Real:
+def _interval_of_integer(machine: Machine, step: Step, value: Value, signed: bool, dtype: DType) -> Interval:
     rules, center = machine.rules(step, dtype), numbers(value, signed).astype(np.float64)
-    real = Real(rules, center)
+    interval = Interval(rules, center)
     if value.low is not None:
-        real = Real(rules, center, *(end.astype(np.float64) for end in extent(value, signed)))
-    real = _saturated(step, real)
+        interval = Interval(rules, center, *(end.astype(np.float64) for end in extent(value, signed)))
+    interval = _saturated(step, interval)
     if value.data.itemsize == 8 and machine.bounds:
-        return real.within(
-            real.center, real.low, real.high, np.where(np.abs(center) < 2.0**53, 0, np.abs(center) * 2.0**-52)
+        return interval.within(
+            interval.center,
+            interval.low,
+            interval.high,
+            np.where(np.abs(center) < 2.0**53, 0, np.abs(center) * 2.0**-52),
         )
     is_exact = 8 * value.data.itemsize <= rules.format.fraction_bits + 1 or (
         value.low is None and np.abs(center).max() <= 2 / rules.format.epsilon
     )
-    return real if is_exact else real.rounded()
+    return interval if is_exact else interval.rounded()
 
 
 @componentwise("OpConvertUToF", "OpConvertSToF")
 def _integer_to_float(machine: Machine, step: Step, value: Value) -> Value:
-    real = _real_of_integer(machine, step, value, step.name == "OpConvertSToF", step.dtype)
-    return machine.float_result(step, real, [value])
+    interval = _interval_of_integer(machine, step, value, step.name == "OpConvertSToF", step.dtype)
+    return machine.float_result(step, interval, [value])
 
 
-def _integer_of_real(machine: Machine, step: Step, real: Real, source: Value, dtype: DType) -> Value:
+def _integer_of_interval(machine: Machine, step: Step, interval: Interval, source: Value, dtype: DType) -> Value:
     """Rounded towards zero. `dtype` has the sign."""
     limits, unsigned = np.iinfo(dtype), RAW[dtype.itemsize]
 
@@ -85,19 +88,22 @@ def _integer_of_real(machine: Machine, step: Step, real: Real, source: Value, dt
     def converted(number: Any) -> Any:
         return np.where(fits(number), number, 0).astype(dtype).view(unsigned)
 
-    result = Value(converted(real.center), undefined=undefined_of([source], dtype.itemsize))
-    if real.low is not real.high:
-        known = fits(real.low) & fits(real.high)
-        low, high = np.where(known, converted(real.low), 0), np.where(known, converted(real.high), ~unsigned.type(0))
+    result = Value(converted(interval.center), undefined=undefined_of([source], dtype.itemsize))
+    if interval.low is not interval.high:
+        known = fits(interval.low) & fits(interval.high)
+        low, high = (
+            np.where(known, converted(interval.low), 0),
+            np.where(known, converted(interval.high), ~unsigned.type(0)),
+        )
         if machine.mask.any(low != high):
             result.low, result.high = low, high
-    return machine.mark(step, result, ~fits(real.center), "converts a float that the integer type cannot hold")
+    return machine.mark(step, result, ~fits(interval.center), "converts a float that the integer type cannot hold")
 
 
 @componentwise("OpConvertFToU", "OpConvertFToS")
 def _float_to_integer(machine: Machine, step: Step, value: Value) -> Value:
     dtype = (SIGNED if step.name == "OpConvertFToS" else RAW)[step.dtype.itemsize]
-    return _integer_of_real(machine, step, machine.real(step, value), value, dtype)
+    return _integer_of_interval(machine, step, machine.interval(step, value), value, dtype)
 
 
 @componentwise("OpUConvert", "OpSConvert", "OpConvertPtrToU", "OpConvertUToPtr")
@@ -158,9 +164,11 @@ def _pack_normalized(machine: Machine, step: Step) -> Value:
     most, parts = float(np.iinfo(dtype).max), []
     [vector] = machine.operands(step)
     for each in vector:
-        real = machine.real(step, each).maximum(-1.0 if dtype.kind == "i" else 0.0).minimum(1.0) * most
-        ends = (np.ceil(real.low - 0.5), np.floor(real.high + 0.5)) if machine.bounds else ()
-        parts.append(_integer_of_real(machine, step, Real(real.rules, np.rint(real.center), *ends), each, dtype))
+        interval = machine.interval(step, each).maximum(-1.0 if dtype.kind == "i" else 0.0).minimum(1.0) * most
+        ends = (np.ceil(interval.low - 0.5), np.floor(interval.high + 0.5)) if machine.bounds else ()
+        parts.append(
+            _integer_of_interval(machine, step, Interval(interval.rules, np.rint(interval.center), *ends), each, dtype)
+        )
     return reinterpret(parts, RAW[4])[0]
 
 
@@ -169,6 +177,6 @@ def _unpack_normalized(machine: Machine, step: Step) -> Any:
     dtype = _NORMALIZED[step.name.removeprefix("Unpack")]
     results = []
     for each in reinterpret(machine.operands(step), RAW[dtype.itemsize]):
-        real = _real_of_integer(machine, step, each, dtype.kind == "i", _F32) / float(np.iinfo(dtype).max)
-        results.append(machine.float_result(step, real.maximum(-1.0), [each]))
+        interval = _interval_of_integer(machine, step, each, dtype.kind == "i", _F32) / float(np.iinfo(dtype).max)
+        results.append(machine.float_result(step, interval.maximum(-1.0), [each]))
     return tuple(results)

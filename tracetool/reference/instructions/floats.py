@@ -11,12 +11,12 @@ import numpy as np
 from tracetool.reference import regrouping
 from tracetool.reference.instructions.integers import multiply
 from tracetool.reference.instructions.table import componentwise, each_component, instruction
-from tracetool.reference.intervals import Real, multiply_add
+from tracetool.reference.intervals import Interval, multiply_add
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.values import Value
 
-Formula = Callable[..., Real]
+Formula = Callable[..., Interval]
 
 # What compilers multiply once they have expanded these instructions.
 _PRODUCTS: dict[str, Callable[..., list[tuple[Value, Value]]]] = {
@@ -28,7 +28,7 @@ _PRODUCTS: dict[str, Callable[..., list[tuple[Value, Value]]]] = {
 
 
 def apply(formula: Formula, machine: Machine, step: Step, *operands: Value) -> Value:
-    return machine.float_result(step, formula(*(machine.real(step, each) for each in operands)), operands)
+    return machine.float_result(step, formula(*(machine.interval(step, each) for each in operands)), operands)
 
 
 def formulas(table: Mapping[str, Formula]) -> None:
@@ -41,27 +41,27 @@ def formulas(table: Mapping[str, Formula]) -> None:
 
 
 def _remainder(exactly: Callable[..., Any], whole: Callable[..., Any]) -> Formula:
-    def formula(x: Real, y: Real) -> Real:
+    def formula(x: Interval, y: Interval) -> Interval:
         inherited, center = x - y * (x / y).monotone(whole), exactly(x.center, y.center)
         if not x.rules.bounds:
-            return Real(x.rules, center)
-        return x.hull(center, [inherited.low, inherited.high, center]).hiding(inherited.cancelled)
+            return Interval(x.rules, center)
+        return x.hull(center, [inherited.low, inherited.high, center]).with_cancelled(inherited.cancelled)
 
     return formula
 
 
-def _fused(a: Real, b: Real, c: Real) -> Real:
+def _fused(a: Interval, b: Interval, c: Interval) -> Interval:
     """Unless it may be rearranged, it rounds once. f64 holds the products of narrower types exactly."""
     rules = a.rules
     if not rules.bounds or not rules.precise or rules.format.dtype == np.float64:
         return multiply_add(a, b, c)
     ends = a.corners(b, np.multiply)
-    product = Real(rules, a.center * b.center, reduce(np.minimum, ends), reduce(np.maximum, ends))
+    product = Interval(rules, a.center * b.center, reduce(np.minimum, ends), reduce(np.maximum, ends))
     low, high = product.low + c.low, product.high + c.high
     # The sum in f64 may have rounded, and onto a tie.
     exact = (low == high) & (low - product.low == c.low) & (low - c.low == product.low)
     low, high = (np.where(exact, end, np.nextafter(end, way)) for end, way in ((low, -np.inf), (high, np.inf)))
-    return Real(rules, product.center + c.center, low, high).rounded()
+    return Interval(rules, product.center + c.center, low, high).rounded()
 
 
 formulas({"OpFRem": _remainder(np.fmod, np.trunc), "OpFMod": _remainder(np.mod, np.floor), "OpFmaKHR": _fused})

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tracetool.reference.instructions.functions import sqrt
+from tracetool.reference.instructions.glsl_functions import sqrt
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.intervals import Real, dot, total
+from tracetool.reference.intervals import Interval, dot, total
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.regrouping import with_products
 from tracetool.reference.values import Value
 
-Vector = Sequence[Real]
+Vector = Sequence[Interval]
 Matrix = Sequence[Vector]
 """Its columns."""
 
@@ -22,16 +22,16 @@ def _times_vector(matrix: Matrix, vector: Vector) -> Vector:
     return [dot(row, vector) for row in zip(*matrix, strict=True)]
 
 
-def _length(x: Vector) -> Real:
+def _length(x: Vector) -> Interval:
     return abs(x[0]) if len(x) == 1 else sqrt(dot(x, x).maximum(0.0))
 
 
-def _minor(matrix: Matrix, column: int, row: int) -> Real:
+def _minor(matrix: Matrix, column: int, row: int) -> Interval:
     rest = [[each for at, each in enumerate(part) if at != row] for at, part in enumerate(matrix) if at != column]
     return -_determinant(rest) if (column + row) % 2 else _determinant(rest)
 
 
-def _determinant(matrix: Matrix) -> Real:
+def _determinant(matrix: Matrix) -> Interval:
     if len(matrix) == 1:
         return matrix[0][0]
     return total([each * _minor(matrix, 0, row) for row, each in enumerate(matrix[0])])
@@ -42,21 +42,20 @@ def _inverse(matrix: Matrix) -> Matrix:
     return [[_minor(matrix, row, column) / determinant for row in places] for column in places]
 
 
-def _if_negative(test: Real, then: Real, otherwise: Real) -> Real:
+def _if_negative(test: Interval, then: Interval, otherwise: Interval) -> Interval:
     pairs = ((then.center, otherwise.center), (then.low, otherwise.low), (then.high, otherwise.high))
-    chosen = Real(test.rules, *(np.where(test.center < 0, *pair) for pair in pairs))
+    chosen = Interval(test.rules, *(np.where(test.center < 0, *pair) for pair in pairs))
     return chosen.unknown(~((test.high < 0) | (test.low >= 0)))
 
 
 def _refract(incident: Vector, normal: Vector, ratios: Vector) -> Vector:
-    ratio, cosine = Real(incident[0].rules, ratios[0].center, ratios[0].low, ratios[0].high), dot(normal, incident)
+    ratio, cosine = Interval(incident[0].rules, ratios[0].center, ratios[0].low, ratios[0].high), dot(normal, incident)
     k = 1 - ratio * ratio * (1 - cosine * cosine)
     along = ratio * cosine + sqrt(k.maximum(0.0))
     return [_if_negative(k, k.lift(0.0), ratio * i - along * n) for i, n in zip(incident, normal, strict=True)]
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    "OpDot": dot,
     "OpMatrixTimesVector": _times_vector,
     "OpVectorTimesMatrix": lambda vector, matrix: [dot(vector, column) for column in matrix],
     "OpMatrixTimesMatrix": lambda left, right: [_times_vector(left, column) for column in right],
@@ -81,18 +80,30 @@ def _scalars(value: Any) -> Iterator[Value]:
         yield value
 
 
-@instruction(*_FORMULAS)
+def _dot(machine: Machine, x: Vector, y: Vector) -> Interval:
+    result, format = dot(x, y), x[0].rules.format
+    if machine.bounds and format.dtype.name == "bfloat16" and not machine.run.settings.hardware.exact_whole_numbers:
+        # RDNA3 computes it as it does a matrix product: slightly off even for whole numbers, and then truncated.
+        size = sum(a.magnitude * b.magnitude for a, b in zip(x, y, strict=True))
+        return result.within(result.center, result.low, result.high, size * (format.epsilon * len(x) / 2))
+    return result
+
+
+@instruction("OpDot", *_FORMULAS)
 def _formula(machine: Machine, step: Step) -> Any:
     operands = tuple(machine.operands(step))
     scalars = list(_scalars(operands))
 
-    def reals(value: Any) -> Any:
-        return [reals(part) for part in value] if isinstance(value, tuple) else machine.real(step, value)
+    def intervals(value: Any) -> Any:
+        return [intervals(part) for part in value] if isinstance(value, tuple) else machine.interval(step, value)
 
     def values(result: Any) -> Any:
-        return machine.float_result(step, result, scalars) if isinstance(result, Real) else tuple(map(values, result))
+        return (
+            machine.float_result(step, result, scalars) if isinstance(result, Interval) else tuple(map(values, result))
+        )
 
-    result = values(_FORMULAS[step.name](*(reals(each if isinstance(each, tuple) else (each,)) for each in operands)))
+    given = [intervals(each if isinstance(each, tuple) else (each,)) for each in operands]
     if step.name == "OpDot":
-        return with_products(machine, step, result, zip(*operands, strict=True))
+        return with_products(machine, step, values(_dot(machine, *given)), zip(*operands, strict=True))
+    result = values(_FORMULAS[step.name](*given))
     return result[0] if isinstance(result, tuple) and len(result) == 1 else result

@@ -48,7 +48,7 @@ def compare_integers(relation: str, a: Value, b: Value, signed: bool = False) ->
 
 
 def compare_floats(machine: Machine, step: Step, relation: str, a: Value, b: Value, unordered: bool = False) -> Value:
-    x, y = machine.real(step, a), machine.real(step, b)
+    x, y = machine.interval(step, a), machine.interval(step, b)
     if machine.bounds and not x.rules.keeps_denormals:
         for size in (np.abs(x.center), np.abs(y.center)):
             machine.run.least_compared = float(size.min(where=size > 0, initial=machine.run.least_compared))
@@ -59,9 +59,9 @@ def compare_floats(machine: Machine, step: Step, relation: str, a: Value, b: Val
     if x.low is x.high and y.low is y.high:
         return _boolean(data, could_tip, [a, b])
     could_tip = could_tip | _could_tip(relation, (x.low, x.high), (y.low, y.high)) & (a is not b)
-    for value, real in ((a, x), (b, y)):
+    for value, interval in ((a, x), (b, y)):
         if value.low is not None:
-            could_tip = could_tip | np.isnan(real.low)
+            could_tip = could_tip | np.isnan(interval.low)
     return _boolean(data, could_tip, [a, b])
 
 

@@ -12,7 +12,7 @@ from tracetool.reference.instructions.floats import apply
 from tracetool.reference.instructions.integers import COMBINE, exact
 from tracetool.reference.instructions.logic import compare_floats, compare_integers, logical
 from tracetool.reference.instructions.table import each_component, instruction
-from tracetool.reference.intervals import Real
+from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import LANE, UNIFORM, Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
@@ -97,7 +97,12 @@ def combiner(machine: Machine, step: Step, name: str) -> Combine:
     if name in COMBINE:
         return COMBINE[name]
     if name[0] == "F":
-        formulas = {"FAdd": Real.__add__, "FMul": Real.__mul__, "FMin": Real.minimum, "FMax": Real.maximum}
+        formulas = {
+            "FAdd": Interval.__add__,
+            "FMul": Interval.__mul__,
+            "FMin": Interval.minimum,
+            "FMax": Interval.maximum,
+        }
         return partial(apply, formulas[name], machine, step)
     return partial(logical, name[7:]) if name.startswith("Logical") else partial(bitwise, name.removeprefix("Bitwise"))
 
@@ -116,19 +121,19 @@ def _over(machine: Machine, operation: str, cluster: int, function: Any, array: 
 def _in_any_order(machine: Machine, step: Step, product: Value, factors: Value, over: Over) -> Value:
     exponents = regrouping.exponent_of(factors.data)
     rise, fall = (over(np.add, side(exponents, 0)) for side in (np.maximum, np.minimum))
-    real, overflows = regrouping.in_any_order(machine.real(step, product), rise, fall)
-    return regrouping.may_overflow(machine, step, machine.float_result(step, real, [product]), overflows)
+    interval, overflows = regrouping.in_any_order(machine.interval(step, product), rise, fall)
+    return regrouping.may_overflow(machine, step, machine.float_result(step, interval, [product]), overflows)
 
 
 def _add_floats(machine: Machine, step: Step, value: Value, over: Over) -> Value:
     count = over(np.add, machine.mask.array.astype(np.int64))
-    real = machine.real(step, value).summed(partial(over, np.add), count)
+    interval = machine.interval(step, value).summed(partial(over, np.add), count)
     finite = over(np.maximum, ~np.isfinite(value.data)) == 0
     codes = codes_of([value])
     inputs = Value(
         np.where(finite, 0.0, np.inf), undefined=None if codes is None else spread(over(np.maximum, codes), 8)
     )
-    return machine.float_result(step, real, [inputs])
+    return machine.float_result(step, interval, [inputs])
 
 
 def _fold(machine: Machine, step: Step, value: Value, name: str, operation: str = "Reduce", cluster: int = 0) -> Value:

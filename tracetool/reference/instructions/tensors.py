@@ -10,14 +10,14 @@ import numpy as np
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import memory
 from tracetool.reference.elementwise import for_elements
-from tracetool.reference.instructions.matrices import cooperate, whole
+from tracetool.reference.instructions.coopmat import cooperate, whole
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, dtype_of
-from tracetool.reference.tensors import WORD, Addressing, Clamp, TensorState, View, address, packed_strides
+from tracetool.reference.tensor_addressing import WORD, Addressing, Clamp, TensorState, View, address, packed_strides
 from tracetool.reference.values import RAW, Value, select, tainted
 from tracetool.spirv import grammar, types
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from tracetool.reference.observers import Cooperation, MatrixAccess
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.products import Sum, matmul
 from tracetool.reference.program import Step, dtype_of
-from tracetool.reference.values import RAW, SIGNED, Value, anything, codes_of, raw, spread
+from tracetool.reference.values import RAW, SIGNED, Value, anything, codes_of, raw, spread, worst
 from tracetool.spirv import grammar, types
 
 _COLUMN_MAJOR = grammar.value_of("CooperativeMatrixLayout", "ColumnMajorKHR")
@@ -69,10 +68,8 @@ def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Trans
         if not isinstance(pointer, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
         active, (offset, items) = cooperate(machine, step, type.scope, [pointer.offset, stride.data])
-        found = [
-            each for each in (pointer.unknown, machine.unpredictable(step, stride, "a stride")) if each is not None
-        ]
-        unknown = reduce(np.maximum, found).max(axis=SCOPE_AXES[type.scope], keepdims=True) if found else None
+        codes = worst(pointer.unknown, machine.unpredictable(step, stride, "a stride"))
+        unknown = None if codes is None else codes.max(axis=SCOPE_AXES[type.scope], keepdims=True)
         pointer = MemoryPointer(pointer.window, offset, pointer.type, unknown)
         access = MatrixAccess(type, column_major, items.astype(np.int64) * pointer.type.size)
         offsets = offset[..., None] + access.stride[..., None] * np.arange(runs)
@@ -111,8 +108,7 @@ def _length(machine: Machine, step: Step) -> Value:
 def marks_of_product(a: Array | None, b: Array | None, c: Array | None) -> Array | None:
     """For each element of the result, the greatest mark on its row of A, its column of B and its element of C."""
     found = [each.max(axis=axis, keepdims=True) for each, axis in ((a, -1), (b, -2)) if each is not None]
-    found += [] if c is None else [c]
-    return reduce(np.maximum, found) if found else None
+    return worst(*found, c)
 
 
 @instruction("OpCooperativeMatrixMulAddKHR")

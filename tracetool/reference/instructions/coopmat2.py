@@ -7,7 +7,7 @@ import numpy as np
 
 from tracetool.reference.alternatives import either
 from tracetool.reference.elementwise import by_holder, for_elements
-from tracetool.reference.instructions.matrices import cooperate, whole
+from tracetool.reference.instructions.coopmat import cooperate, whole
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.lanes import AXES, Array, padded
 from tracetool.reference.machine import Machine
@@ -71,11 +71,11 @@ def _reduce(machine: Machine, step: Step) -> Value:
 def _reduce_rows(machine: Machine, step: Step, type: Any, function: int, terms: Value, active: Array) -> Value:
     operation, count = _sole_operation(machine.program.module, function), terms.data.shape[_COLUMNS]
     if operation == "OpFAdd":
-        total = machine.real(step, terms).summed(lambda array: array.sum(_COLUMNS, keepdims=True), count)
+        total = machine.interval(step, terms).summed(lambda array: array.sum(_COLUMNS, keepdims=True), count)
         codes = codes_of([terms])
-        worst = np.abs(terms.data).max(_COLUMNS, keepdims=True)
+        largest = np.abs(terms.data).max(_COLUMNS, keepdims=True)
         undefined = None if codes is None else spread(codes.max(_COLUMNS, keepdims=True), step.dtype.itemsize)
-        return machine.float_result(step, total, [Value(worst, undefined=undefined)])
+        return machine.float_result(step, total, [Value(largest, undefined=undefined)])
 
     def combine(first: Value, second: Value) -> Value:
         return for_elements(machine, type, function, [first, second], padded(active, AXES + 2))

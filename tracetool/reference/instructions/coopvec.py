@@ -11,10 +11,10 @@ import numpy as np
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.reference import memory
+from tracetool.reference.instructions.coopmat import count_product, float_product, marks_of_product
 from tracetool.reference.instructions.integers import extent, numbers
-from tracetool.reference.instructions.matrices import count_product, float_product, marks_of_product
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.intervals import Real, Rules, format_of
+from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, UNIFORM, Array, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.opaque import expect_matrix
@@ -31,6 +31,7 @@ from tracetool.reference.values import (
     stack,
     tainted,
     undefined_of,
+    worst,
 )
 from tracetool.spirv.usage import VECTOR_PRODUCTS
 from tracetool.spirv.vectors import (
@@ -58,9 +59,9 @@ def pointers_to(machine: Machine, step: Step, place: Place, alignment: int, name
     for base in memory.targets(machine, step, place.pointer):
         if not isinstance(base, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for vectors")
-        codes = [each for each in (base.unknown, machine.unpredictable(step, given, "an offset")) if each is not None]
+        codes = worst(base.unknown, machine.unpredictable(step, given, "an offset"))
         offset = _once(machine, base.offset + given.data.astype(np.int64))
-        pointer = MemoryPointer(base.window, offset, base.type, reduce(np.maximum, codes) if codes else None)
+        pointer = MemoryPointer(base.window, offset, base.type, codes)
         memory.demand_alignment(machine, step, pointer, alignment, name)
         yield pointer
 
@@ -106,7 +107,7 @@ def _read(machine: Machine, transfer: memory.Transfer) -> Value:
 
 
 def _parts(row: Value, count: int) -> tuple[Value, ...]:
-    """Of a matrix with one row. Each is made contiguous, for the component-wise work that follows."""
+    """The components of a matrix with one row. Each is made contiguous, for the component-wise work that follows."""
     turned = row.map(lambda array: np.ascontiguousarray(np.moveaxis(array[..., 0, :], -1, 0)))
     return tuple(turned.map(lambda array, at=at: array[at % len(array)]) for at in range(count))  # type: ignore[misc]
 
@@ -162,7 +163,7 @@ def _hull(first: Value, second: Value) -> Value:
 
 
 def _stride(machine: Machine, step: Step, matrix: StoredMatrix, pointer: MemoryPointer) -> tuple[Array, Array | None]:
-    """In bytes, with the codes of lanes in which it is unpredictable."""
+    """A matrix's stride in bytes, with the codes of lanes in which it is unpredictable."""
     if shape := matrix.optimal:
         expect_matrix(machine, step.site, pointer.window.region, pointer.offset, shape)
         return uniform(shape.row_size, np.int64), None
@@ -204,7 +205,7 @@ def _bias(machine: Machine, step: Step, product: Multiplication) -> Value:
 
 
 def _inputs(machine: Machine, product: Multiplication) -> list[Value]:
-    """In a row, as the product may read them. Floats need not be narrowed, and an H200 does not narrow them."""
+    """The input as a row, in each way that a device may read it. Floats need not be narrowed, and an H200's are not."""
     vector, given, read_as = machine[product.input], product.input_type, product.input_as
     if product.packed:
         return [_as_row(reinterpret(vector, read_as.raw_dtype)[: product.matrix.columns])]
@@ -212,8 +213,8 @@ def _inputs(machine: Machine, product: Multiplication) -> list[Value]:
     if given == read_as:
         return [row]
     if given.kind == "float":
-        real = Real.of(row, Rules(format_of(given.dtype), machine.bounds))
-        center, low, high = real.center, real.low, real.high
+        interval = Interval.of(row, Rules(format_of(given.dtype), machine.bounds))
+        center, low, high = interval.center, interval.low, interval.high
     else:
         signed = given.kind == "signed"
         center, low, high = (each.astype(np.float64) for each in (numbers(row, signed), *extent(row, signed)))
@@ -226,7 +227,7 @@ def _inputs(machine: Machine, product: Multiplication) -> list[Value]:
 
 
 def _as_floats(center: Array, low: Array, high: Array, type: ElementType) -> Value:
-    """To the nearest, and at a tie to either. Nothing is known of an input that overflows."""
+    """Rounds inputs to the nearest, and at a tie to either. Nothing is known of one that overflows."""
     format = format_of(type.dtype)
     overflows = np.maximum(-low, high) > format.largest
     low, high = low - np.abs(low) * _PAST_A_TIE, high + np.abs(high) * _PAST_A_TIE
@@ -236,7 +237,7 @@ def _as_floats(center: Array, low: Array, high: Array, type: ElementType) -> Val
 
 
 def _as_integers(center: Array, low: Array, high: Array, type: ElementType) -> Value:
-    """To the nearest even, with saturation. A NaN may become anything."""
+    """Rounds inputs to the nearest even, with saturation. A NaN may become anything."""
     limits = np.iinfo(type.dtype)
 
     def converted(numbers: Array, for_nan: int) -> Array:

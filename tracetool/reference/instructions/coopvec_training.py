@@ -8,9 +8,9 @@ import numpy as np
 from tracetool.errors import UnsupportedError
 from tracetool.reference import memory, work
 from tracetool.reference.instructions.atomics import Additions, tallied
+from tracetool.reference.instructions.coopvec import announce, pointers_to, read_unobserved, run_of
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.instructions.vectors import announce, pointers_to, read_unobserved, run_of
-from tracetool.reference.intervals import Real
+from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import AXES, UNIFORM, Array, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.opaque import expect_matrix
@@ -84,9 +84,9 @@ def _sum(machine: Machine, transfer: memory.Transfer, old: Value, left: Value, r
         return np.asarray(first.T @ second).reshape(*UNIFORM, 1, -1)
 
     step, (region, space, start) = transfer.step, transfer.pointer.window
-    a, b, before = (machine.real(step, each) for each in (left, right, old))
+    a, b, before = (machine.interval(step, each) for each in (left, right, old))
     products = outer(a.center, b.center)
-    real = Real(before.rules, before.center + products)
+    interval = Interval(before.rules, before.center + products)
     offset, size = int(transfer.offsets.item()), transfer.dtype.itemsize
     if machine.bounds and 0 <= offset <= region.size - size * transfer.count:
         a_radius, b_radius = (np.maximum(each.high - each.center, each.center - each.low) for each in (a, b))
@@ -97,16 +97,16 @@ def _sum(machine: Machine, transfer: memory.Transfer, old: Value, left: Value, r
         fractions = np.logical_or.outer(*inexact).reshape(products.shape).astype(np.float64)
         # Rounding the products costs no more than one further addition does.
         count = outer(1.0 * (a_size + a_radius != 0), 1.0 * (b_size + b_radius != 0))
-        added = Real(before.rules, products, products - radius, products + radius)
+        added = Interval(before.rules, products, products - radius, products + radius)
         slots = ((start + offset) // size + np.arange(transfer.count)).reshape(products.shape)
-        real = tallied(space, slots, before, Additions(added, count + (count != 0), widest, fractions))
+        interval = tallied(space, slots, before, Additions(added, count + (count != 0), widest, fractions))
     elif machine.bounds:
-        real = real.unknown(np.ones(products.shape, bool))
+        interval = interval.unknown(np.ones(products.shape, bool))
 
     codes = np.maximum.outer(_worst_codes(left), _worst_codes(right)).reshape(products.shape)
     # This stands for the terms: it is finite where they are.
     terms = Value(products, undefined=spread(codes, 8) if codes.any() else None)
-    return machine.float_result(step, real, [old, terms], transfer.dtype)
+    return machine.float_result(step, interval, [old, terms], transfer.dtype)
 
 
 def _worst_codes(vectors: Value) -> Array:

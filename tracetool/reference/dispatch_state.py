@@ -1,21 +1,16 @@
 """What lasts for a whole dispatch: its memories, and the record of unpredictable values."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware
-from tracetool.reference.lanes import Triple
-from tracetool.reference.layouts import Layout
 from tracetool.reference.observers import Observer, OpenLoop, Origin, OriginKind, Site, TaintedBranch
 from tracetool.reference.pointers import Window
 from tracetool.reference.program import Program
+from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import UNWRITTEN
 from tracetool.reference.work import Meter
 from tracetool.trace.data import InMemory
-from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch
 
 _CODES: dict[OriginKind, range] = {
@@ -32,24 +27,7 @@ _CODES: dict[OriginKind, range] = {
 MAX_TAINTED_BRANCHES = 64
 
 
-@dataclass(frozen=True)
-class Settings:
-    subgroup_size: int | None = None
-    """None: the kernel's, or else a default."""
-    layout: Layout = "rows"
-    groups: Sequence[Triple] | None = None
-    """The WorkgroupIds to run. None: all."""
-    timeout: float = DEFAULT_TIMEOUT
-    """Seconds of counted work, not of the clock. An ordinary core needs at least about that long."""
-    bounds: bool = True
-    hardware: Hardware = UNKNOWN_HARDWARE
-    """Whose results the bounds are for."""
-    observers: Sequence[Observer] = ()
-    saturate: bool = False
-    """Finite operands give a finite result, which shows what an overflow is the cause of."""
-
-
-class Run:
+class DispatchState:
     def __init__(self, dispatch: Dispatch, program: Program, settings: Settings) -> None:
         self.dispatch = dispatch
         self.program = program

@@ -1,0 +1,27 @@
+"""How the reference runs a dispatch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware
+from tracetool.reference.lanes import Triple
+from tracetool.reference.layouts import Layout
+from tracetool.reference.observers import Observer
+from tracetool.trace.limits import DEFAULT_TIMEOUT
+
+
+@dataclass(frozen=True)
+class Settings:
+    subgroup_size: int | None = None
+    """None: the kernel's, or else a default."""
+    layout: Layout = "rows"
+    groups: Sequence[Triple] | None = None
+    """The WorkgroupIds to run. None: all."""
+    timeout: float = DEFAULT_TIMEOUT
+    """Seconds of counted work, not of the clock. An ordinary core needs at least about that long."""
+    bounds: bool = True
+    hardware: Hardware = UNKNOWN_HARDWARE
+    """Whose results the bounds are for."""
+    observers: Sequence[Observer] = ()
+    saturate: bool = False
+    """Finite operands give a finite result, which shows what an overflow is the cause of."""
