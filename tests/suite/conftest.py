@@ -1,6 +1,7 @@
 import pytest
 
 import tracetool
+from devices.conftest import faulty_driver  # noqa: F401
 
 
 @pytest.fixture(scope="module")

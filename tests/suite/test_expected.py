@@ -14,10 +14,15 @@ def every_value(type):
     return np.arange(1 << type.bits).astype(type.raw_dtype).view(type.dtype)
 
 
+def wrong(expected, actual):
+    raw = expected.type.raw_dtype
+    return expected.bounds.outside(expected.type, expected.values.view(raw), actual.view(raw))
+
+
 def accepted(expected):
     """Every value of the type that passes for the one element."""
     values = every_value(expected.type)
-    return {float(each) for each in values[~expected.wrong(values)]}
+    return {float(each) for each in values[~wrong(expected, values)]}
 
 
 @pytest.mark.parametrize("type", [F16, BF16, E4M3, E5M2], ids=str)
@@ -48,7 +53,7 @@ def test_rounding_allows_either_neighbour_and_a_flushed_denormal(exact, ulps, al
 def test_a_move_keeps_every_bit_but_a_payload():
     moved = Expected(np.array([0, 2.0**-24, np.nan], np.float16), ("zero", "denormal", "NaN"))
     actual = np.array([0x8000, 0, 0xFE01], np.uint16).view(np.float16)
-    assert moved.failed_labels(moved.wrong(actual)) == ["zero", "denormal"]
+    assert moved.failed_labels(wrong(moved, actual)) == ["zero", "denormal"]
 
 
 def test_the_denormals_of_a_small_float_must_survive_only_in_f16():
@@ -60,7 +65,7 @@ def test_the_denormals_of_a_small_float_must_survive_only_in_f16():
 @pytest.mark.parametrize("type", [F16, BF16, E4M3, U8], ids=str)
 def test_no_output_starts_out_right(type):
     expected = Expected(every_value(type), ("",))
-    assert expected.wrong(expected.start).all()
+    assert wrong(expected, expected.start).all()
 
 
 def test_conversions_get_ties_subnormals_and_nothing_undefined():

@@ -1,20 +1,20 @@
 import tracetool
 from spirv_tools import run_tool
 from support import tracetool_json
-from tracetool.workflows.fuzz.emit import dispatch_of, name_of
-from tracetool.workflows.fuzz.programs import Binary, Load, MatrixProgram
+from tracetool.workflows.fuzz.campaign import FuzzOptions, fuzz
+from tracetool.workflows.fuzz.glsl_writer import dispatch_of, name_of
 from tracetool.workflows.fuzz.pruning import operations
-from tracetool.workflows.fuzz.run import FuzzOptions, fuzz
-from tracetool.workflows.fuzz.search import generate, shrink
+from tracetool.workflows.fuzz.shrinking import generate, shrink
 from tracetool.workflows.fuzz.strategies import programs
-from tracetool.workflows.suite.target import standard_target, target_of
+from tracetool.workflows.fuzz.syntax_tree import Binary, Load, MatrixProgram
+from tracetool.workflows.suite.device_profile import profile_of, standard_profile
 
-STANDARD = programs(standard_target(32))
+STANDARD = programs(standard_profile(32))
 
 
 def test_a_seed_gives_the_same_cases_in_another_process(lavapipe, tmp_path):
     status, document = tracetool_json("fuzz", "--device", "lavapipe", "--seed", 7, "--cases", 5, cwd=tmp_path)
-    strategy = programs(target_of(lavapipe.info))
+    strategy = programs(profile_of(lavapipe.info))
     names = [case["name"] for case in document["dispatches"]]
     assert (status, document["seed"], list(tmp_path.iterdir())) == (0, 7, [])
     assert names == [name_of(generate(strategy, 7, number)) for number in range(5)]
@@ -45,13 +45,22 @@ def test_shrinking_leaves_only_the_cause():
     assert isinstance(product, Binary) and isinstance(product.left, Load) and isinstance(product.right, Load)
 
 
+def test_a_crash_that_does_not_repeat_is_undecided_and_kept(faulty_driver, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAULT", "once")
+    monkeypatch.setenv("MARKER", str(tmp_path / "crashed"))
+    status, document = tracetool_json("fuzz", "--device", faulty_driver, "--seed", 7, "--cases", 3, cwd=tmp_path)
+    [flaky] = [case for case in document["dispatches"] if case["flaky_crash"]]
+    assert (status, flaky["verdict"]) == (125, "inconclusive")
+    assert tracetool.open_trace(tmp_path / flaky["trace"]).dispatches[0].name == flaky["name"]
+
+
 def test_a_broken_driver_is_found_and_its_failure_shrunk(lavapipe, tmp_path):
     def keep(failure, dispatch):
         tracetool.write_trace(tracetool.Trace((dispatch,)), tmp_path / failure.name)
         return str(tmp_path / failure.name)
 
     with tracetool.open_device("lavapipe@26.0.3") as broken:
-        strategy = programs(target_of(broken.info))
+        strategy = programs(profile_of(broken.info))
         seed = max(range(12), key=lambda seed: operations(generate(strategy, seed, 0)))
         result = fuzz(broken, FuzzOptions(seed=seed, cases=1, shrink_runs=3), keep=keep)
         [failure] = result.failures

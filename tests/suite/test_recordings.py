@@ -1,4 +1,4 @@
-"""What real hardware computed, and what it got wrong."""
+"""The stored recordings of real devices, right and wrong."""
 
 import pytest
 

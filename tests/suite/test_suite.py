@@ -1,16 +1,21 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import tracetool
 from spirv_tools import run_tool
 from support import tracetool as run
 from support import tracetool_json
+from tracetool.devices.base import Execution
 from tracetool.trace.build import load_shader
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Recorder
 from tracetool.workflows.suite import FAMILIES
-from tracetool.workflows.suite.case import build, read_shader_file
+from tracetool.workflows.suite.case import prepare, read_shader_file
 from tracetool.workflows.suite.run import judge_case, run_suite
 from tracetool.workflows.suite.selection import suite_entries
 
@@ -24,16 +29,26 @@ def one_for_each_shader(entries):
     return [entry for found in by_file.values() for entry in (found[0], found[-1])]
 
 
-def troubled(result):
-    passing = ("identical", "match")
-    return [(case.name, case.reason) for case in result.dispatches if case.verdict not in passing and not case.lacking]
+def failures(result):
+    """For each case that did not pass, its verdict and the trace of the known fault that it met."""
+    found = {}
+    for case in result.dispatches:
+        if case.verdict not in ("identical", "match") and not case.lacking:
+            fault = re.search(r"traces/driver-bugs/([\w-]+)", case.known_fault)
+            assert case.known == bool(fault)
+            found[case.name] = case.verdict, fault[1] if fault else case.reason
+    return found
 
 
-def test_lavapipe_passes_the_whole_suite(lavapipe):
+def test_lavapipe_fails_exactly_the_cases_of_its_known_fault(lavapipe):
     result = run_suite(lavapipe)
-    assert (troubled(result), result.exit_code) == ([], 0)
-    passed = Counter(case.family for case in result.dispatches if not case.lacking)
-    assert passed == {"arithmetic": 39, "offsets": 78, "slicing": 26}
+    assert result.exit_code == 1
+    assert failures(result) == {
+        "flexible-reduce-f16.accumulator-16x16": ("mismatch", "lavapipe-reduce"),
+        "flexible-reduce-f32.accumulator-16x16": ("mismatch", "lavapipe-reduce"),
+    }
+    ran = Counter(case.family for case in result.dispatches if not case.lacking)
+    assert ran == {"arithmetic": 42, "offsets": 78, "slicing": 26}
     assert {case.family for case in result.dispatches if case.lacking} == set(FAMILIES)
     assert {case.executed for case in result.dispatches} == {"native"}
 
@@ -42,15 +57,27 @@ def test_lavapipe_passes_the_whole_suite(lavapipe):
 def test_the_reference_passes_valid_shaders(reference, family):
     entries = one_for_each_shader(suite_entries(reference.info, [family]))
     result = run_suite(reference, entries)
-    assert troubled(result) == [] and not any(case.lacking for case in result.dispatches)
+    assert failures(result) == {} and not any(case.lacking for case in result.dispatches)
     for entry in entries:
-        run_tool("spirv-val", build(entry.case).dispatch.kernel.shader.code, "--target-env", "vulkan1.3")
+        run_tool("spirv-val", prepare(entry.case).dispatch.kernel.shader.code, "--target-env", "vulkan1.3")
 
 
 @pytest.mark.gpu
-def test_a_gpu_passes(gpu):
-    result = run_suite(gpu)
-    assert (troubled(result), result.exit_code) == ([], 0)
+def test_a_gpu_fails_exactly_the_cases_of_its_known_faults(gpu, tmp_path):
+    status, document = tracetool_json("suite", cwd=tmp_path)
+    found = failures(SimpleNamespace(dispatches=[SimpleNamespace(**case) for case in document["dispatches"]]))
+    if not (gpu.info.driver == "NVIDIA" and gpu.info.driver_version.startswith("580.")):
+        assert (found, status) == ({}, 0)
+        return
+    # The shapes of workgroup scope are the device's own, so they are left out of the names.
+    by_topic = Counter((name.partition(".")[0], *failure) for name, failure in found.items())
+    assert by_topic == {
+        ("tensor-decode-f16", "mismatch", "nvidia-block-stride"): 2,
+        ("tensor-decode-f32", "mismatch", "nvidia-block-stride"): 2,
+        ("negate-clamp-s8", "mismatch", "nvidia-negate"): 1,
+        ("workgroup-size-built-in", "crash", "nvidia-workgroup-size"): 1,
+    }, found
+    assert status == 1
 
 
 def test_the_upstream_matrices_are_covered(reference):
@@ -89,14 +116,30 @@ def test_the_upstream_matrices_are_covered(reference):
 )
 def test_a_wrong_operation_is_caught_and_named(lavapipe, name, right, wrong, reason):
     [entry] = suite_entries(lavapipe.info, names=[name])
-    source, built = entry.case.source, build(entry.case)
+    source, prepared = entry.case.source, prepare(entry.case)
 
     def read(file):
         return read_shader_file(file).replace(right.encode(), wrong.encode())
 
-    kernel = replace(built.dispatch.kernel, shader=load_shader(source.file, read, dict(source.defines)))
-    judged = judge_case(built, lavapipe.run(replace(built.dispatch, kernel=kernel)))
+    kernel = replace(prepared.dispatch.kernel, shader=load_shader(source.file, read, dict(source.defines)))
+    judged = judge_case(prepared, lavapipe.run(replace(prepared.dispatch, kernel=kernel)))
     assert judged.verdict == "mismatch" and judged.reason.startswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("device", "error", "verdict"),
+    [
+        ("AMD Radeon RX 7900 XTX", 2.0**-23, "match"),
+        ("AMD Radeon RX 7900 XTX", 2.0**-4, "mismatch"),
+        ("NVIDIA H100", 2.0**-23, "mismatch"),
+        ("llvmpipe", 2.0**-23, "mismatch"),
+    ],
+)
+def test_sums_must_be_exact_only_on_hardware_known_to_make_them_so(reference, device, error, verdict):
+    [entry] = suite_entries(reference.info, names=["multiply-add-f16-f16-f32.16x16x1[6]"])
+    prepared = prepare(entry.case)
+    outputs = {3: InMemory(prepared.dispatch.array(3) * np.float32(1 + error))}
+    assert judge_case(prepared, Execution("ok", "native", outputs, recorder=Recorder(device))).verdict == verdict
 
 
 def test_a_broken_driver_fails_and_its_cases_become_traces(lavapipe, tmp_path):
@@ -139,3 +182,12 @@ def test_the_output_folder_loses_only_earlier_cases(tmp_path):
     case.rename(folder / "capture")
     assert run(*arguments, "--name", "chain-u32", "--force").returncode == 2
     assert tracetool.open_trace(folder / "capture").dispatches
+
+
+def test_force_replaces_no_file_of_the_users(tmp_path):
+    arguments = "suite", "--device", "lavapipe", "--all", "--name", "chain-s32", "--force", "-o"
+    assert run(*arguments, tmp_path / "cases").returncode == 0
+    [case] = (tmp_path / "cases").iterdir()
+    for output, file in (tmp_path / "notes",) * 2, (tmp_path / "cases", case / "blobs/notes"):
+        file.write_text("mine")
+        assert (run(*arguments, output).returncode, file.read_text()) == (2, "mine")

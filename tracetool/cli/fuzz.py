@@ -12,7 +12,7 @@ from tracetool.cli.printing import plural, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from tracetool.trace.model import Dispatch
-    from tracetool.workflows.fuzz.run import Failure, FuzzResult
+    from tracetool.workflows.fuzz.campaign import FuzzResult, ProgramResult
 
 _DEFAULT_CASES = 100
 
@@ -66,16 +66,16 @@ def command(
     # No program is compiled twice, so they would only crowd the driver's cache.
     with open_device(device, shader_cache=False) as opened:
         from tracetool.devices.base import RunOptions
-        from tracetool.workflows.case_folder import CaseFolder
-        from tracetool.workflows.fuzz.run import FuzzOptions, fuzz
+        from tracetool.workflows.fuzz.campaign import FuzzOptions, fuzz
+        from tracetool.workflows.suite.case_folder import CaseFolder
 
         seed = secrets.randbelow(1_000_000) if seed is None else seed
         settings = FuzzOptions(seed, cases or (None if seconds else _DEFAULT_CASES), seconds, max_failures)
         driver = f"{opened.info.name}, {opened.info.driver_version}"
         folder = CaseFolder(output, force, "fuzz-failures")
 
-        def keep(failure: "Failure", dispatch: "Dispatch") -> str:
-            description = f"Shrunk from case {failure.index} of the fuzzer's seed {seed}: {failure.verdict} on {driver}"
+        def keep(failure: "ProgramResult", dispatch: "Dispatch") -> str:
+            description = f"From case {failure.index} of the fuzzer's seed {seed}: {failure.verdict} on {driver}"
             return folder.keep(failure.name, dispatch, description)
 
         with progress_bar(f"Fuzzing with seed {seed}", settings.cases) as advance:
@@ -89,11 +89,12 @@ def command(
 
 def _print_result(result: "FuzzResult") -> None:
     from tracetool.cli.results import COLOURS, print_dispatch
+    from tracetool.verdict.results import is_failure
 
-    for failure in result.failures:
-        print_dispatch(failure)
-        say(f"  shrunk to {failure.trace}")
     cases = result.dispatches
+    for case in (each for each in cases if each.trace):
+        print_dispatch(case)
+        say(f"  {'shrunk' if is_failure(case.verdict) else 'written'} to {case.trace}")
     refusals = Counter(case.reason for case in cases if case.verdict == "unsupported")
     for reason, count in refusals.most_common(3):
         say(f"{plural(count, 'case')} unsupported: {reason}")

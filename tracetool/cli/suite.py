@@ -11,6 +11,7 @@ from tracetool.cli.printing import plural, print_json, print_table, progress_bar
 from tracetool.workflows.suite import FAMILIES
 
 if TYPE_CHECKING:
+    from tracetool.devices.base import DeviceInfo
     from tracetool.trace.model import Dispatch
     from tracetool.workflows.suite.run import CaseResult, SuiteResult
 
@@ -46,6 +47,7 @@ name_option = click.option(
 @click.option("--all", "keep_all", is_flag=True, help="Write every case to the folder, whatever its verdict.")
 @options.force_option
 @click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Driver processes.  [default: up to 8]")
+@click.option("--junit", type=options.PATH, metavar="FILE", help="Write a JUnit XML report.")
 @options.timeout_option
 @options.json_option
 def command(
@@ -59,14 +61,14 @@ def command(
     keep_all: bool,
     force: bool,
     jobs: int | None,
+    junit: Path | None,
     timeout: float,
     as_json: bool,
 ) -> None:
     """Run the built-in conformance cases.
 
-    They take the shapes and types that the device has.
-
-    What the device lacks is listed, and neither passes nor fails.
+    They take the shapes and types that the device has. What it lacks is listed, and neither passes nor fails.
+    A case that meets a known fault of the driver fails, and says so.
 
     \b
     Example:
@@ -76,10 +78,11 @@ def command(
     from tracetool.devices.select import open_device
 
     with open_device(device) as opened, ExitStack() as stack:
+        from tracetool.cli.junit import check_junit_target
         from tracetool.devices.base import RunOptions
         from tracetool.verdict.results import is_failure
-        from tracetool.workflows.case_folder import CaseFolder
-        from tracetool.workflows.suite.execution import default_jobs
+        from tracetool.workflows.suite.case_folder import CaseFolder
+        from tracetool.workflows.suite.execution import driver_processes
         from tracetool.workflows.suite.run import run_suite
         from tracetool.workflows.suite.selection import suite_entries
 
@@ -88,6 +91,8 @@ def command(
         if only_list:
             _print_list([(entry.family, entry.name, entry.case is None) for entry in entries], as_json)
             return
+        if junit:
+            check_junit_target(junit)
         folder = CaseFolder(output, force, "suite-cases" if keep_all else "suite-failures")
 
         def keep(case: "CaseResult", dispatch: "Dispatch") -> str:
@@ -96,11 +101,13 @@ def command(
             description = f"A case of the suite's {case.family} family. The expected values are NumPy's."
             return folder.keep(f"{case.family}.{case.name}", dispatch, description)
 
-        jobs = jobs or default_jobs(opened, sum(entry.case is not None for entry in entries))
+        jobs = jobs or driver_processes(opened, sum(entry.case is not None for entry in entries))
         twins = [stack.enter_context(open_device(device)) for _ in range(jobs - 1)]
         run = RunOptions(timeout, native=not lower)
         with progress_bar("Testing", len(entries)) as advance:
             result = run_suite(opened, entries, twins=twins, run=run, keep=keep, progress=advance)
+        if junit:
+            _write_junit(junit, result, opened.info)
     if as_json:
         print_json(result)
     else:
@@ -110,12 +117,26 @@ def command(
     sys.exit(result.exit_code)
 
 
+def _write_junit(path: Path, result: "SuiteResult", info: "DeviceInfo") -> None:
+    from tracetool.cli.junit import JUnitCase, JUnitSuite, write_junit
+    from tracetool.verdict.results import EXIT_CODES, is_failure
+
+    families: dict[str, list[JUnitCase]] = defaultdict(list)
+    for case in result.dispatches:
+        entry = JUnitCase(case.name)
+        if EXIT_CODES[case.verdict]:
+            message = f"known fault of {case.known_fault}; {case.reason}" if case.known else case.reason
+            entry = JUnitCase(case.name, "failure" if is_failure(case.verdict) else "skipped", case.verdict, message)
+        families[case.family].append(entry)
+    write_junit(path, [JUnitSuite(family, cases, info) for family, cases in families.items()])
+
+
 def _print_list(cases: list[tuple[str, str, bool]], as_json: bool) -> None:
     if as_json:
         print_json({"cases": [{"family": family, "name": name, "lacking": lacks} for family, name, lacks in cases]})
         return
     for family, name, lacks in cases:
-        say(f"{family:<11} {name}" + " (lacking)" * lacks)
+        say(f"{family:<11} {name} (lacking)" if lacks else f"{family:<11} {name}")
 
 
 def _print_result(result: "SuiteResult") -> None:
@@ -124,11 +145,14 @@ def _print_result(result: "SuiteResult") -> None:
 
     cases = result.dispatches
     troubled = [case for case in cases if EXIT_CODES[case.verdict] and not case.lacking]
-    troubled.sort(key=lambda case: EXIT_CODES[case.verdict])
-    for case in troubled[:_FAILURES_IN_FULL]:
-        print_dispatch(case)
-    for case in troubled[_FAILURES_IN_FULL:]:
-        say(f"{case.name}: {case.verdict}")
+    troubled.sort(key=lambda case: (case.known, EXIT_CODES[case.verdict]))
+    for place, case in enumerate(troubled):
+        if place < _FAILURES_IN_FULL:
+            print_dispatch(case)
+        else:
+            say(f"{case.name}: {case.verdict}")
+        if case.known:
+            say(f"  known fault of {case.known_fault}")
     _print_lacking([case for case in cases if case.lacking])
 
     columns = {0: "passed", 1: "failed", 125: "undecided"}
@@ -139,10 +163,12 @@ def _print_result(result: "SuiteResult") -> None:
     ran = [case for case in cases if not case.lacking]
     passed, lowered = len(ran) - len(troubled), sum(case.executed == "lowered" for case in ran)
     tally = f"{passed:,} of {plural(len(ran), 'case')} passed" if ran else "no case can run"
-    say(
-        f"{result.verdict}: {tally} on {cases[0].device}" + f", {lowered:,} lowered" * bool(lowered),
-        COLOURS[result.exit_code],
-    )
+    summary = [f"{result.verdict}: {tally} on {cases[0].device}"]
+    if lowered:
+        summary.append(f"{lowered:,} lowered")
+    if known := sum(case.known for case in cases):
+        summary.append(f"{known:,} of {plural(len(result.failures), 'failure')} known")
+    say(", ".join(summary), COLOURS[result.exit_code])
 
 
 def _print_lacking(cases: "list[CaseResult]") -> None:
@@ -152,7 +178,7 @@ def _print_lacking(cases: "list[CaseResult]") -> None:
     if topics:
         say("Lacking, so neither passed nor failed (--json names all):")
     for (family, reason), names in topics.items():
-        more = f" and {len(names) - _TOPICS_NAMED} more" * (len(names) > _TOPICS_NAMED)
+        more = f" and {len(names) - _TOPICS_NAMED} more" if len(names) > _TOPICS_NAMED else ""
         say(f"  {family}: {reason}")
         say(f"    {', '.join(list(names)[:_TOPICS_NAMED])}{more}")
     if topics:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import fields, replace
 
-from tracetool.workflows.fuzz.programs import Access, Expression, Fill, Load, MatrixProgram, Program
+from tracetool.workflows.fuzz.syntax_tree import Access, Expression, Fill, Load, MatrixProgram, Program
 
 _PLAIN = Access("buffer", column_major=False, offset=0, padding=0)
 
 
 def pruned(program: Program) -> Iterator[Program]:
-    """Each has fewer operations. Those that drop the most come first."""
+    """Yields programs with fewer operations, those that drop the most first."""
     if not isinstance(program, MatrixProgram):
         return
     results = program.results
@@ -34,7 +34,7 @@ def _operands(expression: Expression) -> dict[str, Expression]:
 
 
 def _smaller(expression: Expression) -> Iterator[Expression]:
-    """Of the same type. A load stays, since its values may be what makes an operation defined."""
+    """Yields smaller expressions of the same type. A load stays, since its values may keep an operation defined."""
     if isinstance(expression, Load | Fill):
         return
     yield Load(expression.matrix, _PLAIN, "small", 0)

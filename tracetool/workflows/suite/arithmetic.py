@@ -9,51 +9,56 @@ import numpy as np
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixType
 from tracetool.workflows.suite import matrix2
-from tracetool.workflows.suite.case import Case, Random, Setup, kind_name, shape_name, source, tile_constants
+from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, matrix_case, source, type_names
 from tracetool.workflows.suite.conversions import conversion_case
-from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
-from tracetool.workflows.suite.products import product_case, random_operands
-from tracetool.workflows.suite.target import SMALL_FLOATS, Target
-from tracetool.workflows.suite.values import divisors, edges, ordinary
+from tracetool.workflows.suite.device_profile import SMALL_FLOATS, DeviceProfile
+from tracetool.workflows.suite.expected import Array, Expected, as_f64, cast_to, rounded
+from tracetool.workflows.suite.inputs import divisors, edge_values, ordinary_values
+from tracetool.workflows.suite.multiply_add import product_case, random_operands
 
 _DIVISION_ULPS = 2.5
 _CHAIN_INVOCATIONS = 1024
-_F16, _F32, _S32 = (ELEMENT_TYPES[name] for name in ("f16", "f32", "s32"))
+_F16, _F32, _S8, _S32 = (ELEMENT_TYPES[name] for name in ("f16", "f32", "s8", "s32"))
 
 
-def cases(target: Target) -> Iterator[Case]:
-    lanes = target.lanes
-    matrices = [matrix for matrix in target.matrices if matrix.type not in SMALL_FLOATS]
+def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
+    lanes = profile.lanes
+    matrices = [matrix for matrix in profile.matrices if matrix.type not in SMALL_FLOATS]
     for matrix in matrices:
-        shader, setup = source("elementwise.comp", T=matrix.type), partial(_elementwise, matrix, lanes)
-        yield Case(f"elementwise-{matrix.type}", shape_name(matrix), shader, lanes, setup)
+        shader = source("elementwise.comp", T=matrix.type)
+        yield matrix_case(f"elementwise-{matrix.type}", matrix, lanes, shader, _elementwise)
     for matrix in matrices:
-        if others := [type for type in target.types_like(matrix) if type not in (matrix.type, *SMALL_FLOATS)]:
+        if others := [type for type in profile.types_like(matrix) if type not in (matrix.type, *SMALL_FLOATS)]:
             yield conversion_case(f"convert-{matrix.type}", matrix, others, lanes)
     for matrix in matrices:
-        is_integer = matrix.type.name in ("s32", "u32") and {_F32, _S32} <= {*target.types_like(matrix)}
+        is_integer = matrix.type.name in ("s32", "u32") and {_F32, _S32} <= {*profile.types_like(matrix)}
         if matrix.use == "accumulator" and (is_integer or matrix.type == _F16):
             shader = source("chain.comp", T=matrix.type, INTEGER=is_integer)
-            yield Case(f"chain-{matrix.type}", shape_name(matrix), shader, lanes, partial(_chain, matrix, lanes))
-    for product in target.products:
+            yield matrix_case(f"chain-{matrix.type}", matrix, lanes, shader, partial(_chain, lanes))
+    for matrix in [each for each in (*profile.flexible_matrices, *matrices) if (each.type, each.use) == (_S8, "A")][:1]:
+        yield matrix_case("negate-clamp-s8", matrix, lanes, source("negate_clamp.comp", T=_S8), _negate_clamp)
+    for product in profile.products:
         if not {product.a, product.b} & {*SMALL_FLOATS}:
-            yield product_case(f"multiply-add-{kind_name(product)}", product, lanes, partial(random_operands, product))
-    for step in target.flexible:
+            yield product_case(f"multiply-add-{type_names(product)}", product, lanes, partial(random_operands, product))
+    for step in profile.flexible:
         product = replace(step, m=2 * step.m, k=2 * step.k)
-        topic = f"{'workgroup' if step.scope == 'workgroup' else 'flexible'}-multiply-add-{kind_name(product)}"
+        topic = f"{'workgroup' if step.scope == 'workgroup' else 'flexible'}-multiply-add-{type_names(product)}"
         yield product_case(topic, product, lanes, partial(random_operands, product))
-    yield from matrix2.cases(target)
+        if product.scope == "workgroup" and type_names(product) == "f16-f16-f32":
+            operands = partial(random_operands, product)
+            yield product_case("workgroup-size-built-in", product, lanes, operands, "packed", local_size_id=False)
+    yield from matrix2.cases(profile)
 
 
-def _elementwise(matrix: MatrixType, lanes: int, rng: Random) -> Setup:
+def _elementwise(matrix: MatrixType, rng: Random) -> CaseData:
     type = matrix.type
-    operands = ordinary(rng, type, (2, matrix.rows, matrix.columns))
+    operands = ordinary_values(rng, type, (2, matrix.rows, matrix.columns))
     if type.kind == "float":
-        x, y = wide(operands)
+        x, y = as_f64(operands)
         quotient = x / y
     else:
         x, y = operands
-        x.flat[1:7] = edges(type)[: x.size - 1]
+        x.flat[1:7] = edge_values(type)[: x.size - 1]
         y[:] = divisors(rng, type, y.shape)
         quotient = (x - np.fmod(x, y)) // y
     results = {
@@ -68,26 +73,33 @@ def _elementwise(matrix: MatrixType, lanes: int, rng: Random) -> Setup:
         "element access": y - x,
         "length": np.ones_like(x),
     }
-    ulps = np.array([_DIVISION_ULPS * (label == "divide") for label in results])[:, None, None]
+    ulps = np.array([_DIVISION_ULPS if label == "divide" else 0 for label in results])[:, None, None]
     expected = rounded(np.stack([*results.values()]), type, (*results,), ulps=ulps)
-    return Setup(tile_constants(matrix, lanes), [operands, expected])
+    return CaseData([operands, expected])
 
 
-def _chain(matrix: MatrixType, lanes: int, rng: Random) -> Setup:
+def _negate_clamp(matrix: MatrixType, rng: Random) -> CaseData:
+    least = np.iinfo(matrix.type.dtype).min
+    x = np.maximum(ordinary_values(rng, matrix.type, (2, matrix.rows, matrix.columns)), least + 1)
+    x[1].flat[::7] = least
+    expected = Expected(np.maximum(-x, 1) + 2, ("ordinary tile", "tile with the least integer"))
+    return CaseData([x, expected], groups=(2, 1, 1))
+
+
+def _chain(lanes: int, matrix: MatrixType, rng: Random) -> CaseData:
     """The first tile is all -2 as s32, 3 as u32 and 1 as f16. The others vary."""
     type, shape = matrix.type, (_CHAIN_INVOCATIONS // lanes, matrix.rows, matrix.columns)
     signed = rng.integers(-9, 0, shape, np.int32)
     x = rng.integers(10, 30, shape) * (-1 if type.kind == "signed" else 1)
     signed[0], x[0] = -2, {"signed": -2, "unsigned": 3, "float": 1}[type.kind]
     if type.kind == "float":
-        expected = _float_chain(wide(x))
+        expected = _float_chain(as_f64(x))
     else:
         first = x + signed
         steps = np.stack([first, 2 * first, 4 * first**2, np.ones_like(first)])
         expected = rounded(steps, type, ("subtract a converted tile", "add", "multiply", "divide"))
     width = max(32, lanes)
-    constants = tile_constants(matrix, width) | {3: _CHAIN_INVOCATIONS // width}
-    return Setup(constants, [signed, narrow(x, type), expected])
+    return CaseData([signed, cast_to(x, type), expected], {0: width, 3: _CHAIN_INVOCATIONS // width})
 
 
 def _float_chain(x: Array) -> Expected:

@@ -1,8 +1,8 @@
-"""A case, before and after its shader is compiled and its data is made."""
+"""A case of the suite: its shader source, its data, and the dispatch that is prepared from them."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -11,7 +11,9 @@ from tracetool.built import BUILT
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixProduct, MatrixType
 from tracetool.trace.build import build_dispatch, load_shader, specialize
+from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Kernel, Shader
+from tracetool.workflows.suite.device_profile import WORKGROUP_INVOCATIONS
 from tracetool.workflows.suite.expected import Array, Expected
 
 Random = np.random.Generator
@@ -22,7 +24,7 @@ SCOPES = {"subgroup": "gl_ScopeSubgroup", "workgroup": "gl_ScopeWorkgroup"}
 
 
 @dataclass(frozen=True)
-class Source:
+class ShaderSource:
     """A file of shaders/suite, and its defines."""
 
     file: str
@@ -30,25 +32,28 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Setup:
-    constants: Mapping[int, int]
+class CaseData:
     buffers: Sequence[Array | Expected]
     """By binding: the inputs, and what the outputs must become."""
+    constants: Mapping[int, int] = field(default_factory=dict)
     groups: tuple[int, int, int] = (1, 1, 1)
     pushed: Sequence[int] = ()
     finish: Callable[[Dispatch], Dispatch] = field(default=lambda dispatch: dispatch)
-    """Adds what arrays cannot say, such as addresses."""
+    """Adds device addresses or optimal layouts to the dispatch."""
+
+
+MakeData = Callable[[MatrixType, Random], CaseData]
 
 
 @dataclass(frozen=True)
-class Case:
+class SuiteCase:
     topic: str
     """What is tested, whatever the shape. A device that has no case of a topic lacks it."""
     variant: str
-    source: Source
+    source: ShaderSource
     lanes: int | None
     """The subgroup size, if the shader depends on it."""
-    setup: Callable[[Random], Setup]
+    make_data: Callable[[Random], CaseData]
 
     @property
     def name(self) -> str:
@@ -56,18 +61,18 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Built:
+class PreparedCase:
     dispatch: Dispatch
     """Its recording is NumPy's result."""
     expected: Mapping[int, Expected]
     """By binding, which is also the index of the memory."""
 
 
-def source(file: str, **defines: object) -> Source:
+def source(file: str, **defines: object) -> ShaderSource:
     """An element type stands for its name in GLSL. A define that is None or False is left out."""
     given = {key: value for key, value in defines.items() if value is not None and value is not False}
     spelled = {key: value.glsl_name if isinstance(value, ElementType) else value for key, value in given.items()}
-    return Source(file, tuple((key, 1 if value is True else value) for key, value in spelled.items()))
+    return ShaderSource(file, tuple((key, 1 if value is True else value) for key, value in spelled.items()))
 
 
 def read_shader_file(name: str) -> bytes:
@@ -75,32 +80,52 @@ def read_shader_file(name: str) -> bytes:
 
 
 @cache
-def shader_of(source: Source) -> Shader:
+def shader_of(source: ShaderSource) -> Shader:
     return load_shader(source.file, read_shader_file, dict(source.defines))
 
 
-def build(case: Case, seed: int = 0) -> Built:
-    """A case's data follows from its name and the seed alone."""
-    setup = case.setup(np.random.default_rng([seed, zlib.crc32(case.name.encode())]))
+def prepare(case: SuiteCase, seed: int = 0) -> PreparedCase:
+    """Compiles the shader and makes the data, which follows from the case's name and the seed alone."""
+    data = case.make_data(np.random.default_rng([seed, zlib.crc32(case.name.encode())]))
     shader = shader_of(case.source)
-    kernel = Kernel(shader, specialization=specialize(shader, setup.constants), subgroup_size=case.lanes)
-    expected = {binding: each for binding, each in enumerate(setup.buffers) if isinstance(each, Expected)}
-    arrays = [each.start if isinstance(each, Expected) else each for each in setup.buffers]
-    outputs = {binding: each.values for binding, each in expected.items()}
-    pushed = np.array(setup.pushed, np.uint32).tobytes()
-    dispatch = build_dispatch(kernel, setup.groups, arrays, outputs, push_constants=pushed, name=case.name)
-    return Built(setup.finish(dispatch), expected)
+    kernel = Kernel(shader, specialization=specialize(shader, data.constants), subgroup_size=case.lanes)
+    expected = {binding: each for binding, each in enumerate(data.buffers) if isinstance(each, Expected)}
+    arrays = [each.start if isinstance(each, Expected) else each for each in data.buffers]
+    pushed = np.array(data.pushed, np.uint32).tobytes()
+    dispatch = data.finish(build_dispatch(kernel, data.groups, arrays, push_constants=pushed, name=case.name))
+    # A store through a device address could reach an input too.
+    expected |= {n: Expected(arrays[n], ("an input",)) for n in dispatch.written if n not in expected}
+    recording = {binding: InMemory(np.array(each.values, order="C")) for binding, each in expected.items()}
+    return PreparedCase(dispatch.with_recording(recording, None), expected)
 
 
 def tile_constants(matrix: MatrixType, invocations: int) -> dict[int, int]:
-    """Those of common.glsl and tile.glsl."""
+    """The specialization constants of common.glsl and tile.glsl."""
     return {0: invocations, 1: matrix.rows, 2: matrix.columns, 10: USES.index(matrix.use)}
 
 
 def shape_name(matrix: MatrixType) -> str:
-    return f"{matrix.use}-{matrix.rows}x{matrix.columns}" + "-workgroup" * (matrix.scope == "workgroup")
+    name = f"{matrix.use}-{matrix.rows}x{matrix.columns}"
+    return f"{name}-workgroup" if matrix.scope == "workgroup" else name
 
 
-def kind_name(product: MatrixProduct) -> str:
-    types = [product.a, product.b, product.c, *[product.result] * (product.result != product.c)]
-    return "-".join(map(str, types)) + "-saturating" * product.saturating
+def type_names(product: MatrixProduct) -> str:
+    result = product.result if product.result != product.c else None
+    return hyphenated(product.a, product.b, product.c, result, product.saturating and "saturating")
+
+
+def hyphenated(*parts: object) -> str:
+    """Joins the parts of a name, without those that are None or False."""
+    return "-".join(str(part) for part in parts if part is not None and part is not False)
+
+
+def matrix_case(topic: str, matrix: MatrixType, lanes: int, shader: ShaderSource, make_data: MakeData) -> SuiteCase:
+    """A case on matrices of one shape. Its workgroup is one subgroup, unless they have workgroup scope."""
+    per_workgroup = matrix.scope == "workgroup"
+    constants = tile_constants(matrix, WORKGROUP_INVOCATIONS if per_workgroup else lanes)
+
+    def with_constants(rng: Random) -> CaseData:
+        data = make_data(matrix, rng)
+        return replace(data, constants={**constants, **data.constants})
+
+    return SuiteCase(topic, shape_name(matrix), shader, None if per_workgroup else lanes, with_constants)

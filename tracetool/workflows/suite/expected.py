@@ -1,24 +1,15 @@
 """What a buffer must hold after a case, with the other results that Vulkan allows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import BY_NUMPY_NAME, ElementType
+from tracetool.verdict.stated_bounds import StatedBounds
 
 Array = NDArray[Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Tolerance:
-    """An element may be anything from `low` to `high`, zero where `flushes`, and anything at all where `free`."""
-
-    low: Array
-    high: Array
-    flushes: Array
-    free: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +17,7 @@ class Expected:
     values: Array
     labels: tuple[str, ...]
     """What is checked: one label for the whole buffer, or one for each part along the first axis."""
-    tolerance: Tolerance | None = None
-    """None: only these bits are right, but for a NaN's payload."""
+    bounds: StatedBounds = field(default_factory=StatedBounds)
     before: Array | None = None
     """None: every bit starts out wrong, so that a store which is left out shows."""
 
@@ -39,31 +29,21 @@ class Expected:
     def start(self) -> Array:
         if self.before is not None:
             return self.before
-        start = (~self.values.view(self.type.raw_dtype)).view(self.values.dtype)
-        return np.where(self.wrong(start), start, np.ones_like(start))
-
-    def wrong(self, actual: Array) -> NDArray[np.bool_]:
-        raw = self.type.raw_dtype
-        right = actual.view(raw) == self.values.view(raw)
-        if self.type.kind == "float":
-            numbers = wide(actual)
-            right |= np.isnan(numbers) & np.isnan(wide(self.values))
-            if tolerance := self.tolerance:
-                right |= (tolerance.low <= numbers) & (numbers <= tolerance.high)
-                right |= tolerance.free | (tolerance.flushes & (numbers == 0))
-        return np.asarray(~right)
+        bits = self.values.view(self.type.raw_dtype)
+        is_wrong = self.bounds.outside(self.type, bits.ravel(), ~bits.ravel()).reshape(bits.shape)
+        return np.where(is_wrong, (~bits).view(self.values.dtype), np.ones_like(self.values))
 
     def failed_labels(self, wrong: NDArray[np.bool_]) -> list[str]:
         parts = wrong.reshape(len(self.labels), -1)
         return [label for label, part in zip(self.labels, parts, strict=True) if part.any()]
 
 
-def wide(values: Array) -> Array:
+def as_f64(values: Array) -> Array:
     with np.errstate(invalid="ignore"):
         return values.astype(np.float64)
 
 
-def narrow(values: Array, type: ElementType) -> Array:
+def cast_to(values: Array, type: ElementType) -> Array:
     with np.errstate(all="ignore"):
         return values.astype(type.dtype)
 
@@ -73,16 +53,16 @@ def largest(type: ElementType) -> float:
 
 
 def is_subnormal(values: Array, type: ElementType) -> Array:
-    return np.asarray(np.abs(wide(values)) < float(type.finfo.smallest_normal))
+    return np.asarray(np.abs(as_f64(values)) < float(type.finfo.smallest_normal))
 
 
 def neighbours(exact: Array, type: ElementType) -> tuple[Array, Array]:
     """The values of the type next below and next above, as f64. Both are `exact` if the type has it."""
     size = np.abs(exact)
-    nearest = narrow(size, type)
+    nearest = cast_to(size, type)
     bits = nearest.view(type.raw_dtype)
-    smaller = wide((bits - (wide(nearest) > size)).view(type.dtype))
-    larger = wide((bits + (wide(nearest) < size)).view(type.dtype))
+    smaller = as_f64((bits - (as_f64(nearest) > size)).view(type.dtype))
+    larger = as_f64((bits + (as_f64(nearest) < size)).view(type.dtype))
     return np.where(exact < 0, -larger, smaller), np.where(exact < 0, -smaller, larger)
 
 
@@ -92,16 +72,14 @@ def rounded(exact: Array, type: ElementType, labels: tuple[str, ...], ulps: Arra
     `ulps` is the error that it may have beyond that.
     """
     if type.kind != "float":
-        return Expected(narrow(exact, type), labels)
-    exact = wide(exact)
+        return Expected(cast_to(exact, type), labels)
+    exact = as_f64(exact)
     low, high = neighbours(exact, type)
     if np.any(ulps):
         error = ulps * 2.0 ** (np.frexp(exact)[1] - 1 - type.finfo.nmant)
         low, high = np.minimum(low, exact - error), np.maximum(high, exact + error)
-    tolerance = Tolerance(low, high, is_subnormal(exact, type), np.zeros(exact.shape, bool))
-    return Expected(narrow(exact, type), labels, tolerance)
+    return Expected(cast_to(exact, type), labels, StatedBounds(low, high, is_subnormal(exact, type)))
 
 
-def with_leeway(expected: Expected, **changes: Array) -> Expected:
-    assert expected.tolerance
-    return replace(expected, tolerance=replace(expected.tolerance, **changes))
+def with_bounds(expected: Expected, **changes: Array) -> Expected:
+    return replace(expected, bounds=replace(expected.bounds, **changes))

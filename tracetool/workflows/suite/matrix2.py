@@ -1,6 +1,6 @@
 """Reductions, per-element operations and changes of use, from VK_NV_cooperative_matrix2."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,42 +8,42 @@ import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv.interface import MatrixType
-from tracetool.workflows.suite.case import SCOPES, Case, Random, Setup, shape_name, source, tile_constants
-from tracetool.workflows.suite.expected import Array, narrow, rounded
-from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS, Target
+from tracetool.workflows.suite.case import SCOPES, CaseData, Random, SuiteCase, matrix_case, source
+from tracetool.workflows.suite.device_profile import DeviceProfile
+from tracetool.workflows.suite.expected import Array, cast_to, rounded
 
 Results = Callable[[Array, Array], dict[str, Array]]
 
 _F16, _F32 = ELEMENT_TYPES["f16"], ELEMENT_TYPES["f32"]
 
 
-def cases(target: Target) -> Iterator[Case]:
-    for type in (_F16, _F32):
-        for matrix in filter(None, [*target.matrices, target.workgroup_matrix(type, 32, 32)]):
-            if (matrix.type, matrix.use, matrix.rows) == (type, "accumulator", matrix.columns):
-                yield from _square_cases(target, matrix)
-
-
-def _square_cases(target: Target, matrix: MatrixType) -> Iterator[Case]:
-    def case(topic: str, matrix: MatrixType, results: Results, result: ElementType, **defines: bool) -> Case:
-        is_wide = matrix.scope == "workgroup"
+def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
+    def case(topic: str, matrix: MatrixType, results: Results, result: ElementType, **defines: bool) -> SuiteCase:
         shader = source("matrix2.comp", T=matrix.type, RESULT=result, SCOPE=SCOPES[matrix.scope], **defines)
-        setup = partial(_setup, matrix, WORKGROUP_INVOCATIONS if is_wide else target.lanes, results, result)
-        return Case(f"{topic}-{matrix.type}", shape_name(matrix), shader, None if is_wide else target.lanes, setup)
+        return matrix_case(f"{topic}-{matrix.type}", matrix, profile.lanes, shader, partial(_data, results, result))
 
-    type, doubled = matrix.type, replace(matrix, rows=2 * matrix.rows, columns=2 * matrix.columns)
-    yield case("reduce", matrix, _reductions, type, REDUCTIONS=True)
-    yield case("reduce-2x2", doubled, _pooling, type, POOLING=True)
-    yield case("per-element", matrix, _per_element, type, PER_ELEMENT=True)
-    yield case("change-use", matrix, partial(_uses, type == _F16), _F16, TRANSPOSE=type == _F16)
+    for type in (_F16, _F32):
+        for matrix in _square_accumulators(type, [*profile.matrices, profile.workgroup_matrix(type, 32, 32)]):
+            doubled = replace(matrix, rows=2 * matrix.rows, columns=2 * matrix.columns)
+            yield case("reduce", matrix, _reductions, type, REDUCTIONS=True)
+            yield case("reduce-2x2", doubled, _pooling, type, POOLING=True)
+            yield case("per-element", matrix, _per_element, type, PER_ELEMENT=True)
+            yield case("change-use", matrix, partial(_uses, type == _F16), _F16, TRANSPOSE=type == _F16)
+        for matrix in _square_accumulators(type, profile.flexible_matrices):
+            yield case("flexible-reduce", matrix, _reductions, type, REDUCTIONS=True)
 
 
-def _setup(matrix: MatrixType, invocations: int, results: Results, result: ElementType, rng: Random) -> Setup:
+def _square_accumulators(type: ElementType, matrices: Iterable[MatrixType | None]) -> list[MatrixType]:
+    return [
+        each for each in matrices if each and (each.type, each.use, each.rows) == (type, "accumulator", each.columns)
+    ]
+
+
+def _data(results: Results, result: ElementType, matrix: MatrixType, rng: Random) -> CaseData:
     x, y = rng.integers(-8, 9, (2, matrix.rows, matrix.columns))
     y[-2, 1] = 9
     found = results(x, y)
-    expected = rounded(np.stack([*found.values()]), result, (*found,))
-    return Setup(tile_constants(matrix, invocations), [narrow(np.stack([x, y]), matrix.type), expected])
+    return CaseData([cast_to(np.stack([x, y]), matrix.type), rounded(np.stack([*found.values()]), result, (*found,))])
 
 
 def _reductions(x: Array, y: Array) -> dict[str, Array]:

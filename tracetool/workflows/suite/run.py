@@ -1,4 +1,4 @@
-"""Run the suite's cases on a device, and judge them by NumPy's results alone."""
+"""Run the suite's cases on a device, and have the judge hold them to NumPy's results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,25 +6,35 @@ from dataclasses import dataclass, replace
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
 from tracetool.devices.vulkan.feature_filter import refusal
+from tracetool.reference import hardware_of
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.difference import describe
+from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.judge import judge
 from tracetool.verdict.results import DispatchResult, Judgement, Result, worst
-from tracetool.verdict.views import View
 from tracetool.workflows.selection import Progress
-from tracetool.workflows.suite.case import Built
-from tracetool.workflows.suite.execution import executions
+from tracetool.workflows.suite.case import PreparedCase
+from tracetool.workflows.suite.execution import run_cases
+from tracetool.workflows.suite.known_faults import known_fault
 from tracetool.workflows.suite.selection import Entry, suite_entries
 
-_LABELS_SHOWN = 4
+_CHECKS_SHOWN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class CaseJudgement(Judgement):
+    wrong_checks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CaseResult(DispatchResult):
-    """`trace` is the path to which the case was written, if it was."""
+    """The result of one case. `trace` is the path to which it was written, if it was."""
 
     family: str
     lacking: bool = False
     """The device does not claim to run this, so the case neither passes nor fails."""
+    known: bool = False
+    known_fault: str = ""
+    """The known fault of this driver that the case met, and where its trace is."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ class SuiteResult(Result):
 
 
 Keep = Callable[[CaseResult, Dispatch], str]
-"""Sees each case that has a dispatch. Returns the path to which it wrote it, or nothing."""
+"""Is called for each case that ran. Returns the path to which it wrote the dispatch, or an empty string."""
 
 
 def run_suite(
@@ -49,19 +59,22 @@ def run_suite(
     keep: Keep | None = None,
     progress: Progress | None = None,
 ) -> SuiteResult:
-    """By default every case, and natively. `twins` are the same device opened again, to share the work."""
+    """Runs every case natively, unless told otherwise. `twins` are the same device opened again, to share the work."""
     entries = suite_entries(device.info) if entries is None else entries
     run = run or RunOptions(native=True)
-    finished = executions([device, *twins], [entry.case for entry in entries if entry.case], run)
+    finished = run_cases([device, *twins], [entry.case for entry in entries if entry.case], run)
     results = []
     for index, entry in enumerate(entries):
         where = "", index, entry.name, device.info.name
         if entry.case:
-            built, execution = next(finished)
-            judged = judge_case(built, execution)
+            prepared, execution = next(finished)
+            judged = judge_case(prepared, execution)
             fields = *where, execution.executed, judged.verdict, judged.reason, judged.buffers
-            result = CaseResult(*fields, family=entry.family, lacking=is_lacking(device, built.dispatch, execution))
-            results.append(replace(result, trace=keep(result, built.dispatch)) if keep else result)
+            lacking = is_lacking(device, prepared.dispatch, execution)
+            result = CaseResult(*fields, family=entry.family, lacking=lacking)
+            if fault := known_fault(entry.name, device.info, execution, judged.wrong_checks):
+                result = replace(result, known=True, known_fault=str(fault))
+            results.append(replace(result, trace=keep(result, prepared.dispatch)) if keep else result)
         elif problem := device.info.problem:
             results.append(CaseResult(*where, "native", "crash", problem, family=entry.family))
         else:
@@ -72,7 +85,7 @@ def run_suite(
 
 
 def is_lacking(device: Device, dispatch: Dispatch, execution: Execution) -> bool:
-    """A dispatch can also be unsupported by mishap, such as a lack of memory. That is not the device's choice."""
+    """Whether the device lacks a feature that the dispatch needs. A lack of memory does not count."""
     return (
         execution.status == "unsupported"
         and isinstance(device, VulkanDevice)
@@ -80,23 +93,24 @@ def is_lacking(device: Device, dispatch: Dispatch, execution: Execution) -> bool
     )
 
 
-def judge_case(built: Built, execution: Execution) -> Judgement:
-    if execution.status != "ok":
-        return Judgement(execution.status, execution.reason)
-    buffers, labels, is_identical = [], [], True
-    for binding, expected in built.expected.items():
-        view = View(binding, 0, expected.values.nbytes, expected.type, built.dispatch.buffer(binding))
-        wanted, actual = (
-            expected.values.reshape(-1).view(view.type.raw_dtype),
-            view.bits(execution.outputs[binding].read()),
-        )
-        wrong = expected.wrong(actual.view(view.type.dtype).reshape(expected.values.shape))
-        buffers.append(describe(view, wanted, actual, wrong.reshape(-1)))
-        labels += expected.failed_labels(wrong)
-        is_identical &= bool((wanted == actual).all())
-    if labels:
-        more = f"; and {len(labels) - _LABELS_SHOWN} more" * (len(labels) > _LABELS_SHOWN)
-        return Judgement("mismatch", f"wrong: {'; '.join(labels[:_LABELS_SHOWN])}{more}", tuple(buffers))
-    if execution.flaky_crash:
-        return Judgement("inconclusive", execution.flaky_crash, tuple(buffers))
-    return Judgement("identical" if is_identical else "match", buffers=tuple(buffers))
+def _may_round_sums(dispatch: Dispatch, execution: Execution) -> bool:
+    """Cases expect exact sums of whole numbers. Hardware that is not known to give them gets the derived bounds."""
+    products = dispatch.reflection.products if dispatch.reflection else ()
+    has_float_sums = any(product.result.kind == "float" for product in products)
+    return has_float_sums and not hardware_of(execution.recorder).exact_whole_numbers
+
+
+def judge_case(case: PreparedCase, execution: Execution) -> CaseJudgement:
+    """The judge's verdict under the case's own bounds, with the names of the checks that failed."""
+    bounds = {binding: each.bounds for binding, each in case.expected.items()}
+    examined = judge(case.dispatch, execution, CompareOptions(bounds=bounds))
+    if examined.judgement.verdict == "mismatch" and _may_round_sums(case.dispatch, execution):
+        examined = judge(case.dispatch, execution)
+    judged = examined.judgement
+    if judged.verdict != "mismatch":
+        return CaseJudgement(judged.verdict, judged.reason, judged.buffers)
+    wrong = [label for each in examined.views for label in case.expected[each.view.memory].failed_labels(each.wrong)]
+    reason = f"wrong: {'; '.join(wrong[:_CHECKS_SHOWN])}"
+    if len(wrong) > _CHECKS_SHOWN:
+        reason += f"; and {len(wrong) - _CHECKS_SHOWN} more"
+    return CaseJudgement(judged.verdict, reason, judged.buffers, tuple(wrong))

@@ -1,18 +1,17 @@
 """Which cases a device gets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tracetool.devices.base import DeviceInfo
 from tracetool.errors import TracetoolError
-from tracetool.workflows.suite import FAMILIES, arithmetic, bfloat16, offsets, slicing, vectors
-from tracetool.workflows.suite.case import Case, kind_name
-from tracetool.workflows.suite.target import Target, is_expressible, standard_target, target_of
+from tracetool.workflows.suite import FAMILIES, arithmetic, cooperative_vectors, offsets, slicing, small_floats
+from tracetool.workflows.suite.case import SuiteCase, type_names
+from tracetool.workflows.suite.device_profile import compiles, profile_of, standard_profile
 
-_CASES: dict[str, Callable[[Target], Iterator[Case]]] = dict(
-    zip(FAMILIES, (module.cases for module in (arithmetic, bfloat16, offsets, slicing, vectors)), strict=True)
-)
+_MODULES = arithmetic, small_floats, offsets, slicing, cooperative_vectors
+_CASES = {family: module.cases for family, module in zip(FAMILIES, _MODULES, strict=True)}
 _UNLISTED = "the device lists no shape or type for it"
 _TOO_WIDE = "the suite's compiler has no matrices of 64-bit elements"
 
@@ -21,8 +20,8 @@ _TOO_WIDE = "the suite's compiler has no matrices of 64-bit elements"
 class Entry:
     family: str
     name: str
-    case: Case | None
-    """None for a topic that cannot be tested, for this reason:"""
+    case: SuiteCase | None
+    """None for a topic that the device lacks, and then `reason` says why."""
     reason: str = ""
 
     @property
@@ -31,8 +30,8 @@ class Entry:
 
 
 def standard_topics(family: str) -> list[str]:
-    """Those of every device. One that has further types has further topics."""
-    return list(dict.fromkeys(case.topic for case in _CASES[family](standard_target(32))))
+    """The topics that every device is tested or listed for. One that has further types has further topics."""
+    return list(dict.fromkeys(case.topic for case in _CASES[family](standard_profile(32))))
 
 
 def suite_entries(
@@ -43,7 +42,7 @@ def suite_entries(
     lower: bool = False,
     subgroup_size: int | None = None,
 ) -> list[Entry]:
-    """Without `families` or `names`, all. A name is part of a case's name, or a pattern with * and ? for all of it.
+    """Lists the cases of a device. A name is part of a case's name, or a pattern with * and ? for all of it.
 
     With `lower`, what the device lacks has cases too, in standard shapes.
     """
@@ -52,22 +51,22 @@ def suite_entries(
     if subgroup_size and info.kind != "reference" and subgroup_size not in info.subgroup_sizes:
         sizes = " or ".join(map(str, info.subgroup_sizes))
         raise TracetoolError(f"{info.name} has no subgroups of {subgroup_size} lanes; it has {sizes}")
-    target = target_of(info, subgroup_size)
+    profile = profile_of(info, subgroup_size)
     entries = []
     for family in (each for each in FAMILIES if each in families or not families):
-        own = {case.name: case for case in _CASES[family](target)}
+        own = {case.name: case for case in _CASES[family](profile)}
         entries += [Entry(family, name, case) for name, case in own.items()]
         topics = {case.topic for case in own.values()}
-        others = [case for case in _CASES[family](standard_target(target.lanes)) if case.topic not in topics]
+        others = [case for case in _CASES[family](standard_profile(profile.lanes)) if case.topic not in topics]
         if lower:
             entries += [Entry(family, case.name, case) for case in others]
         else:
             entries += [Entry(family, topic, None, _UNLISTED) for topic in dict.fromkeys(case.topic for case in others)]
         if family == "arithmetic":
-            untested = [each for each in info.products if not is_expressible(each)]
+            untested = [each for each in info.products if not compiles(each)]
             entries += [
                 Entry(family, f"multiply-add-{kind}", None, _TOO_WIDE)
-                for kind in dict.fromkeys(map(kind_name, untested))
+                for kind in dict.fromkeys(map(type_names, untested))
             ]
     for name in names:
         if not any(_is_named(entry, name) for entry in entries):

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixType
 from tracetool.spirv.types import align
-from tracetool.workflows.suite import tensors
-from tracetool.workflows.suite.case import Case, Random
-from tracetool.workflows.suite.target import Target
-from tracetool.workflows.suite.tensors import Slice, Tensor, tensor_case
-from tracetool.workflows.suite.windows import Window, alignment, window_case
+from tracetool.workflows.suite import tensor_layouts
+from tracetool.workflows.suite.case import Random, SuiteCase
+from tracetool.workflows.suite.device_profile import DeviceProfile
+from tracetool.workflows.suite.tensor_layouts import Slice, Tensor, tensor_case
+from tracetool.workflows.suite.tile_windows import Window, alignment, window_case
 
 _TYPES = tuple(ELEMENT_TYPES[name] for name in ("f32", "f16", "e5m2"))
 _ROWS = _INVOCATIONS = 128
@@ -22,28 +21,27 @@ _SPANS = tuple((start, count) for start in range(4) for count in range(1, min(3,
 _GENERATED = 12
 
 
-def cases(target: Target) -> Iterator[Case]:
-    lanes, subgroups = target.lanes, max(_INVOCATIONS // target.lanes, 1)
-    matrices = [matrix for matrix in target.matrices if matrix.type in _TYPES and matrix.use != "B"]
-    if target.takes_any_shape:
+def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
+    lanes, subgroups = profile.lanes, max(_INVOCATIONS // profile.lanes, 1)
+    matrices = [matrix for matrix in profile.matrices if matrix.type in _TYPES and matrix.use != "B"]
+    if profile.takes_any_shape:
         matrices += [MatrixType(type, 32, width, "accumulator", "subgroup") for type in _TYPES for width in _WIDTHS]
-    places: tuple[Literal["shared"], Literal["buffer"]] = "shared", "buffer"
     for matrix in matrices:
-        for place in places:
+        for place in ("shared", "buffer"):
             windows = partial(_column_windows, matrix)
             yield window_case(f"columns-{matrix.type}-{place}", matrix, lanes, place, windows, subgroups=subgroups)
-    for matrix in target.matrices:
+    for matrix in profile.matrices:
         for column_major in (False, True):
             generated, topic = partial(generated_windows, matrix, column_major), f"generated-{matrix.type}"
             yield window_case(topic, matrix, lanes, "buffer", generated, column_major=column_major, subgroups=2)
 
     for type in _TYPES:
-        if tall := target.workgroup_matrix(type, _ROWS, 3 * max(_WIDTHS)):
+        if tall := profile.workgroup_matrix(type, _ROWS, 3 * max(_WIDTHS)):
             for width in _WIDTHS:
                 slices = [Slice(0, start * width, _ROWS, count * width) for start, count in _SPANS]
                 case = tensor_case(f"tensor-columns-{type}", tall, lanes, Tensor(_ROWS, 4 * width, 4 * width), slices)
                 yield replace(case, variant=f"{case.variant}-width-{width}")
-    yield from tensors.cases(target)
+    yield from tensor_layouts.cases(profile)
 
 
 def _column_windows(matrix: MatrixType, _: Random) -> list[Window]:

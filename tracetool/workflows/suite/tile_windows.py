@@ -10,12 +10,12 @@ from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixType
 from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch
-from tracetool.workflows.suite.case import Case, Random, Setup, shape_name, source, tile_constants
+from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, matrix_case, source
 from tracetool.workflows.suite.expected import Array, Expected
-from tracetool.workflows.suite.values import Shape, ordinary
+from tracetool.workflows.suite.inputs import Shape, ordinary_values
 
 Place = Literal["buffer", "words", "shared", "pointer"]
-"""windows.comp explains each."""
+"""Where the larger matrix lies, and how it is addressed. windows.comp explains each."""
 
 _PLACES = {"buffer": 0, "words": 1, "shared": 2, "pointer": 0}
 _ADDRESSES = {1: 0x1_0000_0000, 4: 0x2_0000_0000}
@@ -24,6 +24,8 @@ _ADDRESSES = {1: 0x1_0000_0000, 4: 0x2_0000_0000}
 
 @dataclass(frozen=True)
 class Window:
+    """A rectangle of whole tiles in a larger matrix."""
+
     row: int
     column: int
     height: int
@@ -34,7 +36,7 @@ class Window:
         return f"[{self.row}:{self.row + self.height}, {self.column}:{self.column + self.width}], stride {self.stride}"
 
     def lines(self, column_major: bool) -> int:
-        """The rows, or the columns, up to its end."""
+        """How many rows, or columns, the larger matrix needs to hold the window."""
         return self.column + self.width if column_major else self.row + self.height
 
     def of(self, flat: Array, column_major: bool) -> Array:
@@ -44,7 +46,7 @@ class Window:
 
 
 def alignment(matrix: MatrixType, column_major: bool) -> int:
-    """In elements. A tile's start and stride align to 16 bytes, or to its row or column if that is shorter [08986]."""
+    """The alignment of a tile's start and stride in elements: 16 bytes, or a shorter row or column (VUID 08986)."""
     return min(16 // matrix.type.size, matrix.rows if column_major else matrix.columns)
 
 
@@ -57,16 +59,19 @@ def window_case(
     *,
     column_major: bool = False,
     subgroups: int = 1,
-    values: Callable[[Random, ElementType, Shape], Array] = ordinary,
-) -> Case:
+    values: Callable[[Random, ElementType, Shape], Array] = ordinary_values,
+) -> SuiteCase:
     type = matrix.type
 
-    def setup(rng: Random) -> Setup:
+    def make_data(matrix: MatrixType, rng: Random) -> CaseData:
         chosen = windows(rng)
         size = align(max((each.lines(column_major) + 1) * each.stride for each in chosen), 16)
         whole = values(rng, type, size)
         dense = values(rng, type, (max(each.height for each in chosen), max(each.width for each in chosen)))
-        starts = ordinary(rng, type, (len(chosen), *dense.shape)), ordinary(rng, type, (len(chosen), size))
+        starts = (
+            ordinary_values(rng, type, (len(chosen), *dense.shape)),
+            ordinary_values(rng, type, (len(chosen), size)),
+        )
         loaded, stored = (start.copy() for start in starts)
         for index, window in enumerate(chosen):
             loaded[index, : window.height, : window.width] = window.of(whole, column_major)
@@ -78,14 +83,13 @@ def window_case(
             Expected(loaded, tuple(f"load of {window}" for window in chosen), before=starts[0]),
             Expected(stored, tuple(f"store to {window}" for window in chosen), before=starts[1]),
         ]
-        constants = tile_constants(matrix, lanes * subgroups)
-        constants |= {3: int(column_major), 4: _PLACES[place], 5: size, 6: max(4 // type.size, 1)}
-        made = Setup(constants, buffers, (len(chosen), 1, 1), [dense.shape[1], dense.size])
+        constants = {0: lanes * subgroups, 3: int(column_major), 4: _PLACES[place], 5: size, 6: max(4 // type.size, 1)}
+        made = CaseData(buffers, constants, (len(chosen), 1, 1), [dense.shape[1], dense.size])
         return replace(made, finish=_with_pointers) if place == "pointer" else made
 
     pointers = {"POINTERS": True, "SIZE": type.size, "ALIGNMENT": type.size} if place == "pointer" else {}
-    variant = f"{shape_name(matrix)}-{'column' if column_major else 'row'}-major"
-    return Case(topic, variant, source("windows.comp", T=type, **pointers), lanes, setup)
+    case = matrix_case(topic, matrix, lanes, source("windows.comp", T=type, **pointers), make_data)
+    return replace(case, variant=f"{case.variant}-{'column' if column_major else 'row'}-major")
 
 
 def _with_pointers(dispatch: Dispatch) -> Dispatch:

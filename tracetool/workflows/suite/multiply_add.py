@@ -8,10 +8,10 @@ import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import MatrixProduct
-from tracetool.workflows.suite.case import Case, Random, Setup, Source, source
-from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded, wide
-from tracetool.workflows.suite.target import WORKGROUP_INVOCATIONS
-from tracetool.workflows.suite.values import any_bits, whole_numbers
+from tracetool.workflows.suite.case import SCOPES, CaseData, Random, ShaderSource, SuiteCase, source
+from tracetool.workflows.suite.device_profile import WORKGROUP_INVOCATIONS
+from tracetool.workflows.suite.expected import Array, Expected, as_f64, cast_to, rounded
+from tracetool.workflows.suite.inputs import any_bits, whole_numbers
 
 Storage = Literal["typed", "bits", "packed"]
 """How A and B lie in their buffers; product.glsl explains each."""
@@ -25,31 +25,39 @@ _FLOAT8_SUM_BITS = 13
 
 
 def product_case(
-    topic: str, product: MatrixProduct, lanes: int, operands: Callable[[Random], Operands], storage: Storage = "typed"
-) -> Case:
-    is_wide = product.scope == "workgroup"
+    topic: str,
+    product: MatrixProduct,
+    lanes: int,
+    operands: Callable[[Random], Operands],
+    storage: Storage = "typed",
+    local_size_id: bool = True,
+) -> SuiteCase:
+    """With workgroup scope, `local_size_id` chooses between LocalSizeId and the WorkgroupSize built-in."""
+    per_workgroup = product.scope == "workgroup"
 
-    def setup(rng: Random) -> Setup:
+    def make_data(rng: Random) -> CaseData:
         a, b, c, expected = operands(rng)
         (k, n), packing = b.shape, max(4 // product.b.size, 1)
         if storage == "bits":
             a, b = a.view(product.a.raw_dtype), b.view(product.b.raw_dtype)
         if storage == "packed":
             b = b.reshape(k // packing, packing, n).transpose(0, 2, 1).reshape(k // packing, n * packing)
-        values = [WORKGROUP_INVOCATIONS if is_wide else lanes, product.m, product.n, product.k]
+        values = [WORKGROUP_INVOCATIONS if per_workgroup else lanes, product.m, product.n, product.k]
         constants = dict(enumerate([*values, get_args(Storage).index(storage), packing]))
-        return Setup(constants, [a, b, c, expected], (n // product.n, len(a) // product.m, 1), [n, k])
+        return CaseData([a, b, c, expected], constants, (n // product.n, len(a) // product.m, 1), [n, k])
 
+    shader = _source("product_workgroup.comp" if per_workgroup and local_size_id else "product.comp", product)
     variant = f"{product.m}x{product.n}x{product.k}"
-    return Case(topic, variant, _source(product), None if is_wide else lanes, setup)
+    return SuiteCase(topic, variant, shader, None if per_workgroup else lanes, make_data)
 
 
-def _source(product: MatrixProduct) -> Source:
+def _source(file: str, product: MatrixProduct) -> ShaderSource:
     types = product.a, product.b, product.c, product.result
     signs = sum(1 << place for place, type in enumerate(types) if type.kind == "signed")
-    saturation = _SATURATING * product.saturating
+    saturation = _SATURATING if product.saturating else 0
     return source(
-        "product_workgroup.comp" if product.scope == "workgroup" else "product.comp",
+        file,
+        SCOPE=SCOPES[product.scope],
         **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE", "D_TYPE"), types, strict=True)),
         A_BITS=ELEMENT_TYPES[f"u{product.a.bits}"],
         B_BITS=ELEMENT_TYPES[f"u{product.b.bits}"],
@@ -59,12 +67,12 @@ def _source(product: MatrixProduct) -> Source:
 
 
 def depth_of(product: MatrixProduct, wanted: int) -> int:
-    """A whole number of steps over K. There is one if a result cannot be the next C, or might be clamped."""
+    """K as a whole number of tiles near `wanted`: one tile if the result cannot be the next C, or might be clamped."""
     steps = 1 if product.c != product.result or product.saturating else max(wanted // product.k, 1)
     return steps * product.k
 
 
-def exact_peak(product: MatrixProduct, k: int) -> int:
+def largest_exact_input(product: MatrixProduct, k: int) -> int:
     """The largest whole number for A, B and C with which no sum is rounded and no product overflows."""
     inputs, sums = (product.a, product.b), (product.c, product.result)
     if product.result.kind != "float":
@@ -79,18 +87,18 @@ def exact_peak(product: MatrixProduct, k: int) -> int:
 def exact_result(product: MatrixProduct, a: Array, b: Array, c: Array) -> Operands:
     labels = ("multiply-add",)
     if product.result.kind == "float":
-        return a, b, c, rounded(wide(a) @ wide(b) + wide(c), product.result, labels)
+        return a, b, c, rounded(as_f64(a) @ as_f64(b) + as_f64(c), product.result, labels)
     total = a.astype(np.int64) @ b.astype(np.int64) + c.astype(np.int64)
     if product.saturating:
         limits = np.iinfo(product.result.dtype)
         total = np.clip(total, limits.min, limits.max)
-    return a, b, c, Expected(narrow(total, product.result), labels)
+    return a, b, c, Expected(cast_to(total, product.result), labels)
 
 
 def random_operands(product: MatrixProduct, rng: Random) -> Operands:
     """Two tiles each way. Integers fill their types, and half of C is so near an end that it wraps or saturates."""
     m, n, k = 2 * product.m, 2 * product.n, depth_of(product, 2 * product.k)
-    peak = exact_peak(product, k)
+    peak = largest_exact_input(product, k)
     a, b = whole_numbers(rng, product.a, (m, k), peak), whole_numbers(rng, product.b, (k, n), peak)
     c = whole_numbers(rng, product.c, (m, n), peak)
     if product.result.kind != "float":

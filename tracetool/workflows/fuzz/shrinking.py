@@ -1,4 +1,4 @@
-"""Hypothesis's part: the program for a seed and a number, and the simplest program that still fails."""
+"""Generates the program for a seed and a case number, and shrinks a failing one, with Hypothesis."""
 
 import random
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.strategies import SearchStrategy
 
-from tracetool.workflows.fuzz.programs import Program
 from tracetool.workflows.fuzz.pruning import operations, pruned
+from tracetool.workflows.fuzz.syntax_tree import Program
 
 _CHOICE_BYTES = 8192
 
@@ -20,14 +20,14 @@ class _FailedError(Exception):
     pass
 
 
-class _Spent(BaseException):
+class _BudgetSpent(BaseException):
     """Ends the shrinking. Hypothesis would take an Exception for one more failure."""
 
 
 def generate(strategy: SearchStrategy[Program], seed: int, number: int) -> Program:
-    """Hypothesis's own generator mixes in the constants of whatever modules are loaded, and steers by earlier results.
+    """Gives a program that depends on these arguments alone, by feeding Hypothesis with bytes.
 
-    Fed from bytes, it gives a program that depends on these arguments alone.
+    Its own generator mixes in the constants of whatever modules are loaded, and steers by earlier results.
     """
     found: list[Program] = []
     _feed(_test(strategy, found.append), seed, number)
@@ -37,7 +37,7 @@ def generate(strategy: SearchStrategy[Program], seed: int, number: int) -> Progr
 def shrink(
     strategy: SearchStrategy[Program], seed: int, number: int, fails: Callable[[Program], bool], most_runs: int
 ) -> Program:
-    """The program with this seed and number is known to fail. `fails` is asked about each other one at most once.
+    """Shrinks the failing program of this seed and number. `fails` is asked about each other one at most once.
 
     Hypothesis may try `most_runs` programs. Pruning what it leaves takes a few more.
     """
@@ -52,7 +52,7 @@ def shrink(
     def check(program: Program) -> None:
         nonlocal smallest
         if program not in known and len(known) > most_runs:
-            raise _Spent
+            raise _BudgetSpent
         if is_failing(program):
             # Among equals the later, since Hypothesis moves toward plainer choices, and ends on its answer.
             smallest = min(program, smallest, key=operations)
@@ -62,7 +62,7 @@ def shrink(
     # The first failure goes into the test's database, from which a run takes and shrinks it.
     with suppress(_FailedError):
         _feed(test, seed, number)
-    with suppress(_FailedError, _Spent):
+    with suppress(_FailedError, _BudgetSpent):
         test()
     while smaller := next((each for each in pruned(smallest) if is_failing(each)), None):
         smallest = smaller

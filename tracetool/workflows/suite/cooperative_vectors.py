@@ -10,28 +10,28 @@ import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv.interface import OptimalShape
-from tracetool.workflows.suite.case import Case, Random, Setup, source
-from tracetool.workflows.suite.expected import Array, Expected, narrow, rounded
+from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, source
+from tracetool.workflows.suite.device_profile import DeviceProfile, standard_profile
+from tracetool.workflows.suite.expected import Array, Expected, cast_to, rounded
 from tracetool.workflows.suite.networks import (
     Network,
-    in_room,
     interpretation,
     layouts_for,
     network_case,
-    pitched,
-    pitched_result,
+    padded_result,
+    padded_rows,
+    with_layout_room,
     with_optimal,
 )
-from tracetool.workflows.suite.target import Target, standard_target
 
 _SIZES = ((16, 16), (32, 8), (17, 63), (1, 1))
 _INVOCATIONS = (16, 32)
 _F16, _F32, _S32 = (ELEMENT_TYPES[name] for name in ("f16", "f32", "s32"))
 
 
-def cases(target: Target) -> Iterator[Case]:
-    required = {replace(each, transposes=False) for each in standard_target(target.lanes).vectors}
-    for product in target.vectors:
+def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
+    required = {replace(each, transposes=False) for each in standard_profile(profile.lanes).vectors}
+    for product in profile.vectors:
         layouts = layouts_for(product)
         chosen = list(combinations(_SIZES, layouts, _INVOCATIONS))
         if replace(product, transposes=False) not in required:
@@ -40,23 +40,21 @@ def cases(target: Target) -> Iterator[Case]:
             chosen = list(islice(zip(cycle(_SIZES), cycle(layouts), cycle(_INVOCATIONS)), count))
         for sizes, (layout, transposed), count in chosen:
             yield network_case(Network(product, *sizes, count, layout, transposed, padding=count // 32))
-    if not target.vectors:
+    if not profile.vectors:
         return
     for type, length in combinations((_F16, _F32, _S32), (3, 16)):
-        yield operations_case(type, length, 20)
+        shader = source("vector_operations.comp", T=type, INTEGER=type.kind != "float")
+        yield SuiteCase(
+            f"componentwise-{type}", f"{length}-components", shader, None, partial(_operations, type, length)
+        )
     for type in (_F16, _F32):
-        yield Case(f"reduce-sum-{type}", "", source("training.comp", T=type), None, partial(_reduce_sum, type))
+        yield SuiteCase(f"reduce-sum-{type}", "", source("training.comp", T=type), None, partial(_reduce_sum, type))
         shader = source("training.comp", T=_F16, OUTER=interpretation(type))
-        yield Case(f"outer-product-{type}", "", shader, None, partial(_outer_product, type))
+        yield SuiteCase(f"outer-product-{type}", "", shader, None, partial(_outer_product, type))
 
 
-def operations_case(type: ElementType, length: int, invocations: int) -> Case:
-    shader = source("vector_operations.comp", T=type, INTEGER=type.kind != "float")
-    setup = partial(_operations, type, length, invocations)
-    return Case(f"componentwise-{type}", f"{length}-components", shader, None, setup)
-
-
-def _operations(type: ElementType, length: int, invocations: int, rng: Random) -> Setup:
+def _operations(type: ElementType, length: int, rng: Random) -> CaseData:
+    invocations = 20
     x, y = rng.integers(-20, 21, (2, invocations, length))
     results = {
         "add": x + y,
@@ -72,28 +70,28 @@ def _operations(type: ElementType, length: int, invocations: int, rng: Random) -
         results |= {"fma": x * y + x[:, ::-1], "step": 1 * (y >= x)}
     else:
         results |= {"bitwise": x & y | ~(x ^ 5), "shifts": x << (y & 3) >> 1}
-    operands = pitched(rng, narrow(np.stack([x, y]), type))
-    exact = narrow(np.stack([*results.values()]), type)
-    expected = pitched_result(rng, exact, type, (*results,))
-    return Setup({0: invocations, 1: length}, [operands, expected], pushed=[operands[0, 0].nbytes])
+    operands = padded_rows(rng, cast_to(np.stack([x, y]), type))
+    exact = cast_to(np.stack([*results.values()]), type)
+    expected = padded_result(rng, exact, type, (*results,))
+    return CaseData([operands, expected], {0: invocations, 1: length}, pushed=[operands[0, 0].nbytes])
 
 
-def _reduce_sum(type: ElementType, rng: Random) -> Setup:
+def _reduce_sum(type: ElementType, rng: Random) -> CaseData:
     groups, invocations, length = 3, 20, 12
-    operands = pitched(rng, narrow(rng.integers(1, 5, (groups * invocations, 2, length)), type))
-    before = pitched(rng, narrow(rng.integers(1, 5, length), type), padding=1)
+    operands = padded_rows(rng, cast_to(rng.integers(1, 5, (groups * invocations, 2, length)), type))
+    before = padded_rows(rng, cast_to(rng.integers(1, 5, length), type), padding=1)
     sums = before.copy()
     sums[:length] += operands[:, 0, :length].sum(axis=0)
     expected = Expected(sums, ("sum over invocations",), before=before)
-    return Setup({0: invocations, 1: length}, [operands, expected], (groups, 1, 1), [operands[0, 0].nbytes])
+    return CaseData([operands, expected], {0: invocations, 1: length}, (groups, 1, 1), [operands[0, 0].nbytes])
 
 
-def _outer_product(type: ElementType, rng: Random) -> Setup:
+def _outer_product(type: ElementType, rng: Random) -> CaseData:
     groups, invocations, rows, columns = 3, 20, 12, 20
     numbers = rng.integers(-2, 4, (groups * invocations, 2, columns))
-    operands, before = pitched(rng, narrow(numbers, _F16)), rng.integers(-5, 6, (rows, columns))
+    operands, before = padded_rows(rng, cast_to(numbers, _F16)), rng.integers(-5, 6, (rows, columns))
     sums = before + numbers[:, 0, :rows].T @ numbers[:, 1]
-    expected = rounded(in_room(narrow(sums, type)), type, ("sum of outer products",))
-    buffers: list[Array | Expected] = [operands, replace(expected, before=in_room(narrow(before, type)))]
+    expected = rounded(with_layout_room(cast_to(sums, type)), type, ("sum of outer products",))
+    buffers: list[Array | Expected] = [operands, replace(expected, before=with_layout_room(cast_to(before, type)))]
     finish = partial(with_optimal, {1: OptimalShape(rows, columns, type, "training")}, 0)
-    return Setup({0: invocations, 1: rows, 2: columns}, buffers, (groups, 1, 1), [operands[0, 0].nbytes], finish)
+    return CaseData(buffers, {0: invocations, 1: rows, 2: columns}, (groups, 1, 1), [operands[0, 0].nbytes], finish)

@@ -1,4 +1,4 @@
-"""What the fuzzer generates, as plain data. Every program is valid, and has a defined result."""
+"""The syntax tree of generated programs. Every program is valid, and has a defined result."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from tracetool.elements import ElementType
 from tracetool.spirv.interface import MatrixProduct, MatrixType
 from tracetool.workflows.suite.networks import Network
-from tracetool.workflows.suite.tensors import Slice, Tensor
+from tracetool.workflows.suite.tensor_layouts import Slice, Tensor
 
 Values = Literal["small", "ordinary", "finite", "special"]
 Place = Literal["buffer", "words", "vectors", "shared"]
@@ -63,7 +63,7 @@ class MultiplyAdd:
     b: "Expression"
     c: "Expression"
     turns: int
-    """Of a loop that adds the product again and again."""
+    """The iterations of a loop that adds the product again and again."""
 
 
 @dataclass(frozen=True)

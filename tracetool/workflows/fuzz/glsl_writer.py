@@ -1,4 +1,4 @@
-"""From a program to its shader and its buffers."""
+"""Turns a generated program into GLSL, buffers and a dispatch."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -11,58 +11,45 @@ from tracetool.spirv.types import align
 from tracetool.trace.build import build_dispatch, glsl_shader
 from tracetool.trace.data import digest
 from tracetool.trace.model import Dispatch, Kernel
-from tracetool.workflows.fuzz.programs import (
-    Access,
-    Binary,
-    Choice,
-    Expression,
-    Fill,
-    Load,
-    MatrixProgram,
-    MultiplyAdd,
-    NetworkProgram,
-    Program,
-    TensorProgram,
-    Unary,
-)
-from tracetool.workflows.suite import values
-from tracetool.workflows.suite.case import build, read_shader_file
+from tracetool.workflows.fuzz import syntax_tree as tree
+from tracetool.workflows.suite import inputs
+from tracetool.workflows.suite.case import prepare, read_shader_file
 from tracetool.workflows.suite.conversions import convertible
-from tracetool.workflows.suite.expected import Array, wide
+from tracetool.workflows.suite.expected import Array, as_f64
 from tracetool.workflows.suite.networks import network_case
-from tracetool.workflows.suite.tensors import tensor_case
-from tracetool.workflows.suite.windows import alignment
+from tracetool.workflows.suite.tensor_layouts import tensor_case
+from tracetool.workflows.suite.tile_windows import alignment
 
 _USES = {"A": "gl_MatrixUseA", "B": "gl_MatrixUseB", "accumulator": "gl_MatrixUseAccumulator"}
 _POINTEES = {"words": ("uint", 4), "vectors": ("uvec4", 16)}
-_KINDS = {MatrixProgram: "matrices", TensorProgram: "tensor", NetworkProgram: "network"}
+_KINDS = {tree.MatrixProgram: "matrices", tree.TensorProgram: "tensor", tree.NetworkProgram: "network"}
 _GUARD = 0x35
 """Fills the results at first. It makes an ordinary number in every type."""
 _ALIGNED = 16
 """Elements. Each subgroup's data starts at a multiple of this, which suits every type and pointee."""
 
 
-def name_of(program: Program) -> str:
+def name_of(program: tree.Program) -> str:
     return f"{_KINDS[type(program)]}-{digest(repr(program).encode()).hex()[:8]}"
 
 
-def dispatch_of(program: Program) -> Dispatch:
-    """It has no recording, so a replay compares it with the reference, as the fuzzer does."""
-    if isinstance(program, MatrixProgram):
-        writer = Writer(program)
+def dispatch_of(program: tree.Program) -> Dispatch:
+    """The dispatch has no recording, so a replay compares it with the reference, as the fuzzer does."""
+    if isinstance(program, tree.MatrixProgram):
+        writer = GlslWriter(program)
         kernel = Kernel(glsl_shader(writer.source, cache=False), subgroup_size=program.lanes)
         return build_dispatch(kernel, (program.groups, 1, 1), writer.arrays, name=name_of(program))
-    if isinstance(program, TensorProgram):
+    if isinstance(program, tree.TensorProgram):
         case = tensor_case("tensor", program.matrix, program.lanes, program.tensor, program.slices)
     else:
         case = network_case(program.network)
-    return replace(build(case, program.seed).dispatch.with_recording({}, None), name=name_of(program))
+    return replace(prepare(case, program.seed).dispatch.with_recording({}, None), name=name_of(program))
 
 
-class Writer:
-    """Each result has a buffer of its own, and the loads of one type share another."""
+class GlslWriter:
+    """Writes a matrix program as GLSL. Each result has a buffer of its own, and loads of one type share one."""
 
-    def __init__(self, program: MatrixProgram) -> None:
+    def __init__(self, program: tree.MatrixProgram) -> None:
         self._program = program
         self._instances = program.groups * program.subgroups
         self._lines: list[str] = []
@@ -85,7 +72,8 @@ class Writer:
         program, bindings = self._program, list(self._buffers)
         common = read_shader_file("common.glsl").decode().splitlines()
         lines = ["#version 450", *(line for line in common if line.startswith("#extension"))]
-        lines += ["#extension GL_NV_cooperative_matrix2 : require"] * self._uses_matrix2
+        if self._uses_matrix2:
+            lines.append("#extension GL_NV_cooperative_matrix2 : require")
         lines.append(f"layout(local_size_x = {program.lanes * program.subgroups}) in;")
         for name, (buffer, type) in self._views.items():
             lines.append(f"layout(binding = {bindings.index(buffer)}) buffer Block_{name} {{ {type} {name}[]; }};")
@@ -96,28 +84,29 @@ class Writer:
 
     def _declare(self, matrix: MatrixType, value: str = "") -> str:
         self._count += 1
-        self._lines.append(f"{_spelled(matrix)} m{self._count}" + f" = {value}" * bool(value) + ";")
+        declaration = f"{_glsl_type(matrix)} m{self._count}"
+        self._lines.append(f"{declaration} = {value};" if value else f"{declaration};")
         return f"m{self._count}"
 
-    def _value(self, expression: Expression) -> str:
+    def _value(self, expression: tree.Expression) -> str:
         """Writes the statements that compute it, and returns its variable."""
         matrix = expression.matrix
         match expression:
-            case Load():
+            case tree.Load():
                 return self._load(expression)
-            case Fill(value=value):
-                return self._declare(matrix, f"{_spelled(matrix)}({matrix.type.glsl_name}({value}))")
-            case Unary():
+            case tree.Fill(value=value):
+                return self._declare(matrix, f"{_glsl_type(matrix)}({matrix.type.glsl_name}({value}))")
+            case tree.Unary():
                 return self._unary(expression, self._value(expression.operand))
-            case Binary(operator=operator, left=left, right=right):
+            case tree.Binary(operator=operator, left=left, right=right):
                 return self._declare(matrix, f"{self._value(left)} {operator} {self._value(right)}")
-            case MultiplyAdd(product=product, turns=turns):
+            case tree.MultiplyAdd(product=product, turns=turns):
                 a, b, total = self._value(expression.a), self._value(expression.b), self._value(expression.c)
-                loop = f"for (int turn = 0; turn < {turns}; ++turn) " * (turns > 1)
-                operands = ", gl_MatrixOperandsSaturatingAccumulation" * product.saturating
+                loop = f"for (int turn = 0; turn < {turns}; ++turn) " if turns > 1 else ""
+                operands = ", gl_MatrixOperandsSaturatingAccumulation" if product.saturating else ""
                 self._lines.append(f"{loop}{total} = coopMatMulAdd({a}, {b}, {total}{operands});")
                 return total
-            case Choice(even=even, odd=odd):
+            case tree.Choice(even=even, odd=odd):
                 chosen = self._declare(matrix)
                 for opening, branch in (("if (gl_WorkGroupID.x % 2 == 0) {", even), ("} else {", odd)):
                     self._lines.append(opening)
@@ -127,10 +116,10 @@ class Writer:
                 self._lines.append("}")
                 return chosen
 
-    def _unary(self, expression: Unary, x: str) -> str:
+    def _unary(self, expression: tree.Unary, x: str) -> str:
         matrix, operation, type = expression.matrix, expression.operation, expression.matrix.type.glsl_name
         self._uses_matrix2 |= matrix.use != expression.operand.matrix.use
-        direct = {"negate": f"-{x}", "scale": f"{x} * {type}(3)", "convert": f"{_spelled(matrix)}({x})"}
+        direct = {"negate": f"-{x}", "scale": f"{x} * {type}(3)", "convert": f"{_glsl_type(matrix)}({x})"}
         if operation in direct:
             return self._declare(matrix, direct[operation])
         if operation == "elements":
@@ -148,7 +137,7 @@ class Writer:
             self._lines.append(f"coopMatReduceNV({result}, {x}, gl_CooperativeMatrixReduce{mask}NV, {name});")
         return result
 
-    def _load(self, load: Load) -> str:
+    def _load(self, load: tree.Load) -> str:
         matrix, size = load.matrix, _extent(load.matrix, load.access)[2]
         buffer = f"input_{matrix.type}"
         start = self._extend(buffer, _data(load, size * self._instances))
@@ -156,10 +145,11 @@ class Writer:
         if load.access.place == "shared":
             self._copy(matrix.type, buffer, start, size, inward=True)
         self._lines.append(f"coopMatLoad({variable}, {self._operands(matrix, load.access, buffer, start)});")
-        self._lines += ["barrier();"] * (load.access.place == "shared")
+        if load.access.place == "shared":
+            self._lines.append("barrier();")
         return variable
 
-    def _store(self, variable: str, matrix: MatrixType, access: Access, buffer: str) -> None:
+    def _store(self, variable: str, matrix: MatrixType, access: tree.Access, buffer: str) -> None:
         size = _extent(matrix, access)[2]
         self._extend(
             buffer, np.full(size * self._instances * matrix.type.size, _GUARD, np.uint8).view(matrix.type.dtype)
@@ -176,7 +166,7 @@ class Writer:
         return sum(map(len, self._buffers[buffer][:-1]))
 
     def _copy(self, type: ElementType, buffer: str, start: int, size: int, *, inward: bool) -> None:
-        """Between the workgroup's part of a buffer and shared memory."""
+        """Copies between the workgroup's part of a buffer and shared memory."""
         count, width = size * self._program.subgroups, self._program.lanes * self._program.subgroups
         self._staged[type] = max(self._staged[type], count)
         self._views[buffer] = buffer, type.glsl_name
@@ -185,7 +175,7 @@ class Writer:
         self._lines.append(f"for (uint i = gl_LocalInvocationIndex; i < {count}; i += {width}) {to} = {source};")
         self._lines.append("barrier();")
 
-    def _operands(self, matrix: MatrixType, access: Access, buffer: str, start: int) -> str:
+    def _operands(self, matrix: MatrixType, access: tree.Access, buffer: str, start: int) -> str:
         offset, stride, size = _extent(matrix, access)
         layout = f"gl_CooperativeMatrixLayout{'Column' if access.column_major else 'Row'}Major"
         if access.place == "shared":
@@ -197,11 +187,11 @@ class Writer:
         return f"{name}, {first} + instance * {size}, {stride}, {layout}"
 
 
-def _spelled(matrix: MatrixType) -> str:
+def _glsl_type(matrix: MatrixType) -> str:
     return f"coopmat<{matrix.type.glsl_name}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use]}>"
 
 
-def _extent(matrix: MatrixType, access: Access) -> tuple[int, int, int]:
+def _extent(matrix: MatrixType, access: tree.Access) -> tuple[int, int, int]:
     """The tile's offset and stride, and the size of one subgroup's data, in elements."""
     step = alignment(matrix, access.column_major)
     lines, length = (matrix.columns, matrix.rows) if access.column_major else (matrix.rows, matrix.columns)
@@ -209,21 +199,23 @@ def _extent(matrix: MatrixType, access: Access) -> tuple[int, int, int]:
     return access.offset * step, stride, align(access.offset * step + (lines - 1) * stride + length, _ALIGNED)
 
 
-def _data(load: Load, count: int) -> Array:
+def _data(load: tree.Load, count: int) -> Array:
     rng, type = np.random.default_rng(load.seed), load.matrix.type
     match load.values:
         case "small":
-            return values.whole_numbers(rng, type, count, 3)
+            return inputs.whole_numbers(rng, type, count, 3)
         case "ordinary":
-            return values.ordinary(rng, type, count)
+            return inputs.ordinary_values(rng, type, count)
         case "finite":
-            bits = values.any_bits(rng, type, count)
-            return np.where(np.isfinite(wide(bits)), bits, np.ones_like(bits))
+            bits = inputs.any_bits(rng, type, count)
+            return np.where(np.isfinite(as_f64(bits)), bits, np.ones_like(bits))
         case "special":
             return np.where(
-                rng.random(count) < 0.05, rng.choice(values.edges(type), count), values.ordinary(rng, type, count)
+                rng.random(count) < 0.05,
+                rng.choice(inputs.edge_values(type), count),
+                inputs.ordinary_values(rng, type, count),
             )
         case "divisors":
-            return values.divisors(rng, type, count)
+            return inputs.divisors(rng, type, count)
         case to:
             return rng.permutation(convertible(rng, type, to, count))

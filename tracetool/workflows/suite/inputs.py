@@ -1,10 +1,10 @@
-"""Inputs for cases."""
+"""Random and edge values of each element type, as inputs of cases."""
 
 import numpy as np
 
 from tracetool.elements import ElementType
 from tracetool.workflows.suite.case import Random
-from tracetool.workflows.suite.expected import Array, narrow, wide
+from tracetool.workflows.suite.expected import Array, as_f64, cast_to
 
 Shape = int | tuple[int, ...]
 
@@ -14,16 +14,16 @@ def any_bits(rng: Random, type: ElementType, shape: Shape) -> Array:
     return np.asarray(bits.view(type.dtype))
 
 
-def ordinary(rng: Random, type: ElementType, shape: Shape) -> Array:
+def ordinary_values(rng: Random, type: ElementType, shape: Shape) -> Array:
     """Any integer. Floats are from 1/16 to 16 in size, so f64 holds sums and products."""
     if type.kind != "float":
         return any_bits(rng, type, shape)
     numbers = rng.choice([-1, 1], shape) * 2 ** rng.uniform(-4, 4, shape)
-    return narrow(numbers, type)
+    return cast_to(numbers, type)
 
 
 def whole_numbers(rng: Random, type: ElementType, shape: Shape, peak: int) -> Array:
-    return narrow(rng.integers(0 if type.kind == "unsigned" else -peak, peak + 1, shape), type)
+    return cast_to(rng.integers(0 if type.kind == "unsigned" else -peak, peak + 1, shape), type)
 
 
 def divisors(rng: Random, type: ElementType, shape: Shape) -> Array:
@@ -32,7 +32,7 @@ def divisors(rng: Random, type: ElementType, shape: Shape) -> Array:
     return np.where((numbers == 0) | (~numbers == 0), 3, numbers)
 
 
-def edges(type: ElementType) -> Array:
+def edge_values(type: ElementType) -> Array:
     """Both zeros, the ends of the subnormal and of the normal numbers, infinities and NaN; or an integer's ends."""
     if type.kind != "float":
         limits = np.iinfo(type.dtype)
@@ -40,13 +40,13 @@ def edges(type: ElementType) -> Array:
     info = type.finfo
     tiny, normal = float(info.smallest_subnormal), float(info.smallest_normal)
     sizes = np.array([0, tiny, normal - tiny, normal, 1, float(info.max), np.inf, np.nan])
-    return narrow(np.concatenate([sizes, -sizes]), type)
+    return cast_to(np.concatenate([sizes, -sizes]), type)
 
 
-def with_edges(rng: Random, type: ElementType, shape: Shape) -> Array:
-    """Any bits, and `edges` in about a quarter of the places."""
-    return np.where(rng.random(shape) < 0.25, rng.choice(edges(type), shape), any_bits(rng, type, shape))
+def with_edge_values(rng: Random, type: ElementType, shape: Shape) -> Array:
+    """Any bits, and edge values in about a quarter of the places."""
+    return np.where(rng.random(shape) < 0.25, rng.choice(edge_values(type), shape), any_bits(rng, type, shape))
 
 
 def finite(values: Array) -> Array:
-    return np.asarray(values[np.isfinite(wide(values))])
+    return np.asarray(values[np.isfinite(as_f64(values))])

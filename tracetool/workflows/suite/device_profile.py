@@ -21,7 +21,7 @@ _WIDEST = 32
 
 
 @dataclass(frozen=True)
-class Target:
+class DeviceProfile:
     lanes: int
     products: tuple[MatrixProduct, ...]
     """Of subgroup scope."""
@@ -37,14 +37,20 @@ class Target:
             found += [MatrixType(type, 16, 16, "accumulator", "subgroup") for type in ELEMENT_TYPES.values()]
         return tuple(matrix for matrix in dict.fromkeys(found) if matrix.type.bits <= _WIDEST)
 
+    @cached_property
+    def flexible_matrices(self) -> tuple[MatrixType, ...]:
+        """Matrices of subgroup scope whose M and N are twice the granularity of flexible dimensions."""
+        doubled = [replace(step, m=2 * step.m, n=2 * step.n) for step in self.flexible if step.scope == "subgroup"]
+        return tuple(dict.fromkeys(matrix for product in doubled for matrix in matrices_of(product)))
+
     def types_like(self, matrix: MatrixType) -> list[ElementType]:
-        """Those that the matrix can be converted to, with its own."""
+        """The types that the matrix can be converted to, with its own."""
         return [each.type for each in self.matrices if replace(each, type=matrix.type) == matrix]
 
     def workgroup_matrix(self, type: ElementType, rows: int, columns: int) -> MatrixType | None:
-        """The smallest that has at least these rows and columns: an accumulator, if the type has one."""
-        wide = [each for product in self.flexible if product.scope == "workgroup" for each in matrices_of(product)]
-        for step in sorted(wide, key=lambda each: each.use != "accumulator"):
+        """The smallest matrix of workgroup scope with at least this size, and an accumulator if possible."""
+        matrices = [each for product in self.flexible if product.scope == "workgroup" for each in matrices_of(product)]
+        for step in sorted(matrices, key=lambda each: each.use != "accumulator"):
             if step.type == type:
                 return replace(step, rows=align(rows, step.rows), columns=align(columns, step.columns))
         return None
@@ -57,28 +63,30 @@ def matrices_of(product: MatrixProduct) -> list[MatrixType]:
     return [MatrixType(product.a, m, k, "A", scope), MatrixType(product.b, k, n, "B", scope), *sums]
 
 
-def target_of(info: DeviceInfo, lanes: int | None = None) -> Target:
+def profile_of(info: DeviceInfo, lanes: int | None = None) -> DeviceProfile:
     if info.kind == "reference":
-        return standard_target(lanes or 32)
-    products = tuple(each for each in info.products if each.scope == "subgroup" and is_expressible(each))
-    flexible = _coarsest(filter(is_expressible, info.flexible_products))
-    return Target(lanes or info.subgroup_size, products, flexible, info.vector_products)
+        return standard_profile(lanes or 32)
+    products = tuple(each for each in info.products if each.scope == "subgroup" and compiles(each))
+    flexible = _common_granularity(filter(compiles, info.flexible_products))
+    return DeviceProfile(lanes or info.subgroup_size, products, flexible, info.vector_products)
 
 
-def is_expressible(product: MatrixProduct) -> bool:
+def compiles(product: MatrixProduct) -> bool:
     return all(matrix.type.bits <= _WIDEST for matrix in matrices_of(product))
 
 
-def standard_target(lanes: int) -> Target:
-    """Every kind that the suite knows. The reference runs these, and other devices are said to lack them."""
+def standard_profile(lanes: int) -> DeviceProfile:
+    """A profile with every type that the suite knows. The reference runs it, and other devices may lack parts."""
     products = tuple(map(product_of, _STANDARD_PRODUCTS))
     steps = [product_of(f"32 32 32 {kind}") for kind in ("f16 f16 f16", "f16 f16 f32", "e5m2 e5m2 f32", "s8 s8 s32")]
     flexible = (product_of("16 16 16 f16 f16 f32"), *(replace(step, scope="workgroup") for step in steps))
-    return Target(lanes, products, flexible, tuple(map(_vector_product, _STANDARD_VECTORS)), takes_any_shape=True)
+    return DeviceProfile(
+        lanes, products, flexible, tuple(map(_vector_product, _STANDARD_VECTORS)), takes_any_shape=True
+    )
 
 
 def product_of(text: str) -> MatrixProduct:
-    """From M, N, K, the types of A, B and C, and perhaps the result's type or `saturating`."""
+    """Parses M, N, K, the types of A, B and C, and perhaps the result's type or `saturating`."""
     words = text.removesuffix(" saturating").split()
     m, n, k = map(int, words[:3])
     a, b, c, *others = (ELEMENT_TYPES[word] for word in words[3:])
@@ -90,8 +98,8 @@ def _vector_product(text: str) -> VectorProduct:
     return VectorProduct(input, input_as, matrix, bias, result, "packed" in text, "transposes" in text)
 
 
-def _coarsest(products: Iterable[MatrixProduct]) -> tuple[MatrixProduct, ...]:
-    """A kind's steps differ by the size of the workgroup. Their common multiple suits every size."""
+def _common_granularity(products: Iterable[MatrixProduct]) -> tuple[MatrixProduct, ...]:
+    """A product's granularity depends on the workgroup size. The common multiple suits every size."""
     kinds: dict[MatrixProduct, MatrixProduct] = {}
     for each in products:
         kind = replace(each, m=0, n=0, k=0)
