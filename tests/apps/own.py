@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tracetool import CaptureOptions, capture_trace
 from tracetool.capture.settings import Capture
+from tracetool.trace.events import Dispatched, Submit
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
 
 PROGRAM = Path(__file__).parent / "scenarios"
-GROUPS = ["descriptors", "addresses", "commands", "memory", "pipelines", "graphics"]
+GROUPS = ["descriptors", "addresses", "commands", "memory", "pipelines", "graphics", "ordering"]
 SCENARIOS = [
     (group, node.name)
     for group in GROUPS
@@ -36,6 +37,18 @@ class Run:
 
     def dispatches(self, scenario):
         return [each for each in self.trace.dispatches if each.name.split("/")[0] == scenario]
+
+    def events(self, scenario):
+        """From the scenario's first Submit with a dispatch, up to the next scenario's."""
+        events, start, submit = list(self.trace.timeline.events), None, 0
+        for position, event in enumerate(events):
+            submit = position if isinstance(event, Submit) else submit
+            if isinstance(event, Dispatched):
+                is_own = self.trace.dispatches[event.index].name.split("/")[0] == scenario
+                if start is not None and not is_own:
+                    return events[start:submit]
+                start = submit if is_own and start is None else start
+        return events[start:]
 
     def check_outputs(self, scenario):
         """Each dispatch has, among its recorded outputs, the bytes that the application read back or worked out."""

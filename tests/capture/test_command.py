@@ -32,7 +32,7 @@ def test_ncnn_gives_the_same_result_under_capture_and_replays(tmp_path, lavapipe
     assert (done.returncode, done.stdout) == (0, alone.stdout)
     trace = tracetool.open_trace(tmp_path / "t.zip")
     [dispatch] = trace.dispatches
-    assert dispatch.kernel.reflection.products and dispatch.recorder == lavapipe.info.recorder("native")
+    assert dispatch.kernel.reflection.products and dispatch.recorder.device == lavapipe.info.name
     assert tracetool.replay(trace, lavapipe).verdict == "identical"
 
 

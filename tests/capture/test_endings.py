@@ -1,5 +1,6 @@
 """However the application ends, what it did until then is a valid trace."""
 
+import json
 import os
 import resource
 import shlex
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,7 +53,7 @@ def test_a_signal_ends_the_application_and_keeps_the_trace(tmp_path, send, numbe
 def test_if_tracetool_is_killed_too_its_partial_folder_is_a_trace(tmp_path, lavapipe):
     with start(tmp_path / "t", "endings.sleep") as process:
         [partial] = tmp_path.glob("t.partial-*")
-        while (partial / "trace.yaml").read_text().count("recorded_on:") < 2:
+        while len(tracetool.open_trace(partial).dispatches) < 2:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGKILL)
     assert [each.verdict for each in tracetool.replay(tracetool.open_trace(partial), lavapipe).dispatches] == [
@@ -124,3 +126,19 @@ def test_when_nothing_more_can_be_written_the_application_runs_on(tmp_path, lava
     trace = tracetool.open_trace(tmp_path / "t")
     assert len(trace.dispatches) == 2 and "could not be written" in trace.notes[0]
     assert tracetool.replay(trace, lavapipe).verdict == "identical"
+
+
+def test_a_zip_that_cannot_be_written_leaves_the_capture_beside_it(tmp_path, lavapipe):
+    options = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "announces_on": "stderr"}
+    with start(tmp_path / "t.zip", "endings.pause_after_new_weights", "--json", **options) as process:
+        [partial] = tmp_path.glob("t.zip.partial-*")
+        while len(tracetool.open_trace(partial).dispatches) < 2:
+            time.sleep(0.05)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        printed, messages = process.communicate(b"\n", timeout=60)
+    result = json.loads(printed)
+    assert process.returncode == 2 and list(tmp_path.iterdir()) == [partial] == [Path(result["output"])]
+    assert "File too large" in result["write_error"] and f"stays in {partial}" in messages.decode()
+    assert [each.verdict for each in tracetool.replay(tracetool.open_trace(partial), lavapipe).dispatches] == [
+        "identical"
+    ] * 2

@@ -1,4 +1,4 @@
-"""The application's process: its environment, its signals, and its end."""
+"""Starts the application with the layer, passes signals on to it, and says how it ended."""
 
 import os
 import re
@@ -52,7 +52,7 @@ class Application:
             raise TracetoolError(f"cannot start {command[0]}: {error.strerror}") from None
         self.has_ended = threading.Event()
         self.signals = 0
-        """How many tracetool has been sent."""
+        """How many signals tracetool has received."""
         self.has_loaded_driver = False
         threading.Thread(target=self._wait, daemon=True).start()
 
@@ -65,7 +65,7 @@ class Application:
         self._process.kill()
 
     def ending(self, process: int) -> Interruption | None:
-        """How a process whose connection has closed came to its end; None if that was in good order."""
+        """Says how a process ended whose connection has closed. None if it exited with status 0."""
         if process != self._process.pid or not self.has_ended.wait(_ENDING_SECONDS):
             return Interruption("the process ended", "stopped")
         code = self._process.returncode
@@ -77,7 +77,7 @@ class Application:
         return Interruption(f"the application exited with status {code}", "stopped") if code else None
 
     def look_for_driver(self) -> None:
-        """A driver in a process that never reaches the layer was loaded past it."""
+        """Notes whether a process has loaded a driver. If it never connects, it has bypassed the layer."""
         processes = [str(self._process.pid)]
         for process in processes:
             with suppress(OSError):
@@ -88,7 +88,7 @@ class Application:
 
     @contextmanager
     def passing_signals(self) -> Iterator[None]:
-        """The signals that would end tracetool go to the application, so that the trace is finished after its end."""
+        """Forwards the signals that would end tracetool, so that it can finish the trace after the application."""
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
         is_main = threading.current_thread() is threading.main_thread()
         handled = [number for number in numbers if is_main and signal.getsignal(number) != signal.SIG_IGN]
@@ -110,7 +110,7 @@ class Application:
 
 
 def _is_in_foreground() -> bool:
-    """If so, the terminal has sent the signal of a key to the application too."""
+    """Whether tracetool is in the terminal's foreground group, where Ctrl-C reaches the application too."""
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

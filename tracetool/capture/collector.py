@@ -1,4 +1,4 @@
-"""Accepting the layer's connections, from the application and its child processes."""
+"""Accepts the layer's connections, from the application and its child processes."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Serving one of the layer's connections, which is one Vulkan device, until it closes."""
+"""Serves one of the layer's connections, which belongs to one Vulkan device, until it closes."""
 
 import select
 import socket
@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tracetool.capture import protocol
+from tracetool.capture.device_recorder import DeviceRecorder
 from tracetool.capture.pipelines import Pipeline
-from tracetool.capture.recorder import DeviceRecorder
 from tracetool.capture.recording import Recording
 from tracetool.capture.rounds import RoundError
 from tracetool.capture.settings import Interruption
@@ -47,7 +47,7 @@ class Connection:
             self._recorder.close()
 
     def _add_finished_until_message(self) -> bool:
-        """One at a time, so that the application never waits for this. Returns whether any dispatch is left."""
+        """Adds stored dispatches to the trace until the layer sends a message. Returns whether any is left."""
         while not self._messages.poll(0) and self._recorder.add_next(wait=False):
             pass
         return self._recorder.has_unfinished

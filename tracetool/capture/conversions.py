@@ -1,4 +1,4 @@
-"""Where the matrices are that an application has converted to optimal layouts."""
+"""Tracks the matrices that an application has converted to the optimal layouts of cooperative vectors."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from tracetool.trace.data import Bytes, digest
 K = TypeVar("K")
 V = TypeVar("V")
 Found = tuple[int, OptimalShape]
-"""With an offset in a region."""
+"""A matrix's offset in a region, and its shape."""
 
 _REMEMBERED = 1 << 14
 _MOST_COMPARISONS = 1 << 12
@@ -33,7 +33,7 @@ class _Content(NamedTuple):
 
 
 class Conversions:
-    """A command says where it writes. What the host converted is known by its bytes, wherever they were copied to."""
+    """Knows a matrix by its address if a command converted it, and by its bytes if the host did."""
 
     def __init__(self) -> None:
         self._by_address: dict[int, OptimalShape] = {}
@@ -54,11 +54,11 @@ class Conversions:
             _remember(self._by_digest, digest(message.content), content)
 
     def note_place(self, region: Region, offset: int, shape: OptimalShape) -> None:
-        """Training changes a matrix where it lies, so its bytes do not tell a second time."""
+        """Remembers where a matrix was found, since training changes its bytes in place."""
         _remember(self._by_allocation, (region.spans[0].allocation, region.start + offset), shape)
 
     def find(self, region: Region, content: Bytes, shapes: Collection[OptimalShape]) -> Iterator[Found]:
-        """The surest first. Memory is reused, so some may be matrices no longer."""
+        """Yields possible matrices in a region, the surest first. Memory is reused, so some may be stale."""
         yield from self._find_contents(region, content, shapes)
         starts = {
             span.buffer.address - span.buffer.offset + region.start for span in region.spans if span.buffer.address
@@ -86,7 +86,7 @@ class Conversions:
 
 
 def _line_hashes(content: Bytes) -> NDArray[np.uint64]:
-    """One for each aligned line. That of zeros is 0."""
+    """A hash of each aligned line of the content. A line of zeros has the hash 0."""
     lines = content[: content.size - content.size % MATRIX_ALIGNMENT].view(np.uint64).reshape(-1, _WORDS)
     return np.asarray(lines @ _MIXERS)
 

@@ -11,7 +11,7 @@ _SHAPE_MEMBERS = ("AType", "BType", "CType", "ResultType", "saturatingAccumulati
 def recorder_of(device: protocol.Device) -> Recorder:
     name, driver, driver_version = map(protocol.text, (device.name, device.driver, device.driver_version))
     version = f"{device.api_version >> 22 & 127}.{device.api_version >> 12 & 1023}.{device.api_version & 4095}"
-    values = {limit: each if len(each) > 1 else each[0] for limit, each in device.limits if any(each)}
+    values = {limit: each if len(each) > 1 else each[0] for limit, each in device.limits}
     values |= {"vendorID": device.vendor_id, "deviceID": device.device_id, "subgroupSize": device.subgroup_size}
     if device.min_subgroup_size:
         values |= {"minSubgroupSize": device.min_subgroup_size, "maxSubgroupSize": device.max_subgroup_size}

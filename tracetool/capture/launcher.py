@@ -1,4 +1,4 @@
-"""Running an application under the layer. It is started before NumPy is imported, so that the two overlap."""
+"""Runs an application under the layer. It is started before NumPy is imported, so that the two overlap."""
 
 import os
 import select
@@ -76,7 +76,7 @@ def _check_target(path: Path, force: bool) -> None:
 
 
 def _let_it_start(application: Application, listener: socket.socket) -> None:
-    """An application's start may need every core, and our imports fit into the time that a driver takes to start."""
+    """Waits briefly for the first connection, so that our imports overlap the driver's start, not the program's."""
     connections = select.poll()
     connections.register(listener, select.POLLIN)
     for _ in range(_HEAD_START_POLLS):
@@ -90,18 +90,25 @@ def _collect(
 ) -> Capture:
     from tracetool.capture.collector import Collector
     from tracetool.capture.recording import Recording
-    from tracetool.trace.writer import TraceWriter
+    from tracetool.trace.writer import TraceWriter, UnfinishedTraceError
 
-    with TraceWriter(path, force) as writer:
-        recording = Recording(writer, options)
+    writer = TraceWriter(path, force)
+    recording = Recording(writer, options)
+    written, write_error = path, None
+    try:
         collector = Collector(listener, recording, application.ending)
         _wait_for_application(application, collector, recording)
         _wait_for_children(application, collector)
         recording.threads.shutdown()
-        if not writer.count:
+    finally:
+        if not writer.count:  # Otherwise, after an error of ours, the partial folder keeps what was recorded.
             writer.discard()
+    try:
+        writer.close()
+    except UnfinishedTraceError as error:
+        written, write_error = error.path, str(error)
     return Capture(
-        output=str(path) if writer.count else None,
+        output=str(written) if writer.count else None,
         application_status=application.status,
         seen=recording.others + recording.selection.candidates,
         recorded=writer.count,
@@ -111,6 +118,7 @@ def _collect(
         notes=tuple(recording.notes),
         why_empty=None if writer.count else _why_empty(application, collector, recording),
         retry_with=_retry_with(application, recording),
+        write_error=write_error,
     )
 
 

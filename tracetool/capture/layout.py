@@ -1,4 +1,4 @@
-"""From one call, as the layer describes it, to a Dispatch whose memories are still in the application."""
+"""Turns a call, as the layer describes it, into a Dispatch whose memories are still in the application."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,8 @@ from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Memory
 
 
-class Live(Data):
-    """A region of the application's memory. Reading it is right only while the batch stands before the dispatch."""
+class LiveRegion(Data):
+    """A region of the application's memory. Read it only while the batch is stopped before the dispatch."""
 
     def __init__(self, region: Region, rounds: Rounds) -> None:
         self.region, self._rounds = region, rounds
@@ -64,13 +64,13 @@ class Layouts:
 
     def indirect_groups(self, call: protocol.Call, buffer: protocol.LiveBuffer) -> tuple[int, int, int]:
         [region] = merge([Span.of(buffer, call.indirect_offset, 12)])
-        x, y, z = Live(region, self._rounds).read().view("<u4").tolist()
+        x, y, z = LiveRegion(region, self._rounds).read().view("<u4").tolist()
         return x, y, z
 
     def _bind(self, reflection: Reflection, call: protocol.Call, regions: Sequence[Region]) -> _Bound:
         memories = [
             Memory(
-                Live(region, self._rounds),
+                LiveRegion(region, self._rounds),
                 address=region.address,
                 allocation=self._number(ALLOCATION, region.spans[0].allocation),
                 allocation_offset=region.start,

@@ -1,4 +1,4 @@
-"""Recording the matrices that a dispatch has in optimal layouts in the plain form that any device can use."""
+"""Converts a dispatch's matrices from optimal layouts to the plain form that any device can replay."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,7 +8,7 @@ import numpy as np
 
 from tracetool.capture import protocol
 from tracetool.capture.conversions import Conversions, Found
-from tracetool.capture.layout import Live
+from tracetool.capture.layout import LiveRegion
 from tracetool.capture.regions import Region
 from tracetool.capture.rounds import Rounds
 from tracetool.errors import UnsupportedError
@@ -25,7 +25,7 @@ _HEADER = 64
 
 
 class PlainMatrices(Converter):
-    """Of one dispatch. Making it is right only while the batch stands before that dispatch."""
+    """The matrices of one dispatch. Create it while the batch is stopped just before that dispatch."""
 
     def __init__(self, dispatch: Dispatch, regions: Mapping[int, Region], known: Conversions, rounds: Rounds) -> None:
         assert dispatch.kernel
@@ -55,8 +55,8 @@ class PlainMatrices(Converter):
         self.is_complete = used.items() <= described.items() and shapes <= {*described.values()}
 
     def after(self, index: int) -> Bytes:
-        """Right only while the batch stands after the dispatch."""
-        content = Live(self._regions[index], self._rounds).read()
+        """A memory's output in plain form. Call it while the batch is stopped just after the dispatch."""
+        content = LiveRegion(self._regions[index], self._rounds).read()
         return self._plain(content, self.dispatch.memories[index].optimal)
 
     def convert(self, shape: OptimalShape, forms: tuple[Form, Form], source: Bytes | None, target: Bytes | None) -> int:
@@ -75,7 +75,7 @@ class PlainMatrices(Converter):
         return int(room[:8].view(np.uint64)[0])
 
     def _choose(self, content: Bytes, candidates: Iterable[Found]) -> tuple[OptimalMatrix, ...]:
-        """Of those that overlap, the first."""
+        """The candidates that fit and convert without loss. Of overlapping ones, the first is kept."""
         chosen: list[OptimalMatrix] = []
         for offset, shape in dict.fromkeys(candidates):
             with suppress(UnsupportedError):

@@ -1,4 +1,4 @@
-"""From what the layer says about a pipeline to a Kernel."""
+"""Turns the layer's description of a pipeline into a Kernel."""
 
 import struct
 from functools import cached_property
@@ -22,7 +22,7 @@ _UNSEEN_WRITES = {"PhysicalStorageBufferAddresses", "ImageBuffer"}
 
 
 class Pipeline:
-    """The shader is parsed only once a dispatch of it may be recorded."""
+    """A compute pipeline. Its shader is parsed only when a dispatch of it may be recorded."""
 
     def __init__(self, source: protocol.Compiling, device: protocol.Device) -> None:
         self._source, self._device = source, device
@@ -46,7 +46,7 @@ class Pipeline:
         return any(name.startswith("Cooperative") for name in self._capabilities)
 
     def answer(self, is_candidate: bool) -> list[int]:
-        """To the layer's Question."""
+        """The answer to the layer's Question: what the pipeline can read and write."""
         if not is_candidate:
             return [False, False, not self._capabilities or bool(self._capabilities & _UNSEEN_WRITES)]
         if self.refusal or not self.kernel:
@@ -57,7 +57,7 @@ class Pipeline:
 
     @cached_property
     def _capabilities(self) -> set[str]:
-        """They come first in a module, so the rest need not be parsed."""
+        """The module's capabilities. They come first, so the rest need not be parsed."""
         found = set()
         code = memoryview(self._source.code)[4 * binary.HEADER_WORDS :]
         for instruction, value in struct.iter_unpack("<2I", code[: len(code) // 8 * 8]):

@@ -1,4 +1,4 @@
-"""What the layer and the collector say to each other.
+"""The messages between the layer and the collector.
 
 Each Vulkan device has a stream socket. The layer sends MessagePack arrays, each after its length in 8 bytes. It waits
 for an answer to a Question, to a Batch that has a dispatch step, and to a Done. An answer is a count and that many

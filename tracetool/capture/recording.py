@@ -1,4 +1,4 @@
-"""The trace in the making, which all of an application's devices and processes share."""
+"""The trace that is being written, which all of an application's devices and processes share."""
 
 import threading
 import time
@@ -47,7 +47,7 @@ class Recording:
             self.devices += devices
 
     def claim_slots(self) -> int:
-        """A device gets at most half of what is left, so that later ones have some too, and at least one."""
+        """Gives a device slots of shared memory: at least one, and at most half of those that are left."""
         with self._lock:
             slots = min(max(self._free_slots // 2, 1), _DEVICE_SLOTS)
             self._free_slots -= slots
@@ -104,7 +104,7 @@ class Recording:
                 self.writer.note(text)
 
     def stop(self, reason: str) -> None:
-        """The application runs on, and what has been added stays."""
+        """Stops recording. The application runs on, and what has been added stays."""
         with self._lock:
             if not self.is_stopped:
                 self.is_stopped = True

@@ -1,4 +1,4 @@
-"""Which stretches of the application's allocations become a dispatch's memories."""
+"""Merges the ranges that a dispatch can reach into regions of allocations, which become its memories."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

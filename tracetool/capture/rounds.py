@@ -1,4 +1,4 @@
-"""Getting bytes out of the application, in rounds: the layer runs some steps, copies ranges between them, and answers.
+"""Copies bytes out of the application, in rounds: the layer runs some steps, copies ranges between them, and answers.
 
 A round fills one slot of a fixed amount of shared memory, so a range of any size passes through in pieces. While the
 layer fills the next slot, other threads hash, compress and store the chunks in this one.
@@ -54,8 +54,8 @@ class _Job:
         self.digests: Future[list[bytes]]
 
 
-class Reading:
-    """A region's content, on its way into the trace."""
+class Snapshot:
+    """A copy of a region's content, on its way into the trace."""
 
     def __init__(self, size: int) -> None:
         self.size = self.missing = size
@@ -65,10 +65,10 @@ class Reading:
         self._data: Data | None = None
 
     @staticmethod
-    def of(stored: Data, host_activity: HostActivity) -> "Reading":
-        reading = Reading(stored.size)
-        reading.missing, reading._data, reading.host_activity = 0, stored, host_activity
-        return reading
+    def of(stored: Data, host_activity: HostActivity) -> "Snapshot":
+        snapshot = Snapshot(stored.size)
+        snapshot.missing, snapshot._data, snapshot.host_activity = 0, stored, host_activity
+        return snapshot
 
     @property
     def is_stored(self) -> bool:
@@ -120,7 +120,7 @@ class Rounds:
             self._threads.submit(part.max)
 
     def cool_down(self) -> None:
-        """Between batches. Gives back what was warmed, once it has been used: at the end, that would delay the exit."""
+        """Frees the pages of `warm_up` after their use. Left to the end, that would delay the exit."""
         for slot in list(filter(self._is_free, self._warmed)) if self._file is None else ():
             self._warmed.remove(slot)
             self._jobs[slot] = [job := _Job()]
@@ -129,23 +129,23 @@ class Rounds:
     def start_batch(self) -> None:
         self.position = self.finished = 0
 
-    def store(self, region: Region) -> Reading:
+    def store(self, region: Region) -> Snapshot:
         """Orders a copy of the region, as it is at `position`, into the trace."""
-        reading = Reading(region.size)
+        snapshot = Snapshot(region.size)
 
         def receive(content: Bytes) -> None:
             jobs = self._jobs[self._slot]
             for part in chunk_slices(content.size):
                 if not jobs or jobs[-1].size >= _JOB_SIZE:
                     jobs.append(_Job())
-                reading.chunks.append((jobs[-1], len(jobs[-1].chunks)))
+                snapshot.chunks.append((jobs[-1], len(jobs[-1].chunks)))
                 jobs[-1].chunks.append(content[part])
                 jobs[-1].size += part.stop - part.start
-            reading.missing -= content.size
-            reading.host_activity = self.host_activity
+            snapshot.missing -= content.size
+            snapshot.host_activity = self.host_activity
 
         self._order(region, receive)
-        return reading
+        return snapshot
 
     def read_into(self, region: Region, out: Bytes) -> None:
         """Fetches the region at once, and keeps it out of the trace."""
@@ -199,7 +199,7 @@ class Rounds:
         return all(job.digests.done() for job in self._jobs[slot])
 
     def _take_slot(self) -> None:
-        """The first free one, so that the later ones take memory only if the threads fall behind."""
+        """Takes the first free slot, so that the later ones use memory only if the threads fall behind."""
         self._slot = next(filter(self._is_free, range(len(self._jobs))), (self._slot + 1) % len(self._jobs))
         wait([job.digests for job in self._jobs[self._slot]])
         self._jobs[self._slot] = []
@@ -220,7 +220,7 @@ class Rounds:
             start += size
 
     def _empty(self, slot: int) -> list[bytes]:
-        """Through ctypes, since `mmap.madvise` keeps the GIL."""
+        """Frees a slot's pages, through ctypes, since `mmap.madvise` keeps the GIL."""
         start = ctypes.c_void_p(self._slots[slot].ctypes.data)
         ctypes.CDLL(None).madvise(start, ctypes.c_size_t(self._slot_size), mmap.MADV_REMOVE)
         return []

@@ -1,4 +1,4 @@
-"""Which candidates are recorded."""
+"""Applies the filters of a capture to its candidate dispatches."""
 
 from collections import Counter
 from fnmatch import fnmatchcase
@@ -20,7 +20,7 @@ class Selection:
         return numbers is not None and all(part.stop is not None and part.stop <= self.candidates for part in numbers)
 
     def chooses(self, dispatch: Dispatch) -> bool:
-        """To be asked once about each candidate, in the order in which they run."""
+        """Whether the dispatch is recorded. Ask once about each candidate, in the order in which they run."""
         options, number = self._options, self.candidates
         self.candidates += 1
         key = dispatch.kernel.shader.key if dispatch.kernel else ""

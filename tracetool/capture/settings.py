@@ -1,4 +1,4 @@
-"""What to record, and what came of it."""
+"""The options of a capture, and its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Failure:
 @dataclass(frozen=True)
 class Capture:
     output: str | None
-    """None if nothing was recorded."""
+    """Where the trace is. None if nothing was recorded."""
     application_status: int
     """As a shell gives it: 128 and the signal's number, if one ended the application."""
     seen: int
@@ -61,7 +61,9 @@ class Capture:
     why_empty: str | None
     retry_with: tuple[str, ...]
     """Options that may catch the dispatch at fault, if the application ended badly and this capture did not."""
+    write_error: str | None = None
+    """Why the trace could not be put where it was asked for. `output` is then the folder NAME.partial-…."""
 
     @property
     def exit_code(self) -> int:
-        return self.application_status or (0 if self.recorded else 2)
+        return self.application_status or (0 if self.recorded and not self.write_error else 2)

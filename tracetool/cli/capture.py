@@ -74,8 +74,8 @@ def command(
     Example:
       tracetool capture -o bug.zip -- llama-bench -m model.gguf
 
-    Exits with the application's status, or with 2 if that is 0 and nothing was recorded. With --json, the
-    application's own output goes to stderr.
+    Exits with the application's status, or with 2 if that is 0 and nothing was recorded, or the output could not be
+    written. With --json, the application's own output goes to stderr.
     """
     from tracetool.capture.launcher import capture
     from tracetool.capture.settings import CaptureOptions
@@ -102,15 +102,18 @@ def _summarize(result: "Capture") -> None:
     if result.why_empty:
         warn(f"tracetool: nothing was recorded: {result.why_empty}")
         return
-    counts = f"{result.recorded:,} of " * (result.seen > result.recorded)
+    counts = f"{result.recorded:,} of " if result.seen > result.recorded else ""
     counts += plural(max(result.seen, result.recorded), "dispatch")
     warn(f"tracetool: recorded {counts} ({byte_size(result.size)}): {result.output}")
     if result.unsupported:
         warn(f"  {result.unsupported:,} of them cannot be replayed; `tracetool info` gives the reasons.")
     for failure in result.failures:
-        warn(f"  Dispatch {failure.index}{f' ({failure.name})' * bool(failure.name)} has no outputs: {failure.reason}.")
+        name = f" ({failure.name})" if failure.name else ""
+        warn(f"  Dispatch {failure.index}{name} has no outputs: {failure.reason}.")
     for note in result.notes:
         warn(f"  {note}")
+    if result.write_error:
+        warn(f"tracetool: {result.write_error}")
 
 
 def _command_line(more: tuple[str, ...], application: tuple[str, ...]) -> str:

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 from gpu import FOREVER, OPERANDS, barrier, bind, copy, ffi, pointer, product, vk
@@ -232,7 +233,7 @@ def several_devices_and_instances(gpu):
 
 def child_processes(gpu):
     """One child has a device of its own. Another is a bare fork, which must not hold up the end of the capture."""
-    options = [word for word in sys.argv[1:] if not word.startswith("commands")]
+    options = [word for pair in pairwise(sys.argv) if pair[0].startswith("--") for word in pair]
     subprocess.run([sys.executable, os.path.dirname(__file__), *options, "commands._child"], check=True)
     if not (child := os.fork()):
         os._exit(0)

@@ -41,7 +41,6 @@ public:
         message.number(subgroup_.subgroupSize).number(sizes_.minSubgroupSize).number(sizes_.maxSubgroupSize);
     }
 
-    // A limit is 0 if its extension is missing.
     void describe_limits(Message& message) const {
         const VkPhysicalDeviceLimits& core = all_.properties.limits;
 #define LIMIT(owner, name)    \
@@ -52,7 +51,8 @@ public:
     {                                                          \
         #name, { owner.name[0], owner.name[1], owner.name[2] } \
     }
-        const std::map<std::string_view, std::vector<uint64_t>> limits{
+        using Limits = std::map<std::string_view, std::vector<uint64_t>>;
+        Limits limits{
             LIMIT_XYZ(core, maxComputeWorkGroupCount),
             LIMIT_XYZ(core, maxComputeWorkGroupSize),
             LIMIT(core, maxComputeWorkGroupInvocations),
@@ -66,12 +66,16 @@ public:
             LIMIT(core, maxPerStageResources),
             LIMIT(core, minStorageBufferOffsetAlignment),
             LIMIT(core, minUniformBufferOffsetAlignment),
-            LIMIT(sizes_, maxComputeWorkgroupSubgroups),
-            LIMIT(matrices2_, cooperativeMatrixWorkgroupScopeMaxWorkgroupSize),
-            LIMIT(matrices2_, cooperativeMatrixWorkgroupScopeReservedSharedMemory),
-            LIMIT(matrices2_, cooperativeMatrixFlexibleDimensionsMaxDimension),
-            LIMIT(vectors_, maxCooperativeVectorComponents),
         };
+        if (sizes_.maxSubgroupSize) limits.merge(Limits{LIMIT(sizes_, maxComputeWorkgroupSubgroups)});
+        if (extensions_.count(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME)) {
+            limits.merge(Limits{LIMIT(matrices2_, cooperativeMatrixWorkgroupScopeMaxWorkgroupSize),
+                                LIMIT(matrices2_, cooperativeMatrixWorkgroupScopeReservedSharedMemory),
+                                LIMIT(matrices2_, cooperativeMatrixFlexibleDimensionsMaxDimension)});
+        }
+        if (extensions_.count(VK_NV_COOPERATIVE_VECTOR_EXTENSION_NAME)) {
+            limits.merge(Limits{LIMIT(vectors_, maxCooperativeVectorComponents)});
+        }
         message.list(limits.size());
         for (const auto& [name, values] : limits) {
             message.list(2).text(name).list(values.size());

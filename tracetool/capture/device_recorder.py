@@ -1,27 +1,27 @@
-"""Recording the batches of one Vulkan device."""
+"""Records the batches of one Vulkan device: chooses dispatches, orders their copies, and adds them to the trace."""
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracetool.capture import protocol
 from tracetool.capture.conversions import Conversions
 from tracetool.capture.device_properties import recorder_of
-from tracetool.capture.layout import Layouts, Live
+from tracetool.capture.layout import Layouts, LiveRegion
+from tracetool.capture.pending import PendingDispatch
 from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recording import Recording
 from tracetool.capture.regions import Region
-from tracetool.capture.rounds import Exchange, HostActivity, Reading, Rounds
+from tracetool.capture.rounds import Exchange, Rounds, Snapshot
 from tracetool.capture.settings import Interruption
+from tracetool.capture.snapshot_cache import SnapshotCache
 from tracetool.capture.timeline import RESOURCE, DeviceEvents
-from tracetool.capture.unchanged import Unchanged
 from tracetool.errors import TracetoolError
 from tracetool.spirv.scrub import scrub_text
 from tracetool.trace.events import END_OF_RECORDING, Event, Range, Unrecorded
-from tracetool.trace.model import Dispatch, Memory
+from tracetool.trace.model import Dispatch
 from tracetool.trace.optimal import optimal_shapes
-from tracetool.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
     from tracetool.capture.optimal import PlainMatrices
@@ -33,66 +33,13 @@ _MAX_WAITING = 512
 _LARGE_BUFFER = 4 << 20
 
 
-@dataclass
-class _Entry:
-    """A chosen dispatch that is not in the trace yet."""
-
-    dispatch: Dispatch
-    earlier_events: list[Event]
-    """Those since the previous entry."""
-    unrecorded: bytes
-    indirect: Range | None = None
-    host_activity: HostActivity = field(default_factory=HostActivity)
-    """Before its first copy."""
-    before: dict[int, Reading] = field(default_factory=dict)
-    after: dict[int, Reading] = field(default_factory=dict)
-    size: int = 0
-    """The most that it may still add to the trace."""
-    is_ordered: bool = False
-    """Whether all of its copies have been asked for."""
-    runs_alone: bool = False
-    """Whether its inputs have arrived, and the driver has no other work."""
-
-    @property
-    def readings(self) -> list[Reading]:
-        return [*self.before.values(), *self.after.values()]
-
-    @property
-    def has_arrived(self) -> bool:
-        return self.is_ordered and not any(reading.missing for reading in self.readings)
-
-    def memory(self, index: int, writer: TraceWriter) -> Memory:
-        memory = self.dispatch.memories[index]
-        if not isinstance(memory.before, Live):
-            return memory
-        after = self.after.get(index)
-        return Memory(
-            self.before[index].data(writer),
-            after.data(writer) if after else None,
-            memory.address,
-            memory.optimal,
-            memory.allocation,
-            memory.allocation_offset,
-            host_active=after is not None and self._host_may_have_written(memory.before.region, after),
-        )
-
-    def _host_may_have_written(self, region: Region, after: Reading) -> bool:
-        """A mapping alone is no evidence: a driver's stray write must still show while the host is idle."""
-        if region.spans[0].buffer.is_external:
-            return True
-        start, end = self.host_activity, after.host_activity
-        if any(span.buffer.is_mapped for span in region.spans):
-            return end.runs > start.runs
-        return end.runs_after_mapping > start.runs_after_mapping
-
-
 class DeviceRecorder:
     def __init__(self, recording: Recording, device: protocol.Device, exchange: Exchange) -> None:
         self._recording, self._device, self._exchange = recording, device, exchange
         self._rounds: Rounds | None = None
         self._slots = 0
-        self._unchanged = Unchanged()
-        self._waiting: deque[_Entry] = deque()
+        self._snapshots = SnapshotCache()
+        self._waiting: deque[PendingDispatch] = deque()
         self._waiting_size = 0
         self.conversions = Conversions()
         self.pipelines: dict[int, Pipeline] = {}
@@ -146,7 +93,7 @@ class DeviceRecorder:
                     self._events.append(decode(command))
                 elif not self._consider(command, index if step.is_dispatch else None, buffers):
                     self._events.append(decode(command.unrecorded))
-            self._unchanged.forget(None if step.written is None else [buffers[id] for id in step.written])
+            self._snapshots.forget(None if step.written is None else [buffers[id] for id in step.written])
         if self._rounds:
             self._rounds.run()
 
@@ -158,7 +105,7 @@ class DeviceRecorder:
         """Moves the oldest dispatch into the trace, if it has arrived and is stored. `wait` is for the storing."""
         if not (self._waiting and (entry := self._waiting[0]).has_arrived):
             return False
-        if not wait and not all(reading.is_stored for reading in entry.readings):
+        if not wait and not all(snapshot.is_stored for snapshot in entry.snapshots):
             return False
         self._add(entry)
         self._waiting.popleft()
@@ -171,7 +118,7 @@ class DeviceRecorder:
             pass
 
     def rest(self) -> None:
-        """Between batches."""
+        """Gives back shared memory between batches."""
         if self._rounds:
             self._rounds.cool_down()
 
@@ -252,7 +199,7 @@ class DeviceRecorder:
         )
         if not self._recording.chooses(dispatch) or not self._has_room():
             return False
-        entry = _Entry(dispatch, self._events, call.unrecorded)
+        entry = PendingDispatch(dispatch, self._events, call.unrecorded)
         self._events = []
         self._waiting.append(entry)
         if step is None:
@@ -262,7 +209,7 @@ class DeviceRecorder:
         entry.is_ordered = True
         return True
 
-    def _order_copies(self, entry: _Entry, call: protocol.Call, step: int, buffers: Buffers) -> None:
+    def _order_copies(self, entry: PendingDispatch, call: protocol.Call, step: int, buffers: Buffers) -> None:
         pipeline = self.pipelines[call.pipeline]
         rounds = self._open_rounds()
         rounds.position = step
@@ -284,14 +231,14 @@ class DeviceRecorder:
             return
 
         memories = enumerate(entry.dispatch.memories)
-        regions = {index: memory.before.region for index, memory in memories if isinstance(memory.before, Live)}
+        regions = {index: memory.before.region for index, memory in memories if isinstance(memory.before, LiveRegion)}
         reuses = not self._recording.options.careful
         plain, store = self._plain_matrices(entry, regions, rounds), self._recording.writer.store
         for index, region in regions.items():
             if plain and index in plain.before:
-                entry.before[index] = Reading.of(store(plain.before[index]), rounds.host_activity)
+                entry.before[index] = Snapshot.of(store(plain.before[index]), rounds.host_activity)
             else:
-                entry.before[index] = self._unchanged.get(region, rounds.store) if reuses else rounds.store(region)
+                entry.before[index] = self._snapshots.get(region, rounds.store) if reuses else rounds.store(region)
         # A pipeline's first run is the likeliest to crash, so it is worth the wait on any driver.
         alone = self._is_careful or not pipeline.has_run
         pipeline.has_run = True
@@ -301,16 +248,18 @@ class DeviceRecorder:
         rounds.position = step + 1
         for index in entry.dispatch.written:
             if plain and index in plain.before:
-                entry.after[index] = Reading.of(store(plain.after(index)), rounds.host_activity)
+                entry.after[index] = Snapshot.of(store(plain.after(index)), rounds.host_activity)
             elif index in regions:
                 entry.after[index] = rounds.store(regions[index])
         if alone:
             rounds.run()
             entry.runs_alone = False
-        entry.size = sum(reading.size for reading in entry.readings if not reading.is_stored)
+        entry.size = sum(snapshot.size for snapshot in entry.snapshots if not snapshot.is_stored)
         self._waiting_size += entry.size
 
-    def _plain_matrices(self, entry: _Entry, regions: Mapping[int, Region], rounds: Rounds) -> "PlainMatrices | None":
+    def _plain_matrices(
+        self, entry: PendingDispatch, regions: Mapping[int, Region], rounds: Rounds
+    ) -> "PlainMatrices | None":
         kernel = entry.dispatch.kernel
         if not kernel or not all(entry.dispatch.groups) or not optimal_shapes(kernel):
             return None
@@ -339,7 +288,7 @@ class DeviceRecorder:
             self._recording.stop(f"the trace reached its size limit of {limit:,} bytes, which --max-size sets")
         return self._recording.is_stopped
 
-    def _add(self, entry: _Entry) -> None:
+    def _add(self, entry: PendingDispatch) -> None:
         memories = tuple(entry.memory(index, self._recording.writer) for index in range(len(entry.dispatch.memories)))
         self._recording.add_events(entry.earlier_events, self._device_events)
         dispatch = replace(entry.dispatch, memories=memories)

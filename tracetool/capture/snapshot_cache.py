@@ -1,21 +1,21 @@
-"""Remembering large inputs, such as weights, for as long as nothing can have written them."""
+"""Reuses the snapshots of large inputs, such as weights, for as long as nothing can have written them."""
 
 from collections.abc import Callable, Sequence
 
 from tracetool.capture.protocol import LiveBuffer
 from tracetool.capture.regions import Region
-from tracetool.capture.rounds import Reading
+from tracetool.capture.rounds import Snapshot
 from tracetool.trace.data import CHUNK_SIZE
 
 _MAX_ENTRIES = 16384
 
 
-class Unchanged:
+class SnapshotCache:
     def __init__(self) -> None:
-        self._by_allocation: dict[int, dict[tuple[int, int, int, int], Reading]] = {}
+        self._by_allocation: dict[int, dict[tuple[int, int, int, int], Snapshot]] = {}
         self._added = 0
 
-    def get(self, region: Region, read: Callable[[Region], Reading]) -> Reading:
+    def get(self, region: Region, read: Callable[[Region], Snapshot]) -> Snapshot:
         first = region.spans[0]
         if region.size < CHUNK_SIZE or not first.buffer.epoch:
             return read(region)
@@ -29,7 +29,7 @@ class Unchanged:
         return known[key]
 
     def forget(self, written: Sequence[LiveBuffer] | None) -> None:
-        """None is any memory. A buffer counts as written throughout, since a faulty shader overruns its range."""
+        """Drops the snapshots of these buffers (None: of all), whole, since a faulty shader overruns its range."""
         if written is None or not all(buffer.allocation for buffer in written):  # A sparse buffer may lie anywhere.
             self._by_allocation.clear()
             self._added = 0
