@@ -17,6 +17,8 @@ ENVIRONMENT = {"GGML_VK_VISIBLE_DEVICES": "0"}
 
 def command(name, folder, tile=8, lanes=8):
     """Fetches what the application needs. `folder` is for its input files."""
+    if name == "wgpu":
+        return wgpu_command()
     if name == "slangpy":
         return [sys.executable, HERE / "slang_gemm.py", str(tile), str(lanes)]
     if name != "llama":
@@ -28,9 +30,14 @@ def command(name, folder, tile=8, lanes=8):
     return [program, "-m", model, "-ngl", "99", "-p", "64", "-n", "0", "-r", "1", "--no-warmup"]
 
 
+def wgpu_command(variant="good"):
+    """It has no cooperative dispatch, so capture it with `all`."""
+    return [sys.executable, HERE / "wgpu_regression.py", variant]
+
+
 def capture_application(name, folder, *, all=False, device="lavapipe"):
     """The path of a trace of the application in `folder`, which is made unless it is there."""
-    path = Path(folder, name + "-all" * all)
+    path = Path(folder, f"{name}-all" if all else name)
     if not path.exists():
         options = CaptureOptions(all=all)
         result = capture(command(name, folder), path, options, device=device, environment=ENVIRONMENT)

@@ -35,7 +35,7 @@ def test_the_layer_is_clean(tmp_path, sanitizer):
 
     library, variable, settings = SETTINGS[sanitizer]
     runtime = subprocess.check_output(["g++", f"-print-file-name={library}"], text=True).strip()
-    (tmp_path / "known").write_text("deadlock:ncnn.cpython\n" * (sanitizer == "thread"))  # among ncnn's own locks
+    (tmp_path / "known").write_text("deadlock:ncnn.cpython\n" if sanitizer == "thread" else "")  # ncnn's own locks
     environment = {
         "LD_PRELOAD": runtime,
         variable: f"{settings}:log_path={tmp_path}/report:suppressions={tmp_path}/known",

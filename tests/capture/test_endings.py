@@ -21,13 +21,13 @@ from support import tracetool as cli
 LOSING = {"MESA_VK_MAX_TIMEOUT": "2500"}
 
 
-def start(path, scenario, *options, **popen):
+def start(path, scenario, *options, announces_on="stdout", **popen):
     """Returns once the scenario says that it waits."""
     words = [sys.executable, "-m", "tracetool", "capture", "--device", "lavapipe", "-o", path, *options, "--"]
     process = subprocess.Popen(
         [*words, *own.command(scenario)], stdout=subprocess.PIPE, start_new_session=True, **popen
     )
-    assert process.stdout.readline() == b"waiting\n"
+    assert getattr(process, announces_on).readline() == b"waiting\n"
     return process
 
 
@@ -51,11 +51,12 @@ def test_a_signal_ends_the_application_and_keeps_the_trace(tmp_path, send, numbe
 
 
 def test_if_tracetool_is_killed_too_its_partial_folder_is_a_trace(tmp_path, lavapipe):
-    with start(tmp_path / "t", "endings.sleep") as process:
-        [partial] = tmp_path.glob("t.partial-*")
+    with start(tmp_path / "t.zip", "endings.sleep") as process:
+        [partial] = tmp_path.glob("t.zip.partial-*")
         while len(tracetool.open_trace(partial).dispatches) < 2:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGKILL)
+    assert tracetool.open_trace(partial).timeline.dispatch_count == 2
     assert [each.verdict for each in tracetool.replay(tracetool.open_trace(partial), lavapipe).dispatches] == [
         "identical"
     ] * 2
@@ -68,7 +69,7 @@ def test_ctrl_c_during_a_hang_keeps_the_dispatch_with_its_inputs(tmp_path):
         assert process.wait(60) == 128 + signal.SIGKILL
     trace = tracetool.open_trace(tmp_path / "t")
     finished, hung = trace.dispatches
-    assert "stopped while the driver ran" in hung.failure and not hung.recording
+    assert "stopped while the driver ran" in hung.failure and hung.failure_kind == "stopped" and not hung.recording
     np.testing.assert_array_equal(hung.array(2, before=True), finished.array(2))
     with tracetool.open_device("lavapipe") as device:
         assert device.run(hung, tracetool.RunOptions(timeout=1)).status == "timeout"
@@ -85,13 +86,16 @@ def test_a_lost_device_names_the_command_that_catches_the_dispatch(tmp_path):
     assert program == "tracetool" and "--careful" in again
     cli(*again, env=LOSING)
     _, lost = tracetool.open_trace(tmp_path / "a trace").dispatches
-    assert "VK_ERROR_DEVICE_LOST" in lost.failure and lost.groups == (1, 60000, 1)
+    assert (
+        "VK_ERROR_DEVICE_LOST" in lost.failure and lost.failure_kind == "device-lost" and lost.groups == (1, 60000, 1)
+    )
 
 
 def test_a_dispatch_that_crashes_the_driver_crashes_it_again_in_a_replay(tmp_path, lavapipe):
     run = own.run(tmp_path, "endings.plain", device="lavapipe@26.0.3", all=True)
     [dispatch] = run.trace.dispatches
     assert run.result.exit_code > 128 and "while the driver ran this dispatch" in dispatch.failure
+    assert dispatch.failure_kind == "crash" and dispatch.recorder.properties.products is None
     with tracetool.open_device("lavapipe@26.0.3", shader_cache=False) as broken:
         assert tracetool.replay(run.trace, broken).verdict == "crash"
     [output] = lavapipe.run(dispatch).outputs.values()

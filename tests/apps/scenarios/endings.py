@@ -115,6 +115,12 @@ def pause_then_new_weights(gpu):
     new_weights(gpu)
 
 
+def pause_after_new_weights(gpu):
+    _with_random_ranges(gpu, [_random(gpu, 1 << 20) for _ in range(2)], None)
+    print("waiting", flush=True)
+    input()
+
+
 def lose_the_device(gpu):
     try:
         hang(gpu)

@@ -1,0 +1,36 @@
+"""wgpu places its own barriers, stages its uploads, and keeps many buffers in one allocation."""
+
+import pytest
+
+import tracetool
+from apps import real
+from support import tracetool as cli
+from tracetool.trace import events
+
+pytestmark = pytest.mark.apps
+
+
+def captured(path, variant):
+    """The trace, and how far the application's weights are from NumPy's."""
+    done = cli("capture", "--all", "--device", "lavapipe", "-o", path, "--", *real.wgpu_command(variant))
+    assert done.returncode == 0, done.stderr
+    return tracetool.open_trace(path), float(done.stdout.split()[-1])
+
+
+def test_a_training_run_replays_alone_and_as_a_chain(tmp_path, lavapipe):
+    trace, difference = captured(tmp_path / "t", "good")
+    assert difference < 1e-4 and len(trace.dispatches) == 12 * 8
+    for chain in (False, True):
+        assert tracetool.replay(trace, lavapipe, chain=chain).verdict == "identical"
+
+    inputs = trace.dispatches[0].buffer(1).resource
+    uploads = [each for each in trace.timeline.events if isinstance(each, events.Copy)]
+    assert sum(each.target == events.Range(inputs, 0, 16 * 6 * 4) for each in uploads) >= 12
+    assert not any(isinstance(each, events.Unrecorded) for each in trace.timeline.events)
+
+
+@pytest.mark.parametrize("variant", ["rate", "upload", "epsilon", "last_term"])
+def test_a_fault_of_the_application_is_no_fault_of_the_driver(tmp_path, lavapipe, variant):
+    trace, difference = captured(tmp_path / "t", variant)
+    assert not difference < 1e-2
+    assert tracetool.replay(trace, lavapipe, chain=True).verdict == "identical"
