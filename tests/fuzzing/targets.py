@@ -25,9 +25,10 @@ from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.scrub import scrub
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.trace import events
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Zeros
-from tracetool.trace.model import Buffer, Dispatch, Memory
+from tracetool.trace.model import Buffer, Dispatch, Memory, Timeline
 from tracetool.trace.optimal import optimal_shapes
 from tracetool.trace.writer import TraceWriter
 from tracetool.workflows.export import export
@@ -44,6 +45,7 @@ def _read_all(path):
                 if dispatch.memories[buffer.memory].size < _SMALL:
                     dispatch.array_of(buffer, before=True)
                     dispatch.array_of(buffer)
+        list(trace.timeline.events if trace.timeline else ())
         return "read"
     return "refused"
 
@@ -93,6 +95,30 @@ def archive_seeds(scratch):
         for name in ("trace.yaml", "tile.spv", "a.npy", "b.npy", "d.npy"):
             typed.write(_folder(scratch) / name, f"é/{name}")
     return [(scratch / name).read_bytes() for name in ("written.zip", "typed.zip")]
+
+
+_RUN_FILES = ("run/dispatches-0.tail", "run/events-0.tail", "blobs/index")
+
+
+def _long_folder(scratch):
+    folder = scratch / "long"
+    if not folder.exists():
+        barrier = events.Barrier((events.Dependency(1, 2, 3, 4, events.Range(1, 0, 64)),))
+        timeline = Timeline((events.Dispatched(0), barrier, events.Dispatched(1)), 2)
+        with mock.patch("tracetool.trace.writer.SHORT_DISPATCHES", 0):
+            write_trace(Trace((gemm(8, 8, 8),) * 2, timeline=timeline), folder)
+    return folder
+
+
+def run(data, scratch):
+    """The binary files of a long trace, with a separator between them."""
+    for name, content in zip(_RUN_FILES, data.split(b"<next>"), strict=False):
+        (_long_folder(scratch) / name).write_bytes(content)
+    return _read_all(_long_folder(scratch))
+
+
+def run_seeds(scratch):
+    return [b"<next>".join((_long_folder(scratch) / name).read_bytes() for name in _RUN_FILES)]
 
 
 def _dispatch_of(code):
@@ -184,6 +210,7 @@ TARGETS = {
     "manifest": (manifest, manifest_seeds),
     "array": (array, array_seeds),
     "archive": (archive, archive_seeds),
+    "run": (run, run_seeds),
     "spirv": (spirv, spirv_seeds),
     "shader": (shader, spirv_seeds),
     "stream": (stream, stream_seeds),

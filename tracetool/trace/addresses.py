@@ -1,4 +1,4 @@
-"""Finding the pointers in a dispatch's inputs, and moving them to where another device has put the memories."""
+"""Finds the pointers in a dispatch's inputs, and moves them to where another device has put the memories."""
 
 import math
 from collections import defaultdict
@@ -27,6 +27,8 @@ Positions = NDArray[np.int64]
 
 
 class Holder(NamedTuple):
+    """An input of a dispatch that can hold a pointer."""
+
     space: Literal["push constants", "specialization", "memory", "literal"]
     number: int = 0
     """The constant's id, the memory's index, or the literal's value."""
@@ -60,7 +62,7 @@ def pointer_slots(dispatch: Dispatch) -> list[Slot]:
     kernel = dispatch.kernel
     if kernel is None or not (kernel.reflection.reads_addresses or kernel.reflection.writes_addresses):
         return []
-    return _Search(dispatch, _origins(kernel)).run()
+    return _PointerSearch(dispatch, _origins(kernel)).run()
 
 
 def relocate(dispatch: Dispatch, new_addresses: Mapping[int, int]) -> Dispatch:
@@ -138,7 +140,7 @@ def _origins(kernel: Kernel) -> PointerOrigins:
     return PointerOrigins(Specialized(module, dict(kernel.specialization), lambda _: 1), usage)
 
 
-class _Search:
+class _PointerSearch:
     """Reads the places that the analysis names, and follows pointers to pointers until no more turn up."""
 
     def __init__(self, dispatch: Dispatch, origins: PointerOrigins) -> None:
@@ -150,7 +152,7 @@ class _Search:
         self.ends = self.starts + np.array([memories[n].size for n in self.order], np.uint64)
         self.contents: dict[Holder, Bytes] = {}
         self.hits: dict[Base, set[Slot]] = {}
-        self.strays: dict[Base, str] = {}
+        self.dangling: dict[Base, str] = {}
         self.readers: dict[Base, list[Base]] = defaultdict(list)
         """For a base: the bases that are loaded through it."""
 
@@ -165,7 +167,7 @@ class _Search:
         if compared := [pair for pair in self.origins.related_words if not halves.isdisjoint(pair)]:
             self._add_related(slots, compared)
             halves = self._halves_of(slots)
-        stored = self.origins.exported + self.origins.exported_pairs * may_read_back
+        stored = self.origins.exported + self.origins.exported_pairs if may_read_back else self.origins.exported
         if not halves.isdisjoint(self.origins.exported_words) or any(
             slot.low in slots or may_read_back for value in stored for slot in self._slots(value)
         ):
@@ -185,13 +187,12 @@ class _Search:
         return self.origins.fed_by(each for each in self.origins.word_inputs if self._may_read(each, words))
 
     def _may_read(self, input: Input, words: Mapping[Holder, Positions]) -> bool:
-        places: set[tuple[Holder, int, int, int]] = (
-            set()
-        )  # with a start, an end, and a stride by which the start varies
+        # Each with a start, an end, and a stride by which the start varies.
+        places: set[tuple[Holder, int, int, int]] = set()
         if input.space != "pointee":
             places.update((*each, 0) for each in self._ranges(input))
         elif any(holder.space == "memory" for holder in words):
-            self._settle(bases := self.origins.ancestry(Value(input.name[0] or 0)).bases)
+            self._find_slots(bases := self.origins.ancestry(Value(input.name[0] or 0)).bases)
             for base in bases:
                 for slot in self.hits[base]:
                     memory = self.dispatch.memories[slot.memory]
@@ -226,8 +227,8 @@ class _Search:
             raise UnsupportedError(f"cannot trace a device address in the shader further back than {ancestry.untraced}")
         self._slots(pointer)
         for base in ancestry.bases:
-            if base.certain and base in self.strays:
-                raise UnsupportedError(f"{self.strays[base]}, which is in none of the dispatch's memories")
+            if base.certain and base in self.dangling:
+                raise UnsupportedError(f"{self.dangling[base]}, which is in none of the dispatch's memories")
         if any(self._slots(value) for value in self.origins.scaled_into(pointer)):
             raise UnsupportedError("the shader scales or scrambles a device address, so it cannot be relocated")
         for addition, certain in ancestry.sums:
@@ -243,15 +244,15 @@ class _Search:
         """A pointer into no memory is in order if it is null, or if nothing led to where it would be loaded from."""
         bases = [base for value in values for base in self.origins.ancestry(value).bases]
         given = [base for base in bases if base.certain or base.low.space != "literal"]
-        if all(base in self.strays for base in given):
+        if all(base in self.dangling for base in given):
             raise UnsupportedError("a device address in the shader comes from none of the dispatch's memories")
 
     def _slots(self, value: Value) -> set[Slot]:
         bases = self.origins.ancestry(value).bases
-        self._settle(bases)
+        self._find_slots(bases)
         return set().union(*(self.hits[base] for base in bases))
 
-    def _settle(self, bases: Iterable[Base]) -> None:
+    def _find_slots(self, bases: Iterable[Base]) -> None:
         unseen = list(bases)
         follow: list[tuple[Base, Base, Slot]] = []
 
@@ -319,7 +320,7 @@ class _Search:
         nearest = np.searchsorted(self.starts, values, "right") - 1
         inside = (nearest >= 0) & (values <= self.ends[nearest]) if self.order else np.zeros(len(values), bool)
         if exact and values[0] and not inside[0]:
-            self.strays[base] = f"{Word(low, int(lows[0]))} holds the device address {int(values[0]):#x}"
+            self.dangling[base] = f"{Word(low, int(lows[0]))} holds the device address {int(values[0]):#x}"
         for n in np.flatnonzero(inside & (values != 0)).tolist():
             yield Slot(Word(low, int(lows[n])), Word(high, int(highs[n])), int(values[n]), self.order[nearest[n]])
 

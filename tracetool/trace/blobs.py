@@ -112,6 +112,9 @@ class BlobStore:
             _remember(self._recent_chunks, name)
         return name
 
+    def close(self) -> None:
+        self._packs.close()
+
     def join(self, digests: list[bytes], size: int) -> Blob:
         """The blob that consists of these stored chunks. All but the last have CHUNK_SIZE bytes."""
         if len(digests) > 1:

@@ -1,4 +1,4 @@
-"""The `memory` and `buffers` of a dispatch in trace.yaml, to the model."""
+"""Reads the `memory` and `buffers` of the dispatches in trace.yaml."""
 
 from collections.abc import Sequence
 from dataclasses import replace

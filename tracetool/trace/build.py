@@ -1,4 +1,4 @@
-"""Shaders and dispatches from their parts."""
+"""Builds shaders and dispatches from source text and arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -69,11 +69,11 @@ class Bundle(ABC):
         return True
 
     def random_access(self, name: str) -> RandomAccessFile:
-        """The file at the size that it had when it was first asked for, or after `reopen`."""
+        """The file at the size that it had when it was first asked for, or after `close_files`."""
         return _kept_open(self, name)
 
     @staticmethod
-    def reopen() -> None:
+    def close_files() -> None:
         _kept_open.cache_clear()
 
     def start(self, name: str, count: int) -> tuple[bytes, int]:
@@ -170,7 +170,7 @@ class _Zip(Bundle):
         access.share(self._identity[0])
 
     def _random_access(self, name: str) -> RandomAccessFile:
-        entry, size = self._within(name, limits.MEMORY_SIZE)
+        entry, size = self._within(name, limits.TABLE_SIZE)
         with self._open(entry) as member:  # This checks the entry's local header.
             if entry.compress_type != zipfile.ZIP_STORED:  # Somebody has zipped the folder again.
                 with tempfile.TemporaryFile() as copy:

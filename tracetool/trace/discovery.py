@@ -1,4 +1,4 @@
-"""The traces in a folder of them."""
+"""Finds the traces below a folder."""
 
 import os
 import re

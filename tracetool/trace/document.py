@@ -1,4 +1,4 @@
-"""YAML text to plain lists, dicts and scalars.
+"""Parses YAML text into plain lists, dicts and scalars.
 
 This works on libyaml's events rather than through `yaml.load`, which is several times slower, takes the last of two
 equal keys in silence, reads `1e-3` as text and `no` as false, and expands aliases without bound.

@@ -1,4 +1,4 @@
-"""The model to the entries of trace.yaml, and those to text."""
+"""Turns the model into the entries of trace.yaml, and those into text."""
 
 import re
 from collections import Counter

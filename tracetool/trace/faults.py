@@ -1,4 +1,4 @@
-"""What is wrong with a trace.yaml, and where. The reader turns both kinds into a file name and a line."""
+"""Errors in trace.yaml with their place, which the reader turns into a file name and a line."""
 
 from collections.abc import Sequence
 

@@ -32,8 +32,9 @@ class RandomAccessFile:
         self.size = size
 
     @classmethod
-    def create(cls, path: Path) -> Self:
-        return cls(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0), 0o666), 0)
+    def for_writing(cls, path: Path) -> Self:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+        return cls(descriptor, os.fstat(descriptor).st_size)
 
     def narrow(self, start: int, size: int) -> None:
         """From now on it reads only this part, such as a member of a zip."""

@@ -1,4 +1,4 @@
-"""GLSL to SPIR-V, through glslang."""
+"""Compiles GLSL to SPIR-V with glslang."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""What a trace may ask of its reader. docs/format.md states these for users."""
+"""The limits on a trace's size. docs/format.md states these for users."""
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -8,12 +8,13 @@ MANIFEST_NODES = 20_000_000
 """Both with aliases expanded."""
 MANIFEST_DEPTH = 16
 DISPATCHES = 500_000
-EVENTS = 50_000_000
+EVENTS = 20_000_000
 RECORD_SIZE = 8 * MIB
 """Of one dispatch or event in a long trace, without its data."""
-TABLE_PAGES = 500_000
+TABLE_SIZE = 2 * GIB
+"""Of all the dispatches, or all the events, of a long trace."""
 ZIP_RATIO = 500
-"""For a file that is read whole, once it is over `ZIP_RATIO_FROM`. A list of equal dispatches comes near 350."""
+"""For a file that is read whole, once it is over `ZIP_RATIO_FROM`. A list of equal dispatches in YAML comes near 350."""
 ZIP_RATIO_FROM = 16 * MIB
 SHADERS_SIZE = 128 * MIB
 """Of all the shaders in a trace."""

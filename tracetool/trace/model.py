@@ -39,7 +39,7 @@ class Shader:
 
     @property
     def stored_name(self) -> str:
-        """Of its file in a trace that tracetool writes."""
+        """The name of its file in a trace that tracetool writes."""
         return f"shaders/{self.key[:16]}.spv"
 
     @property
@@ -186,7 +186,7 @@ class Dispatch:
     failure: str | None = None
     """Why there are no outputs: the driver crashed or hung here while it was being recorded."""
     failure_kind: FailureKind = "crash"
-    """Of the `failure`, if there is one."""
+    """The kind of the `failure`, if there is one."""
     push_constant_ranges: ByteRanges | None = None
     """Those of the pipeline layout that the compute stage can read. None: unknown."""
     pushed: ByteRanges | None = None

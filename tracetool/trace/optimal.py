@@ -1,4 +1,4 @@
-"""Between a matrix as a trace holds it and a driver's own optimal layout. Only that driver can convert."""
+"""Converts cooperative-vector matrices between a trace's plain rows and a driver's optimal layouts."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -18,7 +18,7 @@ from tracetool.trace.model import Kernel
 
 @lru_cache(maxsize=1024)
 def optimal_shapes(kernel: Kernel) -> frozenset[OptimalShape]:
-    """Those that the kernel's instructions name. None, if they are invalid: whoever runs them says so."""
+    """The optimal matrices that the kernel uses. Empty if its instructions are invalid, which running it reports."""
     if kernel.reflection.has_vectors:
         with suppress(TracetoolError):
             return VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization)).optimal_shapes
@@ -43,8 +43,8 @@ class Converter(ABC):
 
     def to_optimal(self, shape: OptimalShape, plain: Bytes, target: Bytes) -> None:
         """`target` has `size_of(shape)` bytes."""
-        form, carrier = _plain_form(shape), _carrier(shape.type)
-        rows = np.zeros((shape.rows, form.stride), np.uint8).view(carrier.dtype)
+        form, transfer_type = _plain_form(shape), _transfer_type(shape.type)
+        rows = np.zeros((shape.rows, form.stride), np.uint8).view(transfer_type.dtype)
         rows[:, : shape.columns] = plain.view(shape.type.dtype).reshape(shape.rows, shape.columns)
         self.convert(shape, (form, _form(shape.type, shape.layout)), rows.view(np.uint8).ravel(), target)
 
@@ -53,19 +53,19 @@ class Converter(ABC):
         rows = np.zeros((shape.rows, form.stride), np.uint8)
         self.convert(shape, (_form(shape.type, shape.layout), form), optimal, rows.ravel())
         with np.errstate(invalid="ignore"):
-            elements = rows.view(_carrier(shape.type).dtype)[:, : shape.columns].astype(shape.type.dtype)
+            elements = rows.view(_transfer_type(shape.type).dtype)[:, : shape.columns].astype(shape.type.dtype)
         return np.ascontiguousarray(elements).view(np.uint8).ravel()
 
 
-def _carrier(type: ElementType) -> ElementType:
+def _transfer_type(type: ElementType) -> ElementType:
     """Drivers write 8-bit floats in optimal layouts only [10082]. Half precision holds each of them exactly."""
     return ELEMENT_TYPES["f16"] if type.kind == "float" and type.bits == 8 else type
 
 
 def _plain_form(shape: OptimalShape) -> Form:
-    carrier = _carrier(shape.type)
+    transfer_type = _transfer_type(shape.type)
     # A stride must be greater than a row [10077].
-    return _form(carrier, "rows", types.align(shape.columns * carrier.size + 1, VECTOR_ALIGNMENT))
+    return _form(transfer_type, "rows", types.align(shape.columns * transfer_type.size + 1, VECTOR_ALIGNMENT))
 
 
 def _form(type: ElementType, layout: Layout, stride: int = 0) -> Form:

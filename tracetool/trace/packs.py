@@ -29,12 +29,12 @@ def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
     """A chunk as it is stored. The caller checks it against its digest."""
     slot = _find(bundle.random_access(INDEX), digest)
     if slot is None:
-        bundle.reopen()  # A trace that is being written has grown.
+        bundle.close_files()  # A trace that is being written has grown.
         if (slot := _find(bundle.random_access(INDEX), digest)) is None:
             raise TraceError(f"the trace has no {FOLDER}/{digest.hex()}")
     pack, offset, length = slot
     if offset + length > bundle.random_access(_pack_name(pack)).size:
-        bundle.reopen()
+        bundle.close_files()
     return bundle.random_access(_pack_name(pack)).read(offset, min(length, limit))
 
 
@@ -44,19 +44,20 @@ class PackWriter:
     def __init__(self, root: Path) -> None:
         (root / FOLDER).mkdir()
         self._root = root
-        self._index = RandomAccessFile.create(root / INDEX)
+        self._index = RandomAccessFile.for_writing(root / INDEX)
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         # A file system lets one thread at a time write to a file, so each takes a pack of its own.
         self._idle: list[tuple[int, RandomAccessFile]] = []
-        self._count = self._packed_size = 0
+        self._count = self._packed_size = self._index_size = 0
 
     @property
     def stored_size(self) -> int:
-        return self._packed_size + self._index.size
+        return self._packed_size + self._index_size
 
     def __contains__(self, digest: bytes) -> bool:
-        return _find(self._index, digest) is not None
+        with self._lock:
+            return _find(self._index, digest) is not None
 
     def add(self, digest: bytes, frame: bytes) -> None:
         number, pack = self._take_pack()
@@ -72,14 +73,19 @@ class PackWriter:
                 self._idle.append((number, pack))
             self._insert(_SLOT.pack(digest, number, offset, len(frame)))
             self._count += 1
+            self._index_size = self._index.size
             self._packed_size += len(frame)
+
+    def close(self) -> None:
+        with self._lock:
+            del self._idle, self._index
 
     def _take_pack(self) -> tuple[int, RandomAccessFile]:
         try:
             return self._idle.pop()
         except IndexError:
             number = next(self._numbers)
-            return number, RandomAccessFile.create(self._root / _pack_name(number))
+            return number, RandomAccessFile.for_writing(self._root / _pack_name(number))
 
     def _insert(self, slot: bytes) -> None:
         while True:
@@ -95,7 +101,7 @@ class PackWriter:
             raise TraceError("the data was made to collide in a trace's index")
         path = self._root / f"{INDEX}.new"
         try:
-            doubled = RandomAccessFile.create(path)
+            doubled = RandomAccessFile.for_writing(path)
             for number in range(count):
                 bucket = self._index.read(number * _BUCKET_SIZE, _BUCKET_SIZE)
                 halves = [b"", b""]
@@ -103,10 +109,11 @@ class PackWriter:
                     slot = bucket[start : start + _SLOT.size]
                     halves[_bucket_number(slot, 2 * count) % 2] += slot
                 doubled.append(b"".join(half.ljust(_BUCKET_SIZE, b"\0") for half in halves))
+            del doubled, self._index  # Windows renames no open file.
             os.replace(path, self._root / INDEX)
         finally:
+            self._index = RandomAccessFile.for_writing(self._root / INDEX)
             path.unlink(missing_ok=True)
-        self._index = doubled
 
 
 def _find(index: RandomAccessFile, digest: bytes) -> tuple[int, ...] | None:

@@ -1,4 +1,4 @@
-"""A bundle to the model, with everything checked that needs no device and no buffer's content."""
+"""Reads a bundle into the model, and checks all that needs no device and no buffer's content."""
 
 import os
 from functools import cache
@@ -95,7 +95,7 @@ class _DispatchReader:
             raise SchemaError(("dispatches", index, *place), str(error)) from None
 
     def form(self, entry: DispatchEntry) -> Dispatch:
-        """Of a long trace, whose dispatches are read in any order and never compiled."""
+        """A form of a long trace. Those are read in any order, so they have no named buffers, and no GLSL."""
         if is_glsl(entry.shader or "") or any(each.name for each in (*(entry.memory or ()), *(entry.buffers or ()))):
             raise TraceError("its record is damaged")
         return self._dispatch(entry)
@@ -148,7 +148,10 @@ class _DispatchReader:
             self._place = ("specialization",)
             kernel = Kernel(shader, entry.entry, specialize(shader, entry.specialization or {}), *state)
             self._place = ("shader",)
-            found = self._kernels[identity] = kernel, None if entry.unsupported else _fault_of(kernel, entry.shader)
+            found = self._kernels[identity] = (
+                kernel,
+                None if entry.unsupported else _why_unreadable(kernel, entry.shader),
+            )
         return found
 
     def _read_shader(self, name: str, defines: tuple[tuple[str, str], ...]) -> Shader:
@@ -175,7 +178,7 @@ class _DispatchReader:
         return self._pushed[identity]
 
 
-def _fault_of(kernel: Kernel, file: str) -> str | None:
+def _why_unreadable(kernel: Kernel, file: str) -> str | None:
     """A trace that tracetool stored must open, even if the checks of a shader's code have grown stricter since."""
     module = kernel.shader.module
     try:

@@ -1,4 +1,4 @@
-"""`recorded_on` to the model and back: the device that made a recording, with its limits and shapes."""
+"""Reads and writes `recorded_on`: the device that made a recording, with its limits and shapes."""
 
 from functools import lru_cache
 

@@ -29,6 +29,7 @@ from tracetool.trace.validity import check_dispatch
 T = TypeVar("T")
 
 _KEPT_FORMS = 4096
+_LARGE_FORM = 4096
 _KEPT_DISPATCHES = 64  # More than a device reads ahead.
 _Digest = Annotated[bytes, Meta(min_length=DIGEST_SIZE, max_length=DIGEST_SIZE)]
 
@@ -71,7 +72,7 @@ _DAMAGE = (TraceError, msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def dispatch_record(dispatch: Dispatch, device: int | None) -> bytes:
-    """Of a dispatch whose data is stored."""
+    """The record of a dispatch whose data is stored already."""
     entry = DispatchEntry(
         **state_keys(dispatch),
         groups=[0],
@@ -96,6 +97,12 @@ def _digest(data: Data | None) -> bytes | None:
     return bytes.fromhex(data.key) if isinstance(data, Blob) else None
 
 
+def _cached_by_form(function: Callable[[bytes], T]) -> Callable[[bytes], T]:
+    """Few of the large forms are kept, since one may have thousands of descriptors."""
+    small, large = lru_cache(_KEPT_FORMS)(function), lru_cache(4)(function)
+    return lambda form: small(form) if len(form) < _LARGE_FORM else large(form)
+
+
 class StoredDispatches(LazyDispatches):
     """Each is read and checked when it is asked for, so opening a trace takes the same time however long it is."""
 
@@ -108,10 +115,8 @@ class StoredDispatches(LazyDispatches):
         chained: bool,
     ) -> None:
         self._bundle, self._name, self._read, self._devices = bundle, name, read, devices
-        self._table = Table(bundle, "dispatches")
-        if len(self._table) > limits.DISPATCHES:
-            raise TraceError(f"there are too many dispatches; the limit is {limits.DISPATCHES:,}")
-        self._form = lru_cache(_KEPT_FORMS)(self._read_form)
+        self._table = Table(bundle, "dispatches", limits.DISPATCHES)
+        self._form = _cached_by_form(self._read_form)
         super().__init__(len(self._table), lru_cache(_KEPT_DISPATCHES)(self._dispatch), chained)
 
     def outlines(
@@ -119,7 +124,7 @@ class StoredDispatches(LazyDispatches):
     ) -> Iterator[tuple[str, tuple[int, int, int], Kernel | None, T]]:
         """The name, groups and kernel of each dispatch, and `describe` of its form. Far quicker than reading it all."""
 
-        @lru_cache(_KEPT_FORMS)
+        @_cached_by_form
         def described(encoded: bytes) -> tuple[Kernel | None, T]:
             form = self._read_form(encoded)
             return form.kernel, describe(form)
@@ -135,7 +140,9 @@ class StoredDispatches(LazyDispatches):
     def _read_form(self, encoded: bytes) -> Dispatch:
         form = _FORM.decode(encoded)
         dispatch = self._read(form.entry)
-        if len(form.recorded) != len(dispatch.memories) or form.device not in (None, *range(len(self._devices))):
+        if len(form.recorded) != len(dispatch.memories) or (
+            form.device is not None and form.device >= len(self._devices)
+        ):
             raise TraceError("its record is damaged")
         pairs = zip(dispatch.memories, form.recorded, strict=True)
         memories = tuple(replace(each, after=each.before if recorded else None) for each, recorded in pairs)
@@ -209,9 +216,7 @@ class _StoredEvents(LazySequence[Event]):
 
 
 def stored_timeline(bundle: Bundle, name: str, run: RunEntry, dispatch_count: int) -> Timeline | None:
-    table = Table(bundle, "events")
-    if len(table) > limits.EVENTS:
-        raise TraceError(f"there are too many events; the limit is {limits.EVENTS:,}")
+    table = Table(bundle, "events", limits.EVENTS)
     count = _complete_events(table, dispatch_count) if run.events is None else run.events
     if count > len(table):
         raise TraceError(f"the trace is cut short: it has {len(table):,} of its {count:,} events")

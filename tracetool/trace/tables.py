@@ -6,6 +6,7 @@ tail is named by the number of pages before it, so a table is valid whenever its
 SQLite would need a file of its own, which a member of a zip is not, and its files can hold views and triggers.
 """
 
+import errno
 import struct
 from bisect import bisect_right
 from functools import lru_cache
@@ -28,14 +29,21 @@ _KEPT_PAGES = 4
 
 
 class Table:
-    def __init__(self, bundle: Bundle, name: str) -> None:
+    def __init__(self, bundle: Bundle, name: str, limit: int) -> None:
         self._bundle, self._name = bundle, name
-        listing = self._file(_listing_name(name), limits.TABLE_PAGES * _PAGE.size)
+        listing = self._file(_listing_name(name), limits.TABLE_SIZE // PAGE_SIZE * _PAGE.size)
         self._pages = list(_PAGE.iter_unpack(listing[: len(listing) - len(listing) % _PAGE.size]))
         self._starts = [0, *(end for _, _, end in self._pages)]
-        if self._starts != sorted(self._starts) or any(size > _LARGEST_PAGE for _, size, _ in self._pages):
+        sizes = [size for _, size, _ in self._pages]
+        if (
+            self._starts != sorted(self._starts)
+            or max(sizes, default=0) > _LARGEST_PAGE
+            or sum(sizes) > limits.TABLE_SIZE
+        ):
             raise TraceError(f"{_listing_name(name)} is damaged")
         self._tail = _records(self._file(_tail_name(name, len(self._pages)), _LARGEST_PAGE))
+        if len(self) > limit:
+            raise TraceError(f"there are too many {name}; the limit is {limit:,}")
         self._page = lru_cache(_KEPT_PAGES)(self._read_page)
 
     def __len__(self) -> int:
@@ -59,22 +67,26 @@ class Table:
 
 
 class TableWriter:
-    def __init__(self, root: Path, name: str, blobs: BlobStore) -> None:
+    def __init__(self, root: Path, name: str, limit: int, blobs: BlobStore) -> None:
         (root / FOLDER).mkdir(exist_ok=True)
-        self._root, self._name, self._blobs = root, name, blobs
-        self._listing = RandomAccessFile.create(root / _listing_name(name))
+        self._root, self._name, self._limit, self._blobs = root, name, limit, blobs
+        self._listing = RandomAccessFile.for_writing(root / _listing_name(name))
         self._tail: RandomAccessFile | None = None
         self._content = bytearray()
-        self.count = self.page_count = 0
+        self.count = self.page_count = self._size = 0
 
     @property
     def stored_size(self) -> int:
-        return self._listing.size + len(self._content)
+        return self.page_count * _PAGE.size + len(self._content)
 
     def append(self, record: bytes, *, flush: bool) -> None:
         """All of it, or on a full disk none of it."""
-        if len(record) > limits.RECORD_SIZE:
-            raise TraceError(f"one of the trace's {self._name} passes the limit of {limits.RECORD_SIZE:,} bytes")
+        if (
+            self.count >= self._limit
+            or len(record) > limits.RECORD_SIZE
+            or self._size + len(record) > limits.TABLE_SIZE
+        ):
+            raise no_room(self.count, self._name)
         if len(self._content) >= PAGE_SIZE:
             self._store_page()
         size = len(self._content)
@@ -86,17 +98,28 @@ class TableWriter:
             del self._content[size:]
             raise
         self.count += 1
+        self._size += _LENGTH.size + len(record)
 
     def flush(self) -> None:
         if self._content:
-            self._tail = self._tail or RandomAccessFile.create(self._root / _tail_name(self._name, self.page_count))
+            self._tail = self._tail or RandomAccessFile.for_writing(
+                self._root / _tail_name(self._name, self.page_count)
+            )
             self._tail.append(bytes(self._content[self._tail.size :]))
+
+    def close(self) -> None:
+        del self._listing, self._tail
 
     def _store_page(self) -> None:
         self._listing.append(_PAGE.pack(self._blobs.store_chunk(bytes(self._content)), len(self._content), self.count))
         self._content, self._tail = bytearray(), None
         self.page_count += 1
         (self._root / _tail_name(self._name, self.page_count - 1)).unlink(missing_ok=True)
+
+
+def no_room(count: int, what: str) -> OSError:
+    """Like a full disk, a reader's limit stops the writer, and leaves what was added as a trace that can be read."""
+    return OSError(errno.EFBIG, f"a trace has room for only {count:,} of these {what}")
 
 
 def _records(page: bytes) -> list[bytes]:

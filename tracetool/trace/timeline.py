@@ -17,7 +17,7 @@ _WORD_END = 1 << 64
 
 
 def read_timeline(events: Sequence[Event], dispatch_count: int) -> Timeline:
-    """From the `events` of a trace.yaml."""
+    """The timeline of the `events` in a trace.yaml."""
     seen = 0
     for place, event in enumerate(events):
         try:

@@ -1,4 +1,4 @@
-"""What makes a dispatch whole. The reader refuses any other, so the writer does too."""
+"""Checks that a dispatch is consistent in itself. Both the reader and the writer refuse one that is not."""
 
 import math
 from itertools import pairwise

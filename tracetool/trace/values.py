@@ -1,4 +1,4 @@
-"""Numbers as people type them, to bits of an element type and back."""
+"""Converts numbers as people type them to the bits of an element type, and back."""
 
 import builtins
 import math

@@ -1,11 +1,10 @@
-"""The model to a bundle."""
+"""Writes the model as a bundle of format 2."""
 
-import errno
 import os
 import shutil
 import zipfile
 from collections import Counter, deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -25,7 +24,7 @@ from tracetool.trace.recorder import recorder_entry
 from tracetool.trace.records import dispatch_record, encode
 from tracetool.trace.schema import FORMAT, Manifest, RunEntry
 from tracetool.trace.target import check_trace_target
-from tracetool.trace.validity import check_dispatch
+from tracetool.trace.validity import InvalidDispatchError, check_dispatch
 
 SHORT_DISPATCHES = 200
 SHORT_EVENTS = 2000
@@ -82,6 +81,8 @@ class TraceWriter:
         # The positions of the Dispatched events whose dispatches have yet to be added.
         self._awaited: deque[int] = deque()
         self._is_open = True
+        self._files = ExitStack()
+        self._files.callback(Bundle.close_files)
         self.staging = output.hidden_path(self._path)
         try:
             output.make_staging_folder(self.staging, self._path)
@@ -89,8 +90,10 @@ class TraceWriter:
             self.staging = self.staging.rename(output.staging_path(self._path))
             (self.staging / "shaders").mkdir()
             self._blobs = BlobStore(self.staging)
-            self._dispatches = tables.TableWriter(self.staging, "dispatches", self._blobs)
-            self._events = tables.TableWriter(self.staging, "events", self._blobs)
+            self._dispatches = tables.TableWriter(self.staging, "dispatches", limits.DISPATCHES, self._blobs)
+            self._events = tables.TableWriter(self.staging, "events", limits.EVENTS, self._blobs)
+            for part in (self._blobs, self._dispatches, self._events):
+                self._files.callback(part.close)
         except BaseException:
             self.discard()
             raise
@@ -108,15 +111,15 @@ class TraceWriter:
 
     def add(self, dispatch: Dispatch) -> None:
         check_dispatch(dispatch)
-        if self.count >= limits.DISPATCHES:
-            raise self._full("dispatches", self.count)
         if dispatch.kernel:
             self._store_shader(dispatch.kernel.shader)
         stored = replace(dispatch, memories=tuple(map(self._stored, dispatch.memories)))
         self._announce(dispatch)
         device = self._devices[dispatch.recorder] if dispatch.recorder else None
+        if len(record := dispatch_record(stored, device)) > limits.RECORD_SIZE:
+            raise InvalidDispatchError(f"its descriptors pass the limit of {limits.RECORD_SIZE // limits.MIB} MiB")
         self._events.flush()
-        self._dispatches.append(dispatch_record(stored, device), flush=True)
+        self._dispatches.append(record, flush=True)
         if dispatch.kernel:
             self._shaders[dispatch.kernel.shader.stored_name] += 1
         if self.count <= SHORT_DISPATCHES:
@@ -126,8 +129,6 @@ class TraceWriter:
 
     def add_event(self, event: Event) -> None:
         """Add a dispatch's `Dispatched` event before the dispatch, so that the timeline survives a kill in between."""
-        if self._events.count >= limits.EVENTS:
-            raise self._full("events", self._events.count)
         is_dispatch = isinstance(event, Dispatched)
         if isinstance(event, Dispatched) and event.index != self._dispatched:
             raise TraceError(f"events list each dispatch once and in order, so {self._dispatched} comes next")
@@ -151,7 +152,7 @@ class TraceWriter:
         try:
             (self.staging / _RESERVE).unlink(missing_ok=True)
             self._finish_manifest()
-            Bundle.reopen()
+            self._files.close()
             finished = _zip(self.staging) if self._path.suffix.lower() == ".zip" else self.staging
             check_trace_target(self._path, self._force)
             output.move_into_place(finished, self._path)
@@ -163,6 +164,7 @@ class TraceWriter:
     def discard(self) -> None:
         if self._is_open:
             self._is_open = False
+            self._files.close()
             output.remove(self.staging)
 
     def __enter__(self) -> Self:
@@ -174,14 +176,10 @@ class TraceWriter:
         else:
             self.discard()
 
-    def _full(self, what: str, count: int) -> OSError:
-        """Like a full disk, a reader's limit leaves what was added before as a trace that can be read."""
-        return OSError(errno.EFBIG, f"a trace has room for only {count:,} of these {what}", str(self._path))
-
     def _store_shader(self, shader: Shader) -> None:
         if shader.stored_name not in self._shaders:
             if self._shader_bytes + len(shader.code) > limits.SHADERS_SIZE:
-                raise self._full("dispatches", self.count)
+                raise tables.no_room(self.count, "dispatches")
             self._shader_bytes += (self.staging / shader.stored_name).write_bytes(shader.code)
             self._shaders[shader.stored_name] = 0
 
