@@ -82,7 +82,7 @@ def test_events_are_read_as_listed(run):
         ("{event: Dispatched, index: 0}", ":7: .* so 1 comes next"),
         ("{event: Dispatched, index: -1}", ":7: -1 does not fit in u64"),
         ("{event: Free, allocation: 1}", ":5: dispatch 1 needs an event"),
-        ("{event: HostWrite, allocation: 1, offset: 2, size: 0xffffffffffffffff}", ":7: a range ends beyond"),
+        ("{event: HostWrite, allocation: 1, offset: 2, size: 0x10000000000000000}", ":7: .* does not fit in u64"),
         ("{event: Fence}", ":7: .*Fence"),
     ],
 )

@@ -190,3 +190,17 @@ def test_the_current_folder_is_not_taken_from_under_the_shell(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     with pytest.raises(TracetoolError, match="the current folder"):
         write_trace(Trace(()), ".")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"groups": (1 << 32, 1, 1)},
+        {"pushed": ((0, 1 << 20),)},
+        {"recorder": Recorder("GPU", properties=DeviceProperties(vendor_id=1 << 32))},
+    ],
+)
+def test_what_could_not_be_read_is_not_written(tmp_path, change):
+    with TraceWriter(tmp_path / "t") as writer, pytest.raises(TracetoolError, match="a trace cannot hold"):
+        writer.add(replace(gemm(), **change))
+    assert not open_trace(tmp_path / "t").dispatches

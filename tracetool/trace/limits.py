@@ -14,7 +14,7 @@ RECORD_SIZE = 8 * MIB
 TABLE_SIZE = 2 * GIB
 """Of all the dispatches, or all the events, of a long trace."""
 ZIP_RATIO = 500
-"""For a file that is read whole, once it is over `ZIP_RATIO_FROM`. A list of equal dispatches in YAML comes near 350."""
+"""For a file that is read whole, once it is over `ZIP_RATIO_FROM`. A list of equal dispatches comes near 350."""
 ZIP_RATIO_FROM = 16 * MIB
 SHADERS_SIZE = 128 * MIB
 """Of all the shaders in a trace."""

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+import msgspec
 from msgspec import structs
 
 from tracetool.errors import TraceError
@@ -51,6 +52,14 @@ def recorder_entry(recorder: Recorder) -> RecorderEntry:
         shapes=None if properties.products is None else tuple(map(_shape, properties.products)),
         flexible_shapes=tuple(map(_shape, properties.flexible_products)),
     )
+
+
+def check_recorder(recorder: Recorder) -> None:
+    """Refuses one that could be written, but not read again."""
+    try:
+        read_recorder(msgspec.convert(msgspec.to_builtins(recorder_entry(recorder)), RecorderEntry))
+    except msgspec.ValidationError as error:
+        raise TraceError(f"a trace cannot hold the properties of {recorder.device}: {error}") from None
 
 
 def _product(shape: ShapeEntry) -> MatrixProduct:

@@ -24,7 +24,7 @@ from tracetool.trace.model import Dispatch, Kernel, LazyDispatches, Recorder, Ti
 from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, RunEntry, Unsigned, Word
 from tracetool.trace.tables import Table
 from tracetool.trace.timeline import check_event
-from tracetool.trace.validity import check_dispatch
+from tracetool.trace.validity import InvalidDispatchError, check_dispatch
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ _DAMAGE = (TraceError, msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def dispatch_record(dispatch: Dispatch, device: int | None) -> bytes:
-    """The record of a dispatch whose data is stored already."""
+    """The record of a dispatch whose data is stored already. One that could not be read again is refused."""
     entry = DispatchEntry(
         **state_keys(dispatch),
         groups=[0],
@@ -88,9 +88,15 @@ def dispatch_record(dispatch: Dispatch, device: int | None) -> bytes:
     ]
     resources = [(each.resource, each.resource_offset) for each in dispatch.buffers]
     pushed = padded_to_words(dispatch.push_constants)
-    return encode(
-        _Record(encodable(dispatch.name), dispatch.groups, form, dispatch.base_group, pushed, contents, resources)
-    )
+    name = encodable(dispatch.name)
+    record = encode(_Record(name, dispatch.groups, form, dispatch.base_group, pushed, contents, resources))
+    if len(record) > limits.RECORD_SIZE:
+        raise InvalidDispatchError(f"its descriptors pass the limit of {limits.RECORD_SIZE // limits.MIB} MiB")
+    try:
+        _FORM.decode(_RECORD.decode(record).form)
+    except msgspec.ValidationError as error:
+        raise InvalidDispatchError(f"a trace cannot hold this dispatch: {error}") from None
+    return record
 
 
 def _digest(data: Data | None) -> bytes | None:

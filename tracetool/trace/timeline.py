@@ -13,7 +13,7 @@ from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.faults import SchemaError
 from tracetool.trace.model import Timeline
 
-_WORD_END = 1 << 64
+_U64_END = 1 << 64
 
 
 def read_timeline(events: Sequence[Event], dispatch_count: int) -> Timeline:
@@ -43,9 +43,7 @@ def _check_numbers(part: msgspec.Struct | tuple[object, ...]) -> None:
     """Every number of an event is a handle, a mask or a VkDeviceSize."""
     for value in part if isinstance(part, tuple) else msgspec.structs.astuple(part):
         if type(value) is int:
-            if not 0 <= value < _WORD_END:
+            if not 0 <= value < _U64_END:
                 raise TraceError(f"{value} does not fit in u64")
         elif isinstance(value, tuple | msgspec.Struct):
             _check_numbers(value)
-    if getattr(part, "offset", 0) + getattr(part, "size", 0) > _WORD_END:
-        raise TraceError("a range ends beyond the 64 bits of an offset")

@@ -20,11 +20,11 @@ from tracetool.trace.data import Zeros
 from tracetool.trace.entries import dispatch_entry, to_yaml
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.model import Dispatch, Memory, Recorder, Shader, Trace
-from tracetool.trace.recorder import recorder_entry
+from tracetool.trace.recorder import check_recorder, recorder_entry
 from tracetool.trace.records import dispatch_record, encode
 from tracetool.trace.schema import FORMAT, Manifest, RunEntry
 from tracetool.trace.target import check_trace_target
-from tracetool.trace.validity import InvalidDispatchError, check_dispatch
+from tracetool.trace.validity import check_dispatch
 
 SHORT_DISPATCHES = 200
 SHORT_EVENTS = 2000
@@ -116,8 +116,7 @@ class TraceWriter:
         stored = replace(dispatch, memories=tuple(map(self._stored, dispatch.memories)))
         self._announce(dispatch)
         device = self._devices[dispatch.recorder] if dispatch.recorder else None
-        if len(record := dispatch_record(stored, device)) > limits.RECORD_SIZE:
-            raise InvalidDispatchError(f"its descriptors pass the limit of {limits.RECORD_SIZE // limits.MIB} MiB")
+        record = dispatch_record(stored, device)
         self._events.flush()
         self._dispatches.append(record, flush=True)
         if dispatch.kernel:
@@ -195,6 +194,7 @@ class TraceWriter:
         """Puts into trace.yaml what a reader must know before it meets this dispatch."""
         run = self._run
         if dispatch.recorder and dispatch.recorder not in self._devices:
+            check_recorder(dispatch.recorder)
             run = structs.replace(run, devices=(*run.devices, recorder_entry(dispatch.recorder)))
         if not run.chained and any(memory.chained for memory in dispatch.memories):
             run = structs.replace(run, chained=True)
