@@ -126,6 +126,7 @@ class Fleet:
         return result
 
     def close(self) -> None:
+        self._warn = lambda _: None  # To calls that are still waiting, closing looks like a worker's death.
         self._client.close()
 
     def _take(self, label: str) -> _Slot:
