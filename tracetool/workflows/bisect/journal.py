@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tracetool.errors import TracetoolError
-from tracetool.output import staged_output
+from tracetool.output import atomic_file, check_target
 from tracetool.trace.data import digest
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
@@ -79,6 +79,7 @@ def read_state(path: Path) -> State:
 
 def resume(path: Path, fresh: State) -> State:
     """Adds the file's skipped versions and measurements to `fresh`."""
+    check_target(path, force=True, recognise=lambda each: bool(read_state(each)))
     if not path.exists() or not path.stat().st_size:
         return fresh
     kept = read_state(path)
@@ -89,8 +90,7 @@ def resume(path: Path, fresh: State) -> State:
 
 
 def write_state(path: Path, state: State) -> None:
-    """`resume` has refused a file that is no state."""
-    with staged_output(path, force=True, recognise=lambda _: True) as staged, staged.open("wb") as file:
+    with atomic_file(path) as staged, staged.open("wb") as file:
         file.write(msgspec.json.encode(state))
         # The next driver may well take the machine down.
         file.flush()
