@@ -111,5 +111,5 @@ def _bits(module: Module, type: int) -> int:
     """Of a scalar or a vector. Otherwise 0."""
     definition = module.definition(type)
     if definition.op == "OpTypeVector":
-        return _bits(module, definition.component_type) * definition.component_count
-    return definition.width if definition.op in ("OpTypeInt", "OpTypeFloat") else 0
+        return _bits(module, definition.component_type) * int(definition.component_count)
+    return int(definition.width) if definition.op in ("OpTypeInt", "OpTypeFloat") else 0
