@@ -130,7 +130,7 @@ def test_a_thread_from_before_the_confinement_is_reached_or_reported(probe_libra
 def test_the_broker_opens_a_traces_data_and_not_what_lies_beside_it(tile):
     (tile / "secret").write_text("hunter2")
     pickle.dumps(open_trace(tile).dispatches[0].memories)
-    with start_broker() as connection:
+    with socket.socket(fileno=start_broker()) as connection:
 
         def opens(name):
             connection.send(f"{tile}/{name}".encode())
@@ -210,23 +210,25 @@ def test_a_first_dispatch_that_crashes_is_still_a_crash(lavapipe):
 
 
 def test_the_memory_bound_is_unsupported_and_grows_with_the_buffers(monkeypatch):
-    # Each of 1,024 invocations keeps 1 MiB across a barrier.
+    # Each invocation keeps 192 KiB across a barrier, so each of lavapipe's threads takes 192 MiB: 3 GiB in all.
+    monkeypatch.setenv("LP_NUM_THREADS", "16")
     greedy = glsl_kernel("""#version 460
         layout(local_size_x = 1024) in;
         layout(binding = 0) buffer B { uint b[]; };
         void main() {
-            uint own[262144];
-            for (uint i = 0; i < 256; i++) own[i * 1024 + b[0]] = i;
+            uint own[49152];
+            for (uint i = 0; i < 384; i++) own[i * 128 + b[0]] = i;
             barrier();
             b[1] = own[b[0]]; }""")
-    large = build_dispatch(
-        scale().kernel, (1, 1, 1), [np.ones(4, "f"), np.zeros(24 << 20, "f")], push_constants=bytes(4)
-    )
-    monkeypatch.setenv("TRACETOOL_DRIVER_MEMORY", "300")
+    arrays = [np.zeros(30 << 20, np.float32)] * 2
+    large = build_dispatch(scale().kernel, (1, 1, 1), arrays, push_constants=bytes(4))
+    monkeypatch.setenv("TRACETOOL_DRIVER_MEMORY", "600")
     with open_device("lavapipe") as device:
-        execution = device.run(build_dispatch(greedy, (64, 1, 1), [words(0, 0)]))
-        assert execution.status == "unsupported" and "memory bound of 300 MiB" in execution.reason
+        assert device.run(build_dispatch(greedy, (1, 1, 1), [words(0, 0)])).status == "ok"
+        execution = device.run(build_dispatch(greedy, (1024, 1, 1), [words(0, 0)]))
+        assert execution.status == "unsupported" and "memory bound of 600 MiB" in execution.reason
         assert device.run(large).status == "ok"
+        assert int(process_file(device, "status").partition("VmHWM:")[2].split()[0]) > 600 << 10
 
 
 @needs_landlock

@@ -114,13 +114,14 @@ def _library_rules(covered: tuple[str, ...]) -> list[Rule]:
     with suppress(OSError), open("/proc/self/maps", "rb") as maps:
         loaded = set(re.findall(rb" r-xp [^/\n]*(/.*)/", maps.read()))
         folders.update(map(os.fsdecode, loaded))
-    return [
-        Rule(f"{folder}/{name}", sandbox.READ_FILE)
-        for folder in folders
-        if not f"{folder}/".startswith(covered)
-        for name in _names(folder)
-        if name.endswith(".so") or ".so." in name
-    ]
+    rules = []
+    for folder in (folder for folder in folders if not f"{folder}/".startswith(covered)):
+        if os.path.basename(folder) == "lib" and os.path.isdir(f"{folder}/../conda-meta"):
+            rules.append(Rule(folder, READ))  # It holds only installed packages, and hundreds of rules take time.
+        else:
+            libraries = (name for name in _names(folder) if name.endswith(".so") or ".so." in name)
+            rules += (Rule(f"{folder}/{name}", sandbox.READ_FILE) for name in libraries)
+    return rules
 
 
 def _write_bytecode() -> None:

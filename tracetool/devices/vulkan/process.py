@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -89,12 +89,15 @@ class Child:
         pipe = subprocess.PIPE
         command = [sys.executable, "-P", "-c", _BOOT, *_import_path()]
         folder = launch.folder if os.path.isdir(launch.folder) else None
-        with start_broker() if launch.is_confined else nullcontext() as connection:
-            broker = connection.fileno() if connection else None
-            passed = [] if broker is None else [broker]
+        broker = start_broker() if launch.is_confined else None
+        passed = [] if broker is None else [broker]
+        try:
             self._process = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=folder, pass_fds=passed
             )
+        finally:
+            if broker is not None:
+                os.close(broker)
         self._is_confined = launch.is_confined
         self.memory = MemoryBound(launch.base_memory)
         self.is_memory_bounded = launch.is_confined and self.memory.watch(self._process.pid, self._process.kill)
