@@ -192,15 +192,14 @@ def test_the_current_folder_is_not_taken_from_under_the_shell(tmp_path, monkeypa
         write_trace(Trace(()), ".")
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"groups": (1 << 32, 1, 1)},
-        {"pushed": ((0, 1 << 20),)},
-        {"recorder": Recorder("GPU", properties=DeviceProperties(vendor_id=1 << 32))},
-    ],
-)
+@pytest.mark.parametrize("change", [{"groups": (1 << 32, 1, 1)}, {"pushed": ((0, 1 << 20),)}])
 def test_what_could_not_be_read_is_not_written(tmp_path, change):
     with TraceWriter(tmp_path / "t") as writer, pytest.raises(TracetoolError, match="a trace cannot hold"):
         writer.add(replace(gemm(), **change))
     assert not open_trace(tmp_path / "t").dispatches
+
+
+def test_impossible_properties_are_left_unknown(tmp_path):
+    recorder = Recorder("GPU", properties=DeviceProperties(vendor_id=1 << 32))
+    write_trace(Trace((replace(gemm(), recorder=recorder),)), tmp_path / "t")
+    assert open_trace(tmp_path / "t").dispatches[0].recorder == Recorder("GPU")

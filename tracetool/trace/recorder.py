@@ -33,6 +33,7 @@ def read_recorder(entry: RecorderEntry) -> Recorder:
 
 @lru_cache(maxsize=16)
 def recorder_entry(recorder: Recorder) -> RecorderEntry:
+    """Properties that no device can have, such as a shape of size 0, are left unknown, so that the trace opens."""
     entry = RecorderEntry(
         device=recorder.device,
         driver=recorder.driver,
@@ -42,7 +43,7 @@ def recorder_entry(recorder: Recorder) -> RecorderEntry:
     )
     if (properties := recorder.properties) is None:
         return entry
-    return structs.replace(
+    listed = structs.replace(
         entry,
         vendor_id=properties.vendor_id,
         device_id=properties.device_id,
@@ -52,14 +53,15 @@ def recorder_entry(recorder: Recorder) -> RecorderEntry:
         shapes=None if properties.products is None else tuple(map(_shape, properties.products)),
         flexible_shapes=tuple(map(_shape, properties.flexible_products)),
     )
+    return listed if _is_readable(listed) else entry
 
 
-def check_recorder(recorder: Recorder) -> None:
-    """Refuses one that could be written, but not read again."""
+def _is_readable(entry: RecorderEntry) -> bool:
     try:
-        read_recorder(msgspec.convert(msgspec.to_builtins(recorder_entry(recorder)), RecorderEntry))
-    except msgspec.ValidationError as error:
-        raise TraceError(f"a trace cannot hold the properties of {recorder.device}: {error}") from None
+        read_recorder(msgspec.convert(msgspec.to_builtins(entry), RecorderEntry))
+    except (msgspec.ValidationError, TraceError):
+        return False
+    return True
 
 
 def _product(shape: ShapeEntry) -> MatrixProduct:

@@ -20,7 +20,7 @@ from tracetool.trace.data import Zeros
 from tracetool.trace.entries import dispatch_entry, to_yaml
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.model import Dispatch, Memory, Recorder, Shader, Trace
-from tracetool.trace.recorder import check_recorder, recorder_entry
+from tracetool.trace.recorder import recorder_entry
 from tracetool.trace.records import dispatch_record, encode
 from tracetool.trace.schema import FORMAT, Manifest, RunEntry
 from tracetool.trace.target import check_trace_target
@@ -194,7 +194,6 @@ class TraceWriter:
         """Puts into trace.yaml what a reader must know before it meets this dispatch."""
         run = self._run
         if dispatch.recorder and dispatch.recorder not in self._devices:
-            check_recorder(dispatch.recorder)
             run = structs.replace(run, devices=(*run.devices, recorder_entry(dispatch.recorder)))
         if not run.chained and any(memory.chained for memory in dispatch.memories):
             run = structs.replace(run, chained=True)
