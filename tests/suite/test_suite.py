@@ -136,9 +136,11 @@ def test_a_wrong_operation_is_caught_and_named(lavapipe, name, right, wrong, rea
     ],
 )
 def test_sums_must_be_exact_only_on_hardware_known_to_make_them_so(reference, device, error, verdict):
-    [entry] = suite_entries(reference.info, names=["multiply-add-f16-f16-f32.16x16x1[6]"])
+    [entry] = suite_entries(reference.info, names=["multiply-add-bf16-bf16-f32-specials.16x16x16"])
     prepared = prepare(entry.case)
-    outputs = {3: InMemory(prepared.dispatch.array(3) * np.float32(1 + error))}
+    sums = prepared.dispatch.array(3).copy()
+    sums[1::2] *= np.float32(1 + error)  # The rows of whole numbers.
+    outputs = {3: InMemory(np.where(np.isfinite(sums), sums, np.float32(5)))}
     assert judge_case(prepared, Execution("ok", "native", outputs, recorder=Recorder(device))).verdict == verdict
 
 

@@ -33,6 +33,10 @@ class Expected:
         is_wrong = self.bounds.outside(self.type, bits.ravel(), ~bits.ravel()).reshape(bits.shape)
         return np.where(is_wrong, (~bits).view(self.values.dtype), np.ones_like(self.values))
 
+    def where_defined(self, output: Array) -> Array:
+        """A device's output bytes as values, with the expected ones wherever anything is right."""
+        return np.where(self.bounds.undefined, self.values, output.view(self.values.dtype).reshape(self.values.shape))
+
     def failed_labels(self, wrong: NDArray[np.bool_]) -> list[str]:
         parts = wrong.reshape(len(self.labels), -1)
         return [label for label, part in zip(self.labels, parts, strict=True) if part.any()]

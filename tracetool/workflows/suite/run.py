@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
 from tracetool.devices.vulkan.feature_filter import refusal
-from tracetool.reference import hardware_of
+from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.compare import CompareOptions
 from tracetool.verdict.judge import judge
@@ -95,6 +95,8 @@ def is_lacking(device: Device, dispatch: Dispatch, execution: Execution) -> bool
 
 def _may_round_sums(dispatch: Dispatch, execution: Execution) -> bool:
     """Cases expect exact sums of whole numbers. Hardware that is not known to give them gets the derived bounds."""
+    from tracetool.reference import hardware_of  # Slow to load, and needed only after a mismatch.
+
     products = dispatch.reflection.products if dispatch.reflection else ()
     has_float_sums = any(product.result.kind == "float" for product in products)
     return has_float_sums and not hardware_of(execution.recorder).exact_whole_numbers
@@ -105,7 +107,8 @@ def judge_case(case: PreparedCase, execution: Execution) -> CaseJudgement:
     bounds = {binding: each.bounds for binding, each in case.expected.items()}
     examined = judge(case.dispatch, execution, CompareOptions(bounds=bounds))
     if examined.judgement.verdict == "mismatch" and _may_round_sums(case.dispatch, execution):
-        examined = judge(case.dispatch, execution)
+        outputs = {n: InMemory(each.where_defined(execution.outputs[n].read())) for n, each in case.expected.items()}
+        examined = judge(case.dispatch, replace(execution, outputs=outputs))
     judged = examined.judgement
     if judged.verdict != "mismatch":
         return CaseJudgement(judged.verdict, judged.reason, judged.buffers)
