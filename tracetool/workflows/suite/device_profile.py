@@ -14,19 +14,19 @@ SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))
 """These can be moved, converted and multiplied as matrices, but have no other arithmetic."""
 
 WORKGROUP_INVOCATIONS = 256
-"""For matrices of workgroup scope. NVIDIA has this size among others, and RADV no other."""
+"""The workgroup size for matrices of workgroup scope. NVIDIA has this size among others, and RADV no other."""
 
 _WIDEST = 32
-"""Bits. glslang compiles no matrix of wider elements."""
+"""The widest matrix element that glslang compiles, in bits."""
 
 
 @dataclass(frozen=True)
 class DeviceProfile:
     lanes: int
     products: tuple[MatrixProduct, ...]
-    """Of subgroup scope."""
+    """The multiply-adds of subgroup scope."""
     flexible: tuple[MatrixProduct, ...] = ()
-    """One for each kind and scope, whose multiples all work."""
+    """The granularity of flexible dimensions, for each combination of types and scope."""
     vectors: tuple[VectorProduct, ...] = ()
     takes_any_shape: bool = False
 

@@ -19,7 +19,7 @@ class Expected:
     """What is checked: one label for the whole buffer, or one for each part along the first axis."""
     bounds: StatedBounds = field(default_factory=StatedBounds)
     before: Array | None = None
-    """None: every bit starts out wrong, so that a store which is left out shows."""
+    """The initial content. By default every element starts out wrong, so that a missing store shows."""
 
     @property
     def type(self) -> ElementType:

@@ -96,7 +96,7 @@ def exact_result(product: MatrixProduct, a: Array, b: Array, c: Array) -> Operan
 
 
 def random_operands(product: MatrixProduct, rng: Random) -> Operands:
-    """Two tiles each way. Integers fill their types, and half of C is so near an end that it wraps or saturates."""
+    """Random operands of 2×2 tiles. Integers fill their types, and half of C is near enough to wrap or saturate."""
     m, n, k = 2 * product.m, 2 * product.n, depth_of(product, 2 * product.k)
     peak = largest_exact_input(product, k)
     a, b = whole_numbers(rng, product.a, (m, k), peak), whole_numbers(rng, product.b, (k, n), peak)

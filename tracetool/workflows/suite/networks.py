@@ -17,7 +17,7 @@ from tracetool.workflows.suite.expected import Array, Expected, as_f64, cast_to,
 from tracetool.workflows.suite.inputs import any_bits, ordinary_values
 
 Layout = Literal["row-major", "column-major", "inferencing-optimal", "training-optimal"]
-"""In SPIR-V's order."""
+"""The matrix layouts, in SPIR-V's order."""
 
 VECTOR_ALIGNMENT = 16
 _MATRIX_OFFSET, _BIAS_OFFSET = 64, 16
@@ -73,7 +73,7 @@ def network_case(network: Network) -> SuiteCase:
 
 
 def padded_rows(rng: Random, vectors: Array, padding: int = 0) -> Array:
-    """Each vector along the last axis is followed by other numbers, up to an aligned length."""
+    """Pads each vector along the last axis with other numbers, up to an aligned length."""
     size = vectors.dtype.itemsize
     length = (align(vectors.shape[-1] * size, VECTOR_ALIGNMENT) + padding * VECTOR_ALIGNMENT) // size
     padded = rng.integers(1, 5, (*vectors.shape[:-1], length)).astype(vectors.dtype)
@@ -82,7 +82,7 @@ def padded_rows(rng: Random, vectors: Array, padding: int = 0) -> Array:
 
 
 def padded_result(rng: Random, exact: Array, type: ElementType, labels: tuple[str, ...]) -> Expected:
-    """The padding after each vector must stay as it was."""
+    """The expected output vectors, whose padding must stay as it was."""
     padded, length = padded_rows(rng, exact), exact.shape[-1]
     expected = rounded(padded, type, labels)
     before = expected.values.copy()

@@ -38,7 +38,7 @@ def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
 
 
 def _operands(product: MatrixProduct, rng: Random) -> Operands:
-    """16 tiles high, and 128 wide and deep. Inputs reach ±50 where that is exact, and C is 1."""
+    """Operands 16 tiles high, and 128 wide and deep. Inputs reach ±50 where that is exact, and C is 1."""
     m, n, k = 16 * product.m, align(128, product.n), depth_of(product, 128)
     peak = min(50, largest_exact_input(product, k))
     a, b = whole_numbers(rng, product.a, (m, k), peak), whole_numbers(rng, product.b, (k, n), peak)

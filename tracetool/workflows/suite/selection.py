@@ -1,4 +1,4 @@
-"""Which cases a device gets."""
+"""The catalog of cases for a device, with the topics that it lacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -61,7 +61,7 @@ def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
 
 
 def _counting(product: MatrixProduct, _: Random) -> Operands:
-    """Two tiles each way. A[i, j] is i + j, B in pairs is 2i + 3j, and C is 1, all modulo what stays exact."""
+    """Operands of 2×2 tiles. A[i, j] is i + j, B in pairs is 2i + 3j, and C is 1, all modulo what stays exact."""
     m, n = 2 * product.m, 2 * product.n
     k = product.k * (2 if product.c == product.result else 1)
     modulus = (

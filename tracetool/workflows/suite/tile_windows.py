@@ -19,7 +19,7 @@ Place = Literal["buffer", "words", "shared", "pointer"]
 
 _PLACES = {"buffer": 0, "words": 1, "shared": 2, "pointer": 0}
 _ADDRESSES = {1: 0x1_0000_0000, 4: 0x2_0000_0000}
-"""By binding. A device puts the memories where it can."""
+"""The device addresses of the larger matrices, by binding. A device relocates them."""
 
 
 @dataclass(frozen=True)
