@@ -56,6 +56,22 @@ class _Scale:
 
 
 @dataclass(frozen=True, eq=False)
+class OutlierRule:
+    """The terms of `Allowed.stands_out`. An exported program applies the same test, in judgement.c."""
+
+    sample: Array
+    """The elements whose errors show what is usual."""
+    least_share: float
+    """Of an element's range. A smaller difference never stands out."""
+    typical: float
+    relative: float
+    absolute: float
+    """Nor does one within `max(|reference|, typical) * relative + absolute`."""
+    factor: float = OUTLIER
+    quantile: float = 0.9
+
+
+@dataclass(frozen=True, eq=False)
 class Allowed:
     view: View
     evaluation: Evaluation
@@ -158,23 +174,32 @@ class Allowed:
         A bound is the worst case, so the wide ones of f16 would hide a fault that is many times the real errors.
         """
         found, type, blocks = np.zeros(self.view.count, bool), self.view.type, self._blocks(first, second)
-        scale = self._scales.get(type) if blocks else None
-        if scale is None or scale.sample is None or scale.usual_bound <= SLIGHT:
+        rule = self.outlier_rule if blocks else None
+        if rule is None:
             return found
 
         def numbers(places: Array | slice) -> list[Array]:
             return [as_numbers(each[places], type) for each in (first, second, self.reference, self.low, self.high)]
 
-        format = format_of(type.dtype)
         with np.errstate(all="ignore"):
-            x, y, center, low, high = numbers(scale.sample)
+            x, y, center, low, high = numbers(rule.sample)
             errors = np.nan_to_num(np.maximum(np.abs(x - center), np.abs(y - center)) / (high - low))
-            share = max(OUTLIER * float(np.quantile(errors, 0.9)), SLIGHT / scale.usual_bound / 2)
+            share = max(rule.factor * float(np.quantile(errors, rule.quantile)), rule.least_share)
             for part in blocks:
                 x, y, center, low, high = numbers(part)
-                least = np.maximum(np.abs(center), scale.typical) * max(SLIGHT, 2 * format.epsilon) + format.tiny
+                least = np.maximum(np.abs(center), rule.typical) * rule.relative + rule.absolute
                 found[part] = (np.abs(x - y) > np.maximum(share * (high - low), least)) & ~self.mixed[part]
         return found
+
+    @cached_property
+    def outlier_rule(self) -> OutlierRule | None:
+        """None where the bounds are too narrow to hide a fault."""
+        scale = self._scales.get(self.view.type)
+        if scale is None or scale.sample is None or scale.usual_bound <= SLIGHT:
+            return None
+        format = format_of(self.view.type.dtype)
+        relative = max(SLIGHT, 2 * format.epsilon)
+        return OutlierRule(scale.sample, SLIGHT / scale.usual_bound / 2, scale.typical, relative, format.tiny)
 
     def _far_apart(self, type: ElementType, a: Array, b: Array, reference: Array, low: Array, high: Array) -> Array:
         if type.kind != "float":
