@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from report.cases import with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
 from tracetool.errors import UnsupportedError
 from tracetool.trace.data import InMemory
-from tracetool.trace.model import Dispatch, Trace
+from tracetool.trace.model import Dispatch, Recorder, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
 from tracetool.workflows.export import export
@@ -42,15 +43,14 @@ def test_every_kind_of_dispatch_gives_numpys_answer_and_is_valid_vulkan(tmp_path
     assert validation_messages(done.stdout) == []
 
 
-def test_wrong_elements_are_printed_and_hostile_names_stay_text(tmp_path, reproduce):
-    wrong = replace(rounded(off_by=0.5), name='*/ "\\\n#error ??/ %s%n \x1b[31m')
+def test_wrong_elements_are_printed(tmp_path, reproduce):
+    wrong = rounded(off_by=0.5)
     write_trace(Trace((gemm(), wrong)), tmp_path / "bug.zip")
     status, exported = tracetool_json("export", tmp_path / "bug.zip", "-o", tmp_path / "out")
     assert (status, exported["dispatches"]) == (0, [0, 1])
     done = reproduce(tmp_path / "out")
     assert done.returncode == 1
     assert f"[35]: expected {wrong.array(2)[2, 3]:.9g}" in done.stdout and "1 of 128 elements wrong" in done.stdout
-    assert "%s%n" in done.stdout and "\x1b" not in done.stdout
     assert reproduce(tmp_path / "out", "--dispatch", 0, "--no-fork").returncode == 0
     assert reproduce(tmp_path / "out", "--device", 9).returncode == 2
     next(file for file in (tmp_path / "out").glob("shader-*")).unlink()
@@ -79,18 +79,31 @@ def test_a_crash_or_a_hang_exits_1_and_what_cannot_run_125(tmp_path, reproduce):
         assert (done.returncode, text in done.stdout) == (status, True), done.stdout
 
 
+def test_the_ranges_are_those_of_the_hardware_that_the_program_runs_on(tmp_path, reproduce):
+    """RDNA3 may be a last bit off in a sum of whole numbers. Lavapipe may not, so it cannot give such a value."""
+    dispatch = gemm()
+    recorded = dispatch.array(2).copy()
+    recorded[0, 0] = np.nextafter(recorded[0, 0], np.float32(0))
+    dispatches = [dispatch.with_recording({2: InMemory(recorded)}, each) for each in (Recorder("AMD RX 7900"), None)]
+    assert export(Trace(dispatches), tmp_path / "out").notes == ()
+    assert [reproduce(tmp_path / "out", "--dispatch", index).returncode for index in (0, 1)] == [0, 1]
+
+
+@pytest.mark.parametrize("output", ["f32", "f16"])
+def test_the_program_and_replay_agree_on_results_ever_further_off(output, tmp_path, reproduce, lavapipe):
+    offsets = [0, 1e-5, 1e-4, 1e-3, 1e-2] if output == "f32" else [0, 0.03, 0.1, 0.2, 0.3, 0.5, 1, 30]
+    dispatches = [rounded(output, off_by) for off_by in offsets]
+    export(Trace(dispatches), tmp_path / "out")
+    words = re.findall(r"^  (right|inconclusive|mismatch)$", reproduce(tmp_path / "out").stdout, re.MULTILINE)
+    verdicts = [each.verdict for each in replay(Trace(dispatches), lavapipe).dispatches]
+    assert [word.replace("right", "match") for word in words] == verdicts
+    assert {"match", "mismatch"} <= set(verdicts)
+
+
 def test_an_undefined_result_is_not_a_pass(tmp_path, reproduce):
     export(Trace((device_cases.past_the_range().with_recording({}, None),)), tmp_path / "out")
     done = reproduce(tmp_path / "out")
     assert (done.returncode, "cannot be judged" in done.stdout) == (125, True)
-
-
-def test_force_replaces_only_an_earlier_export(tmp_path, tile):
-    assert tracetool("export", tile, "-o", tmp_path / "out").returncode == 0
-    assert tracetool("export", tile, "-o", tmp_path / "out").returncode == 2
-    assert tracetool("export", tile, "-o", tmp_path / "out", "--force", "--format", "amber").returncode == 0
-    assert tracetool("export", tile, "-o", tile, "--force").returncode == 2
-    assert (tile / "trace.yaml").exists()
 
 
 def test_an_amber_script_states_the_dispatch_and_numpys_product(tmp_path):

@@ -120,14 +120,15 @@ def test_a_write_into_a_buffer_that_the_shader_does_not_use_is_kept(lavapipe, tm
     assert replay(stored(minimize(Trace((recorded,))), tmp_path), lavapipe).verdict == "mismatch"
 
 
-def test_a_shaders_own_fault_is_kept_with_its_source(tmp_path):
+def test_a_shaders_own_fault_is_kept_with_its_lines(tmp_path):
     dispatch = reads_too_far()
     minimized = minimize(Trace((dispatch,)))
     small = stored(minimized, tmp_path)
     assert [each.kind for each in check(small).dispatches[0].findings] == ["out-of-bounds"]
     assert small.dispatches[0].base_group == (63, 0, 0) and not holds_any(small, private_values(64))
     assert (
-        "source text" in " ".join(minimized.leftovers.lines) and b"a[I + 1]" in small.dispatches[0].kernel.shader.code
+        "line numbers" in " ".join(minimized.leftovers.lines)
+        and check(small).dispatches[0].findings[0].instruction.line
     )
 
 
@@ -137,7 +138,7 @@ def test_a_crash_through_a_device_address_keeps_its_pointer(lavapipe, tmp_path):
 
 
 def test_a_hang_is_kept_and_confirmed_with_the_whole_timeout(lavapipe, monkeypatch):
-    for module in ("tracetool.workflows.minimize", "tracetool.workflows.minimize.trial"):
+    for module in ("tracetool.workflows.minimize.stages", "tracetool.workflows.minimize.oracle"):
         monkeypatch.setattr(f"{module}.SHORT_TIMEOUT", 0.5)
     endless = device_cases.kernel("""
         layout(binding = 0) readonly buffer A { uint goal; };

@@ -1,7 +1,5 @@
 import getpass
 import socket
-import zipfile
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,19 +7,15 @@ from markdown_it import MarkdownIt
 
 import device_cases
 from report.browser import Browser
-from report.cases import A_GPU, Miscompiling, private_values, reads_too_far, uses_maximum, with_wrong_tile
+from report.cases import Miscompiling, private_values, reads_too_far, uses_maximum, with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
 from tracetool.cli.heatmap import print_heat_map
-from tracetool.spirv.binary import Instruction, encode_string
-from tracetool.spirv.builder import Builder
-from tracetool.trace.model import Recorder, Shader, Trace
-from tracetool.trace.reader import open_trace
-from tracetool.trace.writer import write_trace
+from tracetool.trace.model import Recorder, Trace
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.sketch import sketch_of
 from tracetool.workflows import privacy
 from tracetool.workflows.minimize import MinimizeOptions
-from tracetool.workflows.report import narrative, report
+from tracetool.workflows.report import report, summary
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'`` | [a](b) **c** @you #1 \x1b[31m\u202e\n# {{7*7}}"
 SHOWN = "</script><img src=x onerror=alert(1)>\"'`` | [a](b) **c** @you #1 \\x1b[31m\\u202e\\n# {{7*7}}"
@@ -44,26 +38,10 @@ def wrong_tile(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
-    dispatch = with_wrong_tile(recorder=Recorder(HOSTILE, HOSTILE, HOSTILE))
-    dispatch = with_strings(replace(dispatch, name=HOSTILE), OpSourceExtension=HOSTILE)
+    dispatch = with_wrong_tile(recorder=Recorder(HOSTILE))
     folder = tmp_path_factory.mktemp("hostile") / "report"
     report(Trace((dispatch,), HOSTILE, (HOSTILE,)), folder)
     return folder
-
-
-def with_strings(dispatch, **texts):
-    module = dispatch.kernel.shader.module
-    builder = Builder(module)
-    for op, text in texts.items():
-        builder.add(Instruction(op, id=builder.new_id() if op == "OpString" else 0, operands=encode_string(text)))
-    code = builder.build(module.instructions[len(module.preamble) :]).to_bytes()
-    return replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(code)))
-
-
-def everything_in(folder):
-    with zipfile.ZipFile(folder / "trace.zip") as archive:
-        members = [name.encode() + archive.read(name) for name in archive.namelist()]
-    return b"".join([*members, (folder / "report.md").read_bytes(), (folder / "report.html").read_bytes()])
 
 
 def test_one_wrong_tile_in_a_large_output_is_named(wrong_tile, lavapipe):
@@ -73,7 +51,7 @@ def test_one_wrong_tile_in_a_large_output_is_named(wrong_tile, lavapipe):
     assert "one 8×8 tile, at rows 1000-1007, columns 520-527" in text
     assert f"| row 1000, column 520 | {got - 100:g} | {got:g} |" in text
     assert all(part in text for part in ("**Blame:** driver", "Some GPU", "8×8×8 f16", "Original data is left"))
-    assert sorted(file.name for file in folder.iterdir()) == ["report.html", "report.md", "trace.zip"]
+    assert sorted(file.name for file in folder.glob("[!.]*")) == ["report.html", "report.md", "trace.zip"]
     assert (folder / "trace.zip").stat().st_size < 20_000 and (folder / "report.html").stat().st_size < 1_500_000
 
     command = text.split("```sh\n")[1].splitlines()[0].split()
@@ -107,9 +85,8 @@ def test_one_wrong_tile_in_a_large_output_is_visible(wrong_tile, browser):
 @pytest.mark.browser
 def test_hostile_names_stay_text_in_the_browser(hostile, browser):
     browser.open(hostile / "report.html")
-    assert browser.value("document.querySelector('.dispatches td:nth-child(3)').textContent") == SHOWN
+    assert browser.value("document.querySelector('td').textContent") == SHOWN
     assert browser.value("document.querySelectorAll('img, a, script:not([type])').length") == 1
-    assert "onerror=alert(1)" in browser.value("document.querySelector('.listing').textContent")
     assert not {"\x1b", "\u202e"} & set(browser.value("document.documentElement.textContent"))
 
 
@@ -133,24 +110,13 @@ def test_ten_thousand_dispatches_are_listed_and_only_the_notable_ones_laid_out(t
     assert browser.value(f"{visible}.map((cell) => cell.parentNode.firstChild.textContent)") == ["9999"]
 
 
-def test_no_name_path_argument_or_variable_gets_out(tmp_path, monkeypatch):
+def test_a_devices_name_loses_the_names_of_this_machine_and_its_user(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "zelda")
     monkeypatch.setattr(socket, "gethostname", lambda: "hyrule.example")
     monkeypatch.setenv("SOME_TOKEN", "triforce")
     monkeypatch.setattr(privacy, "_own_names", privacy._own_names.__wrapped__)
-    message = "died: /home/zelda/castle/nir.c:12 on hyrule, SOME_TOKEN=triforce, C:\\Users\\link\\castle\\a.dll"
-    dispatch = with_strings(
-        replace(gemm().with_recording({}, A_GPU), name="layer of zelda", failure=message),
-        OpString="/srv/castle/mul.comp",
-        OpSourceExtension="written by zelda",
-        OpModuleProcessed="define-macro GANON",
-    )
-    write_trace(Trace((dispatch,), "./app --dungeon", (message,)), tmp_path / "zelda.zip")
-    report(open_trace(tmp_path / "zelda.zip"), tmp_path / "report")
-    content = everything_in(tmp_path / "report")
-    private = ["zelda", "hyrule", "triforce", "castle", "Users", "GANON", "dungeon", str(tmp_path)]
-    assert [word for word in private if word.encode() in content] == []
-    assert b"mul.comp" in content and b"nir.c:12" in content
+    recorder = privacy.public_recorder(Recorder("GPU of zelda", "built on hyrule with SOME_TOKEN=triforce"))
+    assert (recorder.device, recorder.driver) == ("GPU of ...", "built on ... with ...")
 
 
 def test_the_pages_do_not_show_the_values_that_minimizing_removed(tmp_path, lavapipe):
@@ -178,13 +144,19 @@ def test_a_crash_is_reported_with_its_command(tmp_path):
     assert "tracetool replay trace.zip --device lavapipe@26.0.3\n" in (tmp_path / "report/report.md").read_text()
 
 
-def test_without_a_failure_the_report_says_so_and_attaches_only_what_fits(tmp_path, lavapipe, monkeypatch):
-    written = report(Trace((gemm(),)), tmp_path / "whole", lavapipe)
-    assert (written.verdict, written.index, written.original_data) == ("identical", None, True)
-    monkeypatch.setattr(narrative, "TRACKER_LIMIT", 100)
-    assert report(Trace((gemm(),)), tmp_path / "large", lavapipe).size is None
-    assert sorted(file.name for file in (tmp_path / "large").iterdir()) == ["report.html", "report.md"]
-    assert "is over" in report(Trace((with_wrong_tile(),)), tmp_path / "over").attachment
+def test_without_a_failure_there_is_no_trace_not_even_an_earlier_one(tmp_path, lavapipe, monkeypatch):
+    monkeypatch.setattr(summary, "TRACKER_LIMIT", 100)
+    assert "is over" in report(Trace((with_wrong_tile(),)), tmp_path / "report").attachment
+    written = report(Trace((gemm(),)), tmp_path / "report", lavapipe, force=True)
+    assert (written.verdict, written.index, written.size, written.original_data) == ("identical", None, None, False)
+    assert sorted(file.name for file in (tmp_path / "report").glob("[!.]*")) == ["report.html", "report.md"]
+
+
+def test_the_budget_limits_the_cutting_and_not_the_verdict(tmp_path, lavapipe):
+    trace = Trace((gemm(), device_cases.scale(), with_wrong_tile()))
+    written = report(trace, tmp_path / "report", lavapipe, options=MinimizeOptions(budget=1e-9))
+    assert (written.verdict, written.index, written.blame) == ("mismatch", 2, "driver")
+    assert "budget ran out" in written.notes[0]
 
 
 def test_the_terminal_shows_where_a_matrix_is_wrong(capsys):

@@ -54,4 +54,6 @@ def command(
     for note in exported.notes:
         say(note, "yellow")
     say(f"Wrote {plural(len(exported.dispatches), 'dispatch')}, {byte_size(exported.size)}, to {output}")
+    for line in exported.data:
+        say(f"  {line}")
     say(f"Run it there with: {exported.command}")

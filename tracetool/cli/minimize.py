@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from tracetool.cli import cutting, options
+from tracetool.cli import minimizing, options
 from tracetool.cli.printing import byte_size, print_json, say
 
 
 @click.command("minimize")
 @click.argument("path", metavar="TRACE", type=options.PATH)
 @options.trace_output_option
-@cutting.cutting_options
+@minimizing.shared_options
 def command(
     path: Path,
     output: Path,
@@ -31,15 +31,17 @@ def command(
     """
     from tracetool.trace.target import check_trace_target
 
-    cutting.check_apart(path, output)
+    minimizing.check_apart(path, output)
     check_trace_target(output, force)
-    with cutting.failing_device(device) as opened, cutting.status_line() as status:
+    with minimizing.failing_device(device) as opened, minimizing.status_line() as status:
         from tracetool.trace.reader import open_trace
         from tracetool.trace.writer import write_trace
         from tracetool.workflows.minimize import minimize
 
         trace = open_trace(path)
-        result = minimize(trace, opened, dispatches=dispatches, options=cutting.minimize_options(others), status=status)
+        result = minimize(
+            trace, opened, dispatches=dispatches, options=minimizing.minimize_options(others), status=status
+        )
         write_trace(result.trace, output, force=force)
 
     failure, cut = result.failure, result.dispatch
@@ -66,13 +68,13 @@ def command(
     else:
         from tracetool.workflows.report.sections import buffers_text, groups_text
 
-        where = "on the reference" if failure.is_the_references else "in the recording"
+        where = "on the reference" if failure.is_reference_timeout else "in the recording"
         what = {
             "recording": f"{failure.checked.verdict} {where}",
             "shader": f"the shader's finding {', '.join(each.kind for each in failure.checked.findings[:1])}",
         }.get(failure.source, f"{failure.checked.verdict} on {failure.checked.device}")
         say(f"Wrote {output} ({byte_size(size)}): dispatch {failure.index}, {what}", "green")
-        say(f"  workgroups {groups_text(cut)}, of {groups_text(failure.dispatch)}; {buffers_text(cut) or 'no buffers'}")
+        say(f"  workgroups {groups_text(cut)}, of {groups_text(failure.dispatch)}; {buffers_text(cut)}")
         for line in (*result.leftovers.lines, *result.notes):
             say(f"  {line}")
-    sys.exit(cutting.INTERRUPTED * result.interrupted)
+    sys.exit(minimizing.INTERRUPTED if result.interrupted else 0)

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from tracetool.cli import cutting, options
+from tracetool.cli import minimizing, options
 from tracetool.cli.printing import print_json, say
 
 
 @click.command("report")
 @click.argument("path", metavar="TRACE", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, required=True, help="The folder to write.")
-@cutting.cutting_options
+@minimizing.shared_options
 def command(
     path: Path,
     output: Path,
@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Make a failure into a bug report.
 
-    Minimizes it, and writes report.md, report.html and trace.zip.
+    Minimizes it, and writes report.md, report.html and trace.zip. With no failure there is no trace.zip.
 
     \b
     Example:
@@ -31,8 +31,8 @@ def command(
 
     Run it on the machine that fails. Ctrl-C ends the minimizing early, and the report is still written.
     """
-    cutting.check_apart(path, output)
-    with cutting.failing_device(device) as opened, cutting.status_line() as status:
+    minimizing.check_apart(path, output)
+    with minimizing.failing_device(device) as opened, minimizing.status_line() as status:
         from tracetool.trace.reader import open_trace
         from tracetool.workflows.report import report
 
@@ -41,7 +41,7 @@ def command(
             output,
             opened,
             dispatches=dispatches,
-            options=cutting.minimize_options(others),
+            options=minimizing.minimize_options(others),
             force=force,
             device_spec=device,
             status=status,
@@ -56,4 +56,4 @@ def command(
             say(f"  {line}")
         if written.index is not None:
             say("Paste report.md into the tracker, and attach trace.zip. report.html opens in a browser.")
-    sys.exit(cutting.INTERRUPTED * written.interrupted)
+    sys.exit(minimizing.INTERRUPTED if written.interrupted else 0)

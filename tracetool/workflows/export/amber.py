@@ -1,10 +1,9 @@
-"""A dispatch as an Amber script, where Amber's language can say all of it."""
+"""Writes a dispatch as an Amber script, where Amber's language can say all of it."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,7 @@ from tracetool.spirv.workgroup_size import with_literal_size
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Kernel, Shader
 from tracetool.verdict.views import as_numbers
-from tracetool.workflows.export.cases import Case, Expectation
+from tracetool.workflows.export.expectations import Expectation, ExportedDispatch
 from tracetool.workflows.export.layout import lay_out
 from tracetool.workflows.export.requirements import requirements_of
 
@@ -43,7 +42,7 @@ _FEATURES = {name: f"{group}.{name}" for group, names in _GROUPS.items() for nam
 _FLOATS = {"f16": "float16", "f32": "float", "f64": "double"}
 
 
-def write_amber_scripts(cases: Iterable[Case], folder: Path, *, is_single: bool) -> None:
+def write_amber_scripts(cases: Iterable[ExportedDispatch], folder: Path, *, is_single: bool) -> None:
     for case in cases:
         try:
             text = "\n".join(_script(case, folder)) + "\n"
@@ -52,11 +51,7 @@ def write_amber_scripts(cases: Iterable[Case], folder: Path, *, is_single: bool)
         (folder / ("reproduce.amber" if is_single else f"reproduce-{case.index}.amber")).write_text(text, "utf-8")
 
 
-def _refuse(reason: str) -> NoReturn:
-    raise UnsupportedError(reason)
-
-
-def _script(case: Case, folder: Path) -> Iterator[str]:
+def _script(case: ExportedDispatch, folder: Path) -> Iterator[str]:
     kernel, reflection = case.kernel, case.kernel.reflection
     layout = lay_out(case.dispatch, kernel)
     dispatch = layout.dispatch
@@ -64,7 +59,7 @@ def _script(case: Case, folder: Path) -> Iterator[str]:
     kernel = _without_size_ids(kernel)
 
     yield "#!amber"
-    yield f"# {json.dumps(case.title)}. Run it with: amber -v 1.3 FILE"
+    yield f"# Dispatch {case.index}. Run it with: amber -v 1.3 FILE"
     for product in reflection.products:
         yield f"# Amber does not ask for shapes. The result counts only where the device lists {_ascii(product)}."
     yield ""
@@ -75,7 +70,7 @@ def _script(case: Case, folder: Path) -> Iterator[str]:
     types = {index: _buffer_type(dispatch.memories[index].size, expectations[index]) for index in used}
     for index in used:
         if layout.starts[index] % 256:
-            _refuse("it cannot bind a buffer at an offset that devices need not allow")
+            raise UnsupportedError("it cannot bind a buffer at an offset that devices need not allow")
         file = folder / f"memory-{case.index}-{index}.bin"
         yield from _buffer(f"memory{index}", dispatch.memories[index].before.read(), types[index], file)
     if size := reflection.push_constant_size + -reflection.push_constant_size % 4:
@@ -90,18 +85,16 @@ def _script(case: Case, folder: Path) -> Iterator[str]:
 def _check_expressible(dispatch: Dispatch, kernel: Kernel) -> None:
     reflection = kernel.reflection
     if reflection.reads_addresses or reflection.writes_addresses:
-        _refuse("it cannot put device addresses into a buffer or a push constant")
+        raise UnsupportedError("it cannot put device addresses into a buffer or a push constant")
     if any(dispatch.base_group):
-        _refuse("it has no vkCmdDispatchBase")
-    if not (kernel.entry.isascii() and kernel.entry.isidentifier()):
-        _refuse("the entry point's name is no identifier")
+        raise UnsupportedError("it has no vkCmdDispatchBase")
     if any(spec_constants(kernel.shader.module)[id].size != 4 for id, _ in kernel.specialization):
-        _refuse("it has only specialization constants of 32 bits")
+        raise UnsupportedError("it has only specialization constants of 32 bits")
     if sum(memory.size for memory in dispatch.memories) > _MOST_BYTES:
-        _refuse(f"more than {_MOST_BYTES >> 20} MiB of data are too much for a script; `tracetool minimize` cuts them")
+        raise UnsupportedError(f"it has over {_MOST_BYTES >> 20} MiB of data; `tracetool minimize` cuts them")
     bound = sum(1 for buffer in dispatch.buffers if buffer.size and dispatch.resource_of(buffer))
     if bound != sum(descriptor_counts(dispatch, kernel)):
-        _refuse("it has no null descriptors, and no arrays of descriptors with gaps")
+        raise UnsupportedError("it has no null descriptors, and no arrays of descriptors with gaps")
 
 
 def _without_size_ids(kernel: Kernel) -> Kernel:
@@ -121,8 +114,8 @@ def _features(dispatch: Dispatch, kernel: Kernel) -> Iterator[str]:
     for feature in requirements.features:
         name = feature.name if feature.struct == "VkPhysicalDeviceFeatures" else _FEATURES.get(feature.name)
         if name is None and feature.need == "required":
-            hint = ", which `tracetool minimize` drops if it plays no part" * ("robust" in feature.name.lower())
-            _refuse(f"it cannot enable {feature.name}{hint}")
+            hint = ", which `tracetool minimize` drops if it plays no part" if "robust" in feature.name else ""
+            raise UnsupportedError(f"it cannot enable {feature.name}{hint}")
         if name:
             names.append(name)
     # Sorted, since Amber loses a part of its chain of structs when it comes back to one of them.
@@ -133,7 +126,7 @@ def _features(dispatch: Dispatch, kernel: Kernel) -> Iterator[str]:
 def _shader(kernel: Kernel) -> Iterator[str]:
     text = disassemble(kernel.shader.code)
     target = "TARGET_ENV spv{}.{}".format(*kernel.reflection.version)
-    # Amber ends a shader at the first END, even in the middle of a name or of the source text.
+    # Amber ends a shader at the first END, even in the middle of a file's name.
     if "END" in text:
         yield f"SHADER compute shader SPIRV-HEX {target}"
         yield "\n".join(" ".join(f"0x{byte:02x}" for byte in part) for part in _lines(kernel.shader.code)) + "END\n"
@@ -147,9 +140,9 @@ def _buffer_type(size: int, expectations: list[Expectation]) -> ElementType:
         return ELEMENT_TYPES["u8" if size % 4 else "u32"]
     type = expectations[0].view.type
     if any(each.view.type != type or each.view.offset % type.size for each in expectations):
-        _refuse("it cannot compare outputs of several types in one buffer")
+        raise UnsupportedError("it cannot compare outputs of several types in one buffer")
     if type.kind == "float" and type.name not in _FLOATS:
-        _refuse(f"it cannot compare {type} within a range")
+        raise UnsupportedError(f"it cannot compare {type} within a range")
     return type
 
 
@@ -177,7 +170,10 @@ def _pipeline(dispatch: Dispatch, kernel: Kernel) -> Iterator[str]:
     is_full = (kernel.full_subgroups or reflection.matrices) and reflection.workgroup_size[0] % (size or 1) == 0
     if matters and (size or is_full):
         yield "  SUBGROUP shader"
-        yield from ["    FULLY_POPULATED on"] * bool(is_full) + [f"    REQUIRED_SIZE {size}"] * bool(size)
+        if is_full:
+            yield "    FULLY_POPULATED on"
+        if size:
+            yield f"    REQUIRED_SIZE {size}"
         yield "  END"
     if reflection.push_constant_size:
         yield "  BIND BUFFER constants AS push_constant"
@@ -189,8 +185,9 @@ def _pipeline(dispatch: Dispatch, kernel: Kernel) -> Iterator[str]:
             for column in zip(*((f"memory{each.memory}", each.offset, each.size) for each in bound), strict=True)
         )
         yield (
-            f"  BIND BUFFER{'_ARRAY' * (len(bound) > 1)} {names} AS {resource.kind} DESCRIPTOR_SET {resource.set} "
-            f"BINDING {resource.binding} DESCRIPTOR_OFFSET {offsets} DESCRIPTOR_RANGE {sizes}"
+            f"  BIND BUFFER{'_ARRAY' if len(bound) > 1 else ''} {names} AS {resource.kind} "
+            f"DESCRIPTOR_SET {resource.set} BINDING {resource.binding} "
+            f"DESCRIPTOR_OFFSET {offsets} DESCRIPTOR_RANGE {sizes}"
         )
     yield "END\n"
 
@@ -210,16 +207,18 @@ def _expectations(name: str, expectations: list[Expectation], type: ElementType)
 def _ranges(name: str, expectation: Expectation) -> Iterator[str]:
     view = expectation.view
     if (expectation.unknown | expectation.undefined).any():
-        _refuse(f"it cannot call a result inconclusive, and some elements of {expectation.name} cannot be judged")
+        raise UnsupportedError(
+            f"it cannot call a result inconclusive, and some elements of {expectation.name} cannot be judged"
+        )
     low, high = (as_numbers(end, view.type) for end in expectation.allowed)
     if expectation.may_be_nan.any() or not (np.isfinite(low).all() and np.isfinite(high).all()):
-        _refuse(f"it has no way to write NaN or infinity, which {expectation.name} may hold")
+        raise UnsupportedError(f"it has no way to write NaN or infinity, which {expectation.name} may hold")
     if view.type.name == "f16":  # Amber reads a subnormal half as zero.
         low, high = (np.where(np.abs(end) < np.finfo(np.float16).smallest_normal, 0, end) for end in (low, high))
     for number, (lows, highs) in enumerate(zip(_lines(low), _lines(high), strict=True)):
         head = f"EXPECT {name} IDX {view.offset + number * _PER_LINE * view.type.size}"
         if np.array_equal(lows, highs):
-            yield f"{head} {'TOLERANCE 0 ' * (view.type.kind == 'float')}EQ {_numbers(lows)}"
+            yield f"{head} {'TOLERANCE 0 ' if view.type.kind == 'float' else ''}EQ {_numbers(lows)}"
             continue
         yield f"{head} GE {_numbers(lows)}"
         yield f"{head} LE {_numbers(highs)}"

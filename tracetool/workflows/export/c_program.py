@@ -1,4 +1,4 @@
-"""A reproducer in C: tables that describe the dispatches, and a fixed program that runs and judges them."""
+"""Writes a reproducer in C: tables that describe the dispatches, and a fixed program that runs and judges them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -21,14 +21,13 @@ from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.addresses import Word, pointer_slots
 from tracetool.trace.data import digest
 from tracetool.trace.model import Kernel
-from tracetool.workflows.export.cases import Case, Expectation
+from tracetool.workflows.export.expectations import Expectation, ExportedDispatch
 from tracetool.workflows.export.layout import Layout, lay_out
 from tracetool.workflows.export.requirements import requirements_of
 
 FILES = (
     "Makefile",
     "reproduce.c",
-    "reproduce",
     "shader-" + "[0-9a-f]" * 8 + ".spv",
     "data/" + "[0-9a-f]" * 16 + ".bin",
 )
@@ -40,7 +39,7 @@ _LISTS = (
 _SCOPES = {"workgroup": 2, "subgroup": 3}
 
 
-def write_c_program(cases: Iterator[Case], folder: Path) -> None:
+def write_c_program(cases: Iterator[ExportedDispatch], folder: Path) -> None:
     (folder / "data").mkdir()
     environment = Environment(
         loader=PackageLoader(__package__, "program"),
@@ -61,7 +60,7 @@ def _source(name: str) -> str:
     return (files(__package__) / "program" / name).read_text("ascii")
 
 
-def _tables(case: Case, folder: Path) -> dict[str, Any]:
+def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
     kernel, reflection = case.kernel, case.kernel.reflection
     requirements = requirements_of(case.dispatch, kernel)
     layout = lay_out(case.dispatch, kernel)
@@ -79,7 +78,7 @@ def _tables(case: Case, folder: Path) -> dict[str, Any]:
     counts = descriptor_counts(dispatch, kernel)
     return {
         "index": case.index,
-        "name": case.title,
+        "name": f"dispatch {case.index}",
         "kernel": kernel,
         "shader": shader,
         "groups": dispatch.groups,
@@ -112,7 +111,11 @@ def _tables(case: Case, folder: Path) -> dict[str, Any]:
             }
             for slot in pointers
         ],
-        "outputs": [_output(each, starts[each.view.memory], folder) for each in case.expectations],
+        "outputs": [
+            {"vendor": vendor, **_output(each, starts[each.view.memory], folder)}
+            for vendor, expectations in {0: case.expectations, **case.by_vendor}.items()
+            for each in expectations
+        ],
     }
 
 
@@ -156,20 +159,23 @@ def _place(word: Word, layout: Layout, constants: list[int]) -> tuple[str, int]:
 
 
 def _output(expectation: Expectation, memory_start: int, folder: Path) -> dict[str, object]:
-    view = expectation.view
-    # In the order of the flags in declarations.c.
-    masks = (expectation.has_range, expectation.may_be_nan, expectation.unknown, expectation.undefined)
-    flags = np.bitwise_or.reduce([mask.view(np.uint8) << bit for bit, mask in enumerate(masks)])
-    arrays = {"expected": expectation.expected, "flags": flags}
+    view, rule = expectation.view, expectation.outlier_rule
+    is_sampled = np.zeros(view.count, bool)
+    arrays = {"expected": expectation.expected}
     if expectation.has_range.any():
-        arrays |= dict(
-            zip(("low", "high", "close_low", "close_high"), (*expectation.allowed, *expectation.close), strict=True)
-        )
+        arrays["low"], arrays["high"] = expectation.allowed
+        arrays["close_low"], arrays["close_high"] = expectation.close
+    if rule and expectation.reference is not None:
+        arrays["reference"], is_sampled[rule.sample] = expectation.reference, True
+    # In the order of the flags in declarations.c.
+    masks = (expectation.has_range, expectation.may_be_nan, expectation.unknown, expectation.undefined, is_sampled)
+    arrays["flags"] = np.bitwise_or.reduce([mask.view(np.uint8) << bit for bit, mask in enumerate(masks)])
     return {
         "name": expectation.name,
         "type": view.type.name,
         "start": memory_start + view.offset,
         "count": view.count,
+        "outliers": rule and {name: float(value) for name, value in vars(rule).items() if name != "sample"},
         "files": {name: _store(array, folder) for name, array in arrays.items()},
     }
 

@@ -1,4 +1,4 @@
-"""Where a reproducer puts a dispatch's memories, all in one buffer."""
+"""Places a dispatch's memories in the one buffer that a reproducer has."""
 
 from dataclasses import dataclass, replace
 

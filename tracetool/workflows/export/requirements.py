@@ -1,4 +1,4 @@
-"""What a reproducer must ask of a device that is not known yet.
+"""Works out the features and extensions that a reproducer asks of a device that is not known yet.
 
 Replay's own rules give the answer, applied to a device that has everything. What they cannot do without is required.
 """
@@ -74,7 +74,7 @@ def _requirements(kernel: Kernel, has_null: bool) -> Requirements:
             needs = add_features(device, needs, ["cooperativeMatrixWorkgroupScope"], "the kernel's matrices")
         if kernel.subgroup_size or kernel.full_subgroups or reflection.matrices:
             needs = add_features(device, needs, ["subgroupSizeControl", "computeFullSubgroups"], "its subgroups")
-        return add_robustness(device, needs, ["nullDescriptor"] * has_null, "a null descriptor")
+        return add_robustness(device, needs, ["nullDescriptor"] if has_null else [], "a null descriptor")
 
     complete = complete_device()
     needs = needs_on(complete)

@@ -1,10 +1,10 @@
-"""Cutting a dispatch down to the workgroups that fail."""
+"""Cuts a dispatch down to the workgroups that fail."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from tracetool.reference.lanes import Triple
+from tracetool.reference import Triple
 from tracetool.workflows.minimize.search import Search
 
 
@@ -14,7 +14,7 @@ def cut_groups(search: Search, suspect: Callable[[], Triple | None]) -> None:
     if 0 in dispatch.groups or (math.prod(dispatch.groups) == 1 and not any(dispatch.base_group)):
         return
     # The first is best, since it needs no base, and the data that it touches starts the buffers.
-    if search.trials.can_rerun and _try_box(search, (0, 0, 0), (1, 1, 1)):
+    if search.oracle.can_rerun and _try_box(search, (0, 0, 0), (1, 1, 1)):
         return
     if (group := suspect()) and _try_box(search, group, (1, 1, 1)):
         return

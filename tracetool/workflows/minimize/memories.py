@@ -1,4 +1,4 @@
-"""Cutting a dispatch's memories down to the bytes that it touches."""
+"""Cuts a dispatch's memories down to the bytes that it touches."""
 
 import math
 from collections.abc import Mapping
@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracetool.errors import UnsupportedError
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Memory
-from tracetool.workflows.minimize.footprint import Mask
 from tracetool.workflows.minimize.search import Search
+
+Mask = NDArray[np.bool_]
 
 # The widest vector, so that no buffer ends in the middle of one, and none becomes a null descriptor.
 _GRAIN = 32

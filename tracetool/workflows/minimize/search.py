@@ -1,11 +1,11 @@
-"""The smallest failing case so far, and the attempts on it."""
+"""Keeps the smallest failing candidate so far, and counts the steps and the time."""
 
 import time
 from dataclasses import replace
 
 from tracetool.trace.model import Dispatch
-from tracetool.workflows.minimize.status import Status
-from tracetool.workflows.minimize.trial import Case, Trials
+from tracetool.workflows.minimize.oracle import Candidate, Oracle
+from tracetool.workflows.minimize.survey import Status
 
 
 class OutOfTimeError(Exception):
@@ -13,8 +13,8 @@ class OutOfTimeError(Exception):
 
 
 class Search:
-    def __init__(self, trials: Trials, first: Case, deadline: float, status: Status) -> None:
-        self.trials = trials
+    def __init__(self, oracle: Oracle, first: Candidate, deadline: float, status: Status) -> None:
+        self.oracle = oracle
         self.best = first
         self.deadline = deadline
         self.tried = self.kept = 0
@@ -33,17 +33,17 @@ class Search:
         self._stage = stage
         self._report()
 
-    def attempt(self, candidate: Dispatch, *, invented: frozenset[int] | None = None) -> bool:
-        """Takes the candidate as the best if it fails in the same way. `invented` is for `Case`."""
+    def attempt(self, dispatch: Dispatch, *, invented: frozenset[int] | None = None) -> bool:
+        """Takes the dispatch as the best if it fails in the same way. `invented` is for `Candidate`."""
         if self.remaining <= 0:
             raise OutOfTimeError
         self.tried += 1
-        case = self.trials.confirm(candidate, self.best, self.remaining)
-        if case:
-            self.best = replace(case, invented=self.best.invented if invented is None else invented)
+        candidate = self.oracle.confirm(dispatch, self.best, self.remaining)
+        if candidate:
+            self.best = replace(candidate, invented=self.best.invented if invented is None else invented)
             self.kept += 1
         self._report()
-        return case is not None
+        return candidate is not None
 
     def _report(self) -> None:
         size = len(self.dispatch.kernel.shader.code) if self.dispatch.kernel else 0

@@ -1,4 +1,4 @@
-"""Reducing the shader, with spirv-opt for the large steps and spirv-reduce for the rest."""
+"""Reduces the shader, with spirv-opt for the large steps and spirv-reduce for the rest."""
 
 import os
 import subprocess
@@ -15,13 +15,14 @@ from tracetool.spirv.builder import Builder
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.workgroup_size import with_literal_size
+from tracetool.tools import run_tool
 from tracetool.trace.model import Kernel, Shader
 from tracetool.trace.values import constant_value
 from tracetool.workflows.minimize.memories import drop_unused
 from tracetool.workflows.minimize.search import OutOfTimeError, Search
 
 _LAYOUT = "--scalar-block-layout"
-_STRIP = ("--strip-debug", "--strip-nonsemantic")
+_STRIP = ("--strip-debug",)
 _FREEZE = ("--freeze-spec-const", "--fold-spec-const-op-composite")
 _SWEEP = (
     "--eliminate-dead-branches", "--merge-blocks", "--eliminate-dead-functions", "--eliminate-dead-code-aggressive",
@@ -68,7 +69,7 @@ def _kernel(search: Search) -> Kernel:
 def _defaults(kernel: Kernel) -> list[str]:
     constants = spec_constants(kernel.shader.module)
     values = [f"{id}:{str(constant_value(bits, constants[id].type)).lower()}" for id, bits in kernel.specialization]
-    return [f"--set-spec-const-default-value={' '.join(values)}"] * bool(values)
+    return [f"--set-spec-const-default-value={' '.join(values)}"] if values else []
 
 
 def _drop_statements(search: Search) -> None:
@@ -96,7 +97,7 @@ def _statements(module: Module) -> list[int]:
         position
         for position, each in enumerate(module.instructions)
         if each.op in _STATEMENTS
-        or (each.op == "OpStore" and module.definition(module.definition(each.operands[0]).type).operands[0] not in own)
+        or (each.op == "OpStore" and module.definition(module.definition(each.pointer).type).storage_class not in own)
     ]
 
 
@@ -107,9 +108,9 @@ def _try_passes(search: Search, *passes: str, module: Module | None = None) -> b
     # spirv-opt leaves a module alone if it has an extension that is not on a list. It is safe to hide them here, since
     # the result is validated and run.
     bare = Module(module.header, tuple(each for each in module.instructions if each.op != "OpExtension")).to_bytes()
-    command = [str(toolchain.program("spirv-opt")), "--skip-validation", *passes, "-", "-o", "-"]
+    arguments = ["--skip-validation", *passes, "-", "-o", "-"]
     try:
-        done = subprocess.run(command, input=bare, capture_output=True, timeout=max(search.remaining, 0))
+        done = run_tool("spirv-opt", arguments, input=bare, timeout=max(search.remaining, 0))
     except subprocess.TimeoutExpired:
         raise OutOfTimeError from None
     if done.returncode:

@@ -1,4 +1,4 @@
-"""Replacing a dispatch's data with values that say nothing about its owner."""
+"""Replaces a dispatch's data with values that say nothing about its owner."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,14 +20,6 @@ _HALF = ELEMENT_TYPES["f16"]
 _SMALLEST_PIECE = 4
 
 
-def _zeros(type: ElementType, count: int, _: Generator) -> NDArray[Any]:
-    return np.zeros(count, type.dtype)
-
-
-def _ones(type: ElementType, count: int, _: Generator) -> NDArray[Any]:
-    return np.ones(count, type.dtype)
-
-
 def _whole_numbers(type: ElementType, count: int, random: Generator) -> NDArray[Any]:
     return random.integers(0 if type.kind == "unsigned" else -3, 4, count, np.int8).astype(type.dtype)
 
@@ -46,7 +38,13 @@ def _noise(type: ElementType, count: int, random: Generator) -> NDArray[Any]:
     return (random.standard_normal(count, np.float32) / 4).astype(type.dtype)
 
 
-_RECIPES: Sequence[Recipe] = (_zeros, _ones, _whole_numbers, _packed_whole_numbers, _noise)
+_RECIPES: Sequence[Recipe] = (
+    lambda type, count, _: np.zeros(count, type.dtype),
+    lambda type, count, _: np.ones(count, type.dtype),
+    _whole_numbers,
+    _packed_whole_numbers,
+    _noise,
+)
 
 
 def replace_values(search: Search) -> None:
@@ -74,7 +72,7 @@ def zero_pieces(search: Search) -> None:
 
 
 def simplify_state(search: Search) -> None:
-    """Robustness and push constants are things more that a reader must rule out, and that another device must have."""
+    """Drops robust access and push constants, which a reader would have to rule out as causes."""
     kernel = search.dispatch.kernel
     if kernel and kernel.robust:
         search.attempt(replace(search.dispatch, kernel=replace(kernel, robust=frozenset())))
@@ -101,10 +99,8 @@ def _invent(dispatch: Dispatch, index: int, recipe: Recipe) -> Bytes:
     parts = [(each.offset, each.size, dispatch.type_of(each)) for each in dispatch.buffers if each.memory == index]
     addressed = dispatch.reflection and dispatch.reflection.addressed_type
     content = np.zeros(size, np.uint8)
-    # Where ranges overlap, floats come last, so that they stay finite.
-    for start, length, type in sorted(parts, key=lambda part: part[2].kind == "float") or [
-        (0, size, addressed or _HALF)
-    ]:
+    parts.sort(key=lambda part: part[2].kind == "float")  # Where ranges overlap, the floats then stay finite.
+    for start, length, type in parts or [(0, size, addressed or _HALF)]:
         count = length // type.size
         content[start : start + count * type.size] = recipe(type, count, random).view(np.uint8)[: count * type.size]
     return content

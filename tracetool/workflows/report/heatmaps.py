@@ -1,4 +1,4 @@
-"""A matrix's values and errors, in so few cells that a page stays quick however large the matrix is."""
+"""Reduces a matrix's values and errors to heat maps of few cells, so that a page stays quick at any size."""
 
 import base64
 import math

@@ -1,4 +1,4 @@
-"""A report as Markdown and as HTML. Whatever is put into either is escaped, so text from a trace stays text."""
+"""Renders a report as Markdown and as HTML. Both escape all values, so text from a trace stays text."""
 
 import base64
 import hashlib
@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tracetool.workflows.report.story import Story
+from tracetool.workflows.report.content import Content
 
 # Besides Markdown's own marks, trackers act on mentions, references to issues, emoji codes, formulas and addresses.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])")
@@ -20,17 +20,17 @@ _COMMAND = re.compile(r"\\`(tracetool [a-z -]+)\\`")
 _WORD_JOINER = "\u2060"
 
 
-def markdown(story: Story) -> str:
-    return _environment(finalize=_as_markdown).get_template("report.md.jinja").render(story=story)
+def markdown(content: Content) -> str:
+    return _environment(finalize=_as_markdown).get_template("report.md.jinja").render(content=content)
 
 
-def html(story: Story) -> str:
+def html(content: Content) -> str:
     script = (files(__package__) / "templates/heatmaps.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment = _environment(autoescape=True)
     environment.filters["fields"] = asdict
     return environment.get_template("report.html.jinja").render(
-        story=story, script=Markup(script), script_hash=script_hash
+        content=content, script=Markup(script), script_hash=script_hash
     )
 
 

@@ -1,7 +1,5 @@
-"""The parts of a report. Every text that comes from a trace, a shader or a driver passes through `shown`."""
+"""Words the parts of a report. Their texts come from the failing dispatch's public form, or name a device."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,21 +10,18 @@ from tracetool.elements import ElementType
 from tracetool.errors import TracetoolError
 from tracetool.spirv.disassembly import instruction_texts
 from tracetool.text import byte_size, plural, printable
-from tracetool.trace.model import Dispatch, Recorder, Shader, Trace
+from tracetool.trace.model import Dispatch, Recorder, Shader
 from tracetool.verdict.compare import ViewComparison
 from tracetool.verdict.findings import BufferPattern, Checked, Finding
 from tracetool.verdict.grid import Grid
-from tracetool.verdict.results import EXIT_CODES, DispatchResult
+from tracetool.verdict.results import EXIT_CODES
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.minimize.survey import Survey
 from tracetool.workflows.privacy import public_text
+from tracetool.workflows.report.content import STANDINGS, Line, Row, Sample, WrongOutput
 from tracetool.workflows.report.heatmaps import heat_maps
-from tracetool.workflows.report.story import Fault, Line, Row, Sample, WrongOutput
-
-STANDINGS = {0: "passed", 1: "failed", 125: "undecided"}
 
 _LONGEST_TEXT = 2000
-_LONGEST_CELL = 200
 _MOST_OUTPUTS = 4
 _MOST_BUFFERS = 12
 _MOST_LINES = 20_000
@@ -34,8 +29,7 @@ _SAMPLES = 5
 
 
 def shown(text: str, most: int = _LONGEST_TEXT) -> str:
-    text = public_text(text)
-    return printable(text[:most]) + "…" * (len(text) > most)
+    return printable(text if len(text) <= most else f"{text[:most]}…")
 
 
 def by(numbers: Iterable[int]) -> str:
@@ -45,28 +39,26 @@ def by(numbers: Iterable[int]) -> str:
 def device_text(recorder: Recorder) -> str:
     driver = " ".join(filter(None, [recorder.driver, recorder.driver_version]))
     parts = [recorder.device, driver and f"driver {driver}", recorder.api_version and f"Vulkan {recorder.api_version}"]
-    return shown("; ".join(filter(None, parts))) + "; lowered" * (recorder.executed == "lowered")
+    text = shown("; ".join(public_text(part) for part in parts if part))
+    return f"{text}; lowered" if recorder.executed == "lowered" else text
 
 
 def groups_text(dispatch: Dispatch) -> str:
-    return by(dispatch.groups) + f" from {dispatch.base_group}" * any(dispatch.base_group)
+    return f"{by(dispatch.groups)} from {dispatch.base_group}" if any(dispatch.base_group) else by(dispatch.groups)
 
 
 def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
     kernel, reflection = dispatch.kernel, dispatch.reflection
     if not (kernel and reflection):
         return
-    subgroups = f", in subgroups of {kernel.subgroup_size}" * bool(kernel.subgroup_size)
-    robust = f"; robust access: {', '.join(sorted(kernel.robust))}" * bool(kernel.robust)
-    yield (
-        "Workgroups",
-        f"{groups_text(dispatch)}, each of {by(reflection.workgroup_size)} invocations{subgroups}{robust}",
-    )
+    subgroups = f", in subgroups of {kernel.subgroup_size}" if kernel.subgroup_size else ""
+    robust = f"; robust access: {', '.join(sorted(kernel.robust))}" if kernel.robust else ""
+    invocations = by(reflection.workgroup_size)
+    yield "Workgroups", f"{groups_text(dispatch)}, each of {invocations} invocations{subgroups}{robust}"
     matrices = [f"{each.rows}×{each.columns} {each.type} {each.use}" for each in reflection.matrices]
     if shapes := [str(each) for each in reflection.products] or matrices:
         yield "Matrices", ", ".join(shapes)
-    if dispatch.buffers:
-        yield "Buffers", buffers_text(dispatch)
+    yield "Buffers", buffers_text(dispatch)
 
 
 def buffers_text(dispatch: Dispatch) -> str:
@@ -75,11 +67,13 @@ def buffers_text(dispatch: Dispatch) -> str:
         + ("out" if dispatch.is_written(each) else "in")
         for each in dispatch.buffers
     ]
-    return "; ".join(texts[:_MOST_BUFFERS]) + f"; {len(texts) - _MOST_BUFFERS:,} more" * (len(texts) > _MOST_BUFFERS)
+    if len(texts) > _MOST_BUFFERS:
+        texts[_MOST_BUFFERS:] = [f"{len(texts) - _MOST_BUFFERS:,} more"]
+    return "; ".join(texts) or "no buffers"
 
 
 def wrong_outputs(
-    views: Iterable[ViewComparison], patterns: Sequence[BufferPattern], *, with_values: bool
+    views: Iterable[ViewComparison], patterns: Sequence[BufferPattern], with_values: bool
 ) -> tuple[WrongOutput, ...]:
     known = {(each.memory, each.offset): each for each in patterns}
     outputs = []
@@ -115,12 +109,12 @@ def _number(bits: NDArray[Any], type: ElementType) -> str:
     return type.spell(as_numbers(bits, type).item())
 
 
-def faults(findings: Iterable[Finding]) -> tuple[Fault, ...]:
+def finding_texts(findings: Iterable[Finding]) -> tuple[tuple[str, str], ...]:
     def text(finding: Finding) -> str:
         where = ", ".join(str(each) for each in (finding.instruction, finding.invocation, finding.address) if each)
-        return shown(finding.message + f" ({where})" * bool(where))
+        return shown(f"{finding.message} ({where})" if where else finding.message)
 
-    return tuple(Fault(finding.kind, text(finding)) for finding in findings)
+    return tuple((finding.kind, text(finding)) for finding in findings)
 
 
 def listing(shader: Shader, remarks: Mapping[int, str]) -> tuple[Line, ...]:
@@ -130,45 +124,32 @@ def listing(shader: Shader, remarks: Mapping[int, str]) -> tuple[Line, ...]:
     except TracetoolError as error:
         return (Line(f"; There is no disassembly: {shown(str(error))}"),)
     start = max(0, min(min(remarks, default=0) - _MOST_LINES // 2, len(texts) - _MOST_LINES))
-    lines = [Line(f"; {plural(start, 'instruction')} before this")] * bool(start)
-    for position, text in enumerate(texts[start : start + _MOST_LINES], start):
-        # The shader's strings are public already. Only the line breaks of source text may stay as they are.
-        text = "\n".join(printable(line.expandtabs()) for line in re.split(r"\r?\n", text))
-        lines.append(Line(text, remarks.get(position, "")))
-    rest = len(texts[start + _MOST_LINES :])
-    return (*lines, *[Line(f"; {plural(rest, 'more instruction')}")] * bool(rest))
+    end = start + _MOST_LINES
+    lines = [Line(printable(text), remarks.get(position, "")) for position, text in enumerate(texts[start:end], start)]
+    if start:
+        lines.insert(0, Line(f"; {plural(start, 'instruction')} before this"))
+    if texts[end:]:
+        lines.append(Line(f"; {plural(len(texts) - end, 'more instruction')}"))
+    return tuple(lines)
 
 
-def rows_of(trace: Trace, found: Survey) -> tuple[Row, ...]:
+def rows_of(survey: Survey) -> tuple[Row, ...]:
+    """No text of a dispatch is in its row: a label can hold a prompt, and a reason can quote a shader or a driver."""
     rows = []
-    for index, result in found.results.items():
-        dispatch = trace.dispatches[index]
-        verdict, standing = (
-            (result.verdict, STANDINGS[EXIT_CODES[result.verdict]]) if result else ("not run", "skipped")
+    for index, result in survey.results.items():
+        groups = groups_text(survey.trace.dispatches[index])
+        if result is None:
+            rows.append(Row(index, groups, "not run", "skipped", ""))
+            continue
+        details: list[str] = (
+            list(dict.fromkeys(each.kind for each in result.findings)) if isinstance(result, Checked) else []
         )
-        if isinstance(result, Checked) and result.findings:
-            standing = "failed"
-        is_unconfirmed = index in found.unconfirmed and standing == "passed"
-        detail = "to the recording; not compared with the reference" if is_unconfirmed else _detail(result)
-        rows.append(Row(index, shown(dispatch.name, _LONGEST_CELL), groups_text(dispatch), verdict, standing, detail))
+        standing = "failed" if details else STANDINGS[EXIT_CODES[result.verdict]]
+        if result.verdict == "mismatch":
+            details.insert(0, plural(sum(buffer.mismatched for buffer in result.buffers), "wrong element"))
+        if result.executed == "lowered":
+            details.append("lowered")
+        if index in survey.unconfirmed and standing == "passed":
+            details.append("to the recording; not compared with the reference")
+        rows.append(Row(index, groups, result.verdict, standing, "; ".join(details)))
     return tuple(rows)
-
-
-def _detail(result: DispatchResult | None) -> str:
-    if result is None:
-        return ""
-    wrong = sum(buffer.mismatched for buffer in result.buffers) if result.verdict == "mismatch" else 0
-    kinds = dict.fromkeys(each.kind for each in result.findings) if isinstance(result, Checked) else {}
-    parts = [
-        wrong and plural(wrong, "wrong element"),
-        *kinds,
-        result.executed == "lowered" and "lowered",
-        result.reason,
-    ]
-    return shown("; ".join(part for part in parts if isinstance(part, str) and part), _LONGEST_CELL)
-
-
-def tally_of(rows: Sequence[Row]) -> str:
-    counts = Counter(row.verdict for row in rows)
-    texts = [f"{count:,} {verdict}" for verdict, count in counts.most_common()]
-    return f"{plural(len(rows), 'dispatch')}: {', '.join(texts) or 'nothing to judge'}"

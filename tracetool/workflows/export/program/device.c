@@ -3,6 +3,7 @@
 struct context {
     VkInstance instance;
     VkPhysicalDevice physical;
+    uint32_t vendor;
     VkPhysicalDeviceLimits limits;
     VkPhysicalDeviceSubgroupProperties subgroups;
     VkPhysicalDeviceSubgroupSizeControlProperties size_control;
@@ -49,6 +50,7 @@ static void open_physical_device(struct context *c, long index) {
     c->subgroups.pNext = &c->size_control;
     c->size_control.pNext = &c->float_controls;
     vkGetPhysicalDeviceProperties2(c->physical, &all);
+    c->vendor = all.properties.vendorID;
     c->limits = all.properties.limits;
     printf("  on %s, %s %s\n", all.properties.deviceName, driver.driverName, driver.driverInfo);
 

@@ -32,7 +32,7 @@ static double value_of(uint64_t bits, enum type type) {
 }
 
 /* The content of an output's files. */
-struct expectation { enum type type; const uint8_t *expected, *flags, *low, *high, *close_low, *close_high; };
+struct expectation { enum type type; const uint8_t *expected, *flags, *low, *high, *close_low, *close_high, *reference; };
 
 static const uint8_t *read_array(const char *file, uint64_t size) {
     return file ? read_file(file, &size) : zeros(size, 1);
@@ -57,6 +57,41 @@ static enum outcome judge_element(const struct expectation *e, const uint8_t *ac
     return (flags & HAS_RANGE) && is_between(value, e->low, e->high, e->type, index) ? UNDECIDED : FAILED;
 }
 
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double width_at(const struct expectation *e, uint64_t index) {
+    return value_at(e->high, e->type, index) - value_at(e->low, e->type, index);
+}
+
+/* The share of its range by which an element may differ, given the errors of the others. */
+static double usual_share(const struct output *output, const struct expectation *e, const uint8_t *actual) {
+    double *errors = zeros(output->count, sizeof(double));
+    size_t count = 0;
+    for (uint64_t index = 0; index < output->count; index++) {
+        if (!(e->flags[index] & SAMPLED)) continue;
+        double center = value_at(e->reference, e->type, index);
+        double error = fmax(fabs(value_at(actual, e->type, index) - center),
+                            fabs(value_at(e->expected, e->type, index) - center)) / width_at(e, index);
+        errors[count++] = isnan(error) ? 0 : error;
+    }
+    if (!count) return INFINITY;
+    qsort(errors, count, sizeof(double), by_value);
+    double place = output->outliers.quantile * (double)(count - 1);
+    double below = errors[(size_t)floor(place)], above = errors[(size_t)ceil(place)];
+    free(errors);
+    return fmax(output->outliers.factor * (below + (above - below) * fmod(place, 1)), output->outliers.least_share);
+}
+
+static bool stands_out(const struct output *output, const struct expectation *e, const uint8_t *actual,
+                       uint64_t index, double share) {
+    double size = fmax(fabs(value_at(e->reference, e->type, index)), output->outliers.typical);
+    double difference = fabs(value_at(actual, e->type, index) - value_at(e->expected, e->type, index));
+    return difference > share * width_at(e, index) &&
+           difference > size * output->outliers.relative + output->outliers.absolute;
+}
+
 static void print_value(const char *label, const uint8_t *bytes, enum type type, uint64_t index) {
     printf("%s%.*g (0x%0*" PRIx64 ")", label, types[type].digits, value_at(bytes, type, index),
            2 * (int)types[type].size, bits_at(bytes, type, index));
@@ -79,9 +114,12 @@ static enum outcome judge_output(const struct output *output, const uint8_t *act
         output->type, read_array(output->expected, size), read_array(output->flags, output->count),
         read_array(output->low, size), read_array(output->high, size),
         read_array(output->close_low, size), read_array(output->close_high, size),
+        read_array(output->reference, size),
     };
+    double share = output->outliers.factor > 0 ? usual_share(output, &e, actual) : INFINITY;
     for (uint64_t index = 0; index < output->count; index++) {
         enum outcome outcome = judge_element(&e, actual, index);
+        if (outcome == PASSED && stands_out(output, &e, actual, index, share)) outcome = UNDECIDED;
         undecided += outcome == UNDECIDED;
         if (outcome != FAILED) continue;
         if (!wrong) printf("  %s (%s):\n", output->name, types[output->type].name);
@@ -92,9 +130,14 @@ static enum outcome judge_output(const struct output *output, const uint8_t *act
     return wrong ? FAILED : undecided ? UNDECIDED : PASSED;
 }
 
-static enum outcome judge(const struct dispatch *d, const uint8_t *result) {
+static enum outcome judge(const struct dispatch *d, uint32_t device_vendor, const uint8_t *result) {
     enum outcome worst = PASSED;
+    uint32_t vendor = 0;
     EACH(struct output, output, d->outputs) {
+        if (output->vendor == device_vendor) vendor = device_vendor;
+    }
+    EACH(struct output, output, d->outputs) {
+        if (output->vendor != vendor) continue;
         enum outcome outcome = judge_output(output, result + output->start);
         if (outcome > worst) worst = outcome;
     }

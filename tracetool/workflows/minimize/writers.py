@@ -1,42 +1,13 @@
-"""Which bytes a dispatch touches, and who writes a given one, as the reference executor sees it."""
+"""Finds the workgroup and the instruction that store a wrong element, on the reference executor."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.reference.evaluation import Settings, evaluate
-from tracetool.reference.lanes import Batch, Triple
-from tracetool.reference.observers import Access, Observer, Site
+from tracetool.reference import Access, Batch, Observer, Settings, Site, Triple, evaluate
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.results import BufferResult
-
-Mask = NDArray[np.bool_]
-
-
-class Footprint(Observer):
-    """For each memory, a mask over its bytes."""
-
-    def __init__(self, dispatch: Dispatch) -> None:
-        self.read = [np.zeros(memory.size, bool) for memory in dispatch.memories]
-        self.written = [np.zeros(memory.size, bool) for memory in dispatch.memories]
-
-    def begin(self, batch: Batch) -> None:
-        self._batch = batch
-
-    def access(self, access: Access) -> None:
-        memory = access.region.memory
-        if memory is None:
-            return
-        starts = np.unique(access.runs(self._batch)[1]) + access.region.start
-        places = starts[:, None] + np.arange(access.size)
-        if access.kind != "write":
-            self.read[memory][places] = True
-        if access.kind != "read":
-            self.written[memory][places] = True
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,13 @@
-"""What a report says, as plain text that both of its pages lay out. All of it is fit for the public."""
+"""The content of a report, as plain text that both pages lay out. The pages can show nothing else."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from tracetool.text import plural
+from tracetool.verdict.results import EXIT_CODES, Verdict
 from tracetool.workflows.report.heatmaps import HeatMap
+
+STANDINGS = {0: "passed", 1: "failed", 125: "undecided"}
 
 
 @dataclass(frozen=True)
@@ -22,12 +27,6 @@ class WrongOutput:
     maps: tuple[HeatMap, ...]
 
 
-@dataclass(frozen=True)
-class Fault:
-    kind: str
-    text: str
-
-
 @dataclass(frozen=True, slots=True)
 class Line:
     text: str
@@ -38,7 +37,6 @@ class Line:
 @dataclass(frozen=True, slots=True)
 class Row:
     index: int
-    name: str
     groups: str
     verdict: str
     standing: str
@@ -51,14 +49,12 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Story:
+class Content:
     title: str
-    verdict: str
-    standing: str
+    verdict: Verdict
     blame: str
     evidence: str
     facts: tuple[tuple[str, str], ...]
-    tally: str
     rows: tuple[Row, ...]
     attachment: str
     data: tuple[str, ...]
@@ -66,6 +62,16 @@ class Story:
     command: str = ""
     wrong: tuple[WrongOutput, ...] = ()
     wrong_in_cut: tuple[WrongOutput, ...] = ()
-    findings: tuple[Fault, ...] = ()
+    findings: tuple[tuple[str, str], ...] = ()
+    """Kinds and messages."""
     unchecked: tuple[str, ...] = ()
     listing: tuple[Line, ...] = ()
+
+    @property
+    def standing(self) -> str:
+        return STANDINGS[EXIT_CODES[self.verdict]]
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(row.verdict for row in self.rows).most_common()
+        return f"{plural(len(self.rows), 'dispatch')}: " + ", ".join(f"{count:,} {name}" for name, count in counts)

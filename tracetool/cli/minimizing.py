@@ -1,4 +1,4 @@
-"""What `minimize` and `report` share."""
+"""The options, device and status line that `minimize` and `report` share."""
 
 import sys
 import time
@@ -16,19 +16,19 @@ from tracetool.errors import TracetoolError
 if TYPE_CHECKING:
     from tracetool.devices.base import Device
     from tracetool.workflows.minimize import MinimizeOptions
-    from tracetool.workflows.minimize.status import Status
+    from tracetool.workflows.minimize.survey import Status
 
 INTERRUPTED = 130
 _LOG_EVERY_SECONDS = 10
 
-cutting_options = options.option_group(
+shared_options = options.option_group(
     options.device_option,
     options.dispatches_option,
     click.option(
         "--budget",
         type=options.Amount(min=0, max=1e6, min_open=True),
         metavar="SECONDS",
-        help="For all of the work.  [default: 80, from when the failure is found]",
+        help="For cutting, from when the failure is found.  [default: 80]",
     ),
     click.option("--keep-shader", is_flag=True, help="Do not reduce the shader."),
     options.native_option,

@@ -1,0 +1,225 @@
+"""Runs the stages that cut a failure down: workgroups, bytes, values, and the shader."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from tracetool import toolchain
+from tracetool.devices.base import Device, RunOptions
+from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.reference import Settings, Triple
+from tracetool.text import plural
+from tracetool.trace.model import Dispatch, Outputs, Trace
+from tracetool.workflows.chain import resolved
+from tracetool.workflows.minimize.groups import cut_groups
+from tracetool.workflows.minimize.leftovers import Leftovers, leftovers_of
+from tracetool.workflows.minimize.memories import cut_bytes, drop_unused, without_empty_memories
+from tracetool.workflows.minimize.oracle import SHORT_TIMEOUT, Candidate, Oracle
+from tracetool.workflows.minimize.search import OutOfTimeError, Search
+from tracetool.workflows.minimize.shader import reduce_shader, sweep_shader
+from tracetool.workflows.minimize.survey import Failure, Status, Survey, quiet
+from tracetool.workflows.minimize.values import replace_values, simplify_state, zero_pieces
+from tracetool.workflows.minimize.writers import first_wrong_writer
+from tracetool.workflows.selection import Selection, select
+
+DEFAULT_BUDGET = 80.0
+
+
+@dataclass(frozen=True)
+class MinimizeOptions:
+    budget: float | None = None
+    """Seconds from when the failure is found, so it limits only how small the result gets. None: DEFAULT_BUDGET."""
+    keep_shader: bool = False
+    run: RunOptions = field(default_factory=RunOptions)
+
+
+@dataclass(frozen=True)
+class Minimized:
+    dispatch: Dispatch
+    failure: Failure
+    leftovers: Leftovers
+    steps: int
+    notes: tuple[str, ...]
+    """What was not cut, and why."""
+    interrupted: bool
+    oracle: Oracle
+    actual: Outputs
+    """The wrong outputs of `dispatch`."""
+    settings: Settings | None
+    """With which the reference runs `dispatch`, if it can."""
+    is_whole: bool
+    """No step was kept."""
+
+    @property
+    def trace(self) -> Trace:
+        return Trace((self.dispatch,))
+
+
+def minimize(
+    trace: Trace,
+    device: Device | None = None,
+    *,
+    dispatches: Selection | None = None,
+    options: MinimizeOptions | None = None,
+    status: Status = quiet,
+) -> Minimized:
+    """Without a device, or with the reference, only the recording can fail. KeyboardInterrupt ends the search."""
+    survey, minimized = find_and_minimize(trace, device, dispatches, options, status)
+    if minimized:
+        return minimized
+    if reasons := survey.undecided:
+        count = plural(len(reasons), "dispatch")
+        raise UnsupportedError(f"no failure was found, but {count} could not be judged: {reasons[0]}")
+    where = f" on {device.info.name}" if device else ""
+    raise TracetoolError(f"nothing in {trace.name or 'the trace'} fails{where}, so there is nothing to minimize")
+
+
+def find_and_minimize(
+    trace: Trace,
+    device: Device | None,
+    dispatches: Selection | None,
+    options: MinimizeOptions | None,
+    status: Status,
+    survey_share: float = 0,
+) -> tuple[Survey, Minimized | None]:
+    """`survey_share` of the budget may go to the verdicts of the dispatches after the first failure."""
+    device = device if device and device.info.kind != "reference" else None
+    options = options or MinimizeOptions()
+    budget = options.budget or DEFAULT_BUDGET
+    indices = select(trace, dispatches)
+    # On the reference, since a device's outputs may hold bytes of its process, and these would become inputs.
+    trace = resolved(trace, None, options.run, indices)
+    survey = Survey(trace, device, options.run, status, survey_share * budget, dict.fromkeys(indices))
+    survey.find_failure()
+    if not survey.failure:
+        return survey, None
+    oracle = Oracle(survey.failure, device, options.run)
+    return survey, _cut(oracle, options, survey.found_at + budget, status, survey.interrupted)
+
+
+def _cut(oracle: Oracle, options: MinimizeOptions, deadline: float, status: Status, interrupted: bool) -> Minimized:
+    failure, first = oracle.failure, oracle.first_candidate()
+    used = drop_unused(first.dispatch)
+    # A write that strayed may have hit a buffer that the shader does not use.
+    if all(used.memories[buffer.memory].size for buffer in failure.checked.buffers if buffer.mismatched):
+        first = replace(first, dispatch=used)
+    search = Search(oracle, first, deadline, status)
+    notes: list[str] = []
+    try:
+        if not interrupted:
+            try:
+                _run_stages(search, options, notes)
+            except OutOfTimeError:
+                notes.append("The time budget ran out; with a larger --budget it may get smaller.")
+            _confirm(search, first, status, notes)
+    except KeyboardInterrupt:
+        interrupted = True
+    if interrupted:
+        notes.append("It was interrupted, so this is the best result so far.")
+        if failure.checked.verdict == "timeout" and search.kept:
+            notes.append(f"It is only known to run for more than {SHORT_TIMEOUT:g} s.")
+    best = search.best
+    return Minimized(
+        dispatch=without_empty_memories(best.dispatch),
+        failure=failure,
+        leftovers=leftovers_of(best, failure),
+        steps=search.tried,
+        notes=tuple(notes),
+        interrupted=interrupted,
+        oracle=oracle,
+        actual=without_empty_memories(best.dispatch.with_recording(best.actual, None)).recording,
+        settings=best.settings,
+        is_whole=best is first,
+    )
+
+
+def _confirm(search: Search, first: Candidate, status: Status, notes: list[str]) -> None:
+    """Runs the result on the device, where no step has shown that it fails as it is."""
+    oracle, timeout = search.oracle, search.oracle.run.timeout
+    if not oracle.device:
+        return
+    if oracle.failure.checked.verdict != "timeout":
+        if not (search.kept or oracle.on_device(first, timeout)):
+            notes.append("It did not fail again: it is flaky, or it needs the shader's names or debug information.")
+    elif search.kept and timeout > SHORT_TIMEOUT:
+        status("Confirming the hang", f"up to {timeout:g} s")
+        if not oracle.on_device(search.best, timeout):
+            search.best = first
+            notes.append("The dispatch is slow rather than endless: cut down, it ends in time. It is kept whole.")
+
+
+def _run_stages(search: Search, options: MinimizeOptions, notes: list[str]) -> None:
+    oracle, failure = search.oracle, search.oracle.failure
+    if failure.source == "difference":
+        notes.append("The reference cannot tell whether device or recording is wrong, so the dispatch is kept whole.")
+        return
+    if failure.is_reference_timeout:
+        notes.append("Only the reference has run the dispatch, and did not finish, so it is kept whole.")
+        return
+    if failure.source == "recording" and failure.checked.verdict != "mismatch":
+        notes.append(f"The recorded {failure.checked.verdict} was not seen again here, so the dispatch is kept whole.")
+        return
+    if not failure.dispatch.reflection:
+        return
+    search.begin("Cutting workgroups")
+    cut_groups(search, lambda: _suspect(oracle))
+    search.begin("Cutting bytes")
+    cut_bytes(search)
+    if not oracle.can_rerun:
+        notes.append("The values and the shader can only be simplified on the device that fails.")
+        return
+
+    search.begin("Replacing values")
+    replace_values(search)
+    simplify_state(search)
+    with _share_of_time(search, 0.5):
+        zero_pieces(search)
+    if oracle.fault or failure.checked.blame in ("shader", "application"):
+        notes.append("The fault is not the driver's, so the shader's code is kept as it is.")
+    elif kinds := [each.kind for each in failure.checked.findings if not each.confined]:
+        notes.append(f"The shader's finding ({kinds[0]}) would hide a step that breaks it, so it is kept as it is.")
+    elif not search.best.settings:
+        notes.append("The reference cannot run the shader, so no step on it could be checked, and it is kept as it is.")
+    elif not options.keep_shader:
+        _reduce(search, notes)
+
+
+def _reduce(search: Search, notes: list[str]) -> None:
+    search.begin("Reducing the shader")
+    is_finished = False
+    try:
+        toolchain.program("spirv-reduce")
+    except TracetoolError as error:
+        notes.append(f"The shader is kept as it is: {error}")
+        return
+    with _share_of_time(search, 0.9):
+        reduce_shader(search)
+        is_finished = True
+    search.begin("Cutting what the shader no longer needs")
+    sweep_shader(search)
+    cut_bytes(search)
+    if leftovers_of(search.best, search.oracle.failure).original_data:
+        replace_values(search)
+    simplify_state(search)
+    if not is_finished:
+        raise OutOfTimeError
+
+
+@contextmanager
+def _share_of_time(search: Search, share: float) -> Iterator[None]:
+    """Ends the block early, so that time is left for the stages after it."""
+    deadline = search.deadline
+    search.deadline -= (1 - share) * max(search.remaining, 0)
+    try:
+        with suppress(OutOfTimeError):
+            yield
+    finally:
+        search.deadline = deadline
+
+
+def _suspect(oracle: Oracle) -> Triple | None:
+    """The workgroup that writes the first wrong element, or that has the first finding."""
+    checked = oracle.failure.checked
+    if writer := first_wrong_writer(oracle.failure.dispatch, checked.buffers, oracle.settings):
+        return writer.group
+    return next((finding.invocation.group for finding in checked.findings if finding.invocation), None)
