@@ -15,6 +15,7 @@ from chain_cases import (
     SIZE,
     TRANSFER,
     Application,
+    source,
     whole,
 )
 from support import glsl_kernel
@@ -160,6 +161,24 @@ def test_a_missing_barrier_that_shows_is_not_the_devices_fault(lavapipe):
     assert "no sufficient barrier between dispatches 0 and 1" in second.reason
     assert f"{COUNT} of its elements" in second.reason
     assert replay(write_then_read([FULL_BARRIER]), Overtaking(lavapipe), chain=True).verdict == "identical"
+
+
+def test_overlapping_bindings_alone_do_not_accuse_the_application(lavapipe):
+    class Unsteady(Overtaking):
+        def run_together(self, commands, options):
+            execution = self.device.run_together(commands, options)
+            return replace(execution, outputs={n: InMemory(~data.read()) for n, data in execution.outputs.items()})
+
+    app = Application()
+    x, y = app.buffer(1), app.buffer()
+    for is_own, condition in ((np.arange(COUNT) < 32, "i < 32"), (np.arange(COUNT) >= 32, "i >= 32")):
+        app.dispatch("x[i]", lambda values, is_own=is_own: np.where(is_own, values, app.contents[y]), x, y, None)
+        half = glsl_kernel(source("x[i]").replace("y[i] =", f"if ({condition}) y[i] ="))
+        app.dispatches[-1] = replace(app.dispatches[-1], kernel=half)
+    assert replay(app.trace, lavapipe, chain=True).verdict == "identical"
+    last = replay(app.trace, Unsteady(lavapipe), chain=True).dispatches[1]
+    assert last.verdict == "inconclusive"
+    assert "no bytes that they share" in last.reason
 
 
 def test_dispatches_that_cannot_run_together_say_so(lavapipe):

@@ -72,6 +72,19 @@ def test_a_wrong_result_on_other_inputs_is_a_mismatch():
     assert [each.verdict for each in chained(app, Tripling())] == ["match", "mismatch", "match"]
 
 
+def test_differences_live_on_only_where_a_dispatch_does_not_store(device):
+    app, y, z = departed()
+    # The first half gets the recorded values again, so the recording shows no change at all.
+    x, recorded = app.buffer(app.contents[y]), app.contents[y]
+    app.dispatch("x[i]", lambda _: recorded, x, y)
+    half = glsl_kernel(source("x[i]").replace("y[i] =", "if (i < 32) y[i] ="))
+    app.dispatches[1] = replace(app.dispatches[1], kernel=half)
+    app.double(y, z)
+    results = chained(app, device)
+    assert (results[1].verdict, results[1].chain.inputs_differ) == ("identical", False)
+    assert differing(results) == [COUNT, 0, COUNT // 2]
+
+
 def test_a_copy_carries_the_difference(device):
     app, y, z = departed()
     app.copy(y, z)

@@ -24,12 +24,8 @@ def print_chain(dispatches: Sequence[Replayed]) -> None:
             say(f"  These are {len(shown)} of the {len(drifting):,} dispatches that differ; --json has them all.")
     if fed := sum(link.inputs_differ for _, link in links):
         say(f"{plural(fed, 'dispatch')} got other inputs than the recorded ones. The verdict is for those inputs.")
-    if unordered := [(each, link) for each, link in links if link.unordered_with]:
-        later, link = unordered[0]
-        say(
-            f"{plural(len(unordered), 'dispatch')} may touch an earlier one's memory without a sufficient barrier; "
-            f"the first is dispatch {later.index}, after dispatch {link.unordered_with[0]}."
-        )
+    if unordered := sum(bool(link.unordered_with) for _, link in links):
+        say(f"No barrier orders {plural(unordered, 'dispatch')} after earlier ones with overlapping bindings.")
     if skipped := sum(link.skipped for _, link in links):
         say(
             f"The chain has gaps: {plural(skipped, 'command')} did not run, and the recording stands in. "

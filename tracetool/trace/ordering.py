@@ -58,6 +58,10 @@ class Use(NamedTuple):
     """Some of UNIFORM_READ, STORAGE_READ and STORAGE_WRITE."""
 
     @property
+    def reads(self) -> int:
+        return self.access & ~Access.STORAGE_WRITE
+
+    @property
     def writes(self) -> bool:
         return bool(self.access & Access.STORAGE_WRITE)
 
@@ -100,8 +104,7 @@ class _Pending:
             return False
         if not self.awaited_by & Stage.COMPUTE:
             return True
-        reads = later.access & ~Access.STORAGE_WRITE
-        return self.use.writes and (not self.is_available or bool(reads & ~self.visible_to))
+        return self.use.writes and (not self.is_available or bool(later.reads & ~self.visible_to))
 
 
 class Ordering:
@@ -111,7 +114,7 @@ class Ordering:
         self._pending: list[_Pending] = []
 
     def add_dispatch(self, index: int, uses: list[Use]) -> list[int]:
-        """Returns the earlier dispatches that share memory with this one, with no sufficient barrier in between."""
+        """Returns the earlier dispatches whose bound ranges conflict with these, with no sufficient barrier between."""
         unordered = {each.dispatch for each in self._pending if any(map(each.conflicts_with, uses))}
         self._pending += [_Pending(index, use) for use in uses]
         return sorted(unordered)

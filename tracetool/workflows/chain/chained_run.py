@@ -12,6 +12,7 @@ from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import UnsupportedError
 from tracetool.trace.data import Data, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, Outputs, Trace
+from tracetool.trace.ordering import Use
 from tracetool.verdict.compare import CompareOptions, Examination
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Verdict, worst
@@ -35,7 +36,7 @@ class Link:
     skipped: int
     """Commands since the previous dispatch that were not replayed. What they wrote comes from the recording."""
     unordered_with: tuple[int, ...]
-    """Earlier dispatches that share memory with it, with no sufficient barrier in between."""
+    """Earlier dispatches whose bound ranges conflict with its own, with no sufficient barrier in between."""
     notes: tuple[str, ...] = ()
     """Where the replay is less than a chain, and why."""
 
@@ -60,8 +61,6 @@ class ChainedRun:
                     self.differences.copy(source, target)
                 case Overwrite(target):
                     self.differences.clear(target)
-                case [member]:
-                    yield self._run_member(member)
                 case _:
                     yield from self._run_group(step)
 
@@ -70,68 +69,56 @@ class ChainedRun:
         return execution if execution.status == "ok" else self._device.run(dispatch, self._run)
 
     def _run_group(self, group: Group) -> Iterator[tuple[Judged, Link]]:
-        """The device is judged on the dispatches in order. What changes when they run together is not its fault."""
-        runs = [self._run_member(member) for member in group]
+        """The device is judged on the dispatches in order. What changes when they run together is told apart."""
+        judged, links, in_order = map(list, zip(*map(self._run_member, group), strict=True))
         departures: dict[int, str] = {}
-        if self._device.info.kind != "reference":
+        if len(group) > 1 and self._device.info.kind != "reference":
             try:
-                for member, (judged, link) in zip(group, runs, strict=True):
-                    if judged.execution.status != "ok" or link.notes:
-                        raise UnsupportedError(f"dispatch {member.index} has no outputs to pass on")
-                in_order = [
-                    InOrder(m, run.dispatch, run.execution.outputs) for m, (run, _) in zip(group, runs, strict=True)
-                ]
                 departures = run_together(self._device, in_order, self._run, self._repeat)
             except UnsupportedError as error:
                 note = f"dispatches {group[0].index} to {group[-1].index} ran only in order, not together: {error}"
-                runs[-1] = runs[-1][0], replace(runs[-1][1], notes=(*runs[-1][1].notes, note))
-        for member, (judged, link) in zip(group, runs, strict=True):
-            if member.index in departures:
-                later = member if member.unordered_with else next(each for each in group if each.unordered_with)
-                reason = (
-                    f"the application has no sufficient barrier between dispatches {later.unordered_with[0]} and "
-                    f"{later.index}; with only its own barriers, {departures[member.index]}. "
-                    "That is no fault of the device. The chain goes on as if the barrier were there"
-                )
-                judged = _amended(judged, worst([judged.examined.judgement.verdict, "inconclusive"]), reason)
-            yield judged, link
+                links[-1] = replace(links[-1], notes=(*links[-1].notes, note))
+        for member, each, link in zip(group, judged, links, strict=True):
+            if reason := departures.get(member.index):
+                each = _amended(each, worst([each.examined.judgement.verdict, "inconclusive"]), reason)
+            yield each, link
 
-    def _run_member(self, member: Member) -> tuple[Judged, Link]:
+    def _run_member(self, member: Member) -> tuple[Judged, Link, InOrder]:
+        """It is judged with the recorded bytes in what it cannot read, so that its drift is in its own results."""
         dispatch = member.dispatch
-        fed = self._fed(member)
-        executions = self._device.run_all(repeat(fed, self._repeat), self._run)
-        judged = judge_runs(fed, executions, partial(self._judge, member, fed))
-        execution = judged.execution
-        link = Link(fed is not dispatch, None, member.skipped, tuple(member.unordered_with))
+        fed = self._fed(dispatch, [use for use in member.uses if use.reads])
+        whole = self._fed(fed, [use for use in member.uses if not use.reads])
         for use in member.uses:
             if use.writes:
                 self.differences.clear(use.span)
+        executions = self._device.run_all(repeat(fed, self._repeat), self._run)
+        judged = judge_runs(fed, executions, partial(self._judge, member, fed))
+        execution, examined = judged.execution, judged.examined
+        link = Link(fed is not dispatch, None, member.skipped, tuple(member.unordered_with))
         if execution.status != "ok":
-            note = "it did not finish, so later dispatches get the recorded outputs"
-            return self._judge_failure(dispatch, judged), replace(link, notes=(note,))
+            link = replace(link, notes=("it did not finish, so later dispatches get the recorded outputs",))
+            return self._judge_failure(dispatch, judged), link, InOrder(member, whole, None)
 
         recorded = _expected_outputs(fed, {**self._stand_ins.get(member.index, {}), **dispatch.recording}, execution)
-        differing = {n: data for n, data in recorded.items() if not _same(data, execution.outputs[n])}
-        examined = judged.examined
-        withheld = why_not_carried(fed, execution, self._comparison.timeout, examined.evaluation) if differing else ""
+        is_same = all(_same(data, execution.outputs[index]) for index, data in recorded.items())
+        withheld = "" if is_same else why_not_carried(fed, execution, self._comparison.timeout, examined.evaluation)
+        if recorded:
+            # The judge's views know where a shader packs floats into words.
+            views = [each.view for each in examined.views] or [each for n in recorded for each in views_of(dispatch, n)]
+            drift = self._meter.measure(views, recorded, execution.outputs, withheld=bool(withheld))
+            link = replace(link, drift=drift)
+            if drift.differing and dispatch.recording and examined.judgement.verdict == "identical":
+                judged = _amended(judged, "match")  # It has the reference's bits, which are not the recorded ones.
         if withheld:
             link = replace(link, notes=(f"later dispatches get the recorded outputs: {withheld}",))
-        else:
-            self._store(member, differing, execution.outputs)
-        if not recorded:
-            return judged, link
-        outputs = {n: execution.outputs[n] if n in differing else data for n, data in recorded.items()}
-        # The judge's views know where a shader packs floats into words.
-        views = [each.view for each in examined.views] or [view for n in recorded for view in views_of(dispatch, n)]
-        drift = self._meter.measure(views, recorded, outputs, withheld=bool(withheld))
-        if drift.differing and examined.judgement.verdict == "identical" and dispatch.recording:
-            judged = _amended(judged, "match")  # It has the reference's bits, which are not the recorded ones.
-        return judged, replace(link, drift=drift)
+            return judged, link, InOrder(member, whole, None)
+        outputs = execution.outputs if whole is fed else self._with_unwritten(whole, fed, execution.outputs)
+        self._store(member, recorded, outputs)
+        return judged, link, InOrder(member, whole, outputs)
 
-    def _fed(self, member: Member) -> Dispatch:
-        """The very same object if this device has left nothing else in its memories than the recording did."""
-        dispatch = member.dispatch
-        touched = [use for use in member.uses if self.differences.touches(use.span)]
+    def _fed(self, dispatch: Dispatch, uses: list[Use]) -> Dispatch:
+        """The very same object if this device has left nothing else in these ranges than the recording did."""
+        touched = [use for use in uses if self.differences.touches(use.span)]
         memories = list(dispatch.memories)
         for index in {use.memory for use in touched}:
             before = memories[index].before.read()
@@ -142,6 +129,18 @@ class ChainedRun:
                 memories[index] = replace(memories[index], before=InMemory(content))
         is_same = all(ours is theirs for ours, theirs in zip(memories, dispatch.memories, strict=True))
         return dispatch if is_same else replace(dispatch, memories=tuple(memories))
+
+    def _with_unwritten(self, whole: Dispatch, fed: Dispatch, outputs: Outputs) -> Outputs:
+        """Earlier differences live on where a dispatch does not store. Applications bind far more than it does.
+
+        Only a second run, on top of those differences, tells such bytes from ones that it wrote again.
+        """
+        merged = dict(outputs)
+        for index, data in self._device.run(whole, self._run).outputs.items():
+            if whole.memories[index] is not fed.memories[index]:
+                before = whole.memories[index].before.read()
+                merged[index] = InMemory(np.where(data.read() == before, before, outputs[index].read()))
+        return merged
 
     def _judge(self, member: Member, fed: Dispatch, execution: Execution) -> Examination:
         """The recording says nothing about other inputs, so a dispatch that got some is held to the reference."""
@@ -156,17 +155,16 @@ class ChainedRun:
     def _judge_failure(self, dispatch: Dispatch, judged: Judged) -> Judged:
         """Drifted inputs can make a sound kernel loop for ever, or leave its buffers."""
         status = judged.execution.status
-        if (
-            judged.dispatch is dispatch
-            or status == "unsupported"
-            or self._device.run(dispatch, self._run).status != "ok"
-        ):
+        has_drifted = judged.dispatch is not dispatch and status != "unsupported"
+        if not has_drifted or self._device.run(dispatch, self._run).status != "ok":
             return judged
         reason = f"the {status} comes only with the inputs that earlier dispatches left, not with the recorded ones"
         return _amended(judged, "inconclusive", reason)
 
     def _store(self, member: Member, recorded: Outputs, outputs: Outputs) -> None:
         for index, data in recorded.items():
+            if data is outputs[index]:
+                continue
             wanted, actual = data.read(), outputs[index].read()
             for use in member.uses:
                 if use.memory == index and use.writes:

@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracetool.devices.base import Device, MemoryBarrier, RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.trace.data import Bytes, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, Memory, Outputs
-from tracetool.trace.ordering import Span
+from tracetool.trace.ordering import Span, Use
 from tracetool.verdict.views import views_of
 from tracetool.workflows.chain.steps import Member
+
+Mask = NDArray[np.bool_]
 
 _ALIGNMENT = 256
 """Shared memory starts at a multiple of this in its allocation, so each descriptor keeps its alignment."""
@@ -23,7 +28,8 @@ class InOrder(NamedTuple):
 
     member: Member
     fed: Dispatch
-    outputs: Outputs
+    outputs: Outputs | None
+    """None if it did not finish, or they are withheld."""
 
 
 def run_together(device: Device, runs: Sequence[InOrder], options: RunOptions, repeat: int) -> dict[int, str]:
@@ -31,6 +37,9 @@ def run_together(device: Device, runs: Sequence[InOrder], options: RunOptions, r
 
     It tells no values: with stale inputs, a shader may read out of bounds where the reference sees it stay inside.
     """
+    for run in runs:
+        if run.outputs is None:
+            raise UnsupportedError(f"dispatch {run.member.index} has no outputs to pass on")
     shared = _SharedMemory(runs)
     commands: list[Dispatch | MemoryBarrier] = []
     for run in runs:
@@ -43,10 +52,50 @@ def run_together(device: Device, runs: Sequence[InOrder], options: RunOptions, r
         if execution.status == "unsupported":
             raise UnsupportedError(execution.reason)
         if execution.status != "ok":
-            return {runs[-1].member.index: f"the result is a {execution.status} ({execution.reason})"}
-        if counts := shared.count_differences(runs, execution.outputs):
-            return {index: f"{count:,} of its elements come out differently" for index, count in counts.items()}
+            effects = {runs[-1].member.index: f"the result is a {execution.status} ({execution.reason})"}
+        else:
+            counts = shared.count_differences(runs, execution.outputs)
+            effects = {index: f"{count:,} of its elements come out differently" for index, count in counts.items()}
+        if effects:
+            how = (
+                f"when dispatches {runs[0].member.index} to {runs[-1].member.index} run with only the recorded barriers"
+            )
+            cause = _cause(runs, options.timeout)
+            return {index: f"{how}, {effect}\n{cause}" for index, effect in effects.items()}
     return {}
+
+
+def _cause(runs: Sequence[InOrder], timeout: float) -> str:
+    """Bound ranges that overlap accuse nobody. The reference must see two dispatches touch the same bytes."""
+    from tracetool.reference import Settings, evaluate
+    from tracetool.verdict.footprint import Footprint
+
+    by_index = {run.member.index: run for run in runs}
+
+    @cache
+    def footprint(index: int) -> Footprint:
+        found = Footprint(by_index[index].fed)
+        evaluate(by_index[index].fed, Settings(timeout=timeout, bounds=False, observers=(found,)))
+        return found
+
+    def touched(index: int, use: Use, other: Use) -> tuple[Mask, Mask]:
+        """Which bytes it reads and writes, of those that the two uses share."""
+        start, end = max(use.span.start, other.span.start), min(use.span.end, other.span.end)
+        part = slice(start - use.span.start, end - use.span.start)
+        return footprint(index).read[use.memory][use.range][part], footprint(index).written[use.memory][use.range][part]
+
+    for later in (run.member for run in runs):
+        for earlier in later.unordered_with:
+            for first, second in product(by_index[earlier].member.uses, later.uses):
+                if first.span.overlaps(second.span):
+                    read, written = touched(earlier, first, second)
+                    reads, writes = touched(later.index, second, first)
+                    if (written & (reads | writes) | read & writes).any():
+                        return (
+                            f"the application has no sufficient barrier between dispatches {earlier} and {later.index}, "
+                            "which touch the same bytes; the chain goes on as if it had"
+                        )
+    return "the reference finds no bytes that they share; the order of atomics, a race or the driver may be the cause"
 
 
 class _SharedMemory:
@@ -73,7 +122,7 @@ class _SharedMemory:
                 given = run.fed.memories[use.memory].before.read()[use.range]
                 if not same_bytes(self._range(self._final, use.span), given):
                     raise UnsupportedError(f"something else wrote to the inputs of dispatch {run.member.index}")
-            self._write(self._final, run, run.outputs)
+            self._write(self._final, run, run.outputs or {})
 
         addresses: dict[int, int] = {}
         for memory in every:
