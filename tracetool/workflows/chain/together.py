@@ -92,8 +92,8 @@ def _cause(runs: Sequence[InOrder], timeout: float) -> str:
                     reads, writes = touched(later.index, second, first)
                     if (written & (reads | writes) | read & writes).any():
                         return (
-                            f"the application has no sufficient barrier between dispatches {earlier} and {later.index}, "
-                            "which touch the same bytes; the chain goes on as if it had"
+                            f"the application has no sufficient barrier between dispatches {earlier} and "
+                            f"{later.index}, which touch the same bytes; the chain goes on as if it had"
                         )
     return "the reference finds no bytes that they share; the order of atomics, a race or the driver may be the cause"
 
