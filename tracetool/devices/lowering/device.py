@@ -16,8 +16,7 @@ class LoweringDevice(VulkanDevice):
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         for execution in super().run_all(dispatches, options):
             is_slow = execution.status == "timeout" and execution.executed == "lowered"
-            reason = execution.reason + _SLOWER if is_slow else execution.reason
-            yield replace(execution, reason=reason, recorder=self.info.recorder(execution.executed))
+            yield replace(execution, reason=execution.reason + _SLOWER) if is_slow else execution
 
     def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
         native, kernel = super().route(dispatch, options), dispatch.kernel

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, MemoryBarrier, RunOptions
+from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, MemoryBarrier, RunOptions, Status
 from tracetool.devices.faults import internal_error
 from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.devices.vulkan.control import control_dispatch
@@ -31,7 +31,7 @@ PREFETCH_BYTES = 256 << 20
 _FRAME = 128
 _KEPT_KERNELS = 2048
 # For the child's work that a dispatch's timeout does not cover: reading data, and creating a logical device.
-_SETUP_TIMEOUT = 600.0
+_SETUP_LIMIT = 600.0
 _CONTROL_TIMEOUT = 10.0
 
 
@@ -53,6 +53,8 @@ class _Request:
     executed: Executed = "native"
     job: Job | None = None
     result: Execution | TracetoolError | None = None
+    flaky_crash: str = ""
+    """A crash that no dispatch has been blamed for yet, of whose suspects this is the last."""
 
 
 class VulkanDevice(Device):
@@ -68,8 +70,6 @@ class VulkanDevice(Device):
         self._unanswered: deque[_Request] = deque()
         self._merges_needs = True
         """Whether one logical device is made for many dispatches. Not after a crash that this may have caused."""
-        self._flaky_crashes: dict[_Request, str] = {}
-        """Crashes that no dispatch has been blamed for yet, by the last of their suspects."""
         self._reset()
         self._is_running = self._is_new = True
 
@@ -85,8 +85,9 @@ class VulkanDevice(Device):
     def capabilities(self) -> Capabilities:
         """Waits for the driver to start."""
         if self._capabilities is None:
-            if self._failure or not self._finalizer.alive:
-                raise self._failure or TracetoolError("the device is closed")
+            if self._failure:
+                raise self._failure
+            self._check_open()
             try:
                 [self._capabilities] = self._starting.wait()
             except TracetoolError as error:
@@ -100,6 +101,10 @@ class VulkanDevice(Device):
 
     def close(self) -> None:
         self._finalizer()
+
+    def _check_open(self) -> None:
+        if not self._finalizer.alive:
+            raise TracetoolError("the device is closed")
 
     def route(self, dispatch: Dispatch, options: RunOptions) -> Route:
         """Runs nothing. The route's dispatch has the same memories as `dispatch`."""
@@ -166,8 +171,7 @@ class VulkanDevice(Device):
     def _submit(self, requests: list[_Request]) -> None:
         if not requests:
             return
-        if not self._finalizer.alive:
-            raise TracetoolError("the device is closed")
+        self._check_open()
         if self._is_new:
             self._is_new = False
             self._prefetch(requests)
@@ -214,30 +218,41 @@ class VulkanDevice(Device):
 
     def _listen(self) -> None:
         """Takes one step toward the result of the oldest unanswered request."""
-        if not self._finalizer.alive:
-            raise TracetoolError("the device is closed")
+        self._check_open()
         if not self._is_running:
             self._restart()
             return
         child, timeout = self._starting.child, self._unanswered[0].options.timeout
         try:
-            kind, message, arrival = (
-                child.receive(timeout, self._busy[1]) if self._busy else child.receive(_SETUP_TIMEOUT)
-            )
+            kind, reply, arrival = child.receive(timeout, self._busy[1]) if self._busy else child.receive(_SETUP_LIMIT)
         except ChildLostError as loss:
             self._handle_loss(loss)
             return
-        self._busy = (message, arrival) if kind is Kind.BUSY else None
+        self._busy = (reply, arrival) if kind is Kind.BUSY else None
         if kind is Kind.RESULTS:
-            for outcome in message:
-                if not isinstance(outcome, TracetoolError):
-                    self._fails_confined = False
+            for outcome in reply:
                 request = self._unanswered.popleft()
-                request.result = _result(
-                    request, outcome, self._flaky_crashes.pop(request, ""), self.capabilities.subgroup_size
-                )
+                request.result = self._result(request, outcome)
                 if len(self._ran) < 2 and not (self._ran and self._ran[0] is request.dispatch):
                     self._ran.append(request.dispatch)
+
+    def _result(self, request: _Request, outcome: Outcome) -> Execution | TracetoolError:
+        if isinstance(outcome, UnsupportedError):
+            return Execution("unsupported", request.executed, reason=str(outcome))
+        if isinstance(outcome, TracetoolError):
+            return outcome
+        self._fails_confined = False
+        recording = request.dispatch.recording
+        required = request.job.plan.subgroup_size if request.job and request.executed == "native" else None
+        return Execution(
+            "ok",
+            request.executed,
+            {index: recording[index] if data is None else data for index, data in outcome.outputs.items()},
+            flaky_crash=request.flaky_crash,
+            seconds=outcome.seconds,
+            subgroup_size=required or self.capabilities.subgroup_size,
+            recorder=self.info.recorder(request.executed),
+        )
 
     def _handle_loss(self, loss: ChildLostError) -> None:
         """A dispatch is guilty only if nothing else can be: another may have damaged the process and left it to die.
@@ -255,14 +270,15 @@ class VulkanDevice(Device):
 
         if len(suspects) == 1 and is_alone:
             self._unanswered.popleft()
-            self._flaky_crashes.clear()
+            for request in self._unanswered:
+                request.flaky_crash = ""
             first.result = self._failed(first, loss)
             return
         for request in suspects:
             request.job = request.job and request.job._replace(alone=True)
         if loss.kind in ("crash", "device-lost"):
             where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
-            self._flaky_crashes[suspects[-1]] = f"the driver crashed in {where}, but not on a second try ({loss})"
+            suspects[-1].flaky_crash = f"the driver crashed in {where}, but not on a second try ({loss})"
 
     def _failed(self, request: _Request, loss: ChildLostError) -> Execution:
         if loss.kind == "not-the-driver":
@@ -272,9 +288,9 @@ class VulkanDevice(Device):
             self._fails_confined = not _runs_control(launch, timeout) and _runs_control(launch.unconfined(), timeout)
         if self._fails_confined:
             return Execution("unsupported", request.executed, reason=f"{FAILS_CONFINED} ({loss})")
-        if loss.kind == "timeout":
-            return Execution("timeout", request.executed, reason=str(loss), failure_kind="timeout")
-        return Execution("crash", request.executed, reason=str(loss), failure_kind=loss.kind)
+        status: Status = "timeout" if loss.kind == "timeout" else "crash"
+        recorder = self.info.recorder(request.executed)
+        return Execution(status, request.executed, reason=str(loss), failure_kind=loss.kind, recorder=recorder)
 
     def _restart(self) -> None:
         try:
@@ -299,9 +315,6 @@ class VulkanDevice(Device):
             self._starting.child.stop()
             self._reset()
             self._unanswered = deque(request for request in self._unanswered if request not in requests)
-            self._flaky_crashes = {
-                request: flaky_crash for request, flaky_crash in self._flaky_crashes.items() if request not in requests
-            }
 
 
 def _runs_control(launch: Launch, timeout: float) -> bool:
@@ -319,17 +332,3 @@ def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
     for data in resident_inputs(dispatch, outputs).values():
         _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
     return _Request(dispatch, options, outputs, weight)
-
-
-def _result(request: _Request, outcome: Outcome, flaky_crash: str, usual_size: int) -> Execution | TracetoolError:
-    if isinstance(outcome, UnsupportedError):
-        return Execution("unsupported", request.executed, reason=str(outcome))
-    if isinstance(outcome, TracetoolError):
-        return outcome
-    recording = request.dispatch.recording
-    outputs = {index: recording[index] if data is None else data for index, data in outcome.outputs.items()}
-    required = request.job.plan.subgroup_size if request.job and request.executed == "native" else None
-    size = required or usual_size
-    return Execution(
-        "ok", request.executed, outputs, flaky_crash=flaky_crash, seconds=outcome.seconds, subgroup_size=size
-    )
