@@ -203,6 +203,32 @@ def test_ctrl_c_writes_the_result_and_leaves_the_input(tmp_path):
     assert before == {file: file.read_bytes() for file in source.iterdir()}
 
 
+@pytest.mark.parametrize("off_by", [0, 1])
+def test_a_chained_dispatch_stands_alone_and_is_not_failed_on_earlier_rounding(off_by, lavapipe, tmp_path, reproduce):
+    values = private_values(8)
+    thirds = (values.astype(np.float64) / 3).astype(np.float32)
+    np.save(tmp_path / "a.npy", values)
+    np.save(tmp_path / "c.npy", np.nextafter(thirds, np.float32(9)) + np.float32(off_by))
+    head = "#version 450\nlayout(binding = 0) readonly buffer A { float a[]; };"
+    head += "layout(binding = 1) buffer B { float b[]; };"
+    for name, value in (("third", "a[i] / 3"), ("copy", "a[i]")):
+        (tmp_path / f"{name}.comp").write_text(f"{head} void main() {{ uint i = gl_WorkGroupID.x; b[i] = {value}; }}")
+    (tmp_path / "trace.yaml").write_text("""format: 2
+dispatches:
+  - {shader: third.comp, groups: [8, 1, 1], buffers: [{binding: 0, data: a.npy}, {binding: 1, name: h, size: 32}]}
+  - {shader: copy.comp, groups: [8, 1, 1], buffers: [{binding: 0, name: h}, {binding: 1, size: 32, expected: c.npy}]}
+""")
+    trace = open_trace(tmp_path)
+    export(trace, tmp_path / "out")
+    assert reproduce(tmp_path / "out").returncode == replay(trace, lavapipe).exit_code == off_by
+    if off_by:
+        cut = minimize(trace, lavapipe).dispatch
+        assert np.allclose(cut.array(0)[0], thirds[0]) and not any(each.chained for each in cut.memories)
+    else:
+        with pytest.raises(TracetoolError, match="nothing to minimize"):
+            minimize(trace, lavapipe)
+
+
 def test_a_trace_that_does_not_fail_is_refused(lavapipe):
     with pytest.raises(TracetoolError, match="nothing to minimize"):
         minimize(Trace((gemm(),)), lavapipe)

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError
 from tracetool.output import staged_output
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
-from tracetool.workflows.chain import resolved
 from tracetool.workflows.export import amber, c_program
 from tracetool.workflows.export.expectations import ExportedDispatch, with_expectations
 from tracetool.workflows.selection import Progress, Selection, select
+from tracetool.workflows.standalone import standalone
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def export(
     notes: list[str] = []
     if not indices:
         raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to export")
-    trace = resolved(trace, None, RunOptions(timeout), indices)
+    trace = standalone(trace, indices, timeout)
 
     def exported() -> Iterator[ExportedDispatch]:
         for index in indices:

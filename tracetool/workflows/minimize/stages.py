@@ -10,7 +10,6 @@ from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.reference import Settings, Triple
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch, Outputs, Trace
-from tracetool.workflows.chain import resolved
 from tracetool.workflows.minimize.groups import cut_groups
 from tracetool.workflows.minimize.leftovers import Leftovers, leftovers_of
 from tracetool.workflows.minimize.memories import cut_bytes, drop_unused, without_empty_memories
@@ -21,6 +20,7 @@ from tracetool.workflows.minimize.survey import Failure, Status, Survey, quiet
 from tracetool.workflows.minimize.values import replace_values, simplify_state, zero_pieces
 from tracetool.workflows.minimize.writers import first_wrong_writer
 from tracetool.workflows.selection import Selection, select
+from tracetool.workflows.standalone import standalone
 
 DEFAULT_BUDGET = 80.0
 
@@ -87,8 +87,7 @@ def find_and_minimize(
     options = options or MinimizeOptions()
     budget = options.budget or DEFAULT_BUDGET
     indices = select(trace, dispatches)
-    # On the reference, since a device's outputs may hold bytes of its process, and these would become inputs.
-    trace = resolved(trace, None, options.run, indices)
+    trace = standalone(trace, indices, options.run.timeout)
     survey = Survey(trace, device, options.run, status, survey_share * budget, dict.fromkeys(indices))
     survey.find_failure()
     if not survey.failure:
