@@ -15,10 +15,10 @@ import numpy as np
 from reference_speed import gemm
 
 from tracetool import Kernel, build_dispatch, glsl_shader, open_trace
-from tracetool.checks.watching import watch
+from tracetool.checks.observation import observe
 from tracetool.reference import Settings, evaluate
 
-BUDGET = 0.1
+BUDGET = 0.08
 HEADER = """#version 460
 #extension GL_KHR_shader_subgroup_arithmetic : require
 layout(local_size_x = 64) in;
@@ -62,7 +62,7 @@ def main():
     ways = [
         lambda dispatch: evaluate(dispatch, replace(settings, bounds=False)),
         lambda dispatch: evaluate(dispatch, settings),
-        lambda dispatch: watch(dispatch, settings).evaluation,
+        lambda dispatch: observe(dispatch, settings).evaluation,
     ]
     print(f"{'CPU time / counted work':32}   plain  bounds  checks")
     for name, dispatch in workloads():

@@ -116,3 +116,14 @@ def test_a_result_that_wraps_against_its_decoration_is_undefined(expression, op,
     kernel = replace(dispatch.kernel, shader=Shader(binary.encode(module.header, instructions)))
     evaluation = evaluate(replace(dispatch, kernel=kernel))
     assert np.flatnonzero(evaluation.shadows[1].undefined.view(np.uint32)).tolist() == undefined
+
+
+@pytest.mark.parametrize(
+    "condition", ["a[i] > 1 && gl_LocalInvocationID.x == 2", "a[i] > 1 || gl_LocalInvocationID.x != 2"]
+)
+def test_a_short_circuit_is_tainted_only_where_the_tainted_side_decides(condition):
+    class EveryRead(Observer):
+        def access(self, access):
+            return Taint("race", "is tainted", access.offsets >= 0) if access.kind == "read" else None
+
+    assert tainted_words(each_lane(f"b[i] = uint({condition});"), EveryRead(), 1) == [2]

@@ -42,7 +42,7 @@ def test_an_element_that_the_race_cannot_reach_still_fails():
 @pytest.mark.parametrize("order", [[1, 2], [777, 2], [1, 777]])
 def test_a_race_whose_value_is_unused_takes_no_blame_for_a_wrong_one(order):
     body = """s[L] = a[L]; barrier();
-        int x = s[0], y = s[1], i = int(L); if (x > y && i == 0) { s[0] = y; s[1] = x; }
+        int x = s[0], y = s[1]; if (x > y && L == 0) { s[0] = y; s[1] = x; }
         barrier(); b[L] = s[L];"""
     work = dispatch(
         body, np.int32([2, 1]), zeros(2, np.int32), types=("int", "int"), shared="shared int s[2];", lanes=2

@@ -10,7 +10,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.reference import work
 from tracetool.reference.alternatives import either
 from tracetool.reference.instructions import INSTRUCTIONS
-from tracetool.reference.lanes import Array, Mask
+from tracetool.reference.lanes import Array, Mask, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Executed, OpenLoop
 from tracetool.reference.program import PreparedBlock, Routine, Step
@@ -85,8 +85,10 @@ class _Frame:
                 spend(step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost)
                 if reports:
                     self._report(step, value)
-                if step.id:
+                if step.escapes:
                     self._define(step, value)
+                elif step.id:
+                    machine[step.id] = value
                 for id in step.frees:
                     del machine[id]
             machine.step = node.last
@@ -126,6 +128,7 @@ class _Frame:
             selector = machine[branch.selector]
             machine.taint_branch(step, machine.unpredictable(step, selector, "a selector"), "a branch")
             cases = cases_of(machine.program.module, branch)
+            machine.run.meter.spend(len(cases) * (work.MERGE.fixed + work.BLOCK.per_element * selector.data.size))
             default = ~np.isin(selector.data, np.array([literal for literal, _ in cases], selector.data.dtype))
             self._split(step, [(default, branch.default), *((selector.data == each, label) for each, label in cases)])
         elif name == "OpReturnValue":
@@ -147,12 +150,24 @@ class _Frame:
         phis = self.routine.node(index).phis
         if index <= self.routine.position[step.site.block]:
             self.loops[index] = (step, mask, self.loops[index][2] + 1 if index in self.loops else 1)
-        values = [machine[each.incoming[step.site.block]] for each in phis]
+        values = [self._on_edge(step, label, each.incoming[step.site.block]) for each in phis]
         if (earlier := self.waiting.get(index)) is not None:
             merged = zip(values, earlier.phis, phis, strict=True)
             values = [machine.merge(mask.array, new, old, each.type) for new, old, each in merged]
             mask = mask | earlier.mask
         self.waiting[index] = _Waiting(mask, values)
+
+    def _on_edge(self, step: Step, label: int, id: int) -> Any:
+        """A value for a phi. The condition of the branch to it is known there, even if it is unpredictable before.
+
+        That is how compilers spell `a && b` and `a || b`.
+        """
+        machine, branch = self.machine, step.instruction
+        if step.name == "OpBranchConditional" and branch.true_label != branch.false_label:
+            condition, holds = machine.program.module.definition(branch.condition), label == branch.true_label
+            if id == condition.id or (condition.op == "OpLogicalNot" and id == condition.operand):
+                return Value(uniform(holds == (id == condition.id), bool))
+        return machine[id]
 
     def _try_other_branch(self, index: int, node: PreparedBlock, codes: Array) -> None:
         """Where a selection only sets variables, runs the side that was not taken too. Otherwise all is in doubt."""

@@ -33,9 +33,8 @@ class DispatchState:
         self.program = program
         self.settings = settings
         self.meter = Meter(settings.timeout)
-        self.reports_instructions = any(
-            type(each).instruction is not Observer.instruction for each in settings.observers
-        )
+        self.reports_instructions = bool(self._listeners("instruction"))
+        self.access_observers = self._listeners("access")
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))
         self.lent: dict[int, Window] = {}
@@ -53,6 +52,10 @@ class DispatchState:
         self.looping: OpenLoop | None = None
         self.last_site: Site | None = None
         self._codes: dict[tuple[OriginKind, Site], int] = {}
+
+    def _listeners(self, event: str) -> int:
+        """How many observers override the method for an event."""
+        return sum(getattr(type(each), event) is not getattr(Observer, event) for each in self.settings.observers)
 
     def known_code(self, kind: OriginKind, site: Site) -> int | None:
         return self._codes.get((kind, site))

@@ -17,7 +17,6 @@ from tracetool.reference.program import program_of
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
 from tracetool.spirv.types import align
-from tracetool.spirv.validation import validate
 from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
 from tracetool.trace.limits import MIB
 from tracetool.trace.model import Dispatch, Kernel, Outputs
@@ -126,6 +125,8 @@ def _whose_error(error: Exception, kernel: Kernel, site: Site | None) -> str:
     Instructions do not check their operands, which would double the work. So it may be the shader's fault after all,
     but only if spirv-val says so.
     """
+    from tracetool.spirv.validation import validate  # Only here: it is slow to import.
+
     where, validation = site or "the shader", validate(kernel.shader.code)
     if validation.status == "invalid":
         return f"the reference cannot run {where}, and the module is not valid SPIR-V: {validation.message}"

@@ -1,4 +1,9 @@
-"""What a shader's execution modes and decorations demand of a float instruction."""
+"""What a shader's execution modes and decorations demand of a float instruction.
+
+Any operand or result may be flushed to zero, except where DenormPreserve applies and from fp8 to f16. So may a copy
+that is no smaller than the least nonzero float that the shader compared, since a selection may have become min or max.
+For the same reason a copy may lose the sign of a zero, unless SignedZeroInfNanPreserve is declared.
+"""
 
 import operator
 from functools import reduce

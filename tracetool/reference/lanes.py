@@ -122,6 +122,8 @@ class Mask:
 
     def any(self, where: Array) -> bool:
         """Whether `where` holds for an active lane."""
+        if where.size == 1:
+            return bool(where.item()) and (self.full or bool(self.array.any()))
         return bool(where.any()) and (self.full or bool(self.within(where).any()))
 
     def within(self, where: Array) -> Array:

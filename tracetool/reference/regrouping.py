@@ -1,6 +1,7 @@
 """Sums and products that a compiler may regroup with the operations that gave their operands.
 
-`Interval` allows for the rounding errors of that. Here is what may overflow or underflow on the way.
+`Interval` allows for the rounding errors of that. Here is what may overflow or underflow on the way. A product is
+followed through variables, branches, calls and the latest store to a memory, and into `dot`, `fma`, `mix` and `exp`.
 """
 
 import itertools

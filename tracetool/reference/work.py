@@ -32,7 +32,7 @@ ACCESS = Cost(30_000, 4)
 """The elements are runs."""
 MOVED_BYTE = 0.1
 OBSERVED_ACCESS = Cost(10_000, 1)
-"""For each observer. The elements are runs."""
+"""For each observer of accesses. The elements are runs."""
 OBSERVED_WRITTEN_BYTE = 0.6
 PRODUCT = Cost(30_000, 0.04)
 """The elements are scalar multiplications."""

@@ -27,7 +27,10 @@ def targets_of(module: Module, last: Instruction) -> list[int]:
 
 def cases_of(module: Module, switch: Instruction) -> list[tuple[int, int]]:
     """The bits and the label of each case but the default."""
-    width = module.definition(module.definition(switch.selector).type).width
+    type = module.definition(module.definition(switch.selector).type)
+    if type.op != "OpTypeInt":
+        raise SpirvError("the shader has an OpSwitch whose selector is no integer")
+    width = type.width
     step, words = (3 if width > 32 else 2), switch.target
     cases = (words[at : at + step] for at in range(0, len(words), step))
     return [(number_of(case[:-1]) & (1 << width) - 1, case[-1]) for case in cases]

@@ -89,8 +89,23 @@ def operand_kinds(op: str, words: Sequence[int], case_words: int = 1) -> list[st
 
     `case_words` is the size of an OpSwitch's literals, which follows from the type of its selector.
     """
-    kinds = _kinds_of_words(opcode(op).operands, words, case_words)
+    kinds = _leading_kinds(op)[: len(words)]
+    if len(kinds) < len(words):
+        kinds = _kinds_of_words(opcode(op).operands, words, case_words)
     return kinds + [UNKNOWN] * (len(words) - len(kinds))
+
+
+@cache
+def _leading_kinds(op: str) -> list[str]:
+    """The kinds of the first words, as far as they are plain ids. That is all of most instructions."""
+    kinds: list[str] = []
+    for spelled in opcode(op).operands.split():
+        if spelled == "IdRef*":
+            return kinds + ["IdRef"] * 16
+        if not spelled.startswith("Id") or spelled.endswith("*"):
+            break
+        kinds.append(spelled.rstrip("?"))
+    return kinds
 
 
 @cache

@@ -122,7 +122,7 @@ class Module:
     def is_non_semantic(self, instruction: Instruction) -> bool:
         """Whether an instruction only carries debug information."""
         if instruction.op in EXTENDED:
-            return self.extended_name(instruction)[0].startswith("NonSemantic.")
+            return self._imports.get(instruction.set, "").startswith("NonSemantic.")
         return instruction.op in ("OpLine", "OpNoLine", "OpNop")
 
     def operand_kinds(self, instruction: Instruction) -> list[str]:

@@ -71,7 +71,11 @@ def _relax(machine: Machine, step: Step, value: Value) -> Value:
 
 @instruction("OpLoad")
 def _load(machine: Machine, step: Step) -> Any:
-    value = load(machine, step, step.instruction.pointer, step.type, step.alignment)
+    id = step.instruction.pointer
+    if (pointer := machine[id]).__class__ is VariablePointer and not pointer.path:  # By far the most usual.
+        value = _claim(machine, step, pointer.cell.load(machine.mask, machine.merge), pointer)
+    else:
+        value = load(machine, step, id, step.type, step.alignment)
     if "RelaxedPrecision" in step.decorations and machine.bounds:
         return each_component(_relax, machine, step, [value])
     return value
@@ -79,7 +83,11 @@ def _load(machine: Machine, step: Step) -> Any:
 
 @instruction("OpStore")
 def _store(machine: Machine, step: Step) -> None:
-    store(machine, step, step.instruction.pointer, machine[step.instruction.object], step.alignment)
+    id, value = step.instruction.pointer, machine[step.instruction.object]
+    if (pointer := machine[id]).__class__ is VariablePointer and not pointer.path:
+        pointer.cell.store(machine.mask, value, machine.merge)
+    else:
+        store(machine, step, id, value, step.alignment)
 
 
 @instruction("OpCopyMemory")

@@ -134,10 +134,11 @@ def _add_floats(machine: Machine, step: Step, space: Space, queue: _Queue, old: 
     return machine.float_result(step, interval, [inputs])
 
 
-def _compare_exchange(queue: _Queue, old: Value, new: Value, wanted: Value) -> Value:
+def _compare_exchange(machine: Machine, queue: _Queue, old: Value, new: Value, wanted: Value) -> Value:
     """Each round finds, for every location, the next lane whose comparison succeeds."""
     state, waiting = old, np.ones(queue.index.size, bool)
     while (succeeds := waiting & (state.data == wanted.data)).any():
+        machine.run.meter.charge(work.EXCHANGE, queue.index.size)
         winner = queue.scan(np.minimum, np.where(succeeds, queue.index, queue.index.size))
         changed = winner < queue.index.size
         source = np.where(changed, winner, 0)
@@ -154,7 +155,7 @@ def _states(machine: Machine, step: Step, space: Space, queue: _Queue, old: Valu
     if name == "Exchange":
         return given[0]
     if name == "CompareExchange":
-        return tainted(_compare_exchange(queue, old, *given), codes_of([old, given[1]]))
+        return tainted(_compare_exchange(machine, queue, old, *given), codes_of([old, given[1]]))
     if name == "FAdd":
         return _add_floats(machine, step, space, queue, old, given[0])
     combine, value = combiner(machine, step, name), given[0]

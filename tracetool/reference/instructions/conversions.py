@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.reference import work
 from tracetool.reference.instructions.bits import is_packed
 from tracetool.reference.instructions.integers import extent, numbers, ranged
 from tracetool.reference.instructions.table import componentwise, instruction
@@ -80,6 +81,7 @@ def _integer_to_float(machine: Machine, step: Step, value: Value) -> Value:
 
 def _integer_of_interval(machine: Machine, step: Step, interval: Interval, source: Value, dtype: DType) -> Value:
     """Rounded towards zero. `dtype` has the sign."""
+    machine.run.meter.charge(work.FLOAT, interval.center.size)
     limits, unsigned = np.iinfo(dtype), RAW[dtype.itemsize]
 
     def fits(number: Any) -> Any:

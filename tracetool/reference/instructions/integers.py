@@ -34,7 +34,10 @@ def exact(data: Array, operands: Sequence[Value]) -> Value:
     """An integer result, which is exact where its operands are, and may be anything elsewhere."""
     if data.dtype.kind == "i":
         data = data.view(RAW[data.itemsize])
-    if all(each.low is None and each.undefined is None for each in operands):
+    for each in operands:
+        if each.low is not None or each.undefined is not None:
+            break
+    else:
         return Value(data)
     undefined = undefined_of(operands, data.itemsize)
     uncertain = [where for each in operands if (where := each.uncertain()) is not None and where.any()]

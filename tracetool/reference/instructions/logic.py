@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracetool.reference import work
 from tracetool.reference.alternatives import either
 from tracetool.reference.instructions.integers import exact, extent, numbers
 from tracetool.reference.instructions.table import componentwise, instruction
@@ -54,6 +55,7 @@ def compare_floats(machine: Machine, step: Step, relation: str, a: Value, b: Val
             machine.run.least_compared = float(size.min(where=size > 0, initial=machine.run.least_compared))
     has_nan = np.isnan(x.center) | np.isnan(y.center)
     data = np.where(has_nan, unordered, _RELATIONS[relation](x.center, y.center))
+    machine.run.meter.charge(work.FLOAT, data.size)
     # A compiler may assume that there is no NaN, and so turn `x < 0 ? 0 : x` into max(x, 0).
     could_tip = has_nan & (machine.bounds and not x.rules.keeps_specials)
     if x.low is x.high and y.low is y.high:

@@ -26,7 +26,7 @@ def componentwise(*names: str) -> Callable[[F], F]:
 
     def add(function: F) -> F:
         def handler(machine: Machine, step: Step) -> Any:
-            return each_component(function, machine, step, machine.operands(step))
+            return each_component(function, machine, step, [machine[id] for id in step.operands])
 
         instruction(*names)(handler)
         return function
