@@ -67,6 +67,13 @@ class Construct(NamedTuple):
         return f"{kind} {self.name[:MAX_NAME_LENGTH]}"
 
 
+class _Constant(NamedTuple):
+    """An operand whose enumerant is the value of a constant."""
+
+    kind: str
+    id: int
+
+
 @dataclass(frozen=True)
 class NotUnderstood:
     """The constructs of a shader that are on no allow-list. The reference and lowering must refuse it."""
@@ -91,26 +98,33 @@ class NotUnderstood:
         return f"the shader uses {used}, which tracetool does not {'implement' if self.driver_may_run else 'know'}"
 
 
-@lru_cache(maxsize=256)
 def not_understood(
     module: Module, entry: str, specialization: tuple[tuple[int, int], ...] = ()
 ) -> NotUnderstood | None:
     """None if all that bears on this compute entry point is understood. `specialization` is (constant id, bits)."""
     values = Specialized(module, dict(specialization), matrix_length=lambda _: 1)
-    used = dict.fromkeys(_constructs(values, module.entry_point(entry)))
-    found = [each for each in used if not _is_allowed(each)]
-    return NotUnderstood(tuple(found)) if found else None
+    used: list[Construct] = []
+    for each in _suspects(module, entry):
+        used += _enumerants(each.kind, values.integer(each.id)) if isinstance(each, _Constant) else [each]
+    found = tuple(each for each in dict.fromkeys(used) if not _is_allowed(each))
+    return NotUnderstood(found) if found else None
 
 
-def _constructs(values: Specialized, entry: EntryPoint) -> Iterator[Construct]:
+@lru_cache(maxsize=128)
+def _suspects(module: Module, entry: str) -> tuple[Construct | _Constant, ...]:
+    """What is not understood, and what specialization decides. One scan serves all of a module's pipelines."""
+    used = dict.fromkeys(_constructs(module, module.entry_point(entry)))
+    return tuple(each for each in used if isinstance(each, _Constant) or not _is_allowed(each))
+
+
+def _constructs(module: Module, entry: EntryPoint) -> Iterator[Construct | _Constant]:
     """Extensions come first, since they name what the grammar only has numbers for."""
-    module = values.module
     yield from (Construct("Extension", each.name) for each in module.declared("OpExtension"))
     for each in module.preamble:
         if not each.id and each.op not in _DECLARATIONS and grammar.opcode(each.op).category != "Debug":
             yield Construct("Instruction", each.op.replace("Op#", "#"))
     for _, mask in (words for words in entry.modes.get("FPFastMathDefault", ()) if len(words) == 2):
-        yield from _enumerants("FPFastMathMode", values.integer(mask))
+        yield _Constant("FPFastMathMode", mask)
     functions, seen = usage_of(module, entry.function).functions, set()
     for each in chain(module.preamble, (one.definition for one in functions), *(one.body for one in functions)):
         op, _, _, words = each
@@ -119,7 +133,7 @@ def _constructs(values: Specialized, entry: EntryPoint) -> Iterator[Construct]:
             key = op, words[:2] if op in EXTENDED else words[max(plain, 0) :]
             if key not in seen and not _is_for_another_entry_point(each, entry):
                 seen.add(key)
-                yield from _used_by(values, each)
+                yield from _used_by(module, each)
 
 
 def _is_for_another_entry_point(declaration: Instruction, entry: EntryPoint) -> bool:
@@ -145,8 +159,8 @@ def _plain_words(op: str) -> int:
     return len(kinds)
 
 
-def _used_by(values: Specialized, instruction: Instruction) -> Iterator[Construct]:
-    module, op = values.module, instruction.op
+def _used_by(module: Module, instruction: Instruction) -> Iterator[Construct | _Constant]:
+    op = instruction.op
     if op not in grammar.BY_NAME:
         yield Construct("Instruction", op.removeprefix("Op"))
     elif op in EXTENDED:
@@ -160,9 +174,9 @@ def _used_by(values: Specialized, instruction: Instruction) -> Iterator[Construc
             if kind in ALLOW_LISTS:
                 found += _enumerants(kind, word)
             elif kind in ("IdScope", "IdMemorySemantics"):
-                found += _enumerants(kind.removeprefix("Id"), values.integer(word))
+                yield _Constant(kind.removeprefix("Id"), word)
         for name, kind in _ENUMERANTS_BY_ID.get(op, {}).items():
-            found += _enumerants(kind, values.integer(getattr(instruction, name)))
+            yield _Constant(kind, getattr(instruction, name))
         yield from found
         if grammar.UNKNOWN in kinds and not any(each.is_numbered for each in found):
             yield Construct("ExtraOperand", f"of {op}")
