@@ -146,7 +146,11 @@ def _copy_permissions(old: Path, new: Path) -> None:
 def remove(path: Path) -> None:
     """A folder is renamed first, so that a kill leaves no half of it under its name."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path.rename(hidden_path(path)))
+        hidden = path.rename(hidden_path(path))
+        for folder, _, _ in os.walk(hidden):
+            if not os.access(folder, os.W_OK):
+                os.chmod(folder, stat.S_IRWXU)
+        shutil.rmtree(hidden)
     else:
         path.unlink(missing_ok=True)
 
