@@ -104,6 +104,7 @@ def test_a_short_trace_is_plain_yaml_and_a_few_files(tmp_path):
     text = (tmp_path / "t/trace.yaml").read_text()
     document = yaml.safe_load(text)
     assert (document["format"], len(document["dispatches"]), len(document["events"])) == (2, 9, 21)
+    assert "entry" not in document["dispatches"][0]
     assert document["recorded_on"]["shapes"][0]["n"] == 8 and not {"&", "*", "<"} & set(text)
     assert sorted(path.name for path in (tmp_path / "t").iterdir()) == ["blobs", "shaders", "trace.yaml"]
 

@@ -1,6 +1,7 @@
 """Turns the model into the entries of trace.yaml, and those into text."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -99,7 +100,7 @@ def _kernel_keys(kernel: Kernel) -> dict[str, Any]:
     constants = spec_constants(kernel.shader.module) if kernel.specialization else {}
     return {
         "shader": kernel.shader.stored_name,
-        "entry": encodable(kernel.entry),
+        "entry": sys.intern(encodable(kernel.entry)),  # msgspec leaves a default out only if it is the same object.
         "specialization": {id: constant_value(bits, constants[id].type) for id, bits in kernel.specialization} or None,
         "subgroup_size": kernel.subgroup_size,
         "subgroup_size_required": kernel.subgroup_size_required,

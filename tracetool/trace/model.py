@@ -150,9 +150,9 @@ class DeviceProperties:
     features: frozenset[str] = frozenset()
     subgroup_range: tuple[int, int] | None = None
     """minSubgroupSize and maxSubgroupSize."""
-    products: tuple[MatrixProduct, ...] | None = None
+    products: tuple[MatrixProduct, ...] | None = field(default=None, hash=False)
     """None: unknown."""
-    flexible_products: tuple[MatrixProduct, ...] = ()
+    flexible_products: tuple[MatrixProduct, ...] = field(default=(), hash=False)
     """Multiples of these sizes work too, through VK_NV_cooperative_matrix2."""
 
 
