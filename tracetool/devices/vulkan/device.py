@@ -22,7 +22,7 @@ from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import InMemory
-from tracetool.trace.model import Dispatch
+from tracetool.trace.model import Dispatch, Recorder
 
 # How far to read ahead: in dispatches, and in the bytes of their outputs and of inputs that are held in memory.
 WINDOW = 512
@@ -98,6 +98,10 @@ class VulkanDevice(Device):
     @cached_property
     def info(self) -> DeviceInfo:
         return device_info(self.capabilities)
+
+    @cached_property
+    def _recorders(self) -> dict[Executed, Recorder]:
+        return {"native": self.info.recorder("native"), "lowered": self.info.recorder("lowered")}
 
     def close(self) -> None:
         self._finalizer()
@@ -251,7 +255,7 @@ class VulkanDevice(Device):
             flaky_crash=request.flaky_crash,
             seconds=outcome.seconds,
             subgroup_size=required or self.capabilities.subgroup_size,
-            recorder=self.info.recorder(request.executed),
+            recorder=self._recorders[request.executed],
         )
 
     def _handle_loss(self, loss: ChildLostError) -> None:
@@ -289,7 +293,7 @@ class VulkanDevice(Device):
         if self._fails_confined:
             return Execution("unsupported", request.executed, reason=f"{FAILS_CONFINED} ({loss})")
         status: Status = "timeout" if loss.kind == "timeout" else "crash"
-        recorder = self.info.recorder(request.executed)
+        recorder = self._recorders[request.executed]
         return Execution(status, request.executed, reason=str(loss), failure_kind=loss.kind, recorder=recorder)
 
     def _restart(self) -> None:

@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
     @property
     def members(self) -> "list[Job]":
-        return [self, *(each for each in self.followers if isinstance(each, Job))]
+        return [each for each in (self, *self.followers) if isinstance(each, Job)]
 
 
 def joined(first: Job, followers: Sequence[Job | MemoryBarrier]) -> Job:

@@ -54,8 +54,9 @@ class LogicalDevice:
         writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
         reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_UNIFORM_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
         self._stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
-        self._between = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=reads | writes)
-        self._to_host = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=vk.VK_ACCESS_HOST_READ_BIT)
+        kind = vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER
+        self._between = ffi.new("VkMemoryBarrier*", (kind, ffi.NULL, writes, reads | writes))
+        self._to_host = ffi.new("VkMemoryBarrier*", (kind, ffi.NULL, writes, vk.VK_ACCESS_HOST_READ_BIT))
         self._region = ffi.new("VkBufferCopy[1]")
 
     def create(self, name: str, info: Handle) -> Handle:
@@ -99,7 +100,7 @@ class LogicalDevice:
         check(lib.vkResetFences(self.handle, 1, self._fence), "vkResetFences")
 
     def _barrier(self, stages: int, barrier: Handle) -> None:
-        lib.vkCmdPipelineBarrier(self.commands, self._stages, stages, 0, 1, pointer(barrier), 0, ffi.NULL, 0, ffi.NULL)
+        lib.vkCmdPipelineBarrier(self.commands, self._stages, stages, 0, 1, barrier, 0, ffi.NULL, 0, ffi.NULL)
 
 
 class LogicalDevices:

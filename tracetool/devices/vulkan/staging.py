@@ -6,7 +6,6 @@ its dispatch, and its outputs are copied away just after, so the other jobs of a
 
 from collections.abc import Mapping
 
-from tracetool.devices.base import MemoryBarrier
 from tracetool.devices.vulkan.jobs import Job, converts_matrices, resident_inputs, uses_addresses
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
@@ -25,8 +24,8 @@ class Staged:
     def __init__(self, job: Job, device: LogicalDevice) -> None:
         self.job = job
         self.dispatch = dispatch = job.dispatch
-        """Once `fill` has run, with this device's addresses and layouts."""
-        self._followers = job.followers
+        self.commands = job, *job.followers
+        """Once `fill` has run, the dispatch and the commands have this device's addresses and layouts."""
         self._device = device
         self._layouts: OptimalLayouts | None = None
         self.residents: dict[int, Key] = {}
@@ -73,19 +72,21 @@ class Staged:
         return self.size - self.outputs_start
 
     def fill(self, block: Bytes, work: Allocation) -> None:
-        if self.runs and any(uses_addresses(member.dispatch) for member in self.job.members):
+        job = self.job
+        if self.runs and any(uses_addresses(member.dispatch) for member in job.members):
             from tracetool.trace.addresses import relocate
 
-            memories, base = self.job.dispatch.memories, work.address + work.start
+            memories, base = job.dispatch.memories, work.address + work.start
             self._addresses = {n: base + at for n, at in self._offsets.items() if memories[n].address is not None}
-            self.dispatch = relocate(self.job.dispatch, self._addresses)
-            self._followers = tuple(
+            followers = (
                 each._replace(dispatch=relocate(each.dispatch, self._addresses)) if isinstance(each, Job) else each
-                for each in self.job.followers
+                for each in job.followers
             )
-        if self.runs and converts_matrices(self.job.dispatch):
-            self._layouts = OptimalLayouts(self._device, self.dispatch if self._addresses else self.job.dispatch)
-            self.dispatch = self._layouts.dispatch
+            job = job._replace(dispatch=relocate(job.dispatch, self._addresses), followers=tuple(followers))
+        if self.runs and converts_matrices(job.dispatch):
+            self._layouts = OptimalLayouts(self._device, job.dispatch)
+            job = job._replace(dispatch=self._layouts.dispatch)
+        self.dispatch, self.commands = job.dispatch, (job, *job.followers)
 
         memories = self.dispatch.memories
         end = 0
@@ -98,11 +99,6 @@ class Staged:
             end = offset + memories[index].size
             memories[index].before.read_into(block[offset:end])
         block[end:] = 0
-
-    @property
-    def commands(self) -> tuple[Job | MemoryBarrier, ...]:
-        first = self.job if self.dispatch is self.job.dispatch else self.job._replace(dispatch=self.dispatch)
-        return first, *self._followers
 
     def range_of(self, work: Allocation, memory: int, offset: int, size: int) -> Range:
         return Range(work.buffer, work.start + self._offsets[memory] + offset, size)
