@@ -6,11 +6,11 @@ from functools import partial
 from itertools import islice, tee
 from typing import TYPE_CHECKING
 
-from tracetool.devices.base import Device, Execution, RunOptions
-from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict import judge as the_judge
+from tracetool.devices.base import Device, RunOptions
+from tracetool.trace.model import Trace
 from tracetool.verdict.compare import CompareOptions
-from tracetool.verdict.results import DispatchResult, Judgement, Result
+from tracetool.verdict.judge import judge
+from tracetool.verdict.results import DispatchResult, Result
 from tracetool.verdict.variation import Repeats
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.repeats import Judged, judge_runs
@@ -81,13 +81,9 @@ def _run_alone(
     to_run, to_judge = tee(fed.dispatches[index] for index in indices)
     executions = device.run_all((dispatch for dispatch in to_run for _ in range(repeat)), run)
     for index, dispatch in zip(indices, to_judge, strict=True):
-        judge_run = partial(the_judge.judge, dispatch, options=comparison)
+        judge_run = partial(judge, dispatch, options=comparison)
         if fed is not trace:
             from tracetool.workflows.chain.expected import judge_fed
 
             judge_run = partial(judge_fed, trace, index, dispatch, options=comparison)
         yield judge_runs(dispatch, islice(executions, repeat), judge_run)
-
-
-def judge(dispatch: Dispatch, execution: Execution, comparison: CompareOptions | None = None) -> Judgement:
-    return the_judge.judge(dispatch, execution, comparison).judgement

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tracetool.errors import TraceError, TracetoolError
+from tracetool.errors import TraceError
 from tracetool.trace import events
 from tracetool.trace.events import Dependency, Event, Range
 from tracetool.trace.model import Dispatch, Trace
@@ -53,8 +53,8 @@ def events_of(trace: Trace) -> Iterable[Event]:
     if trace.timeline:
         return trace.timeline.events
     if not any(memory.allocation is not None for dispatch in trace.dispatches for memory in dispatch.memories):
-        raise TracetoolError(
-            f"{trace.name or 'the trace'} does not say which buffers its dispatches share, so they cannot be chained; "
+        raise TraceError(
+            "the trace does not say which buffers its dispatches share, so they cannot be chained; "
             "format 1 never does: capture the application again, or name the shared buffers in trace.yaml"
         )
     indices = range(len(trace.dispatches))
