@@ -1,6 +1,6 @@
 """The state of one batch of workgroups, and what instructions may ask of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -96,6 +96,14 @@ class Machine(dict[int, Any]):
         finally:
             self.mask = outer
 
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        observers, self.observers = self.observers, ()
+        try:
+            yield
+        finally:
+            self.observers = observers
+
     def filled(self, type: types.Type, code: int = 0) -> Any:
         """A value of zeros, which are undefined if there is an origin's code."""
         if isinstance(type, types.Struct):
@@ -125,6 +133,13 @@ class Machine(dict[int, Any]):
         if isinstance(first, MemoryPointer | VariablePointer | Choice):
             return _merge_pointers(condition, first, second)
         return first.merge(condition, second)
+
+    def merged(self, results: Iterable[Any], type: types.Type) -> Any:
+        """One value of several, each for the lanes that are active when it is yielded."""
+        found = None
+        for each in results:
+            found = self.merge(self.mask.array, each, found, type)
+        return found
 
     def fragments(self, matrix: types.CooperativeMatrix) -> FragmentLayout:
         self.run.uses_layout = self.run.uses_subgroups = True

@@ -1,7 +1,6 @@
 """Loads and stores of bytes, with their bounds checks."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -12,9 +11,8 @@ from tracetool.reference.lanes import AXES, Array, padded
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
 from tracetool.reference.opaque import refuse_plain_access
-from tracetool.reference.pointers import Address, Choice, MemoryPointer, Window
+from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, dtype_of
-from tracetool.reference.spaces import Space
 from tracetool.reference.values import (
     BOOL,
     RAW,
@@ -30,10 +28,8 @@ from tracetool.reference.values import (
     worst,
 )
 from tracetool.spirv import types
-from tracetool.trace.data import Zeros
 
 _BUFFERS = ("StorageBuffer", "Uniform")
-_LENT_FROM, _LENT_APART = 0xF << 60, 1 << 44
 _YES = np.ones((1,) * (AXES + 1), bool)
 
 
@@ -140,6 +136,8 @@ def locate(
     meter.spend(work.ACCESS.fixed + offsets.size * (work.ACCESS.per_element + size * work.MOVED_BYTE))
     if machine.observers:
         watched = work.OBSERVED_ACCESS.per_element + (0 if kind == "read" else size * work.OBSERVED_WRITTEN_BYTE)
+        if kind != "read" and machine.run.access_observers:
+            meter.spend(work.OBSERVED_WRITE)
         meter.spend(machine.run.access_observers * (work.OBSERVED_ACCESS.fixed + offsets.size * watched))
         if data is not None:
             data = np.ascontiguousarray(data).view(np.uint8).reshape(*data.shape[:AXES], -1, size)
@@ -216,42 +214,6 @@ def _forward(machine: Machine, pointer: MemoryPointer, loaded: tuple[Value, ...]
             ours.factorization = theirs.factorization
 
 
-def targets(machine: Machine, step: Step, id: int) -> Iterator[Any]:
-    """What the pointer `id` points to. Where lanes differ in that, only those concerned are active for each."""
-    pointer = machine[id]
-    if isinstance(pointer, Value):
-        pointer = _resolve(machine, step, pointer, pointee_of(machine, id))
-    if not isinstance(pointer, Choice):
-        yield pointer
-        return
-    for where, option in pointer.options:
-        if machine.mask.any(where):
-            with machine.only(where):
-                yield option
-
-
-def pointee_of(machine: Machine, id: int) -> types.Type:
-    if isinstance(address := machine[id], Address):
-        return address.pointee
-    return pointee_of_type(machine, machine.program.module.definition(id).type)
-
-
-def pointee_of_type(machine: Machine, id: int) -> types.Type:
-    type = machine.types.type(id)
-    assert isinstance(type, types.Pointer), "a pointer is needed"
-    return machine.types.type(type.pointee)
-
-
-def lend_address(machine: Machine, window: Window) -> np.uint64:
-    """A device address for the start of a window, far above those that devices use."""
-    lent = machine.run.lent
-    physical = window._replace(region=replace(window.region, storage=types.PHYSICAL))
-    known = (address for address, each in lent.items() if vars(each.region) == vars(physical.region))
-    address = next(known, _LENT_FROM + len(lent) * _LENT_APART)
-    lent[address] = physical
-    return np.uint64(address)
-
-
 def demand_alignment(
     machine: Machine, step: Step, pointer: MemoryPointer, multiple: int, name: str, stride: Array | None = None
 ) -> None:
@@ -267,29 +229,6 @@ def demand_alignment(
         message = f"{name} {fact.format(values[wrong][0])}, and needs a multiple of {multiple}"
         for observer in machine.observers:
             observer.misaligned(step.site, region, pointer.offset, wrong, message)
-
-
-def _resolve(machine: Machine, step: Step, address: Value, type: types.Type) -> MemoryPointer | Choice:
-    """Finds the memory of a device address. One that lies in none counts from the nearest memory below it."""
-    unknown = machine.unpredictable(step, address, "an address")
-    run, numbers = machine.run, address.signed
-    placed = sorted((each.address, index) for index, each in enumerate(run.dispatch.memories) if each.address)
-    placed += [(start, -1) for start in run.lent]
-    starts = np.array([start for start, _ in placed], np.uint64)
-    which = np.searchsorted(starts, address.data, side="right") - 1
-    options: list[tuple[Array, Any]] = []
-    for place in np.unique(machine.mask.pick(which)):
-        if place < 0:
-            window, offset = Window(Region(types.PHYSICAL, "every buffer", 0), Space(Zeros(0)), 0), numbers
-        elif placed[place][0] in run.lent:
-            window, offset = run.lent[placed[place][0]], (address.data - starts[place]).view(np.int64)
-        else:
-            index = placed[place][1]
-            space = run.spaces[index]
-            window = Window(Region(types.PHYSICAL, f"memory {index}", space.size, index), space, 0)
-            offset = (address.data - starts[place]).view(np.int64)
-        options.append((which == place, MemoryPointer(window, offset, type, unknown)))
-    return options[0][1] if len(options) == 1 else Choice(options)
 
 
 def _robustness(machine: Machine, transfer: Transfer) -> str | None:

@@ -13,7 +13,6 @@ class Space:
     def __init__(self, initial: Data, *, unwritten: bool = False) -> None:
         self._initial = initial
         self.size = initial.size
-        self.written = False
         self.planes: Planes = [None] * 5
         if unwritten:
             self.planes[UNDEFINED] = np.full(self.size, UNWRITTEN, np.uint8)
@@ -39,7 +38,6 @@ class Space:
         """The reverse of `gather`, for the active offsets. The data's last axis has its full length."""
         if not self.data.flags.writeable:
             self.planes[DATA] = self.data.copy()
-        self.written = True
         data = planes[DATA]
         assert data is not None
         length = data.itemsize * data.shape[-1]

@@ -33,6 +33,8 @@ ACCESS = Cost(30_000, 4)
 MOVED_BYTE = 0.1
 OBSERVED_ACCESS = Cost(10_000, 1)
 """For each observer of accesses. The elements are runs."""
+OBSERVED_WRITE = 60_000
+"""Once for all observers: looking for races takes most of it."""
 OBSERVED_WRITTEN_BYTE = 0.6
 PRODUCT = Cost(30_000, 0.04)
 """The elements are scalar multiplications."""

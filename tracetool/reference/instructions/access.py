@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import memory, variables
+from tracetool.reference import addresses, memory, variables
 from tracetool.reference.instructions.composites import extract, insert
 from tracetool.reference.instructions.table import each_component, instruction
 from tracetool.reference.lanes import Array, uniform
@@ -24,7 +24,7 @@ _FAR = 1 << 40
 
 def load(machine: Machine, step: Step, id: int, type: types.Type, alignment: int = 0) -> Any:
     found = None
-    for pointer in memory.targets(machine, step, id):
+    for pointer in addresses.targets(machine, step, id):
         if isinstance(pointer, VariablePointer):
             cell = pointer.cell
             value = cell.load(machine.mask, machine.merge)
@@ -38,7 +38,7 @@ def load(machine: Machine, step: Step, id: int, type: types.Type, alignment: int
 
 
 def store(machine: Machine, step: Step, id: int, value: Any, alignment: int = 0) -> None:
-    for pointer in memory.targets(machine, step, id):
+    for pointer in addresses.targets(machine, step, id):
         if isinstance(pointer, VariablePointer):
             cell, new = pointer.cell, value
             if pointer.path:
@@ -93,7 +93,7 @@ def _store(machine: Machine, step: Step) -> None:
 @instruction("OpCopyMemory")
 def _copy_memory(machine: Machine, step: Step) -> None:
     target, source = step.instruction.target, step.instruction.source
-    store(machine, step, target, load(machine, step, source, memory.pointee_of(machine, source)))
+    store(machine, step, target, load(machine, step, source, addresses.pointee_of(machine, source)))
 
 
 @instruction("OpVariable")
@@ -107,7 +107,7 @@ def _access_chain(machine: Machine, step: Step) -> Any:
     stride = None
     if "Ptr" in step.name:
         type = machine.types.type_of(step.instruction.base)
-        pointee = memory.pointee_of(machine, step.instruction.base)
+        pointee = addresses.pointee_of(machine, step.instruction.base)
         stride = getattr(type, "stride", None) or types.align(pointee.size, pointee.alignment)
     return _chain(machine, step, base, indexes, stride)
 
@@ -120,7 +120,7 @@ def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride
     if isinstance(base, VariablePointer) and stride is None:
         return VariablePointer(base.cell, (*base.path, *indexes))
     if isinstance(base, Value):
-        pointee = memory.pointee_of(machine, step.instruction.base)
+        pointee = addresses.pointee_of(machine, step.instruction.base)
         unknown = machine.unpredictable(step, base, "an address")
         offset, type, unknown = _walk(machine, step, base.signed, pointee, unknown, indexes, stride)
         address = Address(offset.view(np.uint64), undefined=spread(unknown, 8))
@@ -161,7 +161,7 @@ def _walk(
 @instruction("OpArrayLength")
 def _array_length(machine: Machine, step: Step) -> Any:
     found = None
-    for pointer in memory.targets(machine, step, step.instruction.structure):
+    for pointer in addresses.targets(machine, step, step.instruction.structure):
         member = pointer.type.members[step.instruction.array_member]
         length = np.maximum(pointer.window.region.size - pointer.offset - member.offset, 0) // member.type.stride
         found = machine.merge(machine.mask.array, Value(length.astype(step.dtype)), found, step.type)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import memory, work
+from tracetool.reference import addresses, memory, work
 from tracetool.reference.instructions.integers import negate
 from tracetool.reference.instructions.subgroups import combiner
 from tracetool.reference.instructions.table import instruction
@@ -174,7 +174,9 @@ def _operands(machine: Machine, step: Step, dtype: Any) -> list[Value]:
     return [negate(given[0])] if step.name in ("OpAtomicISub", "OpAtomicIDecrement") else given
 
 
-def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
+def _apply(machine: Machine, step: Step, pointer: Any) -> Value:
+    if not isinstance(pointer, MemoryPointer) or not isinstance(pointer.type, types.Scalar):
+        raise UnsupportedError(f"the reference lacks {step.name} on anything but a scalar in memory")
     dtype, (_, space, start), name = dtype_of(pointer.type), pointer.window, _OPERATIONS[step.name]
     transfer = memory.Transfer(step, pointer, pointer.offset[..., None], dtype, 1, machine.mask.array[..., None])
     offsets, inside, taints = memory.locate(machine, transfer, "atomic")
@@ -182,8 +184,8 @@ def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
         memory.drop_outside_writes(machine, transfer, offsets, inside)
         machine.taint_branch(step, pointer.unknown, "where it writes")
     active = machine.mask.array & inside[..., 0]
-    observers, machine.observers = machine.observers, ()
-    found: Value = machine.filled(pointer.type) if step.name == "OpAtomicStore" else memory.load(machine, step, pointer)
+    with machine.unobserved():
+        found: Value = memory.load(machine, step, pointer) if step.id else machine.filled(pointer.type)
     if taints is not None:
         found = tainted(found, taints[..., 0, 0])
     if active.any():
@@ -204,15 +206,10 @@ def _apply(machine: Machine, step: Step, pointer: MemoryPointer) -> Value:
         found = tainted(
             select(active, seen.map(lambda a: queue.to_lanes(np.broadcast_to(a, met.shape))), found), active * order
         )
-    machine.observers = observers
     return found
 
 
 @instruction(*_OPERATIONS)
 def _atomic(machine: Machine, step: Step) -> Any:
-    found = None
-    for pointer in memory.targets(machine, step, step.instruction.pointer):
-        if not isinstance(pointer, MemoryPointer) or not isinstance(pointer.type, types.Scalar):
-            raise UnsupportedError(f"the reference lacks {step.name} on anything but a scalar in memory")
-        found = machine.merge(machine.mask.array, _apply(machine, step, pointer), found, pointer.type)
-    return found
+    pointers = addresses.targets(machine, step, step.instruction.pointer)
+    return machine.merged((_apply(machine, step, each) for each in pointers), step.type)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import SpirvError, UnsupportedError
-from tracetool.reference import memory, work
+from tracetool.reference import addresses, memory, work
 from tracetool.reference.instructions.integers import fits, numbers, saturated_sum
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import format_of
@@ -64,7 +64,7 @@ def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Trans
     column_major = machine.types.integer(step.instruction.memory_layout) == _COLUMN_MAJOR
     runs, count = (type.columns, type.rows) if column_major else (type.rows, type.columns)
     stride = machine[step.instruction.stride] if step.instruction.stride else Value(uniform(0, np.uint32))
-    for pointer in memory.targets(machine, step, step.instruction.pointer):
+    for pointer in addresses.targets(machine, step, step.instruction.pointer):
         if not isinstance(pointer, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
         active, (offset, items) = cooperate(machine, step, type.scope, [pointer.offset, stride.data])
@@ -84,11 +84,8 @@ def _in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
 
 @instruction("OpCooperativeMatrixLoadKHR")
 def _load(machine: Machine, step: Step) -> Any:
-    found = None
-    for transfer in _transfers(machine, step, step.type):
-        matrix = _in_runs(memory.read(machine, transfer), transfer)
-        found = machine.merge(machine.mask.array, matrix, found, step.type)
-    return found
+    transfers = _transfers(machine, step, step.type)
+    return machine.merged((_in_runs(memory.read(machine, each), each) for each in transfers), step.type)
 
 
 @instruction("OpCooperativeMatrixStoreKHR")

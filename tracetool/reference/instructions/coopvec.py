@@ -10,7 +10,7 @@ import numpy as np
 
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
-from tracetool.reference import memory
+from tracetool.reference import addresses, memory
 from tracetool.reference.instructions.coopmat import count_product, float_product, marks_of_product
 from tracetool.reference.instructions.integers import extent, numbers
 from tracetool.reference.instructions.table import instruction
@@ -56,7 +56,7 @@ def held_as(type: ElementType) -> DType:
 def pointers_to(machine: Machine, step: Step, place: Place, alignment: int, name: str) -> Iterator[MemoryPointer]:
     """Like `memory.targets`, with the offset added. Where all active lanes agree, it is held once."""
     given = machine[place.offset]
-    for base in memory.targets(machine, step, place.pointer):
+    for base in addresses.targets(machine, step, place.pointer):
         if not isinstance(base, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for vectors")
         codes = worst(base.unknown, machine.unpredictable(step, given, "an offset"))
@@ -91,10 +91,8 @@ def announce(machine: Machine, transfer: memory.Transfer, kind: Any) -> Array | 
 def read_unobserved(machine: Machine, transfer: memory.Transfer) -> Value:
     if transfer.offsets.shape[:AXES] == UNIFORM:
         transfer = replace(transfer, active=np.ones((*UNIFORM, 1), bool))
-    observers, machine.observers = machine.observers, ()
-    value = memory.read(machine, transfer)
-    machine.observers = observers
-    return value
+    with machine.unobserved():
+        return memory.read(machine, transfer)
 
 
 def _read(machine: Machine, transfer: memory.Transfer) -> Value:
@@ -115,21 +113,22 @@ def _parts(row: Value, count: int) -> tuple[Value, ...]:
 @instruction("OpCooperativeVectorLoadNV")
 def _load(machine: Machine, step: Step) -> Any:
     type, count = components(machine.types, step.id)
-    found = None
-    place = Place(step.instruction.pointer, step.instruction.offset, type)
-    for pointer in pointers_to(machine, step, place, VECTOR_ALIGNMENT, "the vector"):
-        vector = _parts(memory.read(machine, run_of(machine, step, pointer, type, count)), count)
-        found = machine.merge(machine.mask.array, vector, found, step.type)
-    return found
+    rows = (memory.read(machine, each) for each in _transfers(machine, step, type, count))
+    return machine.merged((_parts(row, count) for row in rows), step.type)
 
 
 @instruction("OpCooperativeVectorStoreNV")
 def _store(machine: Machine, step: Step) -> None:
     type, count = components(machine.types, step.instruction.object)
     row = _as_row(machine[step.instruction.object])
+    for transfer in _transfers(machine, step, type, count):
+        memory.write(machine, transfer, row)
+
+
+def _transfers(machine: Machine, step: Step, type: ElementType, count: int) -> Iterator[memory.Transfer]:
     place = Place(step.instruction.pointer, step.instruction.offset, type)
     for pointer in pointers_to(machine, step, place, VECTOR_ALIGNMENT, "the vector"):
-        memory.write(machine, run_of(machine, step, pointer, type, count), row)
+        yield run_of(machine, step, pointer, type, count)
 
 
 def _as_row(vector: tuple[Value, ...]) -> Value:

@@ -49,7 +49,6 @@ def _add_products(machine: Machine, transfer: memory.Transfer, left: Value, righ
     taints = announce(machine, transfer, "atomic")
     machine.taint_branch(step, pointer.unknown, "where it writes")
     by_lane = [_by_lane(machine, each) for each in (left, right)]
-    observers = machine.observers
     for offset, lanes in _by_offset(machine, pointer.offset):
         machine.run.meter.charge(work.PRODUCT, lanes.size * transfer.count)
         shared = MemoryPointer(pointer.window, uniform(offset, np.int64), pointer.type)
@@ -58,9 +57,8 @@ def _add_products(machine: Machine, transfer: memory.Transfer, left: Value, righ
         total = _sum(machine, own, read_unobserved(machine, own), *vectors)
         if taints is not None:
             total = tainted(total, taints.max(tuple(range(AXES)), keepdims=True))
-        machine.observers = ()
-        memory.write(machine, own, total)
-        machine.observers = observers
+        with machine.unobserved():
+            memory.write(machine, own, total)
 
 
 def _by_lane(machine: Machine, vectors: Value) -> Value:

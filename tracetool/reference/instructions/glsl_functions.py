@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracetool.reference.addresses import pointee_of
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.instructions import access
 from tracetool.reference.instructions.floats import Formula, apply, formulas
@@ -15,7 +16,6 @@ from tracetool.reference.instructions.table import componentwise, each_component
 from tracetool.reference.intervals import Interval, multiply_add
 from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
-from tracetool.reference.memory import pointee_of
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.regrouping import may_overflow
 from tracetool.reference.values import Value, codes_of, tainted

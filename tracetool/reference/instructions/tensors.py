@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tracetool.errors import SpirvError, UnsupportedError
-from tracetool.reference import memory
+from tracetool.reference import addresses, memory
 from tracetool.reference.elementwise import for_elements
 from tracetool.reference.instructions.coopmat import cooperate, whole
 from tracetool.reference.instructions.table import instruction
@@ -124,7 +124,7 @@ def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
     clamp = cast(Clamp, grammar.name_of("TensorClampMode", _type_parameters(machine, layout_id)[1]))
     if not step.id and clamp != "Undefined":
         clamp = "Constant"
-    for pointer in memory.targets(machine, step, access.pointer):
+    for pointer in addresses.targets(machine, step, access.pointer):
         if not isinstance(pointer, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
         memory.demand_alignment(machine, step, pointer, POINTER_ALIGNMENT, "the tensor")
@@ -163,9 +163,11 @@ def _beyond_the_tensor(machine: Machine, step: Step, tile: _Tile, size: int = 0)
 
 
 def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
-    block = memory.pointee_of_type(machine, machine.program.module.function(decoder).parameters[0].type)
+    block = addresses.pointee_of_type(machine, machine.program.module.function(decoder).parameters[0].type)
     size = types.align(block.size, block.alignment)
-    start = memory.lend_address(machine, tile.pointer.window) + padded(tile.pointer.offset, AXES + 2).astype(np.uint64)
+    start = addresses.lend_address(machine, tile.pointer.window) + padded(tile.pointer.offset, AXES + 2).astype(
+        np.uint64
+    )
     pointer = Value(start + (tile.places.position * size).astype(np.uint64))
     coordinates = (tile.places.blocks, tile.places.within_blocks)
     arguments = [pointer, *(tuple(Value(each.astype(np.uint32)) for each in part) for part in coordinates)]
