@@ -10,6 +10,7 @@ from tracetool.devices.base import RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.trace.reader import open_trace
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.check import check
 from tracetool.workflows.replay import replay
 
 X = np.random.default_rng(0).uniform(1, 2, COUNT).astype(np.float32)
@@ -56,6 +57,7 @@ def test_expected_values_may_come_from_other_roundings(tmp_path, chain, error, v
     quotients = X.astype(float) / X[0] * (1 + error)
     trace = pipeline(tmp_path, ["x[i] / x[0]", "x[i] - 1.0"], quotients - 1)
     assert replay(trace, ReferenceDevice(), chain=chain).dispatches[1].verdict == verdict
+    assert check(trace).exit_code == (verdict == "mismatch")
 
 
 def test_an_exact_pipeline_allows_no_error(tmp_path):

@@ -1,10 +1,12 @@
 """Find the faults of shaders, judge results against the reference, and say whose fault a wrong one is."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tracetool.checks.inspection import Inspection, inspect
 from tracetool.checks.known_mistakes import known_mistake_behind, lost_signs
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
+from tracetool.devices.reference import ReferenceDevice
 from tracetool.reference import Settings, hardware_of
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.blame import Evidence, blame
@@ -15,15 +17,23 @@ from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Judgement, is_pass
 from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.chain.expected import judge_fed
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
-
-_Task = tuple[Dispatch, Execution | None, DeviceInfo | None, RunOptions]
 
 _NOT_AS_MEANT = (
     "The device agrees with the reference executor, so the shader, with these inputs, does not compute the expected "
     "values"
 )
+
+
+class _Task(NamedTuple):
+    dispatch: Dispatch
+    execution: Execution | None
+    device: DeviceInfo | None
+    run: RunOptions
+    undecided: str = ""
+    """Why the expected values could not be judged."""
 
 
 def check(
@@ -37,20 +47,35 @@ def check(
 ) -> CheckResult:
     """Judges what `device` computes. Without one, or with the reference, judges the recording."""
     run, indices = run or RunOptions(), select(trace, dispatches)
-    trace = resolved(trace, device, run, indices)
-    tasks = ((each, *_execute(each, device, run), run) for each in (trace.dispatches[index] for index in indices))
+    fed = resolved(trace, device, run, indices)
+    tasks = (_task(trace, index, fed.dispatches[index], device, run) for index in indices)
     with Pool.of_processes(min(jobs, len(indices))) as pool:
         results = zip(indices, pool.map(_check_task, tasks, lost=_lost, progress=progress), strict=True)
         return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
 
 
+def _task(trace: Trace, index: int, fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
+    execution, info = _execute(fed, device, run)
+    if trace.has_placeholders and fed.recording and any(each.chained for each in trace.dispatches[index].memories):
+        # These expected values were worked out from other roundings of the earlier dispatches than the inputs have.
+        own = execution if execution and info else ReferenceDevice().run(fed, run)
+        judged = judge_fed(trace, index, fed, own, CompareOptions(timeout=run.timeout)).judgement
+        if judged.verdict != "mismatch":
+            undecided = judged.reason if judged.verdict == "inconclusive" else ""
+            return _Task(fed.with_recording({}, None), own, info, run, undecided)
+    return _Task(fed, execution, info, run)
+
+
 def _check_task(task: _Task) -> Checked:
-    return check_execution(*task)
+    checked = check_execution(task.dispatch, task.execution, task.device, task.run)
+    if task.undecided and is_pass(checked.verdict):
+        return replace(checked, verdict="inconclusive", reason=task.undecided)
+    return checked
 
 
 def _lost(task: _Task, reason: str) -> Checked:
     evidence = f"It could not be checked: {reason}. Fewer --jobs leave each more memory."
-    return Checked("", 0, task[0].name, "reference", "reference", "inconclusive", reason, evidence=evidence)
+    return Checked("", 0, task.dispatch.name, "reference", "reference", "inconclusive", reason, evidence=evidence)
 
 
 def check_dispatch(
