@@ -5,8 +5,11 @@ from dataclasses import replace
 import pytest
 
 from apps import own
+from tracetool.capture.timeline import DeviceEvents, TimelineWriter
 from tracetool.trace import events
 from tracetool.trace.events import Barrier, Dependency, HostWait, HostWrite, Range, Submit, Unrecorded
+from tracetool.trace.reader import open_trace
+from tracetool.trace.writer import TraceWriter
 
 VERTEX, COMPUTE, TRANSFER, ALL_COMMANDS = 0x8, 0x800, 0x1000, 0x10000
 SHADER_READ, SHADER_WRITE, TRANSFER_READ = 0x20, 0x40, 0x800
@@ -161,3 +164,20 @@ def test_a_capture_that_stops_says_so(tmp_path):
         events.END_OF_RECORDING,
     ]
     assert (len(found[0].reads), len(found[0].writes)) == (3, 1)
+
+
+def test_a_batch_resumes_after_that_of_another_device(tmp_path):
+    barrier = Barrier((Dependency(COMPUTE, 0, COMPUTE, 0),))
+    with TraceWriter(tmp_path / "t") as writer:
+        timeline = TimelineWriter(writer)
+        first, second = DeviceEvents(timeline), DeviceEvents(timeline)
+        for event, device in [(Submit(1), first), (Submit(2), second), (barrier, second), (barrier, first)]:
+            timeline.add(event, device)
+    stored = list(open_trace(tmp_path / "t").timeline.events)
+    assert stored == [Submit(1), Submit(2), barrier, events.Resume(1), barrier]
+
+
+def test_a_dispatch_is_recorded_though_its_layout_lacks_push_constants(tmp_path):
+    [dispatch] = own.run(tmp_path, "endings.push_constants_outside_the_layout").trace.dispatches
+    assert dispatch.recording and len(dispatch.push_constants) == 8
+    assert (dispatch.push_constant_ranges, dispatch.pushed) == ((), ((0, 4),))

@@ -45,8 +45,8 @@ class DeviceRecorder:
         self.pipelines: dict[int, Pipeline] = {}
         self._recorder = recorder_of(device)
         self._device_events = DeviceEvents(recording.timeline)
-        self._events: list[Event] = []
-        """Those after the last waiting dispatch."""
+        self._events: list[Event | bytes] = []
+        """Those after the last waiting dispatch. Commands stay encoded, since the application waits for their batch."""
         self._during_batch: list[bytes] | None = None
         """Other threads' events, which go after the batch that is being recorded."""
         self._has_ended = False
@@ -76,8 +76,7 @@ class DeviceRecorder:
         if self._has_ended:
             self._recording.count(others=sum(step.other_dispatches for step in batch.steps))
             return
-        decode = self._device_events.decode
-        self._events += map(decode, (*batch.host_writes, batch.submit))
+        self._events += (*batch.host_writes, batch.submit)
         buffers = {buffer.id: buffer for buffer in batch.buffers}
         if self._rounds:
             self._rounds.start_batch()
@@ -90,9 +89,9 @@ class DeviceRecorder:
             self._recording.count(others=step.other_dispatches)
             for command in step.commands:
                 if isinstance(command, bytes):
-                    self._events.append(decode(command))
+                    self._events.append(command)
                 elif not self._consider(command, index if step.is_dispatch else None, buffers):
-                    self._events.append(decode(command.unrecorded))
+                    self._events.append(command.unrecorded)
             self._snapshots.forget(None if step.written is None else [buffers[id] for id in step.written])
         if self._rounds:
             self._rounds.run()

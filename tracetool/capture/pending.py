@@ -13,7 +13,7 @@ from tracetool.trace.writer import TraceWriter
 @dataclass
 class PendingDispatch:
     dispatch: Dispatch
-    earlier_events: list[Event]
+    earlier_events: list[Event | bytes]
     """Those since the previous chosen dispatch."""
     unrecorded: bytes
     indirect: Range | None = None

@@ -74,10 +74,10 @@ class Recording:
         with self._lock:
             return self.selection.chooses(dispatch)
 
-    def add_events(self, events: Iterable[Event], device: DeviceEvents) -> None:
+    def add_events(self, events: Iterable[Event | bytes], device: DeviceEvents) -> None:
         with self._lock:
             for event in events:
-                self.timeline.add(event, device)
+                self.timeline.add(device.decode(event) if isinstance(event, bytes) else event, device)
 
     def add(
         self, dispatch: Dispatch, device: DeviceEvents, indirect: Range | None = None, unrecorded: bytes = b""
@@ -93,7 +93,7 @@ class Recording:
                 self.writer.add(dispatch)
             if dispatch.unsupported is not None:
                 self.unsupported += 1
-                self.add_events([device.decode(unrecorded)] if unrecorded else [], device)
+                self.add_events([unrecorded] if unrecorded else [], device)
             if dispatch.failure:
                 self.failures.append(Failure(self.writer.count - 1, dispatch.name, dispatch.failure))
 

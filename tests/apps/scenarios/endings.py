@@ -126,3 +126,12 @@ def lose_the_device(gpu):
         hang(gpu)
     except vulkan.VkErrorDeviceLost:
         os._exit(9)
+
+
+def push_constants_outside_the_layout(gpu):
+    """Invalid usage, which lavapipe runs."""
+    source = "layout(push_constant) uniform P { float first, last; }; void main() MULTIPLY(a, b, d, first + last)"
+    job = gpu.job(kernel=gpu.kernel(OPERANDS + source, push_size=0))
+    with gpu.running() as commands:
+        push(commands, job.kernel, np.float32([2]))
+        job.dispatch(commands)

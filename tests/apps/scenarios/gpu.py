@@ -252,10 +252,10 @@ class Gpu:
     def module(self, code):
         return vk.vkCreateShaderModule(self.device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
 
-    def kernel(self, source=PRODUCT, set_layouts=None, *, stage=None, cache=None, **more):
+    def kernel(self, source=PRODUCT, set_layouts=None, *, stage=None, cache=None, push_size=64, **more):
         """`stage` and `more` are members of the stage's and the pipeline's create infos."""
         set_layouts = [self.set_layout()] if set_layouts is None else set_layouts
-        pushed = [vk.VkPushConstantRange(stageFlags=STAGE, size=64)]
+        pushed = [vk.VkPushConstantRange(stageFlags=STAGE, size=push_size)] if push_size else None
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=set_layouts or None, pPushConstantRanges=pushed)
         layout = vk.vkCreatePipelineLayout(self.device, info, None)
         stage = {"flags": vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT, **(stage or {})}
