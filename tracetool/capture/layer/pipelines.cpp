@@ -2,6 +2,7 @@
 // so that it has the shader if the compiler crashes.
 #include "device.h"
 #include "hooks.h"
+#include "threads.h"
 
 namespace {
 
@@ -113,6 +114,7 @@ VkResult CreateComputePipelines(VkDevice handle, VkPipelineCache cache, uint32_t
     Device& device = Device::of(handle);
     std::vector<std::shared_ptr<Pipeline>> pipelines;
     for (const auto& info : Span(infos, count)) pipelines.push_back(announce_pipeline(device, info));
+    const StartingHelperThreads by_the_compiler;
     const VkResult result = device.next.CreateComputePipelines(handle, cache, count, infos, allocator, created);
     for (uint32_t i = 0; i < count; i++) {
         if (created[i]) device.pipelines.put(created[i], pipelines[i]);

@@ -2,7 +2,8 @@
 //
 // Recording a batch means waiting for it, and for the other queues. That would never end if a batch waited for a
 // timeline value that the application signals only later. So the driver gets a batch only once all that it waits for is
-// on its way; until then it is held here, and a thread watches for its turn.
+// on its way; until then it is held here, and a thread watches for its turn. A present
+// therefore waits until the earlier batches of its queue have been given to the driver.
 #pragma once
 #include <condition_variable>
 #include <functional>
