@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from tracetool import toolchain
 from tracetool.devices.versions import has_version, numbers
@@ -199,13 +199,11 @@ def cache_name(name: str) -> str:
     return name.replace("@", "-") if lavapipe_version(name) else f"registered-{name}"
 
 
-def shader_cache_environment(
-    driver: Driver | None, shader_cache: Path | bool, *, user: Literal["replay", "application"] = "replay"
-) -> dict[str, str]:
+def shader_cache_environment(driver: Driver | None, shader_cache: Path | bool, *, is_confined: bool) -> dict[str, str]:
     """True is the driver's usual cache, False none, and a path a folder of the caller's.
 
-    Each named driver has a folder of its own in either place, so that none runs what another one compiled. An
-    application, which is not confined, has another one than replays, where a stranger's shader may have written.
+    Each named driver has a folder of its own in either place, so that none runs what another one compiled. Nor
+    does an unconfined process run what a confined one wrote, where a stranger's shader may have had a hand.
     """
     if shader_cache is False:
         return {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
@@ -217,7 +215,7 @@ def shader_cache_environment(
     elif driver:
         folder /= f"manifest-{zlib.crc32(os.fsencode(driver.manifest)):08x}"
     if driver:
-        folder /= user
+        folder /= "confined" if is_confined else "unconfined"
     with suppress(OSError):  # A driver does without a cache that it cannot write.
         folder.mkdir(parents=True, exist_ok=True)
     return {"MESA_SHADER_CACHE_DIR": str(folder), "__GL_SHADER_DISK_CACHE_PATH": str(folder)}

@@ -8,6 +8,7 @@ from tracetool.devices import drivers
 from tracetool.devices.vulkan.capabilities import Capabilities, choose
 from tracetool.devices.vulkan.process import Launch, NoDeviceError, Starting, no_device
 from tracetool.errors import TracetoolError
+from tracetool.toolchain import wants_confinement
 
 if TYPE_CHECKING:
     from tracetool.devices.base import Device, DeviceInfo
@@ -62,7 +63,7 @@ def driver_environment(spec: str | None) -> dict[str, str]:
     needs_loader = not drivers.machine_has_loader()
     variables = drivers.own_loader_environment() if needs_loader else {}
     if driver:
-        variables = driver.environment() | drivers.shader_cache_environment(driver, True, user="application")
+        variables = driver.environment() | drivers.shader_cache_environment(driver, True, is_confined=False)
         return variables | (drivers.own_loader_environment(os.environ | variables) if needs_loader else {})
 
     devices = _survey(_launch(None))
@@ -100,7 +101,7 @@ def _launch_of(
         **os.environ,
         "VK_LOADER_LAYERS_DISABLE": disabled,
         **(driver.environment() if driver else {}),
-        **drivers.shader_cache_environment(driver, shader_cache),
+        **drivers.shader_cache_environment(driver, shader_cache, is_confined=wants_confinement()),
         **(extra or {}),
     }
     uses_own_loader = (driver and driver.lavapipe_version) or not drivers.machine_has_loader()

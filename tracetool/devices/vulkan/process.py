@@ -65,7 +65,7 @@ class Launch:
 
     def unconfined(self) -> "Launch":
         """For work of our own. It has no shader cache, since confined processes write that."""
-        environment = {**self.environment, **shader_cache_environment(self.driver, False)}
+        environment = {**self.environment, **shader_cache_environment(self.driver, False, is_confined=False)}
         return replace(self, environment=environment, is_confined=False)
 
 
