@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tracetool import CompareOptions, open_trace
+from tracetool import CompareOptions, compare, open_trace
+from tracetool.devices.base import Execution
 from tracetool.reference import Settings, Value, evaluate
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.trace.data import InMemory
-from tracetool.verdict.compare import examine
+from tracetool.verdict.judge import judge
 from tracetool.verdict.shape_inference import grid_of
 from tracetool.verdict.views import as_numbers
 
@@ -100,7 +101,7 @@ def judge_faults(dispatch, examined, rng, tallies):
         memory = dispatch.recording[view.memory].copy()
         view.bits(memory)[:] = bits
         outputs = dispatch.recording | {view.memory: InMemory(memory)}
-        verdict = examine(dispatch, outputs, AGAINST_REFERENCE, examined.evaluation).judgement.verdict
+        verdict = compare(dispatch, outputs, AGAINST_REFERENCE, examined.evaluation).verdict
         tallies[name].update(["all", verdict] + ["allclose fails"] * (not allclose(view, compared.expected, bits)))
 
 
@@ -114,7 +115,7 @@ def main():
     for path in options.traces:
         clean, worst = Counter(), 0.0
         for index, dispatch in list(enumerate(open_trace(path).dispatches))[:: options.every]:
-            examined = examine(dispatch, dispatch.recording, AGAINST_REFERENCE)
+            examined = judge(dispatch, Execution.recorded(dispatch), AGAINST_REFERENCE)
             judged = examined.judgement
             alarm = not all(allclose(each.view, each.expected, each.actual) for each in examined.views)
             clean.update(["all", judged.verdict] + ["allclose fails"] * alarm)

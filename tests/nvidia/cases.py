@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from support import glsl_kernel
+from tracetool import CompareOptions, compare
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.interface import OptimalShape
 from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import OptimalMatrix
-from tracetool.verdict.compare import CompareOptions, compare
 
 HEADER = """#version 460
 #extension GL_EXT_shader_explicit_arithmetic_types : require

@@ -8,6 +8,7 @@ import pytest
 
 from nvidia import cases
 from support import ROOT
+from tracetool import compare
 from tracetool.capture import protocol
 from tracetool.capture.conversions import Conversions
 from tracetool.capture.launcher import capture
@@ -21,7 +22,6 @@ from tracetool.spirv.interface import OptimalShape
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
-from tracetool.verdict.compare import compare
 
 SHAPE = OptimalShape(12, 24, ELEMENT_TYPES["f16"], "inferencing")
 

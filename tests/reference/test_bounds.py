@@ -10,8 +10,9 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 from reference_cases import shader
 from support import ROOT, gemm, glsl_kernel
 from tracetool import CompareOptions, build_dispatch, compare, open_device, open_trace
+from tracetool.devices.base import Execution
 from tracetool.trace.data import InMemory
-from tracetool.verdict.compare import examine
+from tracetool.verdict.judge import judge
 
 REFERENCE = CompareOptions("reference")
 FLOATS = "layout(binding = 0) buffer A { float a[]; }; layout(binding = 1) buffer B { float b[]; };"
@@ -67,7 +68,7 @@ def test_any_order_and_the_known_hardware_pass(kind):
         truncating(a, b, 4, 23),
         truncating(a, b, 16, 25),
     ]
-    evaluation = examine(dispatch, {2: InMemory(outputs[0])}).evaluation
+    evaluation = judge(dispatch, Execution("ok", "native", {2: InMemory(outputs[0])})).evaluation
     verdicts = [compare(dispatch, {2: InMemory(each)}, REFERENCE, evaluation).verdict for each in outputs]
     assert set(verdicts) <= {"identical", "match"}, verdicts
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import gemm
+from tracetool import compare
 from tracetool.reference import UNKNOWN_HARDWARE, Settings, evaluate, hardware_of
 from tracetool.reference.hardware import INTEL, NVIDIA, SOFTWARE
 from tracetool.trace.data import InMemory
@@ -58,6 +59,16 @@ def test_rdna3_lies_within_the_bounds_for_unknown_hardware(k, largest, output, d
     result = rdna3(a, b, np.zeros((16, 16), dtype))
     assert output == "f16" or (result != a @ b).any()
     assert ((low <= result) & (result <= high)).all()
+
+
+@pytest.mark.parametrize(
+    ("device", "verdict"),
+    [(None, "match"), ("AMD Radeon", "match"), ("llvmpipe", "mismatch"), ("NVIDIA H100", "mismatch")],
+)
+def test_the_verdict_on_what_rdna3_computes_depends_on_the_device(device, verdict):
+    dispatch = replace(gemm(16, 16, 16), recorder=device and Recorder(device))
+    a, b = (dispatch.array(binding).astype(float).reshape(16, 16) for binding in (0, 1))
+    assert compare(dispatch, {2: InMemory(rdna3(a, b, np.zeros((16, 16), np.float32)))}).verdict == verdict
 
 
 def test_the_bounds_for_unknown_hardware_stay_tight():

@@ -12,7 +12,7 @@ from tracetool import CompareOptions, RunOptions, open_device
 from tracetool.reference import Settings, evaluate
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.trace.model import Shader
-from tracetool.verdict.compare import examine
+from tracetool.verdict.judge import judge
 from tracetool.verdict.views import as_numbers
 
 AGAINST_REFERENCE = CompareOptions("reference")
@@ -23,7 +23,7 @@ NOT_ON_LAVAPIPE = {"OpFmaKHR", "OpInBoundsPtrAccessChain"}
 def examined_on(device, dispatch):
     execution = device.run(dispatch, RunOptions(native=True))
     assert execution.status == "ok", execution.reason
-    return examine(dispatch, execution.outputs, AGAINST_REFERENCE)
+    return judge(dispatch, execution, AGAINST_REFERENCE)
 
 
 def rows_with(table, marks):

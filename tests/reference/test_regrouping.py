@@ -7,8 +7,9 @@ import pytest
 
 from reference_cases import TYPES, shader
 from tracetool import CompareOptions, compare
+from tracetool.devices.base import Execution
 from tracetool.trace.data import InMemory
-from tracetool.verdict.compare import examine
+from tracetool.verdict.judge import judge
 
 
 def work(lines, inputs, type="float"):
@@ -83,7 +84,7 @@ def test_what_a_real_compiler_rewrites_is_never_wrong(request, name, type):
     numbers = [0, -0.0, 1, -0.3, 3, 100, -1000, 1000, limits.tiny, limits.tiny / 8, -limits.tiny / 8, limits.max]
     dispatch = work(REWRITTEN, list(itertools.product(numbers, repeat=3)), type)
     outputs = request.getfixturevalue(name).run(dispatch).outputs
-    [compared] = examine(dispatch, outputs, CompareOptions("reference")).views
+    [compared] = judge(dispatch, Execution("ok", "native", outputs), CompareOptions("reference")).views
     rows = (compared.error > 1).reshape(len(REWRITTEN), -1)
     assert [line for line, wrong in zip(REWRITTEN, rows, strict=True) if wrong.any()] == []
 

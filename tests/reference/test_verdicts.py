@@ -8,9 +8,10 @@ import pytest
 from reference_cases import intrinsic, shader
 from support import gemm, tracetool_json
 from tracetool import CompareOptions, Trace, compare, diff, write_trace
+from tracetool.devices.base import Execution
 from tracetool.reference import evaluate
 from tracetool.trace.data import InMemory
-from tracetool.verdict.compare import examine
+from tracetool.verdict.judge import judge
 
 WORDS = "layout(binding = 0) buffer A { uint a[]; }; layout(binding = 1) buffer B { uint b[]; }; shared uint tile[4];"
 FLOATS = WORDS.replace("uint", "float")
@@ -146,7 +147,7 @@ def test_only_the_changed_element_of_a_recording_is_wrong(lavapipe):
     source = FLOATS + "void main() { b[gl_LocalInvocationIndex] = exp(a[gl_LocalInvocationIndex]); }"
     dispatch = shader(source, inputs, inputs * 0, width=64, expected={1: expected})
     outputs = lavapipe.run(dispatch).outputs
-    examined = examine(dispatch, outputs)
+    examined = judge(dispatch, Execution("ok", "native", outputs))
     [compared] = examined.views
     assert np.flatnonzero(compared.wrong).tolist() == np.flatnonzero(compared.error > 1).tolist() == [29]
     assert examined.judgement.reason.startswith("the expected values are outside")
