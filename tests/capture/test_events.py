@@ -1,6 +1,7 @@
 """The timeline of a capture says what the application did. The masks here are those of the Vulkan specification."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -17,7 +18,8 @@ SHADER_READ, SHADER_WRITE, TRANSFER_READ = 0x20, 0x40, 0x800
 
 @pytest.fixture(scope="module", params=[True, False], ids=["careful", "batched"])
 def run(request, tmp_path_factory):
-    return own.run(tmp_path_factory.mktemp("t"), "ordering", "commands", "graphics", "refused", careful=request.param)
+    """The groups with further devices come last, since the order between devices is open."""
+    return own.run(tmp_path_factory.mktemp("t"), "ordering", "graphics", "commands", "refused", careful=request.param)
 
 
 def of_type(run, scenario, *types):
@@ -112,7 +114,16 @@ def test_what_is_not_recorded_leaves_an_event(run):
     assert of_type(run, "a_dispatch_that_is_not_selected", Unrecorded) == [Unrecorded("vkCmdDispatch", bound, bound)]
     drawing = "state_that_is_set_before_a_dispatch_and_drawn_with_after_it"
     assert of_type(run, drawing, Unrecorded) == [Unrecorded("vkCmdDraw")]
-    assert of_type(run, "sparse_buffer", Unrecorded)[0].writes is None
+
+
+def test_a_refused_dispatch_says_what_it_may_touch(run):
+    following = {
+        run.trace.dispatches[event.index].name: after
+        for event, after in pairwise(run.trace.timeline.events)
+        if isinstance(event, events.Dispatched) and run.trace.dispatches[event.index].unsupported
+    }
+    assert (following["sparse_buffer"].reads, len(following["sparse_buffer"].writes)) == (None, 1)  # It is an input.
+    assert (len(following["inside_a_query"].reads), len(following["inside_a_query"].writes)) == (3, 1)
 
 
 def test_semaphores(run):
