@@ -10,7 +10,7 @@ from tracetool.trace.build import build_dispatch, glsl_shader, specialize
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import compare
 from tracetool.verdict.results import Result
 from tracetool.workflows.changes import Changes, with_changes
@@ -20,8 +20,8 @@ from tracetool.workflows.replay import replay
 if TYPE_CHECKING:
     from tracetool.capture.launcher import capture as capture_trace
     from tracetool.capture.settings import CaptureOptions
+    from tracetool.workflows.bisect.bisection import bisect
     from tracetool.workflows.bisect.journal import BisectOptions
-    from tracetool.workflows.bisect.run import bisect
     from tracetool.workflows.check import check
     from tracetool.workflows.diff import diff
     from tracetool.workflows.export import export
@@ -75,7 +75,7 @@ _LAZY = {
     "capture_trace": "capture.launcher:capture",
     "CaptureOptions": "capture.settings:CaptureOptions",
     "BisectOptions": "workflows.bisect.journal:BisectOptions",
-    "bisect": "workflows.bisect.run:bisect",
+    "bisect": "workflows.bisect.bisection:bisect",
     "check": "workflows.check:check",
     "diff": "workflows.diff:diff",
     "export": "workflows.export:export",

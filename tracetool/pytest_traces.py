@@ -15,10 +15,10 @@ from tracetool.errors import TracetoolError
 from tracetool.trace.bundle import MANIFEST
 from tracetool.trace.discovery import is_trace_zip
 from tracetool.trace.limits import DEFAULT_TIMEOUT
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.workflows.regression.assessment import Assessment, assess
 from tracetool.workflows.regression.known import KnownFailures
-from tracetool.workflows.regression.runs import ReplayJob, run_trace
+from tracetool.workflows.regression.replays import ReplayJob, run_trace
 from tracetool.workflows.workers import LocalHost
 
 _SHOWN_IN_FULL = 10

@@ -15,7 +15,7 @@ from tracetool.trace import events
 from tracetool.trace.model import Timeline, Trace
 from tracetool.trace.ordering import Span
 from tracetool.trace.writer import write_trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.workflows.chain.chained_run import ChainedRun
 from tracetool.workflows.chain.differences import Differences
 from tracetool.workflows.replay import replay

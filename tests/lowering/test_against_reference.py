@@ -13,7 +13,7 @@ from tracetool.devices.select import open_device
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.spirv.types import align
 from tracetool.trace.model import Shader
-from tracetool.verdict.compare import compare
+from tracetool.verdict.judge import compare
 
 TYPES = [("f16", "f16"), ("f16", "f32"), ("bf16", "f32"), ("f32", "f32"), ("e4m3", "f16"), ("e5m2", "f32")]
 TYPES += [("s8", "s32"), ("u8", "u32")]

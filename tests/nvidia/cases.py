@@ -7,7 +7,7 @@ import numpy as np
 from support import glsl_kernel
 from tracetool import CompareOptions, compare
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import OptimalMatrix

@@ -18,7 +18,7 @@ from tracetool.devices.base import RunOptions
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.errors import TraceError
 from tracetool.reference import evaluate
-from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace

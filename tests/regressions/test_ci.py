@@ -17,7 +17,7 @@ from tracetool import Trace, TracetoolError, write_trace
 from tracetool.trace.discovery import find_traces
 from tracetool.workflows.regression.assessment import assess
 from tracetool.workflows.regression.known import KnownFailures
-from tracetool.workflows.regression.runs import ReplayJob, run_trace
+from tracetool.workflows.regression.replays import ReplayJob, run_trace
 from tracetool.workflows.workers import LocalHost
 
 LAVAPIPE = ("--device", "lavapipe")

@@ -16,7 +16,7 @@ from tracetool import RunOptions, Trace, write_trace
 from tracetool.devices.drivers import named_driver
 from tracetool.workflows.fleet import client as fleet_client
 from tracetool.workflows.fleet.client import Fleet
-from tracetool.workflows.regression.runs import ReplayJob, run_traces
+from tracetool.workflows.regression.replays import ReplayJob, run_traces
 
 GOOD, BAD = "lavapipe@25.3.5", "lavapipe@26.0.3"
 F32 = ROOT / "traces/scale"

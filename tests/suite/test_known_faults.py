@@ -10,8 +10,8 @@ from support import ROOT, tracetool_json
 from support import tracetool as run
 from tracetool.devices.base import DeviceInfo, Execution
 from tracetool.workflows.suite.case import prepare
+from tracetool.workflows.suite.catalog import suite_entries
 from tracetool.workflows.suite.known_faults import KNOWN_FAULTS, known_fault
-from tracetool.workflows.suite.selection import suite_entries
 
 BUGS = ROOT / "traces/driver-bugs"
 NVIDIA = DeviceInfo("NVIDIA H100 80GB HBM3", "discrete", "NVIDIA", "580.178.04")

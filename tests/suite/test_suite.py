@@ -16,8 +16,8 @@ from tracetool.trace.data import InMemory
 from tracetool.trace.model import Recorder
 from tracetool.workflows.suite import FAMILIES
 from tracetool.workflows.suite.case import prepare, read_shader_file
-from tracetool.workflows.suite.run import judge_case, run_suite
-from tracetool.workflows.suite.selection import suite_entries
+from tracetool.workflows.suite.catalog import suite_entries
+from tracetool.workflows.suite.conformance import judge_case, run_suite
 
 
 def one_for_each_shader(entries):

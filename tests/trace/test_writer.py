@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import gemm, glsl_kernel
 from tracetool import Buffer, Dispatch, Memory, Trace, TracetoolError, open_trace, write_trace
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.trace import events, limits
 from tracetool.trace.data import CHUNK_SIZE, InMemory, Zeros
 from tracetool.trace.model import DeviceProperties, Recorder, Timeline

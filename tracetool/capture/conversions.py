@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region
 from tracetool.spirv import types
-from tracetool.spirv.interface import OptimalShape
-from tracetool.spirv.vectors import LAYOUTS, MATRIX_ALIGNMENT
+from tracetool.spirv.coopvec import LAYOUTS, MATRIX_ALIGNMENT
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace.data import Bytes, digest
 
 K = TypeVar("K")

@@ -9,7 +9,7 @@ from tracetool.capture import protocol
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
 from tracetool.capture.timeline import ALLOCATION, RESOURCE, DeviceEvents
-from tracetool.spirv.interface import Reflection
+from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Memory

@@ -12,9 +12,8 @@ from tracetool.capture.layout import LiveRegion
 from tracetool.capture.regions import Region
 from tracetool.capture.rounds import Rounds
 from tracetool.errors import UnsupportedError
-from tracetool.reference.evaluation import Settings, evaluate
-from tracetool.reference.opaque import MatrixFinder
-from tracetool.spirv.interface import OptimalShape
+from tracetool.reference import MatrixFinder, Settings, evaluate
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace.data import Bytes, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, OptimalMatrix
 from tracetool.trace.optimal import Converter, Form, optimal_shapes

@@ -31,10 +31,6 @@ class Inspection:
     def findings(self) -> tuple[Finding, ...]:
         return tuple(charge.finding for charge in self.charges)
 
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        return self.suspicions
-
 
 def inspect(
     dispatch: Dispatch,

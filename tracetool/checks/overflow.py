@@ -12,7 +12,7 @@ from tracetool.reference import Array, Invocation, Site, evaluate
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import CLOSE
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.compare import ViewComparison
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import View, as_numbers

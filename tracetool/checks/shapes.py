@@ -3,10 +3,10 @@
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.locations import first_location
 from tracetool.devices.base import DeviceInfo
+from tracetool.devices.vulkan.coopvec_features import missing_products
 from tracetool.devices.vulkan.shapes import missing_shapes
-from tracetool.devices.vulkan.vectors import missing_products
+from tracetool.spirv.coopvec import VectorUsage
 from tracetool.spirv.usage import VECTOR_PRODUCTS
-from tracetool.spirv.vectors import VectorUsage
 from tracetool.trace.model import Recorder
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding

@@ -100,7 +100,7 @@ def _bench_suite(
 ) -> "Benchmark":
     from tracetool.devices.select import open_device
     from tracetool.workflows.bench.benchmark import bench_cases
-    from tracetool.workflows.suite.selection import suite_entries
+    from tracetool.workflows.suite.catalog import suite_entries
 
     with open_device(device) as opened:
         entries = suite_entries(opened.info, [enabled.family] if enabled else families, names)

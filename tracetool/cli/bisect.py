@@ -12,7 +12,7 @@ from tracetool.cli.fleet import open_fleet, scheduler_option
 from tracetool.cli.printing import print_json, print_table, say, warn
 
 if TYPE_CHECKING:
-    from tracetool.workflows.bisect.run import Bisection, Change, Step
+    from tracetool.workflows.bisect.bisection import Bisection, Change, Step
 
 _REASON_WIDTH = 100
 
@@ -67,8 +67,8 @@ def command(
       tracetool bisect bug.zip 550.54 560.35 570.86 580.65 --state bisect.json
     """
     from tracetool.trace.reader import open_trace
+    from tracetool.workflows.bisect.bisection import bisect
     from tracetool.workflows.bisect.journal import BisectOptions, read_state
-    from tracetool.workflows.bisect.run import bisect
     from tracetool.workflows.selection import select
 
     _check_usage(path, versions, state, scheduler, values)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from tracetool.verdict.compare import CompareOptions
+    from tracetool.verdict.comparison import CompareOptions
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -47,7 +47,7 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def comparison_from(values: Mapping[str, Any]) -> "CompareOptions":
     """From the values of `comparison_options`, and of --against and --timeout where the command has them."""
-    from tracetool.verdict.compare import CompareOptions
+    from tracetool.verdict.comparison import CompareOptions
 
     tolerances = {name: values[name] for name in ("rtol", "atol", "ulp") if values[name] is not None}
     limits = {"timeout": values["timeout"]} if "timeout" in values else {}

@@ -17,7 +17,7 @@ from tracetool.cli.results import COLOURS, print_dispatch, print_result
 from tracetool.verdict.results import Verdict, worst
 from tracetool.workflows.regression.assessment import Assessed, Assessment, Status, assess, exit_code
 from tracetool.workflows.regression.known import KnownFailures, line_for
-from tracetool.workflows.regression.runs import ReplayJob, TraceRun, run_opened, run_traces
+from tracetool.workflows.regression.replays import ReplayJob, TraceRun, run_opened, run_traces
 from tracetool.workflows.selection import select
 from tracetool.workflows.workers import DeviceHost
 

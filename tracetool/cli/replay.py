@@ -8,7 +8,7 @@ from tracetool.cli import changes, options
 from tracetool.cli.fleet import open_fleet, scheduler_option
 
 if TYPE_CHECKING:
-    from tracetool.workflows.regression.runs import ReplayJob
+    from tracetool.workflows.regression.replays import ReplayJob
 
 
 @click.command("replay")
@@ -88,7 +88,7 @@ def command(
 def _job(values: dict[str, Any]) -> "ReplayJob":
     from tracetool.devices.base import RunOptions
     from tracetool.workflows.changes import Changes
-    from tracetool.workflows.regression.runs import ReplayJob
+    from tracetool.workflows.regression.replays import ReplayJob
 
     run = RunOptions(values["timeout"], values["native"], values["lower"])
     comparison, experiment = options.comparison_from(values), changes.changes_from(values)

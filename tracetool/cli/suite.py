@@ -13,7 +13,7 @@ from tracetool.workflows.suite import FAMILIES
 if TYPE_CHECKING:
     from tracetool.devices.base import DeviceInfo
     from tracetool.trace.model import Dispatch
-    from tracetool.workflows.suite.run import CaseResult, SuiteResult
+    from tracetool.workflows.suite.conformance import CaseResult, SuiteResult
 
 _FAILURES_IN_FULL = 10
 _TOPICS_NAMED = 4
@@ -82,9 +82,9 @@ def command(
         from tracetool.devices.base import RunOptions
         from tracetool.verdict.results import is_failure
         from tracetool.workflows.suite.case_folder import CaseFolder
+        from tracetool.workflows.suite.catalog import suite_entries
+        from tracetool.workflows.suite.conformance import run_suite
         from tracetool.workflows.suite.execution import driver_processes
-        from tracetool.workflows.suite.run import run_suite
-        from tracetool.workflows.suite.selection import suite_entries
 
         lanes = int(subgroup_size) if subgroup_size else None
         entries = suite_entries(opened.info, families, names, lower=lower, subgroup_size=lanes)

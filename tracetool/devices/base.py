@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.trace.events import Dependency
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import DeviceProperties, Dispatch, FailureKind, Outputs, Recorder

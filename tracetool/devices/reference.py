@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
-from tracetool.reference.evaluation import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Settings, evaluate
+from tracetool.reference import DEFAULT_SUBGROUP_SIZE, SUBGROUP_SIZES, Settings, evaluate
 from tracetool.trace.model import Dispatch
 
 

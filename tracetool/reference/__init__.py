@@ -11,10 +11,10 @@ from tracetool.reference.evaluation import (
     default_subgroup_size,
     evaluate,
 )
+from tracetool.reference.fragment_layout import Layout
 from tracetool.reference.hardware import HARDWARE_BY_VENDOR, UNKNOWN_HARDWARE, Hardware, hardware_of
 from tracetool.reference.intervals import format_of
 from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
-from tracetool.reference.layouts import Layout
 from tracetool.reference.observers import (
     FAULTS,
     Access,
@@ -31,7 +31,7 @@ from tracetool.reference.observers import (
     Taint,
     TaintedBranch,
 )
-from tracetool.reference.opaque import MatrixFinder
+from tracetool.reference.optimal_layouts import MatrixFinder
 from tracetool.reference.settings import Settings
 from tracetool.reference.values import SIGNED, Value, kind_of_type
 

@@ -11,9 +11,9 @@ from tracetool.reference.cells import Cell
 from tracetool.reference.dispatch_state import MAX_TAINTED_BRANCHES, DispatchState
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.float_controls import rules_of
+from tracetool.reference.fragment_layout import FragmentLayout, fragment_layout
 from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
-from tracetool.reference.layouts import FragmentLayout, fragment_layout
 from tracetool.reference.observers import Observer, Origin, OriginKind, Region, TaintedBranch
 from tracetool.reference.pointers import Choice, MemoryPointer, VariablePointer
 from tracetool.reference.program import Step, dtype_of, part_types

@@ -10,7 +10,7 @@ from tracetool.reference import work
 from tracetool.reference.lanes import AXES, Array, padded
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
-from tracetool.reference.opaque import refuse_plain_access
+from tracetool.reference.optimal_layouts import refuse_plain_access
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.values import (

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracetool.reference.fragment_layout import Layout
 from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware
 from tracetool.reference.lanes import Triple
-from tracetool.reference.layouts import Layout
 from tracetool.reference.observers import Observer
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 

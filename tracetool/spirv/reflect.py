@@ -8,8 +8,8 @@ from typing import Literal
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection, ShaderBinding, SpecConstant
 from tracetool.spirv.module import Module
+from tracetool.spirv.reflection_model import MatrixProduct, MatrixType, Reflection, ShaderBinding, SpecConstant
 from tracetool.spirv.specialize import Specialized, held_type
 from tracetool.spirv.usage import Usage, element_of, storage_of, usage_of
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from tracetool.elements import ElementType
 from tracetool.errors import TraceError
-from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace import blobs
 from tracetool.trace.bundle import Bundle
 from tracetool.trace.data import Data, InMemory, Zeros

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TracetoolError
-from tracetool.spirv.interface import MatrixProduct, OptimalShape, Reflection, ShaderBinding
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
+from tracetool.spirv.reflection_model import MatrixProduct, OptimalShape, Reflection, ShaderBinding
 from tracetool.trace.data import Bytes, Data, digest
 from tracetool.trace.events import Event
 from tracetool.trace.lazy import LazySequence

@@ -10,8 +10,8 @@ import numpy as np
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.spirv import grammar, types
-from tracetool.spirv.interface import OptimalShape
-from tracetool.spirv.vectors import LAYOUTS, VECTOR_ALIGNMENT, Layout, VectorUsage
+from tracetool.spirv.coopvec import LAYOUTS, VECTOR_ALIGNMENT, Layout, VectorUsage
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Kernel
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import structs
 
 from tracetool.errors import TraceError
-from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.trace.model import DeviceProperties, Recorder
 from tracetool.trace.schema import RecorderEntry, ShapeEntry
 from tracetool.trace.values import element_type

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 from msgspec import Meta
 
-from tracetool.spirv.interface import OptimalLayout
+from tracetool.spirv.reflection_model import OptimalLayout
 from tracetool.trace import limits
 from tracetool.trace.events import Event
 from tracetool.trace.faults import SchemaError

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 
 from tracetool.errors import TraceError
-from tracetool.spirv.interface import Reflection
+from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace import limits
 from tracetool.trace.model import Dispatch
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tracetool.text import plural
 from tracetool.trace.model import FailureKind, Recorder
-from tracetool.verdict.compare import Examination, ViewComparison
+from tracetool.verdict.comparison import Examination, ViewComparison
 from tracetool.verdict.findings import Blame, Finding
 from tracetool.verdict.results import is_pass
 

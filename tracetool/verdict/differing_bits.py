@@ -6,7 +6,7 @@ from tracetool.devices.base import Execution
 from tracetool.reference import Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
 from tracetool.trace.model import Dispatch, Kernel
 from tracetool.verdict.allowed import allowed_in
-from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.per_element import Comparison, against_reference

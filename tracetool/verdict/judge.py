@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tracetool.devices.base import Execution
 from tracetool.trace.data import same_bytes
 from tracetool.trace.model import Dispatch, Outputs
-from tracetool.verdict.compare import CompareOptions, Examination, recorded_outputs
+from tracetool.verdict.comparison import CompareOptions, Examination, recorded_outputs
 from tracetool.verdict.difference import unchanged
 from tracetool.verdict.results import Judgement, is_pass
 from tracetool.verdict.views import views_of

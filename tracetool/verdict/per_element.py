@@ -9,7 +9,7 @@ from tracetool.reference import FAULTS, Array, Evaluation
 from tracetool.trace.data import same_bytes
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import Allowed, allowed_in
-from tracetool.verdict.compare import CompareOptions, Examination, ViewComparison, recorded_outputs
+from tracetool.verdict.comparison import CompareOptions, Examination, ViewComparison, recorded_outputs
 from tracetool.verdict.difference import describe, tolerated_error, ulp_distance
 from tracetool.verdict.results import Judgement, Verdict
 from tracetool.verdict.views import View, as_numbers, views_of

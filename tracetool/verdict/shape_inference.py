@@ -9,7 +9,7 @@ import numpy as np
 
 from tracetool.reference import Access, Array, Batch, Observer, Settings, evaluate
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.compare import ViewComparison
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import BufferPattern
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.patterns import find_pattern

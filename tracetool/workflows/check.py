@@ -10,7 +10,7 @@ from tracetool.devices.reference import ReferenceDevice
 from tracetool.reference import Settings, hardware_of
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.blame import Evidence, blame
-from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.findings import Checked, CheckResult
 from tracetool.verdict.judge import judge

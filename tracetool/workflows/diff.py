@@ -10,7 +10,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.trace.addresses import relocate
 from tracetool.trace.data import Data, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge, judge_ending
 from tracetool.verdict.results import DispatchResult, Judgement, Result, is_pass
 from tracetool.verdict.views import views_of

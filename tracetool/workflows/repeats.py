@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tracetool.devices.base import Execution
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.compare import Examination
+from tracetool.verdict.comparison import Examination
 from tracetool.verdict.results import worst
 from tracetool.verdict.variation import Repeats, Variation, identity_of
 

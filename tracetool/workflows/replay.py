@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Device, RunOptions
 from tracetool.trace.model import Trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import DispatchResult, Result
 from tracetool.verdict.variation import Repeats

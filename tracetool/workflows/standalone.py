@@ -5,7 +5,7 @@ from dataclasses import replace
 from tracetool.devices.base import RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.trace.model import Trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.chain.expected import judge_fed
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from tracetool.devices.faults import internal_error
 from tracetool.devices.lowering.barriers import drop_subgroup_waits
 from tracetool.devices.lowering.built_ins import lower_built_ins
+from tracetool.devices.lowering.coopvec import lower_vectors
 from tracetool.devices.lowering.dead_code import remove_dead_code
 from tracetool.devices.lowering.matrices import lower_matrices
 from tracetool.devices.lowering.narrow_subgroups import NarrowSubgroups
 from tracetool.devices.lowering.small_floats import lower_small_floats
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.vectors import lower_vectors
 from tracetool.devices.lowering.wide_subgroups import WideSubgroups
 from tracetool.errors import TraceError, UnsupportedError
 from tracetool.spirv.module import Module

@@ -7,7 +7,7 @@ from tracetool.devices.lowering.vector_memory import Buffers, Location
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.vectors import Multiplication, Place, StoredMatrix, components, multiplication, outer_product
+from tracetool.spirv.coopvec import Multiplication, Place, StoredMatrix, components, multiplication, outer_product
 
 _F16 = ELEMENT_TYPES["f16"]
 _ONE = 0x3F800000

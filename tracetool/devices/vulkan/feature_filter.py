@@ -8,9 +8,9 @@ from functools import lru_cache
 from math import prod
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
+from tracetool.devices.vulkan.coopvec_features import check_optimal
 from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
-from tracetool.devices.vulkan.vectors import check_optimal
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import private_size, spec_constants
 from tracetool.spirv.subgroups import depends_on_subgroups

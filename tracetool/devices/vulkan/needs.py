@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
+from tracetool.devices.vulkan.coopvec_features import check_vectors
 from tracetool.devices.vulkan.shapes import matrix_features
 from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
 from tracetool.devices.vulkan.usage import conflicting_modes, implied_features, needed_properties, possible_features
-from tracetool.devices.vulkan.vectors import check_vectors
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
 from tracetool.spirv.specialize import Specialized

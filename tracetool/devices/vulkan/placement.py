@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.errors import UnsupportedError
-from tracetool.spirv.interface import ShaderBinding
+from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.trace.model import Buffer, Dispatch, Kernel
 
 ALIGNMENT = 256

@@ -9,7 +9,7 @@ from tracetool.devices.vulkan.capabilities import Capabilities, Row
 from tracetool.devices.vulkan.table import TABLE, member_of
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
-from tracetool.spirv.interface import MatrixProduct, MatrixType, Reflection
+from tracetool.spirv.reflection_model import MatrixProduct, MatrixType, Reflection
 from tracetool.trace.model import DeviceProperties
 
 RECORDED_LIMITS = (

@@ -7,9 +7,9 @@ its dispatch, and its outputs are copied away just after, so the other jobs of a
 from collections.abc import Mapping
 
 from tracetool.devices.vulkan.jobs import Job, converts_matrices, resident_inputs, uses_addresses
+from tracetool.devices.vulkan.layout_conversion import OptimalLayouts
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
-from tracetool.devices.vulkan.optimal import OptimalLayouts
 from tracetool.devices.vulkan.pipelines import NULL_RANGE, Range
 from tracetool.devices.vulkan.placement import ALIGNMENT, Placement, natural_shifts, place
 from tracetool.devices.vulkan.resident import Key, Residents

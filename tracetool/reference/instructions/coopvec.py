@@ -17,7 +17,7 @@ from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, UNIFORM, Array, padded, uniform
 from tracetool.reference.machine import Machine
-from tracetool.reference.opaque import expect_matrix
+from tracetool.reference.optimal_layouts import expect_matrix
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.products import matmul
 from tracetool.reference.program import Step
@@ -33,8 +33,7 @@ from tracetool.reference.values import (
     undefined_of,
     worst,
 )
-from tracetool.spirv.usage import VECTOR_PRODUCTS
-from tracetool.spirv.vectors import (
+from tracetool.spirv.coopvec import (
     MATRIX_ALIGNMENT,
     VECTOR_ALIGNMENT,
     Multiplication,
@@ -43,6 +42,7 @@ from tracetool.spirv.vectors import (
     components,
     multiplication,
 )
+from tracetool.spirv.usage import VECTOR_PRODUCTS
 
 WEIGHTS_AT_ONCE = 1 << 21
 """Where each lane has a matrix of its own."""

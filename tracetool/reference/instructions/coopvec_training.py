@@ -13,11 +13,11 @@ from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import AXES, UNIFORM, Array, uniform
 from tracetool.reference.machine import Machine
-from tracetool.reference.opaque import expect_matrix
+from tracetool.reference.optimal_layouts import expect_matrix
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step
 from tracetool.reference.values import Value, codes_of, spread, stack, tainted
-from tracetool.spirv.vectors import MATRIX_ALIGNMENT, VECTOR_ALIGNMENT, Place, components, outer_product
+from tracetool.spirv.coopvec import MATRIX_ALIGNMENT, VECTOR_ALIGNMENT, Place, components, outer_product
 
 
 @instruction("OpCooperativeVectorReduceSumAccumulateNV")

@@ -18,7 +18,7 @@ from tracetool.output import check_target, staged_output
 from tracetool.workflows.bench.benchmark import Benchmark, TimedDispatch
 from tracetool.workflows.bench.timing import TimingOptions
 from tracetool.workflows.suite import FAMILIES
-from tracetool.workflows.suite.selection import Entry, standard_topics
+from tracetool.workflows.suite.catalog import CatalogEntry, standard_topics
 
 SKIPPED = 77
 """The exit status by which Arm's tests say that the device cannot run them."""
@@ -53,7 +53,7 @@ class EnableFile(msgspec.Struct):
     def timing(self, given: TimingOptions) -> TimingOptions:
         return TimingOptions(self.settings.warmup or given.warmup, self.settings.runs or given.runs, given.seconds)
 
-    def chosen(self, entries: Sequence[Entry]) -> list[Entry]:
+    def chosen(self, entries: Sequence[CatalogEntry]) -> list[CatalogEntry]:
         topics = {entry.topic for entry in entries}
         for scene in self.scenes:
             if scene not in topics:

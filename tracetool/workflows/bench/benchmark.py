@@ -16,9 +16,9 @@ from tracetool.workflows.bench.timing import Timing, TimingOptions, time_dispatc
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
+from tracetool.workflows.suite.catalog import CatalogEntry
+from tracetool.workflows.suite.conformance import is_lacking, judge_case
 from tracetool.workflows.suite.execution import compiling
-from tracetool.workflows.suite.run import is_lacking, judge_case
-from tracetool.workflows.suite.selection import Entry
 
 Status = Verdict | Literal["ok"]
 
@@ -73,7 +73,7 @@ def bench(
 
 
 def bench_cases(
-    entries: Sequence[Entry],
+    entries: Sequence[CatalogEntry],
     device: Device,
     *,
     run: RunOptions | None = None,

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracetool.reference.evaluation import Settings, evaluate
-from tracetool.reference.lanes import SCOPE_AXES, Batch
-from tracetool.reference.observers import Cooperation, Observer
+from tracetool.reference import SCOPE_AXES, Batch, Cooperation, Observer, Settings, evaluate
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.types import CooperativeMatrix
 from tracetool.trace.model import Dispatch

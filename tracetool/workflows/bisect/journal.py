@@ -12,7 +12,7 @@ from tracetool.output import atomic_file, check_target
 from tracetool.trace.data import digest
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.workflows.bisect.measurement import Measurement, Runs
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.data import digest
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge, judge_ending
 from tracetool.verdict.results import Verdict, worst
 from tracetool.verdict.variation import identity_of

@@ -13,7 +13,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.trace.data import Data, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.trace.ordering import Use
-from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Verdict, worst
 from tracetool.verdict.views import views_of

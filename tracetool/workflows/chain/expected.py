@@ -10,7 +10,7 @@ from tracetool.reference import Settings, evaluate
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.allowed import allowed_in
-from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import is_pass
 from tracetool.verdict.views import as_numbers, views_of

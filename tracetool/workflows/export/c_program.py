@@ -15,8 +15,8 @@ from tracetool.devices.vulkan.shapes import component_type
 from tracetool.devices.vulkan.table import TABLE
 from tracetool.devices.vulkan.usage import needed_properties
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import Reflection
 from tracetool.spirv.reflect import spec_constants
+from tracetool.spirv.reflection_model import Reflection
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.addresses import Word, pointer_slots
 from tracetool.trace.data import digest

@@ -18,7 +18,7 @@ from tracetool.trace.data import InMemory
 from tracetool.trace.limits import PUSH_CONSTANT_SIZE
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.allowed import Allowed, OutlierRule, allowed_in
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.judge import judge

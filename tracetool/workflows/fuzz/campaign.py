@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, Result, is_failure, worst
 from tracetool.workflows.fuzz.glsl_writer import dispatch_of

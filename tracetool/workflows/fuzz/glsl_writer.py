@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.spirv.types import align
 from tracetool.trace.build import build_dispatch, glsl_shader
 from tracetool.trace.data import digest

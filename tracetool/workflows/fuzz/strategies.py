@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from hypothesis import strategies as st
 
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.workflows.fuzz import syntax_tree as tree
 from tracetool.workflows.suite.device_profile import SMALL_FLOATS, DeviceProfile, matrices_of
 from tracetool.workflows.suite.networks import Network, layouts_for

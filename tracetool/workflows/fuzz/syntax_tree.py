@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import MatrixProduct, MatrixType
+from tracetool.spirv.reflection_model import MatrixProduct, MatrixType
 from tracetool.workflows.suite.networks import Network
 from tracetool.workflows.suite.tensor_layouts import Slice, Tensor
 

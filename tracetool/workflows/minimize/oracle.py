@@ -12,7 +12,7 @@ from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.reference import Evaluation, Settings, evaluate, hardware_of
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Outputs, Recorder
-from tracetool.verdict.compare import CompareOptions, Examination
+from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.judge import judge

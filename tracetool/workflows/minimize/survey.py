@@ -12,7 +12,7 @@ from typing import Literal
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.model import Dispatch, Outputs, Trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.findings import Checked
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, is_failure

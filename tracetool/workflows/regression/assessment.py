@@ -7,7 +7,7 @@ from typing import Literal
 
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, is_pass
 from tracetool.workflows.regression.known import KnownFailure, KnownFailures
-from tracetool.workflows.regression.runs import TraceRun
+from tracetool.workflows.regression.replays import TraceRun
 
 Status = Literal["pass", "known", "undecided", "unexpected-pass", "failure"]
 _STATUSES: dict[int, Status] = {0: "pass", 125: "undecided", 1: "failure"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetool.verdict.compare import ViewComparison
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.sketch import cell_side, count_by_cell
 from tracetool.verdict.views import as_numbers

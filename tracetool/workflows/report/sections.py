@@ -11,7 +11,7 @@ from tracetool.errors import TracetoolError
 from tracetool.spirv.disassembly import instruction_texts
 from tracetool.text import byte_size, plural, printable
 from tracetool.trace.model import Dispatch, Recorder, Shader
-from tracetool.verdict.compare import ViewComparison
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import BufferPattern, Checked, Finding
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.results import EXIT_CODES

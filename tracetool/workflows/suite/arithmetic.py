@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.workflows.suite import matrix2
 from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, matrix_case, source, type_names
 from tracetool.workflows.suite.conversions import conversion_case

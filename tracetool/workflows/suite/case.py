@@ -9,7 +9,7 @@ import numpy as np
 
 from tracetool.built import BUILT
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import MatrixProduct, MatrixType
+from tracetool.spirv.reflection_model import MatrixProduct, MatrixType
 from tracetool.trace.build import build_dispatch, load_shader, specialize
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Kernel, Shader

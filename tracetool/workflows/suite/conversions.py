@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, matrix_case, source
 from tracetool.workflows.suite.expected import (
     Array,

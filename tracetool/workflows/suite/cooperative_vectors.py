@@ -9,7 +9,7 @@ from itertools import product as combinations
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, source
 from tracetool.workflows.suite.device_profile import DeviceProfile, standard_profile
 from tracetool.workflows.suite.expected import Array, Expected, cast_to, rounded

@@ -7,7 +7,7 @@ from math import lcm
 
 from tracetool.devices.base import DeviceInfo, VectorProduct
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.spirv.interface import MatrixProduct, MatrixType
+from tracetool.spirv.reflection_model import MatrixProduct, MatrixType
 from tracetool.spirv.types import align
 
 SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))

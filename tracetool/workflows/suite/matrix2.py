@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.workflows.suite.case import SCOPES, CaseData, Random, SuiteCase, matrix_case, source
 from tracetool.workflows.suite.device_profile import DeviceProfile
 from tracetool.workflows.suite.expected import Array, cast_to, rounded

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.workflows.suite.case import SCOPES, CaseData, Random, ShaderSource, SuiteCase, source
 from tracetool.workflows.suite.device_profile import WORKGROUP_INVOCATIONS
 from tracetool.workflows.suite.expected import Array, Expected, as_f64, cast_to, rounded

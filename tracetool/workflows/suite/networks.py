@@ -9,7 +9,7 @@ import numpy as np
 
 from tracetool.devices.base import VectorProduct
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import OptimalLayout, OptimalShape
+from tracetool.spirv.reflection_model import OptimalLayout, OptimalShape
 from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch, OptimalMatrix
 from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, hyphenated, source

@@ -7,7 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.spirv.types import align
 from tracetool.workflows.suite.case import Random, SuiteCase, type_names
 from tracetool.workflows.suite.device_profile import DeviceProfile, product_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.spirv.types import align
 from tracetool.workflows.suite import tensor_layouts
 from tracetool.workflows.suite.case import Random, SuiteCase

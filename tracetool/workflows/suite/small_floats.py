@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.spirv.interface import MatrixProduct
+from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, hyphenated, source, type_names
 from tracetool.workflows.suite.conversions import conversion_case, converted, convertible
 from tracetool.workflows.suite.device_profile import SMALL_FLOATS, DeviceProfile, product_of

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.spirv.types import align
 from tracetool.workflows.suite.case import (
     SCOPES,

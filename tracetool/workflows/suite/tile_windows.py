@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from tracetool.elements import ElementType
-from tracetool.spirv.interface import MatrixType
+from tracetool.spirv.reflection_model import MatrixType
 from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch
 from tracetool.workflows.suite.case import CaseData, Random, SuiteCase, matrix_case, source

@@ -9,8 +9,8 @@ from tracetool.elements import ElementType
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.interface import OptimalShape
 from tracetool.spirv.module import Module
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import VECTOR_PRODUCTS, VECTOR_SUMS, usage_of
 

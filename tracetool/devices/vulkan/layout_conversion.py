@@ -6,7 +6,7 @@ from dataclasses import replace
 from tracetool.devices.vulkan.api import check, ffi, function, lib
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.errors import UnsupportedError
-from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape
 from tracetool.trace.data import Bytes, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, Memory
 from tracetool.trace.optimal import Converter, Form

@@ -7,8 +7,8 @@ from tracetool.devices.base import VectorProduct
 from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.spirv.coopvec import Multiplication, VectorUsage, components, multiplication, outer_product
 from tracetool.spirv.usage import VECTOR_PRODUCTS, VECTOR_SUMS
-from tracetool.spirv.vectors import Multiplication, VectorUsage, components, multiplication, outer_product
 from tracetool.trace.model import Dispatch, Kernel
 
 

@@ -8,14 +8,14 @@ from tracetool.devices.vulkan.device import VulkanDevice
 from tracetool.devices.vulkan.feature_filter import refusal
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import DispatchResult, Judgement, Result, worst
 from tracetool.workflows.selection import Progress
 from tracetool.workflows.suite.case import PreparedCase
+from tracetool.workflows.suite.catalog import CatalogEntry, suite_entries
 from tracetool.workflows.suite.execution import run_cases
 from tracetool.workflows.suite.known_faults import known_fault
-from tracetool.workflows.suite.selection import Entry, suite_entries
 
 _CHECKS_SHOWN = 4
 
@@ -52,7 +52,7 @@ Keep = Callable[[CaseResult, Dispatch], str]
 
 def run_suite(
     device: Device,
-    entries: Sequence[Entry] | None = None,
+    entries: Sequence[CatalogEntry] | None = None,
     *,
     twins: Sequence[Device] = (),
     run: RunOptions | None = None,

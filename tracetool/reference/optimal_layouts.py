@@ -6,7 +6,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Observer, Region, Site
-from tracetool.spirv.interface import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape
 
 
 class MatrixFinder(Observer):

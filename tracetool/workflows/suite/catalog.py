@@ -17,7 +17,7 @@ _TOO_WIDE = "the suite's compiler has no matrices of 64-bit elements"
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     family: str
     name: str
     case: SuiteCase | None
@@ -41,7 +41,7 @@ def suite_entries(
     *,
     lower: bool = False,
     subgroup_size: int | None = None,
-) -> list[Entry]:
+) -> list[CatalogEntry]:
     """Lists the cases of a device. A name is part of a case's name, or a pattern with * and ? for all of it.
 
     With `lower`, what the device lacks has cases too, in standard shapes.
@@ -55,17 +55,19 @@ def suite_entries(
     entries = []
     for family in (each for each in FAMILIES if each in families or not families):
         own = {case.name: case for case in _CASES[family](profile)}
-        entries += [Entry(family, name, case) for name, case in own.items()]
+        entries += [CatalogEntry(family, name, case) for name, case in own.items()]
         topics = {case.topic for case in own.values()}
         others = [case for case in _CASES[family](standard_profile(profile.lanes)) if case.topic not in topics]
         if lower:
-            entries += [Entry(family, case.name, case) for case in others]
+            entries += [CatalogEntry(family, case.name, case) for case in others]
         else:
-            entries += [Entry(family, topic, None, _UNLISTED) for topic in dict.fromkeys(case.topic for case in others)]
+            entries += [
+                CatalogEntry(family, topic, None, _UNLISTED) for topic in dict.fromkeys(case.topic for case in others)
+            ]
         if family == "arithmetic":
             untested = [each for each in info.products if not compiles(each)]
             entries += [
-                Entry(family, f"multiply-add-{kind}", None, _TOO_WIDE)
+                CatalogEntry(family, f"multiply-add-{kind}", None, _TOO_WIDE)
                 for kind in dict.fromkeys(map(type_names, untested))
             ]
     for name in names:
@@ -74,5 +76,5 @@ def suite_entries(
     return [entry for entry in entries if not names or any(_is_named(entry, name) for name in names)]
 
 
-def _is_named(entry: Entry, name: str) -> bool:
+def _is_named(entry: CatalogEntry, name: str) -> bool:
     return name in entry.name or fnmatchcase(entry.name, name)

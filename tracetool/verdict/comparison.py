@@ -70,17 +70,6 @@ class Examination:
     """Why the outputs must be neither shown nor stored. There are then no views, and the buffers have no values."""
 
 
-def compare(dispatch: Dispatch, outputs: Outputs, options: Any = None, evaluation: Any = None) -> Judgement:
-    return examine(dispatch, outputs, options, evaluation).judgement
-
-
-def examine(dispatch: Dispatch, outputs: Outputs, options: Any = None, evaluation: Any = None) -> Examination:
-    from tracetool.devices.base import Execution
-    from tracetool.verdict.judge import judge
-
-    return judge(dispatch, Execution("ok", "native", outputs, recorder=dispatch.recorder), options, evaluation)
-
-
 def recorded_outputs(dispatch: Dispatch, options: CompareOptions) -> Outputs:
     """The expected outputs that do not come from the reference."""
     recording = {} if options.against == "reference" else dispatch.recording

@@ -14,9 +14,9 @@ from tracetool.devices.lowering.vector_memory import Buffers, SharedArray, stora
 from tracetool.devices.lowering.vector_products import Products
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.coopvec import VECTOR_TYPES, components
 from tracetool.spirv.module import Module
 from tracetool.spirv.usage import VECTOR_PRODUCTS
-from tracetool.spirv.vectors import VECTOR_TYPES, components
 
 MAX_COMPONENTS = 1 << 14
 

@@ -10,7 +10,7 @@ from tracetool.devices.base import Device, RunOptions
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
-from tracetool.verdict.compare import CompareOptions
+from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.results import DispatchResult, Result
 from tracetool.workflows.changes import Changes, with_changes
 from tracetool.workflows.pool import Pool
