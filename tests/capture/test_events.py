@@ -192,3 +192,8 @@ def test_a_dispatch_is_recorded_though_its_layout_lacks_push_constants(tmp_path)
     [dispatch] = own.run(tmp_path, "endings.push_constants_outside_the_layout").trace.dispatches
     assert dispatch.recording and len(dispatch.push_constants) == 8
     assert (dispatch.push_constant_ranges, dispatch.pushed) == ((), ((0, 4),))
+
+
+def test_a_push_past_the_shaders_block_counts_for_the_next_dispatch_only(tmp_path):
+    dispatches = own.run(tmp_path, "endings.push_constants_past_the_block").trace.dispatches
+    assert [(each.pushed, len(each.push_constants)) for each in dispatches] == [(((0, 12),), 4), (((0, 4),), 4)]

@@ -42,7 +42,7 @@ class Layouts:
         reflection = bare.kernel.reflection
         size = reflection.push_constant_size
         constants = call.push_constants[:size].ljust(size, b"\0")
-        pushed = _pushed_ranges(call.is_word_pushed, size)
+        pushed = _pushed_ranges(call.word_states, size)
 
         def whole(bound: _Bound) -> Dispatch:
             return replace(bare, memories=bound[0], buffers=bound[1], push_constants=constants, pushed=pushed)
@@ -93,6 +93,9 @@ class Layouts:
 
 
 @lru_cache(maxsize=256)
-def _pushed_ranges(is_word_pushed: bytes, size: int) -> ByteRanges:
-    runs = (each.span() for each in re.finditer(b"\1+", is_word_pushed))
-    return tuple((4 * start, min(4 * end, size) - 4 * start) for start, end in runs if 4 * start < size)
+def _pushed_ranges(word_states: bytes, size: int) -> ByteRanges:
+    """Past the shader's block of `size` bytes, what was pushed for an earlier dispatch is left out."""
+    words = -(-size // 4)
+    states = word_states[:words] + word_states[words:].replace(b"\1", b"\0")
+    runs = (each.span() for each in re.finditer(b"[\1\2]+", states))
+    return tuple((4 * start, 4 * (end - start)) for start, end in runs)

@@ -112,7 +112,8 @@ class Call(Row, frozen=True):
     indirect_buffer: int
     indirect_offset: int
     push_constants: bytes
-    is_word_pushed: bytes
+    word_states: bytes
+    """For each word of those: 0 if it was not pushed, 2 if that was since the previous dispatch, else 1."""
     refusal: bytes
     unrecorded: bytes
     """The event that stands for it if it is not recorded."""

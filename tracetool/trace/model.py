@@ -190,7 +190,10 @@ class Dispatch:
     push_constant_ranges: ByteRanges | None = None
     """Those of the pipeline layout that the compute stage can read. None: unknown."""
     pushed: ByteRanges | None = None
-    """The bytes of `push_constants` that the application pushed. The others are zeros. None: unknown."""
+    """The bytes that the application pushed. The others of `push_constants` are zeros. None: unknown.
+
+    Past the shader's block, these are the words pushed since the previous dispatch. Their values are not kept.
+    """
 
     @property
     def recording(self) -> dict[int, Data]:

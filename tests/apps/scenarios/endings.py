@@ -135,3 +135,13 @@ def push_constants_outside_the_layout(gpu):
     with gpu.running() as commands:
         push(commands, job.kernel, np.float32([2]))
         job.dispatch(commands)
+
+
+def push_constants_past_the_block(gpu):
+    """The block has 4 bytes. The host pushes 12 for the first dispatch, and 4 for the second."""
+    source = "layout(push_constant) uniform P { float scale; }; void main() MULTIPLY(a, b, d, scale)"
+    job = gpu.job(kernel=gpu.kernel(OPERANDS + source))
+    with gpu.running() as commands:
+        for values in ([2, 3, 4], [5]):
+            push(commands, job.kernel, np.float32(values))
+            job.dispatch(commands)

@@ -85,9 +85,9 @@ std::string note_constants(CommandBuffer& recording, VkShaderStageFlags stages, 
     if (stages & VK_SHADER_STAGE_COMPUTE_BIT) {
         all.resize(std::max<size_t>(all.size(), offset + size));
         all.replace(offset, size, pushed);
-        std::string& is_pushed = recording.compute.is_word_pushed;
-        is_pushed.resize(all.size() / 4);
-        is_pushed.replace(offset / 4, size / 4, size / 4, true);
+        std::string& states = recording.compute.word_states;
+        states.resize(all.size() / 4, NOT_PUSHED);
+        states.replace(offset / 4, size / 4, size / 4, PUSHED_SINCE_LAST_DISPATCH);
     }
     return pushed;
 }

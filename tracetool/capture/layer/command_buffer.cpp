@@ -169,6 +169,7 @@ VkCommandBuffer CommandBuffer::dispatch(Call call) {
     if (!compute.pipeline || !device.is_recording()) return unrecorded("vkCmdDispatch");
     ask_about(device, *compute.pipeline);
     call.state = compute;
+    std::replace(compute.word_states.begin(), compute.word_states.end(), PUSHED_SINCE_LAST_DISPATCH, PUSHED_EARLIER);
     call.labels = labels;
     const bool is_candidate = compute.pipeline->use.is_candidate;
     if (is_candidate && call.refusal.empty()) call.refusal = why_whole();

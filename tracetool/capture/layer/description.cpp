@@ -123,7 +123,7 @@ void Description::add_call(const Call& call, const Batch& batch, const Message& 
         for (uint32_t count : *counts) message.number(count);
     }
     message.number(mention(call.indirect)).number(call.indirect_offset);
-    message.bytes(call.state.push_constants).bytes(call.state.is_word_pushed);
+    message.bytes(call.state.push_constants).bytes(call.state.word_states);
     message.bytes(call.refusal).bytes(if_unrecorded.encoded());
     add_descriptors(call.state);
 }

@@ -17,11 +17,13 @@ struct BoundSet {
     }
 };
 
+enum WordState : char { NOT_PUSHED, PUSHED_EARLIER, PUSHED_SINCE_LAST_DISPATCH };
+
 struct ComputeState {
     std::shared_ptr<Pipeline> pipeline;
     std::map<uint32_t, BoundSet> sets;
     std::string push_constants;
-    std::string is_word_pushed;  // a byte of 0 or 1 for each four bytes of those
+    std::string word_states;  // a WordState for each four bytes of those
 };
 
 // One dispatch command.
