@@ -88,3 +88,13 @@ def test_extract_replaces_its_own_array_but_no_other_and_no_input(tile):
     assert np.array_equal(np.load(tile / "out.npy"), np.load(tile / "d.npy"))
     assert "is not as tracetool wrote it" in extract("mine.npy").stderr
     assert "is an input of this command" in extract("d.npy").stderr
+
+
+def test_a_trace_that_was_edited_is_the_users(tmp_path):
+    write_trace(Trace((gemm(),)), tmp_path / "t")
+    manifest = tmp_path / "t/trace.yaml"
+    for text in (manifest.read_text().replace("gemm", "mine"), "format: 2\n# my notes\ndispatches: []\n"):
+        manifest.write_text(text)
+        with pytest.raises(TracetoolError):
+            write_trace(Trace(()), tmp_path / "t", force=True)
+        assert manifest.read_text() == text

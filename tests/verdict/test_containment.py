@@ -1,5 +1,7 @@
 """What a shader reads outside its own memory reaches no recording and no terminal."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,19 @@ def test_a_robust_read_is_recorded(lavapipe, tmp_path):
     work = dispatch("b[L] = a[L + 4];", counting(8), zeros(8), robust=frozenset({"buffers", "buffers2"}))
     record(Trace((work,)), lavapipe, tmp_path / "r")
     assert open_trace(tmp_path / "r").dispatches[0].array(1).tolist() == [5, 6, 7, 8, 0, 0, 0, 0]
+
+
+def test_an_offset_that_the_bits_of_an_address_decide(lavapipe, tmp_path):
+    source = PEEK.replace("[start +", "[(uint(uint64_t(near) >> 8) == 0 ? 0 : start) +")
+    source = source.replace("require", "require\n#extension GL_EXT_shader_explicit_arithmetic_types : require")
+    work = replace(peek(8), kernel=glsl_kernel(source)).with_recording({}, None)
+    assert [each.status for each in record(Trace((work,)), lavapipe, tmp_path / "r").dispatches] == ["withheld"]
+    result = checked(work, lavapipe)
+    assert (result.verdict, result.blame) == ("inconclusive", "undetermined") and "device address" in result.reason
+
+
+@pytest.mark.parametrize(("index", "is_withheld"), [("uint(b[8]) * 64", True), ("L", False)])
+def test_an_index_that_a_race_decides(index, is_withheld):
+    body = f"s[L] = 7; barrier(); b[L] = s[{index}] + b[8]; b[8] = 1;"
+    work = dispatch(body, counting(8), zeros(9), shared="shared float s[8];")
+    assert bool(checked(work.with_recording({1: InMemory(counting(9))}, None)).withheld) == is_withheld

@@ -94,3 +94,13 @@ def test_no_interleaving_is_a_mismatch(memory, moves, order):
     kernel = glsl_kernel(MOVES, defines={"MEMORY": memory})
     work = build_dispatch(kernel, (1, 1, 1), [np.uint32(moves), np.arange(6, dtype=np.uint32)])
     assert compare(work, {1: InMemory(np.uint32(values))}).verdict != "mismatch"
+
+
+def test_atomics_of_two_kinds_may_meet_in_any_order(lavapipe):
+    def counter(body):
+        return dispatch(body, zeros(1, np.uint32), zeros(1, np.uint32), types=("uint", "uint"), lanes=64)
+
+    result = checked(counter("atomicMax(b[0], L); atomicAdd(b[0], 1);"), lavapipe)
+    assert result.verdict in ("identical", "inconclusive") and result.blame != "driver"
+    one_kind = counter("atomicAdd(b[0], L); atomicAdd(b[0], 1);")
+    assert compare(one_kind, {1: InMemory(np.uint32([71]))}).verdict == "mismatch"

@@ -1,7 +1,7 @@
 """The interface of every device: a Vulkan driver, or the reference executor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
@@ -90,6 +90,8 @@ class Execution:
     """With the status crash: how the run ended."""
     recorder: Recorder | None = None
     """The device that ran it. None: unknown, as for a hand-written recording."""
+    addresses: Mapping[int, int] = field(default_factory=dict)
+    """Where the device put the memories that have a device address, by their index."""
 
     @classmethod
     def recorded(cls, dispatch: Dispatch) -> Self:

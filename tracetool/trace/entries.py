@@ -18,6 +18,7 @@ from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatri
 from tracetool.trace.packs import FOLDER
 from tracetool.trace.recorder import recorder_entry
 from tracetool.trace.schema import BufferEntry, DispatchEntry, Manifest, MemoryEntry, OptimalEntry, Values
+from tracetool.trace.target import with_checksum
 from tracetool.trace.values import constant_value
 
 _YAML_WORDS = frozenset({"yes", "no", "on", "off", "true", "false", "null"})
@@ -141,7 +142,8 @@ def _reference(data: Data | None) -> str | None:
 
 def to_yaml(manifest: Manifest) -> bytes:
     """A line for each buffer and event, as a person would write it. PyYAML's dumper takes ten times as long."""
-    return "".join(f"{line}\n" for line in _block(msgspec.to_builtins(manifest, enc_hook=plain_number))).encode()
+    lines = _block(msgspec.to_builtins(manifest, enc_hook=plain_number))
+    return with_checksum("".join(f"{line}\n" for line in lines).encode())
 
 
 def _block(mapping: dict[Any, Any]) -> Iterator[str]:

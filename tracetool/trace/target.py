@@ -2,15 +2,18 @@
 
 import os
 import re
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 from tracetool.output import check_target
+from tracetool.trace import limits
 
 TRACE_FILES = ("trace.yaml", "shaders/" + "[0-9a-f]" * 16 + ".spv", "blobs/*", "run/*")
 """The patterns of the files in a trace that tracetool writes."""
 
+_CHECKSUM = b"# Written by tracetool; checksum "
 _WRITTEN_NAME = re.compile(
     r"shaders/[0-9a-f]{16}\.spv|blobs/([0-9a-f]{40}\.zst|[0-9]+\.pack|index)"
     r"|run/(dispatches|events)(\.pages|-[0-9]+\.tail)"
@@ -25,9 +28,8 @@ def check_trace_target(path: str | os.PathLike[str], force: bool) -> Path:
 
 
 def is_written_trace(path: Path) -> bool:
-    """Whether tracetool wrote this folder or zip, and nobody has added to it. A hand-written trace has other files."""
+    """Whether tracetool wrote this folder or zip, and nobody has changed or added to it."""
     import zipfile
-    import zlib
 
     try:
         if path.is_dir():
@@ -44,6 +46,12 @@ def _is_written(names: set[str], open_member: Callable[[str], IO[bytes]]) -> boo
     if others == names or not all(map(_WRITTEN_NAME.fullmatch, others)):
         return False
     with open_member("trace.yaml") as manifest:
-        start = manifest.read(4096)
-    # Version 0.2.0 wrote no other file for a trace without dispatches.
-    return bool(others or b"\ndispatches: []\n" in start) and start.startswith((b"format: 1\n", b"format: 2\n"))
+        text = manifest.read(limits.MANIFEST_SIZE)
+    if text.startswith(b"format: 1\n"):  # It has no checksum, but nobody names files by their hashes by hand.
+        return bool(others)
+    return text == with_checksum(text[: text.rfind(_CHECKSUM)])
+
+
+def with_checksum(manifest: bytes) -> bytes:
+    """The last line of a trace.yaml that tracetool writes shows that nobody has edited it."""
+    return manifest + _CHECKSUM + b"%08x\n" % zlib.crc32(manifest)

@@ -35,6 +35,11 @@ def judge(
         from tracetool.verdict.differing_bits import examine_differing_bits
 
         examined = examine_differing_bits(dispatch, execution, options, evaluation)
+    if examined.withheld and examined.judgement.verdict == "mismatch" and execution.addresses:
+        from tracetool.verdict.containment import is_moved_apart
+
+        if is_moved_apart(dispatch, execution, options.timeout):
+            examined = replace(examined, judgement=replace(examined.judgement, verdict="inconclusive"))
     if ending and is_pass(examined.judgement.verdict):
         return Examination(replace(ending, buffers=examined.judgement.buffers))
     return examined

@@ -28,6 +28,7 @@ _OPERATIONS = {
     **dict.fromkeys(["OpAtomicISub", "OpAtomicIIncrement", "OpAtomicIDecrement"], "IAdd"),
     "OpAtomicStore": "Exchange",
 }
+_OPERATION_BITS = {name: np.uint16(1 << bit) for bit, name in enumerate(dict.fromkeys(_OPERATIONS.values()))}
 _SEVERAL = -1
 _WHAT = "depends on the order in which invocations run"
 
@@ -80,6 +81,13 @@ def _meet(machine: Machine, space: Space, queue: _Queue, size: int) -> Array:
     met: Array = ~(queue.is_first & queue.is_last) | ((users[slots] != 0) & (users[slots] != who))
     users[slots] = np.where(met, _SEVERAL, who)
     return met
+
+
+def _mix(space: Space, queue: _Queue, size: int, name: str) -> Array:
+    """Whether each lane's location has seen another operation too. Two kinds, such as max and add, do not commute."""
+    seen, slots = _tally(space, "operations", size, np.uint16), queue.places // size
+    seen[slots] |= _OPERATION_BITS[name]
+    return np.asarray(seen[slots] != _OPERATION_BITS[name])
 
 
 class Additions(NamedTuple):
@@ -197,7 +205,8 @@ def _apply(machine: Machine, step: Step, pointer: Any) -> Value:
         order = np.uint8(machine.code(step, "order", _WHAT, active))
         states = _states(machine, step, space, queue, old, given)
         if name != "Load":
-            kept = tainted(states, met * order) if name.endswith("Exchange") else states
+            unordered = met & (_mix(space, queue, dtype.itemsize, name) | name.endswith("Exchange"))
+            kept = tainted(states, unordered * order) if unordered.any() else states
             if taints is not None:
                 kept = tainted(kept, queue.take(Value(taints[..., 0, 0])).data)
             planes = kept.map(lambda array: np.broadcast_to(array, met.shape)[:, None]).planes()

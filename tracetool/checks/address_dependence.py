@@ -1,0 +1,20 @@
+"""Keeps a driver from being blamed for what follows from the addresses that a replay gave the memories."""
+
+from dataclasses import replace
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.devices.base import DeviceInfo
+from tracetool.verdict.address_dependence import REASON, depends_on_addresses
+from tracetool.verdict.blame import BlameRule
+
+
+class AddressDependence(Check):
+    """That is legal, so it makes no finding."""
+
+    kind, rank = "address-dependent", 200
+    rule = BlameRule("a dependence on the bits of a device address")
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        settings = replace(run.settings, bounds=False)
+        if device and run.evaluation.status == "ok" and depends_on_addresses(self.dispatch, None, settings):
+            self.suspicions.append(REASON)
