@@ -9,6 +9,8 @@ from support import ROOT
 from tracetool.devices.base import RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.trace.reader import open_trace
+from tracetool.verdict.comparison import CompareOptions
+from tracetool.workflows.bisect.measurement import Request, measure
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.check import check
 from tracetool.workflows.replay import replay
@@ -58,6 +60,8 @@ def test_expected_values_may_come_from_other_roundings(tmp_path, chain, error, v
     trace = pipeline(tmp_path, ["x[i] / x[0]", "x[i] - 1.0"], quotients - 1)
     assert replay(trace, ReferenceDevice(), chain=chain).dispatches[1].verdict == verdict
     assert check(trace).exit_code == (verdict == "mismatch")
+    measured = measure(Request("verdicts", (1,), 1, 60, CompareOptions()), trace, ReferenceDevice())
+    assert measured.dispatches[1].verdict == verdict
 
 
 def test_an_exact_pipeline_allows_no_error(tmp_path):

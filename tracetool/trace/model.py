@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -169,6 +169,16 @@ class Recorder:
     """None: the trace does not list them."""
 
 
+class Upstream(NamedTuple):
+    """Marks a dispatch whose chained inputs were filled in, so that its `expected` values come from other roundings."""
+
+    refill: Callable[[Any], "Dispatch"] | None = None
+    """Fills them in again, given a function that runs each earlier dispatch. None: in another process."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Upstream, ()  # `refill` holds the whole trace.
+
+
 @dataclass(frozen=True, slots=True)
 class Dispatch:
     kernel: Kernel | None
@@ -194,6 +204,8 @@ class Dispatch:
 
     Past the shader's block, these are the words pushed since the previous dispatch. Their values are not kept.
     """
+    upstream: Upstream | None = field(default=None, compare=False, repr=False)
+    """Tells the judge to allow for the rounding of earlier dispatches. It is not stored."""
 
     @property
     def recording(self) -> dict[int, Data]:
@@ -250,7 +262,9 @@ class Dispatch:
 
     def with_recording(self, outputs: Outputs, recorder: Recorder | None) -> "Dispatch":
         memories = (replace(each, after=outputs.get(n), host_active=False) for n, each in enumerate(self.memories))
-        return replace(self, memories=tuple(memories), recorder=recorder, failure=None, failure_kind="crash")
+        return replace(
+            self, memories=tuple(memories), recorder=recorder, failure=None, failure_kind="crash", upstream=None
+        )
 
 
 class LazyDispatches(LazySequence[Dispatch]):

@@ -1,6 +1,7 @@
 """The one function that turns a dispatch and an execution of it into a verdict."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Execution
@@ -40,6 +41,12 @@ def judge(
 
         if is_moved_apart(dispatch, execution, options.timeout):
             examined = replace(examined, judgement=replace(examined.judgement, verdict="inconclusive"))
+    has_own_rule = options.exact or options.has_tolerances or options.against == "reference"
+    if dispatch.upstream and expected and examined.judgement.verdict == "mismatch" and not has_own_rule:
+        from tracetool.verdict.upstream_rounding import allow_for_upstream
+
+        again = partial(judge, dispatch, execution, evaluation=evaluation)
+        examined = allow_for_upstream(dispatch, examined, options, again)
     if ending and is_pass(examined.judgement.verdict):
         return Examination(replace(ending, buffers=examined.judgement.buffers))
     return examined

@@ -17,7 +17,6 @@ from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Judgement, is_pass
 from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.chain import resolved
-from tracetool.workflows.chain.expected import judge_fed
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
 
@@ -48,22 +47,22 @@ def check(
     """Judges what `device` computes. Without one, or with the reference, judges the recording."""
     run, indices = run or RunOptions(), select(trace, dispatches)
     fed = resolved(trace, device, run, indices)
-    tasks = (_task(trace, index, fed.dispatches[index], device, run) for index in indices)
+    tasks = (_task(fed.dispatches[index], device, run) for index in indices)
     with Pool.of_processes(min(jobs, len(indices))) as pool:
         results = zip(indices, pool.map(_check_task, tasks, lost=_lost, progress=progress), strict=True)
         return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
 
 
-def _task(trace: Trace, index: int, fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
+def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
     execution, info = _execute(fed, device, run)
-    if trace.has_placeholders and fed.recording and any(each.chained for each in trace.dispatches[index].memories):
+    if fed.upstream and fed.recording:
         # These expected values were worked out from other roundings of the earlier dispatches than the inputs have.
         own = execution if execution and info else ReferenceDevice().run(fed, run)
-        judged = judge_fed(trace, index, fed, own, CompareOptions(timeout=run.timeout)).judgement
+        judged = judge(fed, own, CompareOptions(timeout=run.timeout)).judgement
         if judged.verdict != "mismatch":
             undecided = judged.reason if judged.verdict == "inconclusive" else ""
             return _Task(fed.with_recording({}, None), own, info, run, undecided)
-    return _Task(fed, execution, info, run)
+    return _Task(replace(fed, upstream=None), execution, info, run)
 
 
 def _check_task(task: _Task) -> Checked:

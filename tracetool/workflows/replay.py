@@ -77,13 +77,8 @@ def _run_alone(
     trace: Trace, indices: list[int], device: Device, run: RunOptions, comparison: CompareOptions, repeat: int
 ) -> Iterator[Judged]:
     """No dispatch waits for another, so the device can read ahead."""
-    fed = resolved(trace, device, run, indices)
-    to_run, to_judge = tee(fed.dispatches[index] for index in indices)
+    fed = resolved(trace, device, run, indices).dispatches
+    to_run, to_judge = tee(fed[index] for index in indices)
     executions = device.run_all((dispatch for dispatch in to_run for _ in range(repeat)), run)
-    for index, dispatch in zip(indices, to_judge, strict=True):
-        judge_run = partial(judge, dispatch, options=comparison)
-        if fed is not trace:
-            from tracetool.workflows.chain.expected import judge_fed
-
-            judge_run = partial(judge_fed, trace, index, dispatch, options=comparison)
-        yield judge_runs(dispatch, islice(executions, repeat), judge_run)
+    for dispatch in to_judge:
+        yield judge_runs(dispatch, islice(executions, repeat), partial(judge, dispatch, options=comparison))

@@ -6,8 +6,8 @@ from tracetool.devices.base import RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.trace.model import Trace
 from tracetool.verdict.comparison import CompareOptions
+from tracetool.verdict.judge import judge
 from tracetool.workflows.chain import resolved
-from tracetool.workflows.chain.expected import judge_fed
 
 
 def standalone(trace: Trace, indices: list[int], timeout: float) -> Trace:
@@ -19,8 +19,9 @@ def standalone(trace: Trace, indices: list[int], timeout: float) -> Trace:
     dispatches = list(fed.dispatches)
     for index in indices:
         dispatch = dispatches[index]
-        if dispatch.recording and any(memory.chained for memory in trace.dispatches[index].memories):
-            examined = judge_fed(trace, index, dispatch, ReferenceDevice().run(dispatch, run), options)
+        dispatches[index] = replace(dispatch, upstream=None)
+        if dispatch.upstream and dispatch.recording:
+            examined = judge(dispatch, ReferenceDevice().run(dispatch, run), options)
             if examined.judgement.verdict != "mismatch":
                 dispatches[index] = dispatch.with_recording({}, None)
     return replace(fed, dispatches=tuple(dispatches))

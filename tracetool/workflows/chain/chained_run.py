@@ -45,7 +45,6 @@ class ChainedRun:
     def __init__(self, trace: Trace, device: Device, run: RunOptions, comparison: CompareOptions, repeat: int) -> None:
         self._trace, self._device, self._run, self._comparison, self._repeat = trace, device, run, comparison, repeat
         self._events = events_of(trace)
-        self._unresolved: Trace | None = None
         self._stand_ins: dict[int, Outputs] = {}
         """What takes the place of a recording for the producers of a hand-written trace."""
         self._meter = DriftMeter()
@@ -53,7 +52,6 @@ class ChainedRun:
 
     def run(self, indices: Sequence[int]) -> Iterator[tuple[Judged, Link]]:
         if self._trace.has_placeholders:
-            self._unresolved = self._trace
             self._trace, self._stand_ins = resolve(self._trace, self._run_stand_in, indices)
         for step in steps_of(self._trace, self._events, set(indices)):
             match step:
@@ -144,10 +142,6 @@ class ChainedRun:
 
     def _judge(self, member: Member, fed: Dispatch, execution: Execution) -> Examination:
         """The recording says nothing about other inputs, so a dispatch that got some is held to the reference."""
-        if fed is member.dispatch and self._unresolved:
-            from tracetool.workflows.chain.expected import judge_fed
-
-            return judge_fed(self._unresolved, member.index, fed, execution, self._comparison)
         if fed is member.dispatch or execution.outputs == fed.recording:  # the very same objects
             return judge(fed, execution, self._comparison)
         return judge(fed, execution, replace(self._comparison, against="reference"))

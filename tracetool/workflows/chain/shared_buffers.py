@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.data import InMemory
 from tracetool.trace.limits import DEFAULT_TIMEOUT
-from tracetool.trace.model import Dispatch, Memory, Outputs, Trace
+from tracetool.trace.model import Dispatch, Memory, Outputs, Trace, Upstream
 
 if TYPE_CHECKING:
     from tracetool.reference import Evaluation
@@ -66,7 +67,9 @@ def resolve(
         memories = list(dispatch.memories)
         for number, writes in sources[index].items():
             memories[number] = _filled(memories[number], writes, outputs)
-        dispatches[index] = dispatch = replace(dispatch, memories=tuple(memories))
+        if sources[index]:
+            upstream = Upstream(partial(_refilled, trace, index))
+            dispatches[index] = dispatch = replace(dispatch, memories=tuple(memories), upstream=upstream)
         if index in producers:
             execution = run(dispatch)
             if problem := _problem(dispatch, execution):
@@ -74,6 +77,10 @@ def resolve(
             else:
                 outputs[index] = execution.outputs
     return replace(trace, dispatches=tuple(dispatches)), outputs
+
+
+def _refilled(trace: Trace, index: int, run: Callable[[Dispatch], Execution]) -> Dispatch:
+    return resolve(trace, run, [index])[0].dispatches[index]
 
 
 def _problem(dispatch: Dispatch, execution: Execution) -> str:

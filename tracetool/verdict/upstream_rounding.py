@@ -1,5 +1,6 @@
 """Judges a dispatch whose `expected` values were worked out through earlier dispatches, with other roundings."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,13 +9,11 @@ import numpy as np
 from tracetool.devices.base import Execution
 from tracetool.reference import Settings, evaluate
 from tracetool.trace.data import InMemory
-from tracetool.trace.model import Dispatch, Trace
+from tracetool.trace.model import Dispatch
 from tracetool.verdict.allowed import allowed_in
 from tracetool.verdict.comparison import CompareOptions, Examination
-from tracetool.verdict.judge import judge
 from tracetool.verdict.results import is_pass
 from tracetool.verdict.views import as_numbers, views_of
-from tracetool.workflows.chain.shared_buffers import resolve
 
 _HIGH_SHARES = (0.0, 1.0, 0.5, 0.5)
 """For each trial, the share of the elements that go to the upper end of their bounds. The rest go to the lower."""
@@ -22,40 +21,39 @@ _MARGIN = 2
 _ROUNDING = "the rounding of the dispatches before it"
 
 
-def judge_fed(trace: Trace, index: int, fed: Dispatch, execution: Execution, options: CompareOptions) -> Examination:
-    """`fed` is the trace's dispatch with its placeholders filled. The judge's bounds hold for those very inputs.
+def allow_for_upstream(
+    dispatch: Dispatch, examined: Examination, options: CompareOptions, judge: Callable[[CompareOptions], Examination]
+) -> Examination:
+    """`examined` is a mismatch by bounds that hold for this dispatch's very inputs. `judge` rules again on its outputs.
 
-    Where the device is right for them and `expected` is not, this asks how far earlier rounding can move the result.
+    Where the device is right for those inputs and `expected` is not, this asks how far earlier rounding can move it.
     """
-    examined = judge(fed, execution, options)
-    is_chained = any(memory.chained for memory in trace.dispatches[index].memories)
-    has_own_rule = options.exact or options.has_tolerances or options.against == "reference"
-    if examined.judgement.verdict != "mismatch" or not (is_chained and fed.recording) or has_own_rule:
-        return examined
-    own = judge(fed, execution, replace(options, against="reference"))
+    own = judge(replace(options, against="reference"))
     if own.judgement.verdict == "mismatch":
         return own
-    spread = _spread(trace, index, options)
+    spread = _spread(dispatch, options)
     if spread == 0:
         return examined
     if spread is None:
         reason = f"it is not the expected result, and no bound is known for {_ROUNDING}; give --rtol or --atol"
         return replace(examined, judgement=replace(examined.judgement, verdict="inconclusive", reason=reason))
-    widened = judge(fed, execution, replace(options, atol=_MARGIN * spread))
+    widened = judge(replace(options, atol=_MARGIN * spread))
     if is_pass(widened.judgement.verdict) and not is_pass(own.judgement.verdict):
         return own
     reason = f"{_ROUNDING} allows for errors of about {_MARGIN * spread:.2g}"
     return replace(widened, judgement=replace(widened.judgement, reason=reason))
 
 
-def _spread(trace: Trace, index: int, options: CompareOptions) -> float | None:
+def _spread(dispatch: Dispatch, options: CompareOptions) -> float | None:
     """How far apart the outputs lie when every dispatch rounds to the ends of its bounds. None: that cannot be told."""
+    refill = dispatch.upstream and dispatch.upstream.refill
+    if not refill:
+        return None
     random = np.random.default_rng(0)
     trials = []
     for share in _HIGH_SHARES:
         run = partial(_at_bounds, random=random, share=share, options=options)
-        dispatch = resolve(trace, run, [index])[0].dispatches[index]
-        trials.append(run(dispatch))
+        trials.append(run(refill(run)))
         if trials[-1].status != "ok":
             return None
     spread = 0.0
