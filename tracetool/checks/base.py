@@ -29,11 +29,11 @@ class ObservedRun:
 
     @property
     def charges(self) -> list[Charge]:
-        return [Charge(finding, check.rule) for check in self.checks for finding in check.findings]
+        return [Charge(finding, check.rule_for(finding, self)) for check in self.checks for finding in check.findings]
 
     @property
     def findings(self) -> list[Finding]:
-        return [charge.finding for charge in self.charges]
+        return [charge.finding for charge in self.charges if not charge.rule.is_legal]
 
     @property
     def uses_subgroups(self) -> bool:
@@ -46,6 +46,7 @@ class Check(Observer):
 
     kind: ClassVar[str]
     rule: ClassVar[BlameRule]
+    """If it says that what the check finds is legal, that is shown as a note."""
     rank: ClassVar[int]
     """Checks report in this order, causes before their effects: a race, for one, also leaves values undefined."""
     batch: Batch
@@ -75,6 +76,10 @@ class Check(Observer):
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         """Comes once, for the run that counts, even if that failed. `device` is the one whose result is judged."""
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        """For a check whose findings differ in their party, or in what they can reach."""
+        return self.rule
 
     def locate(self, site: Site) -> Location:
         return location_of(self.module, site)

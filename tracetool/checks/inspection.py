@@ -29,7 +29,7 @@ class Inspection:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(charge.finding for charge in self.charges)
+        return tuple(charge.finding for charge in self.charges if not charge.rule.is_legal)
 
 
 def inspect(
@@ -59,18 +59,21 @@ def inspect(
     for check in run.checks:
         check.investigate(run, device)
 
-    evaluation = run.evaluation
+    evaluation, charges = run.evaluation, tuple(run.charges)
+    if evaluation.stopped_at:
+        evaluation = replace(evaluation, reason="the shader does not end")
+    notes = [charge.description for charge in charges if charge.rule.is_legal]
     unchecked = [text for check in run.checks for text in check.unchecked]
     if evaluation.status != "ok":
-        advice = "; --timeout gives it longer" if evaluation.status == "timeout" else ""
+        advice = "; --timeout gives it longer" if evaluation.status == "timeout" and not evaluation.stopped_at else ""
         unchecked.insert(0, f"what the shader does: {evaluation.reason}{advice}")
     return Inspection(
         evaluation,
-        tuple(run.charges),
+        charges,
         tuple(unchecked),
         tuple(text for check in run.checks for text in check.suspicions),
         tuple(text for check in run.checks for text in check.assumptions),
-        tuple(text for check in run.checks for text in check.notes),
+        (*notes, *(text for check in run.checks for text in check.notes)),
         open_loop(dispatch, run) if follow_loops else None,
     )
 

@@ -17,6 +17,7 @@ from tracetool.reference.intervals import format_of
 from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
 from tracetool.reference.observers import (
     FAULTS,
+    FIRST_REPORTED_TURN,
     Access,
     Barrier,
     Cooperation,
@@ -30,6 +31,7 @@ from tracetool.reference.observers import (
     StopRun,
     Taint,
     TaintedBranch,
+    Turn,
 )
 from tracetool.reference.optimal_layouts import MatrixFinder
 from tracetool.reference.settings import Settings
@@ -38,6 +40,7 @@ from tracetool.reference.values import SIGNED, Value, kind_of_type
 __all__ = [
     "DEFAULT_SUBGROUP_SIZE",
     "FAULTS",
+    "FIRST_REPORTED_TURN",
     "HARDWARE_BY_VENDOR",
     "LANE",
     "SCOPE_AXES",
@@ -69,6 +72,7 @@ __all__ = [
     "Taint",
     "TaintedBranch",
     "Triple",
+    "Turn",
     "Value",
     "default_subgroup_size",
     "evaluate",

@@ -1,6 +1,6 @@
 """The events that the executor reports to observers. Arrays broadcast to `Batch.shape`, and must not be changed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -177,6 +177,23 @@ class Executed:
     result: Any
 
 
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """Lanes go back to the header of a loop."""
+
+    site: Site
+    """The branch back."""
+    header: int
+    count: int
+    """How often they have done so since the loop was entered."""
+    active: Array
+    value_of: Callable[[int], Any]
+    """What a phi of the header or a variable holds, as in `Executed`. None for a variable that lives in memory."""
+
+
+FIRST_REPORTED_TURN, REPORTED_TURNS = 32, 8
+
+
 class StopRun(Exception):
     """An observer raises it to end the run at the current instruction."""
 
@@ -184,11 +201,20 @@ class StopRun(Exception):
 class Observer:
     """Batches run one after another. Within one, events come in an order that respects the shader's barriers."""
 
+    watched: frozenset[int] = frozenset()
+    """The result ids of the instructions that `watch` is called for."""
+
     def begin(self, batch: Batch) -> None:
         """Workgroup memory is new from here on."""
 
     def instruction(self, executed: Executed) -> None:
         """Costs nothing unless an observer of the run overrides it."""
+
+    def watch(self, executed: Executed) -> None:
+        """Like `instruction`, but it costs only where a `watched` instruction runs."""
+
+    def turn(self, turn: Turn) -> None:
+        """Comes for REPORTED_TURNS turns of a loop from each power of two on, starting at FIRST_REPORTED_TURN."""
 
     def access(self, access: Access) -> Taint | None:
         """Comes before the access takes effect."""

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tracetool.text import plural
 from tracetool.trace.model import FailureKind, Recorder
 from tracetool.verdict.comparison import Examination, ViewComparison
 from tracetool.verdict.findings import Blame, Finding
 from tracetool.verdict.results import is_pass
+
+Symptom = Literal["wrong", "undecided", "unintended"]
+"""A device's elements are outside the bounds, or cannot be judged, or the shader misses values that name no device."""
 
 
 def _unless_confined(finding: Finding, _: Sequence[ViewComparison]) -> bool:
@@ -25,6 +29,12 @@ class BlameRule:
     can_crash: bool = False
     reaches: Callable[[Finding, Sequence[ViewComparison]], bool] = _unless_confined
     """Whether the finding can be the cause of the wrong elements in these views."""
+    explains: tuple[Symptom, ...] | None = None
+    """For what is legal and only a note: the results that it takes the blame for, if it reaches them."""
+
+    @property
+    def is_legal(self) -> bool:
+        return self.explains is not None
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,11 @@ class Charge:
     @property
     def sentence(self) -> str:
         return f"The {self.rule.party} has {self}"
+
+    @property
+    def description(self) -> str:
+        place = self.finding.instruction
+        return f"{place} {self.finding.message}" if place else self.finding.message
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,14 @@ class Evidence:
     cause: str = ""
     """Why the shader does not give the expected values, where that has been shown."""
 
+    @property
+    def faults(self) -> list[Charge]:
+        return [charge for charge in self.charges if not charge.rule.is_legal]
+
+    def note_behind(self, symptom: Symptom) -> Charge | None:
+        notes = (charge for charge in self.charges if symptom in (charge.rule.explains or ()))
+        return next((each for each in notes if each.rule.reaches(each.finding, self.examined.views)), None)
+
 
 def blame(evidence: Evidence) -> tuple[Blame, str]:
     judgement = evidence.examined.judgement
@@ -75,8 +98,8 @@ def blame(evidence: Evidence) -> tuple[Blame, str]:
     if judgement.verdict == "mismatch":
         return _blame_mismatch(evidence)
     passed = evidence.has_result and is_pass(judgement.verdict)
-    if evidence.charges:
-        first = evidence.charges[0]
+    if faults := evidence.faults:
+        first = faults[0]
         if passed:
             return first.rule.party, f"{first.sentence}, although the device computed what was asked of it."
         return first.rule.party, f"{first.sentence}, so its result cannot be relied on."
@@ -84,6 +107,8 @@ def blame(evidence: Evidence) -> tuple[Blame, str]:
         return "none", "The result is within what a correct device may produce."
     if is_pass(judgement.verdict):
         return "none", "No fault was found in the shader, and there is no result to judge."
+    if any(view.undecided.any() for view in evidence.examined.views) and (note := evidence.note_behind("undecided")):
+        return _blame_note(note)
     reason = judgement.reason.partition("\n")[0].rstrip(".")
     if judgement.verdict == "unsupported":
         return "undetermined", f"It could not be checked: {reason}."
@@ -100,7 +125,7 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
     unending = "The shader does not end on the reference executor" + (" either" if evidence.maker else "")
     if loop and loop.is_endless:
         return "shader", f"{unending}: {loop.description}."
-    for charge in evidence.charges:
+    for charge in evidence.faults:
         if charge.rule.can_crash:
             return charge.rule.party, f"{charge.sentence}, after which a driver may crash or hang."
     if loop:
@@ -114,9 +139,11 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
 
 
 def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
-    for charge in evidence.charges:
+    for charge in evidence.faults:
         if charge.rule.reaches(charge.finding, evidence.examined.views):
             return charge.rule.party, f"The wrong result is explained by {charge} in the {charge.rule.party}."
+    if note := evidence.note_behind("unintended" if evidence.cause or evidence.maker is None else "wrong"):
+        return _blame_note(note)
     if evidence.cause:
         return "shader", f"{evidence.cause}."
     count = sum(buffer.mismatched for buffer in evidence.examined.judgement.buffers)
@@ -130,14 +157,22 @@ def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
     return _blame_maker(evidence, f"wrote {wrong}")
 
 
+def _blame_note(note: Charge) -> tuple[Blame, str]:
+    if note.rule.party == "undetermined":
+        return "undetermined", (
+            f"The elements that differ come from {note}. If they still differ without that, it is the driver's fault."
+        )
+    return note.rule.party, f"{note.sentence}, which reaches every element that differs."
+
+
 def _blame_maker(evidence: Evidence, event: str) -> tuple[Blame, str]:
     maker = evidence.maker
     if maker is None or maker.executed == "reference":
         return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
     who = f"{maker.device} with driver {maker.driver_version}" if maker.driver_version else maker.device
-    if evidence.charges:
+    if evidence.faults:
         obstacle = (
-            f". {evidence.charges[0].sentence}, which does not explain that. If it stays once that is fixed, it is "
+            f". {evidence.faults[0].sentence}, which does not explain that. If it stays once that is fixed, it is "
             "the driver's."
         )
     elif evidence.unchecked:
