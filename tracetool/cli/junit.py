@@ -1,7 +1,6 @@
 """JUnit XML reports."""
 
 import os
-import xml.etree.ElementTree as xml
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,9 +42,24 @@ def check_junit_target(path: Path) -> None:
 
 
 def write_junit(path: Path, suites: Iterable[JUnitSuite]) -> None:
+    import xml.etree.ElementTree as xml  # Every replay loads this module, and few write a report.
+
+    def add(parent: xml.Element, tag: str, **attributes: str) -> xml.Element:
+        """XML cannot hold most control characters at all, not even escaped."""
+        return xml.SubElement(parent, tag, {name: printable(value) for name, value in attributes.items() if value})
+
     root = xml.Element("testsuites", name="tracetool")
     for suite in suites:
-        _add_suite(root, suite)
+        parent = add(root, "testsuite", name=suite.name, time=f"{suite.seconds:.3f}")
+        if info := suite.info:
+            properties = add(parent, "properties")
+            add(properties, "property", name="device", value=info.name)
+            add(properties, "property", name="driver", value=f"{info.driver} {info.driver_version}".strip())
+        for case in suite.cases:
+            seconds = f"{suite.seconds / len(suite.cases):.6f}"
+            element = add(parent, "testcase", classname=suite.name, name=case.name, time=seconds)
+            if case.outcome:
+                add(element, case.outcome, type=case.type, message=case.message).text = case.text
     for element in (root, *root):
         element.attrib |= {name: str(sum(1 for _ in element.iter(tag))) for name, tag in _COUNTS.items()}
     xml.indent(root)
@@ -56,21 +70,3 @@ def write_junit(path: Path, suites: Iterable[JUnitSuite]) -> None:
 def _is_our_report(path: Path) -> bool:
     with path.open("rb") as file:
         return b'<testsuites name="tracetool"' in file.read(100)
-
-
-def _add_suite(root: xml.Element, suite: JUnitSuite) -> None:
-    parent = _add(root, "testsuite", name=suite.name, time=f"{suite.seconds:.3f}")
-    if info := suite.info:
-        properties = _add(parent, "properties")
-        _add(properties, "property", name="device", value=info.name)
-        _add(properties, "property", name="driver", value=f"{info.driver} {info.driver_version}".strip())
-    for case in suite.cases:
-        seconds = f"{suite.seconds / len(suite.cases):.6f}"
-        element = _add(parent, "testcase", classname=suite.name, name=case.name, time=seconds)
-        if case.outcome:
-            _add(element, case.outcome, type=case.type, message=case.message).text = case.text
-
-
-def _add(parent: xml.Element, tag: str, **attributes: str) -> xml.Element:
-    """XML cannot hold most control characters at all, not even escaped."""
-    return xml.SubElement(parent, tag, {name: printable(value) for name, value in attributes.items() if value})

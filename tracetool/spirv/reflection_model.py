@@ -115,6 +115,10 @@ class Reflection:
         return any(name.startswith(("CooperativeMatrix", "CooperativeVector")) for name in self.capabilities)
 
     @property
+    def uses_addresses(self) -> bool:
+        return self.reads_addresses or self.writes_addresses
+
+    @property
     def has_vectors(self) -> bool:
         return "CooperativeVectorNV" in self.capabilities
 

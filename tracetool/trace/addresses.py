@@ -60,7 +60,7 @@ class Slot:
 def pointer_slots(dispatch: Dispatch) -> list[Slot]:
     """The inputs that the shader may use as device addresses. Raises UnsupportedError where that cannot be told."""
     kernel = dispatch.kernel
-    if kernel is None or not (kernel.reflection.reads_addresses or kernel.reflection.writes_addresses):
+    if kernel is None or not kernel.reflection.uses_addresses:
         return []
     return _PointerSearch(dispatch, _origins(kernel)).run()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -13,8 +13,10 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.spirv.reflection_model import MatrixProduct, OptimalShape, Reflection, ShaderBinding
 from tracetool.trace.data import Bytes, Data, digest
-from tracetool.trace.events import Event
 from tracetool.trace.lazy import LazySequence
+
+if TYPE_CHECKING:  # The driver's process needs no events, and so need not load msgspec.
+    from tracetool.trace.events import Event
 
 Robustness = Literal["buffers", "buffers2", "matrices"]
 """Vulkan's robustBufferAccess, robustBufferAccess2 and cooperativeMatrixRobustBufferAccess."""
@@ -65,6 +67,11 @@ class Kernel:
     @cached_property
     def reflection(self) -> Reflection:
         return _reflect(self.shader, self.entry, self.specialization)
+
+    @property
+    def needs_full_subgroups(self) -> bool:
+        """Cooperative matrices need them, whether or not the application asked."""
+        return self.full_subgroups or bool(self.reflection.matrices)
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,7 +284,7 @@ class LazyDispatches(LazySequence[Dispatch]):
 class Timeline:
     """All that happened in a run, in the order of submission."""
 
-    events: Sequence[Event]
+    events: "Sequence[Event]"
     dispatch_count: int
     """How many `Dispatched` events there are."""
 

@@ -107,7 +107,7 @@ def _with_subgroup_size(dispatch: Dispatch, device: Device) -> Dispatch:
     if not any(name.startswith(("GroupNonUniform", "Subgroup")) for name in kernel.reflection.capabilities):
         return dispatch
     sizes = [device.info.subgroup_size, *reversed(device.info.subgroup_sizes)]
-    if kernel.reflection.matrices or kernel.full_subgroups:
+    if kernel.needs_full_subgroups:
         # These need whole subgroups. Where the device has no such size, lowering gives one that fits the workgroup.
         width = kernel.reflection.workgroup_size[0]
         sizes = [size for size in sizes if width % size == 0] or [gcd(width, sizes[0])]

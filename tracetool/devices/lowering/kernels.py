@@ -62,7 +62,7 @@ def _target(device: Capabilities, kernel: Kernel, in_place: bool) -> Target:
     lanes = kernel.subgroup_size
     if lanes is None:
         lanes = device.subgroup_size
-        if reflection.matrices or kernel.full_subgroups:
+        if kernel.needs_full_subgroups:
             lanes = min(lanes, size[0] & -size[0])
     if not 0 < lanes <= MAX_LANES or lanes & lanes - 1:
         raise UnsupportedError(f"the subgroup size {lanes} is no power of two up to {MAX_LANES}")
@@ -77,8 +77,7 @@ def _target(device: Capabilities, kernel: Kernel, in_place: bool) -> Target:
 
 
 def _works_in_place(dispatch: Dispatch, kernel: Kernel) -> bool:
-    reflection = kernel.reflection
-    if reflection.reads_addresses or reflection.writes_addresses:
+    if kernel.reflection.uses_addresses:
         return True
     used = [(buffer, resource) for buffer in dispatch.buffers if (resource := dispatch.resource_of(buffer))]
     read = {buffer.memory for buffer, resource in used if resource.reads}

@@ -14,8 +14,6 @@ from tracetool.trace.model import Dispatch, Kernel
 
 def check_vectors(device: Capabilities, kernel: Kernel) -> None:
     """Raises UnsupportedError with the first thing that the device lacks."""
-    if not kernel.reflection.has_vectors:
-        return
     if device.shapes.problem:
         raise UnsupportedError(device.shapes.problem)
     usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))

@@ -8,7 +8,6 @@ from functools import lru_cache
 from math import prod
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
-from tracetool.devices.vulkan.coopvec_features import check_optimal
 from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
 from tracetool.errors import UnsupportedError
@@ -52,6 +51,8 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
             return plan
         _check_groups(device, dispatch)
         if dispatch.kernel.reflection.has_vectors:
+            from tracetool.devices.vulkan.coopvec_features import check_optimal
+
             check_optimal(device, dispatch)
         _check_buffers(device, dispatch, dispatch.kernel)
         resource = dispatch.kernel.reflection.resource
@@ -97,7 +98,7 @@ def _subgroups(device: Capabilities, kernel: Kernel) -> tuple[int | None, bool]:
     matters = depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization))
     if matters and not device.properties["subgroupSupportedStages"] & COMPUTE_STAGE:
         raise UnsupportedError("the device has no subgroup operations in compute shaders")
-    wants_full = bool(reflection.matrices) or kernel.full_subgroups
+    wants_full = kernel.needs_full_subgroups
 
     size = kernel.subgroup_size
     if size is None and wants_full:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
-from tracetool.devices.vulkan.coopvec_features import check_vectors
 from tracetool.devices.vulkan.shapes import matrix_features
 from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
 from tracetool.devices.vulkan.usage import conflicting_modes, implied_features, needed_properties, possible_features
@@ -34,7 +33,10 @@ _STAGES = {
 def needs_of(device: Capabilities, kernel: Kernel) -> Needs:
     """Raises UnsupportedError with the first thing that the device lacks."""
     needs = shader_needs(device, kernel)
-    check_vectors(device, kernel)
+    if kernel.reflection.has_vectors:
+        from tracetool.devices.vulkan.coopvec_features import check_vectors
+
+        check_vectors(device, kernel)
     return add_features(device, needs, matrix_features(device, kernel.reflection), "the kernel's matrices")
 
 

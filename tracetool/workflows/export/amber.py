@@ -73,9 +73,8 @@ def _script(case: ExportedDispatch, folder: Path) -> Iterator[str]:
             raise UnsupportedError("it cannot bind a buffer at an offset that devices need not allow")
         file = folder / f"memory-{case.index}-{index}.bin"
         yield from _buffer(f"memory{index}", dispatch.memories[index].before.read(), types[index], file)
-    if size := reflection.push_constant_size + -reflection.push_constant_size % 4:
-        pushed = np.frombuffer(dispatch.push_constants.ljust(size, b"\0")[:size], np.uint8)
-        yield from _buffer("constants", pushed, ELEMENT_TYPES["u32"], folder)
+    if layout.push_constants.size:
+        yield from _buffer("constants", layout.push_constants.view(np.uint8), ELEMENT_TYPES["u32"], folder)
     yield from _pipeline(dispatch, kernel)
     yield f"RUN pipeline {' '.join(map(str, dispatch.groups))}\n"
     for index in used:
@@ -83,8 +82,7 @@ def _script(case: ExportedDispatch, folder: Path) -> Iterator[str]:
 
 
 def _check_expressible(dispatch: Dispatch, kernel: Kernel) -> None:
-    reflection = kernel.reflection
-    if reflection.reads_addresses or reflection.writes_addresses:
+    if kernel.reflection.uses_addresses:
         raise UnsupportedError("it cannot put device addresses into a buffer or a push constant")
     if any(dispatch.base_group):
         raise UnsupportedError("it has no vkCmdDispatchBase")
@@ -167,7 +165,7 @@ def _pipeline(dispatch: Dispatch, kernel: Kernel) -> Iterator[str]:
     yield f"  ATTACH shader TYPE compute ENTRY_POINT {kernel.entry}{constants}"
     matters = depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization))
     size = kernel.subgroup_size if matters else None
-    is_full = (kernel.full_subgroups or reflection.matrices) and reflection.workgroup_size[0] % (size or 1) == 0
+    is_full = kernel.needs_full_subgroups and reflection.workgroup_size[0] % (size or 1) == 0
     if matters and (size or is_full):
         yield "  SUBGROUP shader"
         if is_full:

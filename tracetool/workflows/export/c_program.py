@@ -20,7 +20,6 @@ from tracetool.spirv.reflection_model import Reflection
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.addresses import Word, pointer_slots
 from tracetool.trace.data import digest
-from tracetool.trace.model import Kernel
 from tracetool.workflows.export.expectations import Expectation, ExportedDispatch
 from tracetool.workflows.export.layout import Layout, lay_out
 from tracetool.workflows.export.requirements import requirements_of
@@ -74,7 +73,6 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
     holders = {word.holder for slot in pointers for word in (slot.low, slot.high)}
     constants = {each.number: known[each.number].default for each in holders if each.space == "specialization"}
     constants |= dict(kernel.specialization)
-    push_size = reflection.push_constant_size + -reflection.push_constant_size % 4
     counts = descriptor_counts(dispatch, kernel)
     return {
         "index": case.index,
@@ -84,14 +82,17 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
         "groups": dispatch.groups,
         "base_group": dispatch.base_group,
         "buffer_size": layout.size,
-        **_subgroups(kernel),
+        "depends_on_subgroups": depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization)),
+        "wants_full_subgroups": kernel.needs_full_subgroups,
+        # From SPIR-V 1.6 on, they are full without being asked for.
+        "asks_full_subgroups": kernel.full_subgroups or (kernel.needs_full_subgroups and reflection.version < (1, 6)),
         "subgroup_operations": requirements.subgroup_operations,
         "extensions": requirements.extensions,
         "features": requirements.features,
         "float_controls": needed_properties(kernel),
         "shapes": list(_shapes(reflection)),
         "constants": [{"id": id, "size": known[id].size, "bits": bits} for id, bits in constants.items()],
-        "push_constants": np.frombuffer(dispatch.push_constants.ljust(push_size, b"\0")[:push_size], "<u4").tolist(),
+        "push_constants": layout.push_constants.tolist(),
         "memories": [
             {"file": _store(memory.before.read(), folder), "start": start, "size": memory.size}
             for memory, start in zip(dispatch.memories, starts, strict=True)
@@ -116,16 +117,6 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
             for vendor, expectations in {0: case.expectations, **case.by_vendor}.items()
             for each in expectations
         ],
-    }
-
-
-def _subgroups(kernel: Kernel) -> dict[str, bool]:
-    reflection = kernel.reflection
-    return {
-        "depends_on_subgroups": depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization)),
-        "wants_full_subgroups": kernel.full_subgroups or bool(reflection.matrices),
-        # From SPIR-V 1.6 on, they are full without being asked for.
-        "asks_full_subgroups": kernel.full_subgroups or (bool(reflection.matrices) and reflection.version < (1, 6)),
     }
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tracetool.devices.vulkan.placement import ALIGNMENT, Placement, place
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.types import align
@@ -19,6 +22,8 @@ class Layout:
     """With a memory more for each read-only buffer that could be aligned only as a copy."""
     starts: list[int]
     size: int
+    push_constants: NDArray[np.uint32]
+    """As many words as the shader's block has."""
 
 
 def lay_out(dispatch: Dispatch, kernel: Kernel) -> Layout:
@@ -37,9 +42,10 @@ def lay_out(dispatch: Dispatch, kernel: Kernel) -> Layout:
         starts[index] = end if touches else align(end + _GAP, ALIGNMENT) + shifts[index]
         end = starts[index] + memory.size
         end_address = None if memory.address is None else memory.address + memory.size
-    return Layout(
-        replace(dispatch, memories=tuple(memories), buffers=tuple(buffers)), starts, align(end + _GAP, ALIGNMENT)
-    )
+    size = align(kernel.reflection.push_constant_size, 4)
+    pushed = np.frombuffer(dispatch.push_constants.ljust(size, b"\0")[:size], np.uint32)
+    placed = replace(dispatch, memories=tuple(memories), buffers=tuple(buffers))
+    return Layout(placed, starts, align(end + _GAP, ALIGNMENT), pushed)
 
 
 def _best_placement(dispatch: Dispatch, kernel: Kernel) -> Placement:

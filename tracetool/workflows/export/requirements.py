@@ -72,7 +72,7 @@ def _requirements(kernel: Kernel, has_null: bool) -> Requirements:
         needs = shader_needs(device, kernel)
         if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
             needs = add_features(device, needs, ["cooperativeMatrixWorkgroupScope"], "the kernel's matrices")
-        if kernel.subgroup_size or kernel.full_subgroups or reflection.matrices:
+        if kernel.subgroup_size or kernel.needs_full_subgroups:
             needs = add_features(device, needs, ["subgroupSizeControl", "computeFullSubgroups"], "its subgroups")
         return add_robustness(device, needs, ["nullDescriptor"] if has_null else [], "a null descriptor")
 

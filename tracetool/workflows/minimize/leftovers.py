@@ -16,8 +16,7 @@ class Leftovers:
     original_data: bool
     """Whether any content of the original's buffers, or anything computed from it, is left."""
     input_bytes: int
-    output_bytes: int
-    """Those that are not zero, and came from the original's inputs and from its recording."""
+    """Those that are not zero, and came from the original's inputs."""
     lines: tuple[str, ...]
 
 
@@ -49,7 +48,7 @@ def leftovers_of(candidate: Candidate, failure: Failure) -> Leftovers:
         if files:
             lines.append(f"It has line numbers, and the names of their files: {files}.")
     lines.append(f"Also kept from the original dispatch: {'; '.join(_state(dispatch))}.")
-    return Leftovers(bool(inputs or outputs), sum(inputs.values()), outputs, tuple(lines))
+    return Leftovers(bool(inputs or outputs), sum(inputs.values()), tuple(lines))
 
 
 def _name(dispatch: Dispatch, memory: int) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.errors import UnsupportedError
+from tracetool.spirv.types import align
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Memory
@@ -27,14 +28,13 @@ def drop_unused(dispatch: Dispatch) -> Dispatch:
         return dispatch
     buffers = tuple(buffer for buffer in dispatch.buffers if dispatch.resource_of(buffer))
     bound = {buffer.memory for buffer in buffers}
-    uses_addresses = reflection.reads_addresses or reflection.writes_addresses
     memories = tuple(
-        replace(memory, address=memory.address if uses_addresses else None)
-        if index in bound or (uses_addresses and memory.address is not None)
+        replace(memory, address=memory.address if reflection.uses_addresses else None)
+        if index in bound or (reflection.uses_addresses and memory.address is not None)
         else Memory(Zeros(0))
         for index, memory in enumerate(dispatch.memories)
     )
-    pushed = dispatch.push_constants[: reflection.push_constant_size + -reflection.push_constant_size % 4]
+    pushed = dispatch.push_constants[: align(reflection.push_constant_size, 4)]
     return replace(dispatch, buffers=buffers, memories=memories, push_constants=pushed)
 
 
@@ -117,4 +117,4 @@ def _shortened_buffer(dispatch: Dispatch, buffer: Buffer, touched: Mask) -> Buff
 
 def _end(touched: Mask) -> int:
     last = touched.size - int(touched[::-1].argmax()) if touched.any() else 1
-    return last + -last % _GRAIN
+    return align(last, _GRAIN)
