@@ -72,6 +72,12 @@ class Bundle(ABC):
         """The file at the size that it had when it was first asked for, or after `close_files`."""
         return _kept_open(self, name)
 
+    def reopen(self, name: str) -> RandomAccessFile:
+        """The file as it is now. It bypasses the kept files, among which another thread may put an older view."""
+        self.close_files()
+        with _reading(name):
+            return self._random_access(name)
+
     @staticmethod
     def close_files() -> None:
         _kept_open.cache_clear()

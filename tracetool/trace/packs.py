@@ -27,15 +27,15 @@ _PACK_SIZE = limits.GIB
 
 def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
     """A chunk as it is stored. The caller checks it against its digest."""
-    slot = _find(bundle.random_access(INDEX), digest)
+    # A trace that is being written may have grown since its files were opened.
+    slot = _find(bundle.random_access(INDEX), digest) or _find(bundle.reopen(INDEX), digest)
     if slot is None:
-        bundle.close_files()  # A trace that is being written has grown.
-        if (slot := _find(bundle.random_access(INDEX), digest)) is None:
-            raise TraceError(f"the trace has no {FOLDER}/{digest.hex()}")
-    pack, offset, length = slot
-    if offset + length > bundle.random_access(_pack_name(pack)).size:
-        bundle.close_files()
-    return bundle.random_access(_pack_name(pack)).read(offset, min(length, limit))
+        raise TraceError(f"the trace has no {FOLDER}/{digest.hex()}")
+    number, offset, length = slot
+    pack = bundle.random_access(_pack_name(number))
+    if offset + length > pack.size:
+        pack = bundle.reopen(_pack_name(number))
+    return pack.read(offset, min(length, limit))
 
 
 class PackWriter:

@@ -256,6 +256,7 @@ class VulkanDevice(Device):
             seconds=outcome.seconds,
             subgroup_size=required or self.capabilities.subgroup_size,
             recorder=self._recorders[request.executed],
+            addresses=outcome.addresses,
         )
 
     def _handle_loss(self, loss: ChildLostError) -> None:

@@ -21,6 +21,8 @@ class Done(NamedTuple):
     outputs: dict[int, Data | None]
     """None for one that equals its recording."""
     seconds: float | None
+    addresses: dict[int, int]
+    """Where the memories that have a device address lay."""
 
 
 Outcome = Done | TracetoolError

@@ -145,7 +145,8 @@ class Runner:
         results = []
         for slot, (staged, start) in enumerate(zip(batch, starts, strict=False)):
             timer = context.timer_of(staged)
-            results.append(Done(staged.collect(download.bytes[start:]), timer.seconds(slot) if timer else None))
+            outputs = staged.collect(download.bytes[start:])
+            results.append(Done(outputs, timer.seconds(slot) if timer else None, staged.addresses))
         if len(batch) == 1 and len(missing) == len(inputs):
             return [*results]
 

@@ -31,7 +31,7 @@ class Staged:
         self.residents: dict[int, Key] = {}
         self._offsets: dict[int, int] = {}
         self._copies: dict[tuple[int, int, int], tuple[int, int, slice]] = {}
-        self._addresses: dict[int, int] = {}
+        self.addresses: dict[int, int] = {}
         self.size = self.outputs_start = 0
         """Of the block, whose last part is the outputs. A job that runs no group has none."""
         self.runs = all(dispatch.groups)
@@ -77,12 +77,12 @@ class Staged:
             from tracetool.trace.addresses import relocate
 
             memories, base = job.dispatch.memories, work.address + work.start
-            self._addresses = {n: base + at for n, at in self._offsets.items() if memories[n].address is not None}
+            self.addresses = {n: base + at for n, at in self._offsets.items() if memories[n].address is not None}
             followers = (
-                each._replace(dispatch=relocate(each.dispatch, self._addresses)) if isinstance(each, Job) else each
+                each._replace(dispatch=relocate(each.dispatch, self.addresses)) if isinstance(each, Job) else each
                 for each in job.followers
             )
-            job = job._replace(dispatch=relocate(job.dispatch, self._addresses), followers=tuple(followers))
+            job = job._replace(dispatch=relocate(job.dispatch, self.addresses), followers=tuple(followers))
         if self.runs and converts_matrices(job.dispatch):
             self._layouts = OptimalLayouts(self._device, job.dispatch)
             job = job._replace(dispatch=self._layouts.dispatch)
@@ -131,7 +131,7 @@ class Staged:
                 contents[index] = memories[index].before.read()
         if self._layouts:
             contents = {index: self._layouts.restored(index, content) for index, content in contents.items()}
-        if self._addresses:
+        if self.addresses:
             contents = self._with_recorded_addresses(contents)
 
         outputs: dict[int, Data | None] = {}
@@ -144,7 +144,7 @@ class Staged:
         from tracetool.trace.addresses import restore_outputs
 
         written = {index: InMemory(content) for index, content in contents.items()}
-        restored = restore_outputs(self.job.dispatch, self._addresses, written)
+        restored = restore_outputs(self.job.dispatch, self.addresses, written)
         return {index: data.read() for index, data in restored.items()}
 
     def _take(self, shift: int, size: int) -> int:
