@@ -1,4 +1,4 @@
-"""Vulkan drivers that are named rather than found, and the variables that make a loader use one and no other."""
+"""Resolves `--device` to an ICD manifest, and sets the variables that make the loader use only that driver."""
 
 import os
 import re

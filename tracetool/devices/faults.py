@@ -1,4 +1,4 @@
-"""Our own exceptions, in a form that blames neither the user's shader nor the driver."""
+"""Wraps a bug in tracetool as an InternalError, so that neither the shader nor the driver is blamed."""
 
 import os
 

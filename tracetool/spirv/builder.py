@@ -1,4 +1,4 @@
-"""Writing a module that is another one with changes."""
+"""Builds a modified copy of a module: allocates ids, and declares types and constants once each."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,4 +1,4 @@
-"""One step backwards through a shader's data flow: where an integer or a pointer has its value from."""
+"""Backward data flow: finds the operands or inputs that an integer or a pointer comes from, one step at a time."""
 
 import math
 from collections import defaultdict
@@ -237,15 +237,15 @@ class Flow:
             if width == 8 or (width == 4 and value.word == LOW):
                 return [Moved(value._replace(id=source))]
         if op == "OpIAddCarry" and value.path[:1] == (0,):
-            return [self._sum(words, value._replace(path=value.path[1:]))]
+            return [self._sum(definition, value._replace(path=value.path[1:]))]
         if op in ("OpIAdd", "OpBitwiseOr"):
-            return [self._joined(words, value) or self._sum(words, value)]
+            return [self._joined(definition, value) or self._sum(definition, value)]
         if op == "OpISub":
             offset, stride = self._amount(definition.operand_2)
             return [Sum((Moved(value._replace(id=definition.operand_1), -offset, stride),))]
         if op == "OpBitwiseAnd":
             # A mask that keeps the upper bits aligns an address. One that keeps the lower bits yields a remainder.
-            for kept, mask in (words[:2], words[1::-1]):
+            for kept, mask in _both_orders(definition):
                 if (number := self.places.number(mask)) is not None:
                     if number < 0 or (value.word == LOW and number == 0xFFFFFFFF):
                         return [Moved(value._replace(id=kept), 0, 1)]
@@ -275,9 +275,9 @@ class Flow:
             return [Moved(Value(source, (index // 2,) if is_vector else (), index % 2))]
         return [Computed(definition)]
 
-    def _joined(self, operands: tuple[int, ...], value: Value) -> Origin | None:
+    def _joined(self, definition: Instruction, value: Value) -> Origin | None:
         """Recognises `high << 32 | low`."""
-        for high, low in (operands[:2], operands[1::-1]):
+        for high, low in _both_orders(definition):
             shift = self.module.definition(high)
             shift = self.module.inner_operation(shift) if shift.op == "OpSpecConstantOp" else shift
             if shift.op == "OpShiftLeftLogical" and self.places.number(shift.shift) == 32:
@@ -285,8 +285,8 @@ class Flow:
                 return Joined(*words) if value.word is None else Moved(words[value.word])
         return None
 
-    def _sum(self, operands: tuple[int, ...], value: Value) -> Sum:
-        pairs = (operands[:2], operands[1::-1])
+    def _sum(self, definition: Instruction, value: Value) -> Sum:
+        pairs = _both_orders(definition)
         return Sum(tuple(Moved(value._replace(id=term), *self._amount(other)) for term, other in pairs))
 
     def _amount(self, id: int) -> tuple[int, int]:
@@ -301,6 +301,10 @@ class Flow:
         if made.op == "OpShiftLeftLogical":
             return 0, 1 << (self.places.number(made.shift) or 0) % 64
         return 0, 1
+
+
+def _both_orders(operation: Instruction) -> list[tuple[int, int]]:
+    return [(operation.operand_1, operation.operand_2), (operation.operand_2, operation.operand_1)]
 
 
 def _may_agree(first: Path, second: Path) -> bool:

@@ -114,10 +114,11 @@ class Module:
 
     def inner_operation(self, instruction: Instruction) -> Instruction:
         """The instruction that an OpSpecConstantOp stands for."""
-        opcode, words = grammar.numbered(instruction.operands[0] & 0xFFFF), instruction.operands[1:]
+        number, *words = instruction.operands
+        opcode = grammar.numbered(number & 0xFFFF)
         if len(words) < max(opcode.required, 1):
             raise SpirvError(f"the shader's {instruction} lacks operands for {opcode.name}")
-        return Instruction(opcode.name, instruction.type, instruction.id, words)
+        return Instruction(opcode.name, instruction.type, instruction.id, tuple(words))
 
     def is_non_semantic(self, instruction: Instruction) -> bool:
         """Whether an instruction only carries debug information."""

@@ -1,4 +1,4 @@
-"""Where pointers lead: to a part of a variable, or to an offset from a device address."""
+"""Resolves access chains to a part of a variable, or to an offset from a device address."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which dispatches a workflow works on, and how it tells of its progress."""
+"""Selects a trace's dispatches by index and range, and defines the progress callback."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,4 +1,4 @@
-"""How a device would run a trace. Nothing is run."""
+"""Predicts for each dispatch whether a device runs it natively, lowered or not at all. Nothing is run."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -5,7 +5,6 @@ invocation where it is becomes a private variable, computed from its place in th
 the device's last subgroup, that subgroup's active lanes are taken to be its lowest.
 """
 
-from tracetool.devices.lowering.dead_code import is_local_size, local_size
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, decoration_of, element_of, source_pointer
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import grammar, types
@@ -13,6 +12,7 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import held_type
 from tracetool.spirv.subgroups import SUBGROUP_SCOPE, built_in_inputs, involves_lanes
+from tracetool.spirv.workgroup_size import is_local_size, local_size
 
 MASK_WORDS = 4
 _KEPT = ("NumWorkgroups", "WorkgroupId")

@@ -1,14 +1,8 @@
 """A cooperative vector becomes an array, and its instructions ordinary arithmetic on each component."""
 
+from tracetool.devices.lowering.arrays import MOVES, ArrayRewriter
 from tracetool.devices.lowering.matrix_memory import as_index
-from tracetool.devices.lowering.rewriter import (
-    ARITHMETIC_DECORATIONS,
-    MOVES,
-    Rewriter,
-    cannot_lower,
-    capability_of,
-    decoration_of,
-)
+from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, decoration_of
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.vector_memory import Buffers, SharedArray, storage_class
 from tracetool.devices.lowering.vector_products import Products
@@ -22,7 +16,6 @@ MAX_COMPONENTS = 1 << 14
 
 _DECLARED = ("CooperativeVector", "SPV_NV_cooperative_vector")
 _REPLICATION = ("ReplicatedCompositesEXT", "SPV_EXT_replicated_composites")
-_CONSTANTS = ("OpConstantComposite", "OpSpecConstantComposite", "OpConstantNull")
 
 
 def lower_vectors(module: Module, target: Target) -> Module:
@@ -31,31 +24,25 @@ def lower_vectors(module: Module, target: Target) -> Module:
     return _Vectors(module, target).run()
 
 
-class _Vectors(Rewriter):
+class _Vectors(ArrayRewriter):
+    noun = "vector"
+    fills = ("ReplicateEXT",)
+
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
-        declared = (self.values.type(each.id) for each in source.declared(*VECTOR_TYPES))
-        self.vectors = {each.id: each for each in declared if isinstance(each, types.Sequential)}
+        self.arrays = {}
+        for each in source.declared(*VECTOR_TYPES):
+            if isinstance(vector := self.values.type(each.id), types.Sequential):
+                if not isinstance(vector.item, types.Scalar) or not 0 < vector.length <= MAX_COMPONENTS:
+                    raise cannot_lower(each, f"is no vector of 1 to {MAX_COMPONENTS:,} numbers")
+                self.arrays[each.id] = vector.item, vector.length
         self.buffers = Buffers(self)
         self.products = Products(self, self.buffers)
         replicated = (each.type for each in source.instructions if each.op.endswith("ReplicateEXT"))
-        self.dropped = _DECLARED + _REPLICATION if all(type in self.vectors for type in replicated) else _DECLARED
+        self.dropped = _DECLARED + _REPLICATION if all(type in self.arrays for type in replicated) else _DECLARED
 
     def declaration(self, instruction: Instruction) -> None:
-        op, type, id, _ = instruction
-        operation = self.source.inner_operation(instruction) if op == "OpSpecConstantOp" else instruction
-        if vector := self.vectors.get(id):
-            if not isinstance(vector.item, types.Scalar) or not 0 < vector.length <= MAX_COMPONENTS:
-                raise cannot_lower(instruction, f"is no vector of 1 to {MAX_COMPONENTS:,} numbers")
-            self.number_type(vector.item.element)
-            self.add(Instruction("OpTypeArray", 0, id, (vector.item.id, self.constant(vector.length))))
-        elif type in self.vectors and op.endswith("ReplicateEXT"):
-            self.add(self._replicated(instruction))
-        elif type in self.vectors and operation.op not in (*MOVES, *_CONSTANTS):
-            raise cannot_lower(operation, "on a constant vector has no lowering")
-        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS and self._is_vector(instruction.target):
-            pass
-        elif not self._forbids_aliases(instruction) and not capability_of(instruction).startswith(self.dropped):
+        if not self._forbids_aliases(instruction) and not capability_of(instruction).startswith(self.dropped):
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
@@ -68,21 +55,20 @@ class _Vectors(Rewriter):
             self.products.add_vector(instruction)
         elif op == "OpCooperativeVectorStoreNV":
             self._store(instruction)
-        elif op == "OpVectorExtractDynamic" and self._is_vector(instruction.vector):
+        elif op == "OpVectorExtractDynamic" and self.is_replaced(instruction.vector):
             chosen, *others = self._split(instruction.vector)
             for place, other in enumerate(others, 1):
                 chosen = self.emit("OpSelect", type, self._is_at(instruction.index_, place), other, chosen)
             self.define(instruction, chosen)
-        elif type not in self.vectors or op in MOVES:
+        elif type not in self.arrays or op in MOVES:
             self.code.append(instruction)
-        elif op.endswith("ReplicateEXT"):
-            self.code.append(self._replicated(instruction))
+        elif op.endswith(self.fills):
+            self.code.append(self.filled(instruction))
         else:
             self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._components_of(instruction))))
 
     def _components_of(self, instruction: Instruction) -> list[int]:
-        op, type, _, _ = instruction
-        vector = self.vectors[type]
+        op, (item, _) = instruction.op, self.arrays[instruction.type]
         if op == "OpCooperativeVectorLoadNV":
             return self._load(instruction)
         if op == "OpCompositeConstruct":
@@ -90,26 +76,11 @@ class _Vectors(Rewriter):
         if op == "OpVectorInsertDynamic":
             old = enumerate(self._split(instruction.vector))
             choices = [(self._is_at(instruction.index_, place), instruction.component, each) for place, each in old]
-            return [self.emit("OpSelect", vector.item.id, *each) for each in choices]
+            return [self.emit("OpSelect", item.id, *each) for each in choices]
         is_component_wise = grammar.opcode(op).category in ("Arithmetic", "Conversion", "Bit")
         if not is_component_wise and op not in ("OpExtInst", "OpSelect"):
             raise cannot_lower(instruction, "on a vector has no lowering")
-        return self._each_component(instruction, vector)
-
-    def _each_component(self, instruction: Instruction, vector: types.Sequential) -> list[int]:
-        op = "OpFMul" if instruction.op == "OpVectorTimesScalar" else instruction.op
-        name = (instruction.set, instruction.instruction) if op == "OpExtInst" else ()
-        arguments = instruction.operands[len(name) :]
-        columns = [self._split(each) if self._is_vector(each) else [each] * vector.length for each in arguments]
-        results = [self.emit(op, vector.item.id, *name, *row) for row in zip(*columns, strict=True)]
-        for decoration, parameters in self.source.decorations(instruction.id).items():
-            if decoration == "FPRoundingMode":
-                if grammar.name_of(decoration, parameters[0]) != "RTE":
-                    raise cannot_lower(instruction, "has a rounding mode of its own")
-            elif decoration in ARITHMETIC_DECORATIONS:
-                for result in results:
-                    self.decorate(result, decoration, *parameters)
-        return results
+        return self.element_wise(instruction)
 
     def _load(self, instruction: Instruction) -> list[int]:
         element, count = components(self.values, instruction.id)
@@ -130,15 +101,8 @@ class _Vectors(Rewriter):
         for index, value in enumerate(values):
             self.buffers.store(place, self.with_constant("OpIAdd", first, index), element, value, instruction)
 
-    def _replicated(self, instruction: Instruction) -> Instruction:
-        operands = instruction.operands * self.vectors[instruction.type].length
-        return instruction._replace(op=instruction.op.removesuffix("ReplicateEXT"), operands=operands)
-
     def _is_at(self, index: int, place: int) -> int:
         return self.compare("OpIEqual", as_index(self, index), place)
-
-    def _is_vector(self, value: int) -> bool:
-        return self.source.definition(value).type in self.vectors
 
     def _split(self, value: int) -> list[int]:
         """A scalar is its own component."""

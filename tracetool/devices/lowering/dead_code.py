@@ -16,6 +16,7 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.control import MERGES, cases_of, structured_order, successors
 from tracetool.spirv.module import VARIABLES, Block, Function, Module
 from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.workgroup_size import is_local_size, local_size
 
 _DEBUG_EXTENSIONS = ("SPV_KHR_non_semantic_info", "SPV_KHR_relaxed_extended_instruction")
 _MODES = ("OpExecutionMode", "OpExecutionModeId")
@@ -48,15 +49,6 @@ def remove_dead_code(module: Module, target: Target) -> Module:
         if each.op == "OpEntryPoint":
             kept.append(local_size(entry, target.workgroup_size))
     return clean_up(Module(module.header, (*kept, *code)))
-
-
-def local_size(entry: int, size: tuple[int, int, int]) -> Instruction:
-    return Instruction("OpExecutionMode", operands=(entry, grammar.value_of("ExecutionMode", "LocalSize"), *size))
-
-
-def is_local_size(instruction: Instruction) -> bool:
-    mode = grammar.name_of("ExecutionMode", instruction.mode) if instruction.op in _MODES else ""
-    return mode in ("LocalSize", "LocalSizeId")
 
 
 def _rolled(instruction: Instruction) -> Instruction:

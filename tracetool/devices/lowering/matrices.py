@@ -1,18 +1,12 @@
 """A cooperative matrix becomes an array of the lane's fragment, and its instructions ordinary arithmetic."""
 
+from tracetool.devices.lowering.arrays import MOVES, ArrayRewriter
 from tracetool.devices.lowering.fragment_layout import Fragment, Shape, choose_grid, matrix_type
 from tracetool.devices.lowering.matrix_memory import Tile
 from tracetool.devices.lowering.matrix_products import multiply_add
-from tracetool.devices.lowering.rewriter import (
-    ARITHMETIC_DECORATIONS,
-    MOVES,
-    Rewriter,
-    cannot_lower,
-    capability_of,
-    decoration_of,
-)
+from tracetool.devices.lowering.rewriter import cannot_lower, capability_of
 from tracetool.devices.lowering.target import Target
-from tracetool.spirv import grammar, types
+from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import MATRIX_TYPES, Specialized
@@ -23,7 +17,6 @@ _ELEMENT_WISE = {
     *("OpFDiv", "OpSDiv", "OpUDiv", "OpMatrixTimesScalar", "OpBitcast"),
     *("OpConvertFToU", "OpConvertFToS", "OpConvertSToF", "OpConvertUToF", "OpUConvert", "OpSConvert", "OpFConvert"),
 }
-_FILLS = ("OpCompositeConstruct", "OpConstantComposite", "OpSpecConstantComposite")
 _COOPMAT2_PREFIXES = ("OpCooperativeMatrix", "OpTypeTensor", "OpTensor", "OpCreateTensor")
 _REFUSAL = "has no lowering: VK_NV_cooperative_matrix2 is not lowered"
 
@@ -38,7 +31,10 @@ def _is_about_matrices(name: str) -> bool:
     return any(part in name for part in ("CooperativeMatrix", "cooperative_matrix", "TensorAddressing", "tensor_addr"))
 
 
-class _Matrices(Rewriter):
+class _Matrices(ArrayRewriter):
+    noun = "matrix"
+    fills = ("CompositeConstruct", "ConstantComposite", "ReplicateEXT")
+
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         for each in source.instructions:
@@ -48,6 +44,7 @@ class _Matrices(Rewriter):
         self.grid = choose_grid(Specialized(source, specialization, lambda _: 1), target.lanes)
         self.values = Specialized(source, specialization, lambda matrix: self._fragment(matrix).length)
         self.matrices = {each.id: matrix_type(self.values, each.id) for each in source.declared(*MATRIX_TYPES)}
+        self.arrays = {id: (each.item, self._fragment(each).length) for id, each in self.matrices.items()}
         if self.matrices and target.invocations % target.lanes:
             reason = f"needs whole subgroups of {target.lanes}, and the workgroup has {target.invocations} invocations"
             raise cannot_lower(source.definition(min(self.matrices)), reason)
@@ -55,17 +52,8 @@ class _Matrices(Rewriter):
     def declaration(self, instruction: Instruction) -> None:
         op, type, id, _ = instruction
         operation = self.source.inner_operation(instruction) if op == "OpSpecConstantOp" else instruction
-        if matrix := self.matrices.get(id):
-            self.number_type(matrix.item.element)
-            self.add(Instruction("OpTypeArray", 0, id, (matrix.item.id, self.constant(self._fragment(matrix).length))))
-        elif operation.op == "OpCooperativeMatrixLengthKHR":
+        if operation.op == "OpCooperativeMatrixLengthKHR":
             self.add(Instruction("OpConstant", type, id, (self.values.integer(id),)))
-        elif type in self.matrices and op.startswith(_FILLS):
-            self.add(self._filled(instruction))
-        elif type in self.matrices and operation.op not in (*MOVES, "OpConstantNull"):
-            raise cannot_lower(operation, "on a constant matrix has no lowering")
-        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS and self._is_matrix(instruction.target):
-            pass
         elif not _is_about_matrices(capability_of(instruction)):
             super().declaration(instruction)
 
@@ -78,8 +66,8 @@ class _Matrices(Rewriter):
             self._store(instruction)
         elif type not in self.matrices or op in MOVES:
             self.code.append(instruction)
-        elif op.startswith(_FILLS):
-            self.code.append(self._filled(instruction))
+        elif op.endswith(self.fills):
+            self.code.append(self.filled(instruction))
         elif op == "OpCooperativeMatrixMulAddKHR":
             parts = [self._matrix_of(each) for each in (instruction.a, instruction.b, instruction.c, id)]
             self.define(instruction, multiply_add(self, instruction, parts, self.grid))
@@ -87,28 +75,15 @@ class _Matrices(Rewriter):
             self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._elements_of(instruction))))
 
     def _elements_of(self, instruction: Instruction) -> list[int]:
-        op, type, id, operands = instruction
+        op, type, _, operands = instruction
         matrix = self.matrices[type]
         if op == "OpCooperativeMatrixLoadKHR":
             return self._tile(instruction, matrix).load()
         if op not in _ELEMENT_WISE and op != "OpSelect":
             raise cannot_lower(instruction, "on a matrix has no lowering")
-        if any(self._is_matrix(each) and Shape.of(self._matrix_of(each)) != Shape.of(matrix) for each in operands):
+        if any(self.is_replaced(each) and Shape.of(self._matrix_of(each)) != Shape.of(matrix) for each in operands):
             raise cannot_lower(instruction, f"changes a matrix's use, and so {_REFUSAL}")
-        if op == "OpMatrixTimesScalar":
-            op = "OpFMul" if matrix.item.element.kind == "float" else "OpIMul"
-        length = self._fragment(matrix).length
-        columns = [self._split(each) if self._is_matrix(each) else [each] * length for each in operands]
-        elements = [self.emit(op, matrix.item.id, *arguments) for arguments in zip(*columns, strict=True)]
-        for name, parameters in self.source.decorations(id).items():
-            # A shader may state a rounding mode only where it converts to a small float, or straight into a buffer.
-            if name == "FPRoundingMode" and matrix.item.element.name not in types.ENCODINGS.values():
-                if grammar.name_of(name, parameters[0]) != "RTE":
-                    raise cannot_lower(instruction, "has a rounding mode of its own")
-            elif name in ARITHMETIC_DECORATIONS:
-                for element in elements:
-                    self.decorate(element, name, *parameters)
-        return elements
+        return self.element_wise(instruction)
 
     def _store(self, instruction: Instruction) -> None:
         """Matrix hardware moves a tile in one step, and kernels rely on that where barriers are due. Lanes do not."""
@@ -117,7 +92,7 @@ class _Matrices(Rewriter):
         is_read = self.target.in_place or (isinstance(pointer, types.Pointer) and pointer.storage == "Workgroup")
         if is_read:
             self.barrier(SUBGROUP_SCOPE)
-        self._tile(instruction, matrix).store(self._split(instruction.object))
+        self._tile(instruction, matrix).store(self.elements(instruction.object))
         if is_read:
             self.barrier(SUBGROUP_SCOPE)
 
@@ -127,20 +102,8 @@ class _Matrices(Rewriter):
         row, column = (self.with_constant("OpUMod", place, count) for place, count in places)
         return Tile(self, instruction, matrix.item.element, fragment, (row, column))
 
-    def _filled(self, instruction: Instruction) -> Instruction:
-        length = self._fragment(self.matrices[instruction.type]).length
-        op = instruction.op.removesuffix("ReplicateEXT")
-        return instruction._replace(op=op, operands=instruction.operands * length)
-
-    def _split(self, value: int) -> list[int]:
-        matrix = self._matrix_of(value)
-        return self.split(value, matrix.item.id, self._fragment(matrix).length)
-
     def _fragment(self, matrix: types.CooperativeMatrix) -> Fragment:
         return self.grid.fragment(Shape.of(matrix))
-
-    def _is_matrix(self, value: int) -> bool:
-        return self.source.definition(value).type in self.matrices
 
     def _matrix_of(self, value: int) -> types.CooperativeMatrix:
         return matrix_type(self.values, self.source.definition(value).type)

@@ -24,8 +24,6 @@ _ARITHMETIC = {"f16": "Float16", "f64": "Float64"} | {
 
 _ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
 
-MOVES = {"OpLoad", "OpCopyObject", "OpPhi", "OpUndef", "OpFunctionCall", "OpCompositeExtract", "OpCompositeInsert"}
-"""These instructions work on an array just as on the cooperative matrix or vector that it replaces."""
 SATURATED = "SaturatedToLargestFloat8NormalConversionEXT"
 ARITHMETIC_DECORATIONS = ("NoContraction", "FPRoundingMode", "FPFastMathMode", SATURATED)
 

@@ -1,4 +1,4 @@
-"""Work as bytes. Data is named by its content and travels apart from the work, so a worker gets each chunk once."""
+"""Serializes a task for a Dask worker. Buffer data is sent separately, by hash, so a worker gets each chunk once."""
 
 import io
 import pickle

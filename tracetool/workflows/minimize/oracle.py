@@ -56,8 +56,10 @@ class Oracle:
         self.run = replace(run, native=run.native or failure.checked.executed == "native")
         kernel, checked = failure.dispatch.kernel, failure.checked
         stated = kernel.subgroup_size if kernel else None
-        self.maker = self.device.info.recorder("native") if self.device else failure.dispatch.recorder
-        self.settings = Settings(stated or failure.subgroup_size, timeout=run.timeout, hardware=hardware_of(self.maker))
+        self.recorder = self.device.info.recorder("native") if self.device else failure.dispatch.recorder
+        self.settings = Settings(
+            stated or failure.subgroup_size, timeout=run.timeout, hardware=hardware_of(self.recorder)
+        )
         is_to_blame = failure.source == "shader" or checked.blame in ("shader", "application")
         self.fault = checked.findings[0] if is_to_blame and checked.findings else None
         """The finding that is to blame, and so must stay."""
@@ -81,7 +83,7 @@ class Oracle:
 
     def examine(self, dispatch: Dispatch, outputs: Outputs, evaluation: Evaluation) -> Examination:
         """Judges outputs as those of whatever failed: the device, or the one that made the recording."""
-        execution = Execution("ok", "native", {**evaluation.outputs, **outputs}, recorder=self.maker)
+        execution = Execution("ok", "native", {**evaluation.outputs, **outputs}, recorder=self.recorder)
         options = CompareOptions("recorded" if self.failure.source == "difference" else "reference")
         return judge(dispatch, execution, options, evaluation)
 

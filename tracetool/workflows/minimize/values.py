@@ -1,4 +1,4 @@
-"""Replaces a dispatch's data with values that say nothing about its owner."""
+"""Replaces a dispatch's data with zeros, ones or random numbers, so that it reveals nothing."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

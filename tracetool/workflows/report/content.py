@@ -7,7 +7,7 @@ from tracetool.text import plural
 from tracetool.verdict.results import EXIT_CODES, Verdict
 from tracetool.workflows.report.heatmaps import HeatMap
 
-STANDINGS = {0: "passed", 1: "failed", 125: "undecided"}
+OUTCOMES = {0: "passed", 1: "failed", 125: "undecided"}
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class Row:
     index: int
     groups: str
     verdict: str
-    standing: str
+    outcome: str
     """`passed`, `failed`, `undecided` or `skipped`."""
     detail: str
 
     @property
     def is_notable(self) -> bool:
-        return self.standing in ("failed", "undecided")
+        return self.outcome in ("failed", "undecided")
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class Content:
     listing: tuple[Line, ...] = ()
 
     @property
-    def standing(self) -> str:
-        return STANDINGS[EXIT_CODES[self.verdict]]
+    def outcome(self) -> str:
+        return OUTCOMES[EXIT_CODES[self.verdict]]
 
     @property
     def tally(self) -> str:

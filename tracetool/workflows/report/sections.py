@@ -1,4 +1,4 @@
-"""Words the parts of a report. Their texts come from the failing dispatch's public form, or name a device."""
+"""Builds the text of a report's sections, using only device names and what `public_dispatch` lets through."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from tracetool.verdict.results import EXIT_CODES
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.minimize.survey import Survey
 from tracetool.workflows.privacy import public_text
-from tracetool.workflows.report.content import STANDINGS, Line, Row, Sample, WrongOutput
+from tracetool.workflows.report.content import OUTCOMES, Line, Row, Sample, WrongOutput
 from tracetool.workflows.report.heatmaps import heat_maps
 
 _LONGEST_TEXT = 2000
@@ -144,12 +144,12 @@ def rows_of(survey: Survey) -> tuple[Row, ...]:
         details: list[str] = (
             list(dict.fromkeys(each.kind for each in result.findings)) if isinstance(result, Checked) else []
         )
-        standing = "failed" if details else STANDINGS[EXIT_CODES[result.verdict]]
+        outcome = "failed" if details else OUTCOMES[EXIT_CODES[result.verdict]]
         if result.verdict == "mismatch":
             details.insert(0, plural(sum(buffer.mismatched for buffer in result.buffers), "wrong element"))
         if result.executed == "lowered":
             details.append("lowered")
-        if index in survey.unconfirmed and standing == "passed":
+        if index in survey.unconfirmed and outcome == "passed":
             details.append("to the recording; not compared with the reference")
-        rows.append(Row(index, groups, result.verdict, standing, "; ".join(details)))
+        rows.append(Row(index, groups, result.verdict, outcome, "; ".join(details)))
     return tuple(rows)
