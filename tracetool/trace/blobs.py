@@ -50,14 +50,34 @@ class Blob(Data):
         if self.size <= CHUNK_SIZE:
             out[:] = self.read()
             return
-        digests = read_chunk(self.bundle, bytes.fromhex(self.key), -(-self.size // CHUNK_SIZE) * DIGEST_SIZE)
+        self._read_chunks(0, out)
+
+    def read_range(self, start: int, stop: int) -> Bytes:
+        if self.size <= CHUNK_SIZE or start == stop:
+            return self.read()[start:stop] if start < stop else np.empty(0, np.uint8)
+        first, end = start - start % CHUNK_SIZE, min(stop + -stop % CHUNK_SIZE, self.size)
+        out = np.empty(end - first, np.uint8)
+        self._read_chunks(first, out)
+        return out[start - first : stop - first]
+
+    def chunk_digests(self) -> list[bytes]:
+        if self.size <= CHUNK_SIZE:
+            return [bytes.fromhex(self.key)] if self.size else []
+        listing = self._listing()
+        return [listing[start : start + DIGEST_SIZE] for start in range(0, len(listing), DIGEST_SIZE)]
+
+    def _listing(self) -> bytes:
+        return _small_blob(self.bundle, bytes.fromhex(self.key), -(-self.size // CHUNK_SIZE) * DIGEST_SIZE)
+
+    def _read_chunks(self, offset: int, out: Bytes) -> None:
+        digests = self._listing()
 
         def load(part: slice) -> None:
-            start = part.start // CHUNK_SIZE * DIGEST_SIZE
+            start = (offset + part.start) // CHUNK_SIZE * DIGEST_SIZE
             chunk = read_chunk(self.bundle, digests[start : start + DIGEST_SIZE], part.stop - part.start)
             out[part] = np.frombuffer(chunk, np.uint8)
 
-        for_chunks(self.size, load)
+        for_chunks(out.size, load)
 
 
 def read_chunk(bundle: Bundle, name: bytes, size: int) -> bytes:

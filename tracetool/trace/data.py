@@ -38,11 +38,19 @@ class Data(ABC):
         """The content, for the caller to change."""
         return Data.read(self)
 
+    def read_range(self, start: int, stop: int) -> Bytes:
+        """Some of the content, which the caller must not change. A stored blob reads only the chunks that hold it."""
+        return self.read()[start:stop]
+
+    def chunk_digests(self) -> list[bytes]:
+        """Two data of one size can differ only in the chunks whose digests do."""
+        content = self.read()
+        return for_chunks(self.size, lambda part: digest(content[part]))
+
     @cached_property
     def key(self) -> str:
         """Names the content among data of the same size. Free for a stored blob; otherwise a hash on first use."""
-        content = self.read()
-        return key_of(for_chunks(self.size, lambda part: digest(content[part])))
+        return key_of(self.chunk_digests())
 
 
 class InMemory(Data):
@@ -67,9 +75,11 @@ class Zeros(Data):
     def read_into(self, out: Bytes) -> None:
         out[:] = 0
 
-    @cached_property
-    def key(self) -> str:
-        return key_of([_zeros_digest(part.stop - part.start) for part in chunk_slices(self.size)])
+    def read_range(self, start: int, stop: int) -> Bytes:
+        return np.zeros(stop - start, np.uint8)
+
+    def chunk_digests(self) -> list[bytes]:
+        return [_zeros_digest(part.stop - part.start) for part in chunk_slices(self.size)]
 
 
 def digest(content: Bytes | bytes) -> bytes:

@@ -65,6 +65,18 @@ class _Record(_Outline, array_like=True):
     """The resource and offset of each buffer."""
 
 
+class Summary(Struct, gc=False):
+    """What sets a dispatch apart from the others of its form."""
+
+    name: str
+    groups: tuple[int, int, int]
+    base_group: tuple[int, int, int]
+    push_constants: bytes
+    before: list[str]
+    after: list[str | None]
+    """The keys of its memories' contents."""
+
+
 encode = msgpack.Encoder(enc_hook=plain_number).encode
 _FORM, _OUTLINE, _RECORD = msgpack.Decoder(_Form), msgpack.Decoder(_Outline), msgpack.Decoder(_Record)
 _EVENT: msgpack.Decoder[Event] = msgpack.Decoder(Event)
@@ -142,6 +154,22 @@ class StoredDispatches(LazyDispatches):
             except _DAMAGE as error:
                 raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
             yield outline.name, outline.groups, kernel, description
+
+    def summaries(self, describe: Callable[[Dispatch], T]) -> Iterator[tuple[Summary, T]]:
+        """Each dispatch as its record has it, and `describe` of its form. Far quicker than making the dispatch."""
+        described = _cached_by_form(lambda encoded: ((form := self._form(encoded)), describe(form)))
+        for index in range(len(self)):
+            try:
+                record = _RECORD.decode(self._table[index])
+                form, description = described(record.form)
+                before, after = [], []
+                for memory, content in zip(form.memories, record.contents, strict=True):
+                    before.append(content.before.hex() if content.before else memory.before.key)
+                    after.append(content.after.hex() if content.after else None)
+            except (*_DAMAGE, ValueError) as error:
+                raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
+            grid = record.groups, record.base_group
+            yield Summary(record.name, *grid, padded_to_words(record.push_constants), before, after), description
 
     def _read_form(self, encoded: bytes) -> Dispatch:
         form = _FORM.decode(encoded)
