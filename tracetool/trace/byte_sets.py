@@ -71,7 +71,7 @@ class ByteSet:
 
     def mask(self, start: int, end: int) -> Mask:
         """For each byte from `start` to `end`, whether it is in the set."""
-        lengths = np.diff(np.clip(_numbers(self.edges), start, end), prepend=start, append=end)
+        lengths = np.diff(np.concatenate([[start], np.clip(_numbers(self.edges), start, end), [end]])).astype(np.int64)
         return np.repeat(np.arange(lengths.size) % 2 == 1, lengths)
 
     def __bool__(self) -> bool:

@@ -140,13 +140,13 @@ class Writers:
             for each in self._trace.dispatches[write.dispatch].memories:
                 at = start - each.allocation_offset
                 if each.allocation == write.allocation and each.after and 0 <= at <= each.size - length:
-                    old = each.after.read()[at : at + length]
+                    old = each.after.read_range(at, at + length)
                     break
             else:
                 return NO_BYTES
         else:
             return NO_BYTES
-        differs = old != dispatch.memories[memory].before.read()[part.start : part.end]
+        differs = old != dispatch.memories[memory].before.read_range(part.start, part.end)
         if not differs.any():
             return NO_BYTES
         # The host writes whole numbers, of which some bytes stay the same by chance.

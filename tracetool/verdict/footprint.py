@@ -1,28 +1,105 @@
 """Which bytes a dispatch touches, as the reference executor sees it."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal
+
 import numpy as np
 
-from tracetool.reference import Access, Batch, Observer
+from tracetool.reference import Access, Array, Observer
+from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.trace.model import Dispatch
+
+TouchKind = Literal["read", "uniform", "write", "atomic"]
+"""`uniform` is a read of a uniform buffer, which barriers tell from one of a storage buffer."""
+Touches = Mapping[tuple[int, TouchKind], ByteSet]
+"""By memory and kind."""
+
+_BYTES_FOR_A_LISTED_START = 32
+
+
+class _Starts:
+    """Offsets in one region: a list while they are few, and then a mask."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._count = size, 0
+        self._listed: list[Array] = []
+        self._mask: Array | None = None
+
+    def add(self, offsets: Array) -> None:
+        self._count += offsets.size + 16
+        if self._mask is not None:
+            self._mask[offsets] = True
+            return
+        self._listed.append(offsets)
+        if self._count * _BYTES_FOR_A_LISTED_START > self._size:
+            self._mask = np.zeros(self._size, bool)
+            while self._listed:
+                self._mask[self._listed.pop()] = True
+
+    def ascending(self) -> Array:
+        return np.sort(np.concatenate(self._listed)) if self._mask is None else np.flatnonzero(self._mask)
+
+
+def active_offsets(access: Access) -> Array:
+    """Those of the active runs inside the region, in one dimension, without a repeat for each lane that shares one."""
+    offsets, chosen = access.offsets, access.active & access.inside
+    if not chosen.all():
+        shared = tuple(axis for axis, length in enumerate(offsets.shape) if length < chosen.shape[axis])
+        offsets = offsets[np.broadcast_to(chosen.any(axis=shared, keepdims=True), offsets.shape)]
+    return offsets.reshape(-1)
 
 
 class Footprint(Observer):
-    """For each memory, a mask over its bytes."""
+    """Ask it once the run has ended."""
 
     def __init__(self, dispatch: Dispatch) -> None:
-        self.read = [np.zeros(memory.size, bool) for memory in dispatch.memories]
-        self.written = [np.zeros(memory.size, bool) for memory in dispatch.memories]
-
-    def begin(self, batch: Batch) -> None:
-        self._batch = batch
+        self._dispatch = dispatch
+        self._starts: dict[tuple[int, TouchKind, int, int, int], _Starts] = {}
+        bindings = ((buffer, dispatch.resource_of(buffer)) for buffer in dispatch.buffers)
+        self._uniform = {buffer for buffer, binding in bindings if binding and binding.kind == "uniform"}
 
     def access(self, access: Access) -> None:
-        memory = access.region.memory
-        if memory is None:
-            return
-        starts = np.unique(access.runs(self._batch)[1]) + access.region.start
-        places = starts[:, None] + np.arange(access.size)
-        if access.kind != "write":
-            self.read[memory][places] = True
-        if access.kind != "read":
-            self.written[memory][places] = True
+        region = access.region
+        if region.memory is not None:
+            is_uniform = region.storage == "Uniform" and region.buffer in self._uniform
+            key = (region.memory, "uniform" if is_uniform else access.kind, region.start, region.size, access.size)
+            starts = self._starts.get(key) or self._starts.setdefault(key, _Starts(region.size))
+            starts.add(active_offsets(access))
+
+    @cached_property
+    def touches(self) -> Touches:
+        found: defaultdict[tuple[int, TouchKind], ByteSet] = defaultdict(ByteSet)
+        while self._starts:
+            (memory, kind, start, _, size), starts = self._starts.popitem()
+            found[memory, kind] |= ByteSet.of_starts(starts.ascending(), size).shifted(start)
+        return {key: found[key] for key in sorted(found) if found[key]}
+
+    @cached_property
+    def read(self) -> list[Array]:
+        """For each memory, a mask over its bytes."""
+        return self._masks(loads_in(self.touches))
+
+    @cached_property
+    def written(self) -> list[Array]:
+        return self._masks(stores_in(self.touches))
+
+    def _masks(self, chosen: Mapping[int, ByteSet]) -> list[Array]:
+        return [chosen.get(n, NO_BYTES).mask(0, memory.size) for n, memory in enumerate(self._dispatch.memories)]
+
+
+def loads_in(touches: Touches) -> dict[int, ByteSet]:
+    return _by_memory(touches, ("read", "uniform", "atomic"))
+
+
+def stores_in(touches: Touches) -> dict[int, ByteSet]:
+    return _by_memory(touches, ("write", "atomic"))
+
+
+def _by_memory(touches: Touches, kinds: tuple[TouchKind, ...]) -> dict[int, ByteSet]:
+    found: dict[int, ByteSet] = {}
+    for (memory, kind), part in touches.items():
+        if kind in kinds:
+            found[memory] = found.get(memory, NO_BYTES) | part
+    return found
