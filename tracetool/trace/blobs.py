@@ -2,34 +2,24 @@
 
 import re
 import threading
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
 
 from tracetool.errors import TraceError
-from tracetool.trace import format1, packs
+from tracetool.trace import format1, frames, packs
 from tracetool.trace.bundle import Bundle, open_bundle
-from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, Data, digest, for_chunks, key_of
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, Chunked, Data, digest, for_chunks, for_each, key_of
 from tracetool.trace.packs import FOLDER
 
 REFERENCE = re.compile(rf"{FOLDER}/([0-9a-f]{{{2 * DIGEST_SIZE}}})")
 _REMEMBERED = 8192
 
 
-class _Codecs(threading.local):
-    def __init__(self) -> None:
-        # Numeric data gains from entropy coding, which every level has, and little from the higher levels' searches.
-        self.compressor = zstandard.ZstdCompressor(level=1)
-        self.decompressor = zstandard.ZstdDecompressor()
-
-
-_codecs = _Codecs()
-
-
-class Blob(Data):
+class Blob(Chunked):
     def __init__(self, bundle: Bundle, key: str, size: int) -> None:
         self.bundle = bundle
         self.key = key
@@ -39,64 +29,60 @@ class Blob(Data):
         self.bundle.share(FOLDER)
         return Blob, (self.bundle, self.key, self.size)
 
+    @cached_property
+    def digests(self) -> list[bytes]:
+        name, count = bytes.fromhex(self.key), -(-self.size // CHUNK_SIZE)
+        if count < 2:
+            return [name] * count
+        listed = read_chunk(self.bundle, name, count * DIGEST_SIZE)
+        return [listed[start : start + DIGEST_SIZE] for start in range(0, len(listed), DIGEST_SIZE)]
+
+    def frame(self, number: int) -> bytes:
+        return _read_frame(self.bundle, self.digests[number], CHUNK_SIZE)
+
     def read(self) -> Bytes:
         if 0 < self.size <= CHUNK_SIZE:
-            return np.frombuffer(_small_blob(self.bundle, bytes.fromhex(self.key), self.size), np.uint8)
+            return _small_blob(self.bundle, self.key, self.size)
         return super().read()
 
     def read_into(self, out: Bytes) -> None:
-        if not self.size:
-            return
-        if self.size <= CHUNK_SIZE:
+        if 0 < self.size <= CHUNK_SIZE:
             out[:] = self.read()
-            return
-        self._read_chunks(0, out)
+        else:
+            super().read_into(out)
 
     def read_range(self, start: int, stop: int) -> Bytes:
-        if self.size <= CHUNK_SIZE or start == stop:
-            return self.read()[start:stop] if start < stop else np.empty(0, np.uint8)
-        first, end = start - start % CHUNK_SIZE, min(stop + -stop % CHUNK_SIZE, self.size)
-        out = np.empty(end - first, np.uint8)
-        self._read_chunks(first, out)
-        return out[start - first : stop - first]
+        return self.read()[start:stop] if self.size <= CHUNK_SIZE else super().read_range(start, stop)
 
-    def chunk_digests(self) -> list[bytes]:
-        if self.size <= CHUNK_SIZE:
-            return [bytes.fromhex(self.key)] if self.size else []
-        listing = self._listing()
-        return [listing[start : start + DIGEST_SIZE] for start in range(0, len(listing), DIGEST_SIZE)]
-
-    def _listing(self) -> bytes:
-        return _small_blob(self.bundle, bytes.fromhex(self.key), -(-self.size // CHUNK_SIZE) * DIGEST_SIZE)
-
-    def _read_chunks(self, offset: int, out: Bytes) -> None:
-        digests = self._listing()
-
-        def load(part: slice) -> None:
-            start = (offset + part.start) // CHUNK_SIZE * DIGEST_SIZE
-            chunk = read_chunk(self.bundle, digests[start : start + DIGEST_SIZE], part.stop - part.start)
-            out[part] = np.frombuffer(chunk, np.uint8)
-
-        for_chunks(out.size, load)
+    def read_chunk_into(self, number: int, out: Bytes) -> None:
+        _checked_chunk(self.bundle, self.digests[number], out.size, out)
 
 
 def read_chunk(bundle: Bundle, name: bytes, size: int) -> bytes:
-    read_frame = packs.read_frame if _is_packed(bundle) else format1.read_frame
-    frame = read_frame(bundle, name, 2 * size + 1024)
+    return _checked_chunk(bundle, name, size).tobytes()
+
+
+def _read_frame(bundle: Bundle, name: bytes, size: int) -> bytes:
+    return (packs.read_frame if _is_packed(bundle) else format1.read_frame)(bundle, name, 2 * size + 1024)
+
+
+def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = None) -> Bytes:
+    frame = _read_frame(bundle, name, size)
     try:
-        # The size is checked first, since the decompressor allocates what the frame claims.
-        if zstandard.frame_content_size(frame) != size:
-            raise TraceError(f"{FOLDER}/{name.hex()} does not hold the {size:,} bytes that trace.yaml gives it")
-        chunk = _codecs.decompressor.decompress(frame, allow_extra_data=False)
-    except zstandard.ZstdError:
-        raise TraceError(f"{FOLDER}/{name.hex()} is damaged or cut short") from None
+        chunk = frames.decompress(frame, size, out)
+    except ValueError as error:
+        raise TraceError(f"{FOLDER}/{name.hex()} {error}") from None
     if digest(chunk) != name:
         raise TraceError(f"{FOLDER}/{name.hex()} was altered: its content does not have the hash in its name")
     return chunk
 
 
 # One dispatch's output is usually the next one's input, and what a later one overwrites.
-_small_blob = lru_cache(maxsize=64)(read_chunk)
+@lru_cache(maxsize=64)
+def _small_blob(bundle: Bundle, key: str, size: int) -> Bytes:
+    chunk = _checked_chunk(bundle, bytes.fromhex(key), size)
+    chunk.flags.writeable = False
+    return chunk
 
 
 @lru_cache(maxsize=64)
@@ -122,15 +108,20 @@ class BlobStore:
     def store_chunk(self, content: Bytes | bytes) -> bytes:
         """Returns the chunk's digest."""
         name = digest(content)
+        self._store(name, partial(frames.compress, content))
+        return name
+
+    def frame_size(self, name: bytes) -> int | None:
+        """None if the chunk is not stored here."""
+        return self._packs.frame_size(name)
+
+    def _store(self, name: bytes, frame: Callable[[], bytes]) -> None:
         if name not in self._recent_chunks:
             # A second thread with the same chunk waits, so that no dispatch is added before its chunks are whole.
             with self._locks[name[0]]:
-                if name not in self._packs:
-                    self._packs.add(
-                        name, _codecs.compressor.compress(content if isinstance(content, bytes) else content.data)
-                    )
+                if self.frame_size(name) is None:
+                    self._packs.add(name, frame())
             _remember(self._recent_chunks, name)
-        return name
 
     def close(self) -> None:
         self._packs.close()
@@ -150,10 +141,20 @@ class BlobStore:
             return data
         if data.size <= CHUNK_SIZE:
             return self.store(data.read())
+        if isinstance(data, Chunked):
+            names = data.digests
+            for_each(range(len(names)), lambda number: self._store(names[number], partial(_sound_frame, data, number)))
+            return self.join(names, data.size)
         if (identity := (data.key, data.size)) not in self._recent_copies:
             self.store(data.read())
             _remember(self._recent_copies, identity)
         return Blob(self._bundle, *identity)
+
+
+def _sound_frame(data: Chunked, number: int) -> bytes:
+    """Raises TraceError, so that no damage is copied into a new trace."""
+    data.read_chunk_into(number, np.empty(min(CHUNK_SIZE, data.size - number * CHUNK_SIZE), np.uint8))
+    return data.frame(number)
 
 
 def _remember(recent: set[Any], item: object) -> None:

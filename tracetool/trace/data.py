@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
-from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 CHUNK_SIZE = 256 * 1024
 DIGEST_SIZE = 20
@@ -51,6 +51,39 @@ class Data(ABC):
     def key(self) -> str:
         """Names the content among data of the same size. Free for a stored blob; otherwise a hash on first use."""
         return key_of(self.chunk_digests())
+
+
+class Chunked(Data):
+    """Data whose chunks are known by their digests, and can be read one by one."""
+
+    @property
+    @abstractmethod
+    def digests(self) -> list[bytes]: ...
+
+    @abstractmethod
+    def frame(self, number: int) -> bytes:
+        """A chunk as it is stored, unchecked."""
+
+    @abstractmethod
+    def read_chunk_into(self, number: int, out: Bytes) -> None: ...
+
+    def chunk_digests(self) -> list[bytes]:
+        return self.digests
+
+    def read_into(self, out: Bytes) -> None:
+        self._read_chunks(0, out)
+
+    def read_range(self, start: int, stop: int) -> Bytes:
+        if start >= stop:
+            return np.empty(0, np.uint8)
+        first, end = start - start % CHUNK_SIZE, min(stop + -stop % CHUNK_SIZE, self.size)
+        out = np.empty(end - first, np.uint8)
+        self._read_chunks(first // CHUNK_SIZE, out)
+        return out[start - first : stop - first]
+
+    def _read_chunks(self, first: int, out: Bytes) -> None:
+        _ = self.digests  # Once, rather than in each thread.
+        for_chunks(out.size, lambda part: self.read_chunk_into(first + part.start // CHUNK_SIZE, out[part]))
 
 
 class InMemory(Data):
@@ -95,17 +128,39 @@ def chunk_slices(size: int) -> list[slice]:
     return [slice(start, min(start + CHUNK_SIZE, size)) for start in range(0, size, CHUNK_SIZE)]
 
 
+def chunk_slice(number: int) -> slice:
+    return slice(number * CHUNK_SIZE, (number + 1) * CHUNK_SIZE)
+
+
 def for_chunks(size: int, job: Callable[[slice], T]) -> list[T]:
-    """Run `job` on each chunk of `size` bytes. Hashing, compression and file access release the GIL: all cores."""
-    parts = chunk_slices(size)
-    if len(parts) < 3:
-        return [job(part) for part in parts]
-    # One hand-over for each thread, rather than for each chunk.
-    share = -(-len(parts) // thread_count())
-    shares = [parts[start : start + share] for start in range(0, len(parts), share)]
-    return list(chain.from_iterable(_threads().map(lambda own: [job(part) for part in own], shares)))
+    """Run `job` on each chunk of `size` bytes."""
+    return for_each(chunk_slices(size), job)
 
 
+def for_each(items: Sequence[Item], job: Callable[[Item], T]) -> list[T]:
+    """For jobs of a chunk or a few. Hashing, compression, copying and file access release the GIL: all cores."""
+    if len(items) < 3:
+        return [job(item) for item in items]
+    waiting = iter(list(enumerate(items)))
+    results: dict[int, T] = {}
+
+    def work() -> None:
+        for number, item in waiting:
+            results[number] = job(item)
+
+    # One hand-over for each thread, rather than for each item.
+    helpers = [_threads().submit(work) for _ in range(min(thread_count(), len(items) // 2) - 1)]
+    try:
+        work()
+    finally:
+        # The jobs write into the caller's memory, so none may outlast this call.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return [results[number] for number in range(len(items))]
+
+
+@cache
 def thread_count() -> int:
     """For work on chunks. More would only queue for the GIL."""
     return min(os.cpu_count() or 1, 8)

@@ -21,7 +21,9 @@ INDEX = f"{FOLDER}/index"
 
 _SLOT = struct.Struct("<20sIII")
 """Digest, pack, offset, length. A slot never spans two pages of the file, so it is written whole or not at all."""
-_BUCKET_SIZE = 128 * _SLOT.size
+_BUCKET_SLOTS = 128
+_BUCKET_SIZE = _BUCKET_SLOTS * _SLOT.size
+_MARK_BITS = 20
 _PACK_SIZE = limits.GIB
 
 
@@ -50,14 +52,21 @@ class PackWriter:
         # A file system lets one thread at a time write to a file, so each takes a pack of its own.
         self._idle: list[tuple[int, RandomAccessFile]] = []
         self._count = self._packed_size = self._index_size = 0
+        # Both save a read of the index under the lock, for which all threads would queue.
+        self._used_slots = bytearray(1)
+        self._marks = bytearray(1 << _MARK_BITS)
+        """Set at some bits of each stored digest."""
 
     @property
     def stored_size(self) -> int:
         return self._packed_size + self._index_size
 
-    def __contains__(self, digest: bytes) -> bool:
+    def frame_size(self, digest: bytes) -> int | None:
+        if not self._marks[_mark(digest)]:
+            return None
         with self._lock:
-            return _find(self._index, digest) is not None
+            slot = _find(self._index, digest)
+        return slot[2] if slot else None
 
     def add(self, digest: bytes, frame: bytes) -> None:
         number, pack = self._take_pack()
@@ -72,6 +81,7 @@ class PackWriter:
             if pack.size < _PACK_SIZE:
                 self._idle.append((number, pack))
             self._insert(_SLOT.pack(digest, number, offset, len(frame)))
+            self._marks[_mark(digest)] = True
             self._count += 1
             self._index_size = self._index.size
             self._packed_size += len(frame)
@@ -88,12 +98,10 @@ class PackWriter:
             return number, RandomAccessFile.for_writing(self._root / _pack_name(number))
 
     def _insert(self, slot: bytes) -> None:
-        while True:
-            start = _bucket_number(slot, _bucket_count(self._index)) * _BUCKET_SIZE
-            used = -(-len(self._index.read(start, _BUCKET_SIZE).rstrip(b"\0")) // _SLOT.size) * _SLOT.size
-            if used < _BUCKET_SIZE:
-                return self._index.write(start + used, slot)
+        while self._used_slots[number := _bucket_number(slot, len(self._used_slots))] == _BUCKET_SLOTS:
             self._double_index()
+        self._index.write(number * _BUCKET_SIZE + self._used_slots[number] * _SLOT.size, slot)
+        self._used_slots[number] += 1
 
     def _double_index(self) -> None:
         count = _bucket_count(self._index)
@@ -101,7 +109,7 @@ class PackWriter:
             raise TraceError("the data was made to collide in a trace's index")
         path = self._root / f"{INDEX}.new"
         try:
-            doubled = RandomAccessFile.for_writing(path)
+            doubled, used_slots = RandomAccessFile.for_writing(path), bytearray()
             for number in range(count):
                 bucket = self._index.read(number * _BUCKET_SIZE, _BUCKET_SIZE)
                 halves = [b"", b""]
@@ -109,8 +117,10 @@ class PackWriter:
                     slot = bucket[start : start + _SLOT.size]
                     halves[_bucket_number(slot, 2 * count) % 2] += slot
                 doubled.append(b"".join(half.ljust(_BUCKET_SIZE, b"\0") for half in halves))
+                used_slots.extend(len(half) // _SLOT.size for half in halves)
             del doubled, self._index  # Windows renames no open file.
             os.replace(path, self._root / INDEX)
+            self._used_slots = used_slots
         finally:
             self._index = RandomAccessFile.for_writing(self._root / INDEX)
             path.unlink(missing_ok=True)
@@ -129,6 +139,10 @@ def _bucket_count(index: RandomAccessFile) -> int:
 
 def _bucket_number(digest: bytes, count: int) -> int:
     return int.from_bytes(digest[:4], "big") * count >> 32
+
+
+def _mark(digest: bytes) -> int:
+    return int.from_bytes(digest[-4:]) % (1 << _MARK_BITS)
 
 
 def _pack_name(number: int) -> str:

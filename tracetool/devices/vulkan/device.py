@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tracetool.devices.base import Device, DeviceInfo, Executed, Execution, MemoryBarrier, RunOptions, Status
 from tracetool.devices.faults import internal_error
-from tracetool.devices.vulkan.capabilities import Capabilities
+from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.control import control_dispatch
 from tracetool.devices.vulkan.environment import FAILS_CONFINED
 from tracetool.devices.vulkan.feature_filter import Plan, plan_for
@@ -24,9 +24,12 @@ from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Recorder
 
-# How far to read ahead: in dispatches, and in the bytes of their outputs and of inputs that are held in memory.
+# How far to read ahead: in dispatches, and in the bytes of inputs that are held in memory.
 WINDOW = 512
 WINDOW_BYTES = 128 << 20
+# Bounds the outputs that may wait here. The child is given a few jobs even so, or it would idle between large ones.
+SENT_BYTES = 128 << 20
+_FEWEST_SENT = 2
 PREFETCH_BYTES = 256 << 20
 _FRAME = 128
 _KEPT_KERNELS = 2048
@@ -49,7 +52,8 @@ class _Request:
     dispatch: Dispatch
     options: RunOptions
     outputs: list[int]
-    weight: int
+    held_bytes: int = 0
+    output_bytes: int = 0
     executed: Executed = "native"
     job: Job | None = None
     result: Execution | TracetoolError | None = None
@@ -68,6 +72,8 @@ class VulkanDevice(Device):
         self._capabilities: Capabilities | None = None
         self._failure: TracetoolError | None = None
         self._unanswered: deque[_Request] = deque()
+        self._coming: dict[Needs, None] = {}
+        """The needs of dispatches that were read ahead, which the child has yet to hear of."""
         self._merges_needs = True
         """Whether one logical device is made for many dispatches. Not after a crash that this may have caused."""
         self._reset()
@@ -116,26 +122,34 @@ class VulkanDevice(Device):
 
     def run_all(self, dispatches: Iterable[Dispatch], options: RunOptions) -> Iterator[Execution]:
         source = iter(dispatches)
-        window: deque[_Request] = deque()
-        weight = 0
+        unsent: deque[_Request] = deque()
+        sent: deque[_Request] = deque()
+        held = awaited = 0
         try:
             while True:
-                if len(window) <= WINDOW // 2 and weight <= WINDOW_BYTES // 2:
+                if (count := len(sent) + len(unsent)) <= WINDOW // 2 and held <= WINDOW_BYTES // 2:
                     fresh = []
-                    for dispatch in islice(source, WINDOW - len(window)):
+                    for dispatch in islice(source, WINDOW - count):
                         fresh.append(_request(dispatch, options))
-                        weight += fresh[-1].weight
-                        if weight > WINDOW_BYTES:
+                        held += fresh[-1].held_bytes
+                        if held > WINDOW_BYTES:
                             break
-                    window.extend(fresh)
-                    self._submit(fresh)
-                if not window:
+                    self._plan(fresh)
+                    unsent.extend(fresh)
+                if unsent and (awaited <= SENT_BYTES // 2 or len(sent) < _FEWEST_SENT):
+                    first = len(sent)
+                    while unsent and (awaited <= SENT_BYTES or len(sent) < _FEWEST_SENT):
+                        sent.append(unsent.popleft())
+                        awaited += sent[-1].output_bytes
+                    self._enqueue([request for request in islice(sent, first, None) if request.job])
+                if not sent:
                     return
-                execution = self._wait_for(window[0])
-                weight -= window.popleft().weight
+                execution = self._wait_for(sent[0])
+                held -= sent[0].held_bytes
+                awaited -= sent.popleft().output_bytes
                 yield execution
         finally:
-            self._abandon({request for request in window if request.result is None})
+            self._abandon({request for request in sent if request.result is None})
 
     def run_together(self, commands: Sequence[Dispatch | MemoryBarrier], options: RunOptions) -> Execution:
         try:
@@ -147,7 +161,7 @@ class VulkanDevice(Device):
         except UnsupportedError as error:
             return Execution("unsupported", "native", reason=str(error))
         options = replace(options, timeout=options.timeout * len(job.members))
-        request = _Request(job.dispatch, options, job.outputs, 0, job=job)
+        request = _Request(job.dispatch, options, job.outputs, job=job)
         try:
             self._enqueue([request])
             return self._wait_for(request)
@@ -172,7 +186,7 @@ class VulkanDevice(Device):
             raise request.result
         return request.result
 
-    def _submit(self, requests: list[_Request]) -> None:
+    def _plan(self, requests: list[_Request]) -> None:
         if not requests:
             return
         self._check_open()
@@ -190,7 +204,7 @@ class VulkanDevice(Device):
                 request.job = Job(routed, plan, request.outputs, alone=False, timed=request.options.timed)
             else:
                 request.result = Execution("unsupported", request.executed, reason=plan)
-        self._enqueue([request for request in requests if request.job])
+        self._coming.update(dict.fromkeys(request.job.plan.needs for request in requests if request.job))
 
     def _enqueue(self, requests: list[_Request]) -> None:
         self._unanswered.extend(requests)
@@ -213,7 +227,8 @@ class VulkanDevice(Device):
         for job in jobs:
             child.memory.allow(sum(memory.size for memory in job.dispatch.memories))
         if jobs and self._merges_needs:
-            child.send(Kind.PREPARE, list(dict.fromkeys(job.plan.needs for job in jobs)))
+            child.send(Kind.PREPARE, list(dict.fromkeys(job.plan.needs for job in jobs) | self._coming))
+            self._coming.clear()
         if len(self._packer.numbers) > _KEPT_KERNELS:
             child.send(Kind.FORGET, None)
             self._packer = Packer()
@@ -330,10 +345,9 @@ def _runs_control(launch: Launch, timeout: float) -> bool:
 
 def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
     if dispatch.unsupported:
-        return _Request(dispatch, options, [], 0)
+        return _Request(dispatch, options, [])
     outputs = outputs_of(dispatch)
-    memories = enumerate(dispatch.memories)
-    weight = sum(each.size for index, each in memories if index in outputs or isinstance(each.before, InMemory))
+    held = sum(each.size for each in dispatch.memories if isinstance(each.before, InMemory))
     for data in resident_inputs(dispatch, outputs).values():
         _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
-    return _Request(dispatch, options, outputs, weight)
+    return _Request(dispatch, options, outputs, held, sum(dispatch.memories[index].size for index in outputs))

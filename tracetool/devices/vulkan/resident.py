@@ -5,13 +5,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tracetool.devices.vulkan.api import vk
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
 from tracetool.trace.data import Bytes, Data, for_chunks
 
-BUDGET = 512 << 20
+SMALLEST_BUDGET = 512 << 20
 # Allocations are slow and limited in number, so inputs share slabs, which leave whole.
 SLAB_SIZE = 64 << 20
+
+
+def budget(device: LogicalDevice) -> int:
+    """Half of a discrete GPU's memory. A model's weights are read in turn, so a cache that is too small never hits."""
+    if device.capabilities.kind != "discrete":
+        return SMALLEST_BUDGET
+    heaps = device.memory_properties.memoryHeaps[0 : device.memory_properties.memoryHeapCount]
+    return max(SMALLEST_BUDGET, *(heap.size // 2 for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT))
 
 
 class Key(NamedTuple):
@@ -78,8 +87,10 @@ class Residents:
             if slab.device is key.device and slab.used + key.room <= slab.allocation.size:
                 return slab
         size = max(key.room, SLAB_SIZE)
+        excess = size + sum(slab.allocation.size for slab in self._slabs) - budget(key.device)
         for slab in sorted(self._slabs, key=lambda slab: slab.last_batch):
-            if slab.last_batch < self._batch and size + sum(each.allocation.size for each in self._slabs) > BUDGET:
+            if slab.last_batch < self._batch and excess > 0:
+                excess -= slab.allocation.size
                 self._free(slab)
         self._slabs.append(Slab(key.device, Allocation(key.device, size, "shader")))
         return self._slabs[-1]
@@ -106,14 +117,14 @@ class Prefetched:
                     return
                 self._contents[data.key, data.size] = data.read()
 
-    def read_into(self, data: Data, out: Bytes) -> None:
+    def take(self, data: Data, out: Bytes) -> bool:
+        """Whether the data was here, and is now in `out`."""
         self._is_late = True
         with self._lock:
             content = self._contents.pop((data.key, data.size), None)
-        if content is None:
-            data.read_into(out)
-        else:
+        if content is not None:
             for_chunks(data.size, lambda part: out.__setitem__(part, content[part]))
+        return content is not None
 
 
 PREFETCHED = Prefetched()

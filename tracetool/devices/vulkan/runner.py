@@ -10,12 +10,13 @@ from typing import Any
 
 from tracetool.devices.vulkan.api import Handle, OutOfMemoryError
 from tracetool.devices.vulkan.barriers import record_barrier
+from tracetool.devices.vulkan.chunk_cache import ChunkCache
 from tracetool.devices.vulkan.jobs import Done, Job, Outcome
 from tracetool.devices.vulkan.logical import LogicalDevice, LogicalDevices
 from tracetool.devices.vulkan.memory import Allocation, Scratch
 from tracetool.devices.vulkan.pipelines import Pipeline, Pipelines, Range
 from tracetool.devices.vulkan.protocol import Kind
-from tracetool.devices.vulkan.resident import BUDGET, PREFETCHED, Key, Residents
+from tracetool.devices.vulkan.resident import PREFETCHED, SMALLEST_BUDGET, Key, Residents
 from tracetool.devices.vulkan.staging import HOLE_SIZE, Staged
 from tracetool.devices.vulkan.timer import Timer
 from tracetool.errors import TracetoolError, UnsupportedError
@@ -58,6 +59,7 @@ class Runner:
         self._devices = devices
         self._send = send
         self._residents = Residents()
+        self._cache = ChunkCache()
         self._contexts: dict[LogicalDevice, _Context] = {}
 
     def run(self, jobs: Iterable[Job]) -> None:
@@ -99,7 +101,7 @@ class Runner:
                 keys.add(key)
                 resident += key.room
                 upload += 0 if key in self._residents else key.room
-            if batch and (seconds >= BATCH_SECONDS or upload > BATCH_UPLOAD or resident > BUDGET // 2):
+            if batch and (seconds >= BATCH_SECONDS or upload > BATCH_UPLOAD or resident > SMALLEST_BUDGET // 2):
                 break
             batch.append(staged)
             waiting.popleft()
@@ -145,8 +147,11 @@ class Runner:
         results = []
         for slot, (staged, start) in enumerate(zip(batch, starts, strict=False)):
             timer = context.timer_of(staged)
-            outputs = staged.collect(download.bytes[start:])
+            outputs = staged.collect(download.bytes[start:], self._cache)
             results.append(Done(outputs, timer.seconds(slot) if timer else None, staged.addresses))
+        if any(any(done.outputs.values()) for done in results) and self._cache.served_damage():
+            self._cache.clear()
+            return [None] * len(batch)
         if len(batch) == 1 and len(missing) == len(inputs):
             return [*results]
 
@@ -162,6 +167,7 @@ class Runner:
     def _execute(self, context: _Context, batch: list[Staged], missing: dict[Key, Data]) -> Allocation:
         """Leaves the jobs' outputs one after another in the allocation that it returns."""
         device = context.device
+        self._cache.start_batch()
         work = context.work.reserve(max(staged.size for staged in batch))
         upload = context.upload.reserve(sum(staged.size for staged in batch) + sum(key.room for key in missing))
         download = context.download.reserve(sum(staged.outputs_size for staged in batch))
@@ -169,10 +175,11 @@ class Runner:
         for key, data in missing.items():
             room = upload.bytes[source : source + key.room]
             room[: key.shift] = room[key.shift + key.size :] = 0
-            PREFETCHED.read_into(data, room[key.shift : key.shift + key.size])
+            if not PREFETCHED.take(data, content := room[key.shift : key.shift + key.size]):
+                self._cache.read_into(data, content, keep=False)
             source += key.room
         for staged in batch:
-            staged.fill(upload.bytes[source : source + staged.size], work)
+            staged.fill(upload.bytes[source : source + staged.size], work, self._cache)
             source += staged.size
 
         self._send(Kind.BUSY, len(batch))

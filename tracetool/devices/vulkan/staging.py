@@ -6,6 +6,7 @@ its dispatch, and its outputs are copied away just after, so the other jobs of a
 
 from collections.abc import Mapping
 
+from tracetool.devices.vulkan.chunk_cache import ChunkCache
 from tracetool.devices.vulkan.jobs import Job, converts_matrices, resident_inputs, uses_addresses
 from tracetool.devices.vulkan.layout_conversion import OptimalLayouts
 from tracetool.devices.vulkan.logical import LogicalDevice
@@ -71,8 +72,8 @@ class Staged:
     def outputs_size(self) -> int:
         return self.size - self.outputs_start
 
-    def fill(self, block: Bytes, work: Allocation) -> None:
-        job = self.job
+    def fill(self, block: Bytes, work: Allocation, cache: ChunkCache) -> None:
+        job, self._block = self.job, block
         if self.runs and any(uses_addresses(member.dispatch) for member in job.members):
             from tracetool.trace.addresses import relocate
 
@@ -97,7 +98,7 @@ class Staged:
         for index, offset in self._offsets.items():
             block[end:offset] = 0
             end = offset + memories[index].size
-            memories[index].before.read_into(block[offset:end])
+            cache.read_into(memories[index].before, block[offset:end], keep=index in job.outputs)
         block[end:] = 0
 
     def range_of(self, work: Allocation, memory: int, offset: int, size: int) -> Range:
@@ -119,7 +120,7 @@ class Staged:
                 ranges[name] = self.range_of(work, buffer.memory, buffer.offset, buffer.size)
         return ranges
 
-    def collect(self, downloaded: Bytes) -> dict[int, Data | None]:
+    def collect(self, downloaded: Bytes, cache: ChunkCache) -> dict[int, Data | None]:
         """The outputs, from the block's last part. None for those that equal their recording."""
         memories = self.job.dispatch.memories
         contents = {}
@@ -134,11 +135,19 @@ class Staged:
         if self.addresses:
             contents = self._with_recorded_addresses(contents)
 
-        outputs: dict[int, Data | None] = {}
-        for index, content in contents.items():
-            after = memories[index].after
-            outputs[index] = None if after and same_bytes(content, after.read()) else InMemory(content.copy())
-        return outputs
+        return {
+            index: None if self._is_recorded(index, content, cache) else InMemory(content.copy())
+            for index, content in contents.items()
+        }
+
+    def _is_recorded(self, index: int, content: Bytes, cache: ChunkCache) -> bool:
+        if (after := self.job.dispatch.memories[index].after) is None:
+            return False
+        if self.runs:
+            before, uploaded = self.dispatch.memories[index].before, self._block[self._offsets[index] :]
+            if (is_recorded := cache.is_recorded(content, after, before, uploaded)) is not None:
+                return is_recorded
+        return same_bytes(content, after.read())
 
     def _with_recorded_addresses(self, contents: Mapping[int, Bytes]) -> dict[int, Bytes]:
         from tracetool.trace.addresses import restore_outputs

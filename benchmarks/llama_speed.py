@@ -1,0 +1,57 @@
+"""llama.cpp on a model of 1B parameters, in whole processes: `llama_speed.py [--device D] [--model FILE] [--runs N]`.
+
+A driver for the CPU gets 2 of the 16 blocks, and a shorter prompt.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from capture_speed import ALONE, Table
+from timing import TRACETOOL, timed
+
+from tracetool import toolchain
+from tracetool.devices.select import driver_environment, list_devices, open_device
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from apps.real import ENVIRONMENT, LLAMA_CPP
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="default: the machine's GPU, or else lavapipe")
+    parser.add_argument("--model", help="default: a new one from big_llama.py")
+    parser.add_argument("--llama-bench", help="default: conda-forge's, which is fetched")
+    parser.add_argument("--runs", type=int, help="default: 3 on a GPU, 1 on a CPU")
+    options = parser.parse_args()
+    spec = options.device or (None if any(each.products for each in list_devices()) else "lavapipe")
+    with open_device(spec) as device:
+        info = device.info
+    is_gpu = info.kind != "cpu"
+    runs = options.runs or (3 if is_gpu else 1)
+    blocks, prompt, generated = (16, 512, 16) if is_gpu else (2, 64, 2)
+    environment = {**os.environ, **ENVIRONMENT, **driver_environment(spec)}
+
+    table = Table(environment)
+    with tempfile.TemporaryDirectory() as folder:
+        model, trace = options.model or Path(folder, "1b.gguf"), Path(folder, "trace")
+        if not options.model:
+            timed([sys.executable, Path(__file__).with_name("big_llama.py"), "1b", model, blocks])
+        program = options.llama_bench or toolchain.install(LLAMA_CPP) / "bin/llama-bench"
+        application = [program, "-m", model, "-ngl", 99, "-p", prompt, "-n", generated, "-r", 1, "--no-warmup"]
+        if is_gpu:
+            timed(application, environment)  # Fills the driver's shader cache.
+        for _ in range(runs):
+            table.measure(ALONE, application)
+            for more, suffix in (([], ""), (["--all"], " of --all")):
+                command = [*TRACETOOL, "capture", *more, "-o", trace, "--", *application]
+                table.measure(" ".join(["capture", *more]), command, trace)
+                table.measure(f"replay{suffix}", [*TRACETOOL, "replay", "--exact", trace])
+    print(f"{info.name}, {os.cpu_count()} cores, {blocks} blocks, -p {prompt} -n {generated}, medians of {runs}")
+    table.print()
+
+
+if __name__ == "__main__":
+    main()

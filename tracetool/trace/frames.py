@@ -1,0 +1,63 @@
+"""Compresses a chunk into a frame, and back.
+
+A whole chunk of floats is first split into four planes, one for each byte of a word. Exponents then get an entropy code
+of their own, and planes of noise or of zeros cost no time.
+"""
+
+import threading
+
+import numpy as np
+import zstandard
+
+from tracetool.trace.data import CHUNK_SIZE, Bytes
+
+_PLANES = b"P"
+"""Precedes the Zstandard frame of a chunk that was split."""
+_SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
+_WEIGHTS = 1 << _SHIFTS
+# Of the top bytes of 256 words, about 160 differ in noise such as quantized weights, and about 50 in 16-bit floats.
+_SAMPLE = slice(3, None, CHUNK_SIZE // 256 + 4)
+_FEW_VALUES = 100
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        # Numeric data gains from entropy coding, which every level has, and little from the higher levels' searches.
+        self.plain = zstandard.ZstdCompressor(level=1)
+        # A window of one plane makes each a block, with its own code.
+        parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=10, min_match=7)
+        self.by_plane = zstandard.ZstdCompressor(compression_params=parameters)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+
+
+def compress(content: Bytes | bytes) -> bytes:
+    chunk = np.frombuffer(content, np.uint8)
+    if chunk.size != CHUNK_SIZE or len(set(chunk[_SAMPLE].tobytes())) > _FEW_VALUES:
+        return _codecs.plain.compress(chunk.data)
+    planes = np.empty((4, CHUNK_SIZE // 4), np.uint8)
+    np.right_shift(chunk.view("<u4"), _SHIFTS[:, None], out=planes, casting="unsafe")
+    return _PLANES + _codecs.by_plane.compress(planes.data)
+
+
+def decompress(frame: bytes, size: int, out: Bytes | None = None) -> Bytes:
+    """Fills `out` if that is given. Raises ValueError, with words that follow the chunk's name."""
+    is_split = size == CHUNK_SIZE and frame.startswith(_PLANES)
+    packed = memoryview(frame)[len(_PLANES) if is_split else 0 :]
+    try:
+        # The size is checked first, since the decompressor allocates what the frame claims.
+        if zstandard.frame_content_size(packed) != size:
+            raise ValueError(f"does not hold the {size:,} bytes that trace.yaml gives it")
+        content = np.frombuffer(_codecs.decompressor.decompress(packed, allow_extra_data=False), np.uint8)
+    except zstandard.ZstdError:
+        raise ValueError("is damaged or cut short") from None
+    if out is None and not is_split:
+        return content
+    out = np.empty(size, np.uint8) if out is None else out
+    if is_split:
+        np.einsum("pw,p->w", content.reshape(4, -1), _WEIGHTS, out=out.view("<u4"))
+    else:
+        out[:] = content
+    return out
