@@ -32,7 +32,8 @@ def test_other_outputs_from_the_same_inputs_are_a_mismatch():
 def test_other_inputs_or_other_work_prove_nothing():
     outcome, reason = verdict(gemm(), gemm(seed=1))
     assert outcome == "inconclusive" and "the input in binding 0" in reason
-    assert verdict(gemm(), gemm(m=8)) == ("inconclusive", "this is not the same work: the groups differ")
+    outcome, reason = verdict(gemm(), gemm(m=8))
+    assert outcome == "inconclusive" and reason.startswith("this is not the same work: push constant `m` is 16 in")
     assert diff(Trace((gemm(), gemm())), Trace((gemm(),))).verdict == "inconclusive"
 
 

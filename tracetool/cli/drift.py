@@ -1,8 +1,9 @@
-"""Prints where a chained replay departs from the recording, and how the difference grows."""
+"""Prints where a chained replay or a second run departs from a recording, and how the difference grows."""
 
 from collections.abc import Sequence
 
 from tracetool.cli.printing import plural, print_table, say
+from tracetool.verdict.results import DispatchResult
 from tracetool.workflows.chain.drift import Drift
 from tracetool.workflows.replay import Replayed
 
@@ -18,10 +19,7 @@ def print_chain(dispatches: Sequence[Replayed]) -> None:
         first = drifting[0][0]
         name = f" ({first.name})" if first.name else ""
         say(f"The run first departs at dispatch {first.index}{name}.")
-        shown = _excerpt(drifting)
-        print_table([("dispatch", "name", "verdict", "differing", "relative error", ""), *map(_row, shown)], "  ")
-        if len(shown) < len(drifting):
-            say(f"  These are {len(shown)} of the {len(drifting):,} dispatches that differ; --json has them all.")
+        print_growth(drifting)
     if fed := sum(link.inputs_differ for _, link in links):
         say(f"{plural(fed, 'dispatch')} got other inputs than the recorded ones. The verdict is for those inputs.")
     if unordered := sum(bool(link.unordered_with) for _, link in links):
@@ -38,7 +36,16 @@ def print_chain(dispatches: Sequence[Replayed]) -> None:
         say(f"... and {len(notes) - _NOTES:,} more notes; --json has them all")
 
 
-def _excerpt(drifting: list[tuple[Replayed, Drift]]) -> list[tuple[Replayed, Drift]]:
+def print_growth(drifting: Sequence[tuple[DispatchResult, Drift]], *more: str) -> None:
+    """`more` names further fields of the results, each for a column."""
+    shown = _excerpt(drifting)
+    heading = ("dispatch", "name", "verdict", *more, "differing", "relative error", "")
+    print_table([heading, *(_row(*each, more) for each in shown)], "  ")
+    if len(shown) < len(drifting):
+        say(f"  These are {len(shown)} of the {len(drifting):,} dispatches that differ; --json has them all.")
+
+
+def _excerpt(drifting: Sequence[tuple[DispatchResult, Drift]]) -> Sequence[tuple[DispatchResult, Drift]]:
     """The first few, the jumps, and even steps from there to the last."""
     if len(drifting) <= _ROWS:
         return drifting
@@ -48,8 +55,15 @@ def _excerpt(drifting: list[tuple[Replayed, Drift]]) -> list[tuple[Replayed, Dri
     return [drifting[place] for place in sorted({0, 1, 2, *jumps, *spaced})]
 
 
-def _row(entry: tuple[Replayed, Drift]) -> tuple[object, ...]:
-    dispatch, drift = entry
+def _row(dispatch: DispatchResult, drift: Drift, more: Sequence[str]) -> tuple[object, ...]:
     error = "withheld" if drift.relative_error is None else f"{float(drift.relative_error):.2g}"
     differing = f"{drift.differing:,} of {drift.compared:,}"
-    return dispatch.index, dispatch.name, dispatch.verdict, differing, error, _ONSETS[drift.onset]
+    return (
+        dispatch.index,
+        dispatch.name,
+        dispatch.verdict,
+        *(getattr(dispatch, each) for each in more),
+        differing,
+        error,
+        _ONSETS[drift.onset],
+    )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import byte_size, plural, print_json, print_table, say
+from tracetool.cli.printing import byte_size, plural, print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from tracetool.workflows.info import BufferInfo, DispatchInfo, KernelInfo, TraceInfo
@@ -16,21 +16,43 @@ _ARROWS = {"read": "in", "write": "out", "read-write": "in/out", "unused": "unus
 @click.command("info")
 @click.argument("path", metavar="TRACE", type=options.PATH)
 @options.dispatches_option
+@click.option("--dispatch", type=click.IntRange(min=0), metavar="N", help="Show this one in full.")
+@click.option("--values", is_flag=True, help="Show the range of each dispatch's values, and where they go wrong.")
 @options.json_option
-def command(path: Path, dispatches: list[slice] | None, as_json: bool) -> None:
+def command(path: Path, dispatches: list[slice] | None, dispatch: int | None, values: bool, as_json: bool) -> None:
     """Show what a trace holds and needs. Uses no device.
 
     \b
-    Example:
-      tracetool info bug.zip --dispatches 3
+    Examples:
+      tracetool info bug.zip --values
+      tracetool info bug.zip --dispatch 3
     """
+    from tracetool.cli.values import print_in_full, print_values
     from tracetool.trace.reader import open_trace
     from tracetool.workflows.info import info
+    from tracetool.workflows.selection import select
 
-    (print_json if as_json else _print)(info(open_trace(path), dispatches))
+    if dispatch is not None and dispatches is not None:
+        raise click.UsageError("--dispatch excludes --dispatches")
+    trace, in_full = open_trace(path), dispatch is not None
+    chosen = select(trace, dispatches if dispatch is None else [dispatch])
+    with progress_bar("Reading", len(chosen)) as advance:
+        found = info(trace, chosen, values=values or in_full, detail=in_full, progress=advance)
+    if as_json:
+        print_json(found)
+        return
+    _print_heading(found)
+    if in_full:
+        say()
+        print_in_full(found.dispatches[0], found.kernels[0] if found.kernels else None)
+    elif values:
+        say()
+        print_values(found.dispatches)
+    else:
+        _print_tables(found)
 
 
-def _print(info: "TraceInfo") -> None:
+def _print_heading(info: "TraceInfo") -> None:
     counts = [plural(len(info.dispatches), "dispatch"), plural(len(info.kernels), "kernel")]
     if info.events:
         counts.append(plural(info.events, "event"))
@@ -46,6 +68,9 @@ def _print(info: "TraceInfo") -> None:
         say(f"  {', '.join(parts)}")
     if needs := sorted({capability for kernel in info.kernels for capability in kernel.capabilities} - {"Shader"}):
         say(f"  Needs {', '.join(needs)}")
+
+
+def _print_tables(info: "TraceInfo") -> None:
     if info.kernels:
         say()
         heading = ("kernel", "shader", "dispatches", "workgroup", "subgroup", "matrices")

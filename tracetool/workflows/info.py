@@ -8,7 +8,9 @@ from msgspec import Struct, structs
 
 from tracetool.trace.model import Buffer, Dispatch, FailureKind, Kernel, Recorder, Trace
 from tracetool.trace.records import StoredDispatches
-from tracetool.workflows.selection import Selection, select
+from tracetool.workflows.naming import Constant, FieldValue, constants_of, name_of, push_constants_of, uniforms_of
+from tracetool.workflows.selection import Progress, Selection, select
+from tracetool.workflows.values import BufferValues, Mark, ValueWatcher
 
 _ACCESS = {(False, False): "unused", (True, False): "read", (False, True): "write", (True, True): "read-write"}
 
@@ -51,7 +53,23 @@ class KernelInfo(Struct, frozen=True):
     robust: list[str]
 
 
-class DispatchInfo(Struct, frozen=True, gc=False):
+class BufferDetail(Struct, frozen=True):
+    name: str
+    kind: str
+    """`storage` or `uniform`. Empty if the shader does not use it."""
+    fields: list[FieldValue]
+    """Those of a uniform block."""
+
+
+class DispatchDetail(Struct, frozen=True):
+    base_group: tuple[int, int, int]
+    constants: list[Constant]
+    push_constants: list[FieldValue]
+    buffers: list[BufferDetail]
+    """One for each of `DispatchInfo.buffers`."""
+
+
+class DispatchInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     index: int
     name: str
     groups: tuple[int, int, int]
@@ -62,6 +80,10 @@ class DispatchInfo(Struct, frozen=True, gc=False):
     unsupported: str | None
     failure: str | None
     failure_kind: FailureKind | None
+    values: list[BufferValues] | None = None
+    marks: list[Mark] | None = None
+    detail: DispatchDetail | None = None
+    """These three are None, and not in the JSON output, unless they were asked for."""
 
 
 class RecorderInfo(Struct, frozen=True):
@@ -88,7 +110,15 @@ class TraceInfo(Struct, frozen=True):
     dispatches: list[DispatchInfo]
 
 
-def info(trace: Trace, dispatches: Selection | None = None) -> TraceInfo:
+def info(
+    trace: Trace,
+    dispatches: Selection | None = None,
+    *,
+    values: bool = False,
+    detail: bool = False,
+    progress: Progress | None = None,
+) -> TraceInfo:
+    """`values` reads the buffers, for their ranges. `detail` adds constants and fields by name."""
     numbers: dict[Kernel, int] = {}
     recorders: dict[Recorder | None, None] = {}
     refused: dict[int, Kernel] = {}
@@ -103,10 +133,19 @@ def info(trace: Trace, dispatches: Selection | None = None) -> TraceInfo:
     for index, (name, groups, kernel, described) in zip(indices, _outlines(trace, indices, describe), strict=True):
         if kernel and described.kernel is None:
             refused[len(listed)] = kernel
-        listed.append(structs.replace(described, index=index, name=name, groups=groups))
+        listed.append(structs.replace(described, index=index, name=name_of(name, kernel), groups=groups))
     uses = Counter(each.kernel for each in listed)
     for place, its_kernel in refused.items():  # It is listed if another dispatch runs it.
         listed[place] = structs.replace(listed[place], kernel=numbers.get(its_kernel))
+    watcher = ValueWatcher()
+    for place, index in enumerate(indices if values or detail else ()):
+        dispatch = trace.dispatches[index]
+        found, marks = watcher.add(index, dispatch) if values else (None, None)
+        listed[place] = structs.replace(
+            listed[place], values=found, marks=marks, detail=_detail(dispatch) if detail else None
+        )
+        if progress:
+            progress()
     return TraceInfo(
         trace.name,
         trace.description,
@@ -168,6 +207,16 @@ def _dispatch(dispatch: Dispatch, kernel: int | None) -> DispatchInfo:
     ]
     failure = (dispatch.failure, None if dispatch.failure is None else dispatch.failure_kind)
     return DispatchInfo(0, dispatch.name, dispatch.groups, kernel, buffers, addressed, dispatch.unsupported, *failure)
+
+
+def _detail(dispatch: Dispatch) -> DispatchDetail:
+    buffers = []
+    for buffer in dispatch.buffers:
+        resource = dispatch.resource_of(buffer)
+        name, kind = (resource.name, resource.kind) if resource else ("", "")
+        buffers.append(BufferDetail(name, kind, uniforms_of(dispatch, buffer)))
+    constants = constants_of(dispatch.kernel) if dispatch.kernel and dispatch.reflection else []
+    return DispatchDetail(dispatch.base_group, constants, push_constants_of(dispatch), buffers)
 
 
 def _buffer(dispatch: Dispatch, buffer: Buffer) -> BufferInfo:

@@ -1,15 +1,17 @@
-"""Measures how far a chained dispatch's outputs are from the recording."""
+"""Measures how far a dispatch's outputs are from a recording, along a chained replay or a second run."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tracetool.elements import ElementType
 from tracetool.trace.data import Bytes, chunk_slices
 from tracetool.trace.model import Outputs
 from tracetool.verdict.difference import describe
-from tracetool.verdict.results import Number
+from tracetool.verdict.results import BufferResult, Number
 from tracetool.verdict.views import View, as_numbers
 
 JUMP = 10
@@ -46,6 +48,9 @@ class DriftMeter:
                     count, relative = _difference(view, *contents)
                     differing += count
                     error = error if withheld else max(error, relative)
+        return self.add(compared, differing, error, withheld=withheld)
+
+    def add(self, compared: int, differing: int, error: float, *, withheld: bool = False) -> Drift:
         if not differing:
             return Drift(compared, 0, 0.0)
         largest, self._largest = self._largest, max(self._largest or 0.0, error)
@@ -58,11 +63,16 @@ class DriftMeter:
 def _difference(view: View, recorded: Bytes, output: Bytes) -> tuple[int, float]:
     expected, actual = view.bits(recorded), view.bits(output)
     found = describe(view, expected, actual, expected != actual)
+    return found.mismatched, relative_error(found, expected, view.type)
+
+
+def relative_error(found: BufferResult, expected: NDArray[Any], type: ElementType) -> float:
+    """The largest error that was found, over the largest finite magnitude among the expected bits."""
     error = float(found.max_abs_error)
     if not error:
-        return found.mismatched, 0.0
+        return 0.0
     scale = 0.0
     for part in chunk_slices(expected.size):
-        magnitudes = np.abs(as_numbers(expected[part], view.type).astype(np.float64))
+        magnitudes = np.abs(as_numbers(expected[part], type).astype(np.float64, copy=False))
         scale = max(scale, float(magnitudes.max(initial=0, where=np.isfinite(magnitudes))))
-    return found.mismatched, error / scale if scale else math.inf
+    return error / scale if scale else math.inf
