@@ -6,7 +6,7 @@ from tracetool.devices.vulkan.api import ffi, lib, vk
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.pipelines import Range
 from tracetool.trace.events import Dependency
-from tracetool.trace.ordering import Access, Stage, shader_accesses
+from tracetool.trace.scopes import Access, Stage, accesses_of
 
 _KEPT_STAGES = Stage.TOP | Stage.INDIRECT | Stage.COMPUTE | Stage.BOTTOM | Stage.ALL
 _ACCESSES = {
@@ -46,5 +46,5 @@ def _stages(stages: int) -> int:
 
 
 def _access(stages: int, access: int) -> int:
-    accesses = shader_accesses(stages, access)
+    accesses = accesses_of(Stage.COMPUTE, stages, access)
     return sum(bit for kind, bit in _ACCESSES.items() if accesses & kind)

@@ -1,0 +1,77 @@
+"""The synchronization scopes and access scopes of Vulkan's stage and access masks."""
+
+
+class Stage:
+    """Bits of VkPipelineStageFlags2."""
+
+    TOP = 0x1
+    INDIRECT = 0x2
+    COMPUTE = 0x800
+    TRANSFER = 0x1000
+    BOTTOM = 0x2000
+    HOST = 0x4000
+    ALL_GRAPHICS = 0x8000
+    ALL = 0x10000
+    COPY = 1 << 32
+    CLEAR = 1 << 35
+    TRANSFER_PARTS = 0xF << 32
+    """Copy, resolve, blit and clear."""
+    GRAPHICS = 0x7FC | ALL_GRAPHICS | 0x7 << 36
+    """They matter only as links of a chain, so their order among each other is not followed."""
+
+
+class Access:
+    """Bits of VkAccessFlags2."""
+
+    INDIRECT_READ = 0x1
+    UNIFORM_READ = 0x8
+    SHADER_READ = 0x20
+    SHADER_WRITE = 0x40
+    TRANSFER_READ = 0x800
+    TRANSFER_WRITE = 0x1000
+    HOST_READ = 0x2000
+    HOST_WRITE = 0x4000
+    MEMORY_READ = 0x8000
+    MEMORY_WRITE = 0x10000
+    STORAGE_READ = 1 << 33
+    STORAGE_WRITE = 1 << 34
+    READS = INDIRECT_READ | UNIFORM_READ | TRANSFER_READ | STORAGE_READ
+    WRITES = TRANSFER_WRITE | STORAGE_WRITE
+
+
+def first_scope(stages: int) -> int:
+    """These stages, and the logically earlier ones."""
+    if stages & (Stage.ALL | Stage.BOTTOM):
+        return ~Stage.HOST
+    return _with_parts(stages) | (Stage.INDIRECT if stages & (Stage.COMPUTE | Stage.GRAPHICS) else 0)
+
+
+def second_scope(stages: int) -> int:
+    """These stages, and the logically later ones."""
+    if stages & (Stage.ALL | Stage.TOP):
+        return ~Stage.HOST
+    stages = _with_parts(stages)
+    return stages | (Stage.COMPUTE | Stage.GRAPHICS if stages & Stage.INDIRECT else 0)
+
+
+def accesses_of(stage: int, stages: int, access: int) -> int:
+    """The accesses of `stage` in an access scope, which holds only the stages that are named."""
+    if not _with_parts(stages) & (stage | Stage.ALL):
+        return 0
+    if access & Access.MEMORY_READ:
+        access |= Access.READS
+    if access & Access.MEMORY_WRITE:
+        access |= Access.WRITES
+    if access & Access.SHADER_READ:
+        access |= Access.STORAGE_READ
+    if access & Access.SHADER_WRITE:
+        access |= Access.STORAGE_WRITE
+    return access
+
+
+def _with_parts(stages: int) -> int:
+    if stages & Stage.ALL_GRAPHICS:
+        stages |= Stage.INDIRECT
+    if stages & Stage.GRAPHICS:
+        stages |= Stage.GRAPHICS
+    return stages | Stage.TRANSFER_PARTS if stages & Stage.TRANSFER else stages
