@@ -127,3 +127,29 @@ def test_a_short_circuit_is_tainted_only_where_the_tainted_side_decides(conditio
             return Taint("race", "is tainted", access.offsets >= 0) if access.kind == "read" else None
 
     assert tainted_words(each_lane(f"b[i] = uint({condition});"), EveryRead(), 1) == [2]
+
+
+def test_an_observer_watches_chosen_instructions_and_taints_their_results():
+    dispatch = each_lane("b[i] = a[i] * 3 + 1;")
+
+    class Products(Observer):
+        watched = frozenset(each.id for each in dispatch.kernel.shader.module.instructions if each.op == "OpIMul")
+
+        def watch(self, executed):
+            return Taint("feature", "is large", executed.result.data > 3)
+
+    evaluation = evaluate(dispatch, Settings(observers=[Products()]))
+    assert (evaluation.shadows[1].undefined.view(np.uint32) != 0).tolist() == [False, False, True, True]
+
+
+def test_an_observer_hears_of_some_turns_of_a_long_loop():
+    dispatch, seen = each_lane("for (uint k = 0; k < 70; k++) b[i] += k;"), []
+    module = dispatch.kernel.shader.module
+    counter = next(id for id in module.definitions if module.name(id) == "k")
+
+    class Turns(Observer):
+        def turn(self, turn):
+            seen.append((turn.count, turn.value_of(counter).data.item()))
+
+    evaluate(dispatch, Settings(observers=[Turns()]))
+    assert seen == [(count, count) for count in (*range(32, 40), *range(64, 71))]

@@ -10,9 +10,11 @@ from tracetool.errors import UnsupportedError
 from tracetool.reference import work
 from tracetool.reference.alternatives import either
 from tracetool.reference.instructions import INSTRUCTIONS
-from tracetool.reference.lanes import Array, Mask, uniform
+from tracetool.reference.instructions.composites import taint_all
+from tracetool.reference.lanes import AXES, Array, Mask, uniform
 from tracetool.reference.machine import Machine
-from tracetool.reference.observers import Executed, OpenLoop
+from tracetool.reference.observers import FIRST_REPORTED_TURN, REPORTED_TURNS, Executed, OpenLoop, Turn
+from tracetool.reference.pointers import VariablePointer
 from tracetool.reference.program import PreparedBlock, Routine, Step
 from tracetool.reference.values import Value
 from tracetool.spirv import types
@@ -63,7 +65,7 @@ class _Frame:
 
     def _run(self, until: int | None) -> None:
         machine, waiting, meter = self.machine, self.waiting, self.machine.run.meter
-        spend, reports = meter.spend, machine.run.reports_instructions
+        spend, reports, watchers = meter.spend, machine.run.reports_instructions, machine.run.watchers
         while waiting and (index := min(waiting)) != until:
             node, arrived = self.routine.node(index), waiting.pop(index)
             meter.charge(work.BLOCK, arrived.mask.array.size)
@@ -83,6 +85,8 @@ class _Frame:
                     raise UnsupportedError(f"the reference lacks {step.name}")
                 value = handler(machine, step)
                 spend(step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost)
+                if step.id in watchers and machine.observers:
+                    value = self._watch(step, value)
                 if reports:
                     self._report(step, value)
                 if step.escapes:
@@ -103,6 +107,28 @@ class _Frame:
         machine.step = step
         for observer in machine.observers:
             observer.instruction(Executed(step.site, machine.batch, machine.mask.array, operands, result))
+
+    def _watch(self, step: Step, result: Any) -> Any:
+        machine = self.machine
+        for observer in machine.run.watchers[step.id]:
+            taint = observer.watch(Executed(step.site, machine.batch, machine.mask.array, machine, result))
+            if taint and (hit := machine.mask.within(taint.where)).any():
+                lanes = hit.any(axis=tuple(range(AXES, hit.ndim)))
+                code = np.uint8(machine.code(step, taint.kind, taint.what, lanes))
+                result = taint_all(machine, result, step.type, lanes * code)
+        return result
+
+    def _report_turn(self, step: Step, header: int, mask: Mask, count: int, phis: dict[int, Any]) -> None:
+        machine = self.machine
+
+        def value_of(id: int) -> Any:
+            if id in phis:
+                return phis[id]
+            pointer = machine[id]
+            return pointer.cell.load(mask, machine.merge) if isinstance(pointer, VariablePointer) else None
+
+        for observer in machine.observers:
+            observer.turn(Turn(step.site, header, count, mask.array, value_of))
 
     def _forget_finished_loops(self, index: int) -> None:
         for header in [each for each in self.loops if not each <= index < self.routine.loop_end[each]]:
@@ -148,9 +174,13 @@ class _Frame:
     def _go(self, step: Step, label: int, mask: Mask) -> None:
         machine, index = self.machine, self.routine.position[label]
         phis = self.routine.node(index).phis
-        if index <= self.routine.position[step.site.block]:
-            self.loops[index] = (step, mask, self.loops[index][2] + 1 if index in self.loops else 1)
         values = [self._on_edge(step, label, each.incoming[step.site.block]) for each in phis]
+        if index <= self.routine.position[step.site.block]:
+            count = self.loops[index][2] + 1 if index in self.loops else 1
+            self.loops[index] = (step, mask, count)
+            is_reported = count >= FIRST_REPORTED_TURN and count - (1 << count.bit_length() - 1) < REPORTED_TURNS
+            if is_reported and machine.run.reports_turns:
+                self._report_turn(step, label, mask, count, {a.id: b for a, b in zip(phis, values, strict=True)})
         if (earlier := self.waiting.get(index)) is not None:
             merged = zip(values, earlier.phis, phis, strict=True)
             values = [machine.merge(mask.array, new, old, each.type) for new, old, each in merged]

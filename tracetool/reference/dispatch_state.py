@@ -34,6 +34,11 @@ class DispatchState:
         self.settings = settings
         self.meter = Meter(settings.timeout)
         self.reports_instructions = bool(self._listeners("instruction"))
+        self.reports_turns = bool(self._listeners("turn"))
+        self.watchers: dict[int, list[Observer]] = {}
+        for observer in settings.observers:
+            for id in observer.watched:
+                self.watchers.setdefault(id, []).append(observer)
         self.access_observers = self._listeners("access")
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -99,7 +99,8 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
         reason = f"the reference did not finish within {settings.timeout:g} s"
         return Evaluation("timeout", reason, work=run.meter.seconds, looping=run.looping)
     except StopRun:
-        return Evaluation("timeout", "an observer stopped the run", work=run.meter.seconds, stopped_at=run.last_site)
+        stopped = Evaluation("timeout", "an observer stopped the run", work=run.meter.seconds, stopped_at=run.last_site)
+        return replace(stopped, subgroup_size=size, uses_subgroups=run.uses_subgroups)
     except (UnsupportedError, SpirvError) as error:
         return Evaluation("unsupported", str(error))
     except MemoryError:

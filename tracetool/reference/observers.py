@@ -143,13 +143,13 @@ class TaintedBranch:
 
 
 class Taint(NamedTuple):
-    """An observer's word that the data of an access is unpredictable: what is read, or what is written."""
+    """An observer's word that something is unpredictable: what an access reads or writes, or a watched result."""
 
     kind: OriginKind
     what: str
     """As in `Origin`."""
     where: Array
-    """The runs that it concerns. It broadcasts like `Access.offsets`."""
+    """The runs that it concerns, which broadcast like `Access.offsets`, or the lanes."""
 
 
 class OpenLoop(NamedTuple):
@@ -210,8 +210,12 @@ class Observer:
     def instruction(self, executed: Executed) -> None:
         """Costs nothing unless an observer of the run overrides it."""
 
-    def watch(self, executed: Executed) -> None:
-        """Like `instruction`, but it costs only where a `watched` instruction runs."""
+    def watch(self, executed: Executed) -> Taint | None:
+        """Like `instruction`, but it costs only where a `watched` instruction runs, which must be no OpPhi.
+
+        Its `operands` hold other values too, and are valid only during the call.
+        """
+        return None
 
     def turn(self, turn: Turn) -> None:
         """Comes for REPORTED_TURNS turns of a loop from each power of two on, starting at FIRST_REPORTED_TURN."""

@@ -115,14 +115,15 @@ def _access_chain(machine: Machine, step: Step) -> Any:
 def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride: int | None) -> Any:
     """With a `stride`, the first index steps over whole pointees."""
     if isinstance(base, MemoryPointer):
-        offset, type, unknown = _walk(machine, step, base.offset, base.type, base.unknown, indexes, stride)
+        region = base.window.region
+        offset, type, unknown = _walk(machine, step, region, base.offset, base.type, base.unknown, indexes, stride)
         return MemoryPointer(base.window, offset, type, unknown)
     if isinstance(base, VariablePointer) and stride is None:
         return VariablePointer(base.cell, (*base.path, *indexes))
     if isinstance(base, Value):
         pointee = addresses.pointee_of(machine, step.instruction.base)
         unknown = machine.unpredictable(step, base, "an address")
-        offset, type, unknown = _walk(machine, step, base.signed, pointee, unknown, indexes, stride)
+        offset, type, unknown = _walk(machine, step, None, base.signed, pointee, unknown, indexes, stride)
         address = Address(offset.view(np.uint64), undefined=spread(unknown, 8))
         address.pointee = type
         return address
@@ -142,20 +143,62 @@ def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride
 
 
 def _walk(
-    machine: Machine, step: Step, offset: Array, type: Any, unknown: Array | None, path: list[Value], stride: int | None
+    machine: Machine,
+    step: Step,
+    region: Region | None,
+    offset: Array,
+    type: Any,
+    unknown: Array | None,
+    path: list[Value],
+    stride: int | None,
 ) -> tuple[Array, types.Type, Array | None]:
+    """`region` is None for a device address."""
+    struct, overruns = (0, 0), []
     for index in path:
         if stride is None and isinstance(type, types.Struct):
-            member = type.members[index.data.item()]
+            struct = type.id, index.data.item()
+            member = type.members[struct[1]]
             offset, type = offset + member.offset if member.offset else offset, member.type
             continue
         if stride is None:
+            # An array that fills its region needs no check of its own.
+            is_inner = type.length and (region is None or type.size < region.size)
+            if is_inner and index.undefined is None and _greatest(index.data) >= type.length:
+                overruns.append((struct, index, type.length))
             stride, type = type.stride, type.item
         numbers = index.signed.astype(np.int64) if index.data.itemsize < 8 else np.clip(index.signed, -_FAR, _FAR)
         offset, stride = offset + numbers * stride, None
         if (codes := machine.unpredictable(step, index, "an index")) is not None:
             unknown = worst(unknown, codes)
+    for overrun in overruns:
+        unknown = worst(unknown, _past_array(machine, step, region, offset, *overrun))
     return offset, type, unknown
+
+
+def _greatest(array: Array) -> Any:
+    return array.item() if array.size == 1 else array.max()
+
+
+def _past_array(
+    machine: Machine,
+    step: Step,
+    region: Region | None,
+    offset: Array,
+    struct: tuple[int, int],
+    index: Value,
+    length: int,
+) -> Array | None:
+    """Codes for the lanes whose index leaves its array but not the region. No robustness makes that legal."""
+    where = machine.mask.within(index.data >= length)
+    if region:
+        where = where & (offset >= 0) & (offset < region.size)
+    if not where.any():
+        return None
+    number = np.broadcast_to(index.signed, where.shape).flat[where.argmax()]
+    member = machine.program.module.name(*struct) if struct[0] else ""
+    array = (f"`{member}`" if member else "an array") + (f" of {region.name}" if region else "")
+    what = f"has the index {number:,} in {array}, whose length is {length:,}"
+    return where * np.uint8(machine.code(step, "out-of-bounds", what, where, (region, offset) if region else None))
 
 
 @instruction("OpArrayLength")
