@@ -69,6 +69,10 @@ class RaceDetector(Observer):
         """The first that the shader's atomics may rule out. This detector does not follow locks."""
         self.unfenced: Site | None = None
         """The first access to share buffer memory across a barrier that orders only shared memory."""
+        self.repeated_stores: dict[Site, Race] = {}
+        """The first at each instruction where unordered invocations store the same value."""
+        self.exchanges: dict[Site, Race] = {}
+        """The first at each instruction that reads from a buffer what another invocation has written."""
         self.relies_on_subgroups = False
         """Whether there may be races with another subgroup size."""
         self._watched: dict[Hashable, _Watched] = {}
@@ -196,6 +200,10 @@ class RaceDetector(Observer):
             return
         other = watched.history.writes.other[units]
         racing = self._racing(watched, latest, stamps)
+        if not watched.is_shared and access.site not in self.exchanges:
+            is_foreign = (lanes_of(latest) != lanes_of(stamps)) | (times_of(latest) < self._ordering.start)
+            is_foreign &= (latest != 0) & ((other == 0) | (latest & ATOMIC != 0))
+            self._keep(self.exchanges, watched, access, units, latest, stamps, is_foreign)
         if other.any():
             # Several invocations wrote. Plain stores all had the same value, so one of them is enough to wait for.
             several = self._ordering.distance(other, latest) != 0
@@ -222,6 +230,7 @@ class RaceDetector(Observer):
                 racing = self._racing(watched, earlier, stamps)
                 self._report(watched, access, units, earlier, stamps, racing & differs)
                 repeats |= racing & ~differs
+                self._keep(self.repeated_stores, watched, access, units, earlier, stamps, racing & ~differs)
         if history.reads.time >= since:
             for earlier in (history.reads.latest[units], history.reads.other[units]):
                 racing = self._racing(watched, earlier, stamps, after_read=True)
@@ -232,7 +241,11 @@ class RaceDetector(Observer):
             values[units] = data
             # The rows of one matrix have one stamp, and overlap if the stride is too short.
             if (beaten := ((last != stamps) | bool(access.matrix)) & (stamps & ATOMIC == 0)).any():
-                self._report(watched, access, units, last, stamps, beaten & (values[units] != data))
+                differs = values[units] != data
+                self._report(watched, access, units, last, stamps, beaten & differs)
+                self._keep(
+                    self.repeated_stores, watched, access, units, last, stamps, (last != stamps) & beaten & ~differs
+                )
 
     def _data(self, access: Access, unit: int) -> Array | None:
         if access.data is None or access.kind == "atomic":
@@ -271,9 +284,30 @@ class RaceDetector(Observer):
             self._contest(watched, access, units, earlier, later)
         if access.site in self.races:
             return
-        theirs, ours = earlier[:1], later[:1]
-        byte = int(units[0]) * watched.history.unit
-        race = Race(
+        race = self._race(watched, access, units, earlier, later, 0)
+        resets_counter = race.earlier.kind == "atomic" and access.kind == "write"
+        if self._may_synchronize(int(times_of(earlier[:1])[0]), resets_counter=resets_counter):
+            self.possible_race = self.possible_race or race
+        else:
+            self.races[access.site] = race
+
+    def _keep(
+        self,
+        firsts: dict[Site, Race],
+        watched: _Watched,
+        access: Access,
+        units: Array,
+        earlier: Array,
+        later: Array,
+        where: Array,
+    ) -> None:
+        if access.site not in firsts and where.any():
+            firsts[access.site] = self._race(watched, access, units, earlier, later, int(where.argmax()))
+
+    def _race(self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array, at: int) -> Race:
+        theirs, ours = earlier[at : at + 1], later[at : at + 1]
+        byte = int(units[at]) * watched.history.unit
+        return Race(
             self._racing_access(theirs),
             self._racing_access(ours),
             access.region,
@@ -281,11 +315,6 @@ class RaceDetector(Observer):
             max(int(self._ordering.distance(theirs, ours)[0]), SUBGROUP_APART),
             overlaps_itself=bool(theirs[0] == ours[0]),
         )
-        resets_counter = race.earlier.kind == "atomic" and access.kind == "write"
-        if self._may_synchronize(int(times_of(theirs)[0]), resets_counter=resets_counter):
-            self.possible_race = self.possible_race or race
-        else:
-            self.races[access.site] = race
 
     def _contest(self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array) -> None:
         """The history keeps only two of a unit's readers, so this keeps the racing writes, for a second run."""
