@@ -113,7 +113,7 @@ class _Frame:
         for observer in machine.run.watchers[step.id]:
             taint = observer.watch(Executed(step.site, machine.batch, machine.mask.array, machine, result))
             if taint and (hit := machine.mask.within(taint.where)).any():
-                lanes = hit.any(axis=tuple(range(AXES, hit.ndim)))
+                lanes = np.asarray(hit.any(axis=tuple(range(AXES, hit.ndim))))
                 code = np.uint8(machine.code(step, taint.kind, taint.what, lanes))
                 result = taint_all(machine, result, step.type, lanes * code)
         return result
