@@ -1,5 +1,7 @@
 """Big applications: choosing dispatches, and what they cost."""
 
+import os
+import signal
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 
 import tracetool
 from apps import own
+from tracetool.trace.events import Dispatched, Unrecorded
 
 
 def turns(run):
@@ -36,12 +39,56 @@ def test_all_dispatches_and_then_those_of_one_shader(tmp_path_factory, lavapipe)
     assert turns(own.run(tmp_path_factory.mktemp("one"), "endings.mixed", shaders=[key[:8]])) == [1, 3, 5]
 
 
-@pytest.mark.parametrize("careful", [None, False])
-def test_the_size_limit_stops_the_recording_and_not_the_application(tmp_path, lavapipe, careful):
-    run = own.run(tmp_path, "endings.new_weights", max_size=7 << 19, careful=careful)
-    assert (run.result.exit_code, run.result.recorded) == (0, 4)
-    assert "size limit" in run.trace.notes[0] and run.result.notes == run.trace.notes
+def numbers(run):
+    return [int(each.name.split("/")[1]) for each in run.trace.dispatches if each.name.startswith("late_events")]
+
+
+def test_first_counts_each_specialization_of_a_shader(tmp_path):
+    assert numbers(own.run(tmp_path, "endings.late_events", first=1)) == [0, 12]
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "careful", "expected"),
+    [
+        (0.01, None, [20]),
+        (3.5, False, [0, 12, 20]),
+        (4.5, None, [0, 12, 16, 20]),
+        (6.5, False, [0, 12, 16, 20, 28, 29]),
+    ],
+)
+def test_a_full_trace_keeps_the_first_nan_then_each_pipeline_then_each_size(
+    tmp_path, lavapipe, mebibytes, careful, expected
+):
+    run = own.run(tmp_path, "endings.late_events", max_size=int(mebibytes * 2**20), careful=careful)
+    assert (run.result.exit_code, run.result.recorded, numbers(run)) == (0, len(expected), expected)
+    assert sum(file.stat().st_size for file in (tmp_path / "trace").rglob("*")) < max(mebibytes, 1.2) * 2**20
+    assert f"left out {30 - len(expected)} of 30" in run.trace.notes[0] and run.result.notes == run.trace.notes
     assert tracetool.replay(run.trace, lavapipe).verdict == "identical"
+    assert not list(tmp_path.glob("*partial*"))
+    if len(expected) == 4:
+        assert "1-11, 13-15, 17-19, 21-29" in run.trace.notes[0]
+        commands = [each for each in run.trace.timeline.events if isinstance(each, Dispatched | Unrecorded)]
+        assert [place for place, each in enumerate(commands) if isinstance(each, Dispatched)] == expected
+
+
+def test_a_full_trace_keeps_a_crash_and_what_came_just_before_it(tmp_path):
+    run = own.run(tmp_path, "endings.late_events", "endings.crash_while_compiling", max_size=7 << 19)
+    assert numbers(run) == [20, 28, 29]
+    assert [each.index for each in run.result.failures] == [5] and run.trace.dispatches[5].failure
+
+
+def test_the_size_limit_bounds_the_disk_too_and_a_kill_leaves_the_first_dispatches(tmp_path, lavapipe):
+    application = own.command("endings.late_events", "endings.sleep")
+    options = ["-o", tmp_path / "t", "--device", "lavapipe", "--max-size", "2500K"]
+    words = [sys.executable, "-m", "tracetool", "capture", *options, "--", *application]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdout.readline() == b"waiting\n"
+        os.killpg(process.pid, signal.SIGKILL)
+    [partial] = tmp_path.glob("t.partial-*")
+    assert sum(file.stat().st_size for file in partial.rglob("*")) < 16 << 20
+    trace = tracetool.open_trace(partial)
+    assert len(trace.dispatches) == 2 and "size limit" in trace.notes[0]
+    assert tracetool.replay(trace, lavapipe).verdict == "identical"
 
 
 def test_weights_are_stored_once_and_a_small_write_costs_one_chunk(tmp_path):

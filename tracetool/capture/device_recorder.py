@@ -40,7 +40,6 @@ class DeviceRecorder:
         self._slots = 0
         self._snapshots = SnapshotCache()
         self._waiting: deque[PendingDispatch] = deque()
-        self._waiting_size = 0
         self.conversions = Conversions()
         self.pipelines: dict[int, Pipeline] = {}
         self._recorder = recorder_of(device)
@@ -68,7 +67,7 @@ class DeviceRecorder:
             self._during_batch = None
         for encoded in others:
             self.add_host_event(encoded)
-        if not self._recording.wants_more or self._is_full():
+        if not self._recording.wants_more:
             self._end_timeline()
         self._write_last_events()
 
@@ -108,7 +107,6 @@ class DeviceRecorder:
             return False
         self._add(entry)
         self._waiting.popleft()
-        self._waiting_size -= entry.size
         self._write_last_events()
         return True
 
@@ -124,7 +122,7 @@ class DeviceRecorder:
     def add_unfinished(self, cause: Interruption) -> None:
         """Keeps all that can be kept of a batch that was cut short."""
         self.add_finished()
-        waiting, self._waiting, self._waiting_size = self._waiting, deque(), 0
+        waiting, self._waiting = self._waiting, deque()
         if not waiting:
             return
         if (entry := waiting[0]).runs_alone:
@@ -196,8 +194,9 @@ class DeviceRecorder:
             recorder=self._recorder,
             push_constant_ranges=pipeline.push_constant_ranges,
         )
-        if not self._recording.chooses(dispatch) or not self._has_room():
+        if not self._recording.chooses(dispatch):
             return False
+        self._make_room()
         entry = PendingDispatch(dispatch, self._events, call.unrecorded)
         self._events = []
         self._waiting.append(entry)
@@ -253,8 +252,6 @@ class DeviceRecorder:
         if alone:
             rounds.run()
             entry.runs_alone = False
-        entry.size = sum(snapshot.size for snapshot in entry.snapshots if not snapshot.is_stored)
-        self._waiting_size += entry.size
 
     def _plain_matrices(
         self, entry: PendingDispatch, regions: Mapping[int, Region], rounds: Rounds
@@ -273,19 +270,11 @@ class DeviceRecorder:
             )
         return plain
 
-    def _has_room(self) -> bool:
-        writer, limit = self._recording.writer, self._recording.options.max_size
-        if len(self._waiting) >= _MAX_WAITING or writer.stored_size + self._waiting_size >= limit:
+    def _make_room(self) -> None:
+        if len(self._waiting) >= _MAX_WAITING:
             if self._rounds:
                 self._rounds.run()
             self.add_finished()
-        return not self._is_full()
-
-    def _is_full(self) -> bool:
-        limit = self._recording.options.max_size
-        if self._recording.writer.stored_size >= limit:
-            self._recording.stop(f"the trace reached its size limit of {limit:,} bytes, which --max-size sets")
-        return self._recording.is_stopped
 
     def _add(self, entry: PendingDispatch) -> None:
         memories = tuple(entry.memory(index, self._recording.writer) for index in range(len(entry.dispatch.memories)))

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,17 +91,20 @@ def _collect(
 ) -> Capture:
     from tracetool.capture.collector import Collector
     from tracetool.capture.recording import Recording
-    from tracetool.trace.writer import TraceWriter, UnfinishedTraceError
+    from tracetool.capture.size_limit import LimitedWriter
+    from tracetool.trace.writer import UnfinishedTraceError
 
-    writer = TraceWriter(path, force)
-    recording = Recording(writer, options)
+    limited = LimitedWriter(path, force, options.max_size)
+    recording = Recording(limited, options)
     written, write_error = path, None
     try:
         collector = Collector(listener, recording, application.ending)
         _wait_for_application(application, collector, recording)
         _wait_for_children(application, collector)
         recording.threads.shutdown()
+        limited.finish(ended_badly=application.status != 0 or recording.lost_device)
     finally:
+        writer = limited.trace
         if not writer.count:  # Otherwise, after an error of ours, the partial folder keeps what was recorded.
             writer.discard()
     try:
@@ -112,10 +116,14 @@ def _collect(
         application_status=application.status,
         seen=recording.others + recording.selection.candidates,
         recorded=writer.count,
-        unsupported=recording.unsupported,
+        unsupported=len(recording.unsupported.intersection(limited.kept)),
         size=writer.stored_size if writer.count else 0,
-        failures=tuple(recording.failures),
-        notes=tuple(recording.notes),
+        failures=tuple(
+            replace(each, index=limited.kept.index(each.index))
+            for each in recording.failures
+            if each.index in limited.kept
+        ),
+        notes=tuple(limited.notes),
         why_empty=None if writer.count else _why_empty(application, collector, recording),
         retry_with=_retry_with(application, recording),
         write_error=write_error,
@@ -148,8 +156,8 @@ def _wait_for_children(application: Application, collector: "Collector") -> None
 
 def _why_empty(application: Application, collector: "Collector", recording: "Recording") -> str:
     candidates = recording.selection.candidates
-    if recording.notes:
-        return recording.notes[0].removesuffix(".")
+    if recording.writer.notes:
+        return recording.writer.notes[0].removesuffix(".")
     if candidates:
         kind = "" if recording.options.all else " cooperative"
         return f"the filters chose none of the application's {candidates:,}{kind} dispatches"

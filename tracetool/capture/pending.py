@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from tracetool.capture.layout import LiveRegion
 from tracetool.capture.regions import Region
 from tracetool.capture.rounds import HostActivity, Snapshot
+from tracetool.capture.size_limit import LimitedWriter
 from tracetool.trace.events import Event, Range
 from tracetool.trace.model import Dispatch, Memory
-from tracetool.trace.writer import TraceWriter
 
 
 @dataclass
@@ -21,8 +21,6 @@ class PendingDispatch:
     """Before its first copy."""
     before: dict[int, Snapshot] = field(default_factory=dict)
     after: dict[int, Snapshot] = field(default_factory=dict)
-    size: int = 0
-    """The most that it may still add to the trace."""
     is_ordered: bool = False
     """Whether all of its copies have been asked for."""
     runs_alone: bool = False
@@ -36,7 +34,7 @@ class PendingDispatch:
     def has_arrived(self) -> bool:
         return self.is_ordered and not any(snapshot.missing for snapshot in self.snapshots)
 
-    def memory(self, index: int, writer: TraceWriter) -> Memory:
+    def memory(self, index: int, writer: LimitedWriter) -> Memory:
         memory = self.dispatch.memories[index]
         if not isinstance(memory.before, LiveRegion):
             return memory

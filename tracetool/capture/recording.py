@@ -9,26 +9,27 @@ from dataclasses import replace
 
 from tracetool.capture.selection import Selection
 from tracetool.capture.settings import CaptureOptions, Failure
+from tracetool.capture.size_limit import LimitedWriter
 from tracetool.capture.timeline import DeviceEvents, TimelineWriter
 from tracetool.trace.data import thread_count
 from tracetool.trace.events import Dispatched, Event, Range
 from tracetool.trace.model import Dispatch
 from tracetool.trace.validity import InvalidDispatchError
-from tracetool.trace.writer import TraceWriter
 
 # Of shared memory, for all devices together, and for one.
 _SLOTS, _DEVICE_SLOTS = 40, 16
 
 
 class Recording:
-    def __init__(self, writer: TraceWriter, options: CaptureOptions) -> None:
+    def __init__(self, writer: LimitedWriter, options: CaptureOptions) -> None:
         self.writer, self.options = writer, options
         self.timeline = TimelineWriter(writer)
         self.threads = ThreadPoolExecutor(thread_count(), "store")
         self.selection = Selection(options)
         self.failures: list[Failure] = []
-        self.notes: list[str] = []
-        self.others = self.unsupported = self.devices = 0
+        self.unsupported: set[int] = set()
+        """These and the failures are numbered as without a size limit."""
+        self.others = self.devices = 0
         self.is_stopped = False
         self.lost_device = False
         self.missed_inputs = False
@@ -92,15 +93,14 @@ class Recording:
                 dispatch = replace(dispatch, memories=(), buffers=(), unsupported=str(error))
                 self.writer.add(dispatch)
             if dispatch.unsupported is not None:
-                self.unsupported += 1
+                self.unsupported.add(self.writer.count - 1)
                 self.add_events([unrecorded] if unrecorded else [], device)
             if dispatch.failure:
                 self.failures.append(Failure(self.writer.count - 1, dispatch.name, dispatch.failure))
 
     def note(self, text: str) -> None:
         with self._lock:
-            if text not in self.notes:
-                self.notes.append(text)
+            if text not in self.writer.notes:
                 self.writer.note(text)
 
     def stop(self, reason: str) -> None:

@@ -16,9 +16,9 @@ import numpy as np
 
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region
+from tracetool.capture.size_limit import LimitedWriter
 from tracetool.errors import UnsupportedError
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, chunk_slices
-from tracetool.trace.writer import TraceWriter
 
 SLOT_SIZE = 16 << 20
 _JOB_SIZE = 2 << 20
@@ -74,7 +74,7 @@ class Snapshot:
     def is_stored(self) -> bool:
         return not self.missing and all(job.digests.done() for job, _ in self.chunks)
 
-    def data(self, writer: TraceWriter) -> Data:
+    def data(self, writer: LimitedWriter) -> Data:
         if self._data is None:
             self._data = writer.join([job.digests.result()[place] for job, place in self.chunks], self.size)
             self.chunks = []
@@ -89,7 +89,7 @@ class _Delivery(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, exchange: Exchange, writer: TraceWriter, threads: Executor, slots: int) -> None:
+    def __init__(self, exchange: Exchange, writer: LimitedWriter, threads: Executor, slots: int) -> None:
         self._exchange, self._writer, self._threads = exchange, writer, threads
         self._file: int | None = os.memfd_create("tracetool")
         self._slot_size = SLOT_SIZE

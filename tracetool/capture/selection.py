@@ -4,13 +4,13 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 from tracetool.capture.settings import CaptureOptions
-from tracetool.trace.model import Dispatch
+from tracetool.trace.model import Dispatch, Kernel
 
 
 class Selection:
     def __init__(self, options: CaptureOptions) -> None:
         self._options = options
-        self._kept: Counter[str] = Counter()
+        self._kept: Counter[Kernel | None] = Counter()
         self.candidates = 0
 
     @property
@@ -30,5 +30,5 @@ class Selection:
             return False
         if options.shaders and not key.startswith(tuple(options.shaders)):
             return False
-        self._kept[key] += 1
-        return options.first is None or self._kept[key] <= options.first
+        self._kept[dispatch.kernel] += 1
+        return options.first is None or self._kept[dispatch.kernel] <= options.first

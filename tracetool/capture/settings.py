@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from tracetool.trace.model import FailureKind
 
-DEFAULT_MAX_SIZE = 4 << 30
+DEFAULT_MAX_SIZE = 16 << 30
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class CaptureOptions:
     shaders: Sequence[str] = ()
     """Starts of shaders' hashes."""
     first: int | None = None
-    """How many to keep for each shader."""
+    """How many to keep for each pipeline: a shader with its specialization."""
     max_size: int = DEFAULT_MAX_SIZE
-    """Recording stops once the trace has this many bytes."""
+    """In bytes. A run that needs more keeps the dispatches that matter most."""
     careful: bool | None = None
     """True saves each dispatch's inputs before it runs, and copies each range anew every time. None does the first of
     these if the driver runs on the CPU, where waiting for it costs next to nothing."""

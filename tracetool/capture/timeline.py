@@ -7,9 +7,9 @@ from itertools import count
 import msgspec
 
 from tracetool.capture.protocol import ProtocolError
+from tracetool.capture.size_limit import LimitedWriter
 from tracetool.trace import events
 from tracetool.trace.events import Event
-from tracetool.trace.writer import TraceWriter
 
 # The first two of `Kind` in layer/link.h.
 ALLOCATION, RESOURCE = range(2)
@@ -48,7 +48,7 @@ class DeviceEvents:
 
 
 class TimelineWriter:
-    def __init__(self, writer: TraceWriter) -> None:
+    def __init__(self, writer: LimitedWriter) -> None:
         self._writer = writer
         self._queue = 0
         self.counters: defaultdict[int, count[int]] = defaultdict(lambda: count(1))

@@ -40,8 +40,8 @@ def _hashes(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
 @options.dispatches_option
 @click.option("--name", "names", multiple=True, metavar="PART", help="Only dispatches with this in their name.")
 @click.option("--shader", "shaders", multiple=True, metavar="HASH", callback=_hashes, help="Only this shader's.")
-@click.option("--first", type=click.IntRange(min=1), metavar="N", help="Only the first N dispatches of each shader.")
-@click.option("--max-size", type=Size(), default="4G", show_default=True, help="Stop recording at this size.")
+@click.option("--first", type=click.IntRange(min=1), metavar="N", help="Only the first N dispatches of each pipeline.")
+@click.option("--max-size", type=Size(), default="16G", show_default=True, help="Past this, keep what matters most.")
 @click.option(
     "--careful/--no-careful",
     default=None,

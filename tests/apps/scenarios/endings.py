@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import vulkan
-from gpu import OPERANDS, PRODUCT, bind, push, vk, write
+from gpu import OPERANDS, PRODUCT, bind, pointer, push, vk, write
 
 DOUBLE = "layout(binding = 2) buffer D { float d[]; }; void main() { d[gl_LocalInvocationIndex] *= 2.0; }"
 SLOW = """layout(push_constant) uniform P { uint rounds; };
@@ -95,6 +95,27 @@ def shared_weights(gpu):
 def new_weights(gpu):
     """Each of 12 dispatches reads 1 MiB of its own."""
     _with_random_ranges(gpu, [_random(gpu, 1 << 20) for _ in range(12)], None)
+
+
+def late_events(gpu):
+    """30 dispatches, labelled by their numbers, each with 1 MiB of its own.
+
+    12 has another pipeline of the same shader, 16 a larger input, and 20 and 22 a NaN in theirs.
+    """
+    source = OPERANDS + "layout(constant_id = 0) const float SCALE = 1.0; void main() MULTIPLY(a, b, d, SCALE)"
+    entry, scale = vk.VkSpecializationMapEntry(constantID=0, offset=0, size=4), np.float32([2])
+    values = vk.VkSpecializationInfo(pMapEntries=[entry], dataSize=4, pData=pointer(scale))
+    usual, other = gpu.kernel(source), gpu.kernel(source, stage={"pSpecializationInfo": values})
+    for number in range(30):
+        job = gpu.job(kernel=other if number == 12 else usual)
+        # Finite halves that hardly compress.
+        content = gpu.rng.integers(0, 1 << 16, (1 << 19) + 64 * (number == 16), np.uint16) & 0xBFFF
+        content[0] = 0x7E00 if number in (20, 22) else 0
+        gpu.update(write(job.bound, 0, [gpu.buffer(content).info()]))
+        with gpu.running() as commands:
+            gpu.call("vkCmdBeginDebugUtilsLabelEXT", commands, vk.VkDebugUtilsLabelEXT(pLabelName=str(number)))
+            job.dispatch(commands)
+            gpu.call("vkCmdEndDebugUtilsLabelEXT", commands)
 
 
 def crash_while_compiling(gpu):
