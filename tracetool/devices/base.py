@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from tracetool.elements import ElementType
 from tracetool.spirv.reflection_model import MatrixProduct
-from tracetool.trace.events import Dependency
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import DeviceProperties, Dispatch, FailureKind, Outputs, Recorder
+
+if TYPE_CHECKING:  # The driver's process would load msgspec for it.
+    from tracetool.trace.events import Dependency
 
 Executed = Literal["native", "lowered", "reference"]
 Status = Literal["ok", "crash", "timeout", "unsupported"]
@@ -107,7 +109,7 @@ class Execution:
 class MemoryBarrier(NamedTuple):
     """One dependency of an application's barrier, between dispatches that run together."""
 
-    dependency: Dependency
+    dependency: "Dependency"
     ranges: tuple[tuple[int, int, int], ...] | None
     """Its range, as the memory, offset and size of each part that the dispatches have. None: all memory."""
 

@@ -1,12 +1,15 @@
 """Records an application's barriers, in the form that every compute queue accepts."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tracetool.devices.vulkan.api import ffi, lib, vk
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.pipelines import Range
-from tracetool.trace.events import Dependency
 from tracetool.trace.scopes import Access, Stage, accesses_of
+
+if TYPE_CHECKING:  # The driver's process would load msgspec for it.
+    from tracetool.trace.events import Dependency
 
 _KEPT_STAGES = Stage.TOP | Stage.INDIRECT | Stage.COMPUTE | Stage.BOTTOM | Stage.ALL
 _ACCESSES = {
@@ -16,7 +19,7 @@ _ACCESSES = {
 }
 
 
-def record_barrier(device: LogicalDevice, dependency: Dependency, ranges: Sequence[Range] | None) -> None:
+def record_barrier(device: LogicalDevice, dependency: "Dependency", ranges: Sequence[Range] | None) -> None:
     """`ranges` is None for all memory. Only dispatches run around it, so only their accesses are kept."""
     source = _access(dependency.source_stages, dependency.source_access)
     target = _access(dependency.target_stages, dependency.target_access)
