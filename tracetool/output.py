@@ -31,6 +31,13 @@ def note_input(file: Path | os.stat_result) -> None:
         _inputs.add(_identity(file.stat() if isinstance(file, Path) else file))
 
 
+def check_not_source(path: str | os.PathLike[str], source: Path | None) -> None:
+    """Refuses an output that is or holds `source`, the folder or zip of the trace that it is made from."""
+    target = Path(path).parent if Path(path).name == "trace.yaml" else Path(path)
+    if source and source.exists() and target.exists() and any(map(target.samefile, (source, *source.parents))):
+        raise TracetoolError(f"{source} is an input of this command, so it is not replaced; choose another output")
+
+
 def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 

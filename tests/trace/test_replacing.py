@@ -2,13 +2,20 @@
 
 import shutil
 import stat
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from support import ROOT, gemm, tracetool
 from tracetool import Trace, TracetoolError, open_trace, write_trace
+from tracetool.devices.reference import ReferenceDevice
 from tracetool.output import protecting_inputs, staged_output
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Recorder
+from tracetool.workflows.minimize import MinimizeOptions, minimize
+from tracetool.workflows.record import record
+from tracetool.workflows.report import report
 
 FILES = ("Makefile", "main.c")
 
@@ -75,8 +82,25 @@ def test_an_input_is_not_replaced_under_any_name(tmp_path, name, spelling):
     write_trace(Trace((gemm(),)), tmp_path / name)
     (tmp_path / "link").symlink_to(name)
     (tmp_path / "other").mkdir()
+    trace, target = open_trace(tmp_path / name), tmp_path / spelling.format(name)
+    with pytest.raises(TracetoolError, match="is an input of this command"):
+        write_trace(replace(trace, dispatches=()), target, force=True)
+    with pytest.raises(TracetoolError, match="is an input of this command"):
+        record(trace, ReferenceDevice(), target, force=True)
     with protecting_inputs(), pytest.raises(TracetoolError, match="is an input of this command"):
-        write_trace(open_trace(tmp_path / name), tmp_path / spelling.format(name), force=True)
+        write_trace(Trace(open_trace(tmp_path / name).dispatches), target, force=True)
+    assert len(open_trace(tmp_path / name).dispatches) == 1
+
+
+def test_what_is_made_from_a_trace_does_not_replace_it(tmp_path):
+    dispatch = gemm(8, 8, 8)
+    wrong = dispatch.with_recording({2: InMemory(np.full(64, 1000, np.float32))}, Recorder("a GPU"))
+    options, kept = MinimizeOptions(keep_shader=True), tmp_path / "report/trace.zip"
+    report(Trace((wrong,)), kept.parent, options=options)
+    before = kept.read_bytes()
+    with pytest.raises(TracetoolError, match="is an input of this command"):
+        write_trace(minimize(open_trace(kept), options=options).trace, kept, force=True)
+    assert kept.read_bytes() == before
 
 
 def test_extract_replaces_its_own_array_but_no_other_and_no_input(tile):

@@ -209,13 +209,17 @@ class _Zip(Bundle):
         return entry, size
 
 
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
+
+
 def open_bundle(path: Path) -> Bundle:
     """`path` is a folder, a YAML file in one, or a zip."""
     if not path.exists():
         raise TraceError("there is no such file or folder")
     if path.is_dir():
         return _Folder(os.path.realpath(path), MANIFEST)
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if is_manifest(path):
         return _Folder(os.path.realpath(path.parent), path.name)
     if not path.is_file():
         raise TraceError("this is not a folder or a regular file")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
@@ -300,6 +301,8 @@ class Trace:
     """The path by which the trace was opened, for messages. It is not stored."""
     timeline: Timeline | None = None
     """None: what lay between the dispatches is unknown."""
+    source: Path | None = field(default=None, compare=False)
+    """The real path of the folder or zip that it was read from, which no output made from it may replace."""
 
     def __post_init__(self) -> None:
         # After `replace(trace, dispatches=some)`, the events would name other dispatches than they mean.

@@ -1,6 +1,7 @@
 """Reads a bundle into the model, and checks all that needs no device and no buffer's content."""
 
 import os
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from tracetool.spirv.usage import usage_of
 from tracetool.trace import document, format1, limits, schema
 from tracetool.trace.buffers import BufferReader
 from tracetool.trace.build import is_glsl, load_shader, specialize
-from tracetool.trace.bundle import Bundle, open_bundle
+from tracetool.trace.bundle import Bundle, is_manifest, open_bundle
 from tracetool.trace.entries import padded_to_words
 from tracetool.trace.faults import DocumentError, SchemaError
 from tracetool.trace.model import ByteRanges, Dispatch, Kernel, Recorder, Shader, Trace
@@ -32,8 +33,10 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
             with bundle.open(bundle.manifest, limits.MANIFEST_SIZE) as file:
                 manifest = schema.validate(document.load(file))
             if manifest.run:
-                return _long_trace(bundle, manifest, manifest.run, str(path))
-            return _short_trace(bundle, manifest, str(path))
+                trace = _long_trace(bundle, manifest, manifest.run, str(path))
+            else:
+                trace = _short_trace(bundle, manifest, str(path))
+            return replace(trace, source=(Path(path).parent if is_manifest(Path(path)) else Path(path)).resolve())
         except SchemaError as error:
             with bundle.open(bundle.manifest) as file:
                 raise DocumentError(document.line_of(file, error.place), str(error)) from None

@@ -49,6 +49,7 @@ class UnfinishedTraceError(TracetoolError):
 
 def write_trace(trace: Trace, path: str | os.PathLike[str], *, force: bool = False) -> None:
     """Write a zip if the name ends in .zip, else a folder."""
+    output.check_not_source(path, trace.source)
     with TraceWriter(path, force, trace.description) as writer:
         if trace.timeline is None:
             for dispatch in trace.dispatches:

@@ -7,6 +7,7 @@ from itertools import tee
 from math import gcd
 
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.output import check_not_source
 from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.writer import TraceWriter
@@ -55,6 +56,7 @@ def record(
     progress: Progress | None = None,
 ) -> Recording:
     """A dispatch that did not finish is stored without outputs, so that no older recording passes for this one."""
+    check_not_source(output, trace.source)
     run, results = run or RunOptions(), []
     trace = resolved(trace, device, run)
     events = iter(trace.timeline.events if trace.timeline else ())

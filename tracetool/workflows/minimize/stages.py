@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.devices.base import Device, RunOptions
@@ -49,10 +50,12 @@ class Minimized:
     """With which the reference runs `dispatch`, if it can."""
     is_whole: bool
     """No step was kept."""
+    source: Path | None = None
+    """Where the original trace lies, so that the result does not replace it."""
 
     @property
     def trace(self) -> Trace:
-        return Trace((self.dispatch,))
+        return Trace((self.dispatch,), source=self.source)
 
 
 def minimize(
@@ -93,7 +96,8 @@ def find_and_minimize(
     if not survey.failure:
         return survey, None
     oracle = Oracle(survey.failure, device, options.run)
-    return survey, _cut(oracle, options, survey.found_at + budget, status, survey.interrupted)
+    minimized = _cut(oracle, options, survey.found_at + budget, status, survey.interrupted)
+    return survey, replace(minimized, source=trace.source)
 
 
 def _cut(oracle: Oracle, options: MinimizeOptions, deadline: float, status: Status, interrupted: bool) -> Minimized:
