@@ -1,4 +1,4 @@
-"""Whether a module's blocks keep to the rules of Vulkan's "Offset and Stride Assignment", as version 1.1 has them."""
+"""Checks a module's blocks against Vulkan 1.1's "Offset and Stride Assignment" rules."""
 
 from functools import cache
 from itertools import pairwise

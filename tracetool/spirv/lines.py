@@ -1,4 +1,4 @@
-"""Where in the source an instruction comes from, if the module has debug information."""
+"""Maps instructions to source files and lines, if the module has debug information."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Which of a shader's inputs may be the bases of its device addresses. The data then says which of them are."""
+"""Finds the shader inputs that may be bases of device addresses. The data then says which of them are."""
 
 import math
 from collections import defaultdict

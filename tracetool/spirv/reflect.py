@@ -1,4 +1,4 @@
-"""What an entry point needs from a device and a trace, and what it does to them."""
+"""Reflects an entry point: its bindings and their access, its workgroup size, and the features that it needs."""
 
 from collections import Counter
 from collections.abc import Mapping

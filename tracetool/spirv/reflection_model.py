@@ -1,4 +1,4 @@
-"""What reflection says about an entry point, after specialization."""
+"""The result types of reflection, which describe an entry point after specialization."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Whether a shader can tell one subgroup size from another."""
+"""Decides whether a shader's behaviour can depend on the subgroup size."""
 
 from collections.abc import Iterator, Mapping
 

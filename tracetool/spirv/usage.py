@@ -1,4 +1,4 @@
-"""What an entry point uses, reads and writes. None of it depends on specialization."""
+"""Finds the variables that an entry point uses, reads and writes. None of it depends on specialization."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Where a trace may be written. This imports little, so that `capture` can check before it starts an application."""
+"""Checks the path for a new trace. This imports little, so that `capture` can check before it starts anything."""
 
 import os
 import re

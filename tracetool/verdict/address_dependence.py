@@ -1,4 +1,4 @@
-"""Whether a result depends on the bits of a device address, which change when a replay moves the memories."""
+"""Detects results that depend on the bits of a device address, which change when a replay moves the memories."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Whose fault a result is. Each answer comes with its evidence, or with what would settle it."""
+"""Assigns the blame for a result. Each answer comes with its evidence, or with what would settle it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How two versions of a buffer differ."""
+"""Statistics of the difference between two versions of a buffer."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""How a matrix lies in a buffer."""
+"""Maps a buffer's elements to the rows and columns of a matrix."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the wrong elements of a matrix have in common: where they lie, and what they hold."""
+"""Finds patterns in the positions and values of a matrix's wrong elements."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

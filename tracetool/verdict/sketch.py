@@ -1,4 +1,4 @@
-"""Where a matrix is wrong, in few enough cells for a terminal."""
+"""Downsamples the map of a matrix's wrong elements to fit a terminal."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""How the outputs of one dispatch vary from run to run."""
+"""Measures the run-to-run variation of one dispatch's outputs."""
 
 from collections import Counter
 from dataclasses import dataclass

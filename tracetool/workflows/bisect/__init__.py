@@ -1,1 +1,1 @@
-"""Where, in an ordered list of drivers, a trace broke or was fixed."""
+"""Finds the version, in an ordered list of drivers, at which a trace broke or was fixed."""

@@ -1,4 +1,4 @@
-"""What a buffer must hold after a case, with the other results that Vulkan allows."""
+"""The expected outputs of a case, with the other results that Vulkan allows."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
