@@ -72,6 +72,13 @@ def test_only_the_dispatch_that_changed_is_replayed_between_the_ends():
     assert result.notes == ("dispatch 1 failed too, but passed at neither end, and did not count",)
 
 
+def test_a_kernel_that_always_crashes_is_tried_three_times():
+    result = bisect(Trace((*[dispatch_of(F32)] * 200, scale())), [GOOD, BAD])
+    assert answer(result) == ("broke", GOOD, BAD) and result.dispatches[:3] == (0, 1, 2)
+    assert [(step.verdict, step.replayed) for step in result.steps] == [("identical", 201), ("crash", 4)]
+    assert f"and 192 more did not run on {BAD}" in result.notes[0]
+
+
 def test_nothing_is_lowered():
     result = bisect(Trace((gemm(16, 16, 16, tile=(16, 16, 16), lanes=32),)), [GOOD, NEW])
     assert set(verdicts(result).values()) == {"unsupported"} and result.exit_code == 125

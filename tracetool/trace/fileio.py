@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+_KEPT_PAGES = 512
+
 if sys.platform == "win32":
     _seeking = threading.Lock()
 
@@ -30,6 +32,7 @@ class RandomAccessFile:
         self._descriptor = descriptor
         self._start = 0
         self.size = size
+        self._pages: dict[tuple[int, int], bytes] = {}
 
     @classmethod
     def for_writing(cls, path: Path) -> Self:
@@ -44,6 +47,14 @@ class RandomAccessFile:
         """Fewer bytes at the end of the file."""
         size = min(size, self.size - offset)
         return _pread(self._descriptor, size, self._start + offset) if size > 0 else b""
+
+    def read_kept(self, offset: int, size: int) -> bytes:
+        """Like `read`, but a few small parts are read only once, and so may be out of date."""
+        if (page := self._pages.get((offset, size))) is None:
+            if len(self._pages) >= _KEPT_PAGES:
+                self._pages.clear()
+            page = self._pages[offset, size] = self.read(offset, size)
+        return page
 
     def write(self, offset: int, content: bytes) -> None:
         """A write that fails, as on a full disk, leaves the file at its old size."""

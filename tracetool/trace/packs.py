@@ -30,7 +30,7 @@ _PACK_SIZE = limits.GIB
 def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
     """A chunk as it is stored. The caller checks it against its digest."""
     # A trace that is being written may have grown since its files were opened.
-    slot = _find(bundle.random_access(INDEX), digest) or _find(bundle.reopen(INDEX), digest)
+    slot = _find(bundle.random_access(INDEX), digest, may_be_old=True) or _find(bundle.reopen(INDEX), digest)
     if slot is None:
         raise TraceError(f"the trace has no {FOLDER}/{digest.hex()}")
     number, offset, length = slot
@@ -126,9 +126,10 @@ class PackWriter:
             path.unlink(missing_ok=True)
 
 
-def _find(index: RandomAccessFile, digest: bytes) -> tuple[int, ...] | None:
+def _find(index: RandomAccessFile, digest: bytes, *, may_be_old: bool = False) -> tuple[int, ...] | None:
     """The pack, offset and length."""
-    bucket = index.read(_bucket_number(digest, _bucket_count(index)) * _BUCKET_SIZE, _BUCKET_SIZE)
+    read = index.read_kept if may_be_old else index.read
+    bucket = read(_bucket_number(digest, _bucket_count(index)) * _BUCKET_SIZE, _BUCKET_SIZE)
     start = bucket.find(digest)
     return _SLOT.unpack_from(bucket, start)[1:] if 0 <= start <= len(bucket) - _SLOT.size else None
 

@@ -13,7 +13,7 @@ from tracetool.verdict.results import EXIT_CODES
 from tracetool.workflows.bisect.criteria import Bits, Criterion, Speed, Verdicts, listed
 from tracetool.workflows.bisect.driver_sources import DriverSource, NotInstalledError, ReinstalledDrivers
 from tracetool.workflows.bisect.journal import BisectOptions, Journal, State, fingerprint, resume, write_state
-from tracetool.workflows.bisect.measurement import Measurement, Request
+from tracetool.workflows.bisect.measurement import NOT_RUN, Measurement, Request
 from tracetool.workflows.bisect.search import Boundary, Search, search
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.drivers import expand
@@ -142,6 +142,9 @@ def _runnable(trace: Trace, options: BisectOptions, notes: list[str]) -> list[in
 def _answer(criterion: Criterion, found: Search, notes: list[str]) -> Bisection:
     changes = tuple(_change(criterion, boundary) for boundary in found.boundaries)
     notes = notes + criterion.notes(found.followed)
+    for version, runs in criterion.journal.runs.items():
+        if not_run := [index for index, each in runs.items() if each.reason == NOT_RUN]:
+            notes.append(f"{listed(not_run)} did not run on {version}: {NOT_RUN}; --dispatches follows others")
     for other in (_change(criterion, boundary) for boundary in found.others):
         where = f"between {other.last_before} and {other.first_after}"
         what = "broke" if other.change == "broke" else "got fixed"
@@ -181,7 +184,8 @@ def _steps(criterion: Criterion, subjects: Sequence[int]) -> tuple[Step, ...]:
         if outcomes and version in criterion.versions:
             shown = max(outcomes, key=lambda outcome: (_RANK.get(outcome.verdict, 0), outcome.failures))
             seconds = min(journal.seconds[version], default=None)
-            replayed = len(journal.runs[version]) if seconds is None else len(criterion.indices)
+            tried = sum(each.reason != NOT_RUN for each in journal.runs[version].values())
+            replayed = tried if seconds is None else len(criterion.indices)
             details = (replayed, shown.runs, shown.failures, shown.reason, seconds)
             steps.append(Step(version, shown.verdict, driver, *details))
     return tuple(steps)

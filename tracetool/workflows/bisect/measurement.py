@@ -1,12 +1,12 @@
 """Runs dispatches in one process of one driver, and keeps what happened as data that can be stored or sent."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.data import digest
-from tracetool.trace.model import Dispatch, Trace
+from tracetool.trace.model import Dispatch, Kernel, Trace
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge, judge_ending
 from tracetool.verdict.results import Verdict, worst
@@ -15,6 +15,9 @@ from tracetool.workflows.chain import resolved
 
 AS_RECORDED = "recorded"
 _TIMED_SECONDS = 0.2
+# Each crash costs a new process, and each hang the timeout.
+_TRIES_PER_KERNEL = 3
+NOT_RUN = f"the driver crashed or hung in the first {_TRIES_PER_KERNEL} dispatches of the same kernel"
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,21 @@ def measure(request: Request, trace: Trace, device: Device) -> Measurement:
                 judged[outcome] = _judge_run(trace.dispatches[index], execution, request)
             seen[index] += judged[outcome]
 
-    run(list(seen), 1)
+    by_kernel: dict[Kernel | None, list[int]] = defaultdict(list)
+    for index in seen:
+        by_kernel[trace.dispatches[index].kernel].append(index)
+    run(sorted(index for own in by_kernel.values() for index in own[:_TRIES_PER_KERNEL]), 1)
+    not_run = {
+        index: Runs({"inconclusive": 1}, NOT_RUN)
+        for own in by_kernel.values()
+        if all(seen[first].verdict in ("crash", "timeout") for first in own[:_TRIES_PER_KERNEL])
+        for index in own[_TRIES_PER_KERNEL:]
+    }
+    run([index for index, runs in seen.items() if not runs.count and index not in not_run], 1)
     # To wait for a hang again and again would prove no more.
-    run([index for index, runs in seen.items() if runs.verdict not in ("timeout", "unsupported")], request.runs - 1)
-    return Measurement(driver, seen)
+    again = [index for index, runs in seen.items() if runs.count and runs.verdict not in ("timeout", "unsupported")]
+    run(again, request.runs - 1)
+    return Measurement(driver, seen | not_run)
 
 
 def _judge_run(dispatch: Dispatch, execution: Execution, request: Request) -> Runs:
