@@ -166,6 +166,16 @@ def test_what_is_lacking_is_no_pass_and_is_lowered_on_request(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_scalar_conversions_follow_the_devices_features(lavapipe):
+    def runnable(*features):
+        info = replace(lavapipe.info, properties=replace(lavapipe.info.properties, features=frozenset(features)))
+        return [entry.name for entry in suite_entries(info, names=["convert-scalars"]) if entry.case]
+
+    assert runnable() == []
+    assert runnable("shaderBFloat16Type") == ["convert-scalars-bf16"]
+    assert len(runnable("shaderFloat8")) == 4
+
+
 def test_filters_that_find_nothing_are_refused(lavapipe):
     with pytest.raises(tracetool.TracetoolError, match="named like elementwize"):
         suite_entries(lavapipe.info, names=["chain", "elementwize"])

@@ -54,6 +54,8 @@ class SuiteCase:
     lanes: int | None
     """The subgroup size, if the shader depends on it."""
     make_data: Callable[[Random], CaseData]
+    why_lacking: str = "the device lists no shape or type for it"
+    """What to say of a device that has no case of this topic."""
 
     @property
     def name(self) -> str:

@@ -12,7 +12,6 @@ from tracetool.workflows.suite.device_profile import compiles, profile_of, stand
 
 _MODULES = arithmetic, small_floats, offsets, slicing, cooperative_vectors
 _CASES = {family: module.cases for family, module in zip(FAMILIES, _MODULES, strict=True)}
-_UNLISTED = "the device lists no shape or type for it"
 _TOO_WIDE = "the suite's compiler has no matrices of 64-bit elements"
 
 
@@ -61,9 +60,8 @@ def suite_entries(
         if lower:
             entries += [CatalogEntry(family, case.name, case) for case in others]
         else:
-            entries += [
-                CatalogEntry(family, topic, None, _UNLISTED) for topic in dict.fromkeys(case.topic for case in others)
-            ]
+            lacking = {case.topic: case.why_lacking for case in others}
+            entries += [CatalogEntry(family, topic, None, reason) for topic, reason in lacking.items()]
         if family == "arithmetic":
             untested = [each for each in info.products if not compiles(each)]
             entries += [

@@ -16,6 +16,9 @@ SMALL_FLOATS = tuple(ELEMENT_TYPES[name] for name in ("bf16", "e4m3", "e5m2"))
 WORKGROUP_INVOCATIONS = 256
 """The workgroup size for matrices of workgroup scope. NVIDIA has this size among others, and RADV no other."""
 
+_FEATURES = {16: "shaderBFloat16Type", 8: "shaderFloat8"}
+"""The feature that a small float needs, by its bits."""
+
 _WIDEST = 32
 """The widest matrix element that glslang compiles, in bits."""
 
@@ -29,6 +32,8 @@ class DeviceProfile:
     """The granularity of flexible dimensions, for each combination of types and scope."""
     vectors: tuple[VectorProduct, ...] = ()
     takes_any_shape: bool = False
+    small_floats: tuple[ElementType, ...] = SMALL_FLOATS
+    """Those that it has as scalars."""
 
     @cached_property
     def matrices(self) -> tuple[MatrixType, ...]:
@@ -68,7 +73,9 @@ def profile_of(info: DeviceInfo, lanes: int | None = None) -> DeviceProfile:
         return standard_profile(lanes or 32)
     products = tuple(each for each in info.products if each.scope == "subgroup" and compiles(each))
     flexible = _common_granularity(filter(compiles, info.flexible_products))
-    return DeviceProfile(lanes or info.subgroup_size, products, flexible, info.vector_products)
+    features = info.properties.features if info.properties else _FEATURES.values()
+    scalars = tuple(type for type in SMALL_FLOATS if _FEATURES[type.bits] in features)
+    return DeviceProfile(lanes or info.subgroup_size, products, flexible, info.vector_products, small_floats=scalars)
 
 
 def compiles(product: MatrixProduct) -> bool:

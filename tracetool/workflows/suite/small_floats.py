@@ -55,9 +55,12 @@ def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
 
     # Few devices have f32 and a small float in one shape and use, so matrices alone would leave rounding untested.
     for type, saturate in [(type, False) for type in SMALL_FLOATS] + [(type, True) for type in SMALL_FLOATS[1:]]:
+        if type not in profile.small_floats:
+            continue
         shader = source("convert_scalars.comp", T=type, SATURATE=saturate)
         topic = hyphenated("convert-scalars", type, saturate and "saturating")
-        yield SuiteCase(topic, "", shader, None, partial(_scalars, type, saturate))
+        extension = "VK_KHR_shader_bfloat16" if type == _BF16 else "VK_EXT_shader_float8"
+        yield SuiteCase(topic, "", shader, None, partial(_scalars, type, saturate), f"the device lacks {extension}")
 
 
 def _counting(product: MatrixProduct, _: Random) -> Operands:
