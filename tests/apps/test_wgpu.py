@@ -17,8 +17,13 @@ def captured(path, variant):
     return tracetool.open_trace(path), float(done.stdout.split()[-1])
 
 
-def test_a_training_run_replays_alone_and_as_a_chain(tmp_path, lavapipe):
-    trace, difference = captured(tmp_path / "t", "good")
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    return captured(tmp_path_factory.mktemp("good") / "t", "good")
+
+
+def test_a_training_run_replays_alone_and_as_a_chain(good, lavapipe):
+    trace, difference = good
     assert difference < 1e-4 and len(trace.dispatches) == 12 * 8
     for chain in (False, True):
         assert tracetool.replay(trace, lavapipe, chain=chain).verdict == "identical"
@@ -29,8 +34,24 @@ def test_a_training_run_replays_alone_and_as_a_chain(tmp_path, lavapipe):
     assert not any(isinstance(each, events.Unrecorded) for each in trace.timeline.events)
 
 
-@pytest.mark.parametrize("variant", ["rate", "upload", "epsilon", "last_term"])
-def test_a_fault_of_the_application_is_no_fault_of_the_driver(tmp_path, lavapipe, variant):
+@pytest.mark.parametrize(
+    ("variant", "index", "cause", "name"),
+    [
+        ("rate", 6 * 8 + 7, "host", "the uniform in binding 0 at `byte 4`"),
+        ("upload", 4 * 8, "host", "element 13 of binding 1"),
+        ("epsilon", 6, "shader", "the shader"),
+        ("last_term", 4, "shader", "the shader"),
+    ],
+)
+def test_a_fault_of_the_application_is_no_fault_of_the_driver(tmp_path, lavapipe, good, variant, index, cause, name):
     trace, difference = captured(tmp_path / "t", variant)
     assert not difference < 1e-2
     assert tracetool.replay(trace, lavapipe, chain=True).verdict == "identical"
+    compared = tracetool.diff(good[0], trace)
+    found = compared.first_difference
+    assert (found.index, found.cause, found.differences[0].name, compared.failures) == (index, cause, name, [])
+
+
+def test_an_extra_dispatch_is_no_difference(tmp_path, good):
+    compared = tracetool.diff(good[0], captured(tmp_path / "t", "extra")[0])
+    assert (compared.verdict, compared.first_difference) == ("identical", None)

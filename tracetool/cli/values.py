@@ -4,10 +4,9 @@ from tracetool.cli.printing import byte_size, print_table, say
 from tracetool.trace.model import slot_name
 from tracetool.workflows.info import DispatchInfo, KernelInfo
 from tracetool.workflows.naming import FieldValue
-from tracetool.workflows.values import BufferValues, Values, place_of
+from tracetool.workflows.values import MARK_WORDS, BufferValues, Values, place_of
 
 _MARKS = 20
-_WORDS = {"nan": "NaN", "infinity": "infinity", "explosion": "values explode"}
 
 
 def print_values(dispatches: list[DispatchInfo]) -> None:
@@ -18,7 +17,7 @@ def print_values(dispatches: list[DispatchInfo]) -> None:
         largest = f"{max(one.peak for one in inputs):.4g}" if inputs else ""
         largest += ", NaN" if any(one.nan for one in inputs) else ", inf" if any(one.infinity for one in inputs) else ""
         head: tuple[object, ...] = (each.index, each.name, largest)
-        remark = "◀ " + ", ".join(_WORDS[one.kind] for one in each.marks) if each.marks else ""
+        remark = "◀ " + ", ".join(MARK_WORDS[one.kind] for one in each.marks) if each.marks else ""
         outputs = [
             (
                 f"{place_of(one)} ({one.type})",
@@ -35,7 +34,7 @@ def print_values(dispatches: list[DispatchInfo]) -> None:
     say()
     marks = [(each, mark) for each in dispatches for mark in each.marks or ()]
     for each, mark in marks[:_MARKS]:
-        say(f"{_title(each)}: {_WORDS[mark.kind]}: {mark.message}", "yellow")
+        say(f"{_title(each)}: {MARK_WORDS[mark.kind]}: {mark.message}", "yellow")
     if rest := len(marks[_MARKS:]):
         say(f"... and {rest:,} more; --json has them all")
     if not marks and any(one.after for each in dispatches for one in each.values or ()):
@@ -75,7 +74,7 @@ def print_in_full(dispatch: DispatchInfo, kernel: KernelInfo | None) -> None:
     for buffer, more in zip(dispatch.buffers, detail.buffers, strict=True):
         _print_fields(f"uniform in {slot_name(buffer.set, buffer.binding, buffer.element)}", more.fields)
     for mark in dispatch.marks or ():
-        say(f"  {_WORDS[mark.kind]}: {mark.message}", "yellow")
+        say(f"  {MARK_WORDS[mark.kind]}: {mark.message}", "yellow")
 
 
 def _print_fields(heading: str, fields: list[FieldValue]) -> None:

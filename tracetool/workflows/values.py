@@ -10,8 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.trace.blobs import Blob
-from tracetool.trace.data import CHUNK_SIZE, Data, InMemory
+from tracetool.trace.data import CHUNK_SIZE, Chunked, Data, InMemory
 from tracetool.trace.model import Buffer, Dispatch, Kernel, slot_name
 from tracetool.workflows.naming import shown_type
 
@@ -23,6 +22,8 @@ LEAP = 1e6
 _F32_MAX = float(np.finfo(np.float32).max)
 SENTINELS = frozenset({_F32_MAX, _F32_MAX / 2, *(float(np.float32(10.0**power)) for power in range(4, 39))})
 """Magnitudes that shaders write in place of infinity, to start a maximum or to mask."""
+
+MARK_WORDS = {"nan": "NaN", "infinity": "infinity", "explosion": "values explode"}
 
 _PIECE = 16 * CHUNK_SIZE
 _KEPT = 1 << 16
@@ -167,7 +168,7 @@ def place_of(buffer: BufferValues) -> str:
 def _pieces(data: Data, buffer: Buffer, type: ElementType) -> Iterator[NDArray[Any]]:
     """The range's bits. Only stored data can be read in parts at no cost."""
     end = buffer.offset + buffer.size - buffer.size % type.size
-    source = data if isinstance(data, Blob) else InMemory(data.read())
+    source = data if isinstance(data, Chunked) else InMemory(data.read())
     for start in range(buffer.offset, end, _PIECE):
         yield source.read_range(start, min(start + _PIECE, end)).view(type.raw_dtype)
 

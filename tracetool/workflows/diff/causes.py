@@ -5,26 +5,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.text import plural
+from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.model import Trace
+from tracetool.trace.writers import ByMemory, Write, Writers
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.diff.contents import differing_elements
-from tracetool.workflows.diff.origins import Origin, origin_of
 from tracetool.workflows.diff.outlines import binding_order
 from tracetool.workflows.diff.pairs import Pair
-from tracetool.workflows.diff.results import Diffed, Difference, FirstDifference
+from tracetool.workflows.diff.results import Cause, Diffed, Difference, FirstDifference, Side
 from tracetool.workflows.diff.supplied import Input, input_differences
 from tracetool.workflows.naming import name_of, number_of, shown_type
-
-
-class Run(NamedTuple):
-    trace: Trace
-    dispatch: int
-    unpaired: Container[int]
-    suspects: Container[int]
-    """The unpaired dispatches, and those that could not be compared."""
 
 
 class Located(NamedTuple):
@@ -32,20 +26,51 @@ class Located(NamedTuple):
     offset: int
     """Of the first differing byte, within the range."""
     difference: Difference
+    is_read: bool
+    """False: the reference could not tell."""
 
 
-def inputs_that_are_read(pair: Pair, inputs: Sequence[Input], timeout: float) -> tuple[list[Located], bool]:
-    """Those whose differing bytes the shader loads, and whether that is known. A bound range may hold much else."""
+class Run:
+    """One of the two runs, up to the dispatch at which they part."""
+
+    def __init__(self, side: Side, trace: Trace, index: int, unpaired: Container[int], unjudged: Container[int]):
+        self.side, self.trace, self.unpaired = side, trace, unpaired
+        self._index, self._unjudged = index, unjudged
+        self._writers: Writers | None = None
+
+    def writer_of(self, memory: int, offset: int) -> Write | None:
+        """`memory` counts in binding order. None if the trace does not say how its dispatches share memory."""
+        dispatch = self.trace.dispatches[self._index]
+        memory = binding_order(dispatch)[memory]
+        if dispatch.memories[memory].allocation is None:
+            return None
+        self._writers = self._writers or Writers(self.trace, self._stores).before(self._index)
+        return next(self._writers.sources_of(dispatch, memory, ByteSet.span(offset, offset + 1))).write
+
+    def _stores(self, index: int) -> ByMemory | None:
+        """A dispatch that wrote the same in both runs is not what set a byte apart, so it counts as writing nothing."""
+        if index not in self.unpaired and index not in self._unjudged:
+            return {}
+        dispatch = self.trace.dispatches[index]
+        if set(dispatch.written) - dispatch.recording.keys():
+            return None
+        changed = {n: dispatch.memories[n].before.read() != after.read() for n, after in dispatch.recording.items()}
+        return {n: ByteSet.of_mask(mask) for n, mask in changed.items()}
+
+
+def inputs_that_are_read(pair: Pair, inputs: Sequence[Input], timeout: float) -> list[Located]:
+    """Those whose differing bytes the shader loads. A bound range may hold much else."""
+    if not inputs:
+        return []
     from tracetool.reference import Settings, evaluate
     from tracetool.verdict.footprint import Footprint
 
     footprint = Footprint(pair.first)
     evaluation = evaluate(pair.first, Settings(timeout=timeout, bounds=False, observers=(footprint,)))
-    is_known = evaluation.status == "ok"
-    return list(_located(pair, inputs, footprint.read if is_known else None)), is_known
+    return list(_located(pair, inputs, footprint.read if evaluation.status == "ok" else None))
 
 
-def _located(pair: Pair, inputs: Sequence[Input], read: Sequence[np.ndarray] | None) -> Iterator[Located]:
+def _located(pair: Pair, inputs: Sequence[Input], read: Sequence[NDArray[np.bool_]] | None) -> Iterator[Located]:
     for input in inputs:
         type = shown_type(pair.first, input.buffers[0]) if input.buffers else ELEMENT_TYPES["u32"]
         type = ELEMENT_TYPES["u8"] if input.ours.size % type.size else type
@@ -65,81 +90,66 @@ def _located(pair: Pair, inputs: Sequence[Input], read: Sequence[np.ndarray] | N
             element, byte, values = found
             detail = f"{type}; differing: {count:,} of {plural(input.ours.size // type.size, 'element')}"
             difference = Difference("input", f"element {element} of {input.name}", values[0], values[1], detail)
-            yield Located(input, element * type.size + byte, difference)
+            yield Located(input, element * type.size + byte, difference, read is not None)
 
 
 def explain(
-    result: Diffed,
-    pair: Pair,
-    state: Sequence[Difference],
-    inputs: Sequence[Located],
-    is_known: bool,
-    runs: tuple[Run, Run],
+    result: Diffed, pair: Pair, state: Sequence[Difference], inputs: Sequence[Located], runs: tuple[Run, Run]
 ) -> FirstDifference:
-    """`inputs` are those that the shader reads, if that `is_known`."""
-    differences, uploads, doubts = list(state), 0, []
-    is_unwritten = False
-    index, name, second_index = result.index, result.name, result.second_index
-    for input, offset, difference in inputs:
+    found = FirstDifference(result.index, "device", result.name, result.second_index, "")
+    differences, causes = list(state), list[tuple[Cause, str]]()
+    for located in inputs:
+        input, offset = located.input, located.offset
         fields = [each for each in input_differences(pair.first, pair.second, input) if each.kind == "uniform"]
+        differences += fields or [located.difference]
         places = (input.memory, input.ours.offset + offset), (input.their_memory, input.theirs.offset + offset)
-        origins = [_origin(run, *place) for run, place in zip(runs, places, strict=True)]
-        differences += fields or [difference]
-        for side, run, origin in zip(("first", "second"), runs, origins, strict=True):
-            if origin.kind == "dispatch" and origin.dispatch is not None and origin.dispatch in run.unpaired:
-                writer = run.trace.dispatches[origin.dispatch]
-                label = name_of(writer.name, writer.kernel)
-                what = f"dispatch {origin.dispatch}{f' ({label})' if label else ''} of the {side} run"
+        writes = [run.writer_of(*place) for run, place in zip(runs, places, strict=True)]
+        for run, write in zip(runs, writes, strict=True):
+            if write and write.dispatch is not None and write.dispatch in run.unpaired:
+                writer = run.trace.dispatches[write.dispatch]
+                name = name_of(writer.name, writer.kernel)
+                what = f"dispatch {write.dispatch}{f' ({name})' if name else ''} of the {run.side} run"
                 differences.append(
-                    Difference("dispatch", what, detail="wrote it, and the other run has no such dispatch")
+                    Difference("dispatch", what, detail="wrote that, and the other run does not have it")
                 )
-                if side == "first" and origin.dispatch < index:
-                    index, name, second_index = origin.dispatch, label, None
+                causes.insert(0, ("host", "One run alone has a dispatch, and a later one reads its output."))
+                if run.side == "first" and write.dispatch < found.index:
+                    found = replace(found, index=write.dispatch, name=name, second_index=None)
                 break
         else:
-            if doubt := next((each for each in origins if each.kind in ("dispatch", "unrecorded")), None):
-                doubts.append(doubt)
-            elif not is_known and input.memory in pair.first.written and not fields:
-                doubts.append(Origin("unwritten"))
-            else:
-                uploads += 1
-                is_unwritten = is_unwritten or any(each.kind == "unwritten" for each in origins)
-    found = FirstDifference(index, "host", name, second_index, "", tuple(dict.fromkeys(differences)))
-    kinds = {each.kind for each in differences}
-    if "dispatch" in kinds:
-        return replace(
-            found, message="The application ran a dispatch in one run alone, and a later one reads its output."
-        )
-    # Another shader often comes with other workgroups and constants, which then are not the cause.
+            causes.append(_of_an_input(pair, located, writes))
+
+    kinds = {each.kind for each in state}
     if "shader" in kinds and not inputs:
+        # Another shader often comes with other workgroups and constants, which then are not the cause.
         along = " Some of its state differs with it." if kinds - {"shader"} else ""
-        return replace(found, cause="shader", message=f"Another shader got the same inputs.{along}")
-    if kinds - {"shader", "input", "uniform"} or (uploads and (is_known or "uniform" in kinds)):
-        what = "other data" if uploads else "other parameters"
-        never = " The shader reads memory that nothing wrote in at least one run." if is_unwritten else ""
-        return replace(found, message=f"The host supplied {what}.{never}")
-    if doubts and doubts[0].kind == "unwritten":
-        message = (
-            "A buffer differed before the dispatch, and the reference could not tell whether the shader reads that."
-        )
-        return replace(found, cause="undetermined", message=message)
-    if doubts:
-        command = doubts[0].command or f"dispatch {doubts[0].dispatch}"
-        message = (
-            f"An input differs, and a command whose output the traces do not hold may have written it ({command}). "
+        causes.append(("shader", f"Another shader got the same inputs.{along}"))
+    elif kinds and "shader" not in kinds:
+        causes.append(("host", "The host supplied other parameters."))
+    cause, message = min(
+        causes, key=lambda each: each[0] == "undetermined", default=("device", _of_the_device(result, pair))
+    )
+    return replace(found, cause=cause, message=message, differences=tuple(dict.fromkeys(differences)))
+
+
+def _of_an_input(pair: Pair, located: Located, writes: list[Write | None]) -> tuple[Cause, str]:
+    kinds = {each.kind if each else None for each in writes}
+    if kinds & {"unknown", "dispatch"}:
+        return "undetermined", (
+            "An input differs, and a command whose output the traces do not hold may have written it. "
             "`capture --all` records every dispatch."
         )
-        return replace(found, cause="undetermined", message=message)
-    if uploads:
-        return replace(
-            found, message="The host supplied other data. The reference could not tell whether the shader reads it."
+    if not located.is_read and located.input.memory in pair.first.written:
+        return (
+            "undetermined",
+            "A buffer differed before, and the reference could not tell whether the shader reads that.",
         )
-    return replace(found, cause="device", message=_of_the_device(result, pair))
-
-
-def _origin(run: Run, memory: int, offset: int) -> Origin:
-    own = binding_order(run.trace.dispatches[run.dispatch])[memory]
-    return origin_of(run.trace, run.dispatch, own, offset, run.suspects)
+    message = "The host supplied other data."
+    if kinds & {"unwritten", "recycled"}:
+        message = "The application gave the shader memory that nothing had written, in at least one run."
+    elif None in kinds:
+        message = "The dispatch was given other data. The trace does not say what wrote it."
+    return "host", message + ("" if located.is_read else " The reference could not tell whether the shader reads it.")
 
 
 def _of_the_device(result: Diffed, pair: Pair) -> str:
@@ -149,7 +159,7 @@ def _of_the_device(result: Diffed, pair: Pair) -> str:
     if result.verdict == "inconclusive":
         return f"{opening}. It is not known to be wrong: {result.reason}."
     if result.verdict == "match":
-        return f"{opening}, within what a correct device may produce."
+        return f"{opening}, within what is allowed."
     if pair.first.recorder == pair.second.recorder:
-        return f"{opening}. A race or a missing barrier does that too: `tracetool check` tells whose fault it is."
+        return f"{opening}. A race in the shader does that too: `tracetool check` tells whose fault it is."
     return f"{opening}. `tracetool check` tells which is wrong, and whose fault it is."

@@ -61,7 +61,7 @@ class _Walk:
         """The places in `results` of equal work on inputs that differ, where a device may be at fault."""
         self._meter = DriftMeter()
         self._unpaired: dict[Side, set[int]] = {"first": set(), "second": set()}
-        self._suspects: dict[Side, set[int]] = {"first": set(), "second": set()}
+        self._unjudged: dict[Side, set[int]] = {"first": set(), "second": set()}
         self._inheritance = Inheritance()
 
     def add_unpaired(self, side: Side, index: int, outline: Outline) -> None:
@@ -72,7 +72,6 @@ class _Walk:
         elif _changes_nothing(dispatch):
             judged = Judgement("identical", f"{judged.reason}, and it changed no byte")
         self._unpaired[side].add(index)
-        self._suspects[side].add(index)
         result = self._result(index, index if side == "second" else None, outline, judged)
         self.results.append(replace(result, only_in=side))
 
@@ -84,8 +83,8 @@ class _Walk:
         if isinstance(pair, Pair):
             self.results.append(self._compared(self._result(i, j, theirs, Judgement("identical")), pair))
             return
-        self._suspects["first"].add(i)
-        self._suspects["second"].add(j)
+        self._unjudged["first"].add(i)
+        self._unjudged["second"].add(j)
         self.results.append(result := self._result(i, j, theirs, pair))
         if is_failure(pair.verdict) and not self.first_difference:
             self._part_at_failure(result)
@@ -119,9 +118,8 @@ class _Walk:
             return replace(result, reason=reason, buffers=outputs.buffers, differences=tuple(state))
         inputs = list(differing_inputs(*both))
         located: list[Located] = []
-        is_known = True
-        if inputs and not self.first_difference:
-            located, is_known = inputs_that_are_read(pair, inputs, self._options.timeout)
+        if not self.first_difference:
+            located = inputs_that_are_read(pair, inputs, self._options.timeout)
             inputs = [each.input for each in located]
         fresh = (each for each in inputs if not self._inheritance.explains(pair, each))
         new = [found for each in fresh for found in input_differences(pair.first, pair.second, each)]
@@ -146,7 +144,7 @@ class _Walk:
         )
         self._inheritance.add(pair)
         if not (found := self.first_difference):
-            found = self.first_difference = explain(result, pair, state, located, is_known, self._runs(result))
+            found = self.first_difference = explain(result, pair, state, located, self._runs(result))
             result = replace(result, cause=found.cause, differences=found.differences)
         may_be_device = found.cause in ("device", "undetermined") or pair.first.recorder != pair.second.recorder
         if inputs and not state and may_be_device and judged.verdict == "inconclusive":
@@ -156,8 +154,8 @@ class _Walk:
     def _runs(self, result: Diffed) -> tuple[Run, Run]:
         assert result.second_index is not None
         return (
-            Run(self.first, result.index, self._unpaired["first"], self._suspects["first"]),
-            Run(self.second, result.second_index, self._unpaired["second"], self._suspects["second"]),
+            Run("first", self.first, result.index, self._unpaired["first"], self._unjudged["first"]),
+            Run("second", self.second, result.second_index, self._unpaired["second"], self._unjudged["second"]),
         )
 
     def _part_at_failure(self, result: Diffed) -> None:
@@ -174,10 +172,8 @@ class _Walk:
         if isinstance(pair := pair_up(*unfailed), Pair):
             both = pair.first, pair.second, pair.has_same_layout
             inputs = list(differing_inputs(*both))
-            located, is_known = inputs_that_are_read(pair, inputs, self._options.timeout) if inputs else ([], True)
-            self.first_difference = explain(
-                result, pair, state_differences(*both), located, is_known, self._runs(result)
-            )
+            located = inputs_that_are_read(pair, inputs, self._options.timeout)
+            self.first_difference = explain(result, pair, state_differences(*both), located, self._runs(result))
 
 
 def _why_not(state: list[Difference], new: list[Difference]) -> str:

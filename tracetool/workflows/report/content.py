@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tracetool.text import plural
 from tracetool.verdict.results import EXIT_CODES, Verdict
 from tracetool.workflows.report.heatmaps import HeatMap
+from tracetool.workflows.report.timeline import RunTimeline
 
 OUTCOMES = {0: "passed", 1: "failed", 125: "undecided"}
 
@@ -66,6 +67,7 @@ class Content:
     """Kinds and messages."""
     unchecked: tuple[str, ...] = ()
     listing: tuple[Line, ...] = ()
+    timeline: RunTimeline | None = None
 
     @property
     def outcome(self) -> str:
