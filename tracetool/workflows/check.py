@@ -17,6 +17,7 @@ from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Judgement, is_pass
 from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.naming import name_of
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
 
@@ -74,7 +75,16 @@ def _check_task(task: _Task) -> Checked:
 
 def _lost(task: _Task, reason: str) -> Checked:
     evidence = f"It could not be checked: {reason}. Fewer --jobs leave each more memory."
-    return Checked("", 0, task.dispatch.name, "reference", "reference", "inconclusive", reason, evidence=evidence)
+    return Checked(
+        "",
+        0,
+        name_of(task.dispatch.name, task.dispatch.kernel),
+        "reference",
+        "reference",
+        "inconclusive",
+        reason,
+        evidence=evidence,
+    )
 
 
 def check_dispatch(
@@ -134,7 +144,16 @@ def check_execution(
         judged = replace(judged, verdict="inconclusive", reason=f"not checked: {inspection.unchecked[0]}")
     name, executed = (maker.device, maker.executed) if maker else ("reference", "reference")
     return Checked(
-        *("", 0, dispatch.name, name, executed, judged.verdict, judged.reason, judged.buffers),
+        *(
+            "",
+            0,
+            name_of(dispatch.name, dispatch.kernel),
+            name,
+            executed,
+            judged.verdict,
+            judged.reason,
+            judged.buffers,
+        ),
         findings=inspection.findings,
         unchecked=inspection.unchecked,
         notes=tuple(notes),

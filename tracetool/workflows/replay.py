@@ -13,6 +13,7 @@ from tracetool.verdict.judge import judge
 from tracetool.verdict.results import DispatchResult, Result
 from tracetool.verdict.variation import Repeats
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.naming import name_of
 from tracetool.workflows.repeats import Judged, judge_runs
 from tracetool.workflows.selection import Progress, Selection, select
 
@@ -66,7 +67,7 @@ def replay(
 
             patterns = patterns_of(dispatch, examined.views, execution.subgroup_size, comparison.timeout)
         described += bool(patterns)
-        where = (trace.name, index, dispatch.name, device.info.name, execution.executed)
+        where = (trace.name, index, name_of(dispatch.name, dispatch.kernel), device.info.name, execution.executed)
         results.append(Replayed(*where, judged.verdict, judged.reason, judged.buffers, patterns, repeats, link))
         if progress:
             progress()
