@@ -96,7 +96,9 @@ def test_a_half_accumulator_is_judged_while_its_bound_means_something():
     assert verdict(dispatch, in_order(a, b, np.float16, range(256))) == "match"
     assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float16)) == "mismatch"
     dispatch, a, b = product_of(4096, "positive", "f16")
-    assert verdict(dispatch, in_order(a, b, np.float16, range(4096))) == "inconclusive"
+    # An arithmetic model gives the ascending order bit for bit, and none the descending one.
+    assert verdict(dispatch, in_order(a, b, np.float16, range(4096))) == "match"
+    assert verdict(dispatch, in_order(a, b, np.float16, range(4096)[::-1])) == "inconclusive"
     assert verdict(dispatch, (a[:, 16:] @ b[16:]).astype(np.float16)) == "inconclusive"
 
 
@@ -125,8 +127,10 @@ def test_a_small_fault_stands_out_from_the_errors_of_a_half_accumulator():
     typical = np.sqrt(np.mean(output.astype(float) ** 2))
     output[np.abs(np.abs(output) - typical).argmin()] *= 1.01
     for options in (REFERENCE, CompareOptions("recorded")):
-        judgement = compare(dispatch, {2: InMemory(output)}, options)
+        judgement = compare(replace(dispatch, recorder=None), {2: InMemory(output)}, options)
         assert judgement.verdict == "inconclusive" and "errors of the other elements" in judgement.reason
+        judgement = compare(dispatch, {2: InMemory(output)}, options)
+        assert (judgement.verdict, judgement.buffers[0].mismatched) == ("mismatch", 1)
 
 
 def test_weights_that_may_be_flushed_match_where_they_were_not():

@@ -63,7 +63,7 @@ def capture(
 def _driver_environment(device: str | None) -> dict[str, str]:
     if device is None:  # Without the imports below, which the application would wait for.
         return machine_environment()
-    if device == "reference":
+    if device and device.partition("@")[0] == "reference":
         raise TracetoolError("an application needs a Vulkan driver, which the reference is not; try --device lavapipe")
     from tracetool.devices.select import driver_environment
 

@@ -10,6 +10,7 @@ from tracetool.cli.printing import print_json, say
 
 if TYPE_CHECKING:
     from tracetool.devices.base import DeviceInfo
+    from tracetool.workflows.probe.measurement import Arithmetic
     from tracetool.workflows.support import Support
 
 
@@ -19,7 +20,7 @@ _MOST_REASONS = 5
 @click.command("devices")
 @click.argument("trace", type=options.PATH, required=False)
 @click.option("--device", metavar="DEVICE", help="Only this device or driver, such as `lavapipe`.")
-@click.option("-v", "--verbose", is_flag=True, help="Add versions, features, limits and confinement.")
+@click.option("-v", "--verbose", is_flag=True, help="Add versions, features, limits, confinement and arithmetic.")
 @options.json_option
 def command(trace: Path | None, device: str | None, verbose: bool, as_json: bool) -> None:
     """List devices, with their drivers and matrix shapes.
@@ -41,21 +42,34 @@ def command(trace: Path | None, device: str | None, verbose: bool, as_json: bool
     supports = _supports(trace, spellings) if trace else {}
     details = dict(zip(spellings, diagnostics.details(device), strict=False)) if verbose else {}
     machine = msgspec.to_builtins(diagnostics.machine()) if verbose else {}
+    arithmetic = {each: _probed(each) for each in spellings} if verbose else {}
     if as_json:
         entries = [{"device": name, **msgspec.to_builtins(info)} for name, info in zip(spellings, found, strict=True)]
         for entry in entries:
             for more in (supports, details):
                 entry |= msgspec.to_builtins(more.get(entry["device"], {}))
+            if verbose:
+                entry["arithmetic"] = msgspec.to_builtins(arithmetic[entry["device"]])
         print_json({"devices": entries, **({"machine": machine} if verbose else {})})
         return
     _print_facts(machine, "")
     for spelling, info in zip(spellings, found, strict=True):
         _print_device(spelling, info)
         _print_facts(msgspec.to_builtins(details.get(spelling, {})), "  ")
+        for index, each in enumerate(arithmetic.get(spelling, ())):
+            say(f"  {'arithmetic' if index == 0 else '':13}  {each}")
         if trace:
             _print_support(supports[spelling])
     if not found:
         say("This machine has no Vulkan device. `--device lavapipe` and `--device reference` need none.")
+
+
+def _probed(spelling: str) -> "list[Arithmetic]":
+    from tracetool.devices.select import open_device
+    from tracetool.workflows.probe.measurement import probe
+
+    with open_device(spelling) as device:
+        return probe(device)
 
 
 def _supports(path: Path, spellings: list[str]) -> "dict[str, Support]":

@@ -14,15 +14,20 @@ if TYPE_CHECKING:
     from tracetool.devices.base import Device, DeviceInfo
 
 
+def names_reference(spec: str | None) -> bool:
+    """With or without an arithmetic model."""
+    return spec is not None and spec.partition("@")[0] == "reference"
+
+
 def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) -> "Device":
     """Returns while the driver starts, so a device that is not there may only be reported on first use.
 
     `shader_cache` is True for the driver's usual cache of compiled shaders, False for none, or a folder for it.
     """
-    if spec == "reference":
+    if spec and names_reference(spec):
         from tracetool.devices.reference import ReferenceDevice
 
-        return ReferenceDevice()
+        return ReferenceDevice(spec)
     starting = Starting(_launch(spec, shader_cache))
     from tracetool.devices.lowering.device import LoweringDevice
 
@@ -31,7 +36,7 @@ def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) ->
 
 def list_devices(spec: str | None = None) -> "list[DeviceInfo]":
     """The machine's devices in index order, which may be none, or those that `spec` names."""
-    if spec == "reference":
+    if names_reference(spec):
         return [open_device(spec).info]
     devices = list_capabilities(spec)
     from tracetool.devices.vulkan.shapes import device_info

@@ -3,6 +3,10 @@
 This is its whole interface. The modules behind it may change freely.
 """
 
+from tracetool.reference.arithmetic.adders import Adder, Aligned, Formats, Sequential
+from tracetool.reference.arithmetic.devices import Named, model_of, models_to_try
+from tracetool.reference.arithmetic.emulation import multiply_add
+from tracetool.reference.arithmetic.models import HALF_SUM_MODELS, MODELS, Model
 from tracetool.reference.evaluation import (
     DEFAULT_SUBGROUP_SIZE,
     SUBGROUP_SIZES,
@@ -12,7 +16,7 @@ from tracetool.reference.evaluation import (
     evaluate,
 )
 from tracetool.reference.fragment_layout import Layout
-from tracetool.reference.hardware import HARDWARE_BY_VENDOR, UNKNOWN_HARDWARE, Hardware, hardware_of
+from tracetool.reference.hardware import HARDWARE_BY_VENDOR, INTEL, UNKNOWN_HARDWARE, Hardware, hardware_of
 from tracetool.reference.intervals import format_of
 from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
 from tracetool.reference.observers import (
@@ -41,30 +45,39 @@ __all__ = [
     "DEFAULT_SUBGROUP_SIZE",
     "FAULTS",
     "FIRST_REPORTED_TURN",
+    "HALF_SUM_MODELS",
     "HARDWARE_BY_VENDOR",
+    "INTEL",
     "LANE",
+    "MODELS",
     "SCOPE_AXES",
     "SIGNED",
     "SUBGROUP",
     "SUBGROUP_SIZES",
     "UNKNOWN_HARDWARE",
     "Access",
+    "Adder",
+    "Aligned",
     "Array",
     "Barrier",
     "Batch",
     "Cooperation",
     "Evaluation",
     "Executed",
+    "Formats",
     "Hardware",
     "Invocation",
     "Layout",
     "MatrixFinder",
+    "Model",
+    "Named",
     "Observer",
     "OpenLoop",
     "Origin",
     "OriginKind",
     "Region",
     "Scope",
+    "Sequential",
     "Settings",
     "Shadow",
     "Site",
@@ -79,4 +92,7 @@ __all__ = [
     "format_of",
     "hardware_of",
     "kind_of_type",
+    "model_of",
+    "models_to_try",
+    "multiply_add",
 ]

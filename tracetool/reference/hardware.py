@@ -19,7 +19,7 @@ UNKNOWN_HARDWARE = Hardware("unknown")
 SOFTWARE = Hardware("software", exact_whole_numbers=True)
 NVIDIA = Hardware("nvidia", exact_whole_numbers=True)
 INTEL = Hardware("intel", half_partial_sums=16)
-"""As ANV computes where a GPU has no matrix units, which a trace does not tell."""
+"""As ANV computes where a GPU has no matrix units. It holds for all of Intel's that are not known to have them."""
 
 # Vulkan's vendor id, and words in the names of devices and drivers.
 _VENDORS = (
@@ -29,6 +29,9 @@ _VENDORS = (
     (0x8086, r"intel|anv", INTEL),
 )
 HARDWARE_BY_VENDOR = {id: hardware for id, _, hardware in _VENDORS}
+_INTEL_WITH_XMX = r"\b(DG2|BMG|LNL|PTL|[AB][3-7]\d0M?|1[34]0V)\b"
+_BY_MODEL = {"rdna3": UNKNOWN_HARDWARE, "anv": INTEL}
+"""For `reference@rdna3` and the like. The other models stay within the tightest bounds."""
 
 
 def hardware_of(recorder: Recorder | None) -> Hardware:
@@ -36,7 +39,13 @@ def hardware_of(recorder: Recorder | None) -> Hardware:
     if recorder is None:
         return UNKNOWN_HARDWARE
     if recorder.executed == "reference":
-        return SOFTWARE
+        return _BY_MODEL.get(recorder.device.partition("@")[2], SOFTWARE)
+    hardware = _by_vendor(recorder)
+    has_matrix_units = hardware is INTEL and re.search(_INTEL_WITH_XMX, recorder.device, re.IGNORECASE)
+    return UNKNOWN_HARDWARE if has_matrix_units else hardware
+
+
+def _by_vendor(recorder: Recorder) -> Hardware:
     if recorder.properties and recorder.properties.vendor_id:
         return HARDWARE_BY_VENDOR.get(recorder.properties.vendor_id, UNKNOWN_HARDWARE)
     names = f"{recorder.device} {recorder.driver}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tracetool.reference.arithmetic.models import Model
 from tracetool.reference.fragment_layout import Layout
 from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware
 from tracetool.reference.lanes import Triple
@@ -22,6 +23,8 @@ class Settings:
     bounds: bool = True
     hardware: Hardware = UNKNOWN_HARDWARE
     """Whose results the bounds are for."""
+    model: Model | None = None
+    """Computes float multiply-adds bit for bit as that hardware does, which takes a hundred times as long."""
     observers: Sequence[Observer] = ()
     saturate: bool = False
     """Finite operands give a finite result, which shows what an overflow is the cause of."""

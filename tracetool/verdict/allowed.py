@@ -279,15 +279,15 @@ def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int) -> list[
 def _scale_of(values: Array, bounds: Array, places: Array, type: ElementType) -> _Scale:
     if not values.size:
         return _Scale()
-    typical, middle = _typical(values), float(np.median(values))
+    typical, middle = typical_magnitude(values), float(np.median(values))
     sizes, tiny = np.maximum(np.abs(values), typical), format_of(type.dtype).tiny
     is_useless = bool(np.median(bounds - sizes * USELESS) > tiny)
     with np.errstate(over="ignore"):
         usual_bound = float(np.median(bounds / (sizes + tiny)))
-    return _Scale(typical, middle, _typical(values - middle), is_useless, usual_bound, places)
+    return _Scale(typical, middle, typical_magnitude(values - middle), is_useless, usual_bound, places)
 
 
-def _typical(values: Array) -> float:
+def typical_magnitude(values: Array) -> float:
     """The root mean square, but a few huge elements such as masks must not set it."""
     return float(min(np.sqrt(np.mean(values**2)), 8 * np.quantile(np.abs(values), 0.9)))
 

@@ -31,6 +31,8 @@ class CompareOptions:
     """Seconds for one run of the reference."""
     bounds: Mapping[int, StatedBounds] | None = None
     """By memory, in place of the derived ones. Whoever states them has written the shader, so nothing is withheld."""
+    asks_models: bool = True
+    """Whether arithmetic models may settle what the bounds leave in doubt. They judge a result as a whole."""
     withholds: bool = True
     """Whether values that may come from outside the dispatch's memory are left out. Finding that out takes a run."""
 

@@ -6,6 +6,7 @@ from tracetool.devices.base import Execution
 from tracetool.reference import Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
 from tracetool.trace.model import Dispatch, Kernel
 from tracetool.verdict.allowed import allowed_in
+from tracetool.verdict.by_model import settle_by_models
 from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.host_writes import without_host_writes
@@ -39,6 +40,8 @@ def examine_differing_bits(
         examined = comparison.examine(evaluation)
     if examined.judgement.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
         examined = _allow_for_choices(comparison, examined, settings)
+    if options.uses_bounds and options.asks_models:
+        examined = settle_by_models(comparison, examined, settings, execution.recorder)
     if is_pass(examined.judgement.verdict) or options.bounds is not None or not options.withholds:
         return examined
     withheld = why_withheld(dispatch, execution, options.timeout, examined.evaluation)

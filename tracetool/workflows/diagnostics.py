@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from tracetool.capture.application import LAYER_FOLDER
 from tracetool.devices import drivers
-from tracetool.devices.select import list_capabilities
+from tracetool.devices.select import list_capabilities, names_reference
 from tracetool.devices.vulkan.capabilities import Capabilities, Protections
 from tracetool.devices.vulkan.environment import DRIVER_PREFIXES
 
@@ -49,7 +49,7 @@ def machine() -> Machine:
 
 def details(spec: str | None) -> list[Details]:
     """What bears on matrix kernels, for each Vulkan device that `list_devices` gives."""
-    return [] if spec == "reference" else [_details(device) for device in list_capabilities(spec)]
+    return [] if names_reference(spec) else [_details(device) for device in list_capabilities(spec)]
 
 
 def _details(device: Capabilities) -> Details:

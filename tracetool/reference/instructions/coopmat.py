@@ -8,6 +8,7 @@ import numpy as np
 
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import addresses, memory, work
+from tracetool.reference.arithmetic.emulation import emulated, formats_of
 from tracetool.reference.instructions.integers import fits, numbers, saturated_sum
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import format_of
@@ -131,6 +132,10 @@ def count_product(machine: Machine, a: Value, b: Value, is_half: bool = False) -
 def float_product(
     machine: Machine, step: Step, a: Value, b: Value, c: Value, active: Array, undefined: Array | None
 ) -> Value:
+    if model := machine.run.settings.model:
+        formats = formats_of(a, b, format_of(step.dtype))
+        exact = emulated(model.adder(formats), a, b, c, formats, machine.bounds, machine.run.meter)
+        return exact.with_undefined(undefined)
     observers = machine.observers
 
     def overflow(where: Array) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from tracetool.devices.drivers import names_a_driver
-from tracetool.devices.select import list_devices, open_device
+from tracetool.devices.select import list_devices, names_reference, open_device
 from tracetool.devices.versions import has_version, is_version
 from tracetool.errors import TracetoolError
 from tracetool.toolchain import NoSuchPackageError
@@ -31,7 +31,7 @@ class DriverSource:
         """Refuses a mistyped version before any time is spent."""
         self._versions = versions
         for version in versions:
-            if version != "reference" and not names_a_driver(version):
+            if not names_reference(version) and not names_a_driver(version):
                 self._check_unnamed(version)
 
     def _check_unnamed(self, version: str) -> None:
@@ -90,7 +90,7 @@ class ReinstalledDrivers(DriverSource):
         return self.is_side_by_side(version) or version == self._installed[0]
 
     def is_side_by_side(self, version: str) -> bool:
-        return version == "reference" or names_a_driver(version)
+        return names_reference(version) or names_a_driver(version)
 
     def _spec_of(self, version: str) -> str | None:
         if not self.is_available(version):

@@ -142,7 +142,9 @@ class _Prober:
     def __init__(self, dispatch: Dispatch, evaluation: Evaluation, timeout: float) -> None:
         # Without a recorder, so that the judge tries no other hardware than the evaluation's.
         self.dispatch, self.evaluation = replace(dispatch, recorder=None), evaluation
-        self.options = CompareOptions(subgroup_size=evaluation.subgroup_size, timeout=timeout, withholds=False)
+        self.options = CompareOptions(
+            subgroup_size=evaluation.subgroup_size, timeout=timeout, asks_models=False, withholds=False
+        )
         self.expected = {**evaluation.outputs, **dispatch.recording}
 
     def expectations(self, may_be_anything: bool) -> tuple[Expectation, ...]:

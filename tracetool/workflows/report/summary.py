@@ -25,7 +25,8 @@ TRACKER_LIMIT = 25_000_000
 
 _IN_EVERY_REPORT = (
     "The two pages name the devices and their drivers, and give each dispatch's number, workgroups, verdict, count of "
-    "wrong elements and kinds of finding. They hold no label, description or note of the trace."
+    "wrong elements and kinds of finding. They hold no label, description or note of the trace. A row "
+    '"Arithmetic" tells how the device rounds, as measured on numbers of tracetool\'s own.'
 )
 
 
@@ -139,7 +140,7 @@ def _reproducing_command(failure: Failure, device_spec: str | None, timeout: flo
     if failure.source == "shader" or (failure.source == "recording" and failure.dispatch.recorder):
         return "tracetool check trace.zip"
     words = ["tracetool replay trace.zip"]
-    if device_spec and re.fullmatch(r"reference|lavapipe(@[0-9.]+)?", device_spec):
+    if device_spec and re.fullmatch(r"reference(@[a-z0-9]+)?|lavapipe(@[0-9.]+)?", device_spec):
         words.append(f"--device {device_spec}")
     elif failure.source == "recording":
         words.append("--device reference")

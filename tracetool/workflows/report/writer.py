@@ -1,7 +1,7 @@
 """Minimizes a trace's failure, and writes the files of its report."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracetool.devices.base import Device
@@ -11,6 +11,7 @@ from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
 from tracetool.workflows.minimize.stages import MinimizeOptions, find_and_minimize
 from tracetool.workflows.minimize.survey import Status, quiet
+from tracetool.workflows.probe.measurement import probe
 from tracetool.workflows.report import pages, summary
 from tracetool.workflows.selection import Selection
 
@@ -62,6 +63,8 @@ def report(
         else:
             content = summary.without_failure(survey)
             size, notes = None, tuple(f"Not judged: {reason}." for reason in survey.undecided[:1])
+        if device and not (minimized and minimized.interrupted):
+            content = replace(content, facts=(*content.facts, *(("Arithmetic", str(each)) for each in probe(device))))
         (folder / "report.md").write_text(pages.markdown(content), "utf-8")
         (folder / "report.html").write_text(pages.html(content), "utf-8")
     return Report(

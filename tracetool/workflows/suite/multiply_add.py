@@ -46,12 +46,12 @@ def product_case(
         constants = dict(enumerate([*values, get_args(Storage).index(storage), packing]))
         return CaseData([a, b, c, expected], constants, (n // product.n, len(a) // product.m, 1), [n, k])
 
-    shader = _source("product_workgroup.comp" if per_workgroup and local_size_id else "product.comp", product)
+    shader = product_source("product_workgroup.comp" if per_workgroup and local_size_id else "product.comp", product)
     variant = f"{product.m}x{product.n}x{product.k}"
     return SuiteCase(topic, variant, shader, None if per_workgroup else lanes, make_data)
 
 
-def _source(file: str, product: MatrixProduct) -> ShaderSource:
+def product_source(file: str, product: MatrixProduct) -> ShaderSource:
     types = product.a, product.b, product.c, product.result
     signs = sum(1 << place for place, type in enumerate(types) if type.kind == "signed")
     saturation = _SATURATING if product.saturating else 0

@@ -1,0 +1,199 @@
+"""Asks the arithmetic models about one device's result, where the bounds leave doubt. See docs/models.md."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from tracetool.reference import Array, Model, Named, Settings, Triple, evaluate, models_to_try
+from tracetool.text import plural
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.allowed import allowed_in
+from tracetool.verdict.comparison import ViewComparison
+from tracetool.verdict.deviation import Deviation
+from tracetool.verdict.emulation import EmulatedView, Emulation, emulate
+from tracetool.verdict.storing_groups import Ranked, StoringGroups
+from tracetool.verdict.views import as_numbers
+
+_SAMPLE = 1 << 17
+_SECONDS_TO_CLEAR = 0.1
+_SECONDS_TO_ACCUSE = 1.0
+"""Counted work for more workgroups than those that must be emulated."""
+_SHARE_OF_TIMEOUT = 1 / 4
+
+
+@dataclass(frozen=True, eq=False)
+class Opinion:
+    finding: Literal["right", "wrong", "open"]
+    reason: str = ""
+    views: tuple[ViewComparison, ...] = ()
+    """If it is wrong: the views with such elements, where the model's values and ranges replace the reference's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Doubt:
+    compared: ViewComparison
+    elements: Array
+    deviation: Deviation | None
+    """If the elements are doubted for that."""
+
+
+def notable_deviation(compared: ViewComparison) -> Deviation | None:
+    """Of the computed floats, if they are further from the expected ones than a verdict may pass over."""
+    type, some = compared.view.type, slice(None, None, compared.view.count // _SAMPLE | 1)
+    if type.kind != "float" or np.array_equal(compared.expected[some], compared.actual[some]):
+        return None
+    inexact = _is_inexact(compared, some)
+    actual, wanted = (as_numbers(each[some][inexact], type) for each in (compared.actual, compared.expected))
+    deviation = Deviation.of(actual, wanted, type)
+    return deviation if deviation.is_notable else None
+
+
+def doubts_in(views: Sequence[ViewComparison]) -> Iterator[Doubt]:
+    for compared in views:
+        elements, deviation = compared.wrong | compared.undecided, notable_deviation(compared)
+        if deviation:
+            elements |= compared.expected != compared.actual
+        if elements.any():
+            yield Doubt(compared, elements, deviation)
+
+
+def ask_models(
+    dispatch: Dispatch, doubts: Sequence[Doubt], settings: Settings, named: Named | None, models: Sequence[Model] = ()
+) -> Opinion:
+    """Emulates the workgroup with the worst element in each model, and then more workgroups in the one that fits."""
+    settings, budget = replace(settings, bounds=False), settings.timeout * _SHARE_OF_TIMEOUT
+    ranks = _groups_by_rank(dispatch, doubts, settings)
+    if not ranks:
+        return Opinion("open")
+    groups, views = list(ranks), [each.compared for each in doubts]
+    needed = max(1, sum(map(math.isinf, ranks.values())))
+    own: Emulation | None = None
+    for model in models or models_to_try(dispatch, named):
+        is_own = named is not None and model is named.model
+        runs = [emulate(dispatch, views, replace(settings, timeout=max(budget, 0)), model, groups[:1])]
+        budget -= runs[0].evaluation.work
+        own = runs[0] if is_own else own
+        if runs[0].evaluation.status != "ok":
+            break
+        if not _explains(runs[0], doubts, is_own):
+            continue
+        count = max(needed, _affordable(runs[0], _SECONDS_TO_CLEAR))
+        if more := groups[1:count]:
+            runs = [emulate(dispatch, views, replace(settings, timeout=max(budget, 0)), model, groups[:count])]
+            budget -= runs[0].evaluation.work
+        if runs[0].evaluation.status != "ok":
+            return Opinion("open", f"the {model.name} model did not finish in time; --timeout gives it longer")
+        if _explains(runs[0], doubts, is_own) and _covers_the_unbounded(runs[0], doubts):
+            return Opinion("right", _cleared(runs[0], model, 1 + len(more), dispatch))
+    if not (named and own and own.views):
+        return Opinion("open", "" if named else "no arithmetic model gives such results")
+    if named.is_verified:
+        chosen = groups[: _affordable(own, _SECONDS_TO_ACCUSE)]
+        if accusation := _accusation(dispatch, views, settings, named.model, chosen):
+            return accusation
+    worst = max((each.from_model for each in own.views if each.is_float), key=lambda each: each.size, default=None)
+    apart = f", against which they are {worst}" if worst and worst.is_notable else ""
+    limit = "other rounding may explain that" if named.is_verified else "that model is not verified for this device"
+    return Opinion("open", f"the {named.model.name} model gives other results{apart}, but {limit}")
+
+
+def _is_inexact(compared: ViewComparison, some: slice) -> Array:
+    """The ends of an unknown range are the same NaN."""
+    low = compared.low[some]
+    return np.asarray((low != compared.high[some]) | np.isnan(low.view(compared.view.type.dtype)))
+
+
+def _ranked(doubt: Doubt) -> Ranked:
+    """By the size of the error. An element that no bound vouches for ranks as infinite."""
+    compared, at = doubt.compared, np.flatnonzero(doubt.elements)
+    view, arrays = compared.view, (compared.actual, compared.expected, compared.low, compared.high)
+    if view.type.kind != "float":
+        return Ranked(view, at, np.full(at.size, np.inf))
+    actual, wanted, low, high = (as_numbers(each[at], view.type) for each in arrays)
+    some = slice(None, None, at.size // _SAMPLE | 1)
+    typical = (doubt.deviation or Deviation.of(actual[some], wanted[some], view.type)).typical
+    with np.errstate(all="ignore"):
+        errors = np.abs(actual - wanted) / np.maximum(np.abs(wanted), typical)
+    is_vouched_for = ((low <= actual) & (actual <= high) & np.isfinite(errors)) | ~(
+        compared.undecided | compared.wrong
+    )[at]
+    return Ranked(view, at, np.where(is_vouched_for, np.nan_to_num(errors, posinf=0), np.inf))
+
+
+def _groups_by_rank(dispatch: Dispatch, doubts: Sequence[Doubt], settings: Settings) -> dict[Triple, float]:
+    if math.prod(dispatch.groups) == 1:
+        return {dispatch.base_group: math.inf}
+    storing = StoringGroups([_ranked(each) for each in doubts])
+    if evaluate(dispatch, replace(settings, observers=(storing,))).status != "ok":
+        return {}
+    return dict(sorted(storing.ranks.items(), key=lambda each: -each[1]))
+
+
+def _affordable(one_group: Emulation, seconds: float) -> int:
+    return max(1, int(seconds / one_group.evaluation.work))
+
+
+def _explains(emulation: Emulation, doubts: Sequence[Doubt], is_own: bool) -> bool:
+    pairs = list(zip(emulation.views, doubts, strict=True))
+    return any(doubt.elements[view.places].any() for view, doubt in pairs) and all(
+        view.is_given(doubt.elements, is_own) or (is_own and view.has_like_errors(doubt.elements))
+        for view, doubt in pairs
+    )
+
+
+def _covers_the_unbounded(emulation: Emulation, doubts: Sequence[Doubt]) -> bool:
+    """A stray write is in no workgroup, for example."""
+    ranked = zip(emulation.views, map(_ranked, doubts), strict=True)
+    return all(np.isin(each.places[np.isinf(each.ranks)], view.places, kind="table").all() for view, each in ranked)
+
+
+def _cleared(emulation: Emulation, model: Model, count: int, dispatch: Dispatch) -> str:
+    how = "these bits" if all(each.identical.all() for each in emulation.views) else "errors of this size"
+    return f"the {model.name} model gives {how}{_extent(count, dispatch)}"
+
+
+def _extent(count: int, dispatch: Dispatch) -> str:
+    total = math.prod(dispatch.groups)
+    return "" if count == total else f" in the {plural(count, 'workgroup')} of {total:,} with the largest errors"
+
+
+def _accusation(
+    dispatch: Dispatch, views: Sequence[ViewComparison], settings: Settings, model: Model, groups: Sequence[Triple]
+) -> Opinion | None:
+    """Holds the device to the model's products, and to Vulkan's bounds for all else."""
+    bounded = emulate(dispatch, views, replace(settings, bounds=True), model, groups)
+    evaluation = bounded.evaluation
+    if not bounded.views or evaluation.tainted_branches:
+        return None
+    if evaluation.uses_layout:
+        other = emulate(dispatch, views, replace(settings, layout="scattered"), model, groups)
+        if not other.views or not all(
+            np.array_equal(a.bits, b.bits) for a, b in zip(bounded.views, other.views, strict=True)
+        ):
+            return None
+    found = [view for each in bounded.views if (view := _against_model(dispatch, bounded, each))]
+    reason = f"the device's products follow the {model.name} model, which gives other values"
+    return Opinion("wrong", reason + _extent(len(groups), dispatch), tuple(found)) if found else None
+
+
+def _against_model(dispatch: Dispatch, bounded: Emulation, emulated: EmulatedView) -> ViewComparison | None:
+    compared, at = emulated.compared, emulated.places
+    views = allowed_in(dispatch, bounded.evaluation, compared.view.memory)
+    allowed = next((each for each in views if each.view == compared.view), None)
+    if allowed is None or not emulated.is_float or emulated.may_be_another_order:
+        return None
+    actual = allowed.reference.copy()
+    actual[at] = compared.actual[at]
+    checked, wrong = allowed.check_bounds(actual), np.zeros(actual.size, bool)
+    # Where all elements are off together, as by 1% in bf16, none has to be far off.
+    wrong[at] = checked.outside[at] & (~emulated.near | emulated.from_model.is_notable)
+    if not wrong.any():
+        return None
+    expected, low, high = (each.copy() for each in (compared.expected, compared.low, compared.high))
+    expected[at], low[at], high[at] = emulated.bits, allowed.low[at], allowed.high[at]
+    error = np.where(wrong, checked.error, compared.error)
+    undecided = compared.undecided & ~wrong
+    return replace(compared, expected=expected, wrong=wrong, undecided=undecided, low=low, high=high, error=error)

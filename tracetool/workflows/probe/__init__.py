@@ -1,0 +1,1 @@
+"""Measures how a device adds up the products of a matrix multiply-add."""
