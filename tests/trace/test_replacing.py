@@ -100,6 +100,8 @@ def test_what_is_made_from_a_trace_does_not_replace_it(tmp_path):
     before = kept.read_bytes()
     with pytest.raises(TracetoolError, match="is an input of this command"):
         write_trace(minimize(open_trace(kept), options=options).trace, kept, force=True)
+    with pytest.raises(TracetoolError, match="is an input of this command"):
+        report(open_trace(kept), kept.parent, options=options, force=True)
     assert kept.read_bytes() == before
 
 

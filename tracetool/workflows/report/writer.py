@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tracetool.devices.base import Device
 from tracetool.errors import TracetoolError
-from tracetool.output import check_target, staged_output
+from tracetool.output import check_not_source, check_target, staged_output
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
 from tracetool.workflows.minimize.stages import MinimizeOptions, find_and_minimize
@@ -51,6 +51,7 @@ def report(
     """`device_spec` is how `--device` named the device, for the command that reproduces the failure."""
     if not trace.dispatches:
         raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to report on")
+    check_not_source(output, trace.source)
     check_target(Path(output), force, FILES)
     survey, minimized = find_and_minimize(trace, device, dispatches, options, status, _SURVEY_SHARE)
     status("Writing the report", "")
