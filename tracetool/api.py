@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from tracetool.capture.settings import CaptureOptions
     from tracetool.workflows.bisect.bisection import bisect
     from tracetool.workflows.bisect.journal import BisectOptions
+    from tracetool.workflows.bisect.switches import try_switches
     from tracetool.workflows.check import check
+    from tracetool.workflows.compile import compile_trace
     from tracetool.workflows.diff import diff
     from tracetool.workflows.export import export
     from tracetool.workflows.minimize import MinimizeOptions, minimize
@@ -54,6 +56,7 @@ __all__ = [
     "capture_trace",
     "check",
     "compare",
+    "compile_trace",
     "diff",
     "export",
     "glsl_shader",
@@ -66,6 +69,7 @@ __all__ = [
     "replay",
     "report",
     "specialize",
+    "try_switches",
     "with_changes",
     "write_trace",
 ]
@@ -76,6 +80,8 @@ _LAZY = {
     "CaptureOptions": "capture.settings:CaptureOptions",
     "BisectOptions": "workflows.bisect.journal:BisectOptions",
     "bisect": "workflows.bisect.bisection:bisect",
+    "try_switches": "workflows.bisect.switches:try_switches",
+    "compile_trace": "workflows.compile:compile_trace",
     "check": "workflows.check:check",
     "diff": "workflows.diff:diff",
     "export": "workflows.export:export",

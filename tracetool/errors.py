@@ -17,6 +17,10 @@ class UnsupportedError(TracetoolError):
     """Valid input that cannot be run faithfully here. Within a dispatch, it becomes the verdict `unsupported`."""
 
 
+class NoExecutionError(UnsupportedError):
+    """The driver takes work and runs none of it, as over a DRM shim."""
+
+
 class InternalError(Exception):
     """A bug in tracetool. It says nothing about the user's trace or driver, and its message says so."""
 

@@ -5,9 +5,9 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,15 +59,20 @@ def installed_versions(name: str) -> list[str]:
     return [mark.parent.name.removeprefix(f"{name}-") for mark in marks]
 
 
-def install(spec: str) -> Path:
-    """The prefix that holds the package `spec` and what it depends on, fetched if it is not there yet."""
+def install(spec: str, fetch: Callable[[Path], None] | None = None, source: str = CHANNEL) -> Path:
+    """The prefix that holds the package `spec` and what it depends on, fetched if it is not there yet.
+
+    `fetch` fills a prefix from another source than the channel.
+    """
     prefix = prefix_of(spec)
     if is_installed(spec):
         return prefix
     with _changing(f"install {spec}"):
         if not is_installed(spec):
-            print(f"Fetching {spec} from {CHANNEL}", file=sys.stderr)
-            _fetch(spec, prefix)
+            print(f"Fetching {spec} from {source}", file=sys.stderr)
+            _begin(prefix)
+            shutil.rmtree(prefix, ignore_errors=True)
+            (fetch or partial(_fetch, spec))(prefix)
             (prefix / _COMPLETE).touch()
     return prefix
 
@@ -153,8 +158,6 @@ def _fetch(spec: str, prefix: Path) -> None:
         )
         await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
 
-    _begin(prefix)
-    shutil.rmtree(prefix, ignore_errors=True)
     _run(fetch(), spec)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import tracetool
 from apps import real
+from radv import compile_validated
 from support import tracetool as cli
 from tracetool.devices.select import driver_environment
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.apps
 
 
 @pytest.mark.parametrize("name", real.APPLICATIONS)
-def test_it_replays_by_default_and_with_all(tmp_path, lavapipe, name):
+def test_it_replays_by_default_and_with_all_and_compiles_on_radv(tmp_path, lavapipe, name, monkeypatch, capfd):
     chosen, every = (tracetool.open_trace(real.capture_application(name, tmp_path, all=all)) for all in (False, True))
     for trace in (chosen, every):
         assert tracetool.replay(trace, lavapipe, run=tracetool.RunOptions(600, native=True)).verdict == "identical"
@@ -20,6 +21,9 @@ def test_it_replays_by_default_and_with_all(tmp_path, lavapipe, name):
     assert [(each.kernel, each.groups) for each in cooperative] == [
         (each.kernel, each.groups) for each in chosen.dispatches
     ]
+    usual, lowered, messages = compile_validated(every, tmp_path, monkeypatch, capfd)
+    assert [each.reason for each in usual + lowered if each.status != "ok"] == []
+    assert messages == []
 
 
 @pytest.mark.parametrize("name", ["ncnn-convolution", "slangpy"])

@@ -5,14 +5,14 @@ from itertools import chain
 
 from tracetool.checks.base import ObservedRun
 from tracetool.checks.endless import open_loop
-from tracetool.checks.observation import fits_recording, observe, other_subgroup_sizes
+from tracetool.checks.observation import fits_recording, gives_recording, observe, other_subgroup_sizes
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Evaluation, Hardware, Settings, hardware_of
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import Charge, OpenLoop
-from tracetool.verdict.differing_bits import can_have_subgroups_of
 from tracetool.verdict.findings import Finding
+from tracetool.verdict.subgroup_sizes import can_have_subgroups_of
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ def inspect(
     run = observe(dispatch, Settings(kernel.subgroup_size or subgroup_size, timeout=timeout, hardware=hardware))
     if dispatch.recorder and not run.settings.subgroup_size:
         run = _with_likeliest_size(dispatch, run)
+    elif device is None and dispatch.recording and dispatch.recorded_subgroup_range:
+        run = _with_size_that_ran(dispatch, run)
     for check in run.checks:
         check.investigate(run, device)
 
@@ -76,6 +78,15 @@ def inspect(
         (*notes, *(text for check in run.checks for text in check.notes)),
         open_loop(dispatch, run) if follow_loops else None,
     )
+
+
+def _with_size_that_ran(dispatch: Dispatch, reported: ObservedRun) -> ObservedRun:
+    """For a recording of a driver that need not run the subgroup size that it reports."""
+    others = list(other_subgroup_sizes(dispatch, reported, dispatch.recorded_subgroup_range))
+    if not others or fits_recording(dispatch, reported.evaluation):
+        return reported
+    fitting = next((each for each in others if gives_recording(dispatch, each)), None)
+    return observe(dispatch, replace(fitting, bounds=True)) if fitting else reported
 
 
 def _with_likeliest_size(dispatch: Dispatch, first: ObservedRun) -> ObservedRun:

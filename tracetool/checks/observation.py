@@ -6,10 +6,10 @@ from dataclasses import replace
 from tracetool.checks.base import ObservedRun, registered_checks
 from tracetool.reference import Evaluation, Settings, evaluate
 from tracetool.trace.model import Dispatch, Outputs
-from tracetool.verdict.differing_bits import COMMON_SUBGROUP_SIZES, can_have_subgroups_of
 from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import is_pass
+from tracetool.verdict.subgroup_sizes import other_sizes
 from tracetool.verdict.views import View
 
 
@@ -22,11 +22,12 @@ def observe(dispatch: Dispatch, settings: Settings) -> ObservedRun:
     return run
 
 
-def other_subgroup_sizes(dispatch: Dispatch, run: ObservedRun) -> Iterator[Settings]:
+def other_subgroup_sizes(
+    dispatch: Dispatch, run: ObservedRun, span: tuple[int, int] | None = None
+) -> Iterator[Settings]:
     assert dispatch.kernel
-    for size in COMMON_SUBGROUP_SIZES if run.uses_subgroups else ():
-        if size != run.evaluation.subgroup_size and can_have_subgroups_of(dispatch.kernel, size):
-            yield replace(run.settings, subgroup_size=size, bounds=False)
+    for size in other_sizes(dispatch.kernel, run.evaluation.subgroup_size, span) if run.uses_subgroups else ():
+        yield replace(run.settings, subgroup_size=size, bounds=False)
 
 
 def gives_recording(dispatch: Dispatch, settings: Settings) -> bool:

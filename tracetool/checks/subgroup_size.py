@@ -13,6 +13,7 @@ from tracetool.checks.observation import (
 )
 from tracetool.checks.writers import with_writer
 from tracetool.devices.base import DeviceInfo
+from tracetool.reference import evaluate
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
 from tracetool.verdict.blame import BlameRule
@@ -30,7 +31,9 @@ class SubgroupSize(Check):
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         dispatch = self.dispatch
         if run.evaluation.status == "ok" and all(dispatch.groups):
-            if self.kernel.subgroup_size:
+            if self.kernel.subgroup_size not in (None, run.evaluation.subgroup_size):
+                self._compare_with_reported_size(run)
+            elif self.kernel.subgroup_size:
                 self._find_intended_size(run)
             elif device or not dispatch.recorder:
                 if finding := self._dependence(run):
@@ -72,6 +75,20 @@ class SubgroupSize(Check):
                 finding = Finding(self.kind, message, first_location(self.module, self._is_subgroup_use))
                 return with_writer(finding, self.dispatch, run.settings, view, index)
         return None
+
+    def _compare_with_reported_size(self, run: ObservedRun) -> None:
+        """For a recording that another size explains than the one that its driver reported."""
+        settings = replace(run.settings, subgroup_size=self.kernel.subgroup_size, bounds=False)
+        outputs = evaluate(self.dispatch, settings).outputs
+        if difference := outputs and first_difference(self.dispatch, run.evaluation, outputs, settings):
+            view, index, count = difference
+            message = (
+                f"the driver reports subgroups of {settings.subgroup_size} invocations and ran "
+                f"{run.evaluation.subgroup_size}, as it may, which changes {count:,} of the output's elements; "
+                "have the pipeline require its subgroup size"
+            )
+            finding = Finding(self.kind, message, first_location(self.module, self._is_subgroup_use))
+            self.add(with_writer(finding, self.dispatch, run.settings, view, index))
 
     def _find_intended_size(self, run: ObservedRun) -> None:
         """Whether expected values that the stated size does not give are those of another."""

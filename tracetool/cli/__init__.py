@@ -28,6 +28,7 @@ COMMANDS = (
     "bench",
     "drivers",
     "bisect",
+    "compile",
     "minimize",
     "report",
     "export",

@@ -13,6 +13,7 @@ from tracetool.cli.printing import print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from tracetool.workflows.bisect.bisection import Bisection, Change, Step
+    from tracetool.workflows.bisect.switches import SwitchSearch
 
 _REASON_WIDTH = 100
 
@@ -36,6 +37,9 @@ class Percentage(options.Amount):
 @click.option(
     "--slower", type=Percentage(min=0, min_open=True), metavar="N%", help="Find where the speed changed by this much."
 )
+@click.option("--compile", "compile_only", is_flag=True, help="Only compile: find where the compiler began to crash.")
+@click.option("--switches", "known", is_flag=True, help="Try one driver's known debug switches, in place of versions.")
+@click.option("--switch", "switches", metavar="NAME=VALUE", multiple=True, help="Try this switch of your own.")
 @click.option("--skip", metavar="DEVICE", multiple=True, help="Step over this version.")
 @click.option(
     "--state",
@@ -54,6 +58,8 @@ def command(
     state: Path | None,
     scheduler: str | None,
     as_json: bool,
+    known: bool,
+    switches: tuple[str, ...],
     **values: Any,
 ) -> None:
     """Find the driver version that broke or fixed a trace.
@@ -65,13 +71,19 @@ def command(
     Examples:
       tracetool bisect bug.zip lavapipe@25.3.4..26.0.3
       tracetool bisect bug.zip 550.54 560.35 570.86 580.65 --state bisect.json
+      tracetool bisect bug.zip --switches
     """
     from tracetool.trace.reader import open_trace
     from tracetool.workflows.bisect.bisection import bisect
     from tracetool.workflows.bisect.journal import BisectOptions, read_state
     from tracetool.workflows.selection import select
 
-    _check_usage(path, versions, state, scheduler, values)
+    tries_switches = known or bool(switches)
+    if tries_switches:
+        _check_switch_usage(path, versions, bool(state or scheduler or skip), values)
+    else:
+        _check_usage(path, versions, state, scheduler, values)
+    _check_criterion(values)
     if path is None:
         assert state
         kept = read_state(state)
@@ -79,15 +91,22 @@ def command(
     else:
         trace = open_trace(path)
         dispatches = None if values["dispatches"] is None else tuple(select(trace, values["dispatches"]))
-        plain = {name: values[name] for name in ("slower", "repeat", "every", "timeout", "device")}
+        plain = {name: values[name] for name in ("slower", "repeat", "every", "timeout", "device", "compile_only")}
         chosen = BisectOptions(dispatches, options.comparison_from(values), **plain)
+    progress = (lambda version: warn(f"Testing {version}")) if sys.stderr.isatty() else None
+    if tries_switches:
+        from tracetool.workflows.bisect.switches import try_switches
+
+        device = versions[0] if versions else chosen.device
+        found = try_switches(trace, device, switches, chosen, known=known, progress=progress)
+        (print_json if as_json else _print_switches)(found)
+        sys.exit(found.exit_code)
     with ExitStack() as stack:
         source = None
         if scheduler is not None:
             from tracetool.workflows.fleet.driver_source import FleetDrivers
 
             source = FleetDrivers(stack.enter_context(open_fleet(scheduler, chosen.device)).hosts)
-        progress = (lambda version: warn(f"Testing {version}")) if sys.stderr.isatty() else None
         result = bisect(trace, versions, chosen, skip=skip, state=state, source=source, progress=progress)
     if as_json:
         print_json(result)
@@ -105,12 +124,44 @@ def _check_usage(
         raise click.UsageError("give a trace and its versions, such as lavapipe@25.3.4..26.0.3")
     if not path and any(context.get_parameter_source(name) is not ParameterSource.DEFAULT for name in values):
         raise click.UsageError("the state file holds the options; to change one, give the trace and versions again")
-    if values["slower"] and (values["exact"] or any(values[name] is not None for name in ("rtol", "atol", "ulp"))):
+    if values["device"] is not None and state is None and scheduler is None:
+        raise click.UsageError("list the devices after the trace; --device goes with --state or --scheduler")
+
+
+def _check_switch_usage(
+    path: Path | None, versions: tuple[str, ...], is_for_versions: bool, values: dict[str, Any]
+) -> None:
+    if not path or len(versions) + (values["device"] is not None) > 1:
+        raise click.UsageError("switches are tried on one trace and one device")
+    if is_for_versions or values["slower"] or values["every"]:
+        raise click.UsageError("switches exclude --state, --scheduler, --skip, --slower and --all")
+
+
+def _check_criterion(values: dict[str, Any]) -> None:
+    compares = values["exact"] or any(values[name] is not None for name in ("rtol", "atol", "ulp"))
+    if values["slower"] and compares:
         raise click.UsageError("--slower compares no outputs, so it excludes --exact and tolerances")
     if values["slower"] and values["repeat"] > 1:
         raise click.UsageError("--slower repeats as often as the noise requires, so it excludes --repeat")
-    if values["device"] is not None and state is None and scheduler is None:
-        raise click.UsageError("list the devices after the trace; --device goes with --state or --scheduler")
+    if values["compile_only"] and (compares or values["slower"]):
+        raise click.UsageError("--compile runs nothing, so it excludes --slower, --exact and tolerances")
+
+
+def _print_switches(found: "SwitchSearch") -> None:
+    from tracetool.workflows.bisect.criteria import listed
+
+    rows = [(step.switch, step.verdict, step.subject, _short(step.reason)) for step in found.steps]
+    print_table([("switch", "verdict", "bears on", ""), ("none", found.verdict, "", ""), *rows])
+    for step in found.steps:
+        if step.change:
+            say(f"{step.switch} {step.change} {listed(step.dispatches)}", "red" if step.change == "broke" else "green")
+    if not found.switches:
+        say(f"no switch changes the verdict on {found.driver}", "yellow")
+
+
+def _short(reason: str) -> str:
+    line = reason.partition("\n")[0]
+    return line[: _REASON_WIDTH - 3] + "..." if len(line) > _REASON_WIDTH else line
 
 
 def _print_bisection(result: "Bisection", subject: str, state: Path | None) -> None:
@@ -136,9 +187,8 @@ def _details(step: "Step") -> str:
     parts = [f"{step.seconds * 1000:.4g} ms"] if step.seconds is not None else []
     if step.seconds is None and step.runs > 1:
         parts.append(f"{step.failures:,} of {step.runs:,} runs fail" if step.failures else f"{step.runs:,} runs")
-    reason = step.reason.partition("\n")[0]
-    is_long = step.driver and len(reason) > _REASON_WIDTH
-    return "; ".join(filter(None, [*parts, reason[: _REASON_WIDTH - 3] + "..." if is_long else reason]))
+    reason = _short(step.reason) if step.driver else step.reason.partition("\n")[0]
+    return "; ".join(filter(None, [*parts, reason]))
 
 
 def _headline(change: "Change", subject: str) -> str:

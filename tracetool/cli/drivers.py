@@ -38,7 +38,11 @@ def list_command(installed: bool, as_json: bool) -> None:
 @click.argument("specs", metavar="DRIVER...", nargs=-1, required=True)
 @options.json_option
 def install_command(specs: tuple[str, ...], as_json: bool) -> None:
-    """Fetch `lavapipe`, `lavapipe@VERSION` or a range `lavapipe@A..B`, and check that each starts."""
+    """Fetch `lavapipe`, `lavapipe@VERSION` or a range `lavapipe@A..B`, and check that each starts.
+
+    `radv@GPU` and `nvk@GPU`, as in radv@navi31 or nvk@ada, are Debian's builds over a DRM shim: they compile without
+    their GPUs, and execute nothing. `+SUITE`, as in radv@navi31+trixie-backports, picks another suite than sid.
+    """
     from tracetool.workflows.drivers import expand, install
 
     wanted, notes = expand(specs)
@@ -58,10 +62,11 @@ def install_command(specs: tuple[str, ...], as_json: bool) -> None:
 @click.argument("path", type=options.PATH)
 @click.option("--env", "settings", metavar="NAME=VALUE", multiple=True, help="A variable that the driver needs.")
 @click.option("--version", metavar="VERSION", help="Refuse to run unless the loaded driver reports this version.")
+@click.option("--gpu", metavar="GPU", help="Compile for this GPU, such as navi31, over the DRM shim of the Mesa build.")
 @click.option("--force", is_flag=True, help="Replace a driver of this name.")
 @options.json_option
 def register_command(
-    name: str, path: Path, settings: tuple[str, ...], version: str | None, force: bool, as_json: bool
+    name: str, path: Path, settings: tuple[str, ...], version: str | None, gpu: str | None, force: bool, as_json: bool
 ) -> None:
     """Give a driver of your own a name for --device and bisect.
 
@@ -75,7 +80,7 @@ def register_command(
         if not (variable and equals):
             raise click.BadParameter(f"{setting!r} is not NAME=VALUE", param_hint="--env")
         environment[variable] = value
-    registration, loaded = register(name, path, environment, version=version, force=force)
+    registration, loaded = register(name, path, environment, version=version, gpu=gpu, force=force)
     if as_json:
         print_json({"device": name, "manifest": registration.manifest, "loaded": loaded})
     else:

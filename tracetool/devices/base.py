@@ -70,6 +70,19 @@ class RunOptions:
     """Lower matrices and small floats even where the device has them."""
     timed: bool = False
     """Measure `Execution.seconds`."""
+    compile_only: bool = False
+    """Make the pipeline and run nothing. The execution has `executables` in place of outputs, and is not judged."""
+
+
+@dataclass(frozen=True)
+class Executable:
+    """What a driver's compiler made of a kernel."""
+
+    name: str
+    subgroup_size: int
+    statistics: Mapping[str, int | float]
+    code: Mapping[str, str]
+    """Each form of the code that the driver shows, by its name for it, from the first IR to the machine's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,19 +101,25 @@ class Execution:
     """If the run was timed and the device has timestamps: the dispatch alone, without transfers."""
     subgroup_size: int | None = None
     """With the status ok: the size that a kernel which states none was given."""
+    subgroup_range: tuple[int, int] | None = None
+    """If no size was fixed: the least and the greatest that the driver was free to run, whichever it reports."""
     failure_kind: FailureKind = "crash"
     """With the status crash: how the run ended."""
     recorder: Recorder | None = None
     """The device that ran it. None: unknown, as for a hand-written recording."""
     addresses: Mapping[int, int] = field(default_factory=dict)
     """Where the device put the memories that have a device address, by their index."""
+    executables: tuple[Executable, ...] = ()
+    executes_nothing: bool = False
+    """With the status unsupported: the kernel was compiled, by a driver that has no GPU behind it."""
 
     @classmethod
     def recorded(cls, dispatch: Dispatch) -> Self:
         """The run that made the dispatch's recording."""
         executed = dispatch.recorder.executed if dispatch.recorder else "reference"
         if dispatch.failure is None:
-            return cls("ok", executed, dispatch.recording, recorder=dispatch.recorder)
+            free = dispatch.recorded_subgroup_range
+            return cls("ok", executed, dispatch.recording, recorder=dispatch.recorder, subgroup_range=free)
         kind = dispatch.failure_kind
         status: Status = "timeout" if kind == "timeout" else "crash"
         return cls(status, executed, reason=dispatch.failure, failure_kind=kind, recorder=dispatch.recorder)

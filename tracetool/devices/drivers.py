@@ -16,6 +16,7 @@ from tracetool.devices.versions import has_version, numbers
 from tracetool.errors import TracetoolError
 
 if TYPE_CHECKING:
+    from tracetool.devices.drm_shim import ShimDriver
     from tracetool.devices.registry import Registration
 
 PINNED_LAVAPIPE = "26.2.3"
@@ -50,6 +51,8 @@ class Driver:
     lavapipe_version: str | None = None
     """What the loaded driver must say that it is."""
     registration: "Registration | None" = field(default=None, hash=False)
+    linker: Path | None = None
+    """The dynamic linker that starts its process, if it needs a newer C library than the machine's."""
 
     def is_answered_by(self, driver: str, driver_version: str) -> bool:
         """Whether a loaded driver that says this of itself can be this one."""
@@ -84,12 +87,22 @@ def named_driver(spec: str | None) -> Driver | None:
 
     if registration := registry.find(spec):
         return manifest_driver(spec, Path(registration.manifest), registration)
+    if shim := shim_driver(spec):
+        manifest, variables, linker = shim.install()
+        return Driver(spec, manifest, registration=registry.Registration(str(manifest), variables), linker=linker)
     return None
+
+
+def shim_driver(spec: str) -> "ShimDriver | None":
+    """The driver without a GPU that `spec` names, unless one of the user's has that name."""
+    from tracetool.devices import drm_shim, registry
+
+    return None if spec in registry.names() else drm_shim.ShimDriver.parse(spec)
 
 
 def names_a_driver(spec: str) -> bool:
     """Checks `spec` as `named_driver` does, but installs nothing."""
-    return bool(lavapipe_version(spec) or named_driver(spec))
+    return bool(lavapipe_version(spec) or shim_driver(spec) or named_driver(spec))
 
 
 def manifest_driver(name: str, manifest: Path, registration: "Registration | None" = None) -> Driver:

@@ -1,11 +1,13 @@
 """Opens or lists the devices that `--device` names. Heavy modules are imported only once the driver is on its way."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracetool.devices import drivers
 from tracetool.devices.vulkan.capabilities import Capabilities, choose
+from tracetool.devices.vulkan.environment import EXTRA_VARIABLES
 from tracetool.devices.vulkan.process import Launch, NoDeviceError, Starting, no_device
 from tracetool.errors import TracetoolError
 from tracetool.toolchain import wants_confinement
@@ -19,16 +21,22 @@ def names_reference(spec: str | None) -> bool:
     return spec is not None and spec.partition("@")[0] == "reference"
 
 
-def open_device(spec: str | None = None, *, shader_cache: Path | bool = True) -> "Device":
+def open_device(
+    spec: str | None = None, *, shader_cache: Path | bool = True, variables: Mapping[str, str] | None = None
+) -> "Device":
     """Returns while the driver starts, so a device that is not there may only be reported on first use.
 
     `shader_cache` is True for the driver's usual cache of compiled shaders, False for none, or a folder for it.
+    `variables` are added to the driver's environment.
     """
     if spec and names_reference(spec):
         from tracetool.devices.reference import ReferenceDevice
 
         return ReferenceDevice(spec)
-    starting = Starting(_launch(spec, shader_cache))
+    if variables:
+        names = filter(None, [os.environ.get(EXTRA_VARIABLES), *variables])
+        variables = {**variables, EXTRA_VARIABLES: ",".join(names)}
+    starting = Starting(_launch(spec, shader_cache, variables))
     from tracetool.devices.lowering.device import LoweringDevice
 
     return LoweringDevice(starting)
@@ -64,6 +72,8 @@ def driver_environment(spec: str | None) -> dict[str, str]:
     """The variables to add to an application's, so that it finds a loader, and the device that `spec` names."""
     if spec is None:
         return drivers.machine_environment()
+    if drivers.shim_driver(spec):
+        raise TracetoolError(f"{spec} has no GPU behind it and executes nothing, so no application can run on it")
     driver = drivers.named_driver(spec)
     needs_loader = not drivers.machine_has_loader()
     variables = drivers.own_loader_environment() if needs_loader else {}
@@ -91,12 +101,12 @@ def driver_environment(spec: str | None) -> dict[str, str]:
     return variables
 
 
-def _launch(spec: str | None, shader_cache: Path | bool = True, extra: dict[str, str] | None = None) -> Launch:
+def _launch(spec: str | None, shader_cache: Path | bool = True, extra: Mapping[str, str] | None = None) -> Launch:
     return _launch_of(drivers.named_driver(spec), spec, shader_cache, extra)
 
 
 def _launch_of(
-    driver: drivers.Driver | None, spec: str | None, shader_cache: Path | bool, extra: dict[str, str] | None = None
+    driver: drivers.Driver | None, spec: str | None, shader_cache: Path | bool, extra: Mapping[str, str] | None = None
 ) -> Launch:
     if not driver and not drivers.machine_may_have_drivers():
         raise no_device()

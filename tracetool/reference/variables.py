@@ -113,6 +113,13 @@ def _global_id(machine: Machine) -> list[Array]:
     return [group * size + local for group, size, local in parts]
 
 
+def _subgroup_size(machine: Machine) -> int:
+    """Before SPIR-V 1.6 it is the size that the driver reports, even where that runs fewer lanes."""
+    kernel, lanes = machine.run.dispatch.kernel, machine.batch.subgroup_size
+    is_reported = kernel and not kernel.fixes_subgroup_size and kernel.reflection.version < (1, 6)
+    return max(lanes, kernel.subgroup_size or 0) if kernel and is_reported else lanes
+
+
 def _lane_mask(compare: Callable[[Array, Array], Array]) -> Callable[[Machine], list[Array]]:
     def words(machine: Machine) -> list[Array]:
         others = np.arange(128)
@@ -130,7 +137,7 @@ _BUILT_INS: dict[str, Callable[[Machine], Any]] = {
     "GlobalInvocationId": _global_id,
     "LocalInvocationIndex": lambda machine: machine.batch.local_index,
     "DeviceIndex": lambda _: 0,
-    "SubgroupSize": lambda machine: machine.batch.subgroup_size,
+    "SubgroupSize": _subgroup_size,
     "NumSubgroups": lambda machine: machine.batch.shape[SUBGROUP],
     "SubgroupId": lambda machine: machine.batch.local_index[..., :1] // machine.batch.subgroup_size,
     "SubgroupLocalInvocationId": lambda machine: machine.batch.lane,

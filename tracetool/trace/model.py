@@ -70,6 +70,12 @@ class Kernel:
         return _reflect(self.shader, self.entry, self.specialization)
 
     @property
+    def fixes_subgroup_size(self) -> bool:
+        """False if the pipeline leaves the size to the driver, which need not run the one that it reports."""
+        is_full_size = self.full_subgroups and self.reflection.version < (1, 6)
+        return self.subgroup_size is not None and (self.subgroup_size_required is not False or is_full_size)
+
+    @property
     def needs_full_subgroups(self) -> bool:
         """Cooperative matrices need them, whether or not the application asked."""
         return self.full_subgroups or bool(self.reflection.matrices)
@@ -214,6 +220,15 @@ class Dispatch:
     """
     upstream: Upstream | None = field(default=None, compare=False, repr=False)
     """Tells the judge to allow for the rounding of earlier dispatches. It is not stored."""
+
+    @property
+    def recorded_subgroup_range(self) -> tuple[int, int] | None:
+        """The sizes among which the recording driver was free to choose, if it was."""
+        recorder = self.recorder
+        span = recorder.properties.subgroup_range if recorder and recorder.properties else None
+        if not (span and span[0] < span[1] and recorder and recorder.executed == "native"):
+            return None
+        return None if self.kernel is None or self.unsupported or self.kernel.fixes_subgroup_size else span
 
     @property
     def recording(self) -> dict[int, Data]:

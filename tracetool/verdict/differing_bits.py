@@ -1,10 +1,11 @@
 """The judge's work where bits differ: it runs the reference, and allows for each choice that is left to devices."""
 
 from dataclasses import replace
+from itertools import chain
 
 from tracetool.devices.base import Execution
 from tracetool.reference import Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
-from tracetool.trace.model import Dispatch, Kernel
+from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.allowed import allowed_in
 from tracetool.verdict.by_model import settle_by_models
 from tracetool.verdict.comparison import CompareOptions, Examination
@@ -13,8 +14,8 @@ from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.per_element import Comparison, against_reference
 from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import is_pass
+from tracetool.verdict.subgroup_sizes import can_have_subgroups_of, other_sizes
 
-COMMON_SUBGROUP_SIZES = (32, 8, 64, 16)
 _OTHER_LAYOUTS: tuple[Layout, ...] = ("scattered", "columns")
 
 
@@ -39,7 +40,7 @@ def examine_differing_bits(
         comparison = Comparison(settled, outputs, options)
         examined = comparison.examine(evaluation)
     if examined.judgement.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
-        examined = _allow_for_choices(comparison, examined, settings)
+        examined = _allow_for_choices(comparison, examined, settings, execution.subgroup_range)
     if options.uses_bounds and options.asks_models:
         examined = settle_by_models(comparison, examined, settings, execution.recorder)
     if is_pass(examined.judgement.verdict) or options.bounds is not None or not options.withholds:
@@ -48,27 +49,24 @@ def examine_differing_bits(
     return _without_values(examined, withheld) if withheld else examined
 
 
-def can_have_subgroups_of(kernel: Kernel, size: int) -> bool:
-    reflection = kernel.reflection
-    return not (reflection.matrices or kernel.full_subgroups) or reflection.workgroup_size[0] % size == 0
-
-
 def _subgroup_size(kernel: Kernel, options: CompareOptions) -> int:
     given = options.subgroup_size
     fits = given and can_have_subgroups_of(kernel, given)
     return kernel.subgroup_size or (given if given and fits else default_subgroup_size(kernel))
 
 
-def _allow_for_choices(comparison: Comparison, examined: Examination, settings: Settings) -> Examination:
+def _allow_for_choices(
+    comparison: Comparison, examined: Examination, settings: Settings, span: tuple[int, int] | None
+) -> Examination:
+    """`span` has the subgroup sizes among which the device was free to choose."""
     dispatch, kernel, first = comparison.dispatch, comparison.dispatch.kernel, examined.evaluation
     assert kernel and first
-    if first.uses_subgroups and not kernel.subgroup_size and not comparison.options.subgroup_size:
-        # Nobody has said which size the device gave the kernel, so any would do.
-        for size in COMMON_SUBGROUP_SIZES:
-            if size != first.subgroup_size and can_have_subgroups_of(kernel, size):
-                other = comparison.examine(predict(dispatch, replace(settings, subgroup_size=size)).evaluation)
-                if is_pass(other.judgement.verdict):
-                    return other
+    if first.uses_subgroups and (span or not (kernel.subgroup_size or comparison.options.subgroup_size)):
+        # Nobody knows which size the device gave the kernel, so any would do.
+        for size in other_sizes(kernel, first.subgroup_size, span):
+            other = comparison.examine(predict(dispatch, replace(settings, subgroup_size=size)).evaluation)
+            if is_pass(other.judgement.verdict) or (span and other.judgement.verdict != "mismatch"):
+                return other
     recorded_with = hardware_of(dispatch.recorder)
     if comparison.recorded and recorded_with != settings.hardware and kernel.reflection.cooperative:
         # Each side is held to the arithmetic of the hardware that made it.
@@ -79,11 +77,32 @@ def _allow_for_choices(comparison: Comparison, examined: Examination, settings: 
     width, *rest = kernel.reflection.workgroup_size
     if first.uses_subgroups and width % first.subgroup_size and max(rest) > 1:
         reason = "the workgroup's rows are not whole subgroups, so each device chooses which invocations share one"
+    elif first.uses_subgroups and comparison.recorded and (sizes := _two_sizes(comparison, first, settings, span)):
+        reason = "the result depends on the subgroup size: the recording fits {}, and this run {}".format(*sizes)
     elif first.uses_layout and _depends_on_layout(dispatch, first, settings):
         reason = "the result depends on which invocation holds which element of a matrix, which each device chooses"
     else:
         return examined
     return replace(examined, judgement=replace(examined.judgement, verdict="inconclusive", reason=reason))
+
+
+def _two_sizes(
+    comparison: Comparison, first: Evaluation, settings: Settings, span: tuple[int, int] | None
+) -> tuple[int, int] | None:
+    """The subgroup sizes of the recording and of the outputs, if each is right for its own and they differ."""
+    dispatch, recorded_span = comparison.dispatch, comparison.dispatch.recorded_subgroup_range
+
+    def size_behind(outputs: Outputs, free: tuple[int, int] | None) -> int | None:
+        assert dispatch.kernel
+        sizes = other_sizes(dispatch.kernel, first.subgroup_size, free) if free else []
+        others = (predict(dispatch, replace(settings, subgroup_size=size)).evaluation for size in sizes)
+        runs = chain([first], others)
+        fitting = (each for each in runs if against_reference(dispatch, outputs, each).judgement.verdict != "mismatch")
+        return next((each.subgroup_size for each in fitting), None)
+
+    own = size_behind(comparison.outputs, span) if span or recorded_span else None
+    recorded = own and size_behind(dispatch.recording, recorded_span)
+    return (recorded, own) if own and recorded and own != recorded else None
 
 
 def _depends_on_layout(dispatch: Dispatch, first: Evaluation, settings: Settings) -> bool:

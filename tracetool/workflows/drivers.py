@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from tracetool import toolchain
-from tracetool.devices import drivers, registry
+from tracetool.devices import drivers, drm_shim, registry
 from tracetool.devices.select import driver_devices
 from tracetool.devices.versions import VersionRange, numbers
 from tracetool.errors import TracetoolError
@@ -36,6 +36,7 @@ def list_drivers(*, installed_only: bool = False) -> Listing:
     installed = installed_lavapipes()
     every, notes = (installed, []) if installed_only else _lavapipes(fresh=True)
     entries = [DriverEntry(name, "installed" if name in installed else "available") for name in every]
+    entries += [DriverEntry(f"radv@GPU+{suite}", "installed") for suite in drm_shim.installed_suites()]
     for name in registry.names():
         try:
             if found := registry.find(name):
@@ -73,9 +74,12 @@ def expand(specs: Iterable[str], offered: Iterable[str] | None = None) -> tuple[
 
 def install(spec: str) -> str:
     """Returns the driver's full name, once it has started."""
-    if not (version := drivers.lavapipe_version(spec)):
-        raise TracetoolError(f"only lavapipe can be installed, not {spec}; `drivers register` names one of your own")
-    driver = drivers.lavapipe(version)
+    driver = drivers.named_driver(spec) if drivers.lavapipe_version(spec) or drivers.shim_driver(spec) else None
+    if driver is None:
+        raise TracetoolError(
+            f"only lavapipe, radv@GPU and nvk@GPU can be installed, not {spec}; "
+            "`drivers register` names one of your own"
+        )
     driver_devices(driver)
     return driver.name
 
@@ -87,7 +91,8 @@ def removable(specs: Iterable[str]) -> list[str]:
     for spec in expand(specs, present)[0]:
         version = drivers.lavapipe_version(spec)
         names.append(f"lavapipe@{version}" if version else spec)
-        if names[-1] not in present:
+        shim = drivers.shim_driver(spec.replace("@GPU", "@any"))
+        if names[-1] not in present and not (shim and toolchain.is_installed(shim.package)):
             raise TracetoolError(f"{names[-1]} is not installed or registered; see `tracetool drivers list`")
     return list(dict.fromkeys(names))
 
@@ -96,15 +101,26 @@ def remove(name: str) -> None:
     """A registered driver's own files stay."""
     if version := drivers.lavapipe_version(name):
         toolchain.uninstall(drivers.lavapipe_package(version))
+    elif shim := drivers.shim_driver(name.replace("@GPU", "@any")):
+        toolchain.uninstall(shim.package)
     else:
         registry.file_of(name).unlink(missing_ok=True)
     shutil.rmtree(toolchain.cache_folder() / "shader-cache" / drivers.cache_name(name), ignore_errors=True)
 
 
 def register(
-    name: str, path: Path, environment: Mapping[str, str], *, version: str | None = None, force: bool = False
+    name: str,
+    path: Path,
+    environment: Mapping[str, str],
+    *,
+    version: str | None = None,
+    gpu: str | None = None,
+    force: bool = False,
 ) -> tuple[registry.Registration, str]:
-    """`path` is an ICD manifest, or a folder with one in it. Also returns what the driver says that it is."""
+    """`path` is an ICD manifest, or a folder with one in it. Also returns what the driver says that it is.
+
+    `gpu` is one that the build's DRM shim is to stand in for.
+    """
     if not registry.is_name(name):
         raise TracetoolError(
             f"{name!r} cannot name a driver: start with a letter, go on with letters, digits and . _ + @ -, "
@@ -116,7 +132,8 @@ def register(
         raise TracetoolError(f"{min(taken)} is set from the manifest; leave it out")
     path = Path(os.path.abspath(path))
     manifest, library = _find_driver(path) if path.is_dir() else (path, _library_beside(path))
-    variables = dict(environment)
+    variables = drm_shim.build_environment(_library_name(manifest) or "", path, gpu) if gpu else {}
+    variables |= environment
     folders = [os.path.abspath(each) for each in variables.get(drivers.LIBRARY_PATH, "").split(os.pathsep) if each]
     if library and _library_name(manifest) == library.name:
         # The system's linker looks a bare name up, and would find the system's driver first.

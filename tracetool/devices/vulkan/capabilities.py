@@ -73,6 +73,12 @@ class Capabilities:
         return "subgroupSizeControl" in self.features and bool(stages & COMPUTE_STAGE)
 
     @property
+    def subgroup_range(self) -> tuple[int, int] | None:
+        """The sizes among which the driver chooses for a pipeline that fixes none. None if it has only one."""
+        least, greatest = (self.properties.get(name, 0) for name in ("minSubgroupSize", "maxSubgroupSize"))
+        return (least, greatest) if least < greatest else None
+
+    @property
     def subgroup_sizes(self) -> tuple[int, ...]:
         if not self.can_require_subgroup_size:
             return (self.subgroup_size,)

@@ -20,9 +20,9 @@ from tracetool.devices.vulkan.placement import check_alignment
 from tracetool.devices.vulkan.process import ChildLostError, Launch, Starting
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.shapes import device_info
-from tracetool.errors import TracetoolError, UnsupportedError
-from tracetool.trace.data import InMemory
-from tracetool.trace.model import Dispatch, Recorder
+from tracetool.errors import NoExecutionError, TracetoolError, UnsupportedError
+from tracetool.trace.data import InMemory, Zeros
+from tracetool.trace.model import Dispatch, Memory, Recorder
 
 # How far to read ahead: in dispatches, and in the bytes of inputs that are held in memory.
 WINDOW = 512
@@ -201,6 +201,7 @@ class VulkanDevice(Device):
             except Exception as error:
                 routed, plan = request.dispatch, str(internal_error(error))
             if isinstance(plan, Plan):
+                plan = plan.for_compiling(self.capabilities) if request.options.compile_only else plan
                 request.job = Job(routed, plan, request.outputs, alone=False, timed=request.options.timed)
             else:
                 request.result = Execution("unsupported", request.executed, reason=plan)
@@ -257,12 +258,15 @@ class VulkanDevice(Device):
 
     def _result(self, request: _Request, outcome: Outcome) -> Execution | TracetoolError:
         if isinstance(outcome, UnsupportedError):
-            return Execution("unsupported", request.executed, reason=str(outcome))
+            is_idle = isinstance(outcome, NoExecutionError)
+            return Execution("unsupported", request.executed, reason=str(outcome), executes_nothing=is_idle)
         if isinstance(outcome, TracetoolError):
             return outcome
         self._fails_confined = False
         recording = request.dispatch.recording
-        required = request.job.plan.subgroup_size if request.job and request.executed == "native" else None
+        plan = request.job.plan if request.job and request.executed == "native" else None
+        required, kernel = plan.subgroup_size if plan else None, request.dispatch.kernel
+        is_free = plan and kernel and not required and not (plan.full_subgroups and kernel.reflection.version < (1, 6))
         return Execution(
             "ok",
             request.executed,
@@ -270,6 +274,8 @@ class VulkanDevice(Device):
             flaky_crash=request.flaky_crash,
             seconds=outcome.seconds,
             subgroup_size=required or self.capabilities.subgroup_size,
+            subgroup_range=self.capabilities.subgroup_range if is_free else None,
+            executables=outcome.executables,
             recorder=self._recorders[request.executed],
             addresses=outcome.addresses,
         )
@@ -339,13 +345,17 @@ class VulkanDevice(Device):
 
 def _runs_control(launch: Launch, timeout: float) -> bool:
     with suppress(TracetoolError), VulkanDevice(Starting(launch), is_control=True) as device:
-        return device.run(control_dispatch(), RunOptions(timeout)).status == "ok"
+        execution = device.run(control_dispatch(), RunOptions(timeout))
+        return execution.status == "ok" or execution.executes_nothing
     return False
 
 
 def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
     if dispatch.unsupported:
         return _Request(dispatch, options, [])
+    if options.compile_only:
+        empty = tuple(Memory(Zeros(0)) for _ in dispatch.memories)
+        return _Request(replace(dispatch, groups=(0, 0, 0), memories=empty), options, [])
     outputs = outputs_of(dispatch)
     held = sum(each.size for each in dispatch.memories if isinstance(each.before, InMemory))
     for data in resident_inputs(dispatch, outputs).values():

@@ -17,6 +17,7 @@ from tracetool.trace.model import Dispatch, Kernel
 
 PRIVATE_SIZE = 4 << 20
 """Vulkan has no limit for this, but a compiler may take all of the machine's memory for larger arrays."""
+EXECUTABLE_INFO = "pipelineExecutableInfo"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Plan:
     constant_sizes: tuple[int, ...] = ()
     """The bytes of each of the kernel's specialization constants. With them, the child need not parse the shader."""
     has_base: bool = False
+    compile_only: bool = False
+
+    def for_compiling(self, device: Capabilities) -> "Plan":
+        needs = add_features(device, self.needs, device.features & {EXECUTABLE_INFO}, "the compiler's statistics")
+        return replace(self, needs=needs, compile_only=True)
 
 
 def refusal(device: Capabilities, dispatch: Dispatch) -> str | None:
@@ -91,10 +97,8 @@ def _subgroups(device: Capabilities, kernel: Kernel) -> tuple[int | None, bool]:
     reflection = kernel.reflection
     width, invocations = reflection.workgroup_size[0], prod(reflection.workgroup_size)
     sizes = subgroup_sizes_for(device, invocations)
-    # Before SPIR-V 1.6, a pipeline that requires no size gets the default. From then on the driver may choose.
-    varies = reflection.version >= (1, 6) and (
-        device.properties.get("minSubgroupSize") != device.properties.get("maxSubgroupSize")
-    )
+    # A driver need not run the size that it reports, unless the subgroups are full and the SPIR-V is older than 1.6.
+    varies = device.subgroup_range is not None and not (kernel.needs_full_subgroups and reflection.version < (1, 6))
     matters = depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization))
     if matters and not device.properties["subgroupSupportedStages"] & COMPUTE_STAGE:
         raise UnsupportedError("the device has no subgroup operations in compute shaders")
@@ -110,11 +114,13 @@ def _subgroups(device: Capabilities, kernel: Kernel) -> tuple[int | None, bool]:
                 f"{_either(device.subgroup_sizes)} lanes"
             )
         size = whole[0] if whole else None
+    elif size is None and varies and matters and device.can_require_subgroup_size:
+        size = device.subgroup_size if device.subgroup_size in sizes else max(sizes, default=None)
     if size is None:
         return None, False
 
     is_required = device.can_require_subgroup_size and size in sizes
-    if not is_required and (size != device.subgroup_size or varies):
+    if not is_required and (size != device.subgroup_size or (varies and kernel.fixes_subgroup_size)):
         if not matters:
             return None, False
         if size in device.subgroup_sizes:

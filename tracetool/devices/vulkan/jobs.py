@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from tracetool.devices.base import MemoryBarrier
+from tracetool.devices.base import Executable, MemoryBarrier
 from tracetool.devices.vulkan.feature_filter import Plan
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import Data
@@ -23,6 +23,7 @@ class Done(NamedTuple):
     seconds: float | None
     addresses: dict[int, int]
     """Where the memories that have a device address lay."""
+    executables: tuple[Executable, ...] = ()
 
 
 Outcome = Done | TracetoolError

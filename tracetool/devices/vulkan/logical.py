@@ -20,9 +20,10 @@ from tracetool.devices.vulkan.api import (
 )
 from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.table import member_of, struct_of
-from tracetool.errors import UnsupportedError
+from tracetool.errors import NoExecutionError, UnsupportedError
 
 _FOREVER = 2**64 - 1
+_PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 
 
 class LogicalDevice:
@@ -44,6 +45,11 @@ class LogicalDevice:
         self.on_close(lambda: self.destroy("CommandPool", self._pool))
         self._fence = ffi.new("VkFence[]", [self.create("Fence", vk.VkFenceCreateInfo())])
         self.on_close(lambda: self.destroy("Fence", self._fence[0]))
+        self._witness: Handle | None = None
+        """An event that each submit sets, until one has shown that the driver executes commands."""
+        if _PORTABILITY_SUBSET not in capabilities.offers:  # which may lack events
+            self._witness = event = self.create("Event", vk.VkEventCreateInfo())
+            self.on_close(lambda: self.destroy("Event", event))
         buffers = ffi.new("VkCommandBuffer[1]")
         info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         check(lib.vkAllocateCommandBuffers(self.handle, pointer(info), buffers), "vkAllocateCommandBuffers")
@@ -81,6 +87,8 @@ class LogicalDevice:
     def begin(self) -> None:
         check(lib.vkResetCommandPool(self.handle, self._pool, 0), "vkResetCommandPool")
         check(lib.vkBeginCommandBuffer(self.commands, pointer(self._begin)), "vkBeginCommandBuffer")
+        if self._witness is not None:
+            lib.vkCmdSetEvent(self.commands, self._witness, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT)
         self.barrier()
 
     def copy(self, source: Handle, source_offset: int, target: Handle, target_offset: int, size: int) -> None:
@@ -98,6 +106,9 @@ class LogicalDevice:
         check(lib.vkQueueSubmit(self._queue[0], 1, pointer(self._submit), self._fence[0]), "vkQueueSubmit")
         check(lib.vkWaitForFences(self.handle, 1, self._fence, True, _FOREVER), "vkWaitForFences")
         check(lib.vkResetFences(self.handle, 1, self._fence), "vkResetFences")
+        if self._witness is not None and lib.vkGetEventStatus(self.handle, self._witness) == vk.VK_EVENT_RESET:
+            raise NoExecutionError("the driver compiles kernels but executes nothing; `tracetool compile` can use it")
+        self._witness = None
 
     def _barrier(self, stages: int, barrier: Handle) -> None:
         lib.vkCmdPipelineBarrier(self.commands, self._stages, stages, 0, 1, barrier, 0, ffi.NULL, 0, ffi.NULL)
@@ -156,7 +167,7 @@ def _create_device(physical: Handle, capabilities: Capabilities, needs: Needs, f
         members[struct_of(feature, capabilities.offers)][member_of(feature)] = True
     structs = [TableStruct(str(name), values) for name, values in members.items()]
     queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])
-    info = vk.VkDeviceCreateInfo(
-        pNext=chain(structs), pQueueCreateInfos=[queue], ppEnabledExtensionNames=sorted(needs.extensions)
-    )
+    # A device that offers the portability subset must be created with it [04451].
+    extensions = sorted(needs.extensions | capabilities.offers & {_PORTABILITY_SUBSET})
+    info = vk.VkDeviceCreateInfo(pNext=chain(structs), pQueueCreateInfos=[queue], ppEnabledExtensionNames=extensions)
     return create("vkCreateDevice", "VkDevice", physical, pointer(info))

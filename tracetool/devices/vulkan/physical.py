@@ -43,9 +43,17 @@ _PROPERTIES = (
 def create_instance() -> Handle | None:
     """None if the loader finds no driver that works."""
     application = vk.VkApplicationInfo(pApplicationName="tracetool", apiVersion=vk.VK_MAKE_VERSION(1, NEWEST_MINOR, 0))
-    info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
     instance = ffi.new("VkInstance*")
+    # Only with this does the loader show portability drivers, such as MoltenVK. An older one shows them unasked.
+    info = vk.VkInstanceCreateInfo(
+        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR,
+        pApplicationInfo=application,
+        ppEnabledExtensionNames=["VK_KHR_portability_enumeration"],
+    )
     result = lib.vkCreateInstance(pointer(info), ffi.NULL, instance)
+    if result == vk.VK_ERROR_EXTENSION_NOT_PRESENT:
+        info.flags = info.enabledExtensionCount = 0
+        result = lib.vkCreateInstance(pointer(info), ffi.NULL, instance)
     if result == vk.VK_ERROR_INCOMPATIBLE_DRIVER:
         return None
     check(result, "vkCreateInstance")

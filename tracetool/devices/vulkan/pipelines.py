@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from tracetool.devices.vulkan.api import Handle, VulkanError, check, create, ffi, lib, pointer, vk
-from tracetool.devices.vulkan.feature_filter import Plan
+from tracetool.devices.vulkan.feature_filter import EXECUTABLE_INFO, Plan
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import round_up
 from tracetool.devices.vulkan.placement import descriptor_counts
@@ -42,7 +42,7 @@ class Pipeline:
         ranges = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=self._push_size)] if self._push_size else None
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=list(self._set_layouts), pPushConstantRanges=ranges)
         self._layout = self._own("PipelineLayout", info)
-        self._handle = self._compile(kernel, plan)
+        self.handle = self._compile(kernel, plan)
 
         # Each dispatch fills these in anew.
         self._sets = ffi.new("VkDescriptorSet[]", self.set_count)
@@ -62,7 +62,7 @@ class Pipeline:
     ) -> None:
         """`ranges` are by set, binding and element. The gaps of a partially bound array get `hole`."""
         device, commands = self._device.handle, self._device.commands
-        lib.vkCmdBindPipeline(commands, _BIND_POINT, self._handle)
+        lib.vkCmdBindPipeline(commands, _BIND_POINT, self.handle)
         if self.set_count:
             self._allocate.descriptorPool = pool
             result = lib.vkAllocateDescriptorSets(device, pointer(self._allocate), self._sets)
@@ -117,6 +117,9 @@ class Pipeline:
             pSpecializationInfo=specialization if entries else None,
         )
         flags = lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if plan.has_base else 0
+        if EXECUTABLE_INFO in plan.needs.features:
+            flags |= lib.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
+            flags |= lib.VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=self._layout)
         handle = create("vkCreateComputePipelines", "VkPipeline", self._device.handle, ffi.NULL, 1, pointer(info))
         if handle == ffi.NULL:
@@ -139,7 +142,7 @@ class Pipelines:
         kernel = dispatch.kernel
         assert kernel
         counts = descriptor_counts(dispatch, kernel)
-        key = kernel, plan.has_base, counts
+        key = kernel, plan.has_base, plan.compile_only, counts
         pipeline = self._pipelines.pop(key, None) or Pipeline(self._device, kernel, plan, counts)
         self._pipelines[key] = pipeline
         if len(self._pipelines) > _KEPT:

@@ -87,7 +87,8 @@ class Child:
         # The child does no linear algebra, and a BLAS thread for each core is slow to start.
         environment["OPENBLAS_NUM_THREADS"] = "1"
         pipe = subprocess.PIPE
-        command = [sys.executable, "-P", "-c", _BOOT, *_import_path()]
+        linker = [str(launch.driver.linker)] if launch.driver and launch.driver.linker else []
+        command = [*linker, sys.executable, "-P", "-c", _BOOT, *_import_path()]
         folder = launch.folder if os.path.isdir(launch.folder) else None
         broker = start_broker() if launch.is_confined else None
         passed = [] if broker is None else [broker]

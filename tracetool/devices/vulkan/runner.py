@@ -72,7 +72,21 @@ class Runner:
                 waiting.popleft()
                 self._send(Kind.RESULTS, [error])
                 continue
-            self._run_batch(context, self._take_batch(context, waiting))
+            if waiting[0].plan.compile_only:
+                self._compile(context, waiting.popleft())
+            else:
+                self._run_batch(context, self._take_batch(context, waiting))
+
+    def _compile(self, context: _Context, job: Job) -> None:
+        from tracetool.devices.vulkan.executables import compile_job
+
+        self._send(Kind.BUSY, 1)
+        outcome: Outcome
+        try:
+            outcome = Done({}, None, {}, compile_job(context.device, context.pipelines, context.work, job))
+        except (OutOfMemoryError, UnsupportedError) as error:
+            outcome = UnsupportedError(str(error))
+        self._send(Kind.RESULTS, [outcome])
 
     def _context(self, job: Job) -> _Context:
         device = self._devices.get(job.plan.needs)
@@ -91,7 +105,11 @@ class Runner:
         seconds, upload, resident = 0.0, 0, 0
         while waiting and len(batch) < BATCH_JOBS:
             job, needs = waiting[0], context.device.needs
-            if job.plan.needs.robustness != needs.robustness or not needs.covers(job.plan.needs):
+            if (
+                job.plan.compile_only
+                or job.plan.needs.robustness != needs.robustness
+                or not needs.covers(job.plan.needs)
+            ):
                 break
             staged = Staged(job, context.device)
             estimate = BATCH_SECONDS if job.alone else context.seconds_per_group.get(job.dispatch.kernel, BATCH_SECONDS)

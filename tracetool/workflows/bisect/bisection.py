@@ -10,7 +10,7 @@ from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.model import Trace
 from tracetool.verdict.results import EXIT_CODES
-from tracetool.workflows.bisect.criteria import Bits, Criterion, Speed, Verdicts, listed
+from tracetool.workflows.bisect.criteria import Bits, Compiles, Criterion, Speed, Verdicts, listed
 from tracetool.workflows.bisect.driver_sources import DriverSource, NotInstalledError, ReinstalledDrivers
 from tracetool.workflows.bisect.journal import BisectOptions, Journal, State, fingerprint, resume, write_state
 from tracetool.workflows.bisect.measurement import NOT_RUN, Measurement, Request
@@ -116,7 +116,8 @@ def bisect(
                 state, replace(kept, measurements=tuple(each for each in journal.measurements if each[1].driver))
             )
 
-    kind = Speed if options.slower is not None else Bits if options.comparison.exact else Verdicts
+    by_outputs = Bits if options.comparison.exact else Verdicts
+    kind = Compiles if options.compile_only else Speed if options.slower is not None else by_outputs
     criterion = kind(trace, versions, indices, options, journal, source, measure)
     try:
         # The newest driver is the one that a user tends to have, so this spares a reinstall.

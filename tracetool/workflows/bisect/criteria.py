@@ -1,4 +1,4 @@
-"""The criteria of a bisection: a change of verdict, of bits or of speed."""
+"""The criteria of a bisection: a change of verdict, of bits, of speed, or in what compiles."""
 
 import math
 from abc import ABC, abstractmethod
@@ -62,7 +62,7 @@ class Criterion(ABC):
 class Verdicts(Criterion):
     """A version passes if the judge passes every run."""
 
-    _kind: Literal["verdicts", "bits"] = "verdicts"
+    _kind: Literal["verdicts", "bits", "compile"] = "verdicts"
     _fewest_runs = 1
 
     def measure(self, version: str, subjects: Sequence[int]) -> None:
@@ -112,6 +112,12 @@ class Verdicts(Criterion):
         """The lowest share of failing runs on a version that fails."""
         outcomes = (self.outcome(version, index) for version in self.journal.drivers)
         return min((each.failures / each.runs for each in outcomes if each and each.failures), default=1.0)
+
+
+class Compiles(Verdicts):
+    """A version passes if it makes a pipeline of every kernel."""
+
+    _kind = "compile"
 
 
 class Bits(Verdicts):

@@ -29,6 +29,8 @@ class BisectOptions:
     timeout: float = DEFAULT_TIMEOUT
     device: str | None = None
     """With a state file: the machine's device whose driver the user replaces."""
+    compile_only: bool = False
+    """A version passes if it compiles the kernels. Nothing is run."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class State:
         """What must stay the same for earlier measurements to count."""
         options = self.options
         timed = options.slower is not None and [options.dispatches]
-        return self.fingerprint, options.comparison, options.device, options.timeout, timed
+        return self.fingerprint, options.comparison, options.device, options.timeout, timed, options.compile_only
 
 
 class Journal:

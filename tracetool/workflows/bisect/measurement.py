@@ -22,7 +22,7 @@ NOT_RUN = f"the driver crashed or hung in the first {_TRIES_PER_KERNEL} dispatch
 
 @dataclass(frozen=True)
 class Request:
-    kind: Literal["verdicts", "bits", "time"]
+    kind: Literal["verdicts", "bits", "time", "compile"]
     indices: tuple[int, ...]
     runs: int
     timeout: float
@@ -31,7 +31,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Runs:
-    """The runs of one dispatch. Where bits are measured, `identical` only says that a run finished."""
+    """The runs of one dispatch. Where no verdicts are measured, `identical` only says that a run finished."""
 
     verdicts: dict[Verdict, int] = field(default_factory=dict)
     reason: str = ""
@@ -68,8 +68,9 @@ class Measurement:
 def measure(request: Request, trace: Trace, device: Device) -> Measurement:
     driver = f"{device.info.driver or device.info.name} {device.info.driver_version}".strip()
     # A lowered pass would say nothing about the driver.
-    options = RunOptions(request.timeout, native=True)
-    trace = resolved(trace, device, options, request.indices)
+    options = RunOptions(request.timeout, native=True, compile_only=request.kind == "compile")
+    if not options.compile_only:
+        trace = resolved(trace, device, options, request.indices)
     if request.kind == "time":
         return _time(trace, device, request, options, driver)
 
@@ -103,6 +104,8 @@ def measure(request: Request, trace: Trace, device: Device) -> Measurement:
 
 
 def _judge_run(dispatch: Dispatch, execution: Execution, request: Request) -> Runs:
+    if execution.executes_nothing:
+        return Runs({"unsupported": 1}, "the driver executes nothing; --compile tests its compiler")
     is_compared = request.kind == "verdicts"
     if judged := judge(dispatch, execution, request.comparison).judgement if is_compared else judge_ending(execution):
         return Runs({judged.verdict: 1}, judged.reason)
