@@ -140,6 +140,9 @@ def _remove_incomplete() -> None:
             shutil.rmtree(prefix, ignore_errors=True)
         if (prefix / _COMPLETE).exists() or not prefix.exists():
             mark.unlink()
+            # rattler unpacks a download under a hidden name, which a kill leaves behind.
+            for unpacking in cache_folder().glob("downloads/.*-*-*/"):
+                shutil.rmtree(unpacking, ignore_errors=True)
 
 
 def _begin(prefix: Path) -> None:
