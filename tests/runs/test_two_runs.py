@@ -1,6 +1,7 @@
 """Runs whose recordings NumPy computes, with one planted difference each."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -9,9 +10,9 @@ from hypothesis import strategies as st
 
 from chain_cases import COUNT, SIZE, Application, kernel, one_ulp_up, whole
 from support import glsl_kernel, tracetool, tracetool_json
-from tracetool import CompareOptions, Trace, build_dispatch, diff, open_trace, write_trace
+from tracetool import Buffer, CompareOptions, Memory, Trace, build_dispatch, diff, open_trace, write_trace
 from tracetool.trace import blobs, events
-from tracetool.trace.data import CHUNK_SIZE
+from tracetool.trace.data import CHUNK_SIZE, InMemory
 from tracetool.trace.model import Recorder
 
 RAMP = np.arange(1, COUNT + 1, dtype="f4")
@@ -71,6 +72,23 @@ def test_bytes_that_the_shader_does_not_read_are_no_cause():
     assert parting(Trace((affine(),)), Trace((affine(x=(3, 9)),))) is None
     result = diff(Trace((affine(),)), Trace((affine(x=(3, 9), error=1),)))
     assert (result.verdict, result.first_difference.cause) == ("mismatch", "device")
+
+
+def test_where_an_allocator_put_a_buffer_is_no_cause():
+    def behind_padding(dispatch):
+        before, after = (InMemory(np.append(np.float32([7] * 4), dispatch.array(0, before=b))) for b in (True, False))
+        return Trace((replace(dispatch, memories=(Memory(before, after),), buffers=(Buffer(0, 0, 0, 16, 8),)),))
+
+    assert diff(Trace((affine(),)), behind_padding(affine())).verdict == "identical"
+    for runs in permutations([Trace((affine(),)), behind_padding(affine(error=1))]):
+        assert (diff(*runs).verdict, parting(*runs)) == ("mismatch", (0, "device"))
+        assert parting(runs[0], behind_padding(affine(x=(5, 4)))) == (0, "host")
+
+
+def test_a_longer_binding_matters_only_if_more_is_written():
+    assert diff(Trace((affine(),)), Trace((affine(x=(3, 4, 5)),))).verdict == "identical"
+    longer = build_dispatch(affine().kernel, (1, 1, 1), [np.float32([3, 4, 5])], {0: np.float32([7, 4, 0])})
+    assert parting(Trace((affine(),)), Trace((replace(longer, push_constants=affine().push_constants),))) == (0, "host")
 
 
 def test_another_shader_is_a_cause_only_if_the_outputs_differ():

@@ -38,10 +38,14 @@ class Run:
         self._index, self._unjudged = index, unjudged
         self._writers: Writers | None = None
 
-    def writer_of(self, memory: int, offset: int) -> Write | None:
-        """`memory` counts in binding order. None if the trace does not say how its dispatches share memory."""
+    def writer_of(self, input: Input, offset: int) -> Write | None:
+        """Of a byte in the input's range. None if the trace does not say how its dispatches share memory."""
         dispatch = self.trace.dispatches[self._index]
-        memory = binding_order(dispatch)[memory]
+        if input.buffers:
+            buffer = dispatch.buffer(input.buffers[0].binding, input.buffers[0].set, input.buffers[0].element)
+            memory, offset = buffer.memory, buffer.offset + offset
+        else:
+            memory = binding_order(dispatch)[input.memory]
         if dispatch.memories[memory].allocation is None:
             return None
         self._writers = self._writers or Writers(self.trace, self._stores).before(self._index)
@@ -102,8 +106,7 @@ def explain(
         input, offset = located.input, located.offset
         fields = [each for each in input_differences(pair.first, pair.second, input) if each.kind == "uniform"]
         differences += fields or [located.difference]
-        places = (input.memory, input.ours.offset + offset), (input.their_memory, input.theirs.offset + offset)
-        writes = [run.writer_of(*place) for run, place in zip(runs, places, strict=True)]
+        writes = [run.writer_of(input, offset) for run in runs]
         for run, write in zip(runs, writes, strict=True):
             if write and write.dispatch is not None and write.dispatch in run.unpaired:
                 writer = run.trace.dispatches[write.dispatch]

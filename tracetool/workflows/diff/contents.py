@@ -29,16 +29,12 @@ class Bound(NamedTuple):
         return self.data.read_range(self.offset + start, self.offset + stop)
 
 
-def input_of(dispatch: Dispatch, buffer: Buffer) -> Bound:
-    return Bound(dispatch.memories[buffer.memory].before, buffer.offset, buffer.size)
-
-
 def suspect_parts(ours: Bound, theirs: Bound) -> list[tuple[int, int]]:
     """The starts and stops, within two ranges of one size, outside which their hashes show them to be equal."""
     offset, size = ours.offset, ours.size
     if offset == theirs.offset and (ours.data.key, ours.data.size) == (theirs.data.key, theirs.data.size):
         return []
-    if offset != theirs.offset or ours.data.size <= CHUNK_SIZE:
+    if not size or offset != theirs.offset or ours.data.size <= CHUNK_SIZE:
         return [(0, size)] if size else []
     left, right = ours.data.chunk_digests(), theirs.data.chunk_digests()
     parts: list[tuple[int, int]] = []
@@ -73,7 +69,7 @@ class Outputs(NamedTuple):
     buffers: tuple[BufferResult, ...]
     relative_error: float
     is_whole: bool
-    """Whether every output of either dispatch has a counterpart of its size in the other."""
+    """Whether every output of either dispatch has a counterpart in the other."""
 
     @property
     def differing(self) -> int:
@@ -92,9 +88,13 @@ def compare_outputs(first: Dispatch, second: Dispatch, has_same_layout: bool) ->
         buffer, memory, offset = view.buffer, view.memory, view.offset
         if not has_same_layout:
             other = buffer and theirs.get((buffer.set, buffer.binding, buffer.element))
-            if not (buffer and other and other.size == buffer.size):
+            if not (buffer and other):
                 is_whole = is_whole and view.stray
                 continue
+            # Applications bind more than a shader uses, so what both have may be all that was written.
+            size = min(view.size, other.size - other.size % view.type.size)
+            is_whole = is_whole and not (_changes_past(first, buffer, size) or _changes_past(second, other, size))
+            view = replace(view, size=size)
             memory, offset = other.memory, other.offset
             paired.add(other)
         if buffer and view.size % (type := shown_type(first, buffer)).size == 0 and type is not view.type:
@@ -109,6 +109,12 @@ def compare_outputs(first: Dispatch, second: Dispatch, has_same_layout: bool) ->
             each.reflection and each.reflection.writes_addresses for each in (first, second)
         )
     return Outputs(tuple(results), error, is_whole)
+
+
+def _changes_past(dispatch: Dispatch, buffer: Buffer, start: int) -> bool:
+    memory = dispatch.memories[buffer.memory]
+    before = Bound(memory.before, buffer.offset + start, buffer.size - start)
+    return differs(before, before._replace(data=memory.after or memory.before))
 
 
 def _compare(view: View, ours: Memory, theirs: Memory, their_offset: int) -> tuple[BufferResult, float]:

@@ -14,6 +14,7 @@ from tracetool.verdict.judge import judge, judge_ending
 from tracetool.verdict.results import Judgement, is_pass
 from tracetool.verdict.views import views_of
 from tracetool.workflows.diff.outlines import in_binding_order, layout_of
+from tracetool.workflows.diff.placement import placed_like
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ def pair_up(first: Dispatch, second: Dispatch) -> Pair | Judgement:
         needed = {*dispatch.written, *(first.recording if is_same_kernel else ())}
         if 0 not in dispatch.groups and needed - dispatch.recording.keys():
             return Judgement("inconclusive", f"the {which} trace has no recorded output; `tracetool record` makes one")
+    if not has_same_layout and (placed := placed_like(first, second)):
+        return Pair(first, placed, True)
     addresses = {index: memory.address for index, memory in enumerate(first.memories) if memory.address is not None}
     try:
         if has_same_layout and any(second.memories[index].address != each for index, each in addresses.items()):

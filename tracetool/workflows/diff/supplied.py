@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracetool.trace.model import Buffer, Dispatch, Kernel
-from tracetool.workflows.diff.contents import Bound, differs, input_of
+from tracetool.workflows.diff.contents import Bound, differs
 from tracetool.workflows.diff.results import Difference, Kind
 from tracetool.workflows.naming import FieldValue, constants_of, push_constants_of, uniforms_of
 
@@ -24,7 +24,6 @@ class Input(NamedTuple):
     theirs: Bound
     buffers: tuple[Buffer, Buffer] | None = None
     """None for memory that is reached through an address."""
-    their_memory: int = 0
 
 
 def state_differences(first: Dispatch, second: Dispatch, has_same_layout: bool) -> list[Difference]:
@@ -49,17 +48,19 @@ def differing_inputs(first: Dispatch, second: Dispatch, has_same_layout: bool) -
     others = {(each.set, each.binding, each.element): each for each in second.buffers}
     for buffer in first.buffers:
         other = others.get((buffer.set, buffer.binding, buffer.element))
-        if not other or other.size != buffer.size:
+        if not other:
             continue
-        ours, theirs, resource = input_of(first, buffer), input_of(second, other), first.resource_of(buffer)
+        size, resource = min(buffer.size, other.size), first.resource_of(buffer)
+        ours = Bound(first.memories[buffer.memory].before, buffer.offset, size)
+        theirs = Bound(second.memories[other.memory].before, other.offset, size)
         if resource and resource.reads and differs(ours, theirs):
             name = f"{buffer} ({resource.name})" if resource.name else str(buffer)
-            yield Input(name, buffer.memory, ours, theirs, (buffer, other), other.memory)
+            yield Input(name, buffer.memory, ours, theirs, (buffer, other))
     if has_same_layout and first.reflection and first.reflection.reads_addresses:
         for index, (left, right) in enumerate(zip(first.memories, second.memories, strict=True)):
             if left.address is not None and left.before.key != right.before.key:
                 bounds = Bound(left.before, 0, left.size), Bound(right.before, 0, right.size)
-                yield Input(f"memory {index}", index, *bounds, None, index)
+                yield Input(f"memory {index}", index, *bounds)
 
 
 def input_differences(first: Dispatch, second: Dispatch, input: Input) -> list[Difference]:
