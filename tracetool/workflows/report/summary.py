@@ -19,6 +19,7 @@ from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report import sections
 from tracetool.workflows.report.content import Content, Line, WrongOutput
 from tracetool.workflows.report.sections import shown
+from tracetool.workflows.report.timeline import STATEMENT, timeline_of
 
 TRACKER_LIMIT = 25_000_000
 """GitHub's, in bytes."""
@@ -42,15 +43,22 @@ def without_failure(survey: Survey) -> Content:
     recorders = dict.fromkeys(dispatches[index].recorder for index in survey.results)
     facts = [("Device", sections.device_text(device.info.recorder("native")))] if device else []
     facts += [("Recorded on", sections.device_text(each)) for each in list(recorders)[:3] if each]
+    rows = sections.rows_of(survey)
+    timeline = timeline_of(survey.trace, rows)
     return Content(
         title="No failure was found",
         verdict=verdict,
         blame="undetermined" if undecided else "none",
         evidence=evidence,
         facts=(*facts, ("tracetool", version("tracetool"))),
-        rows=sections.rows_of(survey),
+        rows=rows,
+        timeline=timeline,
         attachment="There is no trace.zip, since there is no failure to cut the trace down to.",
-        data=("No shader and no value from any buffer is in this report.", _IN_EVERY_REPORT),
+        data=(
+            "No shader and no value from any buffer is in this report.",
+            _IN_EVERY_REPORT,
+            *([STATEMENT] if timeline else []),
+        ),
     )
 
 
@@ -79,15 +87,23 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
     where = f" on {shown(public_text(maker.device), 80)}" if maker and not is_finding else ""
     limit = f"GitHub's limit of {TRACKER_LIMIT // 10**6} MB"
     fit = f"within {limit}" if size <= TRACKER_LIMIT else f"which is over {limit}: share it by a link instead"
+    rows = sections.rows_of(survey)
+    timeline = timeline_of(survey.trace, rows, failure.index)
     return Content(
         title=f"{what.capitalize()} in dispatch {failure.index}{where}",
         verdict=checked.verdict,
         blame=checked.blame,
         evidence=shown(public_text(checked.evidence)),
         facts=(*facts, ("tracetool", version("tracetool"))),
-        rows=sections.rows_of(survey),
+        rows=rows,
+        timeline=timeline,
         attachment=f"trace.zip has {byte_size(size)}, {fit}.",
-        data=(*map(printable, minimized.leftovers.lines), _of_the_original(wrong), _IN_EVERY_REPORT),
+        data=(
+            *map(printable, minimized.leftovers.lines),
+            _of_the_original(wrong),
+            _IN_EVERY_REPORT,
+            *([STATEMENT] if timeline else []),
+        ),
         reason=shown(checked.reason) if checked.verdict != "mismatch" and not is_finding else "",
         command=_reproducing_command(failure, device_spec, survey.run.timeout),
         wrong=wrong,
