@@ -11,7 +11,7 @@ import unicodedata
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -99,6 +99,13 @@ class Bundle(ABC):
         with _reading(name):
             return self._read(*self._within(name, limit))
 
+    def read_into(self, name: str, start: int, parts: Iterable[memoryview]) -> None:
+        """Fills the parts, one after another, with the file's bytes from `start` on."""
+        with self.open(name) as file:
+            file.read(start)
+            for part in parts:
+                part[:] = _whole(file.read(len(part)), len(part))
+
     def _within(self, name: str, limit: int) -> tuple[Any, int]:
         place, size = self._locate(_inside(name))
         if size > limit:
@@ -121,6 +128,14 @@ class _Folder(Bundle):
         if name not in self._shared:
             access.share(self._resolve(_inside(name), name))
             self._shared.add(name)
+
+    def read_into(self, name: str, start: int, parts: Iterable[memoryview]) -> None:
+        """The file stays open: many dispatches may share it, and a driver's process asks its parent for each open."""
+        file = self.random_access(_inside(name))
+        with _reading(name):
+            for part in parts:
+                part[:] = _whole(file.read(start, len(part)), len(part))
+                start += len(part)
 
     def _random_access(self, name: str) -> RandomAccessFile:
         descriptor = access.open_file(self._locate(name)[0])
@@ -266,6 +281,12 @@ def _index(identity: tuple[Any, ...]) -> tuple[zipfile.ZipFile, dict[str, zipfil
         for form in ("NFC", "NFD"):
             entries.setdefault(unicodedata.normalize(form, text), entries[name])
     return archive, entries
+
+
+def _whole(content: bytes, size: int) -> bytes:
+    if len(content) < size:
+        raise EOFError("it has become shorter since the trace was opened")
+    return content
 
 
 def _inside(name: str) -> str:

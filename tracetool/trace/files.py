@@ -62,10 +62,8 @@ class File(Data):
 
     def read_into(self, out: Bytes) -> None:
         header = self._header
-        with self._bundle.open(self.name) as file:
-            file.read(header.start if header else 0)
-            for part in chunk_slices(self.size):
-                out[part] = np.frombuffer(file.read(part.stop - part.start), np.uint8)
+        parts = (out[part].data for part in chunk_slices(self.size))
+        self._bundle.read_into(self.name, header.start if header else 0, parts)
         if header:
             values = out.view(f"u{header.dtype.itemsize}")
             if header.dtype.byteorder == ">":
