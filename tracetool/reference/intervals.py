@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Format:
 
     def ulp(self, magnitude: Array) -> Array:
         exponent = np.clip(magnitude, self.tiny, self.largest).view(np.int64) & (0x7FF << 52)
-        return np.asarray(exponent.view(np.float64) * self.epsilon)
+        return cast(Array, exponent.view(np.float64) * self.epsilon)
 
     def down(self, numbers: Array) -> Array:
         """The greatest number of this format that is not above each, still as f64."""
@@ -38,11 +38,13 @@ class Format:
         rounded: Array = ((bits + (bits >> 63 & dropped)) & ~dropped).view(np.float64)
         size = np.abs(numbers)
         usual = (size <= self.largest) & ((size >= self.tiny) | (size == 0))
-        if not usual.all():
-            rest, step = numbers[~usual], self.tiny * self.epsilon
-            outside = np.where(rest < 0, -np.inf, np.where(np.isfinite(rest), self.largest, rest))
-            rounded[~usual] = np.where(np.abs(rest) < self.tiny, np.floor(rest / step) * step, outside)
-        return rounded
+        if usual.all():
+            return rounded
+        if (beyond := ~(size <= self.largest)).any():
+            outside = np.where(numbers < 0, -np.inf, np.where(np.isfinite(numbers), self.largest, numbers))
+            rounded = np.where(beyond, outside, rounded)
+        step = self.tiny * self.epsilon
+        return np.where(size < self.tiny, np.floor(numbers / step) * step, rounded)
 
     def up(self, numbers: Array) -> Array:
         return -self.down(-numbers)
@@ -145,7 +147,7 @@ class Interval:
     @property
     def magnitude(self) -> Array:
         size = np.abs(self.center) if self.low is self.high else np.maximum(-self.low, self.high)
-        return np.asarray(np.minimum(size, self.rules.format.largest))
+        return cast(Array, np.minimum(size, self.rules.format.largest))
 
     def lift(self, other: "Interval | float") -> "Interval":
         return (
@@ -338,15 +340,19 @@ class Interval:
 
     def summed(self, add: Callable[[Array], Array], count: Array | int) -> "Interval":
         """The sum, in any order, of the `count` terms that `add` adds."""
-        center = add(self.center)
+        return self._summed(lambda part: add(part(self)), count)
+
+    def _summed(self, add: "Callable[[Callable[[Interval], Array]], Array]", count: Array | int) -> "Interval":
+        """`add` adds up some array of each term."""
+        center = add(lambda term: term.center)
         if not self.rules.bounds:
             return Interval(self.rules, center)
-        format, size = self.rules.format, add(self.magnitude)
-        fractions = add(((self.low != self.high) | (self.center != np.rint(self.center))).astype(np.float64))
+        format, size = self.rules.format, add(lambda term: term.magnitude)
+        fractions = add(lambda x: ((x.low != x.high) | (x.center != np.rint(x.center))).astype(np.float64))
         steps = np.maximum(count - 1, 0)
         slack = np.expm1(steps * format.epsilon) * size + np.where(size > 0, steps * format.tiny, 0.0)
         exact = (fractions == 0) & format.sums_exactly(size, [])
-        result = self.within(center, add(self.low), add(self.high), np.where(exact, 0.0, slack))
+        result = self.within(center, add(lambda x: x.low), add(lambda x: x.high), np.where(exact, 0.0, slack))
         # A partial sum overflows if the terms of one sign come first.
         result = result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
         return result.with_cancelled(size - np.abs(center))
@@ -361,9 +367,7 @@ def total(terms: Sequence[Interval]) -> Interval:
     """The sum of the terms, in any order."""
     if len(terms) < 3 or not terms[0].rules.bounds:
         return reduce(Interval.__add__, terms)
-    arrays = np.broadcast_arrays(*(array for each in terms for array in (each.center, each.low, each.high)))
-    stacked = Interval(terms[0].rules, np.stack(arrays[::3]), np.stack(arrays[1::3]), np.stack(arrays[2::3]))
-    return stacked.summed(lambda each: each.sum(axis=0), len(terms))
+    return terms[0]._summed(lambda part: reduce(np.add, map(part, terms)), len(terms))
 
 
 def dot(first: Sequence[Interval], second: Sequence[Interval]) -> Interval:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import work
+from tracetool.reference.compiled.fusion import Fusions
 from tracetool.reference.observers import Site
 from tracetool.reference.values import BOOL, RAW, DType
 from tracetool.spirv import grammar, types
@@ -47,6 +48,7 @@ class Step:
     escapes: bool = False
     """The result is used after its loop, so lanes that have left must keep theirs."""
     frees: list[int] = field(default_factory=list)
+    fusions: Fusions = field(default_factory=dict)
 
     @cached_property
     def dtype(self) -> DType:

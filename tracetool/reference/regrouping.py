@@ -5,13 +5,13 @@ followed through variables, branches, calls and the latest store to a memory, an
 """
 
 import itertools
-import math
 from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
 
 from tracetool.reference.factorization import Factorization
+from tracetool.reference.fused_steps import fused_step
 from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
@@ -26,6 +26,7 @@ def may_overflow(machine: Machine, step: Step, value: Value, where: Array) -> Va
     return machine.mark(step, value, where, "may overflow on the way, in an evaluation that Vulkan allows", "feature")
 
 
+@fused_step
 def add(machine: Machine, step: Step, first: Value, second: Value, *, subtracts: bool = False) -> Value:
     x, y = machine.interval(step, first), machine.interval(step, second)
     value = machine.float_result(step, x - y if subtracts else x + y, (first, second))
@@ -35,6 +36,7 @@ def add(machine: Machine, step: Step, first: Value, second: Value, *, subtracts:
     return value if overflows is None else may_overflow(machine, step, value, overflows)
 
 
+@fused_step
 def multiply(machine: Machine, step: Step, first: Value, second: Value, *, divides: bool = False) -> Value:
     x, y = machine.interval(step, first), machine.interval(step, second)
     interval, operands = x / y if divides else x * y, (first, second)
@@ -70,34 +72,34 @@ def _joined(first: Value, second: Value, *, divides: bool = False) -> Factorizat
 
 
 def _regrouped(interval: Interval, factorization: Factorization) -> tuple[Interval, Array]:
-    exponents = [*map(exponent_of, factorization.factors), *(-exponent_of(each) for each in factorization.divisors)]
-    rise, fall = (reduce(np.add, (side(each, 0) for each in exponents)) for side in (np.maximum, np.minimum))
+    sizes = [*map(size_of, factorization.factors), *(1 / size_of(each) for each in factorization.divisors)]
+    rise, fall = (reduce(np.multiply, (side(each, 1) for each in sizes)) for side in (np.maximum, np.minimum))
     return in_any_order(interval, rise, fall, divides=bool(factorization.divisors))
 
 
-def exponent_of(numbers: Array) -> Array:
-    """The binary logarithm of the magnitude, and 0 where that is not finite."""
-    exponent = np.log2(np.abs(numbers.astype(np.float64)))
-    return np.where(np.isfinite(exponent), exponent, 0.0)
+def size_of(numbers: Array) -> Array:
+    """The magnitude, and 1 where that is zero or not finite."""
+    size = np.abs(numbers.astype(np.float64))
+    return np.where((size > 0) & (size < np.inf), size, 1.0)
 
 
 def in_any_order(interval: Interval, rise: Array, fall: Array, *, divides: bool = False) -> tuple[Interval, Array]:
     """A product's range if some of its parts may underflow together, and where some may overflow.
 
-    `rise` and `fall` are the sums of the parts' positive and negative exponents.
+    `rise` and `fall` are the products of the parts' magnitudes above 1, and of those below.
     """
     format = interval.rules.format
-    underflows = (fall < math.log2(format.tiny)) & (interval.center != 0)
+    underflows = (fall < format.tiny) & (interval.center != 0)
     if underflows.any():
         # They are flushed to zero, or rounded as a denormal.
-        slack = np.copysign(np.exp2(rise) * (format.tiny * format.epsilon), interval.center)
+        slack = np.copysign(rise * (format.tiny * format.epsilon), interval.center)
         ends = [interval.low, interval.high, interval.low + slack, interval.high + slack, np.zeros(())]
         interval = interval.hull(
             interval.center, [np.where(underflows, end, interval.low) for end in ends] + [interval.high]
         )
     # NVIDIA computes a / (b / c) as (a * c) / b. Under the line, it is the reciprocal that must be a normal number.
     limit = 1 / format.tiny if divides else format.largest
-    return interval, (rise > math.log2(limit)) & (np.abs(interval.center) <= format.largest)
+    return interval, (rise > limit) & (np.abs(interval.center) <= format.largest)
 
 
 def _factoring_overflows(first: Value, second: Value, largest: float) -> Array | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
+from tracetool.reference.compiled.fusion import record
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.lanes import Array, padded
 
@@ -21,8 +22,10 @@ UNWRITTEN = 0xFF
 BOOL = np.dtype(bool)
 RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 SIGNED = {size: np.dtype(f"i{size}") for size in RAW}
+_FIELDS = ("data", "low", "high", "undefined", "kinds", "factorization")
 
 
+@record(*_FIELDS)
 class Value:
     """A scalar with its bounds. `data` is the reference's own result, and integers are held unsigned.
 
@@ -127,6 +130,7 @@ class Value:
         return Value(bits.view(dtype), *ends, undefined, None if is_own else kinds)
 
 
+@record(*_FIELDS, "stored")
 class Narrowed(Value):
     """A float that was converted to a narrower type in a stated rounding mode, or whose denormals must be flushed.
 

@@ -27,6 +27,8 @@ EXCHANGE = Cost(12_000, 2)
 ATOMIC = Cost(120_000, 50)
 FLOAT = Cost(10_000, 3)
 BOUNDED_FLOAT = Cost(70_000, 35)
+FUSED_FLOAT = Cost(25_000, 0.5)
+"""In place of those two, where the instruction can be compiled. The elements are those of all its arrays."""
 MERGE = Cost(4_000, 0.6)
 ACCESS = Cost(30_000, 4)
 """The elements are runs."""
@@ -65,3 +67,6 @@ class Meter:
     @property
     def seconds(self) -> float:
         return self.spent * NANOSECOND
+
+
+UNCOUNTED = Meter(float("inf"))

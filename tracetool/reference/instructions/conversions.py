@@ -7,6 +7,7 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.reference import work
+from tracetool.reference.fused_steps import fused_step
 from tracetool.reference.instructions.bits import is_packed
 from tracetool.reference.instructions.integers import extent, numbers, ranged
 from tracetool.reference.instructions.table import componentwise, instruction
@@ -19,6 +20,7 @@ from tracetool.spirv import types
 _F16, _F32 = np.dtype(np.float16), np.dtype(np.float32)
 
 
+@fused_step
 def convert_float(machine: Machine, step: Step, value: Value, dtype: DType, *, any_mode: bool = False) -> Value:
     rules, source = machine.rules(step, dtype), machine.interval(step, value)
     if value.data.itemsize == 1 and dtype == _F16:
@@ -68,12 +70,13 @@ def _interval_of_integer(machine: Machine, step: Step, value: Value, signed: boo
             np.where(np.abs(center) < 2.0**53, 0, np.abs(center) * 2.0**-52),
         )
     is_exact = 8 * value.data.itemsize <= rules.format.fraction_bits + 1 or (
-        value.low is None and np.abs(center).max() <= 2 / rules.format.epsilon
+        value.low is None and (np.abs(center) <= 2 / rules.format.epsilon).all()
     )
     return interval if is_exact else interval.rounded()
 
 
 @componentwise("OpConvertUToF", "OpConvertSToF")
+@fused_step
 def _integer_to_float(machine: Machine, step: Step, value: Value) -> Value:
     interval = _interval_of_integer(machine, step, value, step.name == "OpConvertSToF", step.dtype)
     return machine.float_result(step, interval, [value])

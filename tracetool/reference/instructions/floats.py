@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.reference import regrouping
+from tracetool.reference.fused_steps import fused_step
 from tracetool.reference.instructions.integers import multiply
 from tracetool.reference.instructions.table import componentwise, each_component, instruction
 from tracetool.reference.intervals import Interval, multiply_add
@@ -25,6 +26,8 @@ _PRODUCTS: dict[str, Callable[..., list[tuple[Value, Value]]]] = {
     "FMix": lambda x, y, share: [(x, share), (y, share)],
     "Exp": lambda x: [(x, Value(np.array(math.log2(math.e))))],
 }
+_FUSED = {"Fma", "FAbs", "FMin", "FMax", "FClamp", "Floor", "Ceil", "Trunc", "Round", "RoundEven", "Sqrt"}
+"""Those that are common, and need no function from NumPy's library."""
 
 
 def apply(formula: Formula, machine: Machine, step: Step, *operands: Value) -> Value:
@@ -34,10 +37,12 @@ def apply(formula: Formula, machine: Machine, step: Step, *operands: Value) -> V
 def formulas(table: Mapping[str, Formula]) -> None:
     """Adds instructions that work on each component of float operands."""
 
-    @componentwise(*table)
-    def _(machine: Machine, step: Step, *operands: Value) -> Value:
+    def scalar(machine: Machine, step: Step, *operands: Value) -> Value:
         value, products = apply(table[step.name], machine, step, *operands), _PRODUCTS.get(step.name)
         return regrouping.with_products(machine, step, value, products(*operands)) if products else value
+
+    componentwise(*table)(scalar)
+    componentwise(*table.keys() & _FUSED)(fused_step(scalar))
 
 
 def _remainder(exactly: Callable[..., Any], whole: Callable[..., Any]) -> Formula:
@@ -68,6 +73,7 @@ formulas({"OpFRem": _remainder(np.fmod, np.trunc), "OpFMod": _remainder(np.mod, 
 
 
 @componentwise("OpFNegate")
+@fused_step
 def _negate(machine: Machine, step: Step, operand: Value) -> Value:
     value = apply(operator.neg, machine, step, operand)
     value.factorization = operand.factorization

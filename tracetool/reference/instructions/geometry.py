@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracetool.reference.fused_steps import fused_step
 from tracetool.reference.instructions.glsl_functions import sqrt
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import Interval, dot, total
@@ -89,7 +90,18 @@ def _dot(machine: Machine, x: Vector, y: Vector) -> Interval:
     return result
 
 
-@instruction("OpDot", *_FORMULAS)
+@fused_step
+def _dot_product(machine: Machine, step: Step, x: tuple[Value, ...], y: tuple[Value, ...]) -> Value:
+    interval = _dot(machine, *([machine.interval(step, each) for each in vector] for vector in (x, y)))
+    return with_products(machine, step, machine.float_result(step, interval, x + y), zip(x, y, strict=True))
+
+
+@instruction("OpDot")
+def _dot_instruction(machine: Machine, step: Step) -> Value:
+    return _dot_product(machine, step, *machine.operands(step))
+
+
+@instruction(*_FORMULAS)
 def _formula(machine: Machine, step: Step) -> Any:
     operands = tuple(machine.operands(step))
     scalars = list(_scalars(operands))
@@ -103,7 +115,5 @@ def _formula(machine: Machine, step: Step) -> Any:
         )
 
     given = [intervals(each if isinstance(each, tuple) else (each,)) for each in operands]
-    if step.name == "OpDot":
-        return with_products(machine, step, values(_dot(machine, *given)), zip(*operands, strict=True))
     result = values(_FORMULAS[step.name](*given))
     return result[0] if isinstance(result, tuple) and len(result) == 1 else result

@@ -119,8 +119,8 @@ def _over(machine: Machine, operation: str, cluster: int, function: Any, array: 
 
 
 def _in_any_order(machine: Machine, step: Step, product: Value, factors: Value, over: Over) -> Value:
-    exponents = regrouping.exponent_of(factors.data)
-    rise, fall = (over(np.add, side(exponents, 0)) for side in (np.maximum, np.minimum))
+    exponents = np.log2(regrouping.size_of(factors.data))
+    rise, fall = (np.exp2(over(np.add, side(exponents, 0))) for side in (np.maximum, np.minimum))
     interval, overflows = regrouping.in_any_order(machine.interval(step, product), rise, fall)
     return regrouping.may_overflow(machine, step, machine.float_result(step, interval, [product]), overflows)
 

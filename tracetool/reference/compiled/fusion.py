@@ -1,0 +1,191 @@
+"""Replaces a function of arrays by one compiled loop, once NumPy has spent about as long on it as compiling takes.
+
+The function is traced on a sample, so its graph takes the shortcuts that the data allow: most numbers are normal, and
+many results are exact. Where a guard fails, the failing elements join the sample, and it is traced again.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, wraps
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from tracetool.reference.compiled import native
+from tracetool.reference.compiled.loops import FORBIDDEN, Loop, Shape
+from tracetool.reference.compiled.tracing import TYPES, Graph, Trace, Traced, UntraceableError
+from tracetool.reference.compiled.vector_code import WIDTH
+from tracetool.reference.lanes import Array
+
+C = TypeVar("C", bound=type)
+F = TypeVar("F", bound=Callable[..., Any])
+Builder = Callable[[Sequence[Any]], Any]
+Fusions = dict[Hashable, "_Fusion"]
+"""What is known of the calls from one place."""
+
+# Heat counts the elements that NumPy has worked on.
+CALL_HEAT = 2_000
+TRACING_HEAT = 40_000
+COMPILING_HEAT = 600_000
+_SAMPLE = 64
+_MOST_TRACES = 6
+"""The last one takes no shortcuts."""
+
+
+def record(*fields: str) -> Callable[[C], C]:
+    """Lets a class that holds arrays in these attributes be an argument or a result. Subclasses count as that class."""
+
+    def mark(cls: C) -> C:
+        cast(Any, cls).RECORD = (cls, fields, attrgetter(*fields))
+        return cls
+
+    return mark
+
+
+class Call:
+    """The arguments of one call: arrays, and tuples and records of them. All else must be hashable."""
+
+    __slots__ = ("arguments", "arrays", "form", "numbers", "shape", "size")
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self.arguments = arguments
+        self.arrays: list[Array] = []
+        self.numbers: dict[int, int] = {}
+        self.form: list[Hashable] = []
+        self._take_apart(arguments)
+        self.shape, self.size = _broadcast(tuple([each.shape for each in self.arrays]))
+
+    def _take_apart(self, parts: Sequence[Any]) -> None:
+        form = self.form
+        for part in parts:
+            if part is None:
+                form.append(None)
+            elif part.__class__ is np.ndarray:
+                number = self.numbers.setdefault(id(part), len(self.arrays))
+                if number == len(self.arrays):
+                    self.arrays.append(part)
+                form += number, part.dtype
+            elif isinstance(part, tuple):
+                form += tuple, len(part)
+                self._take_apart(part)
+            elif found := getattr(part, "RECORD", None):
+                form.append(found[0])
+                self._take_apart(found[2](part))
+            else:
+                form.append((part,))
+
+    @property
+    def is_suitable(self) -> bool:
+        return self.size >= WIDTH and all(each.dtype in TYPES for each in self.arrays)
+
+    def fused(self, function: Callable[..., Any], known: Fusions, key: Hashable = None) -> Any:
+        """The function's result, or None if the caller has to get it from NumPy. `key` is all else that it depends on."""
+        key = (key, *self.form)
+        if (fusion := known.get(key)) is None:
+            fusion = known[key] = _Fusion()
+        return fusion.run(function, self)
+
+
+def fused(function: F) -> F:
+    """For a pure function, whose result has the shape of all its arguments together."""
+    known: Fusions = {}
+
+    @wraps(function)
+    def wrapper(*arguments: Any) -> Any:
+        call = Call(arguments)
+        result = call.fused(function, known) if call.is_suitable else None
+        return function(*arguments) if result is None else result
+
+    return cast(F, wrapper)
+
+
+class _Fusion:
+    def __init__(self) -> None:
+        self._heat = self._traces = 0
+        self._samples: list[Array] = []
+        self._traced: tuple[Loop, Builder] | None = None
+
+    def run(self, function: Callable[..., Any], call: Call) -> Any:
+        heat = CALL_HEAT + call.size
+        self._heat += heat
+        if not self._traces and self._heat >= TRACING_HEAT:
+            self._trace(function, call, np.arange(_SAMPLE) * 2654435761 % call.size)
+        while traced := self._traced:
+            loop, build = traced
+            loop.heat += heat
+            if loop.heat < COMPILING_HEAT or not _is_available():
+                break
+            outputs = loop.run(call.arrays, call.shape)
+            if not isinstance(outputs, int):
+                return build(call.arrays + outputs)
+            if outputs == FORBIDDEN:
+                break
+            self._trace(function, call, outputs + np.arange(WIDTH))
+        return None
+
+    def _trace(self, function: Callable[..., Any], call: Call, elements: Array) -> None:
+        self._traces += 1
+        places = np.unravel_index(elements, call.shape)
+        samples = [np.broadcast_to(each, call.shape)[places] for each in call.arrays]
+        if self._samples:
+            samples = [np.concatenate(both) for both in zip(self._samples, samples, strict=True)]
+        self._samples = samples
+        trace = Trace(takes_shortcuts=self._traces < _MOST_TRACES)
+        inputs = [trace.input(*each) for each in enumerate(samples)]
+        outputs: list[Traced] = []
+
+        def place_of(result: Any) -> int:
+            """Among the inputs and outputs. Equal ends of a range are one array, which spares the next loop work."""
+            if not isinstance(result, Traced):
+                raise UntraceableError("a result that depends on no argument")
+            for place, each in enumerate(inputs + outputs):
+                if each.index == result.index or (place >= len(inputs) and _has_same_bits(each, result)):
+                    return place
+            outputs.append(result)
+            return len(inputs) + len(outputs) - 1
+
+        try:
+            arguments = _builder(call.arguments, lambda array: call.numbers[id(array)])(inputs)
+            build = _builder(function(*arguments), place_of)
+        except UntraceableError:
+            self._traced = None
+        else:
+            self._traced = _loop_of(trace.graph([each.index for each in outputs])), build
+
+
+def _has_same_bits(first: Traced, second: Traced) -> bool:
+    if first.dtype != second.dtype or first.dtype.kind == "b":
+        return False
+    bits = f"u{first.itemsize}"
+    return not (first.view(bits) != second.view(bits)).any()
+
+
+def _builder(template: Any, place_of: Callable[[Any], int]) -> Builder:
+    """A function that makes the like of `template` from a list of arrays."""
+    if isinstance(template, np.ndarray | Traced):
+        return itemgetter(place_of(template))
+    if isinstance(template, tuple | list):
+        parts, make = [_builder(part, place_of) for part in template], getattr(template, "_make", type(template))
+        return lambda arrays: make([part(arrays) for part in parts])
+    if not (found := getattr(template, "RECORD", None)):
+        return lambda _: template
+    cls, fields = found[0], [(name, _builder(getattr(template, name), place_of)) for name in found[1]]
+
+    def build(arrays: Sequence[Any]) -> Any:
+        made = object.__new__(cls)
+        for name, part in fields:
+            setattr(made, name, part(arrays))
+        return made
+
+    return build
+
+
+@lru_cache(maxsize=1024)
+def _broadcast(shapes: tuple[Shape, ...]) -> tuple[Shape, int]:
+    shape = np.broadcast_shapes(*shapes)
+    return shape, math.prod(shape)
+
+
+_loop_of: Callable[[Graph], Loop] = lru_cache(maxsize=4096)(Loop)
+_is_available = lru_cache(native.is_available)

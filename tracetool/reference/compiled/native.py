@@ -1,0 +1,59 @@
+"""Compiles LLVM IR for this processor, and calls it."""
+
+import ctypes
+import platform
+import threading
+from array import array
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from tracetool.reference.lanes import Array
+
+Kernel = Callable[[Iterable[int]], int]
+"""Takes the words of its arguments. Other threads run meanwhile."""
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_NOTHING = ctypes.c_char * 0
+_lock = threading.Lock()
+_engines: list[Any] = []
+"""They own the code."""
+
+
+def address(numbers: Array) -> int:
+    """Of a contiguous array."""
+    return ctypes.addressof(_NOTHING.from_buffer(numbers)) if numbers.flags.writeable else numbers.ctypes.data
+
+
+@cache
+def features() -> frozenset[str]:
+    from llvmlite import binding  # Only here: short runs compile nothing.
+
+    return frozenset(name for name, has in binding.get_host_cpu_features().items() if has)
+
+
+def is_available() -> bool:
+    """The code converts f16 and fuses multiply-adds without a library, which the oldest x86 processors cannot."""
+    return platform.machine().lower() in ("aarch64", "arm64") or {"avx2", "f16c", "fma"} <= features()
+
+
+@cache
+def compiled(text: str) -> Kernel:
+    from llvmlite import binding
+
+    with _lock:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+        machine = binding.Target.from_default_triple().create_target_machine(*processor, opt=2, jit=True)
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
+        engine.finalize_object()
+        _engines.append(engine)
+        function = _SIGNATURE(engine.get_function_address("kernel"))
+
+    def call(words: Iterable[int]) -> int:
+        table = array("q", words)
+        result: int = function(table.buffer_info()[0])
+        return result
+
+    return call
