@@ -64,7 +64,8 @@ def _resolve(machine: Machine, step: Step, address: Value, type: types.Type) -> 
     placed = sorted((each.address, index) for index, each in enumerate(run.dispatch.memories) if each.address)
     placed += [(start, -1) for start in run.lent]
     starts = np.array([start for start, _ in placed], np.uint64)
-    which = np.searchsorted(starts, address.data, side="right") - 1
+    which = np.searchsorted(starts, np.array([address.data.min(), address.data.max()]), side="right") - 1
+    which = which[:1] if which[0] == which[1] else np.searchsorted(starts, address.data, side="right") - 1
     options: list[tuple[Array, Any]] = []
     for place in np.unique(machine.mask.pick(which)):
         if place < 0:

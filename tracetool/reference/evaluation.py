@@ -10,6 +10,7 @@ import numpy as np
 from tracetool.errors import InternalError, SpirvError, TraceError, UnsupportedError
 from tracetool.reference import control, variables, work
 from tracetool.reference.dispatch_state import DispatchState
+from tracetool.reference.folding import period_of_x
 from tracetool.reference.lanes import Batch, group_blocks, group_lists
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import OpenLoop, Origin, Site, StopRun, TaintedBranch
@@ -146,24 +147,32 @@ def _run_batches(run: DispatchState) -> None:
         return
     lanes = align(program.invocations, program.subgroup_size)
     most = max(1, min(BATCH_LANES // lanes, BATCH_BYTES // program.workgroup_bytes))
-    everything = group_blocks(dispatch.groups, dispatch.base_group, most)
-    for group_ids in everything if settings.groups is None else group_lists(settings.groups, most):
-        batch = Batch(group_ids, program.workgroup_size, program.subgroup_size)
-        run.meter.charge(work.BATCH, math.prod(batch.shape))
-        machine = Machine(run, batch, variables.variable, control.call)
-        for observer in settings.observers:
-            observer.begin(batch)
-        try:
-            machine.call(program.entry.function, ())
-        finally:
-            run.last_site = machine.step.site if machine.step else None
-            # Pending sums refer back to the machine. Such cycles would keep every batch, and the run's memories.
-            machine.clear()
-            machine.cells.clear()
-            machine.last_stored.clear()
-        for observer in settings.observers:
-            observer.end(batch)
-        run.lanes_done += math.prod(batch.shape)
+    if settings.groups is None:
+        batches = group_blocks(dispatch.groups, dispatch.base_group, most, period_of_x(run, _run_batch))
+    else:
+        batches = group_lists(settings.groups, most)
+    # Once it has freed a block of this size, glibc keeps smaller ones for reuse, where it would map each anew.
+    np.empty(31 * MIB, np.uint8)
+    for group_ids in batches:
+        _run_batch(run, Batch(group_ids, program.workgroup_size, program.subgroup_size))
+
+
+def _run_batch(run: DispatchState, batch: Batch) -> None:
+    run.meter.charge(work.BATCH, math.prod(batch.shape))
+    machine = Machine(run, batch, variables.variable, control.call)
+    for observer in run.settings.observers:
+        observer.begin(batch)
+    try:
+        machine.call(run.program.entry.function, ())
+    finally:
+        run.last_site = machine.step.site if machine.step else None
+        # Pending sums refer back to the machine. Such cycles would keep every batch, and the run's memories.
+        machine.clear()
+        machine.cells.clear()
+        machine.last_stored.clear()
+    for observer in run.settings.observers:
+        observer.end(batch)
+    run.lanes_done += math.prod(batch.shape)
 
 
 def _evaluation(run: DispatchState) -> Evaluation:

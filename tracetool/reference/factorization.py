@@ -1,10 +1,8 @@
 """The factors that a float was just computed from. A compiler may regroup them with the next operation's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from tracetool.reference.lanes import Array
 
@@ -24,14 +22,15 @@ class Factorization(NamedTuple):
         cancelled = None if self.cancelled is None else move(self.cancelled)
         return Factorization(tuple(map(move, self.factors)), tuple(map(move, self.divisors)), cancelled)
 
-    def where(self, condition: Array, other: "Factorization") -> "Factorization":
-        """This one where the condition holds, and the other elsewhere."""
+    @staticmethod
+    def combined(given: Sequence["Factorization"], join: Callable[[list[Any]], Array]) -> "Factorization":
+        """For a value whose elements `join` picks from several."""
 
-        def chosen(ours: tuple[Array, ...], theirs: tuple[Array, ...]) -> tuple[Array, ...]:
-            return tuple(np.where(condition, *both) for both in zip_longest(ours, theirs, fillvalue=1))
+        def joined(parts: list[tuple[Array, ...]]) -> tuple[Array, ...]:
+            return tuple(join(list(each)) for each in zip_longest(*parts, fillvalue=1))
 
         cancelled = None
-        if self.cancelled is not None or other.cancelled is not None:
-            one, another = (0.0 if each.cancelled is None else each.cancelled for each in (self, other))
-            cancelled = np.where(condition, one, another)
-        return Factorization(chosen(self.factors, other.factors), chosen(self.divisors, other.divisors), cancelled)
+        if any(each.cancelled is not None for each in given):
+            cancelled = join([0.0 if each.cancelled is None else each.cancelled for each in given])
+        factors, divisors = joined([each.factors for each in given]), joined([each.divisors for each in given])
+        return Factorization(factors, divisors, cancelled)

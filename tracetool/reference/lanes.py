@@ -6,7 +6,7 @@ not vary has length 1, so what is uniform stays small. A cooperative matrix adds
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -137,11 +137,27 @@ class Mask:
         return np.asarray(array[active])
 
 
+def compact(array: Array, axes: Iterable[int]) -> Array:
+    """Without those of the axes along which it is constant."""
+    for axis in axes:
+        if array.shape[axis] > 1 and (array == (first := array.take([0], axis))).all():
+            array = first
+    return array
+
+
 EVERY_LANE = Mask(uniform(True, bool))
 
 
-def group_blocks(groups: Triple, base: Triple, most: int) -> Iterator[tuple[Array, Array, Array]]:
-    """Boxes of at most `most` workgroups. In a box, what depends on one coordinate is computed once for it."""
+def group_blocks(groups: Triple, base: Triple, most: int, period: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Boxes of at most `most` workgroups. In a box, what depends on one coordinate is computed once for it.
+
+    X is folded into rows of `period`, which take the place of Z's axis.
+    """
+    if period < groups[0]:
+        for layer in range(base[2], base[2] + groups[2]):
+            for column, y_ids, row in group_blocks((period, groups[1], groups[0] // period), (*base[:2], 0), most, period):
+                yield column + row * period, y_ids, uniform(layer, np.int64)
+        return
     extent = list(groups)
     while math.prod(extent) > most:
         # Workgroups that differ in Z rarely share data, and a square shares the most.

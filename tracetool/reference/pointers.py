@@ -17,7 +17,7 @@ class Window(NamedTuple):
     region: Region
     space: Space
     start: Array | int
-    """In the space. Each workgroup, or each invocation, has its own copy of a variable."""
+    """In the space. Each invocation has its own copy of a Function or Private variable."""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,12 +1,18 @@
 """The matrix multiply-add of floats, and its error model. docs/reference.md explains the model."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tracetool.reference.compiled.chains import from_panels, panels, run_chain
+from tracetool.reference.compiled.fusion import CALL_HEAT, fused, is_worth_compiling, loop_of
+from tracetool.reference.compiled.tracing import Graph, Trace
+from tracetool.reference.compiled.vector_code import WIDTH
 from tracetool.reference.hardware import Hardware
 from tracetool.reference.intervals import HALF, Format, Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, Array
@@ -17,6 +23,8 @@ BLOCK = 64
 FLOAT8_EPSILON = 2.0**-13
 """Some hardware keeps 13 bits of the products of 8-bit floats."""
 
+_PENDING_DEPTH = 128
+"""Of the products that wait. Their factors should stay in the cache."""
 _SINGLE = format_of(np.dtype(np.float32))
 
 Overflow = Callable[[Array], bool]
@@ -36,137 +44,230 @@ def matmul(a: Array, b: Array) -> Array:
     return np.asarray((left @ right).reshape([shape[axis] for axis in order]).transpose(np.argsort(order)))
 
 
-@dataclass(frozen=True)
-class _Terms:
-    """Numbers in f64, and how far a device's may be from them."""
+class _Terms(NamedTuple):
+    """Numbers in f64. Without bounds, only `center` is there."""
 
     center: Array
-    radius: Array | None
-
-    @staticmethod
-    def of(values: Sequence[Value], axis: int, bounds: bool) -> "_Terms":
-        def joined(arrays: Sequence[Array]) -> Array:
-            lanes = np.broadcast_shapes(*(each.shape[:AXES] for each in arrays))
-            shapes = (lanes + value.data.shape[AXES:] for value in values)
-            return np.concatenate(list(map(np.broadcast_to, arrays, shapes)), axis).astype(np.float64)
-
-        center = joined([each.data for each in values])
-        if not bounds:
-            return _Terms(center, None)
-        low = high = center
-        if any(each.low is not None for each in values):
-            low, high = map(joined, zip(*(each.ends() for each in values), strict=True))
-        low, high = format_of(values[0].data.dtype).flushable(low, high)
-        if low is high:
-            return _Terms(center, None)
-        radius = np.maximum(high - center, center - low)
-        return _Terms(center, radius if radius.any() else None)
+    size: Array
+    widest: Array
+    """The size, plus how far a device's number may be from it."""
 
     @property
     def whole(self) -> bool:
-        return self.radius is None and bool((self.center == np.rint(self.center)).all())
+        return all(np.array_equal(*each) for each in ((self.center, np.rint(self.center)), (self.size, self.widest)))
 
 
-@dataclass(frozen=True)
-class _Partial:
-    total: Array
-    radius: Array | float
+def _with_radius(value: Value) -> tuple[Array, Array | None]:
+    center = value.data.astype(np.float64)
+    low, high = (center, center) if value.low is None else (end.astype(np.float64) for end in value.ends())
+    low, high = format_of(value.data.dtype).flushable(low, high)
+    return center, None if low is high else np.where(low == high, 0.0, np.maximum(high - center, center - low))
+
+
+@fused
+def _terms(value: Value, bounds: bool) -> _Terms:
+    center, radius = _with_radius(value) if bounds else (value.data.astype(np.float64), None)
+    size = np.abs(center) if bounds else center
+    return _Terms(center, size, size if radius is None else size + radius)
+
+
+def _factor(value: Value, bounds: bool, *, in_panels: bool) -> _Terms:
+    """A tile is multiplied with several others, so it keeps its terms."""
+    known = getattr(value, "terms", None)
+    if known is None or known[0] != (bounds, in_panels):
+        plain = Value(value.data, value.low, value.high, kinds=value.kinds)
+        terms = _terms(plain.map(panels) if in_panels else plain, bounds)
+        if len({each.shape for each in terms}) > 1:
+            terms = _Terms(*np.broadcast_arrays(*terms))
+        known = value.terms = (bounds, in_panels), terms
+    return cast(_Terms, known[1])
+
+
+class _Product(NamedTuple):
+    """One multiply-add."""
+
+    a: _Terms
+    b: _Terms
+    """In panels, if it has whole ones."""
+    inputs: DType
+    """The narrower of their types."""
+    overflow: Overflow
+
+    @property
+    def depth(self) -> int:
+        return int(self.a.center.shape[-1])
+
+    @property
+    def has_panels(self) -> bool:
+        return self.b.center.ndim > self.a.center.ndim
+
+
+class _Step(NamedTuple):
+    """All that the error of some products that are bounded together depends on, but for their numbers."""
+
+    format: Format
+    hardware: Hardware | None
+    inputs: DType
+    depth: int
     whole: bool
     """Every term so far was a whole number."""
+    whole_factors: bool
+
+
+class _Partial(NamedTuple):
+    total: Array
+    radius: Array
+    whole: bool
 
 
 class Sum(Value):
     """An accumulator whose elements are worked out when something other than a multiply-add looks at them.
 
-    A chain of multiply-adds then stays in f64, and several small steps along K become one product. The bounds are
+    A chain of multiply-adds then stays in f64, and several steps along K run as one compiled loop. The bounds are
     those of `hardware`, and without it there are none.
     """
 
-    __slots__ = ("_format", "_hardware", "_overflow", "_partial", "_pending")
+    __slots__ = ("_depth", "_format", "_hardware", "_partial", "_pending")
 
     def __init__(
         self, a: Value, b: Value, c: Value, format: Format, hardware: Hardware | None, overflow: Overflow
     ) -> None:
         self.undefined = self.kinds = self.factorization = None
-        self._format, self._hardware, self._overflow = format, hardware, overflow
+        self._format, self._hardware, bounds = format, hardware, hardware is not None
+        left = _factor(a, bounds, in_panels=False)
+        right = _factor(b, bounds, in_panels=b.data.shape[-1] % WIDTH == 0)
+        inputs = a.data.dtype if a.data.itemsize <= b.data.itemsize else b.data.dtype
+        product = _Product(left, right, inputs, overflow)
         self._partial: _Partial
-        self._pending: tuple[tuple[Value, Value], ...] = ()
+        self._pending: tuple[_Product, ...] = ()
+        self._depth: int = 0
         if isinstance(c, Sum) and c._format is format:
-            if c._pending and [each.data.dtype for each in c._pending[0]] != [a.data.dtype, b.data.dtype]:
+            if c._pending and c._pending[0].inputs != inputs:
                 c.settle()
-            self._partial, self._pending = c._partial, c._pending
+            self._partial, self._pending, self._depth = c._partial, c._pending, c._depth
         else:
-            start = _Terms.of([c], -1, hardware is not None)
-            self._partial = _Partial(start.center, 0.0 if start.radius is None else start.radius, start.whole)
-        self._pending += ((a, b),)
-        if format.dtype.itemsize < 4 or sum(each.data.shape[-1] for each, _ in self._pending) >= BLOCK:
+            center, radius = _with_radius(c) if bounds else (c.data.astype(np.float64), None)
+            is_whole = bounds and (radius is None or not radius.any()) and np.array_equal(center, np.rint(center))
+            self._partial = _Partial(center, np.zeros_like(center) if radius is None else radius, is_whole)
+        self._pending += (product,)
+        self._depth += product.depth
+        if self._depth >= _PENDING_DEPTH:
             self.settle()
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("data", "low", "high"):
             raise AttributeError(name)
         self.settle()
-        total, radius, dtype = self._partial.total, self._partial.radius, self._format.dtype
-        self.data, self.low, self.high = total.astype(dtype), None, None
-        if self._hardware:
-            interval = Interval(Rules(self._format, bounds=True), total).within(total, total, total, radius)
-            self.low, self.high = interval.low.astype(dtype), interval.high.astype(dtype)
+        total, radius, _ = self._partial
+        self.data, self.low, self.high = _rounded(total, radius if self._hardware else None, self._format)
         return getattr(self, name)
 
     def settle(self) -> None:
         """Adds the products that are still pending."""
-        if not self._pending:
-            return
-        lefts, rights = zip(*self._pending, strict=True)
-        bounds = self._hardware is not None
-        a, b = _Terms.of(lefts, -1, bounds), _Terms.of(rights, -2, bounds)
-        before, format = self._partial, self._format
-        total = before.total + matmul(a.center, b.center)
+        for (step, _), alike in groupby(self._steps(), itemgetter(0)):
+            chain = [products for _, products in alike]
+            if not self._add_compiled(step, chain):
+                for products in chain:
+                    self._add(step, products)
+        self._pending, self._depth = (), 0
+
+    def _steps(self) -> Iterator[tuple[tuple[_Step, Any], list[_Product]]]:
+        """The pending products as they are bounded together. Each comes with its step and its factors' shapes."""
+        hardware, whole, rest = self._hardware, self._partial.whole, list(self._pending)
+        least = BLOCK if self._format.dtype.itemsize >= 4 else 1
+        while rest:
+            products, depth = [], 0
+            while rest and depth < least:
+                products.append(rest.pop(0))
+                depth += products[-1].depth
+            matters = whole or bool(hardware and hardware.half_partial_sums)
+            whole_factors = matters and all(each.a.whole and each.b.whole for each in products)
+            whole &= whole_factors
+            step = _Step(self._format, hardware, products[0].inputs, depth, whole, whole_factors)
+            yield (step, [(each.a.center.shape, each.b.center.shape) for each in products]), products
+
+    def _add_compiled(self, step: _Step, chain: list[list[_Product]]) -> bool:
+        first, (total, radius, _) = chain[0][0], self._partial
+        shapes = {(each.a.center.shape, each.b.center.shape) for each in chain[0]}
+        heat = len(chain) * (CALL_HEAT + max(total.size, first.a.center.size))
+        if len(shapes) > 1 or not first.has_panels or not is_worth_compiling(loop_of(graph := _graph(step)), heat):
+            return False
+        count = 3 if step.hardware else 1
+        factors = [[(each.a[:count], each.b[:count]) for each in products] for products in chain]
+        after = run_chain(graph, [total, radius][: len(graph.outputs)], factors)
+        if after is not None:
+            self._partial = _Partial(after[0], after[-1], step.whole)
+        return after is not None
+
+    def _add(self, step: _Step, products: list[_Product]) -> None:
+        def joined(arrays: list[Array], axis: int) -> Array:
+            lanes = np.broadcast_shapes(*(each.shape[:AXES] for each in arrays))
+            return np.concatenate([np.broadcast_to(each, lanes + each.shape[AXES:]) for each in arrays], axis)
+
+        def factors(plane: int) -> tuple[Array, Array]:
+            rights = [from_panels(each.b[plane]) if each.has_panels else each.b[plane] for each in products]
+            return joined([each.a[plane] for each in products], -1), joined(rights, -2)
+
+        (before, radius, _), format, (a, b) = self._partial, step.format, factors(0)
+        total = before + matmul(a, b)
         if not max(total.max(), -total.min()) <= format.largest:
             beyond = ~np.isfinite(total.astype(format.dtype))
-            rows = np.isfinite(a.center).all(axis=-1, keepdims=True)
-            columns = np.isfinite(b.center).all(axis=-2, keepdims=True)
-            made = beyond & rows & columns & np.isfinite(before.total)
-            total = np.where(
-                made & self._overflow(made), format.saturated(total), np.where(beyond, total * np.inf, total)
-            )
-        if self._hardware:
-            inputs = min(lefts[0].data.dtype, rights[0].data.dtype, key=lambda dtype: dtype.itemsize)
-            self._partial = _bounded(before, total, a, b, inputs, format, self._hardware)
-        else:
-            self._partial = _Partial(total, 0.0, False)
-        self._pending = ()
+            rows, columns = np.isfinite(a).all(axis=-1, keepdims=True), np.isfinite(b).all(axis=-2, keepdims=True)
+            made = beyond & rows & columns & np.isfinite(before)
+            saturates = made & products[-1].overflow(made)
+            total = np.where(saturates, format.saturated(total), np.where(beyond, total * np.inf, total))
+        if step.hardware:
+            size = widest = matmul(*factors(1))
+            if any(terms.size is not terms.widest for each in products for terms in (each.a, each.b)):
+                widest = matmul(*factors(2))
+            radius = _radius(step, before, radius, total, size, widest)
+        self._partial = _Partial(total, radius, step.whole)
 
 
-def _bounded(
-    before: _Partial, total: Array, a: _Terms, b: _Terms, inputs: DType, format: Format, hardware: Hardware
-) -> _Partial:
-    depth = a.center.shape[-1]
-    left, right = np.abs(a.center), np.abs(b.center)
-    size, radius = matmul(left, right), before.radius
-    if a.radius is not None or b.radius is not None:
-        widest = matmul(left if a.radius is None else left + a.radius, right if b.radius is None else right + b.radius)
-        size, radius = widest, radius + (widest - size)
+@fused
+def _rounded(total: Array, radius: Array | None, format: Format) -> tuple[Array, Array | None, Array | None]:
+    if radius is None:
+        return total.astype(format.dtype), None, None
+    interval = Interval(Rules(format, bounds=True), total).within(total, total, total, radius)
+    return total.astype(format.dtype), interval.low.astype(format.dtype), interval.high.astype(format.dtype)
+
+
+@lru_cache(maxsize=256)
+def _graph(step: _Step) -> Graph:
+    """What `Sum._add` does with its products, as long as nothing overflows."""
+    trace = Trace(takes_shortcuts=False)
+    before, *rest = (cast(Any, trace.input(number, np.ones(1))) for number in range(5 if step.hardware else 2))
+    total = before + rest[1 if step.hardware else 0]
+    (~(abs(total) <= step.format.largest)).forbid()
+    state = [total, _radius(step, before, rest[0], total, *rest[2:])] if step.hardware else [total]
+    return trace.graph([each.index for each in state])
+
+
+def _radius(step: _Step, before: Array, radius: Array, total: Array, size: Array, widest: Array) -> Array:
+    """How far from `total` a device may be after a step. `size` and `widest` are products of those of `_Terms`."""
+    format, hardware, inputs, depth, whole, whole_factors = step
+    assert hardware
+    size, radius = widest, radius + (widest - size)
 
     # No partial sum, in any order, is larger: at worst all products of one sign come first.
-    peak = np.maximum(np.abs(before.total), np.abs(total)) + size / 2 + radius
+    peak = np.maximum(np.abs(before), np.abs(total)) + size / 2 + radius
     epsilon = max(format.epsilon, FLOAT8_EPSILON if inputs.itemsize == 1 else 0)
     if format.dtype.itemsize < 4:
         # Each product and each addition may round to nearest, and the result may be flushed.
         ulp = format.ulp(peak * (1 + depth * epsilon))
         error = ulp * (depth / 2) + size * (epsilon / 2)
         # Rounding to nearest loses no more than the term that is added, but the result may be truncated.
-        np.minimum(error, size * (1 + depth * epsilon) + ulp, out=error)
+        error = np.minimum(error, size * (1 + depth * epsilon) + ulp)
         if format.dtype != np.float16:  # SPV_KHR_bfloat16 allows that on top of the rest.
-            error += ulp
-        error += depth * format.tiny * epsilon / 2 + (np.abs(total) < format.tiny + radius + error) * format.tiny
+            error = error + ulp
+        flushed = np.where(np.abs(total) < format.tiny + radius + error, format.tiny, 0.0)
+        error = error + (depth * format.tiny * epsilon / 2 + flushed)
     else:
         # Each product may be truncated, and the sum of every four of them once more.
         error = peak * ((1.25 * depth + 2) * epsilon) + depth * format.tiny
 
-    whole = before.whole and a.whole and b.whole
     if whole and hardware.exact_whole_numbers:
-        error *= (peak > 2 / epsilon) | (radius != 0)
+        error = error * ((peak > 2 / epsilon) | (radius != 0))
     elif whole and format.dtype in (np.float16, np.float32) and inputs.itemsize > 1:
         # RDNA3 adds two products at a time. Each of the three terms may lose 2^-24 of the larger product or 2^-26 of
         # the accumulator, and the sum is rounded to nearest. Rounding that to f16 at most doubles the distance from a
@@ -176,8 +277,5 @@ def _bounded(
     if hardware.half_partial_sums and inputs == np.float16 and format.dtype.itemsize > 2:
         in_half = size * ((hardware.half_partial_sums + 1) * HALF.epsilon / 2) + depth * HALF.tiny
         in_half = np.where(size <= HALF.largest, in_half, np.nan)
-        error += in_half * (size > 2 / HALF.epsilon) if a.whole and b.whole else in_half
-    error *= size != 0
-    if not peak.max() <= format.largest:
-        error = np.where(peak <= format.largest, error, np.nan)
-    return _Partial(total, radius + error, whole)
+        error = error + (in_half * (size > 2 / HALF.epsilon) if whole_factors else in_half)
+    return cast(Array, radius + np.where(peak <= format.largest, error * (size != 0), np.nan))

@@ -1,8 +1,10 @@
 """Bytes, with the bounds of what was stored in them."""
 
+import math
+
 import numpy as np
 
-from tracetool.reference.lanes import Array
+from tracetool.reference.lanes import AXES, SUBGROUP, Array
 from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, Planes
 from tracetool.trace.data import Bytes, Data, Zeros
 
@@ -26,6 +28,10 @@ class Space:
             is_zero = isinstance(self._initial, Zeros)
             content = self.planes[DATA] = np.zeros(self.size, np.uint8) if is_zero else self._initial.read()
         return content
+
+    def flattened(self, start: Array | int) -> "tuple[Space, Array | int]":
+        """The same bytes, for offsets in any shape, and where a window starts in them."""
+        return self, start
 
     def gather(self, offsets: Array, size: int, count: int) -> Planes:
         """`count` words of `size` bytes from each offset, along a new last axis."""
@@ -58,6 +64,42 @@ class Space:
             else:
                 whole = np.ascontiguousarray(np.broadcast_to(words, (*words.shape[:-1], data.shape[-1])))
                 runs[offsets] = np.broadcast_to(whole.view(runs.dtype)[..., 0], shape)[chosen]
+
+
+class WorkgroupSpace(Space):
+    """A variable of each workgroup in a batch. Offsets count from the start of a workgroup's own copy.
+
+    Workgroups share a copy for as long as they write the same, so a tile of a GEMM is held once for its row or column.
+    """
+
+    def __init__(self, stride: int, groups: tuple[int, ...], *, unwritten: bool) -> None:
+        super().__init__(Zeros(stride), unwritten=unwritten)
+        self._stride, self._groups = stride, groups
+        self._starts: Array = np.zeros((1,) * (AXES + 1), np.int64)
+
+    def gather(self, offsets: Array, size: int, count: int) -> Planes:
+        return super().gather(offsets + self._starts, size, count)
+
+    def scatter(self, offsets: Array, planes: Planes, active: Array) -> None:
+        self._spread({each.shape[:SUBGROUP] for each in (offsets, active, *planes) if each is not None})
+        super().scatter(offsets + self._starts, planes, active)
+
+    def flattened(self, start: Array | int) -> tuple[Space, Array | int]:
+        self._spread({self._groups})
+        plain = Space(Zeros(self.size))
+        plain.planes, plain.tallies = self.planes, self.tallies
+        return plain, self._starts[..., 0] + start
+
+    def _spread(self, shapes: set[tuple[int, ...]]) -> None:
+        """Gives workgroups copies of their own along these axes."""
+        old = self._starts.shape[:SUBGROUP]
+        if (new := tuple(map(max, old, *shapes))) != old:
+            self.planes[:] = [
+                each if each is None else np.broadcast_to(each.reshape(*old, -1), (*new, self._stride)).flatten()
+                for each in (self.data, *self.planes[1:])
+            ]
+            self.size = math.prod(new) * self._stride
+            self._starts = np.arange(0, self.size, self._stride).reshape(*new, 1, 1, 1)
 
 
 def _runs(content: Bytes, length: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tracetool.reference.lanes import AXES, Array, padded, uniform
+from tracetool.reference.lanes import AXES, Array, compact, padded, uniform
 
 Clamp = Literal["Undefined", "Constant", "ClampToEdge", "Repeat", "RepeatMirrored"]
 WORD = 0xFFFFFFFF
@@ -105,7 +105,7 @@ def _uniform_state(fields: dict[str, tuple[int, ...]]) -> TensorState:
 
 
 def _field(state: TensorState, name: str) -> list[Array]:
-    return [padded(_compact(word, range(AXES)), AXES + 2) for word in state[name]]
+    return [padded(compact(word, range(AXES)), AXES + 2) for word in state[name]]
 
 
 def _through_view(view: View, spans: list[Array], index: Array) -> Array:
@@ -142,9 +142,6 @@ def _clamped(coordinate: Array, extent: Array, clamp: Clamp) -> Array:
     return np.asarray(np.maximum(np.minimum(coordinate, extent - 1), 0))
 
 
-def _compact(array: Array, axes: Sequence[int] = (AXES, AXES + 1)) -> Array:
-    """Without the axes along which it is constant. Most coordinates depend on the row or on the column alone."""
-    for axis in axes:
-        if array.shape[axis] > 1 and (array == (first := array.take([0], axis))).all():
-            array = first
-    return array
+def _compact(array: Array) -> Array:
+    """Most coordinates depend on the row or on the column alone."""
+    return compact(array, (AXES, AXES + 1))

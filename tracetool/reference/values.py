@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
-from tracetool.reference.compiled.fusion import record
+from tracetool.reference.compiled.fusion import fused, record
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.lanes import Array, padded
 
@@ -40,7 +40,9 @@ class Value:
     `factorization` is what a float has just been made of. It is no part of the bits, so `planes` lack it.
     """
 
-    __slots__ = ("data", "factorization", "high", "kinds", "low", "undefined")
+    __slots__ = ("data", "factorization", "high", "kinds", "low", "terms", "undefined")
+    terms: Any
+    """What a matrix product has worked out from it, if it has been a factor."""
 
     def __init__(
         self,
@@ -94,9 +96,12 @@ class Value:
 
     def map(self, move: Callable[[Array], Array]) -> "Value":
         """Moves whole elements about, all arrays alike."""
-        arrays = (self.low, self.high, self.undefined, self.kinds)
-        low, high, undefined, kinds = (None if each is None else move(each) for each in arrays)
-        return Value(move(self.data), low, high, undefined, kinds, self.factorization and self.factorization.map(move))
+        data, low, high, undefined, kinds = move(self.data), self.low, self.high, self.undefined, self.kinds
+        if low is not None and high is not None:
+            # Exact results have one array for all three, which spares later instructions work.
+            low, high = data if low is self.data else move(low), data if high is self.data else move(high)
+        undefined, kinds = None if undefined is None else move(undefined), None if kinds is None else move(kinds)
+        return Value(data, low, high, undefined, kinds, self.factorization and self.factorization.map(move))
 
     def as_stored(self) -> "Value":
         return self
@@ -108,14 +113,7 @@ class Value:
         bits = raw(self.data)
         if self.low is None or self.high is None:
             return [bits, None, None, None, self.undefined]
-        low, high, kinds = raw(self.low) ^ bits, raw(self.high) ^ bits, self.kinds
-        if kinds is None:
-            inexact = (low | high) != 0
-            if self.data.dtype.kind not in "ub":
-                # The sign of a computed zero and the payload of a NaN are the device's choice.
-                inexact = inexact | (self.data == 0) | np.isnan(self.data)
-            kinds = inexact * kind_of(self.data.dtype)
-        return [bits, low, high, kinds, self.undefined]
+        return [bits, *_bound_planes(self.data, self.low, self.high, self.kinds), self.undefined]
 
     @staticmethod
     def of_planes(planes: Planes, dtype: DType) -> "Value":
@@ -149,6 +147,18 @@ class Narrowed(Value):
 
     def planes(self) -> Planes:
         return self.stored.planes()
+
+
+@fused
+def _bound_planes(data: Array, low: Array, high: Array, kinds: Array | None) -> tuple[Array, Array, Array]:
+    low, high = raw(low) ^ raw(data), raw(high) ^ raw(data)
+    if kinds is None:
+        inexact = (low | high) != 0
+        if data.dtype.kind not in "ub":
+            # The sign of a computed zero and the payload of a NaN are the device's choice.
+            inexact = inexact | (data == 0) | np.isnan(data)
+        kinds = inexact * kind_of(data.dtype)
+    return low, high, kinds
 
 
 def raw(array: Array) -> Array:
@@ -229,22 +239,33 @@ def combine_planes(values: Sequence[Value], join: Callable[[list[Array]], Array]
     return joined
 
 
+def combined(values: Sequence[Value], join: Callable[[list[Array]], Array]) -> Value:
+    """A value whose elements `join` picks from these, all arrays alike."""
+    if any(each.kinds is not None for each in values):
+        return Value.of_planes(combine_planes(values, join), values[0].data.dtype)
+    chosen = Value(join([each.data for each in values]))
+    if any(each.low is not None for each in values):
+        chosen.low, chosen.high = (join(list(ends)) for ends in zip(*(each.ends() for each in values), strict=True))
+    if any(each.undefined is not None for each in values):
+        chosen.undefined = join([_zero(each) if each.undefined is None else each.undefined for each in values])
+    if any(each.factorization for each in values):
+        chosen.factorization = Factorization.combined([each.made_of() for each in values], join)
+    return chosen
+
+
 def select(condition: Array, first: Value, second: Value) -> Value:
     if first is second:
         return first
-    if first.kinds is not None or second.kinds is not None:
-        return Value.of_planes(
-            combine_planes([first, second], lambda both: np.where(condition, *both)), first.data.dtype
-        )
-    chosen = Value(np.where(condition, first.data, second.data))
-    if first.low is not None or second.low is not None:
-        chosen.low, chosen.high = (np.where(condition, *both) for both in zip(first.ends(), second.ends(), strict=True))
-    if first.undefined is not None or second.undefined is not None:
-        one, other = (_zero(each) if each.undefined is None else each.undefined for each in (first, second))
-        chosen.undefined = np.where(condition, one, other)
-    if first.factorization or second.factorization:
-        chosen.factorization = first.made_of().where(condition, second.made_of())
-    return chosen
+    is_plain = first.data.dtype.kind == "f" and first.kinds is None and second.kinds is None
+    is_large = max(condition.size, first.data.size, second.data.size) > 1024
+    return (_fused_select if is_plain and is_large else _select)(condition, first, second)
+
+
+def _select(condition: Array, first: Value, second: Value) -> Value:
+    return combined([first, second], lambda both: np.where(condition, *both))
+
+
+_fused_select = fused(_select)
 
 
 def stack(values: Sequence[Value]) -> Value:

@@ -14,7 +14,7 @@ from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Region
 from tracetool.reference.pointers import Descriptors, MemoryPointer, VariablePointer, Window
 from tracetool.reference.program import Program, dtype_of
-from tracetool.reference.spaces import Space
+from tracetool.reference.spaces import Space, WorkgroupSpace
 from tracetool.reference.values import UNWRITTEN, Value
 from tracetool.spirv import grammar, types
 from tracetool.spirv.reflect import binding_of
@@ -79,8 +79,11 @@ def _window(machine: Machine, id: int, storage: str, size: int, initialized: boo
     owners = batch.group_index if storage == "Workgroup" else batch.index
     stride = types.align(size, 16)
     machine.run.meter.spend(stride * owners.size * work.MOVED_BYTE)
-    space = Space(Zeros(stride * owners.size), unwritten=not initialized)
-    window = Window(region_of(machine.program, id, size), space, owners * stride)
+    region = region_of(machine.program, id, size)
+    if storage == "Workgroup":
+        window = Window(region, WorkgroupSpace(stride, batch.shape[:SUBGROUP], unwritten=not initialized), 0)
+    else:
+        window = Window(region, Space(Zeros(stride * owners.size), unwritten=not initialized), owners * stride)
     if is_overlaid:
         machine.overlay = window
     return window

@@ -29,6 +29,8 @@ FLOAT = Cost(10_000, 3)
 BOUNDED_FLOAT = Cost(70_000, 35)
 FUSED_FLOAT = Cost(25_000, 0.5)
 """In place of those two, where the instruction can be compiled. The elements are those of all its arrays."""
+PATCH = Cost(20_000, 10)
+"""Replacing an element of each share of a matrix."""
 MERGE = Cost(4_000, 0.6)
 ACCESS = Cost(30_000, 4)
 """The elements are runs."""

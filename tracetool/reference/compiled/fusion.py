@@ -26,8 +26,8 @@ Fusions = dict[Hashable, "_Fusion"]
 
 # Heat counts the elements that NumPy has worked on.
 CALL_HEAT = 2_000
-TRACING_HEAT = 40_000
-COMPILING_HEAT = 600_000
+TRACING_HEAT = 20_000
+COMPILING_HEAT = 150_000
 _SAMPLE = 64
 _MOST_TRACES = 6
 """The last one takes no shortcuts."""
@@ -100,6 +100,12 @@ def fused(function: F) -> F:
     return cast(F, wrapper)
 
 
+def is_worth_compiling(loop: Loop, heat: int) -> bool:
+    """Counts a call too."""
+    loop.heat += heat
+    return loop.heat >= COMPILING_HEAT and _is_available()
+
+
 class _Fusion:
     def __init__(self) -> None:
         self._heat = self._traces = 0
@@ -113,8 +119,7 @@ class _Fusion:
             self._trace(function, call, np.arange(_SAMPLE) * 2654435761 % call.size)
         while traced := self._traced:
             loop, build = traced
-            loop.heat += heat
-            if loop.heat < COMPILING_HEAT or not _is_available():
+            if not is_worth_compiling(loop, heat):
                 break
             outputs = loop.run(call.arrays, call.shape)
             if not isinstance(outputs, int):
@@ -151,7 +156,7 @@ class _Fusion:
         except UntraceableError:
             self._traced = None
         else:
-            self._traced = _loop_of(trace.graph([each.index for each in outputs])), build
+            self._traced = loop_of(trace.graph([each.index for each in outputs])), build
 
 
 def _has_same_bits(first: Traced, second: Traced) -> bool:
@@ -187,5 +192,5 @@ def _broadcast(shapes: tuple[Shape, ...]) -> tuple[Shape, int]:
     return shape, math.prod(shape)
 
 
-_loop_of: Callable[[Graph], Loop] = lru_cache(maxsize=4096)(Loop)
+loop_of: Callable[[Graph], Loop] = lru_cache(maxsize=4096)(Loop)
 _is_available = lru_cache(native.is_available)

@@ -185,7 +185,8 @@ def _operands(machine: Machine, step: Step, dtype: Any) -> list[Value]:
 def _apply(machine: Machine, step: Step, pointer: Any) -> Value:
     if not isinstance(pointer, MemoryPointer) or not isinstance(pointer.type, types.Scalar):
         raise UnsupportedError(f"the reference lacks {step.name} on anything but a scalar in memory")
-    dtype, (_, space, start), name = dtype_of(pointer.type), pointer.window, _OPERATIONS[step.name]
+    dtype, name = dtype_of(pointer.type), _OPERATIONS[step.name]
+    space, start = pointer.window.space.flattened(pointer.window.start)
     transfer = memory.Transfer(step, pointer, pointer.offset[..., None], dtype, 1, machine.mask.array[..., None])
     offsets, inside, taints = memory.locate(machine, transfer, "atomic")
     if name != "Load":

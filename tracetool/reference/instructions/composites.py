@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.reference import work
+from tracetool.reference.fragments import Patched, patches_of
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
 from tracetool.reference.machine import Machine
@@ -45,11 +46,7 @@ def insert(
     length = machine.program.matrix_length(type) if is_matrix else len(value)
     machine.taint_branch(step, _outside(machine, step, index, length, type, "write", region), "where it writes")
     if is_matrix:
-        chosen = machine.fragments(type).indexes == (
-            index if isinstance(index, int) else machine.by_element(index, type)
-        )
-        result = select(chosen, part.map(lambda array: machine.by_element(array, type)), value)
-        machine.run.meter.charge(work.MERGE, result.data.size)
+        result = _with_element(machine, value, type, index, part)
     else:
         parts = list(value)
         for place in [index] if isinstance(index, int) else map(int, np.unique(machine.mask.pick(index))):
@@ -115,17 +112,36 @@ def _gather(
 
 
 def _matrix_element(machine: Machine, matrix: Value, type: types.CooperativeMatrix, index: int | Array) -> Value:
-    elements, batch = machine.fragments(type).elements, machine.batch
-    holder = batch.lane if len(SCOPE_AXES[type.scope]) == 1 else batch.local_index
-    rows, columns = np.divmod(elements[holder, np.clip(index, 0, elements.shape[1] - 1)], type.columns)
+    layout, batch, axes = machine.fragments(type), machine.batch, SCOPE_AXES[type.scope]
+    if isinstance(index, int):
+        matrix, parts = patches_of(matrix, layout)
+        if (index := min(max(index, 0), layout.elements.shape[1] - 1)) in parts:
+            return parts[index].map(lambda array: array)
+    holder = batch.lane if len(axes) == 1 else batch.local_index
+    places = layout.elements[holder, np.clip(index, 0, layout.elements.shape[1] - 1)]
 
     def take(array: Array) -> Array:
         if array.shape[AXES:] == (1, 1):
             return array[..., 0, 0]
-        whole = np.broadcast_to(array, (*array.shape[:AXES], type.rows, type.columns))
-        return np.asarray(whole[(*np.indices(array.shape[:AXES], sparse=True), rows, columns)])
+        flat = np.broadcast_to(array, (*array.shape[:AXES], type.rows, type.columns)).reshape(*array.shape[:AXES], -1)
+        if isinstance(index, int):
+            return flat.take(places.ravel(), axis=-1).reshape(array.shape[: axes[0]] + batch.shape[axes[0] :])
+        return np.asarray(flat[(*np.indices(array.shape[:AXES], sparse=True), places)])
 
     return matrix.map(take)
+
+
+def _with_element(machine: Machine, matrix: Value, type: Any, index: int | Array, part: Value) -> Value:
+    layout = machine.fragments(type)
+    is_plain = all(each.undefined is None and each.kinds is None for each in (matrix, part))
+    is_even = layout.elements.size == layout.holders.size
+    if is_plain and is_even and isinstance(index, int) and 0 <= index < layout.elements.shape[1]:
+        machine.run.meter.charge(work.PATCH, part.data.size)
+        return Patched(matrix, layout, machine.batch.shape[SCOPE_AXES[type.scope][0] :], index, part)
+    chosen = layout.indexes == (index if isinstance(index, int) else machine.by_element(index, type))
+    result = select(chosen, part.map(lambda array: machine.by_element(array, type)), matrix)
+    machine.run.meter.charge(work.MERGE, result.data.size)
+    return result
 
 
 def _part_type(type: Any, index: int) -> Any:

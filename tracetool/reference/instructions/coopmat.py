@@ -53,7 +53,8 @@ def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Arr
 def whole(matrix: Value, type: Any) -> Value:
     """A matrix with its rows and columns spelled out, even if all elements are alike."""
     shape = (type.rows, type.columns)
-    if matrix.low is None and matrix.undefined is None and matrix.data.shape[AXES:] == shape:
+    arrays = (matrix.data, matrix.low, matrix.high, matrix.undefined, matrix.kinds)
+    if not matrix.factorization and all(each is None or each.shape[AXES:] == shape for each in arrays):
         return matrix
     return matrix.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + shape))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.reference.instructions.table import componentwise, each_component, instruction
-from tracetool.reference.lanes import Array
+from tracetool.reference.lanes import SUBGROUP, Array, compact
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.values import RAW, SIGNED, DType, Value, anything, undefined_of
@@ -169,6 +169,8 @@ def _divide(machine: Machine, step: Step, a: Value, b: Value) -> Value:
     signed = step.name[2] == "S"
     dividend, divisor = numbers(a, signed), numbers(b, signed)
     data = _DIVISIONS[step.name](dividend, divisor)
+    if data.shape[SUBGROUP:] == (1, 1) and a.low is None is b.low:
+        data = compact(data, range(SUBGROUP))  # Shaders take the ids of workgroups apart.
     if step.name.endswith("Div") and b.low is None:
         result = ranged(data, [a, b], signed, lambda x, y: np.trunc(x / y))
     else:
