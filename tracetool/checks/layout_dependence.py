@@ -7,7 +7,7 @@ from tracetool.checks.locations import first_location
 from tracetool.checks.observation import first_difference
 from tracetool.checks.writers import with_writer
 from tracetool.devices.base import DeviceInfo
-from tracetool.reference import evaluate
+from tracetool.reference import TRIED_LAYOUT, evaluate
 from tracetool.spirv.binary import Instruction
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
@@ -18,9 +18,9 @@ class LayoutDependence(Check):
     rule = BlameRule("an assumption about the layout of a matrix's elements")
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        if not run.evaluation.uses_layout:
+        if not run.evaluation.layout_may_matter:
             return
-        settings = replace(run.settings, layout="scattered", bounds=False)
+        settings = replace(run.settings, layout=TRIED_LAYOUT, bounds=False)
         second = evaluate(self.dispatch, settings)
         if second.status != "ok":
             self.unchecked.append(f"another layout of matrix elements: {second.reason}")

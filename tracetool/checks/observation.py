@@ -15,7 +15,7 @@ from tracetool.verdict.views import View
 
 def observe(dispatch: Dispatch, settings: Settings) -> ObservedRun:
     checks = tuple(check(dispatch) for check in registered_checks())
-    prediction = predict(dispatch, replace(settings, observers=checks))
+    prediction = predict(dispatch, replace(settings, observers=checks, tries_layout=True))
     run = ObservedRun(settings, prediction.evaluation, prediction.races, checks)
     for check in checks:
         check.conclude(run)

@@ -15,7 +15,7 @@ from tracetool.reference.evaluation import (
     default_subgroup_size,
     evaluate,
 )
-from tracetool.reference.fragment_layout import Layout
+from tracetool.reference.fragment_layout import TRIED_LAYOUT, Layout
 from tracetool.reference.hardware import HARDWARE_BY_VENDOR, INTEL, UNKNOWN_HARDWARE, Hardware, hardware_of
 from tracetool.reference.intervals import format_of
 from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
@@ -54,6 +54,7 @@ __all__ = [
     "SIGNED",
     "SUBGROUP",
     "SUBGROUP_SIZES",
+    "TRIED_LAYOUT",
     "UNKNOWN_HARDWARE",
     "Access",
     "Adder",

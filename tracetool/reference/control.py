@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.errors import UnsupportedError
-from tracetool.reference import work
+from tracetool.reference import hoisting, layout_trials, work
 from tracetool.reference.alternatives import either
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.reference.instructions.composites import taint_all
@@ -49,6 +49,7 @@ class _Frame:
     routine: Routine
     waiting: dict[int, _Waiting] = field(default_factory=dict)
     others: dict[int, _OtherBranch] = field(default_factory=dict)
+    trials: dict[int, layout_trials.Trial] = field(default_factory=dict)
     result: Any = None
     loops: dict[int, tuple[Step, Mask, int]] = field(default_factory=dict)
     """By header: the branch back to it, the lanes that last took that, and how often since the loop was entered."""
@@ -65,40 +66,74 @@ class _Frame:
 
     def _run(self, until: int | None) -> None:
         machine, waiting, meter = self.machine, self.waiting, self.machine.run.meter
-        spend, reports, watchers = meter.spend, machine.run.reports_instructions, machine.run.watchers
+        reports, watched, loop_end = machine.run.reports_instructions, machine.run.watched, self.routine.loop_end
         while waiting and (index := min(waiting)) != until:
             node, arrived = self.routine.node(index), waiting.pop(index)
             meter.charge(work.BLOCK, arrived.mask.array.size)
             machine.mask = arrived.mask
-            if self.loops:
-                self._forget_finished_loops(index)
+            while self.loops and not (header := next(reversed(self.loops))) <= index < loop_end[header]:
+                del self.loops[header]
             phis = self._join(node, arrived.phis, self.others.pop(index)) if index in self.others else arrived.phis
-            for step, value in zip(node.phis, phis, strict=True):
-                spend(step.cost)
+            if index in self.trials:
+                layout_trials.conclude(machine, self.trials.pop(index), phis)
+            if node.is_loop_header and index not in self.loops:
+                self._try_other_layout(index, arrived)
+            for step, value in zip(node.phis, phis, strict=True) if phis else ():
+                meter.spend(step.cost)
                 self._define(step, value)
                 if reports:
                     self._report(step, value)
-            for step in node.steps:
-                machine.step = step
-                handler = INSTRUCTIONS.get(step.name)
-                if handler is None:
-                    raise UnsupportedError(f"the reference lacks {step.name}")
-                value = handler(machine, step)
-                spend(step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost)
-                if step.id in watchers and machine.observers:
-                    value = self._watch(step, value)
-                if reports:
-                    self._report(step, value)
-                if step.escapes:
-                    self._define(step, value)
-                elif step.id:
-                    machine[step.id] = value
-                for id in step.frees:
-                    del machine[id]
+            if watched not in node.stretches:
+                node.stretches[watched] = hoisting.stretches_of(machine.program, node.steps, watched)
+            for stretch in node.stretches[watched]:
+                if stretch.is_pure and not reports:
+                    hoisting.run_pure(machine, stretch, self._execute)
+                else:
+                    self._execute(stretch.steps)
             machine.step = node.last
             if reports:
                 self._report(node.last, None)
             self._leave(index, node)
+
+    def _execute(self, steps: Sequence[Step]) -> None:
+        machine, run = self.machine, self.machine.run
+        spend, reports, watchers = run.meter.spend, run.reports_instructions, run.watchers
+        for step in steps:
+            machine.step = step
+            handler = INSTRUCTIONS.get(step.name)
+            if handler is None:
+                raise UnsupportedError(f"the reference lacks {step.name}")
+            value = handler(machine, step)
+            spend(step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost)
+            if step.id in watchers and machine.observers:
+                value = self._watch(step, value)
+            if reports:
+                self._report(step, value)
+            if step.escapes:
+                self._define(step, value)
+            elif step.id:
+                machine[step.id] = value
+            for id in step.frees:
+                del machine[id]
+
+    def _try_other_layout(self, index: int, arrived: _Waiting) -> None:
+        machine, routine, run, end = self.machine, self.routine, self.machine.run, self.routine.loop_end[index]
+        if not run.settings.tries_layout or run.layout_may_matter or run.is_trying_layout:
+            return
+        if not routine.element_loops.get(index, True) or end - index > MAX_TRIED_BLOCKS or end in self.waiting:
+            return
+        blocks = [routine.node(each) for each in range(index, end)]
+        routine.element_loops[index] = layout_trials.reaches_elements(machine.program, blocks)
+        if not (routine.element_loops[index] and _only_sets_variables(machine, routine, index, end, may_loop=True)):
+            return
+
+        def run_loop() -> list[Any] | None:
+            frame = _Frame(machine, routine, {index: arrived})
+            frame.run(until=end)
+            return frame.waiting[end].phis if end in frame.waiting else None
+
+        if trial := layout_trials.try_loop(machine, blocks, run_loop):
+            self.trials[end] = trial
 
     def _report(self, step: Step, result: Any) -> None:
         machine = self.machine
@@ -130,10 +165,6 @@ class _Frame:
         for observer in machine.observers:
             observer.turn(Turn(step.site, header, count, mask.array, value_of))
 
-    def _forget_finished_loops(self, index: int) -> None:
-        for header in [each for each in self.loops if not each <= index < self.routine.loop_end[each]]:
-            del self.loops[header]
-
     def _define(self, step: Step, value: Any) -> None:
         machine = self.machine
         if step.escapes and not machine.mask.full:
@@ -149,7 +180,10 @@ class _Frame:
             condition = machine[branch.condition]
             if (codes := machine.unpredictable(step, condition, "a condition")) is not None:
                 self._try_other_branch(index, node, codes)
-            self._split(step, [(condition.data, branch.true_label), (~condition.data, branch.false_label)])
+            if condition.data.size == 1:
+                self._go(step, branch.true_label if condition.data.item() else branch.false_label, machine.mask)
+            else:
+                self._split(step, [(condition.data, branch.true_label), (~condition.data, branch.false_label)])
         elif name == "OpSwitch":
             selector = machine[branch.selector]
             machine.taint_branch(step, machine.unpredictable(step, selector, "a selector"), "a branch")
@@ -174,7 +208,7 @@ class _Frame:
     def _go(self, step: Step, label: int, mask: Mask) -> None:
         machine, index = self.machine, self.routine.position[label]
         phis = self.routine.node(index).phis
-        values = [self._on_edge(step, label, each.incoming[step.site.block]) for each in phis]
+        values = [self._on_edge(step, label, each.incoming[step.site.block]) for each in phis] if phis else []
         if index <= self.routine.position[step.site.block]:
             count = self.loops[index][2] + 1 if index in self.loops else 1
             self.loops[index] = (step, mask, count)
@@ -254,18 +288,19 @@ def _elements(value: Any) -> int:
     return value.data.size if isinstance(value, Value) else 1
 
 
-def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: int) -> bool:
-    """Whether these blocks end, only lead to `end`, and write nothing but the invocation's small variables."""
+def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: int, *, may_loop: bool = False) -> bool:
+    """Whether these blocks only lead to `end`, and write nothing but the invocation's small variables."""
     if end - start > MAX_TRIED_BLOCKS:
         return False
     module = machine.program.module
     for index in range(start, end):
         node = routine.node(index)
         following = [routine.position[label] for label in targets_of(module, node.last.instruction)]
-        if not following or not all(index < each <= end for each in following):
+        if not following or not all((start if may_loop else index + 1) <= each <= end for each in following):
             return False
         for step in node.steps:
-            if step.name.startswith(_EFFECTS) or step.name in ("OpFunctionCall", "Modf", "Frexp"):
+            has_effect = step.name.startswith(_EFFECTS) and step.name != "OpCooperativeMatrixLengthKHR"
+            if has_effect or step.name in ("OpFunctionCall", "Modf", "Frexp"):
                 return False
             if step.name == "OpStore" and not _is_register(machine, step.instruction.pointer):
                 return False

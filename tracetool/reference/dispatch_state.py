@@ -39,6 +39,7 @@ class DispatchState:
         for observer in settings.observers:
             for id in observer.watched:
                 self.watchers.setdefault(id, []).append(observer)
+        self.watched = frozenset(self.watchers)
         self.access_observers = self._listeners("access")
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))
@@ -47,7 +48,11 @@ class DispatchState:
         self.constants: dict[int, Any] = {}
         self.origins: dict[int, Origin] = {}
         self.tainted_branches: dict[tuple[int, Site], TaintedBranch] = {}
-        self.uses_layout = False
+        self.hoisted: dict[tuple[Any, ...], dict[int, Any]] = {}
+        self.hoisted_size = 0
+        self.fillings: dict[tuple[int, int], Any] = {}
+        self.layout = settings.layout
+        self.uses_layout = self.layout_may_matter = self.is_trying_layout = False
         self.uses_subgroups = False
         self.contended = False
         """Whether two invocations met at one location with atomic operations, so that their order matters."""
@@ -61,6 +66,15 @@ class DispatchState:
     def _listeners(self, event: str) -> int:
         """How many observers override the method for an event."""
         return sum(getattr(type(each), event) is not getattr(Observer, event) for each in self.settings.observers)
+
+    def save_origins(self) -> list[dict[Any, Any]]:
+        return [dict(each) for each in (self.origins, self.tainted_branches, self._codes)]
+
+    def restore_origins(self, saved: list[dict[Any, Any]]) -> bool:
+        """Whether there were new ones."""
+        has_new = list(map(len, saved)) != list(map(len, self.save_origins()))
+        self.origins, self.tainted_branches, self._codes = saved
+        return has_new
 
     def known_code(self, kind: OriginKind, site: Site) -> int | None:
         return self._codes.get((kind, site))

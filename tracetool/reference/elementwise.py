@@ -15,7 +15,7 @@ from tracetool.reference.lanes import AXES, LANE, SUBGROUP, Array, Batch, Invoca
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, Executed, MatrixAccess, Observer, Site, Taint
 from tracetool.reference.pointers import MemoryPointer, VariablePointer
-from tracetool.reference.program import part_types
+from tracetool.reference.program import holds_matrix
 from tracetool.reference.values import Value, concatenate
 from tracetool.spirv import types
 from tracetool.spirv.usage import storage_of
@@ -124,7 +124,7 @@ class _Band(Observer):
         pointer = machine[id]
         if isinstance(pointer, VariablePointer):
             type = pointer.cell.type
-            if _holds_matrix(type):
+            if holds_matrix(type):
                 raise UnsupportedError("a function that is called for a matrix's elements uses a global matrix")
             cell = Cell(id, type, _map(pointer.cell.load(machine.mask, machine.merge), self._from_holders))
             self._copies.append((cell, cell.layers))
@@ -159,9 +159,3 @@ def _map(value: Any, move: Callable[[Array], Array]) -> Any:
     if isinstance(value, MemoryPointer | VariablePointer):
         raise UnsupportedError("the reference cannot pass a pointer to a function for a matrix's elements")
     return value
-
-
-def _holds_matrix(type: types.Type) -> bool:
-    if isinstance(type, types.Struct | types.Sequential):
-        return any(map(_holds_matrix, set(part_types(type))))
-    return isinstance(type, types.CooperativeMatrix)

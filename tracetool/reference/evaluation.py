@@ -58,6 +58,8 @@ class Evaluation:
     subgroup_size: int = 0
     uses_layout: bool = False
     """Whether an invocation looked at its share of a matrix."""
+    layout_may_matter: bool = False
+    """Whether TRIED_LAYOUT could give other outputs."""
     uses_subgroups: bool = False
     """Whether another subgroup size could give other outputs."""
     work: float = 0
@@ -170,6 +172,7 @@ def _run_batch(run: DispatchState, batch: Batch) -> None:
         machine.clear()
         machine.cells.clear()
         machine.last_stored.clear()
+        run.hoisted, run.hoisted_size = {}, 0
     for observer in run.settings.observers:
         observer.end(batch)
     run.lanes_done += math.prod(batch.shape)
@@ -193,6 +196,7 @@ def _evaluation(run: DispatchState) -> Evaluation:
         work=run.meter.seconds,
         subgroup_size=run.program.subgroup_size,
         uses_layout=run.uses_layout,
+        layout_may_matter=run.layout_may_matter,
         uses_subgroups=run.uses_subgroups,
         loses_sign_of_zero=run.program.loses_sign_of_zero,
         least_compared=run.least_compared,

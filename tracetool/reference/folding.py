@@ -4,9 +4,9 @@ A GEMM that splits K does: one selects the tile of A, and the other the part of 
 the tiles of B are worked out once, and not for each tile of A.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from collections.abc import Callable
 
 import numpy as np
 

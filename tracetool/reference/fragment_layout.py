@@ -8,6 +8,8 @@ import numpy as np
 from tracetool.reference.lanes import Array
 
 Layout = Literal["rows", "columns", "scattered"]
+TRIED_LAYOUT: Layout = "scattered"
+"""The one that shows whether outputs depend on the layout."""
 
 
 class FragmentLayout(NamedTuple):

@@ -14,7 +14,9 @@ class Patched(Value):
 
     __slots__ = ("base", "holders", "layout", "parts")
 
-    def __init__(self, matrix: Value, layout: FragmentLayout, holders: tuple[int, ...], index: int, part: Value) -> None:
+    def __init__(
+        self, matrix: Value, layout: FragmentLayout, holders: tuple[int, ...], index: int, part: Value
+    ) -> None:
         """`holders` is the shape of the lanes that share a matrix, on the last axes of lanes."""
         base, parts = patches_of(matrix, layout)
         self.base: Value = base

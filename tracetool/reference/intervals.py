@@ -147,7 +147,7 @@ class Interval:
     @property
     def magnitude(self) -> Array:
         size = np.abs(self.center) if self.low is self.high else np.maximum(-self.low, self.high)
-        return cast(Array, np.minimum(size, self.rules.format.largest))
+        return np.minimum(size, self.rules.format.largest)
 
     def lift(self, other: "Interval | float") -> "Interval":
         return (

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,6 +31,16 @@ def uniform(number: Any, dtype: Any) -> Array:
 def padded(array: Array, ndim: int) -> Array:
     """With axes of length 1 at the end, so that it broadcasts against matrices."""
     return array.reshape(array.shape + (1,) * (ndim - array.ndim)) if array.ndim < ndim else array
+
+
+def spread_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to`, which takes microseconds even where it has nothing to do."""
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+@lru_cache(maxsize=1024)
+def common_shape(shapes: tuple[tuple[int, ...], ...]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*shapes)
 
 
 class Invocation(NamedTuple):
@@ -155,7 +165,9 @@ def group_blocks(groups: Triple, base: Triple, most: int, period: int) -> Iterat
     """
     if period < groups[0]:
         for layer in range(base[2], base[2] + groups[2]):
-            for column, y_ids, row in group_blocks((period, groups[1], groups[0] // period), (*base[:2], 0), most, period):
+            for column, y_ids, row in group_blocks(
+                (period, groups[1], groups[0] // period), (*base[:2], 0), most, period
+            ):
                 yield column + row * period, y_ids, uniform(layer, np.int64)
         return
     extent = list(groups)

@@ -112,8 +112,11 @@ class Machine(dict[int, Any]):
             return (self.filled(type.item, code),) * type.length
         if isinstance(type, types.Opaque) or (isinstance(type, types.Pointer) and type.storage != types.PHYSICAL):
             return None
-        data = np.zeros((1,) * (AXES + 2 * isinstance(type, types.CooperativeMatrix)), dtype_of(type))
-        return Value(data, undefined=spread(np.full(data.shape, code, np.uint8), data.itemsize) if code else None)
+        if (value := self.run.fillings.get((type.id, code))) is None:
+            data = np.zeros((1,) * (AXES + 2 * isinstance(type, types.CooperativeMatrix)), dtype_of(type))
+            undefined = spread(np.full(data.shape, code, np.uint8), data.itemsize) if code else None
+            value = self.run.fillings[type.id, code] = Value(data, undefined=undefined)
+        return value
 
     def merge(self, condition: Array, first: Any, second: Any, type: types.Type) -> Any:
         """`first` in the lanes where the condition holds, and `second` in the others."""
@@ -143,9 +146,8 @@ class Machine(dict[int, Any]):
 
     def fragments(self, matrix: types.CooperativeMatrix) -> FragmentLayout:
         self.run.uses_layout = self.run.uses_subgroups = True
-        return fragment_layout(
-            self.run.settings.layout, matrix.rows, matrix.columns, matrix.use, self.program.holders(matrix)
-        )
+        self.run.layout_may_matter |= not self.run.is_trying_layout
+        return fragment_layout(self.run.layout, matrix.rows, matrix.columns, matrix.use, self.program.holders(matrix))
 
     def by_element(self, lanes: Array, matrix: Any) -> Array:
         """For each element of a matrix, what its holder has in `lanes`."""

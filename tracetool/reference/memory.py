@@ -7,7 +7,7 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.reference import work
-from tracetool.reference.lanes import AXES, Array, padded
+from tracetool.reference.lanes import AXES, Array, padded, spread_to
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
 from tracetool.reference.optimal_layouts import refuse_plain_access
@@ -15,13 +15,17 @@ from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.values import (
     BOOL,
+    DATA,
     RAW,
+    UNDEFINED,
     UNWRITTEN,
     DType,
+    Planes,
     Value,
     bytes_of,
+    combine_planes,
     select,
-    stack,
+    side_by_side,
     tainted,
     unstack,
     words_of,
@@ -78,19 +82,27 @@ def read(machine: Machine, transfer: Transfer) -> Value:
 
 def write(machine: Machine, transfer: Transfer, value: Value) -> None:
     """Stores a value that is laid out as `read` gives it."""
+    _write_planes(machine, transfer, value.planes())
+
+
+def _write_planes(machine: Machine, transfer: Transfer, planes: Planes) -> None:
     step, (_, space, start) = transfer.step, transfer.pointer.window
     machine.taint_branch(step, transfer.pointer.unknown, "where it writes")
     runs = (transfer.offsets.shape[-1], transfer.count)
-    value = value.map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))
-    offsets, inside, taints = locate(machine, transfer, "write", value.data)
+
+    def whole(plane: Array | None) -> Array | None:
+        return plane if plane is None else spread_to(plane, plane.shape[:AXES] + runs)
+
+    offsets, inside, taints = locate(machine, transfer, "write", whole(planes[DATA]))
     if taints is not None:
-        value = tainted(value, taints).map(lambda array: np.broadcast_to(array, array.shape[:AXES] + runs))
+        planes[UNDEFINED] = tainted(Value.of_planes(planes, transfer.dtype), taints).undefined
+    planes = [whole(each) for each in planes]
     if inside is not _YES:
-        value = value.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1))
+        planes = [each if each is None else each.reshape(*each.shape[:AXES], -1, 1) for each in planes]
         drop_outside_writes(machine, transfer, offsets, inside)
     active = transfer.active & inside
     if active.any():
-        space.scatter(offsets + _with_runs(start), value.planes(), active)
+        space.scatter(offsets + _with_runs(start), planes, active)
 
 
 def drop_outside_writes(machine: Machine, transfer: Transfer, offsets: Array, inside: Array) -> None:
@@ -194,14 +206,13 @@ def store(machine: Machine, step: Step, pointer: MemoryPointer, value: Any, alig
         for part, each in zip(_parts(pointer), value, strict=True):
             store(machine, step, part, each)
         return
-    stacked = stack(value) if isinstance(value, tuple) else value.as_stored().map(lambda array: array[..., None])
-    if stacked.data.dtype == BOOL:
-        stacked = stacked.map(lambda array: array.astype(np.uint32))
-    assert stacked.data.itemsize * count == pointer.type.size, "the value is not of the pointer's type"
-    offsets, active = pointer.offset[..., None], machine.mask.array[..., None]
-    transfer = Transfer(step, pointer, offsets, stacked.data.dtype, count, active, alignment)
-    write(machine, transfer, stacked.map(lambda array: array[..., None, :]))
     parts = value if isinstance(value, tuple) else (value,)
+    if parts[0].data.dtype == BOOL:
+        parts = tuple(each.map(lambda array: array.astype(np.uint32)) for each in parts)
+    dtype, offsets, active = parts[0].data.dtype, pointer.offset[..., None], machine.mask.array[..., None]
+    assert dtype.itemsize * len(parts) == pointer.type.size, "the value is not of the pointer's type"
+    planes = combine_planes(parts, lambda each: side_by_side(each)[..., None, :])
+    _write_planes(machine, Transfer(step, pointer, offsets, dtype, count, active, alignment), planes)
     if any(each.factorization for each in parts):
         machine.last_stored[pointer.window.space] = (pointer, parts)
 

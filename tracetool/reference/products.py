@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tracetool.reference.compiled.chains import from_panels, panels, run_chain
-from tracetool.reference.compiled.fusion import CALL_HEAT, fused, is_worth_compiling, loop_of
+from tracetool.reference.compiled.fusion import fused, loop_of
+from tracetool.reference.compiled.native import CALL_HEAT
 from tracetool.reference.compiled.tracing import Graph, Trace
 from tracetool.reference.compiled.vector_code import WIDTH
 from tracetool.reference.hardware import Hardware
@@ -190,7 +191,7 @@ class Sum(Value):
         first, (total, radius, _) = chain[0][0], self._partial
         shapes = {(each.a.center.shape, each.b.center.shape) for each in chain[0]}
         heat = len(chain) * (CALL_HEAT + max(total.size, first.a.center.size))
-        if len(shapes) > 1 or not first.has_panels or not is_worth_compiling(loop_of(graph := _graph(step)), heat):
+        if len(shapes) > 1 or not first.has_panels or not loop_of(graph := _graph(step)).heat.is_worth_compiling(heat):
             return False
         count = 3 if step.hardware else 1
         factors = [[(each.a[:count], each.b[:count]) for each in products] for products in chain]
@@ -239,7 +240,7 @@ def _graph(step: _Step) -> Graph:
     before, *rest = (cast(Any, trace.input(number, np.ones(1))) for number in range(5 if step.hardware else 2))
     total = before + rest[1 if step.hardware else 0]
     (~(abs(total) <= step.format.largest)).forbid()
-    state = [total, _radius(step, before, rest[0], total, *rest[2:])] if step.hardware else [total]
+    state: list[Any] = [total, _radius(step, before, rest[0], total, *rest[2:])] if step.hardware else [total]
     return trace.graph([each.index for each in state])
 
 

@@ -75,6 +75,9 @@ class PreparedBlock:
     steps: list[Step]
     last: Step
     selection_merge: int | None
+    is_loop_header: bool
+    stretches: dict[frozenset[int], Any] = field(default_factory=dict)
+    """Its steps as `hoisting` divides them, by the ids that observers watch."""
 
 
 class Routine:
@@ -92,6 +95,8 @@ class Routine:
         self.blocks = structured_order(program.module, function)
         self.position = {block.label: index for index, block in enumerate(self.blocks)}
         self._nodes: dict[int, PreparedBlock] = {}
+        self.element_loops: dict[int, bool] = {}
+        """By header, once it is known: whether a loop reaches the elements of a matrix."""
 
         # Literals are taken for ids too, which only keeps a value for longer.
         home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}
@@ -149,8 +154,9 @@ class Routine:
                 last_use[step.id] = step
         for id, step in last_use.items():
             step.frees.append(id)
+        is_header = any(each.op == "OpLoopMerge" for each in block.instructions)
         body = [step for step in steps[:-1] if step.name != "OpPhi"]
-        return PreparedBlock([step for step in steps if step.name == "OpPhi"], body, steps[-1], merge)
+        return PreparedBlock([step for step in steps if step.name == "OpPhi"], body, steps[-1], merge, is_header)
 
 
 class Program:
@@ -285,6 +291,12 @@ def part_types(type: types.Type) -> list[types.Type]:
         return [member.type for member in type.members]
     assert isinstance(type, types.Sequential), "a scalar has no parts"
     return [type.item] * type.length
+
+
+def holds_matrix(type: types.Type) -> bool:
+    if isinstance(type, types.Struct):
+        return any(map(holds_matrix, {member.type for member in type.members}))
+    return holds_matrix(type.item) if isinstance(type, types.Sequential) else isinstance(type, types.CooperativeMatrix)
 
 
 @lru_cache(maxsize=4096)

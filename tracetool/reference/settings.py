@@ -16,6 +16,8 @@ class Settings:
     subgroup_size: int | None = None
     """None: the kernel's, or else a default."""
     layout: Layout = "rows"
+    tries_layout: bool = False
+    """Loops over a matrix's elements also run with another layout, for `Evaluation.layout_may_matter`."""
     groups: Sequence[Triple] | None = None
     """The WorkgroupIds to run. None: all."""
     timeout: float = DEFAULT_TIMEOUT

@@ -1,11 +1,13 @@
 """Bytes, with the bounds of what was stored in them."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from tracetool.reference.lanes import AXES, SUBGROUP, Array
-from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, Planes
+from tracetool.reference.compiled import runs
+from tracetool.reference.lanes import AXES, SUBGROUP, Array, common_shape, spread_to
+from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, DType, Planes
 from tracetool.trace.data import Bytes, Data, Zeros
 
 
@@ -35,10 +37,15 @@ class Space:
 
     def gather(self, offsets: Array, size: int, count: int) -> Planes:
         """`count` words of `size` bytes from each offset, along a new last axis."""
-        planes = [self.data, *self.planes[1:]]
-        return [
-            each if each is None else _runs(each, size * count)[offsets][..., None].view(RAW[size]) for each in planes
-        ]
+        planes, length = [self.data, *self.planes[1:]], size * count
+        if not runs.is_compiled(offsets.size, length):
+            return [
+                each if each is None else _runs(each, length)[offsets][..., None].view(RAW[size]) for each in planes
+            ]
+        found = [each if each is None else np.empty((*offsets.shape, count), RAW[size]) for each in planes]
+        sources, targets = ([each for each in side if each is not None] for side in (planes, found))
+        runs.gather(sources, offsets, length, targets)
+        return found
 
     def scatter(self, offsets: Array, planes: Planes, active: Array) -> None:
         """The reverse of `gather`, for the active offsets. The data's last axis has its full length."""
@@ -46,24 +53,25 @@ class Space:
             self.planes[DATA] = self.data.copy()
         data = planes[DATA]
         assert data is not None
-        length = data.itemsize * data.shape[-1]
-        shape = np.broadcast_shapes(
-            offsets.shape, active.shape, *(each.shape[:-1] for each in planes if each is not None)
-        )
-        chosen = ... if active.all() else np.broadcast_to(active, shape)
-        offsets = np.broadcast_to(offsets, shape)[chosen]
+        count, length = data.shape[-1], data.itemsize * data.shape[-1]
+        shape = common_shape((offsets.shape, active.shape, *[each.shape[:-1] for each in planes if each is not None]))
+        chosen = ... if active.all() else spread_to(active, shape)
+        offsets = spread_to(offsets, shape)[chosen]
+        targets, packed = [], []
         for index, words in enumerate(planes):
-            target = self.planes[index]
-            if target is None:
-                if words is None:
-                    continue
-                target = self.planes[index] = np.zeros(self.size, np.uint8)
-            runs = _runs(target, length)
-            if words is None:
-                runs[offsets] = np.zeros((), runs.dtype)
-            else:
-                whole = np.ascontiguousarray(np.broadcast_to(words, (*words.shape[:-1], data.shape[-1])))
-                runs[offsets] = np.broadcast_to(whole.view(runs.dtype)[..., 0], shape)[chosen]
+            if words is not None:
+                words = np.ascontiguousarray(spread_to(words, (*shape, count)))
+                words = words.view(_run_type(length))[..., 0][chosen]
+                if self.planes[index] is None:
+                    self.planes[index] = np.zeros(self.size, np.uint8)
+            if (target := self.planes[index]) is not None:
+                targets.append(target)
+                packed.append(words)
+        if runs.is_compiled(offsets.size, length):
+            runs.scatter(targets, offsets, length, packed)
+            return
+        for target, words in zip(targets, packed, strict=True):
+            _runs(target, length)[offsets] = np.zeros((), _run_type(length)) if words is None else words
 
 
 class WorkgroupSpace(Space):
@@ -104,5 +112,9 @@ class WorkgroupSpace(Space):
 
 def _runs(content: Bytes, length: int) -> Array:
     """Item N is the `length` bytes from byte N on, so that one index moves a whole vector or row."""
-    dtype = RAW.get(length) or np.dtype((np.void, length))
-    return np.ndarray((content.size - length + 1,), dtype, content.data, strides=(1,))
+    return np.ndarray((content.size - length + 1,), _run_type(length), content.data, strides=(1,))
+
+
+@lru_cache(maxsize=256)
+def _run_type(length: int) -> DType:
+    return RAW.get(length) or np.dtype((np.void, length))

@@ -9,7 +9,7 @@ import numpy as np
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
 from tracetool.reference.compiled.fusion import fused, record
 from tracetool.reference.factorization import Factorization
-from tracetool.reference.lanes import Array, padded
+from tracetool.reference.lanes import Array, common_shape, padded
 
 DType = np.dtype[Any]
 Planes = list[Array | None]
@@ -270,8 +270,17 @@ _fused_select = fused(_select)
 
 def stack(values: Sequence[Value]) -> Value:
     """Joins values along a new last axis."""
-    planes = combine_planes(values, lambda each: np.stack(np.broadcast_arrays(*each), axis=-1))
-    return Value.of_planes(planes, values[0].data.dtype)
+    return Value.of_planes(combine_planes(values, side_by_side), values[0].data.dtype)
+
+
+def side_by_side(arrays: Sequence[Array]) -> Array:
+    """Along a new last axis."""
+    if len(arrays) == 1:
+        return arrays[0][..., None]
+    joined = np.empty((*common_shape(tuple([each.shape for each in arrays])), len(arrays)), arrays[0].dtype)
+    for index, each in enumerate(arrays):
+        joined[..., index] = each
+    return joined
 
 
 def concatenate(values: Sequence[Value], lengths: Sequence[int], axis: int) -> Value:
@@ -294,7 +303,7 @@ def reinterpret(values: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
     """The same bytes as elements of another type, lowest first."""
     if values[0].data.itemsize == dtype.itemsize:
         return tuple(each if each.data.dtype == dtype else Value.of_planes(each.planes(), dtype) for each in values)
-    planes = combine_planes(values, lambda each: np.stack(np.broadcast_arrays(*each), -1).view(RAW[dtype.itemsize]))
+    planes = combine_planes(values, lambda each: side_by_side(each).view(RAW[dtype.itemsize]))
     return unstack(Value.of_planes(planes, dtype))
 
 

@@ -20,6 +20,8 @@ BLOCK = Cost(4_000, 0.2)
 """The elements are the lanes of its mask."""
 INSTRUCTION = Cost(1_200, 20)
 """The elements are the scalars of its type, which may only be moved."""
+HOISTED = 1_500
+"""For a stretch of instructions whose results are remembered."""
 COMPUTATION = Cost(2_500, 0.2)
 """For each scalar of a computed result, on top of INSTRUCTION. Here and below, the elements are an array's."""
 EXCHANGE = Cost(12_000, 2)

@@ -15,7 +15,7 @@ from tracetool.reference.compiled import native
 from tracetool.reference.compiled.loops import FORBIDDEN, Shape
 from tracetool.reference.compiled.tracing import Graph
 from tracetool.reference.compiled.vector_code import DOUBLE, WIDTH, Function
-from tracetool.reference.lanes import AXES, Array
+from tracetool.reference.lanes import AXES, Array, common_shape, spread_to
 
 Factors = tuple[Sequence[Array], Sequence[Array]]
 """Some left matrices of f64, and as many right ones, in `panels`. The first of each are multiplied, and so on."""
@@ -38,9 +38,9 @@ def run_chain(graph: Graph, state: Sequence[Array], steps: Sequence[Sequence[Fac
     """
     lefts, rights = steps[0][0]
     (rows, depth), columns = lefts[0].shape[AXES:], rights[0].shape[AXES] * WIDTH
-    lanes = np.broadcast_shapes(*(each.shape[:AXES] for each in (*state, lefts[0], rights[0])))
+    lanes = common_shape(tuple(each.shape[:AXES] for each in (*state, lefts[0], rights[0])))
     shape = (*lanes, rows, columns)
-    before = [np.ascontiguousarray(each if each.shape == shape else np.broadcast_to(each, shape)) for each in state]
+    before = [np.ascontiguousarray(spread_to(each, shape)) for each in state]
     after = [np.empty(shape) for _ in state]
     factors = [np.ascontiguousarray(each) for step in steps for pair in step for side in pair for each in side]
     table = np.array([native.address(each) for each in factors])

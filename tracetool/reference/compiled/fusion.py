@@ -13,10 +13,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tracetool.reference.compiled import native
-from tracetool.reference.compiled.loops import FORBIDDEN, Loop, Shape
+from tracetool.reference.compiled.loops import FORBIDDEN, Loop
 from tracetool.reference.compiled.tracing import TYPES, Graph, Trace, Traced, UntraceableError
 from tracetool.reference.compiled.vector_code import WIDTH
-from tracetool.reference.lanes import Array
+from tracetool.reference.lanes import Array, common_shape
 
 C = TypeVar("C", bound=type)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,10 +24,7 @@ Builder = Callable[[Sequence[Any]], Any]
 Fusions = dict[Hashable, "_Fusion"]
 """What is known of the calls from one place."""
 
-# Heat counts the elements that NumPy has worked on.
-CALL_HEAT = 2_000
 TRACING_HEAT = 20_000
-COMPILING_HEAT = 150_000
 _SAMPLE = 64
 _MOST_TRACES = 6
 """The last one takes no shortcuts."""
@@ -54,7 +51,8 @@ class Call:
         self.numbers: dict[int, int] = {}
         self.form: list[Hashable] = []
         self._take_apart(arguments)
-        self.shape, self.size = _broadcast(tuple([each.shape for each in self.arrays]))
+        self.shape = common_shape(tuple([each.shape for each in self.arrays]))
+        self.size = math.prod(self.shape)
 
     def _take_apart(self, parts: Sequence[Any]) -> None:
         form = self.form
@@ -80,7 +78,7 @@ class Call:
         return self.size >= WIDTH and all(each.dtype in TYPES for each in self.arrays)
 
     def fused(self, function: Callable[..., Any], known: Fusions, key: Hashable = None) -> Any:
-        """The function's result, or None if the caller has to get it from NumPy. `key` is all else that it depends on."""
+        """The function's result, or None if NumPy has to give it. `key` is all else that it depends on."""
         key = (key, *self.form)
         if (fusion := known.get(key)) is None:
             fusion = known[key] = _Fusion()
@@ -100,12 +98,6 @@ def fused(function: F) -> F:
     return cast(F, wrapper)
 
 
-def is_worth_compiling(loop: Loop, heat: int) -> bool:
-    """Counts a call too."""
-    loop.heat += heat
-    return loop.heat >= COMPILING_HEAT and _is_available()
-
-
 class _Fusion:
     def __init__(self) -> None:
         self._heat = self._traces = 0
@@ -113,13 +105,13 @@ class _Fusion:
         self._traced: tuple[Loop, Builder] | None = None
 
     def run(self, function: Callable[..., Any], call: Call) -> Any:
-        heat = CALL_HEAT + call.size
+        heat = native.CALL_HEAT + call.size
         self._heat += heat
         if not self._traces and self._heat >= TRACING_HEAT:
             self._trace(function, call, np.arange(_SAMPLE) * 2654435761 % call.size)
         while traced := self._traced:
             loop, build = traced
-            if not is_worth_compiling(loop, heat):
+            if not loop.heat.is_worth_compiling(heat):
                 break
             outputs = loop.run(call.arrays, call.shape)
             if not isinstance(outputs, int):
@@ -186,11 +178,4 @@ def _builder(template: Any, place_of: Callable[[Any], int]) -> Builder:
     return build
 
 
-@lru_cache(maxsize=1024)
-def _broadcast(shapes: tuple[Shape, ...]) -> tuple[Shape, int]:
-    shape = np.broadcast_shapes(*shapes)
-    return shape, math.prod(shape)
-
-
 loop_of: Callable[[Graph], Loop] = lru_cache(maxsize=4096)(Loop)
-_is_available = lru_cache(native.is_available)

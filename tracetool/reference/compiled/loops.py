@@ -30,8 +30,7 @@ class Loop:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.inputs = graph, graph.inputs
-        self.heat = 0
-        """How much work NumPy has done in its place."""
+        self.heat = native.Heat()
         self._dtypes = [graph.nodes[index].dtype for index in graph.outputs]
         self._kernels: dict[tuple[Reading, ...], native.Kernel] = {}
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
-from tracetool.reference.lanes import Array
-
 Kernel = Callable[[Iterable[int]], int]
 """Takes the words of its arguments. Other threads run meanwhile."""
 
+CALL_HEAT = 2_000
+"""The elements that take as long as NumPy's calls themselves."""
+COMPILING_HEAT = 150_000
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _NOTHING = ctypes.c_char * 0
 _lock = threading.Lock()
@@ -20,7 +21,7 @@ _engines: list[Any] = []
 """They own the code."""
 
 
-def address(numbers: Array) -> int:
+def address(numbers: Any) -> int:
     """Of a contiguous array."""
     return ctypes.addressof(_NOTHING.from_buffer(numbers)) if numbers.flags.writeable else numbers.ctypes.data
 
@@ -32,9 +33,22 @@ def features() -> frozenset[str]:
     return frozenset(name for name, has in binding.get_host_cpu_features().items() if has)
 
 
-def is_available() -> bool:
+@cache
+def _is_available() -> bool:
     """The code converts f16 and fuses multiply-adds without a library, which the oldest x86 processors cannot."""
     return platform.machine().lower() in ("aarch64", "arm64") or {"avx2", "f16c", "fma"} <= features()
+
+
+class Heat:
+    """Counts the elements that NumPy has worked on in a kernel's place."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def is_worth_compiling(self, elements: int) -> bool:
+        """Whether those, with this call's, have taken about as long as compiling does."""
+        self._count += elements
+        return self._count >= COMPILING_HEAT and _is_available()
 
 
 @cache

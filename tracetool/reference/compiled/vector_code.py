@@ -172,7 +172,9 @@ class Function:
             return self._cast(self.let(f"fpext {half} {value} to {vector(SINGLE)}"), SINGLE, target)
         if target == HALF:
             value = value if source == SINGLE else self._to_odd(self._cast(value, source, DOUBLE))
-            return self.let(f"bitcast {half} {self.let(f'fptrunc {vector(SINGLE)} {value} to {half}')} to {vector(HALF)}")
+            return self.let(
+                f"bitcast {half} {self.let(f'fptrunc {vector(SINGLE)} {value} to {half}')} to {vector(HALF)}"
+            )
         if source.kind == "f":
             opcode = "fpext" if target == DOUBLE else "fptrunc"
         elif target.kind == "f":

@@ -120,7 +120,7 @@ def _matrix_element(machine: Machine, matrix: Value, type: types.CooperativeMatr
     holder = batch.lane if len(axes) == 1 else batch.local_index
     places = layout.elements[holder, np.clip(index, 0, layout.elements.shape[1] - 1)]
 
-    def take(array: Array) -> Array:
+    def take(array: Array) -> Any:
         if array.shape[AXES:] == (1, 1):
             return array[..., 0, 0]
         flat = np.broadcast_to(array, (*array.shape[:AXES], type.rows, type.columns)).reshape(*array.shape[:AXES], -1)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from tracetool.spirv import grammar
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.races.contested import NO_LANE, Contested
-from tracetool.verdict.races.history import History
+from tracetool.verdict.races.history import History, has_repeats
 from tracetool.verdict.races.ordering import ATOMIC, MATRIX, SUBGROUP_APART, Ordering, lanes_of, stamps_of, times_of
+from tracetool.verdict.races.phases import Phases, Tree
 
 _WAITING_BYTES = 32 << 20
 _BUFFER_SEMANTICS = frozenset({"UniformMemory"})
@@ -54,6 +56,8 @@ class _Watched:
     waiting: list[tuple[int, Access]] = field(default_factory=list)
     """Reads that are not in the history yet. Most never need to be: a barrier comes before the next write."""
     waiting_bytes: int = 0
+    phases: Phases | None = None
+    """For a shared variable."""
 
 
 class RaceDetector(Observer):
@@ -84,6 +88,9 @@ class RaceDetector(Observer):
         self._last_atomic = self._last_lock = self._last_fence = 0
         """The times of the latest, before the access that is being checked."""
         self._writable = _writable_ranges(dispatch)
+        self._clean_phases: dict[int, Tree] = defaultdict(dict)
+        self._has_conflict = False
+        """Whether the access that is being examined has met an unordered one, even with the same value."""
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
@@ -92,6 +99,8 @@ class RaceDetector(Observer):
         self._batches.append((self._now, replace(batch)))
 
     def end(self, batch: Batch) -> None:
+        for each in self._watched.values():
+            each.phases = None  # It refers back to `each`, which would keep the history until a collection.
         self._watched = {key: each for key, each in self._watched.items() if not each.is_shared}
         for each in self._watched.values():
             self._catch_up(each)
@@ -101,6 +110,9 @@ class RaceDetector(Observer):
         if barrier.execution is None or barrier.semantics & _BUFFER_SEMANTICS:
             self._last_fence = self._now
         self._fences_buffers |= bool(barrier.semantics & _BUFFER_SEMANTICS)
+        for each in self._watched.values():
+            if each.phases:
+                each.phases.barrier(barrier)
         self._ordering.note(barrier, self._now)
         settled = self._ordering.settled
         for each in self._watched.values():
@@ -114,16 +126,24 @@ class RaceDetector(Observer):
         time, op = self._now, access.site.instruction.op
         self._events.append((access.site, access.kind))
         self.relies_on_subgroups |= bool(access.matrix) and access.kind == "read"
-        if access.kind != "read" and op != "OpAtomicLoad":
-            self._catch_up(watched)
-            self._write(watched, time, access)
+        if watched.phases:
+            watched.phases.access(time, access)
         else:
-            self._defer_read(watched, time, access)
+            self._examine(watched, time, access)
         if op.startswith("OpAtomic"):
             self._last_atomic = time
             if op in _LOCKS or _orders_memory(self.module, access.site):
                 self._last_lock = time
         return self._taint(watched, time, access)
+
+    def _examine(self, watched: _Watched, time: int, access: Access) -> bool:
+        self._has_conflict = False
+        if access.kind != "read" and access.site.instruction.op != "OpAtomicLoad":
+            self._catch_up(watched)
+            self._write(watched, time, access)
+        else:
+            self._defer_read(watched, time, access)
+        return self._has_conflict
 
     def _taint(self, watched: _Watched, time: int, access: Access) -> Taint | None:
         """In the second run, marks the runs of this access that take part in a race."""
@@ -166,7 +186,9 @@ class RaceDetector(Observer):
                 size = _pitch(access) * self.batch.group_index.size
             else:
                 size = self.dispatch.memories[region.memory].size
-            self._watched[key] = _Watched(key, History(size), is_shared)
+            watched = self._watched[key] = _Watched(key, History(size), is_shared)
+            if is_shared:
+                watched.phases = Phases(self._clean_phases[region.variable], partial(self._examine, watched))
         return self._watched[key]
 
     def _start(self, watched: _Watched, access: Access, lanes: Array) -> Array | int:
@@ -241,6 +263,7 @@ class RaceDetector(Observer):
             values[units] = data
             # The rows of one matrix have one stamp, and overlap if the stride is too short.
             if (beaten := ((last != stamps) | bool(access.matrix)) & (stamps & ATOMIC == 0)).any():
+                self._has_conflict |= watched.is_shared and has_repeats(units)
                 differs = values[units] != data
                 self._report(watched, access, units, last, stamps, beaten & differs)
                 self._keep(
@@ -266,6 +289,7 @@ class RaceDetector(Observer):
         if after_read:
             # A matrix access brings its subgroup together, so no lane's store overtakes an earlier load.
             racing &= (distance != SUBGROUP_APART) | ((earlier | later) & MATRIX == 0)
+        self._has_conflict |= bool(racing.any())
         return racing
 
     def _note_unfenced(self, earlier: Array, later: Array, distance: Array) -> None:

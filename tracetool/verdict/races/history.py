@@ -67,3 +67,9 @@ class History:
         self.unit = unit
         first = addresses // unit
         return first if size == unit else (first[:, None] + np.arange(size // unit)).ravel()
+
+
+def has_repeats(units: Array) -> bool:
+    places, order = np.empty(int(units.max()) + 1, np.int32), np.arange(units.size, dtype=np.int32)
+    places[units] = order
+    return not np.array_equal(places[units], order)
