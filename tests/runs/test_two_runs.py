@@ -142,6 +142,20 @@ def test_the_host_is_not_accused_of_what_an_unrecorded_dispatch_may_have_written
     assert parting(run(1), run(2)) == (2, cause)
 
 
+@pytest.mark.parametrize(
+    ("writer", "cause"), [(events.Update(whole(3)), "host"), (events.Unrecorded("vkCmdDispatch"), "undetermined")]
+)
+def test_nor_of_indirect_workgroup_counts(writer, cause):
+    def run(groups):
+        app = Application()
+        x, y, _ = app.buffer(RAMP), app.buffer(), app.buffer()
+        app.dispatch("2.0 * x[i]", lambda values: 2 * values * groups, x, y, barrier=None, groups=(groups, 1, 1))
+        app.events[-1:] = [writer, events.Dispatched(0, whole(3))]
+        return app.trace
+
+    assert parting(run(1), run(0)) == (0, cause)
+
+
 def on_device(name, rounds_up=False, error=0, upload=False):
     app = Application()
     x, y, z = app.buffer(2 * RAMP), app.buffer(), app.buffer()

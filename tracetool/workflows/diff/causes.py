@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.text import plural
 from tracetool.trace.byte_sets import ByteSet
+from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Trace
 from tracetool.trace.writers import ByMemory, Write, Writers
 from tracetool.verdict.views import as_numbers
@@ -19,6 +20,11 @@ from tracetool.workflows.diff.pairs import Pair
 from tracetool.workflows.diff.results import Cause, Diffed, Difference, FirstDifference, Side
 from tracetool.workflows.diff.supplied import Input, input_differences
 from tracetool.workflows.naming import name_of, number_of, shown_type
+
+_UNRECORDED = (
+    "An input differs, and a command whose output the traces do not hold may have written it. "
+    "`capture --all` records every dispatch."
+)
 
 
 class Located(NamedTuple):
@@ -50,6 +56,15 @@ class Run:
             return None
         self._writers = self._writers or Writers(self.trace, self._stores).before(self._index)
         return next(self._writers.sources_of(dispatch, memory, ByteSet.span(offset, offset + 1))).write
+
+    def may_have_computed_groups(self) -> bool:
+        """Whether the dispatch is indirect, and a command whose output is not recorded may have written its counts."""
+        writers = Writers(self.trace, self._stores)
+        for _, event in writers.steps():
+            if isinstance(event, Dispatched) and event.index == self._index:
+                sources = writers.sources(*writers.resources.locate(event.indirect)) if event.indirect else iter(())
+                return any(each.write.kind == "unknown" or each.write.dispatch in self._unjudged for each in sources)
+        return False
 
     def _stores(self, index: int) -> ByMemory | None:
         """A dispatch that wrote the same in both runs is not what set a byte apart, so it counts as writing nothing."""
@@ -127,6 +142,8 @@ def explain(
         # Another shader often comes with other workgroups and constants, which then are not the cause.
         along = " Some of its state differs with it." if kinds - {"shader"} else ""
         causes.append(("shader", f"Another shader got the same inputs.{along}"))
+    elif kinds == {"groups"} and any(run.may_have_computed_groups() for run in runs):
+        causes.append(("undetermined", _UNRECORDED))
     elif kinds and "shader" not in kinds:
         causes.append(("host", "The host supplied other parameters."))
     cause, message = min(
@@ -138,10 +155,7 @@ def explain(
 def _of_an_input(pair: Pair, located: Located, writes: list[Write | None]) -> tuple[Cause, str]:
     kinds = {each.kind if each else None for each in writes}
     if kinds & {"unknown", "dispatch"}:
-        return "undetermined", (
-            "An input differs, and a command whose output the traces do not hold may have written it. "
-            "`capture --all` records every dispatch."
-        )
+        return "undetermined", _UNRECORDED
     if not located.is_read and located.input.memory in pair.first.written:
         return (
             "undetermined",
