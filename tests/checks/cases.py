@@ -32,12 +32,26 @@ HEADER = (
 A_GPU = Recorder("Some GPU", "some driver", "1.2")
 
 
-def dispatch(body, a, b, *, shared="", types=("float", "float"), lanes=8, groups=1, expected=None, size=8, **state):
+def dispatch(
+    body,
+    a,
+    b,
+    *,
+    shared="",
+    types=("float", "float"),
+    lanes=8,
+    groups=1,
+    expected=None,
+    size=8,
+    sharing="",
+    prelude="",
+    **state,
+):
     """`body` reads a[] and writes b[]. Its first line is line 1."""
-    source = f"""{HEADER}
+    source = f"""{HEADER}{prelude}
         layout(local_size_x = {lanes}) in;
         layout(binding = 0) readonly buffer A {{ {types[0]} a[]; }};
-        layout(binding = 1) buffer B {{ {types[1]} b[]; }};
+        layout(binding = 1) {sharing} buffer B {{ {types[1]} b[]; }};
         {shared}
         void main() {{
         #line 1

@@ -22,7 +22,10 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("name", APPLICATIONS)
 def test_no_findings(name, folder):
     result = check(open_trace(capture_application(name, folder, all=True)))
-    assert [each for each in result.dispatches if each.findings or each.notes or each.blame != "none"] == []
+    assert [each for each in result.dispatches if each.findings or each.blame != "none"] == []
+    # slangpy does use matrices in SPIR-V 1.3 without requiring full subgroups.
+    notes = [note for each in result.dispatches for note in each.notes]
+    assert ["VUID 10770" in note for note in notes] == ([True] if name == "slangpy" else [])
     assert result.exit_code == 0
 
 

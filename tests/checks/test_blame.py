@@ -192,7 +192,7 @@ def test_a_loop_that_never_ends():
     work = dispatch("float x = a[0]; while (x == 0) {} b[0] = x;", zeros(1), zeros(2), lanes=1, size=None)
     hung = replace(work, recorder=A_GPU, failure="no answer in 1 s", failure_kind="timeout")
     result = checked(hung, run=RunOptions(timeout=1))
-    assert (result.verdict, result.blame) == ("timeout", "shader") and "still in the loop" in result.evidence
+    assert (result.verdict, result.blame) == ("timeout", "shader") and "never leaves the loop" in result.evidence
 
 
 def timeouts_of_reference(monkeypatch):
@@ -253,7 +253,9 @@ def test_buffers_shared_across_a_plain_barrier_blame_no_driver():
     def blamed(fence):
         body = f"b[L] = a[L]; {fence} barrier(); b[L + 16] = b[15 - L];"
         expected = np.concatenate([counting(16), counting(16)[::-1]])
-        return checked(spoiled(dispatch(body, counting(16), zeros(32), lanes=16, expected=expected), 1, 20))
+        return checked(
+            spoiled(dispatch(body, counting(16), zeros(32), lanes=16, expected=expected, sharing="coherent"), 1, 20)
+        )
 
     assert blamed("memoryBarrierBuffer();").blame == "driver"
     result = blamed("")

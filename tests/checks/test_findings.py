@@ -134,6 +134,8 @@ CORRECT = {
     "whole workgroups return": lambda: plain("if (gl_WorkGroupID.x == 1) return; barrier(); b[I] = 1;", groups=3),
     **CASES,
 }  # fmt: skip
+NOTED = dict.fromkeys(["barrier", "same value", "same value, read back", "same tile"], "stores the same value")
+NOTED["robust write"] = "bind at least 272 bytes"
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -150,7 +152,8 @@ def test_faults(name):
 @pytest.mark.parametrize("name", CORRECT)
 def test_no_false_findings(name):
     result = checked(CORRECT[name]())
-    assert (result.findings, result.unchecked, result.notes, result.blame) == ((), (), (), "none")
+    assert (result.findings, result.unchecked, result.blame) == ((), (), "none")
+    assert [NOTED[name] in note for note in result.notes] == ([True] if name in NOTED else [])
 
 
 @pytest.mark.parametrize(

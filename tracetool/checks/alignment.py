@@ -1,15 +1,16 @@
 """`misaligned`: a pointer or a stride that is less aligned than the instruction requires or promises."""
 
 from tracetool.checks.base import Check, address_of, first_of
+from tracetool.checks.valid_usage import MATRIX_ALIGNMENT
 from tracetool.reference import Access, Array, Region, Site
 from tracetool.verdict.blame import BlameRule
-
-_MATRIX_ALIGNMENT = 16
 
 
 class Alignment(Check):
     kind, rank = "misaligned", 50
-    rule = BlameRule("a misaligned access", can_crash=True)
+    rule = BlameRule(
+        "a misaligned access", can_crash=True, fix="Pad the rows to a multiple of 16 bytes, and start each tile at one."
+    )
 
     def access(self, access: Access) -> None:
         region, matrix = access.region, None if access.matrix and access.matrix.gathered else access.matrix
@@ -17,7 +18,7 @@ class Alignment(Check):
         # Other pointers come from access chains, whose layout spirv-val checks.
         if not (is_physical or access.site.instruction.op.startswith("OpCooperative")) or access.site in self.found:
             return
-        # A descriptor's own offset is aligned as its device demands, so only an address has a base that counts.
+        # Where a descriptor's own offset is at fault, that is invalid usage.
         base = 0
         if is_physical and region.memory is not None and region.buffer is None:
             base = (self.dispatch.memories[region.memory].address or 0) + region.start
@@ -25,15 +26,16 @@ class Alignment(Check):
         if matrix:
             line = "column" if matrix.column_major else "row"
             size = (matrix.type.rows if matrix.column_major else matrix.type.columns) * matrix.type.item.size
-            needed = min(_MATRIX_ALIGNMENT, size)
+            needed = min(MATRIX_ALIGNMENT, size)
             rule = f"a matrix with {line}s of {size} bytes needs a multiple of {needed} [VUID 08986]"
             strides = matrix.stride.reshape(*matrix.stride.shape[:5], 1)
             self._check(access, strides, strides % needed != 0, f"the stride is {{}} bytes, and {rule}")
             if access.kind == "write":
                 self._check(access, strides, strides == 0, "the stride is {}, which only a load may have")
-            self._check(
-                access, pointers, (pointers + base % needed) % needed != 0, f"it starts at byte {{}}, and {rule}"
-            )
+            wrong = (pointers + base % needed) % needed != 0
+            if region.buffer and region.buffer.resource_offset % needed:
+                wrong &= (pointers + region.buffer.resource_offset) % needed != 0
+            self._check(access, pointers, wrong, f"it starts at byte {{}}, and {rule}")
         if (promised := access.alignment) > 1 and (is_physical or not matrix):
             wrong = (pointers + base % promised) % promised != 0
             self._check(access, pointers, wrong, f"the pointer to byte {{}} is not aligned to {promised} bytes")

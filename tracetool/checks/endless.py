@@ -1,4 +1,7 @@
-"""Telling a shader that never ends from a dispatch that is only too much work for the reference."""
+"""Telling a loop that seems endless from a dispatch that is only too much work for the reference.
+
+endless_loop.py finds the loops for which there is a proof.
+"""
 
 from dataclasses import replace
 
@@ -20,6 +23,9 @@ _EXTRA_SECONDS = 5.0
 def open_loop(dispatch: Dispatch, first: ObservedRun) -> OpenLoop | None:
     """After a timeout, runs the workgroup that was looping once more: alone and unwatched, which is far quicker."""
     assert dispatch.kernel
+    for charge in first.charges if first.evaluation.stopped_at else ():
+        if charge.finding.kind == "endless-loop":
+            return OpenLoop(f"{charge.finding.invocation} never leaves the loop at {charge.finding.instruction}", True)
     looping = first.evaluation.looping
     if looping is None:
         return None

@@ -29,7 +29,7 @@ class Inspection:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(charge.finding for charge in self.charges if not charge.rule.is_legal)
+        return tuple(charge.with_fix for charge in self.charges if not charge.rule.is_legal)
 
 
 def inspect(
@@ -64,7 +64,7 @@ def inspect(
     evaluation, charges = run.evaluation, tuple(run.charges)
     if evaluation.stopped_at:
         evaluation = replace(evaluation, reason="the shader does not end")
-    notes = [charge.description for charge in charges if charge.rule.is_legal]
+    notes = [charge.description for charge in charges if charge.rule.is_legal and not charge.rule.is_quiet]
     unchecked = [text for check in run.checks for text in check.unchecked]
     if evaluation.status != "ok":
         advice = "; --timeout gives it longer" if evaluation.status == "timeout" and not evaluation.stopped_at else ""

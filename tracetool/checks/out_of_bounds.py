@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun, address_of, first_of
 from tracetool.reference import Access, Site
+from tracetool.spirv.usage import CHAINS
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
@@ -14,7 +15,11 @@ _ON_CHIP = ("Function", "Private", "Workgroup")
 
 class OutOfBounds(Check):
     kind, rank = "out-of-bounds", 40
-    rule = BlameRule("an access out of bounds", can_crash=True)
+    rule = BlameRule(
+        "an access out of bounds",
+        can_crash=True,
+        fix="Guard the access, or make the array or the bound range as large as the index needs.",
+    )
 
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
@@ -47,10 +52,22 @@ class OutOfBounds(Check):
 
     def conclude(self, run: ObservedRun) -> None:
         """A read past an array that is no buffer only gives an undefined value, and that may never be used."""
-        if not self.found:
+        origins = [each for each in run.evaluation.origins.values() if each.kind == self.kind]
+        if not (self.found or origins):
             return
         reaching = {each.site for each in run.evaluation.reaching()}
         deciding = {each.origin.site for each in run.evaluation.tainted_branches}
+        # The executor itself notices an index that leaves an inner array and stays within the memory.
+        for origin in (each for each in origins if each.site.instruction.op in CHAINS):
+            address = address_of(origin.region, origin.offset or 0) if origin.region else None
+            self.report(
+                origin.site,
+                f"{origin.what}, so it points into what lies beside that",
+                origin.invocation,
+                address,
+                confined=True,
+            )
+            self._cannot_fault.add(origin.site)
         self.found = {
             site: replace(finding, confined=False) if site in deciding else finding
             for site, finding in self.found.items()

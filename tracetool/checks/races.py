@@ -16,7 +16,11 @@ class Races(Check):
     """The judge needs to know of races too, so the observer is its `RaceDetector`."""
 
     kind, rank = "race", 60
-    rule = BlameRule("a data race")
+    rule = BlameRule(
+        "a data race",
+        fix="Put a barrier() between the two accesses, or make both atomic. Between workgroups, only a second "
+        "dispatch helps.",
+    )
 
     def conclude(self, run: ObservedRun) -> None:
         for site, race in run.races.races.items():

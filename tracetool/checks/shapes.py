@@ -14,7 +14,11 @@ from tracetool.verdict.findings import Finding
 
 class UnsupportedShape(Check):
     kind, rank = "unsupported-shape", 100
-    rule = BlameRule("a matrix shape that the device lacks", can_crash=True)
+    rule = BlameRule(
+        "a matrix shape that the device lacks",
+        can_crash=True,
+        fix="Choose a shape and types that the device lists, as `tracetool devices` shows them.",
+    )
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         if not self.dispatch.reflection:

@@ -11,6 +11,7 @@ from tracetool.checks.observation import (
     observe,
     other_subgroup_sizes,
 )
+from tracetool.checks.valid_usage import LEAST_SUBGROUP_SIZE
 from tracetool.checks.writers import with_writer
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import evaluate
@@ -20,13 +21,15 @@ from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.per_element import against_reference
 
-_LEAST_SIZE = 4
 _ADVICE = "; if the dispatch is written for one size, the trace should state its `subgroup_size`"
 
 
 class SubgroupSize(Check):
     kind, rank = "subgroup-size", 10
-    rule = BlameRule("an assumption about the subgroup size")
+    rule = BlameRule(
+        "an assumption about the subgroup size",
+        fix="Require the size when the pipeline is made, or write the shader for any gl_SubgroupSize.",
+    )
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         dispatch = self.dispatch
@@ -35,6 +38,8 @@ class SubgroupSize(Check):
                 self._compare_with_reported_size(run)
             elif self.kernel.subgroup_size:
                 self._find_intended_size(run)
+                if device is None:
+                    self._find_size_that_ran(run)
             elif device or not dispatch.recorder:
                 if finding := self._dependence(run):
                     self.add(finding)
@@ -46,10 +51,10 @@ class SubgroupSize(Check):
 
     def _check_whole_subgroups(self) -> None:
         reflection, size = self.kernel.reflection, self.kernel.subgroup_size
-        if reflection.matrices and (width := reflection.workgroup_size[0]) % (size or _LEAST_SIZE):
+        if reflection.matrices and (width := reflection.workgroup_size[0]) % (size or LEAST_SUBGROUP_SIZE):
             message = (
                 f"the workgroup is {width} wide, and cooperative matrices need a multiple of the subgroup size, "
-                f"which is {size or f'at least {_LEAST_SIZE}'} [VUID 08987]"
+                f"which is {size or f'at least {LEAST_SUBGROUP_SIZE}'} [VUID 08987]"
             )
             location = first_location(self.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
             self.add(Finding(self.kind, message, location))
@@ -59,7 +64,7 @@ class SubgroupSize(Check):
         given, faults = run.evaluation.subgroup_size, run.findings
         for settings in other_subgroup_sizes(self.dispatch, run):
             second, size = observe(self.dispatch, settings), settings.subgroup_size
-            if second.evaluation.status != "ok":
+            if second.evaluation.status != "ok" and not (second.evaluation.stopped_at and second.findings):
                 self.unchecked.append(f"subgroups of {size} invocations: {second.evaluation.reason}")
                 return None
             if bool(faults) != bool(second.findings):
@@ -107,6 +112,29 @@ class SubgroupSize(Check):
                 )
                 self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
                 return
+
+    def _find_size_that_ran(self, run: ObservedRun) -> None:
+        """Unless a pipeline requires a size or full subgroups, a driver may run smaller ones than it reports."""
+        dispatch, kernel, reported = self.dispatch, self.kernel, run.evaluation.subgroup_size
+        if kernel.subgroup_size_required is not False or kernel.needs_full_subgroups or not run.uses_subgroups:
+            return
+        if not (dispatch.recorder and dispatch.recording) or fits_recording(dispatch, run.evaluation):
+            return
+        least = (dispatch.recorder.properties and dispatch.recorder.properties.subgroup_range) or (0,)
+        free = f"the pipeline requires no subgroup size, so the driver need not run the {reported} that it reports"
+        doubts = []
+        for settings in other_subgroup_sizes(dispatch, run):
+            if not least[0] <= (size := settings.subgroup_size or 0) < reported:
+                continue
+            second = evaluate(dispatch, settings)
+            if second.status == "ok" and not first_difference(dispatch, run.evaluation, second.outputs, settings):
+                continue
+            if gives_recording(dispatch, settings):
+                message = f"gives the recording with subgroups of {size} invocations, and {free}"
+                self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
+                return
+            doubts.append(f"the result is another with subgroups of {size} invocations, and {free}")
+        self.suspicions += doubts[:1]
 
     def _is_subgroup_use(self, instruction: Instruction) -> bool:
         built_in = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None

@@ -7,7 +7,11 @@ from tracetool.verdict.blame import BlameRule
 
 class Uniformity(Check):
     kind, rank = "non-uniform", 30
-    rule = BlameRule("an instruction that its invocations do not execute alike", can_crash=True)
+    rule = BlameRule(
+        "an instruction that its invocations do not execute alike",
+        can_crash=True,
+        fix="Let every invocation reach the instruction: guard its loads and stores, and do not return early.",
+    )
 
     def cooperation(self, cooperation: Cooperation) -> None:
         site, scope, differing = cooperation.site, cooperation.scope, cooperation.differing

@@ -54,8 +54,9 @@ def _rank(dispatch: Checked) -> int:
 
 def _print_checked(dispatch: Checked) -> None:
     print_dispatch(dispatch)
-    for finding in dispatch.findings[:_SHOWN_IN_FULL]:
-        _print_finding(finding)
+    shown = dispatch.findings[:_SHOWN_IN_FULL]
+    for at, finding in enumerate(shown, 1):
+        _print_finding(finding, shows_fix=all(finding.fix != later.fix for later in shown[at:]))
     if rest := len(dispatch.findings[_SHOWN_IN_FULL:]):
         say(f"  ... and {rest:,} more findings; --json shows all")
     for text in dispatch.unchecked:
@@ -66,9 +67,11 @@ def _print_checked(dispatch: Checked) -> None:
     say(f"  blame: {dispatch.blame}. {dispatch.evidence}")
 
 
-def _print_finding(finding: Finding) -> None:
+def _print_finding(finding: Finding, *, shows_fix: bool) -> None:
     say(f"  {finding.kind}" + (f" at {finding.instruction}" if finding.instruction else ""), "red")
     say(f"    {finding.message}")
     address = finding.address if str(finding.address) not in finding.message else None
     if details := ", at ".join(str(each) for each in (finding.invocation, address) if each):
         say(f"    first {'in' if finding.invocation else 'at'} {details}")
+    if finding.fix and shows_fix:
+        say(f"    fix: {finding.fix}")

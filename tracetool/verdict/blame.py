@@ -1,7 +1,7 @@
 """Assigns the blame for a result. Each answer comes with its evidence, or with what would settle it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tracetool.text import plural
@@ -12,6 +12,11 @@ from tracetool.verdict.results import is_pass
 
 Symptom = Literal["wrong", "undecided", "unintended"]
 """A device's elements are outside the bounds, or cannot be judged, or the shader misses values that name no device."""
+
+NOT_AS_MEANT = (
+    "The device agrees with the reference executor, so the shader, with these inputs, does not compute the expected "
+    "values"
+)
 
 
 def _unless_confined(finding: Finding, _: Sequence[ViewComparison]) -> bool:
@@ -31,6 +36,10 @@ class BlameRule:
     """Whether the finding can be the cause of the wrong elements in these views."""
     explains: tuple[Symptom, ...] | None = None
     """For what is legal and only a note: the results that it takes the blame for, if it reaches them."""
+    is_quiet: bool = False
+    """For a note on what correct shaders do all the time: it is shown only where it takes the blame."""
+    fix: str = ""
+    """The usual one, for findings that name none of their own."""
 
     @property
     def is_legal(self) -> bool:
@@ -45,6 +54,10 @@ class Charge:
     def __str__(self) -> str:
         place = self.finding.instruction
         return f"{self.rule.name} at {place}" if place else self.rule.name
+
+    @property
+    def with_fix(self) -> Finding:
+        return replace(self.finding, fix=self.finding.fix or self.rule.fix)
 
     @property
     def sentence(self) -> str:
@@ -101,7 +114,7 @@ def blame(evidence: Evidence) -> tuple[Blame, str]:
     if faults := evidence.faults:
         first = faults[0]
         if passed:
-            return first.rule.party, f"{first.sentence}, although the device computed what was asked of it."
+            return first.rule.party, f"{first.sentence}. The device's result agrees with the reference all the same."
         return first.rule.party, f"{first.sentence}, so its result cannot be relied on."
     if passed:
         return "none", "The result is within what a correct device may produce."
@@ -141,8 +154,10 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
 def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
     for charge in evidence.faults:
         if charge.rule.reaches(charge.finding, evidence.examined.views):
-            return charge.rule.party, f"The wrong result is explained by {charge} in the {charge.rule.party}."
-    if note := evidence.note_behind("unintended" if evidence.cause or evidence.maker is None else "wrong"):
+            return charge.rule.party, f"{charge.sentence}, which explains the wrong result."
+    # A change that makes the shader give the expected values is better evidence than a note's reach.
+    symptom: Symptom = "unintended" if evidence.cause or evidence.maker is None else "wrong"
+    if evidence.cause in ("", NOT_AS_MEANT) and (note := evidence.note_behind(symptom)):
         return _blame_note(note)
     if evidence.cause:
         return "shader", f"{evidence.cause}."
@@ -162,7 +177,8 @@ def _blame_note(note: Charge) -> tuple[Blame, str]:
         return "undetermined", (
             f"The elements that differ come from {note}. If they still differ without that, it is the driver's fault."
         )
-    return note.rule.party, f"{note.sentence}, which reaches every element that differs."
+    detail = f": it {note.finding.message}" if note.rule.is_quiet else ""
+    return note.rule.party, f"{note.sentence}, which reaches every element that differs{detail}."
 
 
 def _blame_maker(evidence: Evidence, event: str) -> tuple[Blame, str]:

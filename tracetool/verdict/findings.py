@@ -59,6 +59,8 @@ class Finding:
     address: Address | None = None
     confined: bool = False
     """It spoils only the outputs that it flows into. Other faults leave the whole result undefined."""
+    fix: str = ""
+    """What usually mends it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,7 +112,8 @@ def _number(bits: NDArray[Any], type: ElementType) -> str:
 def finding_texts(findings: Iterable[Finding]) -> tuple[tuple[str, str], ...]:
     def text(finding: Finding) -> str:
         where = ", ".join(str(each) for each in (finding.instruction, finding.invocation, finding.address) if each)
-        return shown(f"{finding.message} ({where})" if where else finding.message)
+        fault = f"{finding.message} ({where})" if where else finding.message
+        return shown(f"{fault}. {finding.fix}" if finding.fix else fault)
 
     return tuple((finding.kind, text(finding)) for finding in findings)
 

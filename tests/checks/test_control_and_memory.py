@@ -1,0 +1,160 @@
+"""Loops that cannot end, indexes past an inner array, and exchanges through memory that is not coherent."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from checks.cases import A_GPU, checked, counting, dispatch, kinds, zeros
+from spirv_tools import run_tool
+from tracetool.devices.base import RunOptions
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Shader
+
+N, ZERO = "uint(a[9])", "uint(a[0] - 1)"
+
+
+def plain(body, **options):
+    return dispatch(body, counting(64), zeros(64), **options)
+
+
+def optimized(work):
+    """With phis in place of variables, as applications ship their shaders."""
+    return replace(
+        work, kernel=replace(work.kernel, shader=Shader(run_tool("spirv-opt", work.kernel.shader.code, "-O")))
+    )
+
+
+def summing(loop):
+    return plain(f"float x = 0; uint n = {N}, zero = {ZERO}; {loop} b[L] = x;")
+
+
+ENDLESS = {
+    "a step of 0": "for (uint i = L; i < n; i += zero) x += a[L];",
+    "unsigned, down to 0": "for (uint i = n; i >= 0; i--) b[L] = a[i % 64];",
+    "unsigned, past 0": "for (uint i = n; i > 0; i -= 4) x += 1;",
+    "steps over its end": "for (uint i = 1; i != n; i += 2) x += 1;",
+    "a counter of 8 bits": "for (uint8_t i = uint8_t(0); i < n * 30; i++) x += 1;",
+    "doubling 0": "for (uint i = L; i < n; i *= 2) x += 1;",
+    "halving for ever": "for (uint i = n; i >= zero; i >>= 1) x += 1;",
+    "a counter in f16": "for (float16_t i = 2040.0hf; i < 3000.0hf; i += 1.0hf) x += 1;",
+    "continue skips the step": "uint i = 0; while (i < n) { if (a[i] > 3) continue; x += a[i]; i++; }",
+    "the inner loop steps the wrong counter": "for (uint i = 0; i < n; i++) for (uint j = 0; j < n; i++) x += 1;",
+}
+ENDING = {
+    "long": "for (uint i = 0; i < 10 * n; i++) x += 1;",
+    "meets its end": "for (uint i = 0; i != 10 * n; i += 2) x += 1;",
+    "down to 0": "for (uint i = 20 * n; i > 0; i -= 4) x += 1;",
+    "a break": "for (uint i = n; i >= 0; i += zero) { x += 1; if (x > 70) break; }",
+    "a return": "for (uint i = n; i >= 0; i++) { if (i == 90) return; }",
+    "a step that waits": "uint k = 0; for (uint i = 0; i < 1;) { k++; if (k == 70) i++; }",
+    "a counter in memory": "b[L] = 0; while (b[L] < 70) b[L] += 1;",
+    "a bound that moves": "for (uint i = 70; i >= zero; zero++) x += 1;",
+    "entered again": "for (uint i = 0; i < 3; i++) for (uint j = 0; j < 34; j++) x += 1;",
+    "a counter in a call": "uint i = 0; while (i < 70) next(i);",
+}
+
+
+@pytest.mark.parametrize("form", [lambda work: work, optimized], ids=["variables", "phis"])
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_loop_that_cannot_end_even_though_the_device_did(name, form):
+    work = form(summing(ENDLESS[name])).with_recording({1: InMemory(zeros(64))}, A_GPU)
+    result = checked(work, run=RunOptions(timeout=2))
+    assert (kinds(result), result.blame) == ({"endless-loop"}, "shader") and result.findings[0].fix
+
+
+@pytest.mark.parametrize("form", [lambda work: work, optimized], ids=["variables", "phis"])
+@pytest.mark.parametrize("name", ENDING)
+def test_a_loop_that_ends(name, form):
+    body = f"float x = 0; uint n = {N}, zero = {ZERO}; {ENDING[name]} b[L] = x;"
+    result = checked(form(plain(body, shared="void next(inout uint i) { i++; }")))
+    assert (result.findings, result.unchecked, result.blame) == ((), (), "none")
+
+
+def test_waiting_for_another_invocation_is_no_proof():
+    work = plain("if (L == 8) { while (b[0] == 0) {} } else if (L == 0) b[0] = 1;", lanes=16, sharing="coherent")
+    assert "endless-loop" not in kinds(checked(replace(work, recorder=A_GPU), run=RunOptions(timeout=0.05)))
+
+
+def test_a_step_that_is_0_only_with_another_subgroup_size():
+    body = "float x = 0; for (uint i = 0; i < 4; i += 8 / gl_SubgroupSize) x += 1; b[L] = x;"
+    work = plain(body, size=None).with_recording({1: InMemory(np.float32([4] * 8 + [0] * 56))}, A_GPU)
+    assert checked(work).blame == "none"
+
+
+BLOCKS = "struct Block { float scales[2], values[6]; };"
+FILLED = "for (uint k = 0; k < 4; k++) s[L][k] = a[k]; barrier();"
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        ("b[L] = a[0].scales[L % 3];", {"block": True}),
+        ("b[L] = a[1].values[int(L) - 1];", {"block": True}),
+        (FILLED + "b[L] = s[0][L];", {"shared": "shared float s[8][4];"}),
+        (FILLED + "if (L == 0) s[0][4 + L] = 1;", {"shared": "shared float s[8][4];"}),
+        ("b[L] = a[0][L];", {"types": ("vec4", "float")}),
+        ("b[L] = a[0].scales[L % 3];", {"block": True, "robust": frozenset({"buffers", "buffers2"})}),
+    ],
+)
+def test_an_index_past_an_inner_array(body, options):
+    if options.pop("block", False):
+        options |= {"types": ("Block", "float"), "prelude": BLOCKS}
+    result = checked(plain(body, **options))
+    assert (result.findings[0].kind, result.blame) == ("out-of-bounds", "shader")
+    assert "whose length is" in result.findings[0].message and result.findings[0].instruction.line
+
+
+def test_an_index_past_an_inner_array_whose_value_is_not_used():
+    body = "float x = a[0].scales[L % 3]; b[L] = L % 3 < 2 ? x : 0;"
+    assert checked(plain(body, types=("Block", "float"), prelude=BLOCKS)).blame == "none"
+
+
+SWAP = "b[L] = a[L]; memoryBarrierBuffer(); barrier(); b[L + 16] = b[15 - L]; b[L + 32] = a[L];"
+LAST = """if (L == 0) { b[I] = a[I]; memoryBarrierBuffer();
+    if (atomicAdd(b[63], 1) == 1) { memoryBarrierBuffer(); b[1] = b[0] + b[8]; } }"""
+VULKAN_MODEL = "#pragma use_vulkan_memory_model\n"
+
+
+@pytest.mark.parametrize(
+    ("prelude", "sharing", "is_coherent"),
+    [
+        ("", "", False),
+        ("", "coherent", True),
+        ("", "volatile", True),
+        (VULKAN_MODEL, "", False),
+        (VULKAN_MODEL, "nonprivate", False),
+        (VULKAN_MODEL, "workgroupcoherent", True),
+    ],
+)
+def test_an_exchange_within_a_workgroup(prelude, sharing, is_coherent):
+    result = checked(plain(SWAP, lanes=16, sharing=sharing, prelude=prelude))
+    assert kinds(result) == (set() if is_coherent else {"not-coherent"})
+
+
+@pytest.mark.parametrize(
+    ("prelude", "sharing", "is_coherent"),
+    [
+        ("", "", False),
+        ("", "coherent", True),
+        (VULKAN_MODEL, "workgroupcoherent", False),
+        (VULKAN_MODEL, "coherent", True),
+    ],
+)
+def test_an_exchange_between_workgroups(prelude, sharing, is_coherent):
+    words = counting(64, np.uint32)
+    body = LAST.replace("b[63], 1", "b[63], 1, gl_ScopeQueueFamily, 0, 0") if prelude else LAST
+    work = dispatch(body, words, words * 0, types=("uint", "uint"), groups=2, sharing=sharing, prelude=prelude)
+    assert ("not-coherent" in kinds(checked(work))) != is_coherent
+
+
+def test_reading_ones_own_store_is_no_exchange():
+    assert not checked(plain("b[L] = a[L]; barrier(); b[L] += 1;", lanes=16)).findings
+
+
+@pytest.mark.parametrize(("spoiled", "blame"), [(20, "shader"), (40, "undetermined")])
+def test_a_stale_read_explains_only_what_it_reaches(spoiled, blame):
+    values = np.concatenate([counting(16), counting(16)[::-1], counting(16), zeros(16)])
+    values[spoiled] = 0
+    result = checked(plain(SWAP, lanes=16).with_recording({1: InMemory(values)}, A_GPU))
+    assert (result.verdict, result.blame) == ("mismatch", blame)

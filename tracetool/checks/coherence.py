@@ -1,0 +1,96 @@
+"""`not-coherent`: an invocation reads from a buffer what another wrote, and a cache may hide that from it."""
+
+from dataclasses import replace
+
+from tracetool.checks.base import Check, ObservedRun, address_of
+from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.reference import Site
+from tracetool.spirv import grammar
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+from tracetool.spirv.moves import chain_of
+from tracetool.spirv.usage import LOADS, STORES
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+_COHERENT = {"Coherent", "Volatile"}
+_MASKS = {"MemoryAccess", "MemoryAccess?"}
+_WITHIN_WORKGROUP = ("Workgroup", "Subgroup", "Invocation")
+
+
+class Coherence(Check):
+    kind, rank = "not-coherent", 65
+    rule = BlameRule(
+        "an exchange through memory that is not coherent",
+        fix="Declare the buffer `coherent` (`globallycoherent` in HLSL and Slang), or exchange the values through "
+        "shared memory. A barrier alone does not make one invocation's stores visible to another.",
+    )
+    _reach: Reach | None = None
+
+    def conclude(self, run: ObservedRun) -> None:
+        raced = {each.site for race in run.races.races.values() for each in (race.earlier, race.later)}
+        for site, exchange in run.races.exchanges.items():
+            store, load = exchange.earlier, exchange.later
+            if site in raced:
+                continue
+            is_far = store.invocation.group != load.invocation.group
+            sides = ((store.site, "Available", "store"), (site, "Visible", "load"))
+            lacking = [name for at, need, name in sides if not _is_coherent(self.module, at, need, is_far=is_far)]
+            if lacking:
+                address = address_of(exchange.region, exchange.offset)
+                which = "neither access is" if len(lacking) == 2 else f"the {lacking[0]} is not"
+                message = (
+                    f"reads {address}, which {store.invocation} writes at {self.locate(store.site)}, and {which} "
+                    f"coherent{' between workgroups' if is_far else ''}, so it may see the old value"
+                )
+                self.report(site, message, load.invocation, address)
+        if self.found:
+            marker = MarkAccesses(lambda access: access.active if access.site in self.found else None)
+            self._reach = Reach(self.dispatch, run.settings, marker)
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        return replace(self.rule, reaches=self._reach) if self._reach else self.rule
+
+
+def _is_coherent(module: Module, site: Site, need: str, *, is_far: bool) -> bool:
+    """True also where that cannot be told. `need` is "Available" for a store, and "Visible" for a load."""
+    access = site.instruction
+    if access.op.startswith("OpAtomic") or access.op not in LOADS | STORES:
+        return True
+    name = next((name for name, (kind, _) in grammar.named_operands(access.op).items() if kind in _MASKS), None)
+    flags = {each.removesuffix("KHR") for each in grammar.flags_of("MemoryAccess", getattr(access, name or "", 0) or 0)}
+    if "Volatile" in flags:
+        return True
+    if "VulkanMemoryModel" not in module.capabilities:
+        return _is_declared_coherent(module, access.pointer)
+    if "NonPrivatePointer" not in flags:
+        return False
+    if name and f"MakePointer{need}" in flags:
+        scope = module.definition(access.parameters(name)[-1])
+        if not (is_far and scope.op == "OpConstant" and grammar.name_of("Scope", scope.value) in _WITHIN_WORKGROUP):
+            return True
+    return any(_may_have_semantics(module, each, f"Make{need}") for each in module.instructions)
+
+
+def _is_declared_coherent(module: Module, pointer: int) -> bool:
+    *chains, root = chain_of(module, pointer)
+    type = module.definition(root.type)
+    is_known = root.op == "OpVariable" or (chains and "Physical" in grammar.name_of("StorageClass", type.storage_class))
+    if not is_known or type.op != "OpTypePointer" or _COHERENT & module.decorations(root.id).keys():
+        return True
+    type = module.definition(type.type_)
+    for index in (index for chain in reversed(chains) for index in chain.indexes):
+        member = module.definition(index).value if type.op == "OpTypeStruct" else 0
+        if type.op == "OpTypeStruct" and _COHERENT & module.decorations(type.id, member).keys():
+            return True
+        type = module.definition(type.operands[member])
+    return False
+
+
+def _may_have_semantics(module: Module, instruction: Instruction, flag: str) -> bool:
+    if "Barrier" not in instruction.op and not instruction.op.startswith("OpAtomic"):
+        return False
+    pairs = zip(instruction.operands, module.operand_kinds(instruction), strict=True)
+    semantics = [module.definition(id) for id, kind in pairs if kind == "IdMemorySemantics"]
+    bit = grammar.value_of("MemorySemantics", flag)
+    return any(each.op != "OpConstant" or each.value & bit for each in semantics)

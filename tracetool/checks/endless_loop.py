@@ -1,0 +1,148 @@
+"""`endless-loop`: a loop that provably cannot end. A compiler may drop it, so a device that ends proves nothing."""
+
+from collections.abc import Iterator, Set
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracetool.checks.base import Check
+from tracetool.errors import SpirvError
+from tracetool.reference import FIRST_REPORTED_TURN, Array, Executed, StopRun, Turn, Value
+from tracetool.spirv.loops import Loop, Test, loops_of
+from tracetool.text import plural
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.blame import BlameRule
+
+_ORDERS = {
+    "LessThan": np.less,
+    "LessThanEqual": np.less_equal,
+    "GreaterThan": np.greater,
+    "GreaterThanEqual": np.greater_equal,
+}
+
+
+class EndlessLoop(Check):
+    """There are two proofs: what the exits depend on repeats, or no value that the counter can take passes a test."""
+
+    kind, rank = "endless-loop", 20
+    rule = BlameRule(
+        "a loop that cannot end",
+        can_crash=True,
+        fix="Look for a step that a division made 0, a counter whose type is too narrow, or an unsigned one that "
+        "passes 0. Drivers hang on such a loop, or drop it with all that it computes.",
+    )
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__(dispatch)
+        try:
+            self._loops = loops_of(self.module) if dispatch.reflection else {}
+            tests = [test for loop in self._loops.values() for test in loop.tests]
+        except SpirvError:  # The reference says what is wrong with the module.
+            self._loops, tests = {}, []
+        steps = (id for test in tests for id, _ in test.steps or ())
+        self.watched = frozenset({*(test.comparison.id for test in tests), *steps})
+        self._states: dict[int, dict[tuple[Any, ...], int]] = {}
+        """By header: the states since the loop was entered, and their turns."""
+        self._operands: dict[int, tuple[Array, list[Value]]] = {}
+        """By watched instruction, from its latest execution: the active lanes and the operands."""
+
+    def watch(self, executed: Executed) -> None:
+        instruction, values = executed.site.instruction, executed.operands
+        self._operands[instruction.id] = executed.active, [values[id] for id in instruction.operands]
+
+    def turn(self, turn: Turn) -> None:
+        if (loop := self._loops.get(turn.header)) is None:
+            return
+        if turn.count == FIRST_REPORTED_TURN:
+            self._states[turn.header] = {}
+            self._check_tests(turn, loop)
+        self._check_repetition(turn, loop)
+
+    def _is_constant(self, bindings: Set[tuple[int, int]]) -> bool:
+        memories = {each.memory for each in self.dispatch.buffers if (each.set, each.binding) in bindings}
+        return not memories or memories.isdisjoint(self.dispatch.written)
+
+    def _check_repetition(self, turn: Turn, loop: Loop) -> None:
+        control = loop.control
+        if control is None or not self._is_constant(control.bindings):
+            return
+        values = [scalar for id in sorted(control.state) for scalar in _scalars(turn.value_of(id))]
+        if any(not isinstance(each, Value) or each.undefined is not None for each in values):
+            return
+        arrays = [turn.active, *(each.data for each in values)]
+        state = tuple((each.shape, each.tobytes()) for each in arrays)
+        earlier = self._states.setdefault(turn.header, {}).setdefault(state, turn.count)
+        if earlier == turn.count:
+            return
+        names = [f"`{name}`" for id in sorted(control.state) if (name := self.module.name(id))]
+        what = " and ".join(names) if names and len(names) == len(control.state) else "what they depend on"
+        if len(values) == 1 and values[0].data.ndim == turn.active.ndim:
+            what += f" ({_first(values[0].data, turn.active)})"
+        reason = f"its exits depend only on {what}, which is the same as {plural(turn.count - earlier, 'turn')} before"
+        reason = reason if values else "it changes nothing that its exits depend on"
+        if control.rounds and any(each.data.dtype != np.float16 for each in values) and self.dispatch.recording:
+            # An iteration that stalls a last bit short of its goal may well get there on a device.
+            self.suspicions.append(f"{self.locate(turn.site)} loops for ever with the reference's rounding: {reason}")
+            raise StopRun
+        self._stop(turn, turn.active, reason)
+
+    def _check_tests(self, turn: Turn, loop: Loop) -> None:
+        stays = turn.active
+        for test in loop.tests:
+            if test.comparison.id not in self._operands or not self._is_constant(test.bindings):
+                return
+            stays = stays & self._always_stays(test)
+            if not stays.any():
+                return
+        if loop.tests:
+            test = loop.tests[0]
+            operands = self._operands[test.comparison.id][1]
+            counter, bound = (_first(operands[at].data, stays) for at in (test.changing, 1 - test.changing))
+            steps = self._steps(test)
+            moves = f", and moves in steps of {_first(steps[0][1].signed, stays)}" if steps else ""
+            reason = f"its counter has {operands[0].data.itemsize * 8} bits, is now {counter}{moves}"
+            self._stop(turn, stays, f"{reason}, so its comparison with {bound} ({test.comparison}) never changes")
+
+    def _steps(self, test: Test) -> list[tuple[Array, Value]]:
+        seen = [self._operands.get(id) for id, _ in test.steps or ()]
+        return [(each[0], each[1][1]) for each in seen if each] if all(seen) else []
+
+    def _always_stays(self, test: Test) -> Array:
+        active, operands = self._operands[test.comparison.id]
+        steps = self._steps(test)
+        if any(
+            each.undefined is not None or each.low is not None for each in (*operands, *(step for _, step in steps))
+        ):
+            return np.zeros((), bool)
+        counter, bound = operands[test.changing].data, operands[1 - test.changing].data
+        # The bits below the lowest one of any step never change.
+        moved = np.zeros_like(counter) if steps else np.ones_like(counter)
+        for lanes, step in steps:
+            moved, active = moved | step.data, active & lanes
+        kept = (moved & (~moved + 1)) - 1
+        op = test.comparison.op
+        if op in ("OpIEqual", "OpINotEqual"):
+            return np.asarray(active & ((counter ^ bound) & kept != 0) & (test.stays_if == (op == "OpINotEqual")))
+        if op[2] == "S":
+            sign = counter.dtype.type(1 << counter.itemsize * 8 - 1)
+            counter, bound = counter ^ sign, bound ^ sign
+        for end in (counter & kept, counter | ~kept):
+            active = active & (_ORDERS[op[3:]](*((end, bound), (bound, end))[test.changing]) == test.stays_if)
+        return active
+
+    def _stop(self, turn: Turn, lanes: Array, reason: str) -> NoReturn:
+        self.report(turn.site, f"never leaves this loop: {reason}", self.batch.first(lanes))
+        raise StopRun
+
+
+def _scalars(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _scalars(part)
+    else:
+        yield value
+
+
+def _first(values: Array, where: Array) -> str:
+    values, where = np.broadcast_arrays(values, where)
+    return f"{values.flat[where.argmax()].item():,}"

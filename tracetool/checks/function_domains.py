@@ -1,0 +1,93 @@
+"""A note on a function that is called where a legal implementation overflows, or has no defined result."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.reach import MarkResults, Reach
+from tracetool.devices.base import DeviceInfo
+from tracetool.reference import Array, Executed, Site
+from tracetool.spirv.module import Module
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+
+class _Trap(NamedTuple):
+    where: Callable[[Array, float], Any]
+    """Of the first argument, and the largest number of its type."""
+    why: str
+
+
+_SQUARES = _Trap(
+    lambda x, largest: np.abs(x) > largest**0.5,
+    "Vulkan lets a device square it on the way, which overflows; scale it first, or use a wider type",
+)
+_TRAPS = {
+    "Tanh": _Trap(
+        lambda x, largest: np.abs(x) > np.log(largest),
+        "Vulkan lets a device compute sinh / cosh, which is ∞ / ∞ = NaN there; clamp the argument to ±10",
+    ),
+    "Pow": _Trap(
+        lambda x, _: x < 0,
+        "a negative base has no defined result, and most devices give NaN; multiply it out, or take abs()",
+    ),
+    **dict.fromkeys(("Asinh", "Acosh", "Length", "Normalize"), _SQUARES),
+}
+
+
+class FunctionDomains(Check):
+    kind, rank = "function-domain", 115
+    rule = BlameRule("a call that a correct device may answer with NaN or infinity", explains=("undecided",))
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__(dispatch)
+        self._names = _calls(self.module) if dispatch.reflection else {}
+        self.watched = frozenset(self._names)
+        self._reach: Reach | None = None
+
+    def watch(self, executed: Executed) -> None:
+        if executed.site not in self.found and (trapped := self._trapped(executed)):
+            where, numbers = np.broadcast_arrays(*trapped[0])
+            name = self._names[executed.site.instruction.id]
+            message = f"calls {name.lower()} with {numbers.flat[where.argmax()]:g}: {_TRAPS[name].why}"
+            self.report(executed.site, message, executed.batch.first(where))
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        """A result that a select throws away is no matter."""
+        if self.found:
+            ids = [site.instruction.id for site in self.found if isinstance(site, Site)]
+            self._reach = Reach(self.dispatch, run.settings, MarkResults(ids, self._lanes))
+            is_void = self._reach.evaluation.status == "ok" and not self._reach.matters
+            self.found = {} if is_void else dict([next(iter(self.found.items()))])
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        return replace(self.rule, reaches=self._reach) if self._reach else self.rule
+
+    def _lanes(self, executed: Executed) -> Array | None:
+        trapped = self._trapped(executed)
+        return reduce(np.logical_or, (where for where, _ in trapped)) if trapped else None
+
+    def _trapped(self, executed: Executed) -> list[tuple[Array, Array]]:
+        """For each component of the argument that is concerned: the lanes, and its values."""
+        instruction = executed.site.instruction
+        trap, argument = _TRAPS[self._names[instruction.id]], executed.operands[instruction.arguments[0]]
+        is_relaxed = "RelaxedPrecision" in self.module.decorations(instruction.id)
+        found = []
+        for each in argument if isinstance(argument, tuple) else (argument,):
+            where = trap.where(each.data, float(np.finfo(np.float16 if is_relaxed else each.data.dtype).max))
+            if where.any():
+                where = where & executed.active & np.isfinite(each.data)
+                where = where if each.undefined is None else where & (each.undefined == 0)
+                found += [(where, each.data)] if where.any() else []
+        return found
+
+
+@lru_cache(maxsize=64)
+def _calls(module: Module) -> dict[int, str]:
+    names = {each.id: module.extended_name(each) for each in module.instructions if each.op == "OpExtInst"}
+    return {id: name for id, (set, name) in names.items() if set == "GLSL.std.450" and name in _TRAPS}

@@ -1,0 +1,156 @@
+"""A note on a sum in f16 that loses most of its precision.
+
+The bounds of the reference are the worst case, which real data is far from. So this measures: it adds up the terms
+of the first workgroup once rounded to f16 at each step, and once in f64.
+"""
+
+from collections import deque
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.reach import MarkResults, Reach
+from tracetool.reference import Array, Batch, Executed, Value
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+from tracetool.spirv.moves import scalar_type_of
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+_PRODUCT = "OpCooperativeMatrixMulAddKHR"
+_NOTED_ERROR = 2.0**-6
+"""Of the sum's size. That is 32 times the error of one rounding, and leaves 6 of the 11 bits or fewer."""
+_LEAST_TERMS, _JUDGED_EVERY = 64, 8
+_MOST_OPEN, _MOST_ALIKE = 1024, 16
+_CORNER = 8
+"""The rows and columns of a matrix that are followed."""
+
+
+class _Sum(NamedTuple):
+    rounded: Array
+    exact: Array
+    terms: int = 0
+    size: float = 0
+    """The largest root mean square so far, so that cancellation does not count as a loss."""
+
+
+class HalfSums(Check):
+    kind, rank = "half-sum", 120
+    rule = BlameRule("an f16 sum that loses most of its precision", explains=("undecided",))
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__(dispatch)
+        self.watched = _additions(self.module) if dispatch.reflection else frozenset()
+        self._batches = 0
+        self._open: dict[object, deque[_Sum]] = {}
+        """By what their latest result is known by. The next addition that takes it as an operand continues the sum."""
+        self._worst = _NOTED_ERROR
+
+    def begin(self, batch: Batch) -> None:
+        super().begin(batch)
+        self._batches += 1
+
+    def watch(self, executed: Executed) -> None:
+        if self._batches > 1 or not (active := executed.active[0, 0, 0]).any():
+            return
+        instruction, result = executed.site.instruction, executed.result
+        ids = instruction.arguments if instruction.op == "OpExtInst" else instruction.operands[:3]
+        operands = [executed.operands[id] for id in ids]
+        if instruction.op == _PRODUCT:
+            self._multiply_add(executed, operands)
+        elif isinstance(result, tuple):
+            for parts in zip(result, *operands, strict=True):
+                self._add(executed, parts, active)
+        elif result.data.ndim == executed.active.ndim:
+            self._add(executed, (result, *operands), active)
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        return replace(self.rule, reaches=Reach(self.dispatch, run.settings, MarkResults(self.watched)))
+
+    def _add(self, executed: Executed, values: tuple[Value, ...], active: Array) -> None:
+        """A sum is known by its bits, which follows it through arrays, shared memory and unrolled loops."""
+        result, *terms = (each.data[0, 0, 0] for each in values)
+        if active.size > 1:
+            result, *terms = (np.where(active, each, 0) for each in (result, *terms))
+        if len(terms) == 3:
+            terms = [terms[2], terms[0].astype(np.float32) * terms[1]]
+        elif executed.site.instruction.op == "OpFSub":
+            terms[1] = -terms[1]
+        first, second = (self._taken(_key(each)) for each in terms)
+        if second and second.terms > (first.terms if first else 0):
+            self._continue(executed, second, terms[0], _key(result))
+        else:
+            self._continue(executed, first or _started(terms[0]), terms[1], _key(result))
+
+    def _taken(self, key: object) -> _Sum | None:
+        sums = self._open.get(key)
+        if sums and len(sums) == 1:
+            del self._open[key]
+        return sums.popleft() if sums else None
+
+    def _multiply_add(self, executed: Executed, operands: list[Any]) -> None:
+        """An accumulator is known by its identity, since the reference works out its elements only on demand."""
+        a, b, c = operands
+        rows, columns = a.data[0, 0, 0, 0, 0, :_CORNER], b.data[0, 0, 0, 0, 0, :, :_CORNER]
+        if rows.shape[1] == columns.shape[0]:
+            so_far = self._taken((type(c), id(c))) or _started(c.data[0, 0, 0, 0, 0, :_CORNER, :_CORNER])
+            term = rows.astype(np.float32) @ columns.astype(np.float32)
+            key = type(executed.result), id(executed.result)
+            self._open.pop(key, None)  # That was of an earlier object at the same address.
+            self._continue(executed, so_far, term, key)
+
+    def _continue(self, executed: Executed, so_far: _Sum, term: Array, key: object) -> None:
+        rounded, exact = (so_far.rounded + term.astype(np.float64)).astype(np.float16), so_far.exact + term
+        terms, size = so_far.terms + 1, so_far.size
+        if terms % _JUDGED_EVERY == 0:
+            size = max(size, float(np.linalg.norm(exact)))
+            error = float(np.linalg.norm(rounded - exact)) / size if terms >= _LEAST_TERMS and size else 0
+            # An overflow is a finding of its own.
+            if self._worst < error < np.inf:
+                self._note(executed, terms, error)
+        if len(self._open) >= _MOST_OPEN:
+            self._open = {key: each for key, each in self._open.items() if each[-1].terms > 2}
+            self._open = self._open if len(self._open) < _MOST_OPEN // 2 else {}
+        self._open.setdefault(key, deque(maxlen=_MOST_ALIKE)).append(_Sum(rounded, exact, terms, size))
+
+    def _note(self, executed: Executed, terms: int, error: float) -> None:
+        instruction = executed.site.instruction
+        is_half = scalar_type_of(self.module, instruction).width == 16
+        what = f"{terms:,} {'matrix products' if instruction.op == _PRODUCT else 'terms'}"
+        type = "in f16" if is_half else "with RelaxedPrecision, which allows f16"
+        message = (
+            f"sums {type}, and loses most of its precision: after {what}, rounding has moved the sum by "
+            f"{error:.1%}; accumulate in f32"
+        )
+        self._worst, self.found = error, {}
+        self.report(executed.site, message, self.batch.first(executed.active))
+
+
+def _started(first: Array) -> _Sum:
+    return _Sum(first.astype(np.float16), first.astype(np.float64))
+
+
+def _key(numbers: Array) -> object:
+    return numbers.shape, numbers.tobytes()
+
+
+@lru_cache(maxsize=64)
+def _additions(module: Module) -> frozenset[int]:
+    def adds(each: Instruction) -> bool:
+        if each.op == "OpExtInst":
+            return module.extended_name(each) == ("GLSL.std.450", "Fma")
+        return each.op in ("OpFAdd", "OpFSub", "OpFmaKHR", _PRODUCT)
+
+    def is_half(each: Instruction) -> bool:
+        type = scalar_type_of(module, each)
+        if type.op != "OpTypeFloat" or type.floating_point_encoding is not None:
+            return False
+        return bool(type.width == 16 or "RelaxedPrecision" in module.decorations(each.id))
+
+    if not any(each.op == "OpLoopMerge" for each in module.instructions):
+        return frozenset()
+    return frozenset(each.id for each in module.instructions if adds(each) and is_half(each))

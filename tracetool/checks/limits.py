@@ -1,0 +1,161 @@
+"""`limit`: a dispatch asks for more than its recording device allows."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.observation import fits_recording, gives_recording
+from tracetool.devices.base import DeviceInfo
+from tracetool.spirv.reflection_model import Reflection
+from tracetool.trace.model import Dispatch, Recorder
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+Limits = Mapping[str, int | tuple[int, ...]]
+
+_GUARANTEED: Limits = {
+    "maxComputeWorkGroupCount": (65535, 65535, 65535),
+    "maxComputeWorkGroupSize": (128, 128, 64),
+    "maxComputeWorkGroupInvocations": 128,
+    "maxComputeSharedMemorySize": 16384,
+    "maxStorageBufferRange": 1 << 27,
+    "maxUniformBufferRange": 16384,
+    "minStorageBufferOffsetAlignment": 256,
+    "minUniformBufferOffsetAlignment": 256,
+    "maxPushConstantsSize": 128,
+    "maxBoundDescriptorSets": 4,
+    "maxPerStageDescriptorStorageBuffers": 4,
+    "maxPerStageDescriptorUniformBuffers": 12,
+}
+_GUARANTEED_BY_1_4: Limits = {
+    "maxComputeWorkGroupSize": (256, 256, 64),
+    "maxComputeWorkGroupInvocations": 256,
+    "maxUniformBufferRange": 65536,
+    "maxPushConstantsSize": 256,
+    "maxBoundDescriptorSets": 7,
+    "maxPerStageDescriptorUniformBuffers": 15,
+}
+"""Vulkan's "Required Limits"."""
+
+_MORE_AXES = "Spread the workgroups over x, y and z, or over several dispatches."
+_SMALLER = "Choose the workgroup and tile sizes by the device's limits."
+_FEWER = "Put several arrays into one buffer, or pass device addresses."
+
+
+class _Demand(NamedTuple):
+    limit: str
+    value: int
+    what: str
+    """With a place for the value."""
+    fix: str
+    axis: int | None = None
+
+    def excess(self, limits: Limits) -> tuple[str, str] | None:
+        """What is asked for and what is allowed, if that is less."""
+        allowed = limits.get(self.limit)
+        if allowed is None:
+            return None
+        bound = allowed[self.axis or 0] if isinstance(allowed, tuple) else allowed
+        if (self.value % max(bound, 1) == 0) if self.limit.startswith("min") else self.value <= bound:
+            return None
+        name = self.limit if self.axis is None else f"{self.limit}[{self.axis}]"
+        return self.what.format(f"{self.value:,}"), f"{name} is {bound:,}"
+
+
+class Limit(Check):
+    kind, rank = "limit", 2
+    rule = BlameRule("a dispatch beyond the device's limits", "application", can_crash=True)
+    _is_judged = True
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        recorder, reflection = self.dispatch.recorder, self.dispatch.reflection
+        if not (reflection and recorder and recorder.executed == "native"):
+            return
+        # Another device refuses what is beyond its own limits, so whatever it ran was within them.
+        self._is_judged = device is None
+        listed = recorder.properties.limits if recorder.properties else {}
+        demands = list(_demands(self.dispatch, reflection, listed))
+        for demand in demands:
+            if excess := demand.excess(listed):
+                self.add(Finding(self.kind, "{}, and the device's {}".format(*excess), fix=demand.fix))
+        guaranteed = _guaranteed(recorder)
+        doubts = [excess for each in demands if each.limit not in listed and (excess := each.excess(guaranteed))]
+        if doubts and self._is_judged and not self._is_right(run) and not self._lost_groups(run, listed):
+            what, allowed = doubts[0]
+            self.suspicions.append(f"{what}, the trace does not list the device's limits, and the guaranteed {allowed}")
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        return self.rule if self._is_judged else replace(self.rule, can_crash=False, reaches=lambda *_: False)
+
+    def _is_right(self, run: ObservedRun) -> bool:
+        return self.dispatch.failure is None and fits_recording(self.dispatch, run.evaluation)
+
+    def _lost_groups(self, run: ObservedRun, listed: Limits) -> bool:
+        """Whether the recording shows a limit of 65,535 workgroups: a device clamps the count, or keeps 16 bits."""
+        groups = self.dispatch.groups
+        if max(groups) <= 0xFFFF or "maxComputeWorkGroupCount" in listed or not self.dispatch.recording:
+            return False
+        for x, y, z in ([each & 0xFFFF for each in groups], [min(each, 0xFFFF) for each in groups]):
+            if gives_recording(replace(self.dispatch, groups=(x, y, z)), run.settings):
+                message = (
+                    f"the dispatch has {max(groups):,} workgroups in {'xyz'[groups.index(max(groups))]}, Vulkan "
+                    f"guarantees a maxComputeWorkGroupCount of 65,535, and the recording is what {x:,}×{y:,}×{z:,} give"
+                )
+                self.add(Finding(self.kind, message, fix=_MORE_AXES))
+                return True
+        return False
+
+
+def _guaranteed(recorder: Recorder) -> Limits:
+    return {**_GUARANTEED, **(_GUARANTEED_BY_1_4 if recorder.api_version.startswith("1.4") else {})}
+
+
+def _demands(dispatch: Dispatch, reflection: Reflection, listed: Limits) -> Iterator[_Demand]:
+    assert dispatch.kernel
+    size, invocations = reflection.workgroup_size, math.prod(reflection.workgroup_size)
+    for axis, name in enumerate("xyz"):
+        end = dispatch.base_group[axis] + dispatch.groups[axis]
+        yield _Demand("maxComputeWorkGroupCount", end, f"the dispatch has {{}} workgroups in {name}", _MORE_AXES, axis)
+        yield _Demand("maxComputeWorkGroupSize", size[axis], f"the workgroup size in {name} is {{}}", _SMALLER, axis)
+    yield _Demand("maxComputeWorkGroupInvocations", invocations, "a workgroup has {} invocations", _SMALLER)
+    if dispatch.kernel.subgroup_size_required and (lanes := dispatch.kernel.subgroup_size):
+        what = f"a workgroup has {{}} subgroups of the required size {lanes}"
+        yield _Demand("maxComputeWorkgroupSubgroups", -(-invocations // lanes), what, _SMALLER)
+
+    shared, what = reflection.shared_size, "the shader has {} bytes of shared memory"
+    if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
+        limit = "cooperativeMatrixWorkgroupScopeMaxWorkgroupSize"
+        yield _Demand(limit, invocations, "a workgroup that shares matrices has {} invocations", _SMALLER)
+        if isinstance(reserved := listed.get("cooperativeMatrixWorkgroupScopeReservedSharedMemory"), int):
+            shared, what = shared + reserved, f"{what}, with the {reserved:,} that its matrices reserve"
+    yield _Demand("maxComputeSharedMemorySize", shared, what, _SMALLER)
+
+    pushed = max([reflection.push_constant_size, *map(sum, dispatch.push_constant_ranges or ())])
+    yield _Demand("maxPushConstantsSize", pushed, "the push constants have {} bytes", "Use a uniform buffer.")
+    sets = max((each.set + 1 for each in reflection.resources), default=0)
+    yield _Demand("maxBoundDescriptorSets", sets, "the shader needs {} descriptor sets", "Merge descriptor sets.")
+    for kind in ("storage", "uniform"):
+        # Arrays are often update-after-bind, which has far higher limits.
+        count = sum(each.kind == kind and each.count == 1 for each in reflection.resources)
+        yield _Demand(
+            f"maxPerStageDescriptor{kind.title()}Buffers", count, f"the shader has {{}} {kind} buffers", _FEWER
+        )
+    yield from _buffer_demands(dispatch)
+
+
+def _buffer_demands(dispatch: Dispatch) -> Iterator[_Demand]:
+    properties = dispatch.recorder.properties if dispatch.recorder else None
+    has_wide_indexes = bool(properties and "shader64BitIndexing" in properties.features)
+    for buffer in dispatch.buffers:
+        if (resource := dispatch.resource_of(buffer)) is None or resource.kind not in ("storage", "uniform"):
+            continue
+        kind = resource.kind.title()
+        if not (has_wide_indexes and resource.kind == "storage"):
+            fix = "Bind only the part that the dispatch uses, or split the buffer."
+            yield _Demand(f"max{kind}BufferRange", buffer.size, f"{buffer} has {{}} bytes", fix)
+        fix = "Round the descriptor's offset down, and pass the rest to the shader as an index."
+        yield _Demand(
+            f"min{kind}BufferOffsetAlignment", buffer.resource_offset, f"{buffer} is bound at offset {{}}", fix
+        )

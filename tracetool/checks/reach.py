@@ -1,0 +1,78 @@
+"""Which outputs a suspect value flows into. One more run of the reference tells, and is made only when asked for."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tracetool.reference import Access, Array, Evaluation, Executed, Observer, Settings, Taint, evaluate
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.comparison import ViewComparison
+from tracetool.verdict.findings import Finding
+
+_MARK = "is being followed"
+
+
+def _marked(where: Array | None) -> Taint | None:
+    # The codes of this kind outlast all others where they meet.
+    return None if where is None else Taint("out-of-bounds", _MARK, where)
+
+
+class MarkResults(Observer):
+    """`where` gives the lanes in which the result of one of these instructions is suspect. By default, all."""
+
+    def __init__(
+        self, ids: Iterable[int], where: Callable[[Executed], Array | None] = lambda each: each.active
+    ) -> None:
+        self.watched, self._where = frozenset(ids), where
+
+    def watch(self, executed: Executed) -> Taint | None:
+        return _marked(self._where(executed))
+
+
+class MarkAccesses(Observer):
+    """`where` gives the suspect runs of an access."""
+
+    def __init__(self, where: Callable[[Access], Array | None]) -> None:
+        self._where = where
+
+    def access(self, access: Access) -> Taint | None:
+        return _marked(self._where(access))
+
+
+class Reach:
+    """It serves as `BlameRule.reaches`."""
+
+    def __init__(self, dispatch: Dispatch, settings: Settings, marker: Observer) -> None:
+        self._dispatch, self._settings = dispatch, replace(settings, bounds=False, observers=(marker,))
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return evaluate(self._dispatch, self._settings)
+
+    @property
+    def decides(self) -> bool:
+        """Whether it chooses a branch or where something is written, and so may change any output."""
+        return any(each.origin.what == _MARK for each in self.evaluation.tainted_branches)
+
+    @property
+    def matters(self) -> bool:
+        return self.decides or any(origin.what == _MARK for origin in self.evaluation.reaching())
+
+    def __call__(self, _: Finding | None, views: Sequence[ViewComparison]) -> bool:
+        """Whether it reaches every wrong element, or where none is wrong, every one that cannot be judged."""
+        is_wrong = any(each.wrong.any() for each in views)
+        asked = [(each.view, where) for each in views if (where := each.wrong if is_wrong else each.undecided).any()]
+        if not asked or self.decides:
+            return bool(asked)
+        is_marked = np.zeros(256, bool)
+        is_marked[[code for code, origin in self.evaluation.origins.items() if origin.what == _MARK]] = True
+        for view, where in asked:
+            shadow = self.evaluation.shadows.get(view.memory)
+            if shadow is None or shadow.undefined is None:
+                return False
+            codes = view.bits(shadow.undefined)[where].view(np.uint8).reshape(-1, view.type.size)
+            if not is_marked[codes].any(axis=1).all():
+                return False
+        return True

@@ -1,0 +1,61 @@
+"""Notes on accesses past a bound range that robustness makes legal: stores that are dropped, and loads of zeros."""
+
+from dataclasses import replace
+
+from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.reference import Access, Array, Site
+from tracetool.trace.model import Dispatch
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+_LOADS = BlameRule("a load past the bound range", explains=("unintended", "undecided"), is_quiet=True)
+
+
+class Robustness(Check):
+    kind, rank = "robust-access", 140
+    rule = BlameRule("stores past the bound range", explains=("undecided",))
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__(dispatch)
+        self._ends: dict[Site, tuple[int, int]] = {}
+        """For each store: the bytes that are bound, and the end of the farthest one that it writes."""
+        self._loads: set[Finding] = set()
+
+    def access(self, access: Access) -> None:
+        is_known = access.kind == "read" and access.site in self.found
+        if is_known or (outside := _outside(access)) is None:
+            return
+        site, region = access.site, access.region
+        address = address_of(region, first_of(access.offsets, outside))
+        if access.kind == "read":
+            message = f"reads {address}, which has {region.size:,} bytes, and so gets zeros or other data"
+            self.report(site, message, self.batch.first(outside), address)
+            self._loads.add(self.found[site])
+            return
+        self.report(site, f"writes {address}, which has {region.size:,} bytes", self.batch.first(outside), address)
+        end = int((access.offsets * outside).max()) + access.size
+        self._ends[site] = region.size, max(end, self._ends.get(site, (0, 0))[1])
+
+    def conclude(self, run: ObservedRun) -> None:
+        for site, (size, end) in self._ends.items():
+            advice = f"If they are meant to be kept, bind at least {end:,} bytes" if end > size else "Guard them"
+            message = f"{self.found[site].message}, so robust buffer access drops the stores out of bounds. {advice}"
+            self.found[site] = replace(self.found[site], message=message)
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        marker = MarkAccesses(lambda access: _outside(access) if self.found.get(access.site) is finding else None)
+        reach = Reach(self.dispatch, run.settings, marker)
+        if finding in self._loads:
+            return replace(_LOADS, reaches=reach)
+        # Without robustBufferAccess2, a device may instead store anywhere in the buffer.
+        is_loose = any(self.found.get(each.site) is finding for each in run.evaluation.tainted_branches)
+        return replace(self.rule, reaches=lambda *_: is_loose)
+
+
+def _outside(access: Access) -> Array | None:
+    """A null descriptor is meant to swallow accesses."""
+    if not access.robust or not access.region.size or access.inside.all():
+        return None
+    outside: Array = access.active & ~access.inside
+    return outside if outside.any() else None

@@ -1,0 +1,138 @@
+"""`invalid-usage`: a pipeline or a descriptor breaks one of Vulkan's valid-usage rules. The numbers are their VUIDs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.checks.locations import first_location
+from tracetool.devices.base import DeviceInfo
+from tracetool.devices.vulkan.table import TABLE, member_of
+from tracetool.devices.vulkan.usage import implied_features
+from tracetool.reference import Access, Observer, Site, evaluate
+from tracetool.trace.model import DeviceProperties
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Address, Finding
+
+LEAST_SUBGROUP_SIZE = 4
+MATRIX_ALIGNMENT = 16
+_FULL = "VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT"
+
+
+class _MatrixDescriptors(Observer):
+    """Finds the matrix accesses whose descriptor is at fault."""
+
+    def __init__(self) -> None:
+        self.faults: dict[Site, tuple[str, Address, str]] = {}
+
+    def access(self, access: Access) -> None:
+        matrix, buffer = access.matrix, access.region.buffer
+        if not (matrix and buffer and access.active.any()) or access.site in self.faults:
+            return
+        if not buffer.size:
+            message = f"accesses {buffer}, a null descriptor. No robustness allows that for a matrix [VUID 12379]"
+            self.faults[access.site] = message, Address(str(buffer), 0), "Bind a buffer, or branch around the access."
+            return
+        line = (matrix.type.rows if matrix.column_major else matrix.type.columns) * matrix.type.item.size
+        needed, starts = min(MATRIX_ALIGNMENT, line), access.offsets[..., :1]
+        wrong = (starts % needed == 0) & access.active.any(axis=-1, keepdims=True)
+        if buffer.resource_offset % needed and not matrix.gathered and wrong.any():
+            message = (
+                f"accesses a matrix through {buffer}, which is bound at offset {buffer.resource_offset:,}, so its "
+                f"address is no multiple of {needed} bytes [VUID 08986]"
+            )
+            fix = "Bind buffers that hold matrices at multiples of 16 bytes, even where the device allows less."
+            self.faults[access.site] = message, address_of(access.region, first_of(starts, wrong)), fix
+
+
+class ValidUsage(Check):
+    kind, rank = "invalid-usage", 6
+    rule = BlameRule("invalid usage of Vulkan", "application", can_crash=True)
+    _formal: frozenset[Finding] = frozenset()
+    """Those that drivers live with, so that they are no evidence of where a wrong value came from."""
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        if not self.dispatch.reflection:
+            return
+        recorder = self.dispatch.recorder
+        listed = recorder.properties if recorder and recorder.executed == "native" else None
+        sizes = listed.subgroup_range if listed else None
+        for finding in (*self._subgroup_faults(sizes), *self._descriptor_faults(run)):
+            self.add(finding)
+        formal = list(self._missing_features(listed))
+        partial = self._partial_subgroups()
+        if partial and sizes and sizes[0] == sizes[1]:
+            self.notes.append(
+                f"{partial.message}. That is invalid usage, and changes nothing on this device, which has one "
+                f"subgroup size. {partial.fix}"
+            )
+        elif partial:
+            self.add(partial)
+            formal += [partial] if device else []  # A replay asks for full subgroups.
+        for finding in formal:
+            self.add(finding)
+        self._formal = frozenset(formal)
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        return replace(self.rule, reaches=lambda *_: False) if finding in self._formal else self.rule
+
+    def _subgroup_faults(self, sizes: tuple[int, int] | None) -> Iterator[Finding]:
+        kernel, reflection = self.kernel, self.kernel.reflection
+        width, size = reflection.workgroup_size[0], kernel.subgroup_size
+        if size and kernel.subgroup_size_required and sizes and not sizes[0] <= size <= sizes[1]:
+            message = f"the pipeline requires subgroups of {size}, and the device has {sizes[0]} to {sizes[1]}"
+            fix = "Choose a size from minSubgroupSize to maxSubgroupSize."
+            yield Finding(self.kind, f"{message} [VUID 02761, 02762]", fix=fix)
+        least = sizes[0] if sizes else LEAST_SUBGROUP_SIZE
+        if kernel.full_subgroups and width % (size or least):
+            message = (
+                f"the pipeline requires full subgroups, and its workgroup is {width} wide, which is no multiple of the "
+                f"subgroup size, {size or f'at least {least}'} [VUID 02757 to 02759]"
+            )
+            yield Finding(self.kind, message, fix=f"Round local_size_x up to whole subgroups, or drop {_FULL}.")
+        count = math.prod(reflection.workgroup_size) // (size or 1)
+        if count & count - 1 and any(matrix.scope == "workgroup" for matrix in reflection.matrices):
+            message = (
+                f"the workgroup has {math.prod(reflection.workgroup_size)} invocations, and matrices of workgroup "
+                "scope need a power of two times the subgroup size [VUID 10169]"
+            )
+            yield Finding(self.kind, message, fix="Make the workgroup's size a power of two.")
+
+    def _partial_subgroups(self) -> Finding | None:
+        """Only a capture knows the pipeline's flags, and that shows in `subgroup_size_required`."""
+        kernel, reflection = self.kernel, self.kernel.reflection
+        if kernel.subgroup_size_required is None or kernel.full_subgroups or reflection.version >= (1, 6):
+            return None
+        if not (reflection.matrices and "CooperativeMatrixKHR" in reflection.capabilities):
+            return None
+        message = (
+            "cooperative matrices need full subgroups, which this pipeline neither requires nor has from SPIR-V 1.6: "
+            "its module is version {}.{} [VUID 10770]".format(*reflection.version)
+        )
+        location = first_location(self.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
+        return Finding(self.kind, message, location, fix=f"Set {_FULL}, or compile for SPIR-V 1.6.")
+
+    def _descriptor_faults(self, run: ObservedRun) -> Iterator[Finding]:
+        buffers = (each for each in self.dispatch.buffers if self.dispatch.resource_of(each))
+        if self.kernel.reflection.matrices and any(
+            not each.size or each.resource_offset % MATRIX_ALIGNMENT for each in buffers
+        ):
+            observer = _MatrixDescriptors()
+            evaluate(self.dispatch, replace(run.settings, bounds=False, observers=(observer,)))
+            for site, (message, address, fix) in observer.faults.items():
+                yield Finding(self.kind, message, self.locate(site), address=address, fix=fix)
+
+    def _missing_features(self, listed: DeviceProperties | None) -> Iterator[Finding]:
+        # Every device has robustBufferAccess, so a list without it is not a whole one.
+        if not listed or "robustBufferAccess" not in listed.features:
+            return
+        needs = {f"the shader needs {each}": [member_of(each)] for each in sorted(implied_features(self.kernel))}
+        for capability in sorted(self.kernel.reflection.capabilities):
+            ways = TABLE["capabilities"].get(capability, ())
+            if ways and all("feature" in way for way in ways):
+                features = list(dict.fromkeys(member_of(way["feature"]) for way in ways))
+                needs[f"the shader has the capability {capability}, which needs {' or '.join(features)}"] = features
+        for need, features in needs.items():
+            if listed.features.isdisjoint(features):
+                fix = "Ask for the feature with vkGetPhysicalDeviceFeatures2, and keep a shader that does without."
+                yield Finding(self.kind, f"{need}, and the device lacks that feature [VUID 08740]", fix=fix)
