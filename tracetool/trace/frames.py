@@ -19,6 +19,10 @@ _WEIGHTS = 1 << _SHIFTS
 _SAMPLE = slice(3, None, CHUNK_SIZE // 256 + 4)
 _FEW_VALUES = 100
 
+# Until it has freed a larger block, glibc maps the memory for each frame anew, and the page faults cost more than the
+# compression does. This one is never touched.
+bytes(16 * CHUNK_SIZE)
+
 
 class _Codecs(threading.local):
     def __init__(self) -> None:
@@ -28,6 +32,7 @@ class _Codecs(threading.local):
         parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=10, min_match=7)
         self.by_plane = zstandard.ZstdCompressor(compression_params=parameters)
         self.decompressor = zstandard.ZstdDecompressor()
+        self.planes = np.empty((4, CHUNK_SIZE // 4), np.uint8)
 
 
 _codecs = _Codecs()
@@ -37,7 +42,7 @@ def compress(content: Bytes | bytes) -> bytes:
     chunk = np.frombuffer(content, np.uint8)
     if chunk.size != CHUNK_SIZE or len(set(chunk[_SAMPLE].tobytes())) > _FEW_VALUES:
         return _codecs.plain.compress(chunk.data)
-    planes = np.empty((4, CHUNK_SIZE // 4), np.uint8)
+    planes = _codecs.planes
     np.right_shift(chunk.view("<u4"), _SHIFTS[:, None], out=planes, casting="unsafe")
     return _PLANES + _codecs.by_plane.compress(planes.data)
 
