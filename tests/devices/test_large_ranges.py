@@ -52,7 +52,8 @@ def test_only_new_chunks_are_read(tmp_path, monkeypatch):
     for dispatch in stores([0, WORDS, 2 * WORDS]):
         [memory] = dispatch.memories
         before, after, uploaded = store.adopt(memory.before), store.adopt(memory.after), np.empty(4 * COUNT, np.uint8)
-        cache.read_into(before, uploaded, keep=True)
+        with cache.reading():
+            cache.read_into(before, uploaded, keep=True)
         assert np.array_equal(uploaded, memory.before.read())
         assert cache.is_recorded(memory.after.read(), after, before, uploaded)
     assert sorted(read) == [*range(12), 12, 12, 12]  # The last chunk is short, and is not kept.
@@ -63,10 +64,13 @@ def test_ranges_larger_than_the_cache_and_a_damaged_cache(tmp_path, monkeypatch)
     store, cache, rng = BlobStore(tmp_path), chunk_cache.ChunkCache(), np.random.default_rng(1)
     chunks = rng.integers(0, 256, (9, CHUNK_SIZE), np.uint8)
     for _ in range(20):
-        content = chunks[rng.integers(0, 9, 8)].ravel()
-        cache.start_batch()
-        cache.read_into(stored := store.store(content), out := np.empty_like(content), keep=True)
-        assert np.array_equal(out, content) and not cache.served_damage()
+        contents = chunks[rng.integers(0, 9, (2, 4))].reshape(2, -1)
+        stored, outs = [store.store(each) for each in contents], np.empty_like(contents)
+        with cache.reading():
+            for data, out in zip(stored, outs, strict=True):
+                cache.read_into(data, out, keep=True)
+        assert np.array_equal(outs, contents) and not cache.served_damage()
     cache._chunks[:, 100] += 1
-    cache.read_into(stored, out, keep=True)
+    with cache.reading():
+        cache.read_into(stored[0], outs[0], keep=True)
     assert cache.served_damage()

@@ -4,8 +4,11 @@ Applications bind an output up to the end of a large buffer. Most of that range 
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
+from operator import call
 
 import numpy as np
 
@@ -23,36 +26,44 @@ class ChunkCache:
         self._slots: OrderedDict[bytes, int] = OrderedDict()
         self._served: list[tuple[Chunked, Bytes]] = []
         self._was_empty = True
-
-    def start_batch(self) -> None:
-        self._served, self._was_empty = [], not self._slots
+        self._in_use: set[bytes] = set()
+        """Chunks that must keep their slots for now."""
+        self._reads: list[Callable[[], object]] = []
+        self._copies: list[Callable[[], object]] = []
 
     def clear(self) -> None:
         self._slots.clear()
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Gathers the reads of a batch and makes them at its end, since one alone is too short to fill the cores."""
+        self._served, self._was_empty, self._in_use = [], not self._slots, set()
+        try:
+            yield
+            for_each(self._reads, call)
+            for_each(self._copies, call)
+        except BaseException:
+            self.clear()
+            raise
+        finally:
+            self._reads, self._copies = [], []
+
     def read_into(self, data: Data, out: Bytes, *, keep: bool) -> None:
-        """With `keep`, the chunks stay for later."""
+        """For use within `reading`. With `keep`, the chunks stay for later."""
         if not isinstance(data, Chunked) or data.size < _FEWEST_CHUNKS * CHUNK_SIZE:
             return data.read_into(out)
         names = data.digests[: data.size // CHUNK_SIZE]
         if not self._was_empty and any(name in self._slots for name in names):
             self._served.append((data, out))
-        try:
-            new = self._admit(names, range(len(names)) if keep else ())
-            for_each(list(new), lambda number: data.read_chunk_into(number, self._chunks[new[number]]))
-        except BaseException:
-            self.clear()
-            raise
+        for number, slot in self._admit(names, range(len(names)) if keep else ()).items():
+            self._reads.append(partial(data.read_chunk_into, number, self._chunks[slot]))
         slots = [self._slots.get(name, -1) for name in names] + [-1] * (data.size % CHUNK_SIZE > 0)
-
-        def fill(piece: range) -> None:
+        for piece in _pieces([slot >= 0 for slot in slots]):
             if slots[piece.start] < 0:
-                data.read_chunk_into(piece.start, out[chunk_slice(piece.start)])
+                self._reads.append(partial(data.read_chunk_into, piece.start, out[_bytes(piece)]))
             else:
                 rows = out[_bytes(piece)].reshape(-1, CHUNK_SIZE)
-                self._chunks.take(slots[piece.start : piece.stop], axis=0, out=rows, mode="clip")
-
-        for_each(list(_pieces([slot >= 0 for slot in slots])), fill)
+                self._copies.append(partial(self._chunks.take, slots[piece.start : piece.stop], 0, rows, "clip"))
 
     def is_recorded(self, content: Bytes, after: Data, before: Data, uploaded: Bytes) -> bool | None:
         """Whether every byte of an output is that of `after`, which is not read for this. None: it has to be.
@@ -65,6 +76,7 @@ class ChunkCache:
         earlier = before.digests if isinstance(before, Chunked) else [b""] * len(names)
         whole = after.size // CHUNK_SIZE
         is_unchanged = [number < whole and name == earlier[number] for number, name in enumerate(names)]
+        self._in_use = set()
         new = self._admit(names[:whole], [number for number in range(whole) if not is_unchanged[number]])
 
         def agrees(piece: range) -> bool:
@@ -89,14 +101,15 @@ class ChunkCache:
 
     def _admit(self, names: Sequence[bytes], wanted: Sequence[int]) -> dict[int, int]:
         """Marks `names` as used. Gives a slot, for the caller to fill, to each wanted chunk that lacks one and fits."""
-        in_use = {name for name in names if name in self._slots}
-        for name in in_use:
+        for name in filter(self._slots.__contains__, names):
             self._slots.move_to_end(name)
+            self._in_use.add(name)
         new: dict[int, int] = {}
         for number in wanted:
-            if names[number] not in self._slots and len(in_use) + len(new) < SLOTS:
+            if names[number] not in self._slots and len(self._in_use) < SLOTS:
                 slot = len(self._slots) if len(self._slots) < SLOTS else self._slots.popitem(last=False)[1]
                 new[number] = self._slots[names[number]] = slot
+                self._in_use.add(names[number])
         return new
 
 

@@ -185,20 +185,20 @@ class Runner:
     def _execute(self, context: _Context, batch: list[Staged], missing: dict[Key, Data]) -> Allocation:
         """Leaves the jobs' outputs one after another in the allocation that it returns."""
         device = context.device
-        self._cache.start_batch()
         work = context.work.reserve(max(staged.size for staged in batch))
         upload = context.upload.reserve(sum(staged.size for staged in batch) + sum(key.room for key in missing))
         download = context.download.reserve(sum(staged.outputs_size for staged in batch))
         source = 0
-        for key, data in missing.items():
-            room = upload.bytes[source : source + key.room]
-            room[: key.shift] = room[key.shift + key.size :] = 0
-            if not PREFETCHED.take(data, content := room[key.shift : key.shift + key.size]):
-                self._cache.read_into(data, content, keep=False)
-            source += key.room
-        for staged in batch:
-            staged.fill(upload.bytes[source : source + staged.size], work, self._cache)
-            source += staged.size
+        with self._cache.reading():
+            for key, data in missing.items():
+                room = upload.bytes[source : source + key.room]
+                room[: key.shift] = room[key.shift + key.size :] = 0
+                if not PREFETCHED.take(data, content := room[key.shift : key.shift + key.size]):
+                    self._cache.read_into(data, content, keep=False)
+                source += key.room
+            for staged in batch:
+                staged.fill(upload.bytes[source : source + staged.size], work, self._cache)
+                source += staged.size
 
         self._send(Kind.BUSY, len(batch))
         pipelines = [
