@@ -78,7 +78,7 @@ FAULTY = {
     "undefined branch": ("uninitialized", lambda: plain("if (s[L] > 0) b[L] = 1;", **ROW)),
     "narrowing": ("overflow", lambda: plain("b[L] = float(float16_t(a[L] * 10000));")),
     "packed halves": ("overflow", lambda: untyped("b[L] = packHalf2x16(vec2(a[L] * 1e4, 1));")),
-    "zero by zero": ("overflow", lambda: plain("b[L] = b[L] / (a[L] - 1);")),
+    "zero by zero": ("nan", lambda: plain("b[L] = b[L] / (a[L] - 1);")),
     "row per lane": ("layout-dependent", lambda: plain(LOAD + "for (int i = 0; i < 8; i++) b[8 * L + i] = m[i];")),
     "elements across uses": (
         "layout-dependent",

@@ -1,6 +1,10 @@
-"""What a check is. Each subclass of `Check` in this package is found and run, so a new check is one new file."""
+"""What a check is. A new one is one new file, since every subclass in this package is found and run.
+
+A `Check` looks at one dispatch, perhaps in a worker process. A `RunCheck` then looks at the whole run.
+"""
 
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -9,12 +13,19 @@ from typing import ClassVar
 import numpy as np
 
 from tracetool import checks, reference
+from tracetool.checks.consequences import Shortcut, reaches_a_result
+from tracetool.checks.facts import FindingKey
 from tracetool.checks.locations import location_of
+from tracetool.checks.probe import Touch
+from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Array, Batch, Evaluation, Observer, Region, Settings, Site
+from tracetool.trace.events import Event
 from tracetool.trace.model import Dispatch
+from tracetool.trace.writers import ByMemory
 from tracetool.verdict.blame import BlameRule, Charge
 from tracetool.verdict.findings import Address, Finding, Invocation, Location
+from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.races.detector import RaceDetector
 
 
@@ -26,6 +37,7 @@ class ObservedRun:
     evaluation: Evaluation
     races: RaceDetector
     checks: "tuple[Check, ...]"
+    footprint: Footprint
 
     @property
     def charges(self) -> list[Charge]:
@@ -63,6 +75,10 @@ class Check(Observer):
         self.assumptions: list[str] = []
         """What a driver's blame takes for granted."""
         self.unchecked: list[str] = []
+        self.spoiled: dict[Site, ByMemory] = {}
+        """For the findings that are faults only if the run uses these outputs."""
+        self.kept: object = None
+        """For a `RunCheck`. It must be small, and is pickled."""
 
     @property
     def findings(self) -> list[Finding]:
@@ -76,6 +92,9 @@ class Check(Observer):
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         """Comes once, for the run that counts, even if that failed. `device` is the one whose result is judged."""
+
+    def settle(self, run: ObservedRun) -> None:
+        """Comes once every check has investigated, to give way to another's finding."""
 
     def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
         """For a check whose findings differ in their party, or in what they can reach."""
@@ -92,13 +111,58 @@ class Check(Observer):
         address: Address | None = None,
         *,
         confined: bool = False,
+        fix: str = "",
     ) -> None:
         invocation = Invocation(who.group, who.local)
-        self.found.setdefault(site, Finding(self.kind, message, self.locate(site), invocation, address, confined))
+        finding = Finding(self.kind, message, self.locate(site), invocation, address, confined, fix)
+        self.found.setdefault(site, finding)
 
     def add(self, finding: Finding) -> None:
         """For a finding that belongs to no one execution of an instruction."""
         self.found.setdefault(finding.message, finding)
+
+
+class RunCheck:
+    """Steps through a run's events, with the `Facts` of its dispatches. It may probe a dispatch on the reference."""
+
+    kind: ClassVar[str]
+    rule: ClassVar[BlameRule]
+    rank: ClassVar[int]
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def step(self, position: int, event: Event) -> None:
+        """Comes before the event takes effect."""
+
+    def finish(self) -> None:
+        pass
+
+    def report(
+        self,
+        index: int,
+        message: str,
+        touch: Touch | None,
+        address: Address | None,
+        fix: str = "",
+        *,
+        events: Iterable[int],
+        spoiled: ByMemory | None = None,
+    ) -> None:
+        """The keywords are as in `RunCharge`."""
+        instruction, invocation = (touch.instruction, touch.invocation) if touch else (None, None)
+        finding = Finding(self.kind, message, instruction, invocation, address, True, fix or self.rule.fix)
+        self.run.charges[index].append(RunCharge(Charge(finding, self.rule), spoiled or {}, frozenset(events)))
+
+    def withdraw_if_dropped(self, index: int, key: FindingKey, shortcut: Shortcut = lambda _: None) -> bool:
+        """Makes a note of a dispatch's own finding, if what that spoils reaches no result of the run."""
+        facts = self.run.facts[index]
+        if reaches_a_result(self.run, index, facts.spoiled[key], shortcut):
+            return False
+        charge = next(each for each in facts.charges if (each.finding.kind, each.finding.instruction) == key)
+        self.run.withdrawn[index].add(key)
+        self.run.note(index, f"{charge.description}. No later command uses those values, as with padding")
+        return True
 
 
 @cache
@@ -106,6 +170,11 @@ def registered_checks() -> tuple[type[Check], ...]:
     for module in pkgutil.iter_modules(checks.__path__):
         import_module(f"{checks.__name__}.{module.name}")
     return tuple(sorted(Check.__subclasses__(), key=lambda check: (check.rank, check.kind)))
+
+
+def registered_run_checks() -> list[type[RunCheck]]:
+    registered_checks()
+    return sorted(RunCheck.__subclasses__(), key=lambda check: check.rank)
 
 
 def address_of(region: Region, offset: int) -> Address:

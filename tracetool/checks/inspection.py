@@ -1,16 +1,17 @@
 """Runs every check on one dispatch. None needs Vulkan."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from tracetool.checks.base import ObservedRun
 from tracetool.checks.endless import open_loop
+from tracetool.checks.facts import Facts
 from tracetool.checks.observation import fits_recording, gives_recording, observe, other_subgroup_sizes
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Evaluation, Hardware, Settings, hardware_of
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.blame import Charge, OpenLoop
+from tracetool.verdict.blame import BlameRule, Charge, OpenLoop
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.subgroup_sizes import can_have_subgroups_of
 
@@ -26,6 +27,7 @@ class Inspection:
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     loop: OpenLoop | None = None
+    facts: Facts = field(default_factory=Facts)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -60,6 +62,8 @@ def inspect(
         run = _with_size_that_ran(dispatch, run)
     for check in run.checks:
         check.investigate(run, device)
+    for check in run.checks:
+        check.settle(run)
 
     evaluation, charges = run.evaluation, tuple(run.charges)
     if evaluation.stopped_at:
@@ -77,6 +81,23 @@ def inspect(
         tuple(text for check in run.checks for text in check.assumptions),
         (*notes, *(text for check in run.checks for text in check.notes)),
         open_loop(dispatch, run) if follow_loops else None,
+        _facts_of(run),
+    )
+
+
+def _facts_of(run: ObservedRun) -> Facts:
+    evaluation = run.evaluation
+    faults = [each for each in run.charges if not each.rule.is_legal]
+    spoiled = ((check.found.get(site), part) for check in run.checks for site, part in check.spoiled.items())
+    return Facts(
+        settings=replace(run.settings, bounds=False),
+        touches=run.footprint.touches if evaluation.status == "ok" else None,
+        is_exact=not evaluation.tainted_branches and all(each.finding.confined for each in faults),
+        charges=tuple(
+            Charge(each.with_fix, BlameRule(each.rule.name, each.rule.party, each.rule.can_crash)) for each in faults
+        ),
+        spoiled={(finding.kind, finding.instruction): part for finding, part in spoiled if finding and part},
+        kept={check.kind: check.kept for check in run.checks if check.kept},
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tracetool.checks.base import ObservedRun, registered_checks
 from tracetool.reference import Evaluation, Settings, evaluate
 from tracetool.trace.model import Dispatch, Outputs
+from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import is_pass
@@ -15,8 +16,9 @@ from tracetool.verdict.views import View
 
 def observe(dispatch: Dispatch, settings: Settings) -> ObservedRun:
     checks = tuple(check(dispatch) for check in registered_checks())
-    prediction = predict(dispatch, replace(settings, observers=checks, tries_layout=True))
-    run = ObservedRun(settings, prediction.evaluation, prediction.races, checks)
+    footprint = Footprint(dispatch)
+    prediction = predict(dispatch, replace(settings, observers=(*checks, footprint), tries_layout=True))
+    run = ObservedRun(settings, prediction.evaluation, prediction.races, checks, footprint)
     for check in checks:
         check.conclude(run)
     return run

@@ -1,15 +1,18 @@
-"""`overflow`: finite values become an infinity or a NaN that ends up in an output."""
+"""`overflow`: finite values become an infinity, and that or a NaN that it leads to ends up in an output."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.facts import united
 from tracetool.checks.writers import element_address
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Array, Invocation, Site, evaluate
+from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.model import Dispatch, Outputs
+from tracetool.trace.writers import ByMemory
 from tracetool.verdict.allowed import CLOSE
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.comparison import ViewComparison
@@ -18,21 +21,27 @@ from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import View, as_numbers
 
 
-def _makes_every_wrong_element(_: Finding, views: Sequence[ViewComparison]) -> bool:
+def makes_every_wrong_element(_: Finding, views: Sequence[ViewComparison]) -> bool:
     return not any(np.isfinite(as_numbers(each.expected[each.wrong], each.view.type)).any() for each in views)
 
 
 class Overflow(Check):
     kind, rank = "overflow", 80
-    rule = BlameRule("an overflow", reaches=_makes_every_wrong_element)
+    rule = BlameRule("an overflow", reaches=makes_every_wrong_element)
 
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
         self.suspects: dict[Site, Invocation] = {}
+        self._left_out: ByMemory = {}
 
     def non_finite(self, site: Site, where: Array) -> None:
         if site not in self.suspects:
             self.suspects[site] = self.batch.first(where)
+
+    def leave_out(self, sites: Container[Site], outputs: ByMemory) -> None:
+        """For the instructions that make NaN and no infinity, and the outputs that hold such a NaN."""
+        self.suspects = {site: who for site, who in self.suspects.items() if site not in sites}
+        self._left_out = outputs
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         """Finds the overflows that matter.
@@ -47,13 +56,20 @@ class Overflow(Check):
         if not (floats := [view for view in views if view.type.kind == "float"]):
             return
         tamed = evaluate(self.dispatch, replace(settings, bounds=False, observers=(), saturate=True))
+        reached = []
         for view in floats:
             cured = ~_finite(view, evaluation.outputs)
+            if left_out := self._left_out.get(view.memory):
+                cured &= ~left_out.mask(view.offset, view.offset + view.size)[:: view.type.size]
             if tamed.status == "ok":
                 cured &= _finite(view, tamed.outputs)
             if cured.any():
-                self._report(view, cured)
-                return
+                reached.append((view, cured))
+        if reached:
+            site = self._report(*reached[0])
+            parts = ((view.memory, ByteSet.of_mask(cured, view.offset, view.type.size)) for view, cured in reached)
+            self.spoiled[site] = united(parts)
+            return
         for view in floats if tamed.status == "ok" else ():
             if count := _count_changed(view, evaluation.outputs, tamed.outputs):
                 where, name = self.locate(next(iter(self.suspects))), element_address(view, 0).object
@@ -61,7 +77,7 @@ class Overflow(Check):
                 self.notes.append(f"{where} overflows to infinity, which {effect}")
                 return
 
-    def _report(self, view: View, cured: Array) -> None:
+    def _report(self, view: View, cured: Array) -> Site:
         # What follows the harmful one has no finite operands any more, so that one tends to be the last.
         *others, (site, who) = self.suspects.items()
         address, count = element_address(view, int(cured.argmax())), np.count_nonzero(cured)
@@ -69,6 +85,7 @@ class Overflow(Check):
         if others:
             message += f"; the first instruction to make one is {self.locate(others[0][0])}"
         self.report(site, message, who, address, confined=True)
+        return site
 
 
 def _finite(view: View, outputs: Outputs) -> Array:

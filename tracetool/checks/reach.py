@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from tracetool.checks.facts import unpredictable_bytes
 from tracetool.reference import Access, Array, Evaluation, Executed, Observer, Settings, Taint, evaluate
 from tracetool.trace.model import Dispatch
+from tracetool.trace.writers import ByMemory
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
@@ -59,6 +61,11 @@ class Reach:
     @property
     def matters(self) -> bool:
         return self.decides or any(origin.what == _MARK for origin in self.evaluation.reaching())
+
+    @property
+    def outputs(self) -> ByMemory:
+        """The bytes that it flows into."""
+        return unpredictable_bytes(self.evaluation, "out-of-bounds", lambda origin: origin.what == _MARK)
 
     def __call__(self, _: Finding | None, views: Sequence[ViewComparison]) -> bool:
         """Whether it reaches every wrong element, or where none is wrong, every one that cannot be judged."""

@@ -1,6 +1,7 @@
 """`uninitialized`: an undefined value that reaches an output, or decides what is written."""
 
 from tracetool.checks.base import Check, ObservedRun, address_of
+from tracetool.checks.facts import unpredictable_bytes
 from tracetool.verdict.blame import BlameRule
 
 _ORIGINS = ("uninitialized", "undefined")
@@ -22,3 +23,5 @@ class Uninitialized(Check):
                 address = address_of(origin.region, origin.offset or 0) if origin.region else None
                 message = f"{origin.what}, and the undefined value {effect}"
                 self.report(origin.site, message, origin.invocation, address, confined=confined)
+                if self.found[origin.site].confined:
+                    self.spoiled[origin.site] = unpredictable_bytes(run.evaluation, origin.kind, origin.__eq__)

@@ -24,6 +24,13 @@ _DISPATCHES_FOR_A_JOB = 6
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: as cores and memory allow]"
 )
+@click.option(
+    "--known-failures",
+    type=options.PATH,
+    metavar="FILE",
+    multiple=True,
+    help="Accept the findings and verdicts that this file lists.",
+)
 @options.json_option
 def command(
     path: Path,
@@ -32,17 +39,19 @@ def command(
     native: bool,
     timeout: float,
     jobs: int | None,
+    known_failures: tuple[Path, ...],
     as_json: bool,
     **others: Any,
 ) -> None:
-    """Find a shader's faults, and say whose fault a wrong result is.
+    """Find the faults of shaders and of their run, and say whose fault a wrong result is.
 
     \b
     Examples:
       tracetool check bug.zip
       tracetool check bug.zip --device lavapipe --dispatches 3
+      tracetool check run.zip --known-failures known.txt
 
-    Any finding makes the exit status 1.
+    Any finding that is not known makes the exit status 1.
     """
     from tracetool.devices.select import open_device
 
@@ -53,11 +62,18 @@ def command(
         from tracetool.workflows.changes import with_changes
         from tracetool.workflows.check import check
         from tracetool.workflows.pool import default_jobs
+        from tracetool.workflows.regression.known import KnownFailures
         from tracetool.workflows.selection import select
 
+        known = KnownFailures(*known_failures)
         trace = with_changes(open_trace(path), changes.changes_from(others), dispatches)
         count, run = len(select(trace, dispatches)), RunOptions(timeout, native)
         jobs = jobs or default_jobs(count, tasks_per_job=_DISPATCHES_FOR_A_JOB)
         with progress_bar("Checking", count) as advance:
             result = check(trace, opened, dispatches=dispatches, run=run, jobs=jobs, progress=advance)
+        if known_failures:
+            from tracetool.cli.known_findings import finish_with_known
+            from tracetool.workflows.regression.known_findings import assess_findings
+
+            finish_with_known(assess_findings(result, trace, known, device, opened.info if opened else None), as_json)
     finish(result, as_json)

@@ -71,7 +71,7 @@ def command(
         where = "on the reference" if failure.is_reference_timeout else "in the recording"
         what = {
             "recording": f"{failure.checked.verdict} {where}",
-            "shader": f"the shader's finding {', '.join(each.kind for each in failure.checked.findings[:1])}",
+            "shader": f"the finding {', '.join(each.kind for each in failure.checked.findings[:1])}",
         }.get(failure.source, f"{failure.checked.verdict} on {failure.checked.device}")
         say(f"Wrote {output} ({byte_size(size)}): dispatch {failure.index}, {what}", "green")
         say(f"  workgroups {groups_text(cut)}, of {groups_text(failure.dispatch)}; {buffers_text(cut)}")

@@ -75,3 +75,29 @@ def _with_parts(stages: int) -> int:
     if stages & Stage.GRAPHICS:
         stages |= Stage.GRAPHICS
     return stages | Stage.TRANSFER_PARTS if stages & Stage.TRANSFER else stages
+
+
+_VULKAN_NAMES = {
+    "TOP": "TOP_OF_PIPE",
+    "BOTTOM": "BOTTOM_OF_PIPE",
+    "INDIRECT": "DRAW_INDIRECT",
+    "COMPUTE": "COMPUTE_SHADER",
+    "ALL": "ALL_COMMANDS",
+    "INDIRECT_READ": "INDIRECT_COMMAND_READ",
+    "STORAGE_READ": "SHADER_STORAGE_READ",
+    "STORAGE_WRITE": "SHADER_STORAGE_WRITE",
+}
+
+
+def stage_names(stages: int) -> str:
+    return _names(Stage, stages)
+
+
+def access_names(access: int) -> str:
+    return _names(Access, access)
+
+
+def _names(bits: type, mask: int) -> str:
+    named = {name: bit for name, bit in vars(bits).items() if name.isupper() and bit.bit_count() == 1 and bit & mask}
+    rest = mask & ~sum(named.values())
+    return "|".join([*(_VULKAN_NAMES.get(name, name) for name in named), *([hex(rest)] if rest else [])]) or "0"

@@ -72,6 +72,7 @@ class _Link(NamedTuple):
     """None: it may follow anything."""
     queue: int
     scopes: tuple[_Scope, ...]
+    is_semaphore: bool = False
 
 
 class _Walk:
@@ -86,6 +87,8 @@ class _Walk:
         self._available = self._visible = NO_BYTES
         self._gap: Gap = "nothing" if earlier.queue == later.queue else "queues"
         self._nearest: Dependency | None = None
+        self._is_flushed = False
+        """Whether a barrier had the right source masks, if perhaps for other bytes."""
 
     def unordered(self, chosen: ByteSet) -> ByteSet:
         if not self._awaited & self._stage:
@@ -94,15 +97,15 @@ class _Walk:
 
     def shortfall(self, chosen: ByteSet) -> Shortfall:
         chosen, gap = self.unordered(chosen), self._gap
-        if self._awaited & self._stage and (gap != "range" or chosen & self._available):
-            gap = "source access" if chosen - self._available else "target access"
+        if self._awaited & self._stage:
+            gap = "target access" if not chosen - self._available else "range" if self._is_flushed else "source access"
         return Shortfall(gap, chosen, self._nearest)
 
     def take(self, link: _Link) -> None:
         self.next += 1
         chained = -1 if link.source is None else self._stages_after(link.source.queue, link.source.position)
         if not chained:
-            if self._gap == "nothing" and link.queue == self._queue == getattr(link.source, "queue", None):
+            if link.queue == self._queue and (self._gap == "nothing" or link.is_semaphore) and not self._nearest:
                 self._gap = "event"
             return
         if link.queue == _HOST:
@@ -128,7 +131,7 @@ class _Walk:
         covered = ALL_BYTES if not scope.place else scope.place[1] if scope.place[0] == earlier.allocation else NO_BYTES
         if accesses_of(earlier.stage, masks.source_stages, masks.source_access) & earlier.access & Access.WRITES:
             self._available |= covered
-            self._gap = "range"
+            self._is_flushed = True
         else:
             covered &= was_available
         if is_here and not self._reads & ~accesses_of(self._stage, masks.target_stages, masks.target_access):
@@ -242,7 +245,9 @@ class Synchronization:
             return
         stated = Dependency(stages, Access.MEMORY_WRITE, wait.stages, Access.MEMORY_READ | Access.MEMORY_WRITE)
         scope = _Scope(first_scope(stages), second_scope(wait.stages), _ALL_MEMORY, None, stated)
-        self._links.append(_Link(position, _Signal(source.queue, min(source.position, position)), queue, (scope,)))
+        self._links.append(
+            _Link(position, _Signal(source.queue, min(source.position, position)), queue, (scope,), True)
+        )
 
     def _host_wait(self, position: int, source: _Signal | None) -> None:
         if source is None:

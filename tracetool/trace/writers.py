@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -75,6 +76,8 @@ class Writers:
 
     def __init__(self, trace: Trace, stores: Callable[[int], ByMemory | None] = lambda _: None) -> None:
         self._trace, self._stores = trace, stores
+        self.dispatch: Callable[[int], Dispatch] = lru_cache(maxsize=256)(trace.dispatches.__getitem__)
+        """A long trace makes a dispatch anew each time that it is asked."""
         self.resources = Resources()
         self._writes: list[Write] = []
         self._written: defaultdict[int, ByteLabels] = defaultdict(ByteLabels)
@@ -137,7 +140,7 @@ class Writers:
         if write.kind == "fill":
             old = np.resize(np.roll(np.array([write.word % 2**32], "<u4").view(np.uint8), -start % 4), length)
         elif write.dispatch is not None:
-            for each in self._trace.dispatches[write.dispatch].memories:
+            for each in self.dispatch(write.dispatch).memories:
                 at = start - each.allocation_offset
                 if each.allocation == write.allocation and each.after and 0 <= at <= each.size - length:
                     old = each.after.read_range(at, at + length)
@@ -158,7 +161,7 @@ class Writers:
             case events.HostWrite(allocation, offset, size):
                 self._host[allocation].assign(ByteSet.span(offset, offset + size), position)
             case events.Dispatched(index):
-                dispatch, stores = self._trace.dispatches[index], self._stores(index)
+                dispatch, stores = self.dispatch(index), self._stores(index)
                 for memory, part in (bound_for_writing(dispatch) if stores is None else stores).items():
                     if (place := dispatch.memories[memory]).allocation is not None:
                         write = Write("dispatch", position, place.allocation, index, is_exact=stores is not None)

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from tracetool.checks.facts import Facts, wrong_bytes
 from tracetool.checks.inspection import Inspection, inspect
 from tracetool.checks.known_mistakes import known_mistake_behind, lost_signs
+from tracetool.checks.whole_run import amended, check_run, without_recording
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.reference import Settings, hardware_of
@@ -50,8 +52,10 @@ def check(
     fed = resolved(trace, device, run, indices)
     tasks = (_task(fed.dispatches[index], device, run) for index in indices)
     with Pool.of_processes(min(jobs, len(indices))) as pool:
-        results = zip(indices, pool.map(_check_task, tasks, lost=_lost, progress=progress), strict=True)
-        return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
+        alone = dict(zip(indices, pool.map(_check_task, tasks, lost=_lost, progress=progress), strict=True))
+    whole = check_run(fed, {index: facts for index, (_, facts) in alone.items()}, run.timeout)
+    results = ((index, amended(whole, index, checked)) for index, (checked, _) in alone.items())
+    return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
 
 
 def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
@@ -66,25 +70,17 @@ def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
     return _Task(replace(fed, upstream=None), execution, info, run)
 
 
-def _check_task(task: _Task) -> Checked:
-    checked = check_execution(task.dispatch, task.execution, task.device, task.run)
+def _check_task(task: _Task) -> tuple[Checked, Facts]:
+    checked, facts = check_with_facts(task.dispatch, task.execution, task.device, task.run)
     if task.undecided and is_pass(checked.verdict):
-        return replace(checked, verdict="inconclusive", reason=task.undecided)
-    return checked
+        return replace(checked, verdict="inconclusive", reason=task.undecided), facts
+    return checked, facts
 
 
-def _lost(task: _Task, reason: str) -> Checked:
+def _lost(task: _Task, reason: str) -> tuple[Checked, Facts]:
     evidence = f"It could not be checked: {reason}. Fewer --jobs leave each more memory."
-    return Checked(
-        "",
-        0,
-        name_of(task.dispatch.name, task.dispatch.kernel),
-        "reference",
-        "reference",
-        "inconclusive",
-        reason,
-        evidence=evidence,
-    )
+    name = name_of(task.dispatch.name, task.dispatch.kernel)
+    return Checked("", 0, name, "reference", "reference", "inconclusive", reason, evidence=evidence), Facts()
 
 
 def check_dispatch(
@@ -104,6 +100,18 @@ def check_execution(
     has_ended: bool = False,
 ) -> Checked:
     """`execution` is that of `device`, or else the recording. With neither, only the shader is checked."""
+    return check_with_facts(dispatch, execution, device, run, has_ended=has_ended)[0]
+
+
+def check_with_facts(
+    dispatch: Dispatch,
+    execution: Execution | None,
+    device: DeviceInfo | None,
+    run: RunOptions,
+    *,
+    has_ended: bool = False,
+) -> tuple[Checked, Facts]:
+    """Checks a dispatch alone, and keeps what the checks of its run need."""
     size = execution.subgroup_size if execution else None
     # A run that has finished shows that the shader's loops end.
     has_ended = has_ended or bool(execution and execution.status == "ok")
@@ -143,17 +151,12 @@ def check_execution(
     if inspection.unchecked and is_pass(judged.verdict):
         judged = replace(judged, verdict="inconclusive", reason=f"not checked: {inspection.unchecked[0]}")
     name, executed = (maker.device, maker.executed) if maker else ("reference", "reference")
-    return Checked(
-        *(
-            "",
-            0,
-            name_of(dispatch.name, dispatch.kernel),
-            name,
-            executed,
-            judged.verdict,
-            judged.reason,
-            judged.buffers,
-        ),
+    facts = replace(inspection.facts, has_result=execution is not None)
+    if judged.verdict == "mismatch" and not device:
+        facts = replace(facts, is_exact=False, wrong=wrong_bytes(examined.views))
+    label = name_of(dispatch.name, dispatch.kernel)
+    checked = Checked(
+        *("", 0, label, name, executed, judged.verdict, judged.reason, judged.buffers),
         findings=inspection.findings,
         unchecked=inspection.unchecked,
         notes=tuple(notes),
@@ -163,6 +166,7 @@ def check_execution(
         reference_status=evaluation.status,
         withheld=why_withheld(dispatch, execution, run.timeout, evaluation) if execution else "",
     )
+    return checked, facts
 
 
 def _is_recording_wrong(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> bool:
@@ -175,7 +179,11 @@ def _is_recording_wrong(dispatch: Dispatch, device: DeviceInfo, inspection: Insp
 def _execute(dispatch: Dispatch, device: Device | None, run: RunOptions) -> tuple[Execution | None, DeviceInfo | None]:
     if device and device.info.kind != "reference":
         return device.run(dispatch, run), device.info
-    return Execution.recorded(dispatch) if dispatch.failure is not None or dispatch.recording else None, None
+    return recorded_execution(dispatch), None
+
+
+def recorded_execution(dispatch: Dispatch) -> Execution | None:
+    return Execution.recorded(dispatch) if dispatch.failure is not None or dispatch.recording else None
 
 
 def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspection, run: RunOptions) -> Examination:
@@ -186,6 +194,4 @@ def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspec
         return Examination(Judgement("unsupported", evaluation.reason))
     if evaluation.status == "timeout":
         return Examination(Judgement("timeout" if inspection.loop else "inconclusive", evaluation.reason))
-    if inspection.findings:
-        return Examination(Judgement("inconclusive", "there is no recording to judge"))
-    return Examination(Judgement("match", "there is no recording to judge, so only the shader was checked"))
+    return Examination(without_recording(has_findings=bool(inspection.findings)))

@@ -10,6 +10,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,7 +21,18 @@ from tracetool.spirv.builder import Builder
 from tracetool.spirv.lines import with_lines
 from tracetool.spirv.module import EXTENDED, Module
 from tracetool.spirv.scrub import file_name, scrub_text
-from tracetool.trace.model import Buffer, DeviceProperties, Dispatch, FailureKind, Kernel, Memory, Recorder, Shader
+from tracetool.trace.model import (
+    Buffer,
+    DeviceProperties,
+    Dispatch,
+    FailureKind,
+    Kernel,
+    LazyDispatches,
+    Memory,
+    Recorder,
+    Shader,
+    Trace,
+)
 
 _SHORTEST_NAME = 3
 _ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]+)=("[^"]*"|'[^']*'|\S+)""")
@@ -64,6 +76,25 @@ def public_dispatch(dispatch: Dispatch) -> Dispatch:
         failure=None if dispatch.failure is None else public_failure(dispatch.failure_kind, dispatch.failure),
         failure_kind=dispatch.failure_kind,
     )
+
+
+def public_run(trace: Trace) -> Trace:
+    """Public dispatches that keep their places in the run, which are numbers. Its events are not public."""
+
+    def placed(index: int) -> Dispatch:
+        original = trace.dispatches[index]
+        public = public_dispatch(original)
+        memories = (
+            replace(ours, allocation=theirs.allocation, allocation_offset=theirs.allocation_offset)
+            for ours, theirs in zip(public.memories, original.memories, strict=True)
+        )
+        buffers = (
+            replace(ours, resource=theirs.resource, resource_offset=theirs.resource_offset)
+            for ours, theirs in zip(public.buffers, original.buffers, strict=True)
+        )
+        return replace(public, memories=tuple(memories), buffers=tuple(buffers))
+
+    return Trace(LazyDispatches(len(trace.dispatches), placed, has_placeholders=False), timeline=trace.timeline)
 
 
 def public_failure(kind: FailureKind, message: str) -> str:

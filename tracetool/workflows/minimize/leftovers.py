@@ -40,15 +40,22 @@ def leftovers_of(candidate: Candidate, failure: Failure) -> Leftovers:
         lines.append(f"The outputs are as recorded: {plural(outputs, 'byte')}, besides zeros.")
     elif dispatch.recording and not recorded:
         lines.append("The expected outputs are computed from these inputs.")
+    ours, theirs = dispatch.kernel, failure.dispatch.kernel
+    lines += state_lines(dispatch, is_original_shader=bool(ours and theirs and ours.shader == theirs.shader))
+    return Leftovers(bool(inputs or outputs), sum(inputs.values()), tuple(lines))
+
+
+def state_lines(dispatch: Dispatch, *, is_original_shader: bool) -> list[str]:
+    """On all that a dispatch holds besides the contents of its buffers."""
+    lines = []
     if kernel := dispatch.kernel:
-        is_same = failure.dispatch.kernel and kernel.shader == failure.dispatch.kernel.shader
-        what = "the original's code" if is_same else "what is left of the original's code"
+        what = "the original's code" if is_original_shader else "what is left of the original's code"
         files = ", ".join(dict.fromkeys(each.string() for each in kernel.shader.module.declared("OpString")))
         lines.append(f"The shader is {what} ({plural(len(kernel.shader.code), 'byte')}), without names or source text.")
         if files:
             lines.append(f"It has line numbers, and the names of their files: {files}.")
     lines.append(f"Also kept from the original dispatch: {'; '.join(_state(dispatch))}.")
-    return Leftovers(bool(inputs or outputs), sum(inputs.values()), tuple(lines))
+    return lines
 
 
 def _name(dispatch: Dispatch, memory: int) -> str:

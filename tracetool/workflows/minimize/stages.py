@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tracetool import toolchain
+from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import Device, RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.reference import Settings, Triple
@@ -15,6 +16,7 @@ from tracetool.workflows.minimize.groups import cut_groups
 from tracetool.workflows.minimize.leftovers import Leftovers, leftovers_of
 from tracetool.workflows.minimize.memories import cut_bytes, drop_unused, without_empty_memories
 from tracetool.workflows.minimize.oracle import SHORT_TIMEOUT, Candidate, Oracle
+from tracetool.workflows.minimize.runs import cut_run, leftovers_of_run
 from tracetool.workflows.minimize.search import OutOfTimeError, Search
 from tracetool.workflows.minimize.shader import reduce_shader, sweep_shader
 from tracetool.workflows.minimize.survey import Failure, Status, Survey, quiet
@@ -52,10 +54,12 @@ class Minimized:
     """No step was kept."""
     source: Path | None = None
     """Where the original trace lies, so that the result does not replace it."""
+    run: Trace | None = None
+    """For a finding of a whole run: `dispatch`, with the others and the events that show it."""
 
     @property
     def trace(self) -> Trace:
-        return Trace((self.dispatch,), source=self.source)
+        return replace(self.run or Trace((self.dispatch,)), source=self.source)
 
 
 def minimize(
@@ -96,8 +100,31 @@ def find_and_minimize(
     if not survey.failure:
         return survey, None
     oracle = Oracle(survey.failure, device, options.run)
-    minimized = _cut(oracle, options, survey.found_at + budget, status, survey.interrupted)
+    run, deadline = survey.whole_run, survey.found_at + budget
+    charges = run.charges.get(survey.failure.index, []) if run else []
+    if run and (charge := next((each for each in charges if each.charge.finding == oracle.fault), None)):
+        minimized = _cut_from_run(oracle, run, charge, deadline, status)
+    else:
+        minimized = _cut(oracle, options, deadline, status, survey.interrupted)
     return survey, replace(minimized, source=trace.source)
+
+
+def _cut_from_run(oracle: Oracle, run: Run, charge: RunCharge, deadline: float, status: Status) -> Minimized:
+    failure = oracle.failure
+    cut = cut_run(run, failure.index, charge, deadline, status)
+    return Minimized(
+        dispatch=cut.trace.dispatches[cut.indices.index(failure.index)],
+        failure=failure,
+        leftovers=leftovers_of_run(cut),
+        steps=cut.steps,
+        notes=cut.notes,
+        interrupted=cut.interrupted,
+        oracle=oracle,
+        actual={},
+        settings=None,
+        is_whole=False,
+        run=cut.trace,
+    )
 
 
 def _cut(oracle: Oracle, options: MinimizeOptions, deadline: float, status: Status, interrupted: bool) -> Minimized:

@@ -10,14 +10,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from tracetool.checks.facts import Facts
+from tracetool.checks.run import Run
+from tracetool.checks.whole_run import amended, check_run
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.findings import Checked
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, is_failure
-from tracetool.workflows.check import check_dispatch, check_execution
-from tracetool.workflows.privacy import public_dispatch, public_failure
+from tracetool.workflows.check import check_dispatch, check_execution, check_with_facts, recorded_execution
+from tracetool.workflows.privacy import public_dispatch, public_failure, public_run
 
 Status = Callable[[str, str], object]
 """Receives the progress: the stage, and a detail that changes with each step."""
@@ -63,7 +66,10 @@ class Survey:
     interrupted: bool = False
     unconfirmed: dict[int, Execution] = field(default_factory=dict)
     """Runs that gave the recording's bits, and are not yet compared with the reference. Without their outputs."""
-    _first_finding: Failure | None = None
+    whole_run: Run | None = None
+    """What the checks of the run found, if no dispatch fails."""
+    _checked: dict[int, tuple[Checked, Facts, int | None]] = field(default_factory=dict)
+    """With the subgroup size that the device used."""
 
     def find_failure(self) -> None:
         """A finding counts as the failure only if nothing else fails."""
@@ -75,8 +81,21 @@ class Survey:
             if not self.failure:
                 raise
             self.interrupted = True
-        if self._first_finding and not self.failure:
-            self._found(self._first_finding)
+        if not self.failure:
+            self._look_for_findings()
+
+    def _look_for_findings(self) -> None:
+        self.status("Checking the run", "")
+        facts = {index: facts for index, (_, facts, _) in sorted(self._checked.items())}
+        self.whole_run = run = check_run(public_run(self.trace), facts, self.run.timeout)
+        for index in facts:
+            alone, _, size = self._checked[index]
+            checked, known = amended(run, index, alone), self.results[index]
+            if known and known.verdict != alone.verdict:
+                checked = replace(checked, verdict=known.verdict, reason=known.reason)
+            self.results[index] = replace(checked, index=index)
+            if checked.findings and not self.failure:
+                self._found(Failure(index, "shader", public_dispatch(self.trace.dispatches[index]), checked, {}, size))
 
     @property
     def undecided(self) -> list[str]:
@@ -97,7 +116,10 @@ class Survey:
                 self._found(self._explained(index, execution, device))
 
     def _consult_reference(self) -> None:
-        """One dispatch of each sort comes first, since the others most likely share its fate. It gets every check."""
+        """One dispatch of each sort comes first, since the others most likely share its fate. It gets every check.
+
+        In a run with events all do, since a hazard may lie between any two.
+        """
         firsts: dict[int, int] = {}
         unfinished = set()
         for index in self.results:
@@ -113,7 +135,9 @@ class Survey:
             is_judged = known and index not in self.unconfirmed and known.verdict != "unsupported"
             if known and is_failure(known.verdict):
                 continue
-            if (index in thorough and not self.failure) or not (is_judged or self._has_right_recording(index)):
+            if ((index in thorough or self.trace.timeline) and not self.failure) or not (
+                is_judged or self._has_right_recording(index)
+            ):
                 self._check(index)
             self.unconfirmed.pop(index, None)
 
@@ -167,19 +191,18 @@ class Survey:
         execution = self._repeated(index, dispatch)
         has_ended = known is not None and known.verdict != "unsupported"
         if self.device and execution:
-            checked = check_execution(dispatch, execution, self.device.info, self.run)
+            checked, facts = check_with_facts(dispatch, execution, self.device.info, self.run)
         else:
-            checked = check_dispatch(dispatch, None, self.run, has_ended=has_ended and dispatch.failure is None)
+            ends = has_ended and dispatch.failure is None
+            checked, facts = check_with_facts(dispatch, recorded_execution(dispatch), None, self.run, has_ended=ends)
         size = execution.subgroup_size if execution else None
         if is_failure(checked.verdict):
             source: Source = "device" if execution else "recording"
             return self._found(Failure(index, source, dispatch, checked, dispatch.recording, size))
-        reason = checked.reason
+        self._checked[index], reason = (checked, facts, size), checked.reason
         if known and has_ended and not execution:
             checked, reason = replace(checked, verdict=known.verdict), known.reason
         self.results[index] = replace(checked, index=index, reason=reason)
-        if checked.findings and not self._first_finding:
-            self._first_finding = Failure(index, "shader", dispatch, checked, {}, size)
 
     def _found(self, failure: Failure) -> None:
         self.results[failure.index] = replace(failure.checked, index=failure.index)

@@ -1,4 +1,4 @@
-"""The file of known failures: lines of `TRACE[:DISPATCH],VERDICT`, under headings that name drivers."""
+"""The file of known failures: `TRACE[:DISPATCH],VERDICT` or `...,KIND [at PLACE]`, under headings that name drivers."""
 
 import os
 import re
@@ -15,7 +15,16 @@ from tracetool.trace.bundle import MANIFEST
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure
 
 _WORDS = (*(verdict for verdict, code in EXIT_CODES.items() if code), "fail", "flaky")
-_ENTRY = re.compile(r"(?P<trace>.+?)(?::(?P<index>[0-9]{1,18}))?\s*,\s*(?P<word>\w+)\s*(?:#[^\n]*)?")
+FINDING_KINDS = (
+    *("out-of-bounds", "misaligned", "race", "uninitialized", "overflow", "layout-dependent", "subgroup-size"),
+    *("non-uniform", "unsupported-shape", "invalid-spirv", "nan", "hazard", "not-coherent", "endless-loop", "limit"),
+    *("push-constants", "invalid-usage", "address-dependent"),
+)
+"""Listed here, since `replay` reads the same file and must not load the checks."""
+_ANY_TRACE = "*"
+_ENTRY = re.compile(
+    r"(?P<trace>.+?)(?::(?P<index>[0-9]{1,18}))?\s*,\s*(?P<word>[\w-]+)(?:\s+at\s+(?P<at>[^#]*[^#\s]))?\s*(?:#[^\n]*)?"
+)
 _HEADING = re.compile(r"\[\s*(?P<driver>[^\]]*[^\]\s])\s*\]\s*(?:#.*)?")
 
 
@@ -26,6 +35,8 @@ class KnownFailure:
     driver: str | None
     index: int | None
     word: str
+    at: str = ""
+    """For a kind of finding: a source file with or without a line, `shader HASH`, or a dispatch's name."""
 
     def allows(self, verdict: Verdict) -> bool:
         if self.word == "flaky":
@@ -37,25 +48,40 @@ class KnownFailure:
 class KnownFailures:
     def __init__(self, *paths: Path) -> None:
         self._entries: dict[tuple[str, ...], list[KnownFailure]] = defaultdict(list)
+        self._findings: dict[tuple[str, ...], list[KnownFailure]] = defaultdict(list)
         for path in paths:
             for trace, entry in _read(path):
-                self._entries[_parts(trace)].append(entry)
+                (self._findings if entry.word in FINDING_KINDS else self._entries)[_parts(trace)].append(entry)
 
-    def entries(self, trace: str, spec: str | None, info: DeviceInfo) -> list[KnownFailure]:
-        """Returns this device's entries for the longest listed end of the trace's path."""
-        parts = _parts(Path(os.path.abspath(trace)).as_posix())
-        for start in range(len(parts)):
-            listed = self._entries.get(parts[start:], [])
-            if found := [each for each in listed if each.driver is None or is_called(each.driver, spec, info)]:
-                return found
-        return []
+    def entries(self, trace: str, spec: str | None, info: DeviceInfo | None) -> list[KnownFailure]:
+        """Returns this device's verdicts for the longest listed end of the trace's path."""
+        return next(filter(None, (_for(self._entries.get(end, []), spec, info) for end in _ends(trace))), [])
+
+    def findings(
+        self, trace: str, spec: str | None, info: DeviceInfo | None
+    ) -> tuple[list[KnownFailure], list[KnownFailure]]:
+        """Returns those listed for any end of the trace's path, and those listed for every trace."""
+        own = [each for end in _ends(trace) for each in self._findings.get(end, [])]
+        return _for(own, spec, info), _for(self._findings.get((_ANY_TRACE,), []), spec, info)
+
+
+def _ends(trace: str) -> list[tuple[str, ...]]:
+    parts = _parts(Path(os.path.abspath(trace)).as_posix())
+    return [parts[start:] for start in range(len(parts))]
+
+
+def _for(listed: list[KnownFailure], spec: str | None, info: DeviceInfo | None) -> list[KnownFailure]:
+    return [each for each in listed if each.driver is None or (info and is_called(each.driver, spec, info))]
 
 
 def line_for(trace: str, index: int, verdict: Verdict) -> str:
     """Returns the line that makes this result a known failure."""
-    name = PurePosixPath(*_parts(Path(trace).as_posix()) or _parts(Path(trace).absolute().as_posix())[-1:])
-    line = f"{name}:{index},{verdict}"
-    return f"./{line}" if line.startswith("#") else line
+    return f"{trace_name(trace)}:{index},{verdict}"
+
+
+def trace_name(trace: str) -> str:
+    name = str(PurePosixPath(*_parts(Path(trace).as_posix()) or _parts(Path(trace).absolute().as_posix())[-1:]))
+    return f"./{name}" if name.startswith("#") else name
 
 
 def _parts(trace: str) -> tuple[str, ...]:
@@ -78,11 +104,13 @@ def _read(path: Path) -> Iterator[tuple[str, KnownFailure]]:
             driver = None if heading["driver"] == "*" else heading["driver"]
             VersionRange.parse(driver or "")
         elif not (found := _ENTRY.fullmatch(line)):
-            raise TracetoolError(f"{place}: write `TRACE,VERDICT`, `TRACE:DISPATCH,VERDICT` or `[DRIVER]`")
-        elif (word := found["word"].lower()) not in _WORDS:
-            raise TracetoolError(f"{place}: {found['word']} is none of {', '.join(_WORDS)}")
-        else:
-            yield (
-                found["trace"].strip(),
-                KnownFailure(place, driver, int(found["index"]) if found["index"] else None, word),
+            raise TracetoolError(
+                f"{place}: write `TRACE,VERDICT`, `TRACE:DISPATCH,VERDICT`, `TRACE,KIND at PLACE` or `[DRIVER]`"
             )
+        elif (word := found["word"].lower()) not in (*_WORDS, *FINDING_KINDS):
+            raise TracetoolError(f"{place}: {found['word']} is none of {', '.join(_WORDS)}, and no kind of finding")
+        elif found["at"] and word in _WORDS:
+            raise TracetoolError(f"{place}: only a kind of finding is followed by `at`")
+        else:
+            index = int(found["index"]) if found["index"] else None
+            yield found["trace"].strip(), KnownFailure(place, driver, index, word, found["at"] or "")

@@ -1,0 +1,271 @@
+"""Hazards between dispatches, transfers and the host. The right answers are those of the synchronization chapter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from chain_cases import COMPUTE, SHADER_READ, SHADER_WRITE, SIZE, source, whole
+from checks.run_cases import (
+    BOTTOM,
+    EVERYTHING,
+    IDLE,
+    INDIRECT,
+    TOP,
+    TRANSFER,
+    TRANSFER_READ,
+    TRANSFER_WRITE,
+    Application,
+    barrier,
+    semaphore,
+)
+from support import glsl_kernel
+from tracetool import check
+from tracetool.trace.data import InMemory
+from tracetool.trace.events import (
+    Dispatched,
+    Fill,
+    Free,
+    HostSignal,
+    HostWait,
+    Range,
+    ReleaseResource,
+    SetEvent,
+    Submit,
+    Unrecorded,
+)
+from tracetool.trace.model import Recorder
+
+HAZARD = [(1, "hazard", "application")]
+Y = 2
+
+
+def write_then_read(*between, first=None):
+    app = Application(offset=64)
+    x, y, z = app.uploaded(), app.buffer(), app.buffer()
+    app.add(*(first or ()))
+    app.double(x, y, barrier=None)
+    app.add(*between)
+    app.double(y, z)
+    return app
+
+
+@pytest.mark.parametrize(
+    ("between", "says"),
+    [
+        ([], "No barrier lies between"),
+        ([Submit(1)], "No barrier lies between"),
+        ([Unrecorded("vkCmdDispatch")], "No barrier lies between"),
+        ([barrier((TRANSFER, TRANSFER_WRITE))], "other stages (the last has srcStageMask TRANSFER,"),
+        ([barrier(target=(TRANSFER, TRANSFER_READ))], "other stages"),
+        ([barrier((TOP, 0), (BOTTOM, 0))], "other stages"),
+        ([barrier((BOTTOM, 0), (TOP, 0))], "the write in its source"),
+        ([barrier((COMPUTE, SHADER_READ))], "the write in its source"),
+        ([barrier(target=(COMPUTE, SHADER_WRITE))], "the read in its destination"),
+        ([barrier(range=whole(1))], "for other bytes"),
+        ([barrier(range=Range(Y, 0, 16))], "reads 240 bytes of binding 0"),
+        ([barrier(target=(COMPUTE, 0)), barrier(range=whole(3))] * 9, "the read in its destination"),
+        ([Submit(2)], "different queues"),
+        ([EVERYTHING, Submit(2), EVERYTHING], "different queues"),
+        ([HostWait(queues=(2,)), Submit(1)], "No barrier"),
+    ],
+)
+def test_read_after_write(between, says):
+    app = write_then_read(*between)
+    assert app.findings() == HAZARD
+    assert says in app.found[0].message and "read after write" in app.found[0].message
+    assert app.result.exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        [barrier()],
+        [EVERYTHING],
+        [barrier(range=whole(Y))],
+        [barrier(range=Range(Y, 0, 16)), barrier(range=Range(Y, 16, 2**64 - 1))],
+        [barrier(target=(TRANSFER, 0)), barrier((TRANSFER, 0))],
+        [barrier(range=whole(Y)), *[barrier(range=whole(1))] * 20],
+        [Submit(1), barrier()],
+        [Unrecorded("vkCmdDispatch"), barrier(), Unrecorded("vkCmdDispatch")],
+        [IDLE, Submit(2)],
+        [Submit(1, fence=1), HostWait(fences=(1,)), Submit(1)],
+        [Submit(1, signals=semaphore(1)), Submit(2, waits=semaphore(1, stages=COMPUTE))],
+        [Submit(1, signals=semaphore(1, 5)), Submit(2, waits=semaphore(1, 3))],
+        [Submit(1, signals=semaphore(1, 5)), HostWait(semaphores=semaphore(1, 5)), Submit(2)],
+        [Submit(1, signals=semaphore(1)), Submit(2, waits=semaphore(1, stages=TRANSFER)), barrier((TRANSFER, 0))],
+        [Submit(1, signals=semaphore(1)), Submit(2, semaphore(1), semaphore(2)), Submit(3, waits=semaphore(2))],
+        [Submit(1, signals=semaphore(1)), Submit(2, semaphore(1), fence=1), HostWait(fences=(1,)), Submit(3)],
+        [Submit(2, waits=semaphore(9))],
+        [SetEvent(1), barrier(after=(1,))],
+    ],
+)
+def test_ordered(between):
+    assert write_then_read(*between).findings() == []
+
+
+@pytest.mark.parametrize(
+    ("first", "between"),
+    [
+        ([SetEvent(1)], [barrier(after=(1,))]),
+        ([Submit(1, fence=1), Submit(1, fence=2)], [HostWait(fences=(1,)), Submit(1)]),
+        ([Submit(1, signals=semaphore(1, 1)), Submit(1, signals=semaphore(1, 2))], [Submit(2, waits=semaphore(1, 1))]),
+        ([Submit(1, signals=semaphore(1))], [Submit(2, waits=semaphore(1, stages=TRANSFER))]),
+        ([Submit(1, signals=semaphore(1, stages=TRANSFER))], [Submit(2, waits=semaphore(1))]),
+        ([], [HostSignal(1, 1), Submit(2, waits=semaphore(1, 1))]),
+    ],
+)
+def test_waiting_for_the_wrong_thing(first, between):
+    assert write_then_read(*between, first=first).findings() == HAZARD
+
+
+def test_a_trace_without_events_has_none():
+    app = write_then_read()
+
+    assert check(replace(app.trace, timeline=None)).exit_code == 0
+
+
+def test_one_dispatch_of_a_run_gets_its_finding():
+    app = write_then_read()
+    assert app.findings(dispatches=[1]) == HAZARD and "dispatch 0 writes" in app.found[0].message
+    assert app.findings(dispatches=[0]) == []
+    assert app.findings(jobs=2) == HAZARD
+
+
+@pytest.mark.parametrize(
+    ("between", "after_read", "after_write"),
+    [([], True, True), ([barrier((COMPUTE, 0), (COMPUTE, 0))], False, True), ([barrier()], False, False)],
+)
+def test_a_write_needs_order_after_a_read_and_availability_after_a_write(between, after_read, after_write):
+    for name, is_hazard in (("write after read", after_read), ("write after write", after_write)):
+        app = Application()
+        x, y, w = app.uploaded(), app.buffer(), app.uploaded(5)
+        app.double(x, y, barrier=None)
+        app.add(*between)
+        app.double(w, x if name.endswith("read") else y)
+        assert app.findings() == HAZARD * is_hazard
+        assert all(name in each.message for each in app.found)
+
+
+def test_only_the_bytes_that_are_touched_count():
+    """Both bind all of y. One writes its odd elements, and the other reads the even ones."""
+    app = Application()
+    x, y, z = app.uploaded(), app.uploaded(), app.buffer()
+    odd = glsl_kernel(source("x[i]").replace("y[i] =", "if (i % 2 == 1) y[i] ="))
+    app.dispatch("x[i]", lambda values: values, x, y, barrier=None, kernel=odd)
+    app.compute("x[i & ~1]", lambda values: values, y, z)
+    assert app.findings() == app.findings(dispatches=[1]) == []
+
+
+def test_a_load_that_is_thrown_away_is_a_note():
+    app = Application()
+    x, y = app.uploaded(), app.buffer()
+    app.add(Fill(Range(x, SIZE // 2, SIZE // 2), 0x3F800000))
+    app.masked(x, y)
+    assert app.findings() == [] and "no output depends" in app.notes[0]
+
+
+def test_atomics_need_no_barrier_between_them():
+    app = Application()
+    x, y = app.uploaded(), app.uploaded(0)
+    adding = glsl_kernel(
+        source("0").replace("writeonly", "").replace("float y", "uint y").replace("y[i] = 0", "atomicOr(y[i], 0)")
+    )
+    for _ in range(2):
+        app.dispatch("x[i]", np.zeros_like, x, y, barrier=None, kernel=adding)
+    assert app.findings() == []
+    app.double(y, x)
+    assert app.findings() == [(2, "hazard", "application")]
+
+
+@pytest.mark.parametrize("is_right", [False, True])
+def test_transfers(is_right):
+    app = Application()
+    staging, x, y, back = app.uploaded(), app.buffer(), app.buffer(), app.buffer()
+    app.copy(staging, x)
+    app.add(barrier((TRANSFER, TRANSFER_WRITE)) if is_right else barrier())
+    app.double(x, y)
+    app.add(*[barrier(target=(TRANSFER, TRANSFER_READ))] * is_right)
+    app.copy(y, back)
+    assert app.findings() == [(0, "hazard", "application")] * (not is_right)
+    if not is_right:
+        assert "an earlier vkCmdCopyBuffer writes" in app.found[0].message
+        assert "srcStageMask TRANSFER, srcAccessMask TRANSFER_WRITE" in app.found[0].fix
+
+
+def test_a_readback_without_its_barrier_stands_on_the_dispatch():
+    app = Application()
+    x, y, back = app.uploaded(), app.buffer(), app.buffer()
+    app.double(x, y)
+    app.copy(y, back)
+    assert app.findings() == [(0, "hazard", "application")]
+    assert "a later vkCmdCopyBuffer reads" in app.found[0].message and "TRANSFER_READ" in app.found[0].fix
+
+
+def test_two_transfers_stand_on_the_dispatch_that_reads_their_result():
+    app = Application()
+    staging, x, y = app.uploaded(), app.buffer(), app.buffer()
+    app.double(staging, y)
+    app.add(Fill(whole(x), 0))
+    app.copy(staging, x)
+    app.add(EVERYTHING)
+    app.double(x, y)
+    assert app.findings() == HAZARD and "write after write" in app.found[0].message
+
+
+@pytest.mark.parametrize("target", [(COMPUTE, SHADER_READ), (INDIRECT, 1)])
+def test_indirect_counts(target):
+    app = Application()
+    x, counts, z = app.uploaded(), app.buffer(), app.buffer()
+    app.double(x, counts, barrier=None)
+    app.add(barrier(target=target))
+    app.double(x, z, barrier=None)
+    app.events[-1] = Dispatched(1, Range(counts, 0, 12))
+    assert app.findings() == HAZARD * (target[0] == COMPUTE)
+    assert all("INDIRECT_COMMAND_READ" in each.fix for each in app.found)
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+@pytest.mark.parametrize(("waits", "value", "wanted"), [([], 2, HAZARD), ([], 1, []), ([IDLE], 2, [])])
+def test_the_host_rewrites_what_is_in_flight(is_staged, waits, value, wanted):
+    app = Application(offset=32)
+    mapped, x, y = app.uploaded(1), app.buffer(), app.buffer()
+    for _ in range(2):
+        app.add(Submit(1), EVERYTHING)
+        if is_staged:
+            app.copy(mapped, x)
+            app.add(EVERYTHING)
+        app.double(x if is_staged else mapped, y)
+        app.add(*waits)
+        app.rewrite(mapped, value)
+    assert app.findings() == wanted
+    assert all("the host wrote" in each.message for each in app.found)
+
+
+@pytest.mark.parametrize(("value", "wanted"), [(2, []), (3, HAZARD)])
+def test_the_host_overwrites_an_output_in_flight(value, wanted):
+    app = Application()
+    x, y, z = app.uploaded(1), app.buffer(), app.buffer()
+    app.double(x, y)
+    app.rewrite(y, value)
+    app.add(Submit(1))
+    app.double(y, z)
+    assert app.findings() == wanted
+
+
+@pytest.mark.parametrize("ending", [ReleaseResource(1), Free(1)])
+def test_memory_is_released_in_flight(ending):
+    for waits in ([], [IDLE]):
+        app = Application()
+        app.double(app.uploaded(), app.buffer())
+        app.add(*waits, ending)
+        assert app.findings() == [(0, "hazard", "application")] * (not waits)
+
+
+@pytest.mark.parametrize(("element", "blame"), [(0, "application"), (63, "undetermined")])
+def test_it_takes_the_blame_only_for_what_it_reaches(element, blame):
+    app = write_then_read(barrier(range=Range(Y, 16, SIZE)))
+    last, wrong = app.dispatches[1], app.contents[3].copy()
+    wrong[element] = 777
+    app.dispatches[1] = last.with_recording({1: InMemory(wrong)}, Recorder("GPU"))
+    assert app.findings() == [(1, "hazard", blame)]

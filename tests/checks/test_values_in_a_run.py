@@ -1,0 +1,172 @@
+"""Memory that was never written, NaN and overflow, followed through a run."""
+
+import numpy as np
+import pytest
+
+from chain_cases import SIZE, source, whole
+from checks.run_cases import EVERYTHING, IDLE, Application
+from support import glsl_kernel
+from tracetool.trace.events import Allocate, BindResource, Fill, Range, ReleaseResource, Submit, Unrecorded
+
+HALF = np.arange(64) < 32
+UNWRITTEN = [(0, "uninitialized", "application")]
+
+
+def half_written():
+    app = Application(offset=16)
+    x, y = app.buffer(), app.buffer()
+    app.add(Fill(Range(x, 0, SIZE // 2), 0), EVERYTHING)
+    return app, x, y
+
+
+def test_fresh_memory():
+    app, x, y = half_written()
+    app.compute("0.0 * x[i]", np.zeros_like, x, y)
+    app.compute("0.0 * x[i]", np.zeros_like, x, y)
+    assert app.findings() == UNWRITTEN
+    [finding] = app.found
+    assert "128 bytes of binding 0" in finding.message and "allocated" in finding.message
+    assert (finding.address.offset, finding.invocation.local) == (128, (32, 0, 0))
+
+
+@pytest.mark.parametrize("use", [Application.first_half, Application.masked])
+def test_unwritten_memory_that_is_not_used(use):
+    app, x, y = half_written()
+    use(app, x, y)
+    assert app.findings() == app.notes == []
+
+
+@pytest.mark.parametrize("use", [Application.first_half, Application.masked, Application.double])
+def test_unwritten_padding_is_followed(use):
+    app, x, y = half_written()
+    app.double(x, y)
+    use(app, y, app.buffer())
+    assert app.findings() == UNWRITTEN * (use is Application.double)
+    assert len(app.notes) == (use is not Application.double)
+
+
+def test_a_copy_carries_it():
+    app, x, y = half_written()
+    app.copy(x, y)
+    app.add(EVERYTHING)
+    app.double(y, app.buffer())
+    assert app.findings() == UNWRITTEN and "vkCmdCopyBuffer" in app.found[0].message
+
+
+@pytest.mark.parametrize("writes", [None, (whole(1),)])
+def test_a_command_that_was_not_recorded_may_have_written_it(writes):
+    app, x, y = half_written()
+    app.add(Unrecorded("vkCmdDispatch", (), writes), EVERYTHING)
+    app.double(x, y)
+    assert app.findings() == []
+
+
+@pytest.mark.parametrize("is_alias", [False, True])
+def test_recycled_memory(is_alias):
+    app = Application()
+    x, y = app.buffer(), app.buffer()
+    app.add(Fill(whole(x), 0), IDLE)
+    changes = [ReleaseResource(x), BindResource(9, x, 0, SIZE)]
+    app.add(*changes[:: -1 if is_alias else 1], Submit(1))
+    app.double(x, y)
+    assert app.findings() == UNWRITTEN * (not is_alias)
+    assert all("destroyed" in each.message for each in app.found)
+
+
+def test_external_memory_is_written_elsewhere():
+    app = Application()
+    x, y = app.buffer(), app.buffer()
+    app.add(Allocate(x, SIZE, external=True))
+    app.double(x, y)
+    assert app.findings() == []
+
+
+@pytest.mark.parametrize(
+    ("body", "result", "wanted"),
+    [("y[i] = 1; y[i] += 1", 2, []), ("y[i] += 1", 1, UNWRITTEN), ("atomicAdd(y[i], 1)", 1, UNWRITTEN)],
+)
+def test_an_accumulator_that_is_not_cleared(body, result, wanted):
+    app = Application()
+    text = source("0").replace("writeonly", "").replace("float y", "uint y").replace("y[i] = 0", body)
+    counts = np.full(64, result, np.uint32).view(np.float32)
+    app.dispatch("x[i]", lambda _: counts, app.uploaded(), app.buffer(), kernel=glsl_kernel(text))
+    assert app.findings() == wanted
+
+
+@pytest.mark.parametrize(
+    ("expression", "value", "says"),
+    [
+        ("x[i] - x[0]", np.inf, "computes inf - inf"),
+        ("x[i] * float(i / 64)", -np.inf, "computes -inf * 0"),
+        ("x[i] / x[0]", 0, "computes 0 / 0"),
+        ("sqrt(x[i])", -1, "Sqrt of a negative number"),
+        ("(vec2(x[i], 1) / vec2(x[0])).x + 1", 0, "computes 0 / 0"),
+        ("unpackHalf2x16(packHalf2x16(vec2(sqrt(x[i])))).y", -1, "Sqrt of a negative"),
+        ("min(sqrt(x[i] * 2), 0) > 1 ? 0.0 / x[i] : inversesqrt(x[i])", -1, "InverseSqrt of a negative"),
+    ],
+)
+def test_the_first_nan_names_its_instruction(expression, value, says):
+    app = Application()
+    x, y, z = app.uploaded(value), app.buffer(), app.buffer()
+    for _ in range(2):
+        app.add(EVERYTHING)
+        app.compute(expression, lambda values: values * np.nan, x, y)
+        app.double(y, z)
+    assert app.findings() == [(0, "nan", "shader")]
+    assert says in app.found[0].message
+
+
+@pytest.mark.parametrize("use", [Application.first_half, Application.masked, Application.double])
+@pytest.mark.parametrize(("expression", "kind"), [("sqrt(x[i])", "nan"), ("x[i] * 1e30", "overflow")])
+def test_a_value_in_padding(use, expression, kind):
+    app = Application()
+    x, y, z = app.uploaded(np.where(HALF, 0, -1e30)), app.buffer(), app.buffer()
+    app.compute(expression, np.sqrt if kind == "nan" else lambda values: values * 1e30, x, y)
+    app.double(y, z)
+    use(app, z, app.buffer())
+    if use is Application.double:
+        assert app.findings() == [(0, kind, "shader")]
+    else:
+        assert app.findings() == [] and app.result.dispatches[0].blame == "none" and "padding" in app.notes[0]
+
+
+def test_padding_that_is_read_back_is_a_result():
+    app = Application()
+    x, y = app.uploaded(np.where(HALF, 0, -1)), app.buffer()
+    app.compute("sqrt(x[i])", np.sqrt, x, y)
+    app.first_half(y, app.buffer())
+    app.add(EVERYTHING)
+    app.copy(y, app.buffer())
+    assert app.findings() == [(0, "nan", "shader")]
+
+
+def test_a_nan_from_an_overflow_is_no_new_finding():
+    app = Application()
+    x, y, z, w = app.uploaded(1e30), app.buffer(), app.buffer(), app.buffer()
+    app.compute("x[i] * x[i] - x[0] * x[0]", lambda values: values * np.nan, x, w)
+    app.compute("x[i] * x[i]", np.square, x, y)
+    app.double(y, z)
+    app.compute("x[i] - x[0]", lambda values: values - values, z, app.buffer())
+    assert app.findings() == [(0, "overflow", "shader"), (1, "overflow", "shader")]
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_the_host_uploads_a_nan(is_staged):
+    app = Application()
+    x, y, z = app.uploaded(np.where(np.arange(64) == 40, np.nan, 1)), app.buffer(), app.buffer()
+    if is_staged:
+        app.copy(x, x := app.buffer())
+        app.add(EVERYTHING)
+    app.masked(x, app.buffer())
+    app.double(x, y)
+    app.double(y, z)
+    assert app.findings() == [(1, "nan", "application")]
+    assert app.found[0].address.offset == 160 and ("vkCmdCopyBuffer" in app.found[0].message) == is_staged
+
+
+def test_a_nan_of_unknown_origin_accuses_nobody():
+    app = Application()
+    x = app.uploaded(np.nan)
+    app.add(Unrecorded("vkCmdDispatch", (), (whole(x),)), EVERYTHING)
+    app.double(x, app.buffer())
+    assert app.findings() == []

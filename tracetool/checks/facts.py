@@ -1,0 +1,60 @@
+"""What the checks of a whole run keep from one dispatch's run on the reference. It is small, and can be pickled."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tracetool.reference import Array, Evaluation, Origin, OriginKind, Settings
+from tracetool.trace.byte_sets import NO_BYTES, ByteSet
+from tracetool.trace.writers import ByMemory
+from tracetool.verdict.blame import Charge
+from tracetool.verdict.comparison import ViewComparison
+from tracetool.verdict.findings import Location
+from tracetool.verdict.footprint import Touches
+
+FindingKey = tuple[str, Location | None]
+"""A finding's kind and instruction."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    settings: Settings = field(default_factory=Settings)
+    """With which to run the dispatch again."""
+    touches: Touches | None = None
+    """None if the reference did not finish."""
+    has_result: bool = False
+    is_exact: bool = False
+    """Whether every device touches just these bytes, and the one that is judged did."""
+    charges: tuple[Charge, ...] = ()
+    """The faults, with rules that cannot tell what they reach."""
+    spoiled: Mapping[FindingKey, ByMemory] = field(default_factory=dict)
+    """For the findings that are faults only if these outputs are used."""
+    wrong: ByMemory = field(default_factory=dict)
+    """The outputs of the recording that are outside their bounds."""
+    kept: Mapping[str, object] = field(default_factory=dict)
+    """Each check's `Check.kept`, by its kind."""
+
+
+def united(parts: Iterable[tuple[int, ByteSet]]) -> dict[int, ByteSet]:
+    found: dict[int, ByteSet] = {}
+    for key, part in parts:
+        if part:
+            found[key] = found.get(key, NO_BYTES) | part
+    return found
+
+
+def wrong_bytes(views: Iterable[ViewComparison]) -> dict[int, ByteSet]:
+    wrong = (each for each in views if each.wrong.any())
+    return united(
+        (each.view.memory, ByteSet.of_mask(each.wrong, each.view.offset, each.view.type.size)) for each in wrong
+    )
+
+
+def unpredictable_bytes(
+    evaluation: Evaluation, kind: OriginKind, is_chosen: Callable[[Origin], bool]
+) -> dict[int, ByteSet]:
+    """The outputs that come from the chosen origins of a kind."""
+    codes = [code for code, origin in evaluation.origins.items() if origin.kind == kind and is_chosen(origin)]
+    planes: list[tuple[int, Array | None]] = [(n, each.undefined) for n, each in evaluation.shadows.items()]
+    return united((n, ByteSet.of_mask(np.isin(plane, codes))) for n, plane in planes if codes and plane is not None)

@@ -1,0 +1,154 @@
+"""`hazard`: the host changes or frees memory before it knows that the commands which use it have ended.
+
+A capture sees neither the host's loads nor its stores. A store shows only where two dispatches found other contents.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from tracetool.checks.base import RunCheck
+from tracetool.checks.hazards import RULE
+from tracetool.checks.run import Run, address_in
+from tracetool.trace import events
+from tracetool.trace.byte_sets import ByteLabels, ByteSet
+from tracetool.trace.events import Event
+from tracetool.trace.scopes import Stage
+from tracetool.trace.synchronization import Operation
+from tracetool.trace.writers import Write
+from tracetool.verdict.footprint import loads_in
+
+_UNKNOWN_END = "before it had waited for"
+_WAIT = "wait for the fence or timeline semaphore of that submission first"
+
+
+class _Sighting(NamedTuple):
+    """A dispatch read bytes that the host may have written, perhaps in a copy."""
+
+    dispatch: int
+    memory: int
+    shift: int
+    reader: int
+    """The position of the command that read the host's own bytes."""
+    host_at: int
+    device_at: int
+    """The positions of the last HostWrite, and of the last command that wrote them."""
+
+
+class HostHazards(RunCheck):
+    kind, rank, rule = "hazard", 11, RULE
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._operations: dict[int, Operation] = {}
+        self._users: defaultdict[tuple[str, int], dict[int, int]] = defaultdict(dict)
+        """For each buffer and allocation, the position of each queue's latest command that uses it."""
+        self._sightings: list[_Sighting] = []
+        self._seen: defaultdict[int, ByteLabels] = defaultdict(ByteLabels)
+        self._may_stray = False
+        """Whether a write may have gone astray, which would look like one of the host's."""
+        self._released: dict[int, tuple[str, int]] = {}
+
+    def step(self, position: int, event: Event) -> None:
+        if not self.run.trace.timeline:
+            return
+        match event:
+            case events.Dispatched(index):
+                self._use(position, [each.resource for each in self.run.dispatch(index).buffers if each.resource])
+                if facts := self.run.facts.get(index):
+                    self._may_stray |= bool(facts.wrong) or any(each.rule.can_crash for each in facts.charges)
+                    for memory, part in loads_in({} if self._may_stray else facts.touches or {}).items():
+                        if self._has_host_hazard(position, index, memory, part):
+                            break
+            case events.Copy(source, target):
+                self._use(position, [source.resource, target.resource])
+            case events.Fill(target) | events.Update(target):
+                self._use(position, [target.resource])
+            case events.ReleaseResource(resource):
+                self._release(position, "resource", resource, "destroyed a buffer")
+            case events.Free(allocation):
+                self._release(position, "allocation", allocation, "freed memory")
+
+    def finish(self) -> None:
+        reported = set()
+        for used, (what, position) in self._released.items():
+            event = self.run.events[used]
+            index = event.index if isinstance(event, events.Dispatched) else self.run.first_reader(used)
+            if index is not None and index in self.run.facts and index not in reported:
+                reported.add(index)
+                user = "this dispatch uses" if isinstance(event, events.Dispatched) else "a transfer of its input uses"
+                message = f"the host {what} that {user}, {_UNKNOWN_END} it"
+                self.report(index, message, None, None, _WAIT, events=[used, position])
+
+    def _use(self, position: int, resources: list[int]) -> None:
+        queue = self.run.synchronization.queue
+        self._operations[position] = Operation(position, queue, Stage.COMPUTE | Stage.TRANSFER_PARTS, 0, 0)
+        for bound in filter(None, map(self.run.writers.resources.get, resources)):
+            self._users["resource", bound.resource][queue] = position
+            self._users["allocation", bound.allocation][queue] = position
+
+    def _release(self, position: int, kind: str, number: int, what: str) -> None:
+        for used in self._users.pop((kind, number), {}).values():
+            if self._may_be_running(used):
+                self._released.setdefault(used, (what, position))
+
+    def _may_be_running(self, position: int) -> bool:
+        return not self.run.synchronization.is_complete(self._operations[position])
+
+    def _has_host_hazard(self, position: int, index: int, memory: int, loaded: ByteSet) -> bool:
+        dispatch, writers = self.run.dispatch(index), self.run.writers
+        allocation, offset = dispatch.memories[memory].allocation, dispatch.memories[memory].allocation_offset
+        for part, write in writers.sources(allocation, loaded.shifted(offset)) if allocation is not None else ():
+            part = part.shifted(-offset)
+            if self._overwrote_output(index, memory, part, write):
+                return True
+            host_at = write.event if write.kind == "host" else None if write.copies else write.host_at
+            if host_at is not None and host_at >= 0:
+                reader, device_at = (*write.copies, position)[0], -1 if write.kind == "host" else write.event
+                sighting = _Sighting(index, memory, write.shift + offset, reader, host_at, device_at)
+                if self._overwrote_input(write.allocation, part, sighting):
+                    return True
+        return False
+
+    def _overwrote_output(self, index: int, memory: int, part: ByteSet, write: Write) -> bool:
+        if write.dispatch is None or not write.is_exact or write.copies or write.host_at is None:
+            return False
+        if not self._may_be_running(write.event):
+            return False
+        for changed, settled in self.run.writers.sources_of(self.run.dispatch(index), memory, part):
+            if settled.kind == "host":
+                other = f"dispatch {write.dispatch}, which writes them"
+                self._report(index, memory, changed, "write", other, [write.event, write.host_at])
+                return True
+        return False
+
+    def _overwrote_input(self, allocation: int, part: ByteSet, now: _Sighting) -> bool:
+        seen, origin = self._seen[allocation], part.shifted(now.shift)
+        earlier = [(self._sightings[label], both) for label, both in seen.split(origin) if label >= 0]
+        seen.assign(origin, len(self._sightings))
+        self._sightings.append(now)
+        for then, both in earlier:
+            if then.host_at < now.host_at and then.device_at == now.device_at and self._may_be_running(then.reader):
+                old, new = (
+                    self.run.dispatch(each.dispatch)
+                    .memories[each.memory]
+                    .before.read_range(both.start - each.shift, both.end - each.shift)
+                    for each in (then, now)
+                )
+                if changed := both & ByteSet.of_mask(old != new, both.start):
+                    first = self.run.positions[then.dispatch]
+                    reader = f"dispatch {then.dispatch}"
+                    reader = reader if then.reader == first else f"the vkCmdCopyBuffer that fed {reader}"
+                    shown = [then.host_at, then.reader, first, now.host_at, now.reader]
+                    other = f"{reader}, which reads their old content"
+                    self._report(now.dispatch, now.memory, changed.shifted(-now.shift), "read", other, shown)
+                    return True
+        return False
+
+    def _report(self, index: int, memory: int, part: ByteSet, first: str, other: str, shown: list[int]) -> None:
+        address = address_in(self.run.dispatch(index), memory, part)
+        message = (
+            f"write after {first}: reads bytes of {address.object} that the host wrote through a mapping, "
+            f"{_UNKNOWN_END} {other}"
+        )
+        fix = f"{_WAIT}, or give each submission in flight a range of its own"
+        self.report(index, message, self.run.probe(index, {memory: part}).load, address, fix, events=shown)

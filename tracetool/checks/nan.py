@@ -1,0 +1,173 @@
+"""`nan`: the first NaN of a run, which an instruction makes or the host uploads."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracetool.checks.base import Check, ObservedRun, RunCheck
+from tracetool.checks.consequences import reaches_a_result
+from tracetool.checks.facts import FindingKey, united
+from tracetool.checks.nan_flow import Maker, NanFlow, floats_where, nan_flow
+from tracetool.checks.overflow import Overflow, makes_every_wrong_element
+from tracetool.checks.run import Run, address_in
+from tracetool.devices.base import DeviceInfo
+from tracetool.reference import Array
+from tracetool.text import plural
+from tracetool.trace.byte_sets import NO_BYTES
+from tracetool.trace.events import Dispatched, Event
+from tracetool.trace.writers import ByMemory, Source
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.footprint import loads_in, stores_in
+
+_SIGNS = {"OpFAdd": "+", "OpFSub": "-", "OpFMul": "*", "OpFDiv": "/", "OpVectorTimesScalar": "*"}
+_UPLOADS = {"host": "the host wrote", "update": "vkCmdUpdateBuffer wrote", "fill": "vkCmdFillBuffer wrote"}
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """Of a dispatch that writes infinities or NaN."""
+
+    non_finite_inputs: ByMemory
+    loaded: ByMemory
+    carried: ByMemory
+    is_from_infinity: bool
+
+
+class Nan(Check):
+    """It comes before `overflow`, which leaves it the NaNs that no infinity is behind."""
+
+    kind, rank = "nan", 78
+    rule = BlameRule("an operation that makes NaN", reaches=makes_every_wrong_element)
+    flow: NanFlow | None = None
+
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        dispatch, outputs = self.dispatch, run.evaluation.outputs
+        if run.evaluation.status != "ok":
+            return
+        overflow = next(each for each in run.checks if isinstance(each, Overflow))
+        non_finite = floats_where(_is_non_finite, dispatch, outputs, stores_in(run.footprint.touches))
+        if overflow.suspects or floats_where(np.isnan, dispatch, outputs, non_finite):
+            self.flow = nan_flow(dispatch, run.settings)
+        flow, maker = self.flow, self.flow and self.flow.maker
+        if flow:
+            overflow.leave_out(flow.without_infinity, flow.made if maker and not maker.is_from_infinity else {})
+        if flow and maker:
+            memory, part = min(flow.made.items())
+            address = address_in(dispatch, memory, part, written=True)
+            message = f"{_what_it_does(maker)}, and the NaN reaches {plural(part.size, 'byte')} of {address.object}"
+            self.report(maker.site, message, maker.invocation, address, confined=True, fix=_fix(maker))
+            self.spoiled[maker.site] = flow.made
+        if non_finite:
+            inputs = {index: memory.before for index, memory in enumerate(dispatch.memories)}
+            read = floats_where(_is_non_finite, dispatch, inputs, loads_in(run.footprint.touches))
+            loaded, carried = (flow.loaded, flow.carried) if flow else ({}, {})
+            self.kept = _Kept(read, loaded, carried, bool(maker and maker.is_from_infinity))
+
+    def settle(self, run: ObservedRun) -> None:
+        is_overflow = any(each.found for each in run.checks if isinstance(each, Overflow))
+        if is_overflow and self.flow and self.flow.maker and self.flow.maker.is_from_infinity:
+            self.found.clear()
+
+
+def _is_non_finite(numbers: Array) -> Array:
+    return ~np.isfinite(numbers)
+
+
+def _what_it_does(maker: Maker) -> str:
+    """It names no value of the application's."""
+    words = [
+        str(each) if math.isinf(each) else "0" if not each else "a negative number" if each < 0 else "a positive number"
+        for each in maker.operands
+    ]
+    if maker.name in _SIGNS:
+        return "computes " + f" {_SIGNS[maker.name]} ".join(words)
+    if maker.is_from_infinity and len(words) > 1:
+        return "multiplies an infinity by 0, or adds infinities of both signs"
+    return f"computes {maker.name.removeprefix('Op')} of {' and '.join(words)}"
+
+
+def _fix(maker: Maker) -> str:
+    if maker.name in ("OpFSub", "OpFAdd"):
+        return "start a running maximum at a large finite number instead of -inf, or skip what is wholly masked"
+    if maker.is_from_infinity:
+        return "mask with a select instead of arithmetic, or with a large finite number instead of an infinity"
+    if maker.name == "OpFDiv" or not any(maker.operands):
+        return "add an epsilon to the divisor, or select a result where it is 0"
+    return "clamp the operand to the function's domain, as in sqrt(max(x, 0))"
+
+
+class FirstNan(RunCheck):
+    """Withdraws the NaNs that are not the first, and finds those that come from the host."""
+
+    kind, rank = "nan", 30
+    rule = BlameRule("uploaded a NaN, which is first read", "application")
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._overflowed: set[int] = set()
+        """The dispatches that hold an overflow's infinities or NaNs."""
+        self._uploads: list[tuple[int, int, list[Source]]] = []
+
+    def step(self, position: int, event: Event) -> None:
+        if not isinstance(event, Dispatched) or not (facts := self.run.facts.get(event.index)):
+            return
+        index, kept = event.index, self._kept(event.index)
+        if any(each.finding.kind == "overflow" for each in facts.charges):
+            self._overflowed.add(index)
+        if not kept:
+            return
+        sources = self._sources(index, kept.non_finite_inputs) if self._overflowed else {}
+        if any(each.write.dispatch in self._overflowed for found in sources.values() for each in found):
+            self._overflowed.add(index)
+            if kept.is_from_infinity:
+                self.run.withdrawn[index].update(key for key in facts.spoiled if key[0] == self.kind)
+        for memory, found in self._sources(index, kept.loaded if kept.carried else {}).items():
+            if uploaded := [each for each in found if each.write.kind in _UPLOADS and each.write.event >= 0]:
+                self._uploads.append((index, memory, uploaded))
+
+    def finish(self) -> None:
+        """An instruction makes its NaN in every step of a run, so only the first time that matters is a finding."""
+        run, first = self.run, len(self.run.trace.dispatches)
+        seen: set[tuple[object, FindingKey]] = set()
+        for index, facts in sorted(run.facts.items()):
+            first = min(first, index) if facts.wrong or index in self._overflowed else first
+            for key in (key for key in facts.spoiled if key[0] == self.kind and key not in run.withdrawn[index]):
+                kernel = run.dispatch(index).kernel
+                if (place := (kernel and kernel.shader, key)) in seen:
+                    run.withdrawn[index].add(key)
+                elif not self.withdraw_if_dropped(index, key, self._carried):
+                    seen.add(place)
+                    first = min(first, index)
+        # After an earlier NaN, the host may only be handing back what it has read.
+        for index, memory, sources in self._uploads:
+            if index <= first and reaches_a_result(run, index, self._carried(index) or {}, self._carried):
+                self._report_upload(index, memory, sources)
+                break
+
+    def _report_upload(self, index: int, memory: int, sources: list[Source]) -> None:
+        run, write = self.run, sources[0].write
+        part = united((memory, each.bytes) for each in sources).get(memory, NO_BYTES)
+        address, load = address_in(run.dispatch(index), memory, part), run.probe(index, {memory: part}).load
+        route = ", by way of vkCmdCopyBuffer" if write.copies else ""
+        message = (
+            f"reads NaN in {plural(part.size, 'byte')} of {address.object}, and passes it on. No shader made it: "
+            f"{_UPLOADS[write.kind]} those bytes{route}"
+        )
+        fix = "check the data on the host before it is uploaded"
+        if write.kind == "host" and not write.copies:
+            fix += "; if the host never wrote them, they are what the mapped memory happened to hold"
+        elif write.kind == "fill":
+            fix = "write these bytes before they are read, or fill them with a number"
+        self.report(index, message, load, address, fix, events=[write.event, *write.copies])
+
+    def _kept(self, index: int) -> _Kept | None:
+        kept = self.run.facts[index].kept.get(self.kind) if index in self.run.facts else None
+        return kept if isinstance(kept, _Kept) else None
+
+    def _carried(self, index: int) -> ByMemory | None:
+        return kept.carried if (kept := self._kept(index)) else None
+
+    def _sources(self, index: int, chosen: ByMemory) -> dict[int, list[Source]]:
+        dispatch, writers = self.run.dispatch(index), self.run.writers
+        return {memory: list(writers.sources_of(dispatch, memory, part)) for memory, part in chosen.items()}

@@ -1,0 +1,68 @@
+"""Runs a dispatch again, to see which instructions touch some bytes, and which outputs depend on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracetool.checks.locations import location_of
+from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.reference import Access, Array, Batch, Settings
+from tracetool.trace.model import Dispatch
+from tracetool.trace.writers import ByMemory, bound_for_writing
+from tracetool.verdict.findings import Invocation, Location
+from tracetool.verdict.footprint import active_offsets
+
+
+@dataclass(frozen=True)
+class Touch:
+    instruction: Location
+    invocation: Invocation
+
+
+@dataclass(frozen=True)
+class Probed:
+    load: Touch | None
+    store: Touch | None
+    """The first of each, on those bytes."""
+    dependent: ByMemory | None
+    """The outputs that depend on what those bytes held before the dispatch. None if the reference did not finish."""
+    work: float
+
+
+class _Probe(MarkAccesses):
+    def __init__(self, dispatch: Dispatch, chosen: ByMemory) -> None:
+        super().__init__(self._reads)
+        assert dispatch.kernel
+        self._module = dispatch.kernel.shader.module
+        self._masks = {memory: part.mask(0, dispatch.memories[memory].size) for memory, part in chosen.items()}
+        self.first: dict[bool, Touch] = {}
+        """By whether it writes."""
+
+    def begin(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def _reads(self, access: Access) -> Array | None:
+        """The runs that read what the bytes held at first."""
+        mask = self._masks.get(-1 if access.region.memory is None else access.region.memory)
+        if mask is None or access.region.size < access.size:
+            return None
+        runs = np.lib.stride_tricks.sliding_window_view(mask[access.region.start :], access.size, writeable=True)
+        hits: Array = runs[np.where(access.inside, access.offsets, 0)].any(axis=-1) & access.inside & access.active
+        if not hits.any():
+            return None
+        who = self._batch.first(hits)
+        for writes in {"read": [False], "write": [True], "atomic": [False, True]}[access.kind]:
+            if writes not in self.first:
+                self.first[writes] = Touch(location_of(self._module, access.site), Invocation(who.group, who.local))
+        if access.kind == "write":
+            runs[active_offsets(access)] = False
+            return None
+        return hits
+
+
+def probe(dispatch: Dispatch, settings: Settings, chosen: ByMemory) -> Probed:
+    observer = _Probe(dispatch, chosen)
+    reach = Reach(dispatch, settings, observer)
+    dependent = reach.outputs if reach.evaluation.status == "ok" else None
+    dependent = bound_for_writing(dispatch) if reach.decides else dependent
+    return Probed(observer.first.get(False), observer.first.get(True), dependent, reach.evaluation.work)

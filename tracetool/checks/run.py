@@ -1,0 +1,101 @@
+"""A whole run as its checks see it: the events, each dispatch's facts, and what has been found."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tracetool.checks.facts import Facts, FindingKey
+from tracetool.checks.probe import Probed, probe
+from tracetool.reference import Settings, evaluate
+from tracetool.trace.byte_sets import ByteSet
+from tracetool.trace.events import Copy, Dispatched, Fill, Update
+from tracetool.trace.model import Dispatch, Trace
+from tracetool.trace.synchronization import Synchronization
+from tracetool.trace.writers import ByMemory, Writers
+from tracetool.verdict.blame import Charge
+from tracetool.verdict.findings import Address
+from tracetool.verdict.footprint import Footprint, Touches, loads_in, stores_in
+
+
+@dataclass(frozen=True)
+class RunCharge:
+    charge: Charge
+    spoiled: ByMemory
+    """The outputs of its dispatch that the recorded inputs do not settle, because of it."""
+    events: frozenset[int]
+    """The positions of those that show it, besides the dispatch that it stands on."""
+
+
+class Run:
+    def __init__(self, trace: Trace, facts: Mapping[int, Facts], timeout: float, probes: dict[object, Probed]) -> None:
+        self.trace, self.timeout = trace, timeout
+        self.facts = facts
+        """Of the dispatches that were checked. Only they get findings."""
+        self.events = trace.timeline.events if trace.timeline else [*map(Dispatched, range(len(trace.dispatches)))]
+        self.writers = Writers(trace, self.exact_stores)
+        self.synchronization = Synchronization(self.writers.resources.locate)
+        """Both are as of just before the event that the checks are looking at."""
+        self.dispatch = self.writers.dispatch
+        self.positions: dict[int, int] = {}
+        """Of the dispatches so far, among the events."""
+        self.charges: defaultdict[int, list[RunCharge]] = defaultdict(list)
+        self.notes: defaultdict[int, list[str]] = defaultdict(list)
+        self.withdrawn: defaultdict[int, set[FindingKey]] = defaultdict(set)
+        """Findings of a dispatch alone that the run shows to be none."""
+        self._touches: dict[int, Touches | None] = {}
+        self.probes = probes
+
+    def exact_stores(self, index: int) -> ByMemory | None:
+        facts = self.facts.get(index)
+        return stores_in(facts.touches) if facts and facts.is_exact and facts.touches is not None else None
+
+    def touches(self, index: int) -> Touches | None:
+        """Runs the reference, if the dispatch was not checked."""
+        if index in self.facts:
+            return self.facts[index].touches
+        if index not in self._touches:
+            footprint = Footprint(self.dispatch(index))
+            evaluation = evaluate(self.dispatch(index), replace(self.settings(index), observers=(footprint,)))
+            self._touches[index] = footprint.touches if evaluation.status == "ok" else None
+        return self._touches[index]
+
+    def probe(self, index: int, chosen: ByMemory) -> Probed:
+        """Runs repeat their dispatches with other data, so one that touches the same bytes stands for the rest."""
+        dispatch, touches = self.dispatch(index), self.touches(index) or {}
+        state = (dispatch.kernel, dispatch.groups, dispatch.base_group, dispatch.push_constants)
+        key = (*state, *touches.items(), *sorted(chosen.items()))
+        if key in self.probes:
+            return replace(self.probes[key], work=0)
+        return self.probes.setdefault(key, probe(dispatch, self.settings(index), chosen))
+
+    def first_reader(self, position: int) -> int | None:
+        """The first checked dispatch that reads what the transfer at this position wrote."""
+        event = self.events[position]
+        assert isinstance(event, Copy | Fill | Update)
+        allocation, written = self.writers.resources.locate(event.target)
+        for index in (index for index, at in self.positions.items() if at > position and index in self.facts):
+            for memory, part in loads_in(self.facts[index].touches or {}).items():
+                place = self.dispatch(index).memories[memory]
+                if place.allocation == allocation and part.shifted(place.allocation_offset) & written:
+                    return index
+        return None
+
+    def note(self, index: int, text: str) -> None:
+        self.notes[index].append(text)
+
+    def note_near(self, position: int, text: str) -> None:
+        """On the last checked dispatch before an event, or else on the first."""
+        before = (index for index in self.facts if self.positions[index] < position)
+        self.note(max(before, default=min(self.facts)), text)
+
+    def settings(self, index: int) -> Settings:
+        return self.facts[index].settings if index in self.facts else Settings(timeout=self.timeout, bounds=False)
+
+
+def address_in(dispatch: Dispatch, memory: int, chosen: ByteSet, *, written: bool = False) -> Address:
+    """Of the first of these bytes. `written` prefers a buffer that the shader writes, where several hold it."""
+    holding = [
+        each for each in dispatch.buffers if each.memory == memory and 0 <= chosen.start - each.offset < each.size
+    ]
+    buffer = min(holding, key=lambda each: dispatch.is_written(each) != written, default=None)
+    return Address(str(buffer), chosen.start - buffer.offset) if buffer else Address(f"memory {memory}", chosen.start)
