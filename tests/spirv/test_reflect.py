@@ -41,11 +41,11 @@ def test_bindings():
         3: "s32 r",
         4: "u32 rw",
         5: "f64",
-        6: "None rw",
+        6: "None w",
         7: "None r",
     }
     assert [each.count for each in reflection.resources] == [3, 1, 1, 1, 1, 1, None]
-    assert [each.kind for each in reflection.resources if each.kind != "storage"] == ["uniform", "image"]
+    assert [each.kind for each in reflection.resources if each.kind != "storage"] == ["uniform", "storage image"]
     assert reflection.resource(0, 2).name == "floats"
     assert reflection.resource(2, 7)
 

@@ -13,7 +13,8 @@ from tracetool.trace.model import Kernel, Robustness, Shader
 # VkPipelineRobustnessBufferBehavior: 0 is the device's default, and each value after that is stricter.
 _DISABLED, _ROBUST, _ROBUST_2 = 1, 2, 3
 _NOT_BUFFERS = {
-    "image": "an image",
+    **dict.fromkeys(("storage image", "sampled image", "combined image sampler"), "an image"),
+    **dict.fromkeys(("storage texel buffer", "uniform texel buffer"), "a texel buffer"),
     "sampler": "a sampler",
     "acceleration structure": "an acceleration structure",
     "other": "an unusual descriptor",

@@ -3,25 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
 
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.image_types import binding_kind, handle_kind, image_type
 from tracetool.spirv.module import Module
-from tracetool.spirv.reflection_model import MatrixProduct, MatrixType, Reflection, ShaderBinding, SpecConstant
+from tracetool.spirv.reflection_model import (
+    DescriptorKind,
+    ImageType,
+    MatrixProduct,
+    MatrixType,
+    Reflection,
+    ShaderBinding,
+    SpecConstant,
+)
 from tracetool.spirv.specialize import Specialized, held_type
 from tracetool.spirv.usage import Usage, element_of, storage_of, usage_of
 
-Kind = Literal["storage", "uniform", "image", "sampler", "acceleration structure", "other"]
-
 DESCRIPTOR_STORAGE = ("StorageBuffer", "Uniform", "UniformConstant")
-_HANDLE_KINDS: Mapping[str, Kind] = {
-    "OpTypeImage": "image",
-    "OpTypeSampledImage": "image",
-    "OpTypeSampler": "sampler",
-    "OpTypeAccelerationStructureKHR": "acceleration structure",
-}
 
 
 def reflect(module: Module, entry: str, specialization: Mapping[int, int]) -> Reflection:
@@ -101,23 +101,22 @@ def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, va
     accesses = [access for id in variables for access in usage.variables[id]]
     main = max(variables, key=lambda id: any(access.writes for access in usage.variables[id]))
     described = {id: _describe(specialized, id) for id in variables}
-    kinds = {kind for _, kind, _ in described.values()}
-    counts = [count for _, _, count in described.values()]
-    name, kind, _ = described[main]
+    names, kinds, counts, images = zip(*described.values(), strict=True)
     return ShaderBinding(
         set,
         binding,
-        name,
-        kind=kind if len(kinds) == 1 or kinds == {"image", "sampler"} else "other",
+        names[variables.index(main)],
+        kind=binding_kind(kinds),
         count=None if None in counts else max(count or 0 for count in counts),
         type=element_of(accesses) if accesses else usage.declared_elements[main],
         reads=any(not access.writes for access in accesses),
         writes=any(access.writes for access in accesses),
+        images=tuple(dict.fromkeys(filter(None, images))),
     )
 
 
-def _describe(specialized: Specialized, variable: int) -> tuple[str, Kind, int | None]:
-    """A variable's name, the kind of its descriptors and their number."""
+def _describe(specialized: Specialized, variable: int) -> tuple[str, DescriptorKind, int | None, ImageType | None]:
+    """A variable's name, the kind of its descriptors, their number, and their type if they are images."""
     module = specialized.module
     type = specialized.variable_type(variable)
     count: int | None = 1
@@ -127,17 +126,20 @@ def _describe(specialized: Specialized, variable: int) -> tuple[str, Kind, int |
     block = type.id if type else 0
 
     storage = storage_of(module.definition(variable))
-    kind: Kind
+    kind: DescriptorKind
+    image = None
     if storage == "StorageBuffer" or "BufferBlock" in module.decorations(block):
         kind = "storage"
     elif storage == "Uniform":
         kind = "uniform"
+    elif isinstance(type, types.Opaque):
+        kind, image = handle_kind(module, type.definition), image_type(module, type.definition)
     else:
-        kind = _HANDLE_KINDS.get(type.definition.op, "other") if isinstance(type, types.Opaque) else "other"
+        kind = "other"
 
     # A block without a name of its own is known in the source by its members.
     only_member = module.name(block, 0) if isinstance(type, types.Struct) and len(type.members) == 1 else ""
-    return module.name(variable) or only_member or module.name(block), kind, count
+    return module.name(variable) or only_member or module.name(block), kind, count, image
 
 
 def _types_in(storage: str, specialized: Specialized, usage: Usage) -> list[types.Type]:

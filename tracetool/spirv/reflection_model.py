@@ -6,6 +6,31 @@ from typing import Literal
 
 from tracetool.elements import ElementType
 
+DescriptorKind = Literal[
+    "storage",
+    "uniform",
+    "storage image",
+    "sampled image",
+    "combined image sampler",
+    "sampler",
+    "storage texel buffer",
+    "uniform texel buffer",
+    "acceleration structure",
+    "other",
+]
+
+
+@dataclass(frozen=True)
+class ImageType:
+    """What an OpTypeImage declares."""
+
+    view_type: str
+    """The type of view that it needs, as `trace.images.ViewType` spells it."""
+    sampled_type: ElementType | None
+    format: str | None
+    """Vulkan's name, without VK_FORMAT_. None: the shader leaves it to the view."""
+    is_multisampled: bool = False
+
 
 @dataclass(frozen=True)
 class ShaderBinding:
@@ -14,7 +39,7 @@ class ShaderBinding:
     set: int
     binding: int
     name: str
-    kind: Literal["storage", "uniform", "image", "sampler", "acceleration structure", "other"]
+    kind: DescriptorKind
     count: int | None
     """Descriptors in the binding: 1 unless it is an array, None for a runtime array."""
     type: ElementType | None
@@ -22,6 +47,12 @@ class ShaderBinding:
     reads: bool
     writes: bool
     """Whether any instruction may do so, whatever the variable's decorations say."""
+    images: tuple[ImageType, ...] = ()
+    """The types of its variables, if they are images or texel buffers. An array of descriptors may mix several."""
+
+    @property
+    def has_sampler(self) -> bool:
+        return self.kind in ("sampler", "combined image sampler")
 
 
 @dataclass(frozen=True)

@@ -210,7 +210,7 @@ class _Analysis:
             for pointer in pointers:
                 self._note(pointer, Access(True, self._pointee_element(pointer)))
         elif grammar.opcode(op).category == "Image":
-            for pointer in pointers:
+            for pointer in () if op.startswith("OpImageQuery") else pointers:
                 self._note(pointer, Access(op == "OpImageWrite", None))
         elif op not in INSPECTIONS:
             self._visit_other(instruction, pointers)
@@ -234,9 +234,10 @@ class _Analysis:
         ):
             self.decodes = True
             access = Access(False, self._pointee_element(instruction.pointer))
-        self._note(instruction.pointer, access)
+        is_handle = type in self.followed_types and self.module.definition(type).op in _HANDLES
+        if not is_handle:  # To load an image's handle reads no texel.
+            self._note(instruction.pointer, access)
         if type in self.followed_types:
-            is_handle = self.module.definition(type).op in _HANDLES
             self.sources[id].update((instruction.pointer, _STORED) if is_handle else (_STORED,))
 
     def _note(self, pointer: int, *accesses: Access) -> None:

@@ -14,6 +14,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.spirv.reflection_model import MatrixProduct, OptimalShape, Reflection, ShaderBinding
 from tracetool.trace.data import Bytes, Data, digest
+from tracetool.trace.images import ImageView, Sampler
 from tracetool.trace.lazy import LazySequence
 
 if TYPE_CHECKING:  # The driver's process needs no events, and so need not load msgspec.
@@ -124,7 +125,7 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """A descriptor: a range of one of the dispatch's memories. A null descriptor has size 0."""
+    """A descriptor: a range of one of the dispatch's memories. A null descriptor has size 0, as has a sampler."""
 
     set: int
     binding: int
@@ -140,6 +141,10 @@ class Buffer:
     resource: int | None = None
     resource_offset: int = 0
     """The run's resource that the descriptor names, and its offset there, dynamic offsets included."""
+    image: ImageView | None = None
+    """The image view or texel buffer whose texels the range holds."""
+    sampler: Sampler | None = None
+    """With `image`, this is a combined image sampler."""
 
     @property
     def range(self) -> slice:
@@ -256,7 +261,9 @@ class Dispatch:
         return sorted(found)
 
     def type_of(self, buffer: Buffer) -> ElementType:
-        """The stated type, else the shader's, else words or bytes."""
+        """The texel format's type, else the stated one, else the shader's, else words or bytes."""
+        if buffer.image:
+            return buffer.image.format.element
         resource = self.resource_of(buffer)
         return buffer.type or (resource and resource.type) or ELEMENT_TYPES["u8" if buffer.size % 4 else "u32"]
 
