@@ -1,33 +1,50 @@
-"""Known mistakes of authors and compilers that are valid SPIR-V. Each shows in what the shader gives once fixed."""
+"""How a valid shader differs from what its author meant. A mistake shows in what the dispatch gives without it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
 
-from tracetool.checks.locations import location_at
-from tracetool.checks.observation import gives_recording
-from tracetool.reference import Evaluation, Settings, evaluate
-from tracetool.spirv.binary import Instruction
-from tracetool.spirv.builder import Builder
+import numpy as np
+from numpy.typing import NDArray
+
+from tracetool.checks.candidate_fixes import Fix, matrix_fixes, other_push_constants, scalar_fixes, with_signed_operands
+from tracetool.checks.locations import location_of
+from tracetool.checks.observation import fits_recording
+from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.reference import Access, Array, Evaluation, Settings, Site, evaluate
 from tracetool.spirv.module import Module
-from tracetool.trace.data import same_bytes
-from tracetool.trace.model import Dispatch, Shader
+from tracetool.trace.data import InMemory, same_bytes
+from tracetool.trace.model import Buffer, Dispatch, Shader
+from tracetool.verdict.per_element import against_reference
 
-_STRIDE_PLACES = {"OpCooperativeMatrixLoadKHR": 2, "OpCooperativeMatrixStoreKHR": 3}
-_MOST_TRIED_ALONE = 4
+_Candidate = tuple[Dispatch, str]
+_MOST_OF_A_KIND = 24
+_SHARE_OF_TIMEOUT = 0.5
+_LEAST_SECONDS = 0.02
 
 
 def known_mistake_behind(dispatch: Dispatch, settings: Settings) -> str:
     """The mistake without which the shader gives its recording, if there is one."""
-    assert dispatch.kernel
-    for fixed, sentence in _candidate_fixes(dispatch.kernel.shader.module):
-        if gives_recording(_with_module(dispatch, fixed), settings):
+    first = evaluate(dispatch, settings)
+    if first.status != "ok":
+        return ""
+    # A change may make a loop endless.
+    brief, spent = replace(settings, timeout=2 * first.work + _LEAST_SECONDS), 0.0
+    for fixed, sentence in _candidates(dispatch):
+        evaluation = evaluate(fixed, brief)
+        if evaluation.status == "ok" and fits_recording(fixed, evaluation):
             return sentence
-    return ""
+        if (spent := spent + evaluation.work) > settings.timeout * _SHARE_OF_TIMEOUT:
+            break
+    return _load_across_rows(dispatch, first, settings)
 
 
 def lost_signs(dispatch: Dispatch, evaluation: Evaluation, settings: Settings) -> list[str]:
     """A note if negative elements that are taken as unsigned reach an output."""
-    signed = _signed(dispatch.kernel.shader.module) if dispatch.kernel and evaluation.status == "ok" else None
+    module = dispatch.kernel.shader.module if dispatch.kernel and evaluation.status == "ok" else None
+    signed = with_signed_operands(module) if module else None
     if signed is None:
         return []
     other = evaluate(_with_module(dispatch, signed[0]), replace(settings, bounds=False))
@@ -36,18 +53,16 @@ def lost_signs(dispatch: Dispatch, evaluation: Evaluation, settings: Settings) -
     return [f"{signed[1]}, and the result is another with the SignedComponents operands"]
 
 
-def _candidate_fixes(module: Module) -> Iterator[tuple[Module, str]]:
-    if signed := _signed(module):
-        yield signed[0], f"{signed[1]}, and gives the expected output once it has the SignedComponents operands"
-    ratios = {at: ratio for at, each in enumerate(module.instructions) if (ratio := _per_pointee(module, each)) > 1}
-    alone = [{at: ratio} for at, ratio in ratios.items()] if 1 < len(ratios) <= _MOST_TRIED_ALONE else []
-    for chosen in filter(None, [*alone, ratios]):
-        at, ratio = next(iter(chosen.items()))
-        sentence = (
-            f"{location_at(module, at)} gives the expected output once its stride is divided by {ratio}: a stride "
-            "counts items of the pointer's type, not elements of the matrix"
-        )
-        yield _with_divided_strides(module, chosen), sentence
+def _candidates(dispatch: Dispatch) -> Iterator[_Candidate]:
+    """Those that name an instruction come before those that only say how the data is misread."""
+    assert dispatch.kernel
+    module = dispatch.kernel.shader.module
+
+    def applied(fixes: Iterator[Fix]) -> Iterator[_Candidate]:
+        return ((_with_module(dispatch, fixed), sentence) for fixed, sentence in fixes)
+
+    kinds = [applied(each(module)) for each in (matrix_fixes, other_push_constants, scalar_fixes)]
+    return chain.from_iterable(islice(each, _MOST_OF_A_KIND) for each in (*kinds, _rearranged(dispatch)))
 
 
 def _with_module(dispatch: Dispatch, module: Module) -> Dispatch:
@@ -55,61 +70,90 @@ def _with_module(dispatch: Dispatch, module: Module) -> Dispatch:
     return replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(module.to_bytes())))
 
 
-def _signed(module: Module) -> tuple[Module, str] | None:
-    """With the operands of each multiply-add following their types, if that is a change."""
-    signed = tuple(_with_signs(module, each) for each in module.instructions)
-    position = next((at for at, each in enumerate(module.instructions) if each != signed[at]), None)
-    if position is None:
-        return None
-    return Module(module.header, signed), f"{location_at(module, position)} takes signed matrices as unsigned"
+def _rearranged(dispatch: Dispatch) -> Iterator[_Candidate]:
+    """The dispatch with one of its matrices as the shader takes it to be."""
+    for buffer in dispatch.buffers:
+        is_output = dispatch.is_written(buffer)
+        if not dispatch.resource_of(buffer) or (is_output and buffer.memory not in dispatch.recording):
+            continue
+        matrices = _as_matrices(dispatch.array_of(buffer, before=not is_output))
+        if matrices is None:
+            continue
+        rows, columns = matrices.shape[-2:]
+        does = f"The shader {'writes' if is_output else 'reads'} {buffer}"
+        sentence = (
+            f"{does} transposed: it gives the expected output with that matrix as {columns}×{rows}, column by column"
+        )
+        yield _with_content(dispatch, buffer, matrices.swapaxes(-1, -2)), sentence
+        for length in (each for each in _sizes_in(dispatch) if 1 < each < columns and not is_output):
+            sentence = (
+                f"{does} with the wrong stride: its rows lie {columns} elements apart, and it gives the expected "
+                f"output if they lie {length} apart"
+            )
+            yield _with_content(dispatch, buffer, matrices[..., :length]), sentence
+            masked = matrices.copy()
+            masked[..., length:] = 0
+            sentence = (
+                f"{does} across the end of its rows: it gives the expected output if each has zeros after its first "
+                f"{length} elements, so the last load of a row needs a mask"
+            )
+            yield _with_content(dispatch, buffer, masked), sentence
 
 
-def _with_signs(module: Module, instruction: Instruction) -> Instruction:
-    if instruction.op != "OpCooperativeMatrixMulAddKHR":
-        return instruction
-    # The mask's lowest bits stand for A, B, C and the result.
-    matrices, mask = (instruction.a, instruction.b, instruction.c), instruction.cooperative_matrix_operands or 0
-    signs = 0
-    for bit, id in enumerate((*matrices, instruction.id)):
-        component = module.definition(_type_of(module, id).component_type)
-        signs |= (component.op == "OpTypeInt" and component.signedness == 1) << bit
-    return instruction._replace(operands=(*matrices, mask | signs)) if signs & ~mask else instruction
+def _as_matrices(values: NDArray[Any]) -> NDArray[Any] | None:
+    if values.ndim > 1:
+        return values if min(values.shape[-2:]) > 1 else None
+    side = math.isqrt(values.size)
+    return values.reshape(side, side) if side > 1 and side * side == values.size else None
 
 
-def _per_pointee(module: Module, instruction: Instruction) -> int:
-    """For a matrix load or store with a stride, how many elements fit into what it points to. Otherwise 0."""
-    if instruction.op not in _STRIDE_PLACES or instruction.stride is None:
-        return 0
-    pointer, matrix = _type_of(module, instruction.pointer), _type_of(module, instruction.id or instruction.object)
-    if pointer.op != "OpTypePointer":
-        return 0
-    return _bits(module, pointer.type_) // max(_bits(module, matrix.component_type), 1)
+def _sizes_in(dispatch: Dispatch) -> list[int]:
+    """The numbers that may be the length of a row."""
+    assert dispatch.kernel
+    pushed = np.frombuffer(dispatch.push_constants, np.uint32, len(dispatch.push_constants) // 4).tolist()
+    extents = [extent for buffer in dispatch.buffers for extent in buffer.shape or ()]
+    return list(dict.fromkeys([*pushed, *(bits for _, bits in dispatch.kernel.specialization), *extents]))
 
 
-def _with_divided_strides(module: Module, ratios: Mapping[int, int]) -> Module:
-    builder, start = Builder(module), len(module.preamble)
-
-    def fixed(at: int, access: Instruction) -> Sequence[Instruction]:
-        if at not in ratios:
-            return [access]
-        operands, place = list(access.operands), _STRIDE_PLACES[access.op]
-        type = module.definition(access.stride).type
-        words = (ratios[at], 0) if _bits(module, type) == 64 else (ratios[at],)
-        divisor = builder.declare("OpConstant", *words, type=type)
-        division = Instruction("OpUDiv", type, builder.new_id(), (access.stride, divisor))
-        operands[place] = division.id
-        return [division, access._replace(operands=tuple(operands))]
-
-    return builder.build(new for pair in enumerate(module.instructions[start:], start) for new in fixed(*pair))
+def _with_content(dispatch: Dispatch, buffer: Buffer, values: NDArray[Any]) -> Dispatch:
+    """Replaces the start of an input, or of an expected output."""
+    memory = dispatch.memories[buffer.memory]
+    expected = memory.after if dispatch.is_written(buffer) else None
+    content = (memory.before if expected is None else expected).read().copy()
+    content[buffer.offset : buffer.offset + values.nbytes] = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    memories = list(dispatch.memories)
+    memories[buffer.memory] = (
+        replace(memory, before=InMemory(content), after=None)
+        if expected is None
+        else replace(memory, after=InMemory(content))
+    )
+    return replace(dispatch, memories=tuple(memories))
 
 
-def _type_of(module: Module, id: int) -> Instruction:
-    return module.definition(module.definition(id).type)
+def _load_across_rows(dispatch: Dispatch, first: Evaluation, settings: Settings) -> str:
+    """Where rows lie side by side, no change to the data can mask such a load. So this follows what it reads."""
+    assert dispatch.kernel
+    written = {buffer.shape for buffer in dispatch.buffers if dispatch.is_written(buffer)}
+    crossings: dict[Site, str] = {}
 
+    def crossing(access: Access) -> Array | None:
+        buffer = access.region.buffer
+        if access.kind != "read" or not (buffer and buffer.shape and len(buffer.shape) > 1):
+            return None
+        # A shader that treats each element alike need not mind the rows.
+        if access.matrix is None and buffer.shape in written:
+            return None
+        row = buffer.shape[-1] * dispatch.type_of(buffer).size
+        where: Array = access.active & (access.offsets % row + access.size > row) & (access.size <= row)
+        if where.any():
+            crossings.setdefault(access.site, f"{buffer}, whose rows have {buffer.shape[-1]} elements")
+        return where
 
-def _bits(module: Module, type: int) -> int:
-    """Of a scalar or a vector. Otherwise 0."""
-    definition = module.definition(type)
-    if definition.op == "OpTypeVector":
-        return _bits(module, definition.component_type) * int(definition.component_count)
-    return int(definition.width) if definition.op in ("OpTypeInt", "OpTypeFloat") else 0
+    views = against_reference(dispatch, dispatch.recording, first).views
+    if not (Reach(dispatch, settings, MarkAccesses(crossing))(None, views) and crossings):
+        return ""
+    site, rows = next(iter(crossings.items()))
+    return (
+        f"{location_of(dispatch.kernel.shader.module, site)} loads across the end of a row of {rows}, and what it "
+        "takes from the next row reaches every element that differs; mask the last load of a row, or pad the rows"
+    )

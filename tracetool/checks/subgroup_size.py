@@ -39,7 +39,7 @@ class SubgroupSize(Check):
             elif self.kernel.subgroup_size:
                 self._find_intended_size(run)
                 if device is None:
-                    self._find_size_that_ran(run)
+                    self._doubt_reported_size(run)
             elif device or not dispatch.recorder:
                 if finding := self._dependence(run):
                     self.add(finding)
@@ -113,28 +113,18 @@ class SubgroupSize(Check):
                 self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
                 return
 
-    def _find_size_that_ran(self, run: ObservedRun) -> None:
-        """Unless a pipeline requires a size or full subgroups, a driver may run smaller ones than it reports."""
+    def _doubt_reported_size(self, run: ObservedRun) -> None:
+        """For a recording that no size explains. A driver may run smaller subgroups while gl_SubgroupSize stays."""
         dispatch, kernel, reported = self.dispatch, self.kernel, run.evaluation.subgroup_size
         if kernel.subgroup_size_required is not False or kernel.needs_full_subgroups or not run.uses_subgroups:
             return
-        if not (dispatch.recorder and dispatch.recording) or fits_recording(dispatch, run.evaluation):
-            return
-        least = (dispatch.recorder.properties and dispatch.recorder.properties.subgroup_range) or (0,)
-        free = f"the pipeline requires no subgroup size, so the driver need not run the {reported} that it reports"
-        doubts = []
-        for settings in other_subgroup_sizes(dispatch, run):
-            if not least[0] <= (size := settings.subgroup_size or 0) < reported:
-                continue
-            second = evaluate(dispatch, settings)
-            if second.status == "ok" and not first_difference(dispatch, run.evaluation, second.outputs, settings):
-                continue
-            if gives_recording(dispatch, settings):
-                message = f"gives the recording with subgroups of {size} invocations, and {free}"
-                self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
-                return
-            doubts.append(f"the result is another with subgroups of {size} invocations, and {free}")
-        self.suspicions += doubts[:1]
+        listed = dispatch.recorder.properties if dispatch.recorder else None
+        least = listed.subgroup_range[0] if listed and listed.subgroup_range else reported
+        if least < reported and dispatch.recording and not fits_recording(dispatch, run.evaluation):
+            self.suspicions.append(
+                f"the shader uses subgroups, and its pipeline requires neither a size nor full ones, so the driver may "
+                f"have run as few as {least} of the {reported} invocations that it reports"
+            )
 
     def _is_subgroup_use(self, instruction: Instruction) -> bool:
         built_in = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None
