@@ -13,7 +13,7 @@ from pathlib import Path
 from tracetool.capture.first_nans import FirstNans
 from tracetool.capture.overflow import Overflow
 from tracetool.capture.priorities import BEFORE_A_CRASH, Budget, Priorities, what_was_left_out
-from tracetool.errors import TraceError
+from tracetool.errors import TracetoolError
 from tracetool.trace.data import Bytes, Data, digest, for_chunks
 from tracetool.trace.events import Dispatched, Event, Range, Unrecorded
 from tracetool.trace.model import Dispatch, Trace
@@ -80,9 +80,10 @@ class LimitedWriter:
         if self.count and (self._late or not self._has_room()):
             try:
                 self._rewrite(self._late or _LateDispatches(self._limit, self._overflow, self._priorities), ended_badly)
-            except (OSError, TraceError) as error:
+            except (OSError, TracetoolError) as error:
                 self.notes += [_ONLY_THE_FIRST] if self._late else []
-                self.note(f"The dispatches that matter most could not be saved: {getattr(error, 'strerror', error)}.")
+                reason = getattr(error, "strerror", None) or type(error).__name__  # Its text may hold a path.
+                self.note(f"The dispatches that matter most could not be saved: {reason}.")
         shutil.rmtree(self._overflow.folder, ignore_errors=True)
 
     def _has_room(self) -> bool:

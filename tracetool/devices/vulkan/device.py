@@ -24,7 +24,7 @@ from tracetool.errors import NoExecutionError, TracetoolError, UnsupportedError
 from tracetool.trace.data import InMemory, Zeros
 from tracetool.trace.model import Dispatch, Memory, Recorder
 
-# How far to read ahead: in dispatches, and in the bytes of inputs that are held in memory.
+# How far to read ahead: in dispatches, and in the bytes of data that is held in memory.
 WINDOW = 512
 WINDOW_BYTES = 128 << 20
 # Bounds the outputs that may wait here. The child is given a few jobs even so, or it would idle between large ones.
@@ -357,7 +357,8 @@ def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
         empty = tuple(Memory(Zeros(0)) for _ in dispatch.memories)
         return _Request(replace(dispatch, groups=(0, 0, 0), memories=empty), options, [])
     outputs = outputs_of(dispatch)
-    held = sum(each.size for each in dispatch.memories if isinstance(each.before, InMemory))
+    memories = dispatch.memories
+    held = sum(each.size for each in memories if isinstance(each.before, InMemory) or isinstance(each.after, InMemory))
     for data in resident_inputs(dispatch, outputs).values():
         _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
-    return _Request(dispatch, options, outputs, held, sum(dispatch.memories[index].size for index in outputs))
+    return _Request(dispatch, options, outputs, held, sum(memories[index].size for index in outputs))

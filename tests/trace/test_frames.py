@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+import zstandard
+
+from tracetool.trace import frames
+from tracetool.trace.data import CHUNK_SIZE
+
+NORMAL = np.random.default_rng(0).standard_normal(CHUNK_SIZE // 2)
+CHUNKS = {
+    "f32": np.float32(NORMAL[::2]),
+    "f16": np.float16(NORMAL),
+    "noise": np.random.default_rng(1).integers(0, 256, CHUNK_SIZE, np.uint8),
+    "short": np.float32(NORMAL[:1000]),
+}
+
+
+@pytest.mark.parametrize("name", CHUNKS)
+def test_a_chunk_comes_back_at_any_alignment(name):
+    chunk = CHUNKS[name].view(np.uint8)
+    frame = frames.compress(chunk)
+    assert np.array_equal(frames.decompress(frame, chunk.size), chunk)
+    assert np.array_equal(frames.decompress(frame, chunk.size, np.ones(chunk.size + 1, np.uint8)[1:]), chunk)
+    with pytest.raises(ValueError, match="damaged or cut short"):
+        frames.decompress(frame[:-9], chunk.size)
+
+
+def test_floats_are_stored_as_the_documented_planes():
+    chunk = np.float32(np.float16(NORMAL[::2])).view(np.uint8)
+    frame = frames.compress(chunk)
+    assert frame[:1] == b"P" and zstandard.decompress(frame[1:]) == chunk.reshape(-1, 4).T.tobytes()
+    assert len(frame) < 0.75 * len(zstandard.compress(chunk.tobytes(), 1))
