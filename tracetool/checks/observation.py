@@ -37,7 +37,7 @@ def gives_recording(dispatch: Dispatch, settings: Settings) -> bool:
 
 
 def fits_recording(dispatch: Dispatch, evaluation: Evaluation) -> bool:
-    return is_pass(against_reference(dispatch, dispatch.recording, evaluation).judgement.verdict)
+    return is_pass(against_reference(dispatch, dispatch.recording, evaluation, narrows=True).judgement.verdict)
 
 
 def first_difference(

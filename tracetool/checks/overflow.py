@@ -52,7 +52,7 @@ class Overflow(Check):
         evaluation, settings = run.evaluation, run.settings
         if not self.suspects or evaluation.status != "ok":
             return
-        views = [each.view for each in against_reference(self.dispatch, {}, evaluation).views]
+        views = [each.view for each in against_reference(self.dispatch, {}, evaluation, narrows=True).views]
         if not (floats := [view for view in views if view.type.kind == "float"]):
             return
         tamed = evaluate(self.dispatch, replace(settings, bounds=False, observers=(), saturate=True))
@@ -90,12 +90,12 @@ class Overflow(Check):
 
 def _finite(view: View, outputs: Outputs) -> Array:
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.isfinite(view.bits(outputs[view.memory].read()).view(view.type.dtype)))
+        return np.asarray(np.isfinite(view.read(outputs[view.memory]).view(view.type.dtype)))
 
 
 def _count_changed(view: View, first: Outputs, second: Outputs) -> int:
     """Dividing by an infinite sum gives zero, where the largest finite one leaves a number that matters."""
-    ours, theirs = (view.bits(each[view.memory].read()) for each in (first, second))
+    ours, theirs = (view.read(each[view.memory]) for each in (first, second))
     differs = ours != theirs
     a, b = (as_numbers(each[differs], view.type) for each in (ours, theirs))
     with np.errstate(invalid="ignore"):

@@ -18,7 +18,7 @@ from tracetool.reference.program import program_of
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
 from tracetool.spirv.types import align
-from tracetool.trace.data import Bytes, Data, InMemory, same_bytes
+from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, differing_chunks, same_bytes
 from tracetool.trace.limits import MIB
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 
@@ -45,6 +45,13 @@ class Shadow:
     high: Bytes | None = None
     kinds: Bytes | None = None
     undefined: Bytes | None = None
+    stored: range = range(0)
+    """Outside these bytes the run has written nothing."""
+
+    @property
+    def codes(self) -> Bytes | None:
+        """`undefined` in those bytes."""
+        return None if self.undefined is None else self.undefined[self.stored.start : self.stored.stop]
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class Evaluation:
 
     def reaching(self) -> list[Origin]:
         """The origins of the unpredictable values in the outputs."""
-        planes = [shadow.undefined for shadow in self.shadows.values() if shadow.undefined is not None]
+        planes = [shadow.codes for shadow in self.shadows.values() if shadow.codes is not None]
         codes = {int(code) for plane in planes for code in np.unique(plane[plane != 0])}
         return [self.origins[code] for code in sorted(codes, reverse=True)]
 
@@ -183,10 +190,10 @@ def _evaluation(run: DispatchState) -> Evaluation:
     indices = sorted({*dispatch.written, *dispatch.recording})
     # The results of atomic operations are predictable after all if invocations never met.
     void = [] if run.contended else [code for code, origin in run.origins.items() if origin.kind == "order"]
-    shadows = {index: Shadow(*run.spaces[index].planes[1:]) for index in indices}
+    shadows = {index: _shadow(run.spaces[index]) for index in indices}
     for shadow in shadows.values():
-        if void and shadow.undefined is not None:
-            shadow.undefined[shadow.undefined <= max(void)] = 0
+        if void and (codes := shadow.codes) is not None:
+            codes[codes <= max(void)] = 0
     return Evaluation(
         "ok",
         outputs={index: _output(dispatch, index, run.spaces[index]) for index in indices},
@@ -204,5 +211,15 @@ def _evaluation(run: DispatchState) -> Evaluation:
 
 
 def _output(dispatch: Dispatch, index: int, space: Space) -> Data:
-    recorded = dispatch.memories[index].after
-    return recorded if recorded is not None and same_bytes(recorded.read(), space.data) else InMemory(space.data)
+    recorded, ours = dispatch.memories[index].after, space.content()
+    if recorded is None:
+        return ours
+    # Where they differ, the first bytes usually do.
+    first = space.stored[:CHUNK_SIZE]
+    is_alike = same_bytes(*(each.read_range(first.start, first.stop) for each in (recorded, ours)))
+    return recorded if is_alike and not differing_chunks(recorded, ours) else ours
+
+
+def _shadow(space: Space) -> Shadow:
+    _, low, high, kinds, undefined = space.planes
+    return Shadow(low, high, kinds, undefined, space.stored)

@@ -8,7 +8,10 @@ import numpy as np
 from tracetool.reference.compiled import runs
 from tracetool.reference.lanes import AXES, SUBGROUP, Array, common_shape, spread_to
 from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, DType, Planes
-from tracetool.trace.data import Bytes, Data, Zeros
+from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, InMemory, Overlay, Zeros
+
+_SMALL = 4 * CHUNK_SIZE
+_PIECE = 64 * CHUNK_SIZE
 
 
 class Space:
@@ -20,16 +23,42 @@ class Space:
         self.planes: Planes = [None] * 5
         if unwritten:
             self.planes[UNDEFINED] = np.full(self.size, UNWRITTEN, np.uint8)
+        self.stored = range(0)
+        """Holds all the bytes that have been written."""
+        self._loaded = range(0)
         self.tallies: dict[str, Array] = {}
         """What atomic operations keep about each location."""
 
-    @property
-    def data(self) -> Bytes:
-        content = self.planes[DATA]
-        if content is None:
-            is_zero = isinstance(self._initial, Zeros)
-            content = self.planes[DATA] = np.zeros(self.size, np.uint8) if is_zero else self._initial.read()
-        return content
+    def content(self) -> Data:
+        """What it holds by now."""
+        data, stored = self.planes[DATA], self.stored
+        if data is None or not stored:
+            return self._initial
+        if self.size <= _SMALL or len(stored) == self.size:
+            return InMemory(data)
+        return Overlay(self._initial, stored.start, data[stored.start : stored.stop])
+
+    def _data(self, offsets: Array | None = None, length: int = 0) -> Bytes:
+        """Large memories are loaded only as far as runs reach. Their other pages are never touched."""
+        data, loaded, initial = self.planes[DATA], self._loaded, self._initial
+        if data is None:
+            is_zero = isinstance(initial, Zeros)
+            is_read = not is_zero and (self.size <= _SMALL or isinstance(initial, InMemory))
+            data = self.planes[DATA] = initial.read() if is_read else np.zeros(self.size, np.uint8)
+            self._loaded = loaded = range(self.size if is_zero or is_read else 0)
+        if len(loaded) == initial.size:
+            return data
+        wanted = _hull(loaded, range(self.size) if offsets is None else _reach(offsets, length))
+        if wanted != loaded:
+            # Twice as much each time, so that a walk through the memory takes few reads.
+            start = wanted.start if wanted.start == loaded.start else max(wanted.start - len(loaded), 0)
+            stop = wanted.stop if wanted.stop == loaded.stop else wanted.stop + len(loaded)
+            self._loaded = range(start - start % CHUNK_SIZE, min(stop + -stop % CHUNK_SIZE, self.size))
+            start, stop = self._loaded.start, self._loaded.stop
+            for first, end in ((start, loaded.start), (loaded.stop, stop)) if loaded else ((start, stop),):
+                for at in range(first, end, _PIECE):
+                    data[at : min(at + _PIECE, end)] = initial.read_range(at, min(at + _PIECE, end))
+        return data
 
     def flattened(self, start: Array | int) -> "tuple[Space, Array | int]":
         """The same bytes, for offsets in any shape, and where a window starts in them."""
@@ -37,7 +66,8 @@ class Space:
 
     def gather(self, offsets: Array, size: int, count: int) -> Planes:
         """`count` words of `size` bytes from each offset, along a new last axis."""
-        planes, length = [self.data, *self.planes[1:]], size * count
+        length = size * count
+        planes = [self._data(offsets, length), *self.planes[1:]]
         if not runs.is_compiled(offsets.size, length):
             return [
                 each if each is None else _runs(each, length)[offsets][..., None].view(RAW[size]) for each in planes
@@ -49,14 +79,16 @@ class Space:
 
     def scatter(self, offsets: Array, planes: Planes, active: Array) -> None:
         """The reverse of `gather`, for the active offsets. The data's last axis has its full length."""
-        if not self.data.flags.writeable:
-            self.planes[DATA] = self.data.copy()
         data = planes[DATA]
         assert data is not None
         count, length = data.shape[-1], data.itemsize * data.shape[-1]
         shape = common_shape((offsets.shape, active.shape, *[each.shape[:-1] for each in planes if each is not None]))
         chosen = ... if active.all() else spread_to(active, shape)
         offsets = spread_to(offsets, shape)[chosen]
+        if not (held := self._data(offsets, length)).flags.writeable:
+            self.planes[DATA] = held.copy()
+        if len(self.stored) < self.size and offsets.size:
+            self.stored = _hull(self.stored, _reach(offsets, length)) if self.size > _SMALL else range(self.size)
         targets, packed = [], []
         for index, words in enumerate(planes):
             if words is not None:
@@ -94,8 +126,9 @@ class WorkgroupSpace(Space):
 
     def flattened(self, start: Array | int) -> tuple[Space, Array | int]:
         self._spread({self._groups})
+        self._data()
         plain = Space(Zeros(self.size))
-        plain.planes, plain.tallies = self.planes, self.tallies
+        plain.planes, plain.tallies, plain._loaded = self.planes, self.tallies, range(self.size)
         return plain, self._starts[..., 0] + start
 
     def _spread(self, shapes: set[tuple[int, ...]]) -> None:
@@ -104,10 +137,19 @@ class WorkgroupSpace(Space):
         if (new := tuple(map(max, old, *shapes))) != old:
             self.planes[:] = [
                 each if each is None else np.broadcast_to(each.reshape(*old, -1), (*new, self._stride)).flatten()
-                for each in (self.data, *self.planes[1:])
+                for each in (self._data(), *self.planes[1:])
             ]
             self.size = math.prod(new) * self._stride
+            self.stored = range(self.size)
             self._starts = np.arange(0, self.size, self._stride).reshape(*new, 1, 1, 1)
+
+
+def _reach(offsets: Array, length: int) -> range:
+    return range(int(offsets.min()), int(offsets.max()) + length)
+
+
+def _hull(first: range, second: range) -> range:
+    return range(min(first.start, second.start), max(first.stop, second.stop)) if first else second
 
 
 def _runs(content: Bytes, length: int) -> Array:

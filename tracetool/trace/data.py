@@ -115,6 +115,38 @@ class Zeros(Data):
         return [_zeros_digest(part.stop - part.start) for part in chunk_slices(self.size)]
 
 
+class Overlay(Data):
+    """Other data, with `content` in place of its bytes from `start` on."""
+
+    def __init__(self, base: Data, start: int, content: Bytes) -> None:
+        self._base, self._start, self._content = base, start, content
+        self.size = base.size
+
+    def read_into(self, out: Bytes) -> None:
+        self._base.read_into(out)
+        out[self._start : self._start + self._content.size] = self._content
+
+    def read_range(self, start: int, stop: int) -> Bytes:
+        own = self._content[max(start - self._start, 0) : max(stop - self._start, 0)]
+        if own.size == stop - start:
+            return own
+        found, at = np.array(self._base.read_range(start, stop)), max(self._start - start, 0)
+        found[at : at + own.size] = own
+        return found
+
+    def chunk_digests(self) -> list[bytes]:
+        names, parts = list(self._base.chunk_digests()), chunk_slices(self.size)
+        for number in range(self._start // CHUNK_SIZE, -(-(self._start + self._content.size) // CHUNK_SIZE)):
+            names[number] = digest(self.read_range(parts[number].start, parts[number].stop))
+        return names
+
+
+def differing_chunks(first: Data, second: Data) -> list[int]:
+    """Their numbers, for data of one size."""
+    pairs = () if first is second else zip(first.chunk_digests(), second.chunk_digests(), strict=True)
+    return [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
+
+
 def digest(content: Bytes | bytes) -> bytes:
     return blake3(content if isinstance(content, bytes) else content.data).digest(DIGEST_SIZE)
 

@@ -3,9 +3,11 @@
 import io
 import math
 import tokenize
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,7 +16,7 @@ from tracetool.elements import BY_NUMPY_NAME, ElementType
 from tracetool.errors import TraceError
 from tracetool.trace.bundle import Bundle
 from tracetool.trace.containers import container_of
-from tracetool.trace.data import Bytes, Data, chunk_slices
+from tracetool.trace.data import Bytes, Data, chunk_slices, digest
 
 _LONGEST_HEADER = 16384
 
@@ -70,6 +72,33 @@ class File(Data):
                 values.byteswap(inplace=True)
             if header.fortran_order:
                 values[:] = values.reshape(header.shape, order="F").ravel()
+
+    def read_range(self, start: int, stop: int) -> Bytes:
+        if not self._is_in_order:
+            return super().read_range(start, stop)
+        with self._stream(start) as stream:
+            return self._next(stream, stop - start)
+
+    def chunk_digests(self) -> list[bytes]:
+        if not self._is_in_order:
+            return super().chunk_digests()
+        with self._stream(0) as stream:
+            return [digest(self._next(stream, part.stop - part.start)) for part in chunk_slices(self.size)]
+
+    @property
+    def _is_in_order(self) -> bool:
+        return not (self._header and (self._header.fortran_order or self._header.dtype.byteorder == ">"))
+
+    @contextmanager
+    def _stream(self, start: int) -> Iterator[IO[bytes]]:
+        with self._bundle.open(self.name) as stream:
+            stream.seek(start + (self._header.start if self._header else 0))
+            yield stream
+
+    def _next(self, stream: IO[bytes], count: int) -> Bytes:
+        if len(content := stream.read(count)) != count:
+            raise TraceError(f"{self.name} has become shorter since the trace was opened")
+        return np.frombuffer(content, np.uint8)
 
 
 def _header_bytes(start: bytes) -> bytes:

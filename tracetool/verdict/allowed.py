@@ -1,5 +1,6 @@
 """What a correct device may leave in a memory, and whether given bytes are among that."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -79,7 +80,7 @@ class Allowed:
     @cached_property
     def reference(self) -> Array:
         """As bits, like `low` and `high`."""
-        return self.view.bits(self.evaluation.outputs[self.view.memory].read())
+        return self.view.read(self.evaluation.outputs[self.view.memory])
 
     @cached_property
     def low(self) -> Array:
@@ -264,13 +265,13 @@ class Allowed:
         return None if plane is None else self.view.bits(plane)[part].view(np.uint8)
 
 
-def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int) -> list[Allowed]:
+def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int, views: Iterable[View] = ()) -> list[Allowed]:
     """A view of words into which the shader packs floats of one type becomes a view of that type."""
     found, kinds = [], evaluation.shadows[memory].kinds
-    for view in views_of(dispatch, memory):
+    for view in views or views_of(dispatch, memory):
         if kinds is not None and view.type.kind != "float" and not (view.buffer and view.buffer.type):
             types = [type for type, _ in _types_in(view.bits(kinds).view(np.uint8))]
-            if len(types) == 1 and types[0].kind == "float" and view.size % types[0].size == 0:
+            if len(types) == 1 and types[0].kind == "float" and view.whole.size % types[0].size == 0:
                 view = replace(view, type=types[0])
         found.append(Allowed(view, evaluation))
     return found

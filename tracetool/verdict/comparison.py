@@ -33,6 +33,8 @@ class CompareOptions:
     """By memory, in place of the derived ones. Whoever states them has written the shader, so nothing is withheld."""
     asks_models: bool = True
     """Whether arithmetic models may settle what the bounds leave in doubt. They judge a result as a whole."""
+    narrows: bool = False
+    """Whether the examination's views may leave out the parts of a large range where nothing has changed."""
     withholds: bool = True
     """Whether values that may come from outside the dispatch's memory are left out. Finding that out takes a run."""
 
@@ -60,6 +62,8 @@ class ViewComparison:
     """The range that the reference allows, or the expected value where the reference was not asked."""
     error: NDArray[Any]
     """In units of the bound, so above 1 where it is wrong."""
+    parts: tuple[View, ...] = ()
+    """If there are any, the arrays hold zeros outside them, where nothing has changed."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _BLOCK = 1 << 18
 
 
 def unchanged(view: View) -> BufferResult:
-    shape = view.buffer.shape if view.buffer else None
+    view, shape = view.whole, view.buffer.shape if view.buffer else None
     return BufferResult(*view.place, shape=shape if shape and math.prod(shape) == view.count else None)
 
 
@@ -32,12 +32,12 @@ def describe(view: View, expected: NDArray[Any], actual: NDArray[Any], wrong: ND
             max_ulp = max(max_ulp, int(steps.max()))
             if errors.max() > largest:
                 worst, largest = int(places[errors.argmax()]), errors.max()
-    worst_element = _element(worst, expected, actual, type)
+    worst_element = _element(worst, expected, actual, view)
     is_float = type.kind == "float"
     return replace(
         unchanged(view),
         mismatched=int(np.count_nonzero(wrong)),
-        first=_element(int(wrong.argmax()), expected, actual, type),
+        first=_element(int(wrong.argmax()), expected, actual, view),
         worst=worst_element,
         max_abs_error=worst_element.abs_error,
         max_ulp_error=max_ulp if is_float else None,
@@ -83,13 +83,16 @@ def _errors(expected: NDArray[Any], actual: NDArray[Any], type: ElementType) -> 
     return errors, np.where(np.isnan(a) | np.isnan(b), 0, ulp_distance(expected, actual, type))
 
 
-def _element(index: int, expected: NDArray[Any], actual: NDArray[Any], type: ElementType) -> Element:
+def _element(index: int, expected: NDArray[Any], actual: NDArray[Any], view: View) -> Element:
+    type = view.type
     pair = expected[index : index + 1], actual[index : index + 1]
     error, steps = (each.item() for each in _errors(*pair, type))
     a, b = (as_numbers(bits, type).item() for bits in pair)
     has_ulp = type.kind == "float" and not (math.isnan(a) or math.isnan(b))
     a_bits, b_bits = (f"0x{bits.item():0{2 * type.size}x}" for bits in pair)
-    return Element(index, _number(a), _number(b), a_bits, b_bits, _number(error), steps if has_ulp else None)
+    return Element(
+        view.first + index, _number(a), _number(b), a_bits, b_bits, _number(error), steps if has_ulp else None
+    )
 
 
 def _number(value: float) -> Number:

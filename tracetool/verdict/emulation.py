@@ -131,5 +131,5 @@ def emulate(
             if touched := footprint.touches.get((view.memory, kind)):  # type: ignore[arg-type]
                 stored[touched.mask(view.offset, view.offset + view.size)[:: view.type.size]] = counts
         places = np.flatnonzero(stored)
-        found.append(EmulatedView(compared, places, view.bits(evaluation.outputs[view.memory].read())[places]))
+        found.append(EmulatedView(compared, places, view.read(evaluation.outputs[view.memory])[places]))
     return Emulation(evaluation, tuple(found))

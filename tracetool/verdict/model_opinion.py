@@ -181,7 +181,7 @@ def _accusation(
 
 def _against_model(dispatch: Dispatch, bounded: Emulation, emulated: EmulatedView) -> ViewComparison | None:
     compared, at = emulated.compared, emulated.places
-    views = allowed_in(dispatch, bounded.evaluation, compared.view.memory)
+    views = allowed_in(dispatch, bounded.evaluation, compared.view.memory, [compared.view])
     allowed = next((each for each in views if each.view == compared.view), None)
     if allowed is None or not emulated.is_float or emulated.may_be_another_order:
         return None

@@ -1,5 +1,6 @@
 """Compares outputs element by element, with one run of the reference. docs/verdicts.md gives the rules."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -11,6 +12,7 @@ from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import Allowed, allowed_in
 from tracetool.verdict.comparison import CompareOptions, Examination, ViewComparison, recorded_outputs
 from tracetool.verdict.difference import describe, tolerated_error, ulp_distance
+from tracetool.verdict.narrowing import changed_spans, hull_of, joined, parts_of
 from tracetool.verdict.results import Judgement, Verdict
 from tracetool.verdict.views import View, as_numbers, views_of
 
@@ -66,15 +68,12 @@ class Comparison:
         judged: list[_JudgedView] = []
         ran = evaluation if evaluation and evaluation.status == "ok" else None
         for index in self.memories:
-            actual, recorded = self.outputs[index].read(), self.recorded.get(index)
+            actual, recorded = self.outputs[index], self.recorded.get(index)
             if ran and index in ran.outputs:
-                for allowed in allowed_in(self.dispatch, ran, index):
-                    expected = None if recorded is None else allowed.view.bits(recorded.read())
-                    judged.append(_by_reference(self.options, allowed, expected, allowed.view.bits(actual)))
+                judged += self._judged_views(ran, index)
             elif recorded is not None:
                 for view in views_of(self.dispatch, index):
-                    expected = view.bits(recorded.read())
-                    judged.append(_unaided(self.options, evaluation, view, expected, view.bits(actual)))
+                    judged.append(_unaided(self.options, evaluation, view, view.read(recorded), view.read(actual)))
 
         verdict, reason = _verdict(self, evaluation, judged)
         views = [each.compared for each in judged]
@@ -82,10 +81,28 @@ class Comparison:
         buffers = (describe(each.view, each.expected, each.actual, each.wrong) for each in views)
         return Examination(Judgement(verdict, reason, tuple(buffers)), tuple(views), evaluation)
 
+    def _judged_views(self, evaluation: Evaluation, index: int) -> Iterator[_JudgedView]:
+        actual, recorded, before = self.outputs[index], self.recorded.get(index), self.dispatch.memories[index].before
+        spans = [range(before.size)]
+        if self.options.narrows:
+            spans = changed_spans(before, evaluation.shadows[index].stored, [actual, *filter(None, [recorded])])
+        hulls = [hull_of(parts_of(view, spans)) for view in views_of(self.dispatch, index)]
+        for hull in (each.view for each in allowed_in(self.dispatch, evaluation, index, hulls)):
+            judged = []
+            for part in parts_of(hull, spans):
+                expected = None if recorded is None else part.read(recorded)
+                judged.append(_by_reference(self.options, Allowed(part, evaluation), expected, part.read(actual)))
+            reason = next((each.undecided for each in judged if each.undecided), "")
+            recording_alone = all(each.recording_alone for each in judged)
+            yield _JudgedView(joined(hull, [each.compared for each in judged]), reason, recording_alone)
 
-def against_reference(dispatch: Dispatch, outputs: Outputs, evaluation: Evaluation) -> Examination:
+
+def against_reference(
+    dispatch: Dispatch, outputs: Outputs, evaluation: Evaluation, *, narrows: bool = False
+) -> Examination:
     """How outputs lie in the bounds of one run, for checks that ask what another run would give. It is no verdict."""
-    return Comparison(dispatch, {**evaluation.outputs, **outputs}, CompareOptions("reference")).examine(evaluation)
+    options = CompareOptions("reference", narrows=narrows)
+    return Comparison(dispatch, {**evaluation.outputs, **outputs}, options).examine(evaluation)
 
 
 def _verdict(comparison: Comparison, evaluation: Evaluation | None, judged: list[_JudgedView]) -> tuple[Verdict, str]:

@@ -12,6 +12,7 @@ from tracetool.trace.model import Dispatch
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import BufferPattern
 from tracetool.verdict.grid import Grid
+from tracetool.verdict.narrowing import joined, placed
 from tracetool.verdict.patterns import find_pattern
 from tracetool.verdict.sketch import sketch_of
 from tracetool.verdict.views import View
@@ -113,9 +114,10 @@ def patterns_of(
 ) -> tuple[BufferPattern, ...]:
     """For each of an examination's views that has wrong elements. `timeout` is for all runs of the reference."""
     found, wrong = [], [each for each in views if each.wrong.any()]
-    for each in wrong:
-        view = each.view
-        before = view.bits(dispatch.memories[view.memory].before.read())
+    for narrow in wrong:
+        view, memory = narrow.view.whole, dispatch.memories[narrow.view.memory]
+        each = joined(view, [narrow])
+        before = placed(view, [(part, part.read(memory.before)) for part in each.parts or [view]])
         grid = grid_of(dispatch, view, each.expected != before, subgroup_size, min(timeout, _SECONDS) / len(wrong))
         pattern = find_pattern(grid, view.type, each.expected, each.actual, before, each.wrong)
         found.append(BufferPattern(view.memory, view.offset, grid, pattern, sketch_of(grid, each.wrong)))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tracetool.verdict.grid import Grid
 
 _MOST_ROWS, _MOST_COLUMNS = 16, 32
+_WIDE = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,5 +38,8 @@ def cell_side(extent: int, most_cells: int) -> int:
 
 def count_by_cell(mask: NDArray[np.bool_], cell: tuple[int, int]) -> NDArray[Any]:
     lefts = np.arange(0, mask.shape[1], cell[1])
+    if cell[1] > _WIDE:  # A sum for each column would take eight times the mask's memory.
+        tops = range(0, mask.shape[0], cell[0])
+        return np.array([[np.count_nonzero(mask[y : y + cell[0], x : x + cell[1]]) for x in lefts] for y in tops])
     bands = (mask[top : top + cell[0]].sum(axis=0) for top in range(0, mask.shape[0], cell[0]))
     return np.stack([np.add.reduceat(band, lefts) for band in bands])

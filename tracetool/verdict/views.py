@@ -1,13 +1,13 @@
 """The typed ranges in which a memory is compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.trace.data import Bytes
+from tracetool.trace.data import Bytes, Data
 from tracetool.trace.model import Buffer, Dispatch
 
 
@@ -20,6 +20,18 @@ class View:
     buffer: Buffer | None = None
     stray: bool = False
     """The shader should not write here, so this is worth a mention only if it differs."""
+    margins: tuple[int, int] = (0, 0)
+    """If it is a part of a view: that one's bytes before and after it."""
+
+    @property
+    def whole(self) -> "View":
+        before, after = self.margins
+        return replace(self, offset=self.offset - before, size=before + self.size + after, margins=(0, 0))
+
+    @property
+    def first(self) -> int:
+        """The index of its first element in the whole."""
+        return self.margins[0] // self.type.size
 
     @property
     def count(self) -> int:
@@ -34,6 +46,10 @@ class View:
 
     def bits(self, memory: Bytes) -> NDArray[Any]:
         return memory[self.offset : self.offset + self.size].view(self.type.raw_dtype)
+
+    def read(self, memory: Data) -> NDArray[Any]:
+        """Its bits, for which no more of the memory is read than it takes."""
+        return memory.read_range(self.offset, self.offset + self.size).view(self.type.raw_dtype)
 
 
 def views_of(dispatch: Dispatch, index: int) -> list[View]:

@@ -171,7 +171,7 @@ def check_with_facts(
 
 def _is_recording_wrong(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> bool:
     same_hardware = hardware_of(dispatch.recorder) == hardware_of(device.recorder("native"))
-    options = CompareOptions("reference", timeout=run.timeout, withholds=False)
+    options = CompareOptions("reference", timeout=run.timeout, narrows=True, withholds=False)
     examined = judge(dispatch, Execution.recorded(dispatch), options, inspection.evaluation if same_hardware else None)
     return examined.judgement.verdict == "mismatch"
 
@@ -189,7 +189,7 @@ def recorded_execution(dispatch: Dispatch) -> Execution | None:
 def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspection, run: RunOptions) -> Examination:
     evaluation = inspection.evaluation
     if execution:
-        return judge(dispatch, execution, CompareOptions("reference", timeout=run.timeout), evaluation)
+        return judge(dispatch, execution, CompareOptions("reference", timeout=run.timeout, narrows=True), evaluation)
     if evaluation.status == "unsupported":
         return Examination(Judgement("unsupported", evaluation.reason))
     if evaluation.status == "timeout":

@@ -40,10 +40,11 @@ class Accessors:
                 self.other[units[chosen]] = candidates[chosen]
 
     def split(self, parts: int) -> None:
-        if self.time:
-            self.latest, self.other = self.latest.repeat(parts), self.other.repeat(parts)
-        else:
-            self.latest, self.other = np.zeros((2, self.latest.size * parts), np.int64)
+        """Only the pages that have been used take memory."""
+        used, old = np.flatnonzero(self.latest if self.time else self.latest[:0]), (self.latest, self.other)
+        self.latest, self.other = np.zeros((2, self.latest.size * parts), np.int64)
+        for stamps, finer in zip(old, (self.latest, self.other), strict=True):
+            finer.reshape(-1, parts)[used] = stamps[used, None]
 
 
 class History:

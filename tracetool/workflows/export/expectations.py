@@ -1,6 +1,6 @@
 """Works out which results a reproducer passes, by asking the judge about results at the ends of its ranges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -119,7 +119,10 @@ def with_expectations(index: int, original: Dispatch, timeout: float) -> Exporte
 
 
 def _have_same_bounds(first: Evaluation, second: Evaluation) -> bool:
-    planes = ([plane for each in run.shadows.values() for plane in vars(each).values()] for run in (first, second))
+    planes: Iterable[list[Any]] = (
+        [plane for each in run.shadows.values() for plane in (each.low, each.high, each.kinds, each.undefined)]
+        for run in (first, second)
+    )
     return first is second or all(map(np.array_equal, *planes))
 
 
