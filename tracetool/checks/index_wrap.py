@@ -37,6 +37,7 @@ _LEAST_HASH_FACTOR = 1 << 16
 class IndexWrap(Check):
     kind, rank = "index-wrap", 110
     rule = BlameRule("an index that wraps around", explains=("unintended",))
+    watches_repeats = False
 
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)

@@ -66,7 +66,7 @@ class _Frame:
 
     def _run(self, until: int | None) -> None:
         machine, waiting, meter = self.machine, self.waiting, self.machine.run.meter
-        reports, watched, loop_end = machine.run.reports_instructions, machine.run.watched, self.routine.loop_end
+        reports, watched, loop_end = machine.run.reports_instructions, machine.run.unhoisted, self.routine.loop_end
         while waiting and (index := min(waiting)) != until:
             node, arrived = self.routine.node(index), waiting.pop(index)
             meter.charge(work.BLOCK, arrived.mask.array.size)

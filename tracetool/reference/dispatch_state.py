@@ -39,7 +39,7 @@ class DispatchState:
         for observer in settings.observers:
             for id in observer.watched:
                 self.watchers.setdefault(id, []).append(observer)
-        self.watched = frozenset(self.watchers)
+        self.unhoisted = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)
         self.access_observers = self._listeners("access")
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))

@@ -203,6 +203,8 @@ class Observer:
 
     watched: frozenset[int] = frozenset()
     """The result ids of the instructions that `watch` is called for."""
+    watches_repeats = True
+    """Whether `watch` must also come where index arithmetic has the same operands as before, which is slow."""
 
     def begin(self, batch: Batch) -> None:
         """Workgroup memory is new from here on."""
