@@ -260,7 +260,8 @@ def _radius(step: _Step, before: Array, radius: Array, total: Array, size: Array
         # Rounding to nearest loses no more than the term that is added, but the result may be truncated.
         error = np.minimum(error, size * (1 + depth * epsilon) + ulp)
         if format.dtype != np.float16:  # SPV_KHR_bfloat16 allows that on top of the rest.
-            error = error + ulp
+            # RDNA3 flushes the sum after every two products.
+            error = error + (ulp + depth / 2 * format.tiny)
         flushed = np.where(np.abs(total) < format.tiny + radius + error, format.tiny, 0.0)
         error = error + (depth * format.tiny * epsilon / 2 + flushed)
     else:
@@ -279,4 +280,6 @@ def _radius(step: _Step, before: Array, radius: Array, total: Array, size: Array
         in_half = size * ((hardware.half_partial_sums + 1) * HALF.epsilon / 2) + depth * HALF.tiny
         in_half = np.where(size <= HALF.largest, in_half, np.nan)
         error = error + (in_half * (size > 2 / HALF.epsilon) if whole_factors else in_half)
-    return cast(Array, radius + np.where(peak <= format.largest, error * (size != 0), np.nan))
+    if inputs.itemsize > 1:  # A tensor core that keeps 13 bits truncates C even where it adds only zeros.
+        error = error * (size != 0)
+    return cast(Array, radius + np.where(peak <= format.largest, error, np.nan))

@@ -27,6 +27,8 @@ class Settings:
     """Whose results the bounds are for."""
     model: Model | None = None
     """Computes float multiply-adds bit for bit as that hardware does, which takes a hundred times as long."""
+    pins_operands: bool = False
+    """With a model: the device is known to have rounded the operands of its products as the reference does."""
     observers: Sequence[Observer] = ()
     saturate: bool = False
     """Finite operands give a finite result, which shows what an overflow is the cause of."""

@@ -112,7 +112,7 @@ def _model_for(comparison: Comparison, recorder: Recorder | None, own: Examinati
     inputs = {each.a.name for each in kernel.reflection.products if each.result.kind == "float"}
     is_measured = inputs <= set(named.model.measured) and not kernel.reflection.has_vectors
     knows_size = kernel.subgroup_size or not evaluation.uses_subgroups or evaluation.subgroup_size == named.model.lanes
-    return Named(named.model, bool(named.is_verified and is_measured and knows_size and not evaluation.origins))
+    return Named(named.model, bool(named.is_verified and is_measured and knows_size))
 
 
 def _has_float_products(dispatch: Dispatch) -> bool:

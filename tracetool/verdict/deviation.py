@@ -43,6 +43,11 @@ class Deviation:
         return self._share(self.errors, self.wanted)
 
     @property
+    def noise(self) -> Array:
+        """The errors without that part."""
+        return self.errors - self.bias * self.wanted
+
+    @property
     def is_biased(self) -> bool:
         return abs(self.bias) > max(SLIGHT, 0.75 * self.epsilon)
 

@@ -15,6 +15,9 @@ from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.views import as_numbers
 
 _LEAST_IDENTICAL = 1 / 4
+_LEAST_VALUES = 200
+_LEAST_CORRELATION = 0.7
+"""Chance gives a tenth of that."""
 _LARGEST_LIKE_ERROR = 1 / 50
 """Beside larger errors, a fault of 1% would not show."""
 _ERROR_OF_ANOTHER_ORDER = 3
@@ -100,6 +103,18 @@ class EmulatedView:
         is_more_exact = theirs.size < own.size / 2
         is_noise = apart.size <= _ERROR_OF_ANOTHER_ORDER * own.size and abs(apart.bias) < apart.size / 2
         return bool(is_unrelated and (is_noise or is_more_exact))
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the device's values are the model's times one factor, down to the pattern of their rounding errors.
+
+        Operands that were rounded otherwise would have given another pattern, so they cannot explain the factor.
+        """
+        (theirs, own), apart = self.errors, self.from_model
+        if not apart.is_biased or own.size > _LARGEST_LIKE_ERROR or np.unique(self.bits).size < _LEAST_VALUES:
+            return False
+        ours, others = own.noise, theirs.noise
+        return bool(np.sum(ours * others) > _LEAST_CORRELATION * np.sqrt(np.sum(ours**2) * np.sum(others**2)))
 
     @cached_property
     def _is_allowed(self) -> Array:

@@ -92,7 +92,8 @@ def ask_models(
         return Opinion("open", "" if named else "no arithmetic model gives such results")
     if named.is_verified:
         chosen = groups[: _affordable(own, _SECONDS_TO_ACCUSE)]
-        if accusation := _accusation(dispatch, views, settings, named.model, chosen):
+        is_scaled = all(each.is_float and each.is_scaled for each in own.views)
+        if accusation := _accusation(dispatch, views, replace(settings, pins_operands=is_scaled), named.model, chosen):
             return accusation
     worst = max((each.from_model for each in own.views if each.is_float), key=lambda each: each.size, default=None)
     apart = f", against which they are {worst}" if worst and worst.is_notable else ""

@@ -16,6 +16,9 @@ from tracetool.reference.arithmetic.rounding import NEGLIGIBLE, SINGLE, leading_
 from tracetool.reference.intervals import HALF, Format
 from tracetool.reference.lanes import Array
 
+_LEAST_ALIGNMENT = 2.0**-133
+"""A tensor core aligns tiny products of bf16 as if the largest were at least this."""
+
 
 class Formats(NamedTuple):
     a: Format
@@ -60,15 +63,16 @@ class Aligned(Adder):
         left, right = power_of_two(a, formats.a), power_of_two(b, formats.b)
         for part in _blocks(len(a), self.block):
             largest = np.maximum((left[part] * right[part]).max(axis=0), power_of_two(c, formats.result))
-            scale = 2.0**self.bits / largest
+            scale = 2.0**self.bits / np.maximum(largest, _LEAST_ALIGNMENT)
             terms = a[part] * b[part] * scale
             total = (np.trunc(terms, out=terms).sum(axis=0) + np.trunc(c * scale)) / scale
             c = self._rounded(total, formats.result) + 0.0
         return c
 
     def span(self, a: Span, b: Span, c: Span, formats: Formats) -> Span:
-        for products, slack in _truncated_blocks(a, b, formats, self.block, self.bits):
-            slack = np.maximum(slack, power_of_two(c.magnitude, formats.result) * 2.0**-self.bits) * (self.block + 1)
+        for products, grid in _truncated_blocks(a, b, formats, self.block, self.bits):
+            largest = np.maximum(power_of_two(c.magnitude, formats.result), _LEAST_ALIGNMENT)
+            slack = np.maximum(grid, largest * 2.0**-self.bits) * (self.block + 1)
             ends = c.low + products.low - slack, c.high + products.high + slack
             c = Span(*(self._rounded(end, formats.result) for end in ends))
         return c

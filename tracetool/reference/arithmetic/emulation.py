@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tracetool.reference.arithmetic.adders import Adder, Formats, Span
-from tracetool.reference.intervals import Format, format_of
+from tracetool.reference.intervals import HALF, Format, format_of
 from tracetool.reference.lanes import Array
 from tracetool.reference.values import Value
 from tracetool.reference.work import Meter
@@ -53,7 +53,9 @@ def emulated(adder: Adder, a: Value, b: Value, c: Value, formats: Formats, bound
 
 
 def formats_of(a: Value, b: Value, result: Format) -> Formats:
-    return Formats(format_of(a.data.dtype), format_of(b.data.dtype), result)
+    """An H100 widens an fp8 matrix that multiplies an f16 vector, so that its subnormals become normal numbers."""
+    left, right = format_of(a.data.dtype), format_of(b.data.dtype)
+    return Formats(left, left if left is HALF and right.dtype.itemsize == 1 else right, result)
 
 
 def _added(adder: Adder, left: Array, right: Array, start: Array, formats: Formats) -> Array:

@@ -135,6 +135,8 @@ def float_product(
 ) -> Value:
     if model := machine.run.settings.model:
         formats = formats_of(a, b, format_of(step.dtype))
+        if machine.run.settings.pins_operands:
+            a, b = Value(a.data), Value(b.data)
         exact = emulated(model.adder(formats), a, b, c, formats, machine.bounds, machine.run.meter)
         return exact.with_undefined(undefined)
     observers = machine.observers

@@ -88,6 +88,8 @@ def _measure(device: Device, product: MatrixProduct, lanes: int, timeout: float)
     if execution.status != "ok":
         # Not the driver's own words, which may hold paths.
         return Arithmetic(str(product), problem=f"the dispatch ended with `{execution.status}`")
+    if RESULT not in execution.outputs:
+        return Arithmetic(str(product), problem="the device gave no result")
     results = execution.outputs[RESULT].read().view(product.result.dtype).reshape(m, n)
     samples = [Sample(part, results[square, square]) for part, square in zip(parts, squares, strict=True)]
     return _explained(product, samples[: len(ORDINARY)], samples[len(ORDINARY) :])

@@ -78,4 +78,9 @@ def operands(kind: str, rng: Random, sizes: tuple[int, int, int], types: tuple[E
         b[0] = 2.0 ** rng.integers(-3, largest, n)
         b[1] = -b[0]
     with np.errstate(over="ignore"):
-        return Operands(*(each.astype(type.dtype) for each, type in zip((a, b, c), types, strict=True)))
+        return Operands(*map(_narrowed, (a, b, c), types))
+
+
+def _narrowed(numbers: Array, type: ElementType) -> Array:
+    """Some versions of ml_dtypes round by way of f32. With this, all give the same operands."""
+    return (numbers if type.name == "f16" else numbers.astype(np.float32)).astype(type.dtype)
