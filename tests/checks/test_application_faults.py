@@ -82,6 +82,7 @@ PUSH_FAULTS = {
     "a short range": ("covers only bytes 0 to 4", "uint m, n;", "b[L] = m + n;", [1, 1], ((0, 8),), ((0, 4),)),
     "nothing pushed": ("pushed none", "uint n;", "if (L < n) b[L] = 1;", [0], ()),
     "a vector's alignment": ("`size.y` at byte 20", "uint n; uvec3 size;", "b[L] = size.y;", [0] * 7, ((0, 16),)),
+    "fields of 64 bits": ("64 bits", "uint m, n;", "b[L] = m + n;", [5, 0], ((0, 16),)),
     "a size_t": ("bits of the integer 9", "uint n; float scale;", "b[L] = n * scale;", [3, 9], ((0, 12),)),
 }
 
@@ -102,7 +103,7 @@ def test_push_constants_that_are_legal():
     ]:
         result = checked(pushing(*case))
         assert (result.findings, result.notes, result.blame) == ((), (), "none")
-    result = checked(pushing("uint m, n;", "b[L] = m + n;", [1, 0], ((0, 16),)))
+    result = checked(pushing("uint m, n;", "b[L] = m + n;", [1, 2], ((0, 16),)))
     assert not result.findings and "pushes 16 bytes" in result.notes[0]
 
 

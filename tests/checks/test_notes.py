@@ -121,3 +121,16 @@ def test_loads_that_robustness_zeroed_explain_missed_expectations():
 def test_repeated_stores_keep_a_driver_from_the_blame_for_what_they_reach(at, blame):
     work = floats("s = a[0]; barrier(); b[L] = s; b[L + 8] = a[0];", shared="shared float s;")
     assert with_output(work, np.where(np.arange(16) == at, 7, THIRDS[:16]), A_GPU).blame == blame
+
+
+def test_a_recording_shows_what_a_device_loses_within_its_f16_multiply_adds():
+    body = """MAT_A(float16_t, 8) x; MAT_B(float16_t, 8) y; MAT_C(float16_t, 8) s = MAT_C(float16_t, 8)(0);
+        coopMatLoad(x, a, 0, 8, ROWS); coopMatLoad(y, a, 0, 8, ROWS);
+        for (uint k = 0; k < 60; k++) s = coopMatMulAdd(x, y, s);
+        coopMatStore(s, b, 0, 8, ROWS);"""
+    factor, total = np.float16(0.826), np.float16(0)
+    for _ in range(8 * 60):
+        total += factor * factor
+    work = dispatch(body, np.full(64, factor), zeros(64, np.float16), types=("float16_t", "float16_t"))
+    result = with_output(work, [total] * 64, A_GPU)
+    assert "accumulates in f16" in result.notes[0] and result.blame in ("none", "undetermined")

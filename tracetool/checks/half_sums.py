@@ -13,19 +13,23 @@ import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.reach import MarkResults, Reach
-from tracetool.reference import Array, Batch, Executed, Value
+from tracetool.devices.base import DeviceInfo
+from tracetool.reference import Array, Batch, Executed, Invocation, Site, Value
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import scalar_type_of
-from tracetool.trace.model import Dispatch
+from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
+from tracetool.verdict.per_element import against_reference
+from tracetool.verdict.views import as_numbers, views_of
 
 _PRODUCT = "OpCooperativeMatrixMulAddKHR"
 _NOTED_ERROR = 2.0**-6
 """Of the sum's size. That is 32 times the error of one rounding, and leaves 6 of the 11 bits or fewer."""
 _LEAST_TERMS, _JUDGED_EVERY = 64, 8
 _MOST_OPEN, _MOST_ALIKE = 1024, 16
+_SAMPLE = 4096
 _CORNER = 8
 """The rows and columns of a matrix that are followed."""
 
@@ -49,6 +53,8 @@ class HalfSums(Check):
         self._open: dict[object, deque[_Sum]] = {}
         """By what their latest result is known by. The next addition that takes it as an operand continues the sum."""
         self._worst = _NOTED_ERROR
+        self._product: tuple[Site, Invocation] | None = None
+        self._is_measured = True
 
     def begin(self, batch: Batch) -> None:
         super().begin(batch)
@@ -68,8 +74,24 @@ class HalfSums(Check):
         elif result.data.ndim == executed.active.ndim:
             self._add(executed, (result, *operands), active)
 
+    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+        """A device may also round after each product within a multiply-add. Only its result shows what that costs."""
+        if self.found or not self._product or device or run.evaluation.status != "ok":
+            return
+        error = _deviation(self.dispatch, run.evaluation.outputs)
+        if error <= _NOTED_ERROR:
+            return
+        if against_reference(self.dispatch, self.dispatch.recording, run.evaluation).judgement.verdict != "mismatch":
+            message = (
+                f"accumulates in f16, and the recording is {error:.1%} from the exact result. That is within what such "
+                "a sum may lose, but most of its precision; accumulate in f32"
+            )
+            self.report(self._product[0], message, self._product[1])
+            self._is_measured = False
+
     def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=Reach(self.dispatch, run.settings, MarkResults(self.watched)))
+        rule = self.rule if self._is_measured else replace(self.rule, name="an f16 accumulator", party="undetermined")
+        return replace(rule, reaches=Reach(self.dispatch, run.settings, MarkResults(self.watched)))
 
     def _add(self, executed: Executed, values: tuple[Value, ...], active: Array) -> None:
         """A sum is known by its bits, which follows it through arrays, shared memory and unrolled loops."""
@@ -95,6 +117,7 @@ class HalfSums(Check):
     def _multiply_add(self, executed: Executed, operands: list[Any]) -> None:
         """An accumulator is known by its identity, since the reference works out its elements only on demand."""
         a, b, c = operands
+        self._product = self._product or (executed.site, self.batch.first(executed.active))
         rows, columns = a.data[0, 0, 0, 0, 0, :_CORNER], b.data[0, 0, 0, 0, 0, :, :_CORNER]
         if rows.shape[1] == columns.shape[0]:
             so_far = self._taken((type(c), id(c))) or _started(c.data[0, 0, 0, 0, 0, :_CORNER, :_CORNER])
@@ -128,6 +151,21 @@ class HalfSums(Check):
         )
         self._worst, self.found = error, {}
         self.report(executed.site, message, self.batch.first(executed.active))
+
+
+def _deviation(dispatch: Dispatch, outputs: Outputs) -> float:
+    """The largest relative distance of a recorded buffer from the reference's, on a sample of its floats."""
+    errors = [0.0]
+    for index, recorded in dispatch.recording.items():
+        for view in views_of(dispatch, index) if outputs[index] is not recorded else ():
+            if view.type.kind == "float":
+                step = view.count // _SAMPLE | 1
+                ours, theirs = (
+                    as_numbers(view.bits(each.read())[::step], view.type) for each in (outputs[index], recorded)
+                )
+                with np.errstate(all="ignore"):
+                    errors.append(float(np.linalg.norm(ours - theirs) / np.linalg.norm(ours)))
+    return max(each for each in errors if each < np.inf)
 
 
 def _started(first: Array) -> _Sum:

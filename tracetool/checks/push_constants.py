@@ -101,6 +101,9 @@ class PushConstants(Check):
             self.notes += [f"{odd}; the host's struct may have its fields in another order or type"] if odd else []
             return
         message = f"the application pushes {pushed} bytes of push constants, and the shader's block has {size}"
+        words = np.frombuffer(self.dispatch.push_constants, np.uint32, size // 4)
+        if pushed == 2 * size and words.size > 1 and words.any() and not words[1::2].any():
+            odd = odd or "every second word is 0, as if the host's fields had 64 bits"
         is_large = pushed - size > size * _UNUSED_TAIL
         is_unintended = self.dispatch.recorder is None and not fits_recording(self.dispatch, run.evaluation)
         if odd or is_unintended or (is_large and any(each.kind == "out-of-bounds" for each in run.findings)):

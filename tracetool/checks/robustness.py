@@ -18,8 +18,8 @@ class Robustness(Check):
 
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
-        self._ends: dict[Site, tuple[int, int]] = {}
-        """For each store: the bytes that are bound, and the end of the farthest one that it writes."""
+        self._dropped: dict[str, tuple[Site, int, int]] = {}
+        """By binding: its first store out of bounds, its size, and the end of the farthest store."""
         self._loads: set[Finding] = set()
 
     def access(self, access: Access) -> None:
@@ -33,21 +33,20 @@ class Robustness(Check):
             self.report(site, message, self.batch.first(outside), address)
             self._loads.add(self.found[site])
             return
-        self.report(site, f"writes {address}, which has {region.size:,} bytes", self.batch.first(outside), address)
-        end = int((access.offsets * outside).max()) + access.size
-        self._ends[site] = region.size, max(end, self._ends.get(site, (0, 0))[1])
+        first, _, end = self._dropped.get(region.name, (site, 0, 0))
+        self.report(first, f"writes {address}, which has {region.size:,} bytes", self.batch.first(outside), address)
+        self._dropped[region.name] = first, region.size, max(end, int((access.offsets * outside).max()) + access.size)
 
     def conclude(self, run: ObservedRun) -> None:
-        for site, (size, end) in self._ends.items():
+        for site, size, end in self._dropped.values():
             advice = f"If they are meant to be kept, bind at least {end:,} bytes" if end > size else "Guard them"
             message = f"{self.found[site].message}, so robust buffer access drops the stores out of bounds. {advice}"
             self.found[site] = replace(self.found[site], message=message)
 
     def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        marker = MarkAccesses(lambda access: _outside(access) if self.found.get(access.site) is finding else None)
-        reach = Reach(self.dispatch, run.settings, marker)
         if finding in self._loads:
-            return replace(_LOADS, reaches=reach)
+            marker = MarkAccesses(lambda access: _outside(access) if access.kind == "read" else None)
+            return replace(_LOADS, reaches=Reach(self.dispatch, run.settings, marker))
         # Without robustBufferAccess2, a device may instead store anywhere in the buffer.
         is_loose = any(self.found.get(each.site) is finding for each in run.evaluation.tainted_branches)
         return replace(self.rule, reaches=lambda *_: is_loose)

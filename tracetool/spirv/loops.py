@@ -101,10 +101,14 @@ class Loop:
             start = end
         return found
 
+    @cached_property
+    def _part_of(self) -> dict[int, list[Block]]:
+        return {block.label: part for part, _ in self._parts for block in part}
+
     def _inputs(self, values: Iterable[int], labels: Iterable[int] = ()) -> Inputs | None:
         """For these values, and for whether these blocks run."""
         module, found, seen = self._module, Inputs(), set()
-        part_of = {block.label: part for part, _ in self._parts for block in part}
+        part_of = dict(self._part_of)
         pending, blocks = list(values), list(labels)
         while pending or blocks:
             if blocks:

@@ -100,6 +100,8 @@ class Evidence:
         return [charge for charge in self.charges if not charge.rule.is_legal]
 
     def note_behind(self, symptom: Symptom) -> Charge | None:
+        if symptom == "undecided" and not any(view.undecided.any() for view in self.examined.views):
+            return None
         notes = (charge for charge in self.charges if symptom in (charge.rule.explains or ()))
         return next((each for each in notes if each.rule.reaches(each.finding, self.examined.views)), None)
 
@@ -120,7 +122,7 @@ def blame(evidence: Evidence) -> tuple[Blame, str]:
         return "none", "The result is within what a correct device may produce."
     if is_pass(judgement.verdict):
         return "none", "No fault was found in the shader, and there is no result to judge."
-    if any(view.undecided.any() for view in evidence.examined.views) and (note := evidence.note_behind("undecided")):
+    if note := evidence.note_behind("undecided"):
         return _blame_note(note)
     reason = judgement.reason.partition("\n")[0].rstrip(".")
     if judgement.verdict == "unsupported":
@@ -175,7 +177,7 @@ def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
 def _blame_note(note: Charge) -> tuple[Blame, str]:
     if note.rule.party == "undetermined":
         return "undetermined", (
-            f"The elements that differ come from {note}. If they still differ without that, it is the driver's fault."
+            f"The elements that differ depend on {note}. If they still differ without that, it is the driver's fault."
         )
     detail = f": it {note.finding.message}" if note.rule.is_quiet else ""
     return note.rule.party, f"{note.sentence}, which reaches every element that differs{detail}."

@@ -11,7 +11,7 @@ from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.reference import Settings, hardware_of
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.blame import Evidence, blame
+from tracetool.verdict.blame import NOT_AS_MEANT, Evidence, blame
 from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.findings import Checked, CheckResult
@@ -22,11 +22,6 @@ from tracetool.workflows.chain import resolved
 from tracetool.workflows.naming import name_of
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
-
-_NOT_AS_MEANT = (
-    "The device agrees with the reference executor, so the shader, with these inputs, does not compute the expected "
-    "values"
-)
 
 
 class _Task(NamedTuple):
@@ -127,7 +122,9 @@ def check_with_facts(
             assert execution
             intended = judge(dispatch, execution, CompareOptions(timeout=run.timeout), evaluation)
             if misses_expected := intended.judgement.verdict == "mismatch":
-                examined, cause = intended, _NOT_AS_MEANT
+                examined, cause = intended, NOT_AS_MEANT
+            elif Evidence(intended, maker, inspection.charges).note_behind("undecided"):
+                examined = intended
         elif _is_recording_wrong(dispatch, device, inspection, run):
             notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
     mistake = known_mistake_behind(dispatch, settings) if misses_expected else ""
