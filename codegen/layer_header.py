@@ -11,7 +11,7 @@ from vulkan_object.cgenerator import CGeneratorOptions, COutputGenerator
 from vulkan_object.reg import Registry
 from vulkan_object.vkconventions import VulkanConventions
 
-# The layer is for Linux, where Vulkan's functions have the ordinary calling convention.
+# The layer is for 64-bit systems, where Vulkan's functions have the ordinary calling convention.
 PREAMBLE = """#pragma once
 #include <stddef.h>
 #include <stdint.h>

@@ -1,7 +1,5 @@
 #include "copier.h"
 
-#include <sys/mman.h>
-
 #include <cstring>
 #include <functional>
 #include <future>
@@ -29,9 +27,7 @@ VkResult copy_in_parallel(uint8_t* target, const uint8_t* source, size_t size, c
     std::promise<VkResult> promised;
     auto copy = [=, arrival = promised.get_future().share()](size_t start) {
         const size_t length = std::min(PART, size - start);
-#ifdef MADV_POPULATE_READ
-        madvise(target + start, length, MADV_POPULATE_READ);  // one call, instead of a fault for each page
-#endif
+        prefault(target + start, length);
         if (arrival.get() == VK_SUCCESS) std::memcpy(target + start, source + start, length);
     };
     std::vector<std::future<void>> parts;

@@ -144,7 +144,7 @@ Hook::Hook(std::string_view name, PFN_vkVoidFunction function) { written_hooks()
 
 Device& Device::of(const void* object) { return *devices.find(dispatch_key(object)); }
 
-extern "C" VkResult vkNegotiateLoaderLayerInterfaceVersion(Negotiation* negotiation) {
+LAYER_EXPORT VkResult vkNegotiateLoaderLayerInterfaceVersion(Negotiation* negotiation) {
     if (negotiation->version < LOADER_INTERFACE_VERSION) return VK_ERROR_INITIALIZATION_FAILED;
     negotiation->version = LOADER_INTERFACE_VERSION;
     negotiation->get_instance_proc_addr = GetInstanceProcAddr;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "support.h"
+#include "system.h"
 
 // The kinds of object that a trace numbers, as in tracetool/capture/timeline.py.
 enum class Kind : uint8_t { ALLOCATION, RESOURCE, QUEUE, SEMAPHORE, FENCE, EVENT, QUERY_POOL };
@@ -36,11 +37,9 @@ private:
 // Without a collector, or once it has gone, nothing is sent and every answer is empty.
 class Link {
 public:
-    Link();
     ~Link();
-    Link(const Link&) = delete;
 
-    bool is_open() const { return is_open_; }
+    bool is_open() const { return channel_.is_open(); }
     void tell(const Message& message);
     // Saves a system call: the message goes in front of the next one.
     void tell_later(const Message& message);
@@ -53,15 +52,8 @@ public:
 
 private:
     void send(const Message& message, size_t most_to_keep);
-    bool send_all(const void* content, size_t size);
-    bool receive_all(void* content, size_t size);
-    void map_shared(int file);
-    static void close_all_in_child();
 
-    int socket_ = -1;
-    std::atomic<bool> is_open_{false};
+    Channel channel_;
     std::mutex sending_;
     std::string unsent_;
-    uint8_t* shared_ = nullptr;
-    size_t shared_size_ = 0;
 };

@@ -1,10 +1,10 @@
 // Evidence of whether the application's other threads have run, and so may have written mapped memory.
 #pragma once
-#include <sys/types.h>
-
 #include <cstdint>
 #include <map>
 #include <set>
+
+#include "system.h"
 
 // The CPU time of each of the application's threads but the caller.
 class ThreadTimes {
@@ -14,7 +14,7 @@ public:
     bool have_advanced();
 
 private:
-    std::map<pid_t, uint64_t> nanoseconds_;
+    std::map<ThreadId, uint64_t> nanoseconds_;
     bool is_complete_ = true;
 };
 
@@ -26,7 +26,7 @@ public:
     StartingHelperThreads(const StartingHelperThreads&) = delete;
 
 private:
-    std::set<pid_t> before_;
+    std::set<ThreadId> before_;
     bool was_marked_;
 };
 
