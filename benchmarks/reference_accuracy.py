@@ -86,6 +86,10 @@ def seeded(dispatch, view, bits, rng):
         faulty = bits.copy()
         faulty[tile] = before[tile]
         yield "a stale tile", faulty
+    if dispatch.reflection.products and view.type.kind == "float":
+        faulty = bits.copy()
+        faulty[changed] = (as_numbers(bits[changed], view.type) * 1.01).astype(view.type.dtype).view(bits.dtype)
+        yield "every element 1% too large", faulty
     if dispatch.reflection.products:
         yield from faulty_products(dispatch, view, bits, rng)
 
