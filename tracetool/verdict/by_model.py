@@ -49,6 +49,8 @@ def settle_by_models(
             return _accused(comparison, examined, opinions[-1], is_recording=len(opinions) == 2)
     reason = "; ".join(dict.fromkeys(filter(None, (each.reason for each in opinions))))
     if all(each.finding == "right" for each in opinions):
+        if comparison.unrecorded and comparison.options.against == "recorded":
+            return examined
         # A tainted branch may have left elements open that no side has alone.
         return _cleared(examined, reason) if reason or not evaluation.origins else examined
     reason = next(each.reason for each in opinions if each.finding == "open")
@@ -65,7 +67,9 @@ def _opinion(
     """`own` has these outputs against the reference."""
     dispatch, doubts = comparison.dispatch, list(doubts_in(own.views))
     if _has_wrong(doubts) and (hardware := hardware_of(recorder)) != settings.hardware:
-        doubts = _doubts_on(dispatch, outputs, replace(settings, hardware=hardware))
+        if (theirs := _doubts_on(dispatch, outputs, replace(settings, hardware=hardware))) is None:
+            return Opinion("open")
+        doubts = theirs
     if not doubts:
         return Opinion("right")
     if not _has_wrong(doubts):
@@ -77,11 +81,15 @@ def _opinion(
     if opinion.finding != "right":
         return Opinion("open")
     rest = _doubts_on(dispatch, outputs, replace(settings, hardware=INTEL))
-    return Opinion("open") if _has_wrong(rest) else opinion
+    return Opinion("open") if rest is None or _has_wrong(rest) else opinion
 
 
-def _doubts_on(dispatch: Dispatch, outputs: Outputs, settings: Settings) -> list[Doubt]:
-    return list(doubts_in(against_reference(dispatch, outputs, predict(dispatch, settings).evaluation).views))
+def _doubts_on(dispatch: Dispatch, outputs: Outputs, settings: Settings) -> list[Doubt] | None:
+    """None if the reference does not finish."""
+    evaluation = predict(dispatch, settings).evaluation
+    if evaluation.status != "ok":
+        return None
+    return list(doubts_in(against_reference(dispatch, outputs, evaluation).views))
 
 
 def _sampled(doubt: Doubt) -> Doubt:

@@ -105,13 +105,22 @@ class EmulatedView:
         return bool(is_unrelated and (is_noise or is_more_exact))
 
     @property
+    def is_confirmed(self) -> bool:
+        """Whether the device's values bear the marks of this model's rounding, so that no other need be tried."""
+        return bool(self.identical.sum() >= 0.9 * self.places.size or (self.is_float and self._shares_rounding))
+
+    @property
     def is_scaled(self) -> bool:
         """Whether the device's values are the model's times one factor, down to the pattern of their rounding errors.
 
         Operands that were rounded otherwise would have given another pattern, so they cannot explain the factor.
         """
-        (theirs, own), apart = self.errors, self.from_model
-        if not apart.is_biased or own.size > _LARGEST_LIKE_ERROR or np.unique(self.bits).size < _LEAST_VALUES:
+        return self.from_model.is_biased and self._shares_rounding
+
+    @property
+    def _shares_rounding(self) -> bool:
+        theirs, own = self.errors
+        if own.size > _LARGEST_LIKE_ERROR or np.unique(self.bits).size < _LEAST_VALUES:
             return False
         ours, others = own.noise, theirs.noise
         return bool(np.sum(ours * others) > _LEAST_CORRELATION * np.sqrt(np.sum(ours**2) * np.sum(others**2)))

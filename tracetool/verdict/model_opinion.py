@@ -79,6 +79,8 @@ def ask_models(
         if runs[0].evaluation.status != "ok":
             break
         if not _explains(runs[0], doubts, is_own):
+            if all(each.is_confirmed for each in runs[0].views) and is_own:
+                break
             continue
         count = max(needed, _affordable(runs[0], _SECONDS_TO_CLEAR))
         if more := groups[1:count]:
