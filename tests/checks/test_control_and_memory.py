@@ -51,6 +51,8 @@ ENDING = {
     "a counter in memory": "b[L] = 0; while (b[L] < 70) b[L] += 1;",
     "a bound that moves": "for (uint i = 70; i >= zero; zero++) x += 1;",
     "entered again": "for (uint i = 0; i < 3; i++) for (uint j = 0; j < 34; j++) x += 1;",
+    "a step of an earlier entry": """for (uint j = 0; j < 2; j++)
+        for (uint i = 0, k = 0; i != 2 - j; k++) if (k > 40 * j) i += 2 - j;""",
     "a counter in a call": "uint i = 0; while (i < 70) next(i);",
 }
 

@@ -36,11 +36,9 @@ class EndlessLoop(Check):
         super().__init__(dispatch)
         try:
             self._loops = loops_of(self.module) if dispatch.reflection else {}
-            tests = [test for loop in self._loops.values() for test in loop.tests]
+            self.watched = frozenset(id for loop in self._loops.values() for id in loop.tested)
         except SpirvError:  # The reference says what is wrong with the module.
-            self._loops, tests = {}, []
-        steps = (id for test in tests for id, _ in test.steps or ())
-        self.watched = frozenset({*(test.comparison.id for test in tests), *steps})
+            self._loops = {}
         self._states: dict[int, dict[tuple[Any, ...], int]] = {}
         """By header: the states since the loop was entered, and their turns."""
         self._operands: dict[int, tuple[Array, list[Value]]] = {}
@@ -54,7 +52,11 @@ class EndlessLoop(Check):
         if (loop := self._loops.get(turn.header)) is None:
             return
         if turn.count == FIRST_REPORTED_TURN:
+            # What an earlier entry into the loop has left proves nothing about this one.
             self._states[turn.header] = {}
+            for id in loop.tested:
+                self._operands.pop(id, None)
+        elif turn.count == FIRST_REPORTED_TURN + 1:
             self._check_tests(turn, loop)
         self._check_repetition(turn, loop)
 
@@ -104,7 +106,7 @@ class EndlessLoop(Check):
             self._stop(turn, stays, f"{reason}, so its comparison with {bound} ({test.comparison}) never changes")
 
     def _steps(self, test: Test) -> list[tuple[Array, Value]]:
-        seen = [self._operands.get(id) for id, _ in test.steps or ()]
+        seen = [self._operands.get(id) for id in test.steps]
         return [(each[0], each[1][1]) for each in seen if each] if all(seen) else []
 
     def _always_stays(self, test: Test) -> Array:

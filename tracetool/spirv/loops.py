@@ -11,6 +11,7 @@ from tracetool.spirv.control import merge_of, structured_order, successors
 from tracetool.spirv.module import Block, Module
 from tracetool.spirv.moves import OWN_STORAGE, root_of, scalar_type_of, storage_at
 from tracetool.spirv.reflect import binding_of
+from tracetool.spirv.subgroups import involves_lanes
 from tracetool.spirv.usage import CHAINS, INSPECTIONS
 
 _COMPARISONS = ("OpIEqual", "OpINotEqual", "OpULess", "OpUGreater", "OpSLess", "OpSGreater")
@@ -27,6 +28,7 @@ class Inputs:
     bindings: set[tuple[int, int]] = field(default_factory=set)
     rounds: bool = False
     """Whether floats are computed on the way."""
+    involves_lanes: bool = False
 
 
 class Test(NamedTuple):
@@ -36,8 +38,8 @@ class Test(NamedTuple):
     changing: int
     """Its place among the operands."""
     stays_if: bool
-    steps: tuple[tuple[int, int], ...] | None
-    """For a counter: the ids of each addition or subtraction that changes it, and of its fixed operand."""
+    steps: tuple[int, ...]
+    """If only additions and subtractions of fixed values change it, their ids."""
     bindings: frozenset[tuple[int, int]]
     """Those that the fixed values are read from."""
 
@@ -67,6 +69,11 @@ class Loop:
         """Nothing unless every exit is one."""
         found = [self._test(block, inside) for block, inside in self._exits]
         return tuple(filter(None, found)) if all(found) else ()
+
+    @cached_property
+    def tested(self) -> tuple[int, ...]:
+        """The comparisons and the steps of `tests`."""
+        return tuple(id for test in self.tests for id in (test.comparison.id, *test.steps))
 
     def _written_by(self, instruction: Instruction) -> list[int]:
         op = instruction.op
@@ -126,6 +133,7 @@ class Loop:
             if not each.type or each.op in INSPECTIONS:
                 continue
             found.rounds |= each.op.startswith(_ROUNDING) and scalar_type_of(module, each).op == "OpTypeFloat"
+            found.involves_lanes |= involves_lanes(module, each)
             pending += module.used_ids(each)
             if each.op == "OpPhi":
                 blocks += each.operands[1::2]
@@ -168,7 +176,7 @@ class Loop:
 
     def _fixed(self, id: int) -> Inputs | None:
         inputs = self._inputs([id])
-        return inputs if inputs and not inputs.state and not inputs.rounds else None
+        return inputs if inputs and not (inputs.state or inputs.rounds or inputs.involves_lanes) else None
 
     def _test(self, block: Block, inside: list[int]) -> Test | None:
         module, branch = self._module, _terminator(self._module, block)
@@ -183,7 +191,7 @@ class Loop:
                 return Test(comparison, changing, inside[0] == branch.true_label, steps, frozenset(bound.bindings))
         return None
 
-    def _steps(self, counter: int, inputs: Inputs) -> tuple[tuple[int, int], ...] | None:
+    def _steps(self, counter: int, inputs: Inputs) -> tuple[int, ...]:
         """Adds the bindings that the steps are read from to `inputs`."""
         module, name = self._module, self._name(counter)
         definition = module.definition(counter)
@@ -192,14 +200,14 @@ class Loop:
         elif definition.op == "OpLoad" and name != counter and (stores := self._stores_behind(definition, Inputs())):
             updates = [store.object for _, store in stores]
         else:
-            return None
+            return ()
         found = []
         for update in map(module.definition, updates):
             is_step = update.op in ("OpIAdd", "OpISub") and self._name(update.operand_1) == name
             if not (step := self._fixed(update.operand_2) if is_step else None):
-                return None
+                return ()
             inputs.bindings |= step.bindings
-            found.append((update.id, update.operand_2))
+            found.append(update.id)
         return tuple(found)
 
     def _name(self, id: int) -> int:
