@@ -160,9 +160,7 @@ def _deviation(dispatch: Dispatch, outputs: Outputs) -> float:
         for view in views_of(dispatch, index) if outputs[index] is not recorded else ():
             if view.type.kind == "float":
                 step = view.count // _SAMPLE | 1
-                ours, theirs = (
-                    as_numbers(view.bits(each.read())[::step], view.type) for each in (outputs[index], recorded)
-                )
+                ours, theirs = (as_numbers(view.read(each)[::step], view.type) for each in (outputs[index], recorded))
                 with np.errstate(all="ignore"):
                     errors.append(float(np.linalg.norm(ours - theirs) / np.linalg.norm(ours)))
     return max(each for each in errors if each < np.inf)

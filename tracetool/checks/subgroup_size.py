@@ -120,14 +120,21 @@ class SubgroupSize(Check):
             return
         listed = dispatch.recorder.properties if dispatch.recorder else None
         least = listed.subgroup_range[0] if listed and listed.subgroup_range else reported
-        if least < reported and dispatch.recording and not fits_recording(dispatch, run.evaluation):
+        reads_size = any(
+            self._built_in(each) == "SubgroupSize" for each in self.module.instructions if least < reported
+        )
+        if reads_size and dispatch.recording and not fits_recording(dispatch, run.evaluation):
             self.suspicions.append(
-                f"the shader uses subgroups, and its pipeline requires neither a size nor full ones, so the driver may "
-                f"have run as few as {least} of the {reported} invocations that it reports"
+                f"the shader reads gl_SubgroupSize, which is {reported}, but its pipeline requires neither a size nor "
+                f"full subgroups, so the driver may have run only {least} invocations in each"
             )
 
+    def _built_in(self, instruction: Instruction) -> str:
+        """The one that it loads, or nothing."""
+        number = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None
+        return "" if number is None else grammar.name_of("BuiltIn", number)
+
     def _is_subgroup_use(self, instruction: Instruction) -> bool:
-        built_in = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None
-        if built_in is not None:
-            return "Subgroup" in grammar.name_of("BuiltIn", built_in)
+        if built_in := self._built_in(instruction):
+            return "Subgroup" in built_in
         return instruction.op.startswith(("OpGroupNonUniform", "OpSubgroup", "OpCooperativeMatrixLength"))
