@@ -99,7 +99,9 @@ def test_the_gpu_gives_its_models_bits(gpu):
     assert all(named.model.name in each.models and each.corners == 1 for each in probe(gpu))
 
 
-@pytest.mark.parametrize("types", ["f16 f16 f16", "f16 f16 f32", "bf16 bf16 f32", "bf16 bf16 bf16", "e4m3 e4m3 f32"])
+@pytest.mark.parametrize(
+    "types", ["f16 f16 f16", "f16 f16 f32", "bf16 bf16 f32", "bf16 bf16 bf16", "e4m3 e4m3 f32", "e5m2 e5m2 f16"]
+)
 @pytest.mark.parametrize("model", MODELS)
 def test_the_bounds_for_a_models_hardware_hold_its_results(model, types):
     product, rng = product_of(f"16 16 32 {types}"), np.random.default_rng(2)

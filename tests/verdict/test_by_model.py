@@ -7,7 +7,7 @@ import pytest
 
 from model_cases import DEVICES, Product
 from support import glsl_kernel
-from tracetool import CompareOptions, compare
+from tracetool import CompareOptions, Trace, check, compare
 from tracetool.devices.base import Execution, RunOptions
 from tracetool.reference import MODELS, Settings, evaluate
 from tracetool.trace.build import build_dispatch
@@ -158,3 +158,19 @@ def test_operands_may_be_rounded_either_way():
     assert verdict(on_hopper(np.where(a > 0, low, high))) == "match"
     assert verdict(on_hopper(np.where(b[:, None, :, 0] > 0, high, low))) != "mismatch"
     assert verdict(one_percent(on_hopper(a))) == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"), [("hopper", ("mismatch", "driver")), ("ada", ("inconclusive", "undetermined"))]
+)
+def test_check_blames_by_a_verified_model_alone_even_in_a_large_range(model, expected):
+    product, heap = Product(256, side=32), np.zeros(8 << 20, np.float16)
+    memories, buffers = product.dispatch.memories, product.dispatch.buffers
+    dispatch = replace(
+        product.dispatch,
+        memories=(*memories[:2], replace(memories[2], before=InMemory(heap.copy()))),
+        buffers=(*buffers[:2], replace(buffers[2], size=heap.nbytes, shape=None)),
+    )
+    heap[:1024] = one_percent(product.on(model)).ravel()
+    [checked] = check(Trace((dispatch.with_recording({2: InMemory(heap)}, DEVICES[model]),))).dispatches
+    assert (checked.verdict, checked.blame) == expected

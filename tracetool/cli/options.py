@@ -68,8 +68,8 @@ device_option = click.option(
     "--device",
     metavar="DEVICE",
     shell_complete=lambda ctx, param, typed: [name for name in ("lavapipe", "reference") if name.startswith(typed)],
-    help="An index or part of a name from `tracetool devices`, `reference`, `lavapipe`, `lavapipe@VERSION`, or the "
-    "path of a driver's ICD manifest.  [default: the machine's best]",
+    help="An index or part of a name from `tracetool devices`, `reference`, `reference@MODEL` (such as hopper or "
+    "rdna3), `lavapipe`, `lavapipe@VERSION`, or the path of a driver's ICD manifest.  [default: the machine's best]",
 )
 dispatches_option = click.option("--dispatches", type=Ranges(), help="Only these, such as 3 or 0,10-20.")
 timeout_option = click.option(
