@@ -1,5 +1,7 @@
 """wgpu places its own barriers, stages its uploads, and keeps many buffers in one allocation."""
 
+from dataclasses import replace
+
 import pytest
 
 import tracetool
@@ -50,6 +52,24 @@ def test_a_fault_of_the_application_is_no_fault_of_the_driver(tmp_path, lavapipe
     compared = tracetool.diff(good[0], trace)
     found = compared.first_difference
     assert (found.index, found.cause, found.differences[0].name, compared.failures) == (index, cause, name, [])
+    if blame := {"upload": "application", "epsilon": "shader"}.get(variant):
+        checked = tracetool.check(trace, dispatches=[slice(index + 8)]).dispatches
+        assert [(each.index, one.kind, each.blame) for each in checked for one in each.findings] == [
+            (index, "nan", blame)
+        ]
+
+
+def test_its_barriers_and_uploads_have_no_finding(good):
+    assert tracetool.check(good[0]).exit_code == 0
+
+
+def test_without_its_barriers_it_has_hazards(good):
+    trace = good[0]
+    kept = tuple(each for each in trace.timeline.events if not isinstance(each, events.Barrier))
+    checked = tracetool.check(replace(trace, timeline=replace(trace.timeline, events=kept)), dispatches=[1])
+    assert [(each.kind, each.message[:16]) for each in checked.dispatches[0].findings][:1] == [
+        ("hazard", "read after write")
+    ]
 
 
 def test_an_extra_dispatch_is_no_difference(tmp_path, good):

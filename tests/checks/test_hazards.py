@@ -55,6 +55,8 @@ def write_then_read(*between, first=None):
     [
         ([], "No barrier lies between"),
         ([Submit(1)], "No barrier lies between"),
+        ([Submit(1, signals=semaphore(1)), Submit(1)], "No barrier lies between"),
+        ([Submit(1), barrier((COMPUTE, 0))], "the write in its source"),
         ([Unrecorded("vkCmdDispatch")], "No barrier lies between"),
         ([barrier((TRANSFER, TRANSFER_WRITE))], "other stages (the last has srcStageMask TRANSFER,"),
         ([barrier(target=(TRANSFER, TRANSFER_READ))], "other stages"),
@@ -87,6 +89,7 @@ def test_read_after_write(between, says):
         [barrier(target=(TRANSFER, 0)), barrier((TRANSFER, 0))],
         [barrier(range=whole(Y)), *[barrier(range=whole(1))] * 20],
         [Submit(1), barrier()],
+        [Submit(1, signals=semaphore(1)), Submit(1), barrier((COMPUTE, 0), (COMPUTE, 0))],
         [Unrecorded("vkCmdDispatch"), barrier(), Unrecorded("vkCmdDispatch")],
         [IDLE, Submit(2)],
         [Submit(1, fence=1), HostWait(fences=(1,)), Submit(1)],

@@ -41,12 +41,15 @@ _MOST_BETWEEN_TRANSFERS = 100
 
 class _Use(NamedTuple):
     operation: Operation
-    bytes: ByteSet
     command: str
     dispatch: int | None = None
     memory: int = 0
     word: int | None = None
     """Of a fill."""
+
+    @property
+    def bytes(self) -> ByteSet:
+        return self.operation.bytes
 
     @property
     def verb(self) -> str:
@@ -105,7 +108,7 @@ class Hazards(RunCheck):
     def _uses_of(self, position: int, event: Event) -> Iterator[_Use]:
         def use(range: Range, stage: int, access: int, command: str) -> _Use:
             allocation, part = self.run.writers.resources.locate(range)
-            return _Use(Operation(position, self.run.synchronization.queue, stage, access, allocation), part, command)
+            return _Use(Operation(position, self.run.synchronization.queue, stage, access, allocation, part), command)
 
         match event:
             case events.Copy(source, target):
@@ -127,8 +130,9 @@ class Hazards(RunCheck):
         touches: Touches = (self.run.touches(index) if index in self.run.facts else _bound(self.run, index)) or {}
         for (memory, kind), part in touches.items():
             if (place := dispatch.memories[memory]).allocation is not None:
-                operation = Operation(position, queue, Stage.COMPUTE, _ACCESSES[kind], place.allocation)
-                yield _Use(operation, part.shifted(place.allocation_offset), f"dispatch {index}", index, memory)
+                part = part.shifted(place.allocation_offset)
+                operation = Operation(position, queue, Stage.COMPUTE, _ACCESSES[kind], place.allocation, part)
+                yield _Use(operation, f"dispatch {index}", index, memory)
 
     def _hazards_of(self, later: _Use) -> Iterator[_Hazard]:
         if later.dispatch is not None and later.dispatch not in self.run.facts:
@@ -141,7 +145,9 @@ class Hazards(RunCheck):
                 if earlier is None or _commute(earlier, later):
                     continue
                 if found := self.run.synchronization.shortfall(earlier.operation, later.operation, part):
-                    has_place = later.dispatch is not None or earlier.dispatch in (None, *self.run.facts)
+                    has_place = (
+                        later.dispatch is not None or earlier.dispatch is None or earlier.dispatch in self.run.facts
+                    )
                     if has_place and (part := found.bytes & self._really_touched(earlier)):
                         yield _Hazard(earlier, later, found._replace(bytes=part))
 
@@ -208,8 +214,7 @@ def _describe(hazard: _Hazard, own: _Use | None, name: str, other_place: str = "
         what = f"{earlier.verb} {amount}, which a later {later.command} {later.verb}"
     else:
         subject = "" if own else f"{later.command} "
-        other = earlier.command if earlier.dispatch is None else f"dispatch {earlier.dispatch}"
-        other = f"an earlier {other}" if earlier.dispatch is None else other
+        other = f"an earlier {earlier.command}" if earlier.dispatch is None else earlier.command
         what = f"{subject}{later.verb} {amount}, which {other} {earlier.verb}{other_place}"
     has_masks = nearest and gap in ("stages", "source access", "target access")
     return f"{hazard.name}: {what}. {_GAPS[gap]}" + (

@@ -87,7 +87,7 @@ class ByteSet:
         return f"ByteSet({self.edges.tolist()})"
 
     def __and__(self, other: "ByteSet") -> "ByteSet":
-        if self._is_apart_from(other):
+        if self.is_apart_from(other):
             return NO_BYTES
         if len(self.edges) == len(other.edges) == 2:
             return ByteSet.span(max(self.start, other.start), min(self.end, other.end))
@@ -101,11 +101,12 @@ class ByteSet:
         return other if not self or other._spans(self) else self._combined(other, np.logical_or)
 
     def __sub__(self, other: "ByteSet") -> "ByteSet":
-        if self._is_apart_from(other):
+        if self.is_apart_from(other):
             return self
         return NO_BYTES if other._spans(self) else self._combined(other, np.greater)
 
-    def _is_apart_from(self, other: "ByteSet") -> bool:
+    def is_apart_from(self, other: "ByteSet") -> bool:
+        """Whether one ends before the other starts."""
         ours, theirs = self.edges, other.edges
         return not (ours and theirs) or ours[-1] <= theirs[0] or theirs[-1] <= ours[0]
 
@@ -116,7 +117,7 @@ class ByteSet:
     def _combined(self, other: "ByteSet", rule: Callable[[Mask, Mask], Mask]) -> "ByteSet":
         points = _merged(_numbers(self.edges), _numbers(other.edges))
         inside = rule(self._holds(points), other._holds(points))
-        return ByteSet(points[np.diff(inside, prepend=False)])
+        return ByteSet(points[_changes(inside, False)])
 
     def _holds(self, points: Numbers) -> Mask:
         return np.asarray(np.searchsorted(_numbers(self.edges), points, side="right") % 2 == 1)
@@ -143,7 +144,7 @@ class ByteLabels:
         else:
             points, old = self._pieces(chosen)
             new = np.where(chosen._holds(points), label, old)
-            changes = np.diff(new, prepend=-2) != 0
+            changes = _changes(new, -2)
             starts, labels = _packed(points[changes]), _packed(new[changes])
         self._starts[first:last], self._labels[first:last] = starts, labels
 
@@ -156,11 +157,11 @@ class ByteLabels:
             return [(self._labels[first], chosen)]
         points, labels = self._pieces(chosen)
         labels = np.where(chosen._holds(points), labels, -2)
-        changes = np.diff(labels, prepend=-3) != 0
+        changes = _changes(labels, -3)
         points, labels = points[changes], labels[changes][:-1]
         order = np.argsort(labels, kind="stable")
         edges, labels = _packed(np.stack([points[:-1], points[1:]], axis=1)[order].ravel()), labels[order]
-        cuts = np.flatnonzero(np.diff(labels, prepend=-2)).tolist()
+        cuts = np.flatnonzero(_changes(labels, -2)).tolist()
         parts = zip(labels[cuts].tolist(), cuts, [*cuts[1:], labels.size], strict=True)
         return [(label, ByteSet(edges[2 * start : 2 * end])) for label, start, end in parts]
 
@@ -174,7 +175,14 @@ class ByteLabels:
 
 def _merged(first: Numbers, second: Numbers) -> Numbers:
     points = np.sort(np.concatenate([first, second]), kind="stable")
-    return np.asarray(points[np.diff(points, prepend=-1) != 0])
+    return np.asarray(points[_changes(points, -1)])
+
+
+def _changes(values: NDArray[Any], before: int) -> Mask:
+    """Whether each differs from the one before it. On a few values, np.diff takes five times as long."""
+    changes = np.empty(values.size, bool)
+    changes[:1], changes[1:] = values[:1] != before, values[1:] != values[:-1]
+    return changes
 
 
 def _numbers(values: "array[int]") -> Numbers:

@@ -34,6 +34,7 @@ class Operation:
     stage: int
     access: int
     allocation: int
+    bytes: ByteSet = ALL_BYTES
     walks: "dict[tuple[int, int, int], _Walk]" = field(default_factory=dict, repr=False)
 
     @property
@@ -54,6 +55,8 @@ class _Signal:
 
     queue: int
     position: int = END
+    is_sent: bool = True
+    """False for the end of a batch that signals nothing."""
 
 
 class _Scope(NamedTuple):
@@ -65,14 +68,14 @@ class _Scope(NamedTuple):
 
 
 class _Link(NamedTuple):
-    """A barrier, or a wait together with its signal."""
+    """A barrier, a wait together with its signal, or a signal alone."""
 
     position: int
     source: _Signal | None
     """None: it may follow anything."""
     queue: int
     scopes: tuple[_Scope, ...]
-    is_semaphore: bool = False
+    kind: Literal["barrier", "wait", "signal"] = "barrier"
 
 
 class _Walk:
@@ -104,8 +107,14 @@ class _Walk:
     def take(self, link: _Link) -> None:
         self.next += 1
         chained = -1 if link.source is None else self._stages_after(link.source.queue, link.source.position)
+        if link.kind == "signal":
+            # A signal makes writes available, and the next submission makes them visible. The specification leaves
+            # open whether a barrier orders those two operations, so they get the benefit of the doubt.
+            if chained:
+                self._available = self._visible = ALL_BYTES
+            return
         if not chained:
-            if link.queue == self._queue and (self._gap == "nothing" or link.is_semaphore) and not self._nearest:
+            if link.queue == self._queue and (self._gap == "nothing" or link.kind == "wait") and not self._nearest:
                 self._gap = "event"
             return
         if link.queue == _HOST:
@@ -128,15 +137,21 @@ class _Walk:
 
     def _pass_on(self, scope: _Scope, was_available: ByteSet, is_here: bool) -> None:
         earlier, masks = self._earlier, scope.accesses
-        covered = ALL_BYTES if not scope.place else scope.place[1] if scope.place[0] == earlier.allocation else NO_BYTES
+        allocation, covered = scope.place or (earlier.allocation, ALL_BYTES)
+        if allocation != earlier.allocation or covered.is_apart_from(earlier.bytes):
+            covered = NO_BYTES
         if accesses_of(earlier.stage, masks.source_stages, masks.source_access) & earlier.access & Access.WRITES:
             self._available |= covered
             self._is_flushed = True
         else:
             covered &= was_available
-        if is_here and not self._reads & ~accesses_of(self._stage, masks.target_stages, masks.target_access):
+        if (
+            covered
+            and is_here
+            and not self._reads & ~accesses_of(self._stage, masks.target_stages, masks.target_access)
+        ):
             self._visible |= covered
-        if is_here and scope.second & self._stage:
+        if is_here and scope.second & self._stage and (covered or not self._nearest):
             self._nearest = scope.stated
 
     def _stages_after(self, queue: int, position: int) -> int:
@@ -156,6 +171,8 @@ class Synchronization:
         """The value, stages and source of each signal. The host's has no source."""
         self._complete: defaultdict[int, int] = defaultdict(int)
         """The host has waited for what each queue was given before this position."""
+        self._host_waits: dict[int | None, int] = {}
+        """When it last waited for each queue, or for something outside the run."""
 
     def add(self, position: int, event: Event) -> None:
         match event:
@@ -163,9 +180,10 @@ class Synchronization:
                 placed = [(each, self._locate(each.range) if each.range else None) for each in dependencies]
                 self.add_barrier(position, placed, after_events)
             case events.Submit(queue, waits, signals, fence):
-                if queue in self._batches:
-                    self._batches[queue].position = position
-                self.queue, batch = queue, _Signal(queue)
+                if previous := self._batches.get(queue):
+                    previous.position = position
+                    self._links += [_Link(position, previous, queue, (), "signal")] if previous.is_sent else []
+                self.queue, batch = queue, _Signal(queue, is_sent=bool(signals or fence))
                 self._batches[queue] = self._signals["fence", fence] = batch
                 for each in waits:
                     self._wait(position, each, queue)
@@ -193,12 +211,15 @@ class Synchronization:
         self, position: int, dependencies: Iterable[tuple[Dependency, Place | None]], after_events: tuple[int, ...] = ()
     ) -> None:
         scopes = tuple(
-            # An unknown buffer may be any, and nothing is known of what the host did before it set an event.
+            # A buffer that the trace does not know may be any.
             _Scope(first_scope(each.source_stages), second_scope(each.target_stages), each, _if_known(place), each)
             for each, place in dependencies
         )
         for source in [self._signals.get(("event", each)) for each in after_events] or [_Signal(self.queue, position)]:
-            self._links.append(_Link(position, source, self.queue, scopes) if source else _anything(position))
+            if source:
+                self._links.append(_Link(position, source, self.queue, scopes))
+            else:
+                self._host_wait(position, None)
 
     def shortfall(self, earlier: Operation, later: Operation, chosen: ByteSet) -> Shortfall | None:
         """For bytes that both touch and one writes. `later` comes after all the events so far."""
@@ -217,6 +238,8 @@ class Synchronization:
 
     def is_complete(self, operation: Operation) -> bool:
         """Whether the host knows by now that it has ended."""
+        if not any(at > operation.position for queue, at in self._host_waits.items() if queue != operation.queue):
+            return operation.position < self._complete[operation.queue]
         return not self.shortfall(operation, Operation(END, _HOST, Stage.HOST, Access.HOST_WRITE, 0), ALL_BYTES)
 
     def _orders(self, walk: _Walk, chosen: ByteSet) -> bool:
@@ -235,7 +258,7 @@ class Synchronization:
         signals = self._semaphores[wait.semaphore]
         at = bisect_left(signals, wait.value, key=lambda each: each[0]) if wait.value else len(signals) - 1
         if not 0 <= at < len(signals):
-            self._links.append(_anything(position))
+            self._host_wait(position, None)
             return
         value, stages, source = signals[at]
         if source is None or (value and not wait.value):
@@ -246,19 +269,17 @@ class Synchronization:
         stated = Dependency(stages, Access.MEMORY_WRITE, wait.stages, Access.MEMORY_READ | Access.MEMORY_WRITE)
         scope = _Scope(first_scope(stages), second_scope(wait.stages), _ALL_MEMORY, None, stated)
         self._links.append(
-            _Link(position, _Signal(source.queue, min(source.position, position)), queue, (scope,), True)
+            _Link(position, _Signal(source.queue, min(source.position, position)), queue, (scope,), "wait")
         )
 
     def _host_wait(self, position: int, source: _Signal | None) -> None:
+        """Without a source it stands for any wait whose signal is unknown, which may follow all the work so far."""
+        self._host_waits[source.queue if source else None] = position
         if source is None:
-            self._links.append(_anything(position))
+            self._links.append(_Link(position, None, _HOST, ()))
         elif (end := min(source.position, position)) > self._complete[source.queue]:
             self._complete[source.queue] = end
             self._links.append(_Link(position, _Signal(source.queue, end), _HOST, ()))
-
-
-def _anything(position: int) -> _Link:
-    return _Link(position, None, _HOST, ())
 
 
 def _if_known(place: Place | None) -> Place | None:
