@@ -39,6 +39,8 @@ from tracetool.reference.observers import (
 )
 from tracetool.reference.optimal_layouts import MatrixFinder
 from tracetool.reference.settings import Settings
+from tracetool.reference.spaces import mark_runs
+from tracetool.reference.store_log import StoreLog
 from tracetool.reference.values import SIGNED, Value, kind_of_type
 
 __all__ = [
@@ -83,6 +85,7 @@ __all__ = [
     "Shadow",
     "Site",
     "StopRun",
+    "StoreLog",
     "Taint",
     "TaintedBranch",
     "Triple",
@@ -93,6 +96,7 @@ __all__ = [
     "format_of",
     "hardware_of",
     "kind_of_type",
+    "mark_runs",
     "model_of",
     "models_to_try",
     "multiply_add",

@@ -25,6 +25,7 @@ _CODES: dict[OriginKind, range] = {
 }
 """Where origins meet, the greatest code survives, so a fault is never hidden by what is none."""
 MAX_TAINTED_BRANCHES = 64
+_FREQUENT_EVENTS = ("instruction", "turn", "access", "barrier", "cooperation")
 
 
 class DispatchState:
@@ -33,14 +34,15 @@ class DispatchState:
         self.program = program
         self.settings = settings
         self.meter = Meter(settings.timeout)
-        self.reports_instructions = bool(self._listeners("instruction"))
-        self.reports_turns = bool(self._listeners("turn"))
+        self.listeners = {event: self._listeners(event) for event in _FREQUENT_EVENTS}
+        self.reports_instructions = bool(self.listeners["instruction"])
+        self.reports_turns = bool(self.listeners["turn"])
         self.watchers: dict[int, list[Observer]] = {}
         for observer in settings.observers:
             for id in observer.watched:
                 self.watchers.setdefault(id, []).append(observer)
         self.unhoisted = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)
-        self.access_observers = self._listeners("access")
+        self.access_observers = len(self.listeners["access"])
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))
         self.lent: dict[int, Window] = {}
@@ -50,6 +52,7 @@ class DispatchState:
         self.tainted_branches: dict[tuple[int, Site], TaintedBranch] = {}
         self.hoisted: dict[tuple[Any, ...], dict[int, Any]] = {}
         self.hoisted_size = 0
+        self.tensor_slices: dict[Any, Any] = {}
         self.fillings: dict[tuple[int, int], Any] = {}
         self.layout = settings.layout
         self.uses_layout = self.layout_may_matter = self.is_trying_layout = False
@@ -63,9 +66,9 @@ class DispatchState:
         self.last_site: Site | None = None
         self._codes: dict[tuple[OriginKind, Site], int] = {}
 
-    def _listeners(self, event: str) -> int:
-        """How many observers override the method for an event."""
-        return sum(getattr(type(each), event) is not getattr(Observer, event) for each in self.settings.observers)
+    def _listeners(self, event: str) -> list[Observer]:
+        """The observers that override the method for an event."""
+        return [each for each in self.settings.observers if getattr(type(each), event) is not getattr(Observer, event)]
 
     def save_origins(self) -> list[dict[Any, Any]]:
         return [dict(each) for each in (self.origins, self.tainted_branches, self._codes)]

@@ -11,7 +11,19 @@ import numpy as np
 from tracetool.errors import UnsupportedError
 from tracetool.reference import variables
 from tracetool.reference.cells import Cell
-from tracetool.reference.lanes import AXES, LANE, SUBGROUP, Array, Batch, Invocation, Mask, padded, uniform
+from tracetool.reference.lanes import (
+    AXES,
+    LANE,
+    SUBGROUP,
+    Array,
+    Batch,
+    Invocation,
+    Mask,
+    compact,
+    padded,
+    spread_to,
+    uniform,
+)
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, Executed, MatrixAccess, Observer, Site, Taint
 from tracetool.reference.pointers import MemoryPointer, VariablePointer
@@ -21,20 +33,31 @@ from tracetool.spirv import types
 from tracetool.spirv.usage import storage_of
 
 ELEMENTS_AT_ONCE = 1 << 18
+_PIECE = 32
 
 
 def for_elements(
-    machine: Machine, matrix: types.CooperativeMatrix, function: int, arguments: Sequence[Any], active: Array
+    machine: Machine,
+    matrix: types.CooperativeMatrix,
+    function: int,
+    arguments: Sequence[Any],
+    active: Array,
+    *,
+    in_pieces: bool = False,
 ) -> Value:
     """The matrix of the function's results. Arrays in the arguments, and `active`, have rows and columns.
 
     `matrix` says who holds the elements. The arguments may have fewer of them, as the halves of a reduction have.
+    `in_pieces` cuts rows short, so that what is the same along a piece, as a block of weights is, is worked out once.
     """
     arrays: list[Array] = []
     _map([*arguments, Value(active)], lambda array: arrays.append(array) or array)  # type: ignore[func-returns-value]
     *lanes, rows, columns = np.broadcast_shapes(*(each.shape for each in arrays))
     step = max(1, ELEMENTS_AT_ONCE // (math.prod(lanes) * columns))
-    bands = [_Band(machine, matrix, range(rows)[start : start + step], columns) for start in range(0, rows, step)]
+    width = _PIECE if in_pieces and columns % _PIECE == 0 else columns
+    bands = [
+        _Band(machine, matrix, range(rows)[start : start + step], columns, width) for start in range(0, rows, step)
+    ]
     results = [band.call(function, arguments, active) for band in bands]
     return results[0] if len(results) == 1 else concatenate(results, [len(band.rows) for band in bands], AXES)
 
@@ -46,7 +69,7 @@ def by_holder(machine: Machine, value: Any, matrix: types.CooperativeMatrix) -> 
 
 @dataclass(frozen=True, eq=False)
 class _ElementBatch(Batch):
-    """The axis of subgroups runs over the rows of all their matrices, and that of lanes over columns."""
+    """The axis of subgroups runs over the pieces of the rows of all their matrices, and that of lanes along those."""
 
     outer: Batch
     rows: int
@@ -70,14 +93,18 @@ class _ElementBatch(Batch):
 class _Band(Observer):
     """Some rows of the matrices. It passes what their lanes do on to the observers, as done by the whole matrix."""
 
-    def __init__(self, machine: Machine, matrix: types.CooperativeMatrix, rows: range, columns: int) -> None:
+    def __init__(
+        self, machine: Machine, matrix: types.CooperativeMatrix, rows: range, columns: int, width: int
+    ) -> None:
         self.machine, self.matrix, self.rows, self.columns = machine, matrix, rows, columns
         self.matrices = machine.batch.shape[SUBGROUP] if matrix.scope == "subgroup" else 1
+        self.height, self.width = len(rows) * (columns // width), width
+        """Of the lanes of one matrix."""
         self._copies: list[tuple[Cell, object]] = []
 
     def call(self, function: int, arguments: Sequence[Any], active: Array) -> Value:
         outer = self.machine.batch
-        extent = (len(self.rows), self.columns, self.matrices)
+        extent = (self.height, self.width, self.matrices)
         batch = _ElementBatch(outer.group_ids, outer.workgroup_size, outer.subgroup_size, outer, *extent)
         inner = self.machine.inner(batch, self._variable)
         inner.observers = [self] if self.machine.observers else []
@@ -96,21 +123,25 @@ class _Band(Observer):
     def access(self, access: Access) -> Taint | None:
         def flattened(array: Array) -> Array:
             lanes, rest = array.shape[:SUBGROUP], (access.offsets.shape[-1], *array.shape[AXES + 1 :])
-            whole = np.broadcast_to(array, (*lanes, self.matrices * len(self.rows), self.columns, *rest))
+            if array.dtype == bool and math.prod(array.shape[SUBGROUP:]) == 1:
+                return array
+            whole = spread_to(array, (*lanes, self.matrices * self.height, width, *rest))
             return whole.reshape(*lanes, self.matrices, 1, -1, *rest[1:])
 
         if access.region.storage in ("Function", "Private") and access.inside.all():
             return None
+        given = (access.offsets, access.active, access.inside, *([] if access.data is None else [access.data]))
+        width = max(each.shape[LANE] for each in given)
         offsets, active, inside = map(flattened, (access.offsets, access.active, access.inside))
         data = None if access.data is None else flattened(access.data)
         how = MatrixAccess(self.matrix, False, uniform(0, np.int64), gathered=True)
         whole = replace(access, offsets=offsets, active=active, inside=inside, matrix=how, data=data)
-        taints = [taint for observer in self.machine.observers if (taint := observer.access(whole))]
+        taints = [taint for observer in self.machine.listeners("access") if (taint := observer.access(whole))]
         if not taints:
             return None
         where, _ = np.broadcast_arrays(reduce(np.logical_or, [each.where for each in taints]), offsets)
         runs = access.offsets.shape[-1]
-        return taints[0]._replace(where=where.reshape(*where.shape[:SUBGROUP], -1, self.columns, runs))
+        return taints[0]._replace(where=where.reshape(*where.shape[:SUBGROUP], -1, width, runs))
 
     def non_finite(self, site: Site, where: Array) -> None:
         for observer in self.machine.observers:
@@ -141,14 +172,23 @@ class _Band(Observer):
         array = padded(array, AXES + 2)[:, :, :, :, 0]
         if array.shape[-2] > 1:
             array = array[..., self.rows.start : self.rows.stop, :]
-        groups, columns = array.shape[:SUBGROUP], array.shape[-1]
-        if array.shape[SUBGROUP : LANE + 1] != (1, 1):
-            array = np.broadcast_to(array, (*groups, self.matrices, len(self.rows), columns))
-        return array.reshape(*groups, -1, columns)
+        pieces = array.reshape(*array.shape[:-1], -1, min(array.shape[-1], self.width))
+        if pieces.dtype.kind in "ub" and self.width < self.columns:
+            pieces = compact(pieces, [AXES + 1, AXES])
+        groups, width = pieces.shape[:SUBGROUP], pieces.shape[-1]
+        if pieces.shape[SUBGROUP : AXES + 1] != (1, 1, 1):
+            pieces = np.broadcast_to(
+                pieces, (*groups, self.matrices, len(self.rows), self.columns // self.width, width)
+            )
+        return pieces.reshape(*groups, -1, width)
 
     def _to_matrix(self, array: Array) -> Array:
-        matrices = self.matrices if array.shape[SUBGROUP] > 1 else 1
-        return array.reshape(*array.shape[:SUBGROUP], matrices, 1, -1, array.shape[LANE])
+        groups, (height, width) = array.shape[:SUBGROUP], array.shape[SUBGROUP:]
+        matrices, pieces = self.matrices if height > 1 else 1, self.columns // self.width
+        if pieces == 1 or (height, width) == (1, 1):
+            return array.reshape(*groups, matrices, 1, -1, width)
+        array = spread_to(array, (*groups, height if height > 1 else pieces, self.width))
+        return array.reshape(*groups, matrices, 1, -1, self.columns)
 
 
 def _map(value: Any, move: Callable[[Array], Array]) -> Any:

@@ -17,6 +17,7 @@ from tracetool.reference.observers import OpenLoop, Origin, Site, StopRun, Taint
 from tracetool.reference.program import program_of
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
+from tracetool.reference.store_log import StoreLog
 from tracetool.spirv.types import align
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, differing_chunks, same_bytes
 from tracetool.trace.limits import MIB
@@ -75,6 +76,8 @@ class Evaluation:
     """After a timeout, the open loop with the most turns."""
     stopped_at: Site | None = None
     """Where an observer stopped the run. The status is then "timeout", as for any run that did not end."""
+    stores: StoreLog | None = None
+    """If whoever asked for the run has kept them."""
     loses_sign_of_zero: bool = False
     """Whether even a copy may do so, as after `x < 0 ? 0 : x` has become max(x, 0)."""
     least_compared: float = math.inf

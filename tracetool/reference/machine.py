@@ -79,6 +79,10 @@ class Machine(dict[int, Any]):
         """The values of an instruction whose operands are all ids."""
         return [self[id] for id in step.operands]
 
+    def listeners(self, event: str) -> Sequence[Observer]:
+        """The observers that may want an event."""
+        return self.run.listeners[event] if self.observers is self.run.settings.observers else self.observers
+
     def call(self, function: int, arguments: Sequence[Any]) -> Any:
         """Runs a function of the shader in the active lanes."""
         return self._call(self, function, arguments)

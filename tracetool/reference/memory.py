@@ -37,7 +37,7 @@ _BUFFERS = ("StorageBuffer", "Uniform")
 _YES = np.ones((1,) * (AXES + 1), bool)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Transfer:
     """Runs of `count` elements at `offsets`, which has one more axis than lanes do."""
 
@@ -141,7 +141,7 @@ def locate(
     size, inside = element * transfer.count, _YES
     if region.memory is not None and machine.run.dispatch.memories[region.memory].optimal and not transfer.opaque:
         refuse_plain_access(machine, transfer.step.site, region, offsets, size, transfer.active)
-    if offsets.min() < 0 or offsets.max() + size > region.size:
+    if int(offsets.view(np.uint64).max()) + size > region.size:  # Or one is negative.
         offsets = (offsets[..., None] + np.arange(0, size, element)).reshape(*offsets.shape[:AXES], -1)
         size, inside = element, (offsets >= 0) & (offsets <= region.size - element)
     meter, taints = machine.run.meter, None
@@ -156,7 +156,7 @@ def locate(
         robust, alignment = bool(_robustness(machine, transfer)), transfer.alignment or element
         where = (region, offsets, size, transfer.active, inside)
         access = Access(transfer.step.site, kind, *where, robust, alignment, transfer.matrix, data)
-        for observer in machine.observers:
+        for observer in machine.listeners("access"):
             taint = observer.access(access)
             if taint and (hit := taint.where & transfer.active).any():
                 codes = hit * np.uint8(machine.code(transfer.step, taint.kind, taint.what, hit, (region, offsets)))

@@ -1,4 +1,4 @@
-"""The events that the executor reports to observers. Arrays broadcast to `Batch.shape`, and must not be changed."""
+"""The events that the executor reports to observers. They must not be changed. Arrays broadcast to `Batch.shape`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Region:
     """The id of a variable that is no buffer. Workgroup blocks, which overlay one another, share one region."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class MatrixAccess:
     type: CooperativeMatrix
     column_major: bool
@@ -54,7 +54,7 @@ class MatrixAccess:
     """Each element has an address of its own, through a tensor layout or a function. The stride means nothing."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Access:
     """Each active lane touches runs of `size` bytes. The arrays have one more axis than lanes do, over those runs.
 
@@ -88,7 +88,7 @@ class Access:
         return lanes[chosen], offsets[chosen]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Barrier:
     site: Site
     execution: str | None
@@ -98,7 +98,7 @@ class Barrier:
     active: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Cooperation:
     """An instruction that needs its whole scope to be active, with the same operands."""
 
@@ -161,7 +161,7 @@ class OpenLoop(NamedTuple):
     turns: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Executed:
     """An instruction that has just run. A branch is reported before it is taken.
 

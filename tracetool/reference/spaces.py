@@ -144,6 +144,14 @@ class WorkgroupSpace(Space):
             self._starts = np.arange(0, self.size, self._stride).reshape(*new, 1, 1, 1)
 
 
+def mark_runs(mask: Array, offsets: Array, length: int) -> None:
+    """Sets `length` items of a Boolean array from each offset on."""
+    if runs.is_compiled(offsets.size, length):
+        runs.mark(mask, offsets, length)
+    elif offsets.size:
+        _runs(mask, length)[offsets] = np.ones(length, np.uint8).view(_run_type(length))
+
+
 def _reach(offsets: Array, length: int) -> range:
     return range(int(offsets.min()), int(offsets.max()) + length)
 

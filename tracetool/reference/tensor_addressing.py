@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tracetool.reference.lanes import AXES, Array, compact, padded, uniform
 
 Clamp = Literal["Undefined", "Constant", "ClampToEdge", "Repeat", "RepeatMirrored"]
 WORD = 0xFFFFFFFF
+_MOST_KNOWN = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +55,26 @@ class View(NamedTuple):
 class Addressing(NamedTuple):
     """Arrays over the elements of matrices."""
 
-    position: Array
-    """In components, or in blocks."""
+    terms: list[Array]
+    """Of the position, one for each dimension."""
     blocks: list[Array]
     within_blocks: list[Array]
     clipped: Array
     outside: Array
     """Whether a coordinate lies outside the tensor, before any clamping."""
+
+    @property
+    def position(self) -> Array:
+        """In components, or in blocks."""
+        return np.asarray(reduce(np.add, self.terms) & WORD)
+
+    def lines(self, axis: int, length: int) -> Array | None:
+        """The position of the first element along an axis, if the others follow it without a gap."""
+        along = [term for term in self.terms if term.shape[axis] > 1]
+        if len(along) != 1 or along[0].shape[axis] != length or (np.diff(along[0], axis=axis) != 1).any():
+            return None
+        firsts = self._replace(terms=[term.take([0], axis) for term in self.terms]).position
+        return firsts if firsts.max() + length <= WORD else None
 
 
 def packed_strides(extents: Sequence[Array]) -> list[Array]:
@@ -70,20 +84,21 @@ def packed_strides(extents: Sequence[Array]) -> list[Array]:
     return strides
 
 
-def address(layout: TensorState, view: View | None, shape: tuple[int, int], clamp: Clamp) -> Addressing:
-    """The states are uniform within the scope of the matrix."""
-    rows, columns = (each.reshape((1,) * AXES + each.shape) for each in np.indices(shape, sparse=True))
+def address(
+    layout: TensorState, view: View | None, shape: tuple[int, int], clamp: Clamp, known: dict[Any, Any]
+) -> Addressing:
+    """The states are uniform within the scope of the matrix. `known` keeps what the slices of one size share."""
     spans = _field(layout, "span")
-    clipped = np.zeros((1,) * (AXES + 2), bool)
-    if view is None:
-        index = rows * shape[1] + columns
+    words = [*spans, *(word for name in view.state.fields for word in _field(view.state, name))] if view else spans
+    if all(each.size == 1 for each in words):
+        key = (shape, len(spans), view and (view.has_dimensions, *view.permutation), *(each.item() for each in words))
+        if key not in known:
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            known[key] = _in_span(spans, view, shape)
+        coordinates, clipped = known[key]
     else:
-        first_row, height, first_column, width = _field(view.state, "clip")
-        rows, columns = rows - first_row, columns - first_column
-        clipped = (rows < 0) | (rows >= height) | (columns < 0) | (columns >= width)
-        index = _through_view(view, spans, np.where(clipped, 0, rows * np.minimum(shape[1], width) + columns))
-
-    coordinates = _unflatten(index, spans, range(len(spans)))
+        coordinates, clipped = _in_span(spans, view, shape)
     outside = reduce(np.logical_or, [span == 0 for span in spans])
     blocks, within_blocks = [], []
     for place, offset, extent, block in zip(coordinates, *(_field(layout, n) for n in _PER_DIMENSION), strict=True):
@@ -93,7 +108,22 @@ def address(layout: TensorState, view: View | None, shape: tuple[int, int], clam
             coordinate = _clamped(coordinate, extent, clamp)
         blocks.append((coordinate & WORD) // block)
         within_blocks.append(_compact((coordinate & WORD) % block))
-    return Addressing(_flatten(blocks, _field(layout, "stride")), blocks, within_blocks, clipped, outside & ~clipped)
+    terms = [block * stride for block, stride in zip(blocks, _field(layout, "stride"), strict=True)]
+    return Addressing(terms, blocks, within_blocks, clipped, outside & ~clipped)
+
+
+def _in_span(spans: list[Array], view: View | None, shape: tuple[int, int]) -> tuple[list[Array], Array]:
+    """The coordinates of each element from the corner of the slice, and whether the view clips it."""
+    rows, columns = (each.reshape((1,) * AXES + each.shape) for each in np.indices(shape, sparse=True))
+    clipped = np.zeros((1,) * (AXES + 2), bool)
+    if view is None:
+        index = rows * shape[1] + columns
+    else:
+        first_row, height, first_column, width = _field(view.state, "clip")
+        rows, columns = rows - first_row, columns - first_column
+        clipped = _compact((rows < 0) | (rows >= height) | (columns < 0) | (columns >= width))
+        index = _through_view(view, spans, np.where(clipped, 0, rows * np.minimum(shape[1], width) + columns))
+    return _unflatten(index, spans, range(len(spans))), clipped
 
 
 _PER_DIMENSION = ("offset", "dimension", "block")

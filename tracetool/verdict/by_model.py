@@ -66,6 +66,7 @@ def _opinion(
 ) -> Opinion:
     """`own` has these outputs against the reference."""
     dispatch, doubts = comparison.dispatch, list(doubts_in(own.views))
+    stores = own.evaluation.stores if own.evaluation else None
     if _has_wrong(doubts) and (hardware := hardware_of(recorder)) != settings.hardware:
         if (theirs := _doubts_on(dispatch, outputs, replace(settings, hardware=hardware))) is None:
             return Opinion("open")
@@ -73,11 +74,11 @@ def _opinion(
     if not doubts:
         return Opinion("right")
     if not _has_wrong(doubts):
-        return ask_models(dispatch, doubts, settings, _model_for(comparison, recorder, own))
+        return ask_models(dispatch, doubts, settings, _model_for(comparison, recorder, own), stores=stores)
     if not _may_sum_in_half(dispatch, recorder) or any(_is_far_off(each.compared) for each in doubts):
         return Opinion("open")
     # The bounds for unknown hardware hold for every other model.
-    opinion = ask_models(dispatch, [_sampled(each) for each in doubts], settings, None, HALF_SUM_MODELS)
+    opinion = ask_models(dispatch, [_sampled(each) for each in doubts], settings, None, HALF_SUM_MODELS, stores=stores)
     if opinion.finding != "right":
         return Opinion("open")
     rest = _doubts_on(dispatch, outputs, replace(settings, hardware=INTEL))

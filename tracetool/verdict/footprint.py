@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Literal
 
 import numpy as np
 
-from tracetool.reference import Access, Array, Observer
+from tracetool.reference import Access, Array, Observer, mark_runs
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.trace.model import Dispatch
 
@@ -19,27 +20,28 @@ Touches = Mapping[tuple[int, TouchKind], ByteSet]
 _BYTES_FOR_A_LISTED_START = 32
 
 
-class _Starts:
-    """Offsets in one region: a list while they are few, and then a mask."""
+class _Runs:
+    """Runs of bytes in one region: lists while they are few, and then a mask."""
 
     def __init__(self, size: int) -> None:
         self._size, self._count = size, 0
-        self._listed: list[Array] = []
+        self._listed: defaultdict[int, list[Array]] = defaultdict(list)
         self._mask: Array | None = None
 
-    def add(self, offsets: Array) -> None:
+    def add(self, offsets: Array, length: int) -> None:
         self._count += offsets.size + 16
-        if self._mask is not None:
-            self._mask[offsets] = True
-            return
-        self._listed.append(offsets)
+        self._listed[length].append(offsets)
         if self._count * _BYTES_FOR_A_LISTED_START > self._size:
-            self._mask = np.zeros(self._size, bool)
-            while self._listed:
-                self._mask[self._listed.pop()] = True
+            self._mask = np.zeros(self._size, bool) if self._mask is None else self._mask
+            for length, listed in self._listed.items():
+                while listed:
+                    mark_runs(self._mask, listed.pop(), length)
 
-    def ascending(self) -> Array:
-        return np.sort(np.concatenate(self._listed)) if self._mask is None else np.flatnonzero(self._mask)
+    def united(self) -> ByteSet:
+        if self._mask is not None:
+            return ByteSet.of_mask(self._mask)
+        parts = (ByteSet.of_starts(np.sort(np.concatenate(each)), length) for length, each in self._listed.items())
+        return reduce(or_, parts)
 
 
 def active_offsets(access: Access) -> Array:
@@ -56,7 +58,7 @@ class Footprint(Observer):
 
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
-        self._starts: dict[tuple[int, TouchKind, int, int, int], _Starts] = {}
+        self._runs: dict[tuple[int, TouchKind, int, int], _Runs] = {}
         bindings = ((buffer, dispatch.resource_of(buffer)) for buffer in dispatch.buffers)
         self._uniform = {buffer for buffer, binding in bindings if binding and binding.kind == "uniform"}
 
@@ -64,16 +66,16 @@ class Footprint(Observer):
         region = access.region
         if region.memory is not None:
             is_uniform = region.storage == "Uniform" and region.buffer in self._uniform
-            key = (region.memory, "uniform" if is_uniform else access.kind, region.start, region.size, access.size)
-            starts = self._starts.get(key) or self._starts.setdefault(key, _Starts(region.size))
-            starts.add(active_offsets(access))
+            key = (region.memory, "uniform" if is_uniform else access.kind, region.start, region.size)
+            runs = self._runs.get(key) or self._runs.setdefault(key, _Runs(region.size))
+            runs.add(active_offsets(access), access.size)
 
     @cached_property
     def touches(self) -> Touches:
         found: defaultdict[tuple[int, TouchKind], ByteSet] = defaultdict(ByteSet)
-        while self._starts:
-            (memory, kind, start, _, size), starts = self._starts.popitem()
-            found[memory, kind] |= ByteSet.of_starts(starts.ascending(), size).shifted(start)
+        while self._runs:
+            (memory, kind, start, _), runs = self._runs.popitem()
+            found[memory, kind] |= runs.united().shifted(start)
         return {key: found[key] for key in sorted(found) if found[key]}
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracetool.reference import Array, Model, Named, Settings, Triple, evaluate, models_to_try
+from tracetool.reference import Array, Model, Named, Settings, StoreLog, Triple, evaluate, models_to_try
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.allowed import allowed_in
@@ -61,11 +61,17 @@ def doubts_in(views: Sequence[ViewComparison]) -> Iterator[Doubt]:
 
 
 def ask_models(
-    dispatch: Dispatch, doubts: Sequence[Doubt], settings: Settings, named: Named | None, models: Sequence[Model] = ()
+    dispatch: Dispatch,
+    doubts: Sequence[Doubt],
+    settings: Settings,
+    named: Named | None,
+    models: Sequence[Model] = (),
+    *,
+    stores: StoreLog | None = None,
 ) -> Opinion:
     """Emulates the workgroup with the worst element in each model, and then more workgroups in the one that fits."""
     settings, budget = replace(settings, bounds=False), settings.timeout * _SHARE_OF_TIMEOUT
-    ranks = _groups_by_rank(dispatch, doubts, settings)
+    ranks = _groups_by_rank(dispatch, doubts, settings, stores)
     if not ranks:
         return Opinion("open")
     groups, views = list(ranks), [each.compared for each in doubts]
@@ -126,11 +132,14 @@ def _ranked(doubt: Doubt) -> Ranked:
     return Ranked(view, at, np.where(is_vouched_for, np.nan_to_num(errors, posinf=0), np.inf))
 
 
-def _groups_by_rank(dispatch: Dispatch, doubts: Sequence[Doubt], settings: Settings) -> dict[Triple, float]:
+def _groups_by_rank(
+    dispatch: Dispatch, doubts: Sequence[Doubt], settings: Settings, stores: StoreLog | None
+) -> dict[Triple, float]:
     if math.prod(dispatch.groups) == 1:
         return {dispatch.base_group: math.inf}
     storing = StoringGroups([_ranked(each) for each in doubts])
-    if evaluate(dispatch, replace(settings, observers=(storing,))).status != "ok":
+    is_known = stores is not None and stores.show(storing)
+    if not is_known and evaluate(dispatch, replace(settings, observers=(storing,))).status != "ok":
         return {}
     return dict(sorted(storing.ranks.items(), key=lambda each: -each[1]))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tracetool.reference import Evaluation, Settings, evaluate
+from tracetool.reference import Evaluation, Settings, StoreLog, evaluate
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.races.detector import RaceDetector
 
@@ -16,7 +16,9 @@ class Prediction:
 def predict(dispatch: Dispatch, settings: Settings) -> Prediction:
     """The reference runs in lockstep, where a race has one outcome. A second run marks what the races decide."""
     detector = RaceDetector(dispatch)
-    evaluation = evaluate(dispatch, replace(settings, observers=(*settings.observers, detector)))
+    # Where products leave doubt, the judge emulates the workgroups that store the doubted elements.
+    logs = [StoreLog()] if dispatch.reflection and dispatch.reflection.products else []
+    evaluation = evaluate(dispatch, replace(settings, observers=(*settings.observers, detector, *logs)))
     if detector.contested and evaluation.status == "ok":
         evaluation = evaluate(dispatch, replace(settings, observers=(RaceDetector(dispatch, detector.contested),)))
-    return Prediction(evaluation, detector)
+    return Prediction(replace(evaluation, stores=next(iter(logs), None)), detector)

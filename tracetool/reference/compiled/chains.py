@@ -43,11 +43,11 @@ def run_chain(graph: Graph, state: Sequence[Array], steps: Sequence[Sequence[Fac
     before = [np.ascontiguousarray(spread_to(each, shape)) for each in state]
     after = [np.empty(shape) for _ in state]
     factors = [np.ascontiguousarray(each) for step in steps for pair in step for side in pair for each in side]
-    table = np.array([native.address(each) for each in factors])
+    table = np.array([id(each) for each in factors])
     places = _places(lefts[0].shape, rights[0].shape, lanes)
     kernel = _kernel(graph, len(lefts), *_tile(rows, columns // WIDTH))
     sizes = [len(places), rows, columns, depth, len(steps), len(steps[0])]
-    return None if kernel(sizes + [native.address(each) for each in (places, table, *before, *after)]) else after
+    return None if kernel(sizes + [id(each) for each in (places, table, *before, *after)]) else after
 
 
 @lru_cache(maxsize=64)
@@ -69,7 +69,7 @@ def _tile(rows: int, vectors: int) -> tuple[int, int]:
 def _kernel(graph: Graph, products: int, height: int, width: int) -> native.Kernel:
     code, states = Function(), len(graph.outputs)
     matrices, rows, columns, depth, steps, parts = (code.word(index) for index in range(6))
-    places, table, *pointers = (code.word(6 + index, "ptr") for index in range(2 + 2 * states))
+    places, table, *pointers = (code.array(6 + index) for index in range(2 + 2 * states))
     cells = list(product(range(height), range(width)))
 
     def place(*terms: tuple[int | str, int | str]) -> str:
@@ -80,7 +80,7 @@ def _kernel(graph: Graph, products: int, height: int, width: int) -> native.Kern
         return total
 
     def add_products(sums: list[str], factors: str, left: str, right: str) -> None:
-        starts = [code.word(place((factors, 2 * products), (n, 1)), "ptr", table) for n in range(2 * products)]
+        starts = [code.array(place((factors, 2 * products), (n, 1)), table) for n in range(2 * products)]
         a_rows = [[code.at(a, place((left, 1), (n, depth)), 8) for n in range(height)] for a in starts[:products]]
         b_panels = [
             [code.at(b, place((right, 1), (n * WIDTH, depth)), 8) for n in range(width)] for b in starts[products:]

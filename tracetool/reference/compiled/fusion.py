@@ -43,27 +43,28 @@ def record(*fields: str) -> Callable[[C], C]:
 class Call:
     """The arguments of one call: arrays, and tuples and records of them. All else must be hashable."""
 
-    __slots__ = ("arguments", "arrays", "form", "numbers", "shape", "size")
+    __slots__ = ("arguments", "arrays", "form", "numbers", "shape", "shapes", "size")
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         self.arguments = arguments
         self.arrays: list[Array] = []
-        self.numbers: dict[int, int] = {}
+        self.numbers: dict[int, Any] = {}
         self.form: list[Hashable] = []
         self._take_apart(arguments)
-        self.shape = common_shape(tuple([each.shape for each in self.arrays]))
+        self.shapes = tuple([each.shape for each in self.arrays])
+        self.shape = common_shape(self.shapes)
         self.size = math.prod(self.shape)
 
     def _take_apart(self, parts: Sequence[Any]) -> None:
-        form = self.form
+        form, numbers, arrays = self.form, self.numbers, self.arrays
         for part in parts:
             if part is None:
                 form.append(None)
             elif part.__class__ is np.ndarray:
-                number = self.numbers.setdefault(id(part), len(self.arrays))
-                if number == len(self.arrays):
-                    self.arrays.append(part)
-                form += number, part.dtype
+                if (number := numbers.get(key := id(part))) is None:
+                    numbers[key], number = len(arrays), part.dtype.type
+                    arrays.append(part)
+                form.append(number)
             elif isinstance(part, tuple):
                 form += tuple, len(part)
                 self._take_apart(part)
@@ -75,7 +76,7 @@ class Call:
 
     @property
     def is_suitable(self) -> bool:
-        return self.size >= WIDTH and all(each.dtype in TYPES for each in self.arrays)
+        return self.size >= WIDTH and TYPES.issuperset([each.dtype for each in self.arrays])
 
     def fused(self, function: Callable[..., Any], known: Fusions, key: Hashable = None) -> Any:
         """The function's result, or None if NumPy has to give it. `key` is all else that it depends on."""
@@ -113,7 +114,7 @@ class _Fusion:
             loop, build = traced
             if not loop.heat.is_worth_compiling(heat):
                 break
-            outputs = loop.run(call.arrays, call.shape)
+            outputs = loop.run(call.arrays, call.shapes, call.shape)
             if not isinstance(outputs, int):
                 return build(call.arrays + outputs)
             if outputs == FORBIDDEN:

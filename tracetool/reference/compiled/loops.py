@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,55 +20,56 @@ FORBIDDEN = -1
 
 class _Source(NamedTuple):
     reading: Reading
-    places: Array | None = None
-    address: int = 0
-    """Of `places`."""
+    places: Array = np.zeros(1, np.int32)
+
+
+class _Plan(NamedTuple):
+    kernel: native.Kernel
+    tables: list[Array]
+    spread: list[int]
+    """The inputs that have to be spread out first."""
 
 
 class Loop:
     """A graph's machine code, for each way in which its inputs have been laid out."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.inputs = graph, graph.inputs
         self.heat = native.Heat()
+        self._inputs = graph.inputs
         self._dtypes = [graph.nodes[index].dtype for index in graph.outputs]
-        self._kernels: dict[tuple[Reading, ...], native.Kernel] = {}
+        self._kernel = cache(lambda readings: native.compiled(_text(graph, readings)))
+        self._plan = lru_cache(maxsize=16)(self._new_plan)
 
-    def run(self, arrays: Sequence[Array], shape: Shape) -> list[Array] | int:
+    def run(self, arrays: Sequence[Array], shapes: tuple[Shape, ...], shape: Shape) -> list[Array] | int:
         """The outputs. Or else FORBIDDEN, or the first of WIDTH elements among which a guard fails."""
-        size = math.prod(shape)
-        words, readings, held = [size], [], []
-        for number in self.inputs:
-            given = arrays[number]
-            source = _ALL if given.size == size else _source(given.shape, shape)
-            if source is None:
-                given, source = np.broadcast_to(given, shape), _ALL
-            given = np.ascontiguousarray(given)
-            held.append((given, source))
-            readings.append(source.reading)
-            words += native.address(given), source.address
-        if (kernel := self._kernels.get(key := tuple(readings))) is None:
-            kernel = self._kernels[key] = native.compiled(_text(self.graph, key))
-        outputs = [np.empty(shape, dtype) for dtype in self._dtypes]
-        stopped = kernel(words + [native.address(each) for each in outputs])
+        kernel, tables, spread = self._plan(shapes, shape)
+        inputs = [arrays[number] for number in self._inputs]
+        for index in spread:
+            inputs[index] = np.broadcast_to(inputs[index], shape)
+        inputs = list(map(np.ascontiguousarray, inputs))
+        outputs, size = [np.empty(shape, dtype) for dtype in self._dtypes], math.prod(shape)
+        stopped = kernel([size, *map(id, inputs + tables + outputs)])
         return outputs if stopped == size else stopped
 
-
-_ALL = _Source("all")
+    def _new_plan(self, shapes: tuple[Shape, ...], shape: Shape) -> _Plan:
+        given = [_source(shapes[number], shape) for number in self._inputs]
+        sources = [each or _Source("all") for each in given]
+        kernel = self._kernel(tuple(each.reading for each in sources))
+        return _Plan(kernel, [each.places for each in sources], [n for n, each in enumerate(given) if each is None])
 
 
 @lru_cache(maxsize=256)
 def _source(own: Shape, shape: Shape) -> _Source | None:
     """None if the input has to be spread out first."""
-    if math.prod(own) == 1:
-        return _Source("one")
+    if math.prod(own) in (1, math.prod(shape)):
+        return _Source("one" if math.prod(own) == 1 else "all")
     if math.prod(shape) % WIDTH:
         return None
     places = np.broadcast_to(np.arange(math.prod(own), dtype=np.int32).reshape(own), shape).reshape(-1, WIDTH)
     firsts, steps = places[:, 0].copy(), np.diff(places)
     if (steps == 1).all():
-        return _Source("runs", firsts, native.address(firsts))
-    return None if steps.any() else _Source("repeats", firsts, native.address(firsts))
+        return _Source("runs", firsts)
+    return None if steps.any() else _Source("repeats", firsts)
 
 
 def _text(graph: Graph, readings: Sequence[Reading]) -> str:
@@ -76,8 +77,8 @@ def _text(graph: Graph, readings: Sequence[Reading]) -> str:
     size = code.word(0)
     last = code.let(f"sub i64 {size}, {WIDTH}")
     inputs = [index for index, node in enumerate(graph.nodes) if node.operation == "input"]
-    pointers = [code.word(1 + number, "ptr") for number in range(2 * len(inputs) + len(graph.outputs))]
-    sources = list(zip(inputs, readings, pointers[::2], pointers[1::2], strict=False))
+    pointers = [code.array(1 + number) for number in range(2 * len(inputs) + len(graph.outputs))]
+    sources = list(zip(inputs, readings, pointers, pointers[len(inputs) :], strict=False))
     for index, reading, pointer, _ in sources:
         if reading == "one":
             values[index] = code.load(pointer, graph.nodes[index].dtype, splat=True)

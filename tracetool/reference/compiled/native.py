@@ -9,21 +9,15 @@ from functools import cache
 from typing import Any
 
 Kernel = Callable[[Iterable[int]], int]
-"""Takes the words of its arguments. Other threads run meanwhile."""
+"""Takes the words of its arguments, and `id` of a contiguous array. Other threads run meanwhile."""
 
 CALL_HEAT = 2_000
 """The elements that take as long as NumPy's calls themselves."""
 COMPILING_HEAT = 150_000
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-_NOTHING = ctypes.c_char * 0
 _lock = threading.Lock()
 _engines: list[Any] = []
 """They own the code."""
-
-
-def address(numbers: Any) -> int:
-    """Of a contiguous array."""
-    return ctypes.addressof(_NOTHING.from_buffer(numbers)) if numbers.flags.writeable else numbers.ctypes.data
 
 
 @cache

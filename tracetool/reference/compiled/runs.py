@@ -28,30 +28,35 @@ def scatter(planes: Sequence[Array], offsets: Array, length: int, packed: Sequen
     _move(planes, offsets, length, packed, "".join(["0" if each is None else "w" for each in packed]))
 
 
+def mark(plane: Array, offsets: Array, length: int) -> None:
+    """Stores ones."""
+    _move([plane], offsets, length, [], "1")
+
+
 def _move(planes: Sequence[Array], offsets: Array, length: int, packed: Sequence[Array | None], how: str) -> None:
     offsets = np.ascontiguousarray(offsets, np.int64)
     given = [each for each in packed if each is not None]
     assert all(each.nbytes == offsets.size * length and each.flags.c_contiguous for each in given)
     limit = max(planes[0].size - length + 1, 0)
-    if offsets.size and _kernel(length, how)([offsets.size, limit, *map(native.address, (offsets, *planes, *given))]):
+    if offsets.size and _kernel(length, how)([offsets.size, limit, *map(id, (offsets, *planes, *given))]):
         raise IndexError("a run lies outside its memory")
 
 
 @lru_cache(maxsize=256)
 def _kernel(length: int, how: str) -> native.Kernel:
-    """`how` has a letter for each plane: read, write, or write zeros."""
-    code, type = Function(), f"i{8 * length}" if length <= 8 else f"<{length} x i8>"
+    """`how` has a letter for each plane: read, write, or the byte to write."""
+    code, type = Function(), f"<{length} x i8>"
     count, limit = code.word(0), code.word(1)
-    offsets, *pointers = (code.word(2 + index, "ptr") for index in range(1 + 2 * len(how) - how.count("0")))
+    offsets, *pointers = (code.array(2 + index) for index in range(1 + 2 * len(how) - how.count("0") - how.count("1")))
     with code.loop(count) as run:
         offset, arrays = code.word(run, table=offsets), iter(pointers[len(how) :])
         with code.when(code.let(f"icmp uge i64 {offset}, {limit}"), returns=True):
             code.do("ret i64 1")
         for letter, plane in zip(how, pointers, strict=False):
-            source, target = "" if letter == "0" else code.at(next(arrays), run, length), code.at(plane, offset, 1)
+            source, target = "" if letter in "01" else code.at(next(arrays), run, length), code.at(plane, offset, 1)
             if letter == "r":
                 source, target = target, source
-            value = code.let(f"load {type}, ptr {source}, align 1") if source else "zeroinitializer"
+            value = code.let(f"load {type}, ptr {source}, align 1") if source else f"splat (i8 {letter})"
             code.do(f"store {type} {value}, ptr {target}, align 1")
     code.do("ret i64 0")
     return native.compiled(code.text)

@@ -51,6 +51,10 @@ class Function:
     def word(self, index: int | str, type: str = "i64", table: str = "%words") -> str:
         return self.let(f"load {type}, ptr {self.at(table, index, 8)}")
 
+    def array(self, index: int | str, table: str = "%words") -> str:
+        """The data of the array whose `id` is this word. It is the object's first field, as `PyArray_DATA` has it."""
+        return self.word(0, "ptr", self.at(self.word(index, "ptr", table), object.__basicsize__, 1))
+
     def at(self, pointer: str, index: int | str, size: int) -> str:
         return self.let(f"getelementptr [{size} x i8], ptr {pointer}, i64 {index}")
 

@@ -71,7 +71,7 @@ def _relax(machine: Machine, step: Step, value: Value) -> Value:
 
 @instruction("OpLoad")
 def _load(machine: Machine, step: Step) -> Any:
-    id = step.instruction.pointer
+    id = step.operands[0]
     if (pointer := machine[id]).__class__ is VariablePointer and not pointer.path:  # By far the most usual.
         value = _claim(machine, step, pointer.cell.load(machine.mask, machine.merge), pointer)
     else:
@@ -83,7 +83,7 @@ def _load(machine: Machine, step: Step) -> Any:
 
 @instruction("OpStore")
 def _store(machine: Machine, step: Step) -> None:
-    id, value = step.instruction.pointer, machine[step.instruction.object]
+    id, value = step.operands[0], machine[step.operands[1]]
     if (pointer := machine[id]).__class__ is VariablePointer and not pointer.path:
         pointer.cell.store(machine.mask, value, machine.merge)
     else:
@@ -239,7 +239,7 @@ def _barrier(machine: Machine, step: Step) -> None:
         *scopes, semantics = map(machine.types.integer, step.operands)
         execution, scope = [None, *(grammar.name_of("Scope", each) for each in scopes)][-2:]
         flags = frozenset(grammar.flags_of("MemorySemantics", semantics))
-        for observer in machine.observers:
+        for observer in machine.listeners("barrier"):
             observer.barrier(Barrier(step.site, execution, scope or "", flags, machine.mask.array))
 
 

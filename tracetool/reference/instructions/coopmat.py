@@ -12,7 +12,7 @@ from tracetool.reference.arithmetic.emulation import emulated, formats_of
 from tracetool.reference.instructions.integers import fits, numbers, saturated_sum
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.intervals import format_of
-from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Scope, padded, uniform
+from tracetool.reference.lanes import AXES, LANE, SCOPE_AXES, Array, Scope, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Cooperation, MatrixAccess
 from tracetool.reference.pointers import MemoryPointer
@@ -29,7 +29,7 @@ def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Arr
     axes, active = SCOPE_AXES[scope], machine.mask.array
     agreed, differing = [], None
     for array in operands:
-        if any(array.shape[axis] > 1 for axis in axes):
+        if array.shape[LANE] > 1 or array.shape[axes[0]] > 1:
             spread_out, mask = np.broadcast_arrays(array, active)
             outer = mask.shape[: axes[0]]
             first = mask.reshape(*outer, -1).argmax(axis=-1, keepdims=True)
@@ -38,9 +38,11 @@ def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Arr
                 differing = differs if differing is None else differing | differs
             array = chosen
         agreed.append(array)
-    for observer in machine.observers:
+    for observer in machine.listeners("cooperation"):
         observer.cooperation(Cooperation(step.site, scope, active, differing))
 
+    if machine.mask.full and differing is None:
+        return active, agreed
     some = active if machine.mask.full else active.any(axis=axes, keepdims=True)
     missing = None if machine.mask.full else some & ~active & machine.batch.exists
     for where, what in ((differing, "has operands that differ between lanes"), (missing, "lacks some of its lanes")):
@@ -79,7 +81,7 @@ def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Trans
         yield memory.Transfer(step, pointer, offsets, *how)
 
 
-def _in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
+def in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
     assert transfer.matrix
     return matrix.map(lambda array: array.swapaxes(-1, -2)) if transfer.matrix.column_major else matrix
 
@@ -87,14 +89,14 @@ def _in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
 @instruction("OpCooperativeMatrixLoadKHR")
 def _load(machine: Machine, step: Step) -> Any:
     transfers = _transfers(machine, step, step.type)
-    return machine.merged((_in_runs(memory.read(machine, each), each) for each in transfers), step.type)
+    return machine.merged((in_runs(memory.read(machine, each), each) for each in transfers), step.type)
 
 
 @instruction("OpCooperativeMatrixStoreKHR")
 def _store(machine: Machine, step: Step) -> None:
     matrix = step.instruction.object
     for transfer in _transfers(machine, step, machine.types.type_of(matrix)):
-        memory.write(machine, transfer, _in_runs(machine[matrix].as_stored(), transfer))
+        memory.write(machine, transfer, in_runs(machine[matrix].as_stored(), transfer))
 
 
 @instruction("OpCooperativeMatrixLengthKHR")

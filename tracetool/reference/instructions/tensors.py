@@ -10,9 +10,9 @@ import numpy as np
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import addresses, memory
 from tracetool.reference.elementwise import for_elements
-from tracetool.reference.instructions.coopmat import cooperate, whole
+from tracetool.reference.instructions.coopmat import cooperate, in_runs, whole
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
+from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, compact, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess
 from tracetool.reference.pointers import MemoryPointer
@@ -100,6 +100,20 @@ class _Tile(NamedTuple):
         flat = (self.flat(offsets), dtype_of(self.type), 1, self.flat(self.active))
         return memory.Transfer(step, self.pointer, *flat, matrix=how)
 
+    def by_lines(self, step: Step) -> memory.Transfer | None:
+        """Whole rows or columns, if each lies in one piece inside the region and is active as a whole."""
+        size, region = self.type.item.size, self.pointer.window.region
+        for axis, length in ((AXES + 1, self.type.columns), (AXES, self.type.rows)):
+            active = compact(self.active, [axis])
+            if active.shape[axis] == 1 and (firsts := self.places.lines(axis, length)) is not None:
+                offsets = (padded(self.pointer.offset, AXES + 2) + firsts * size).squeeze(axis)
+                is_whole = offsets.shape[-1] * length == self.type.rows * self.type.columns
+                if is_whole and offsets.min() >= 0 and offsets.max() + length * size <= region.size:
+                    how = MatrixAccess(self.type, axis == AXES, uniform(0, np.int64), gathered=True)
+                    lines = (offsets, dtype_of(self.type), length, active.squeeze(axis))
+                    return memory.Transfer(step, self.pointer, *lines, matrix=how)
+        return None
+
     def flat(self, array: Array) -> Array:
         lanes = array.shape[:AXES]
         return np.broadcast_to(array, (*lanes, self.type.rows, self.type.columns)).reshape(*lanes, -1)
@@ -133,7 +147,7 @@ def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
         if viewed:
             _, has_dimensions, *permutation = _type_parameters(machine, optional["TensorView"])
             view = View(viewed[0], bool(has_dimensions), permutation)
-        places = address(layout, view, (type.rows, type.columns), clamp)
+        places = address(layout, view, (type.rows, type.columns), clamp, machine.run.tensor_slices)
         active = padded(scopes, AXES + 2) & ~places.clipped
         if clamp == "Constant":
             active = active & ~places.outside
@@ -171,7 +185,7 @@ def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
     pointer = Value(start + (tile.places.position * size).astype(np.uint64))
     coordinates = (tile.places.blocks, tile.places.within_blocks)
     arguments = [pointer, *(tuple(Value(each.astype(np.uint32)) for each in part) for part in coordinates)]
-    decoded = for_elements(machine, tile.type, decoder, arguments, tile.active)
+    decoded = for_elements(machine, tile.type, decoder, arguments, tile.active, in_pieces=True)
     return tainted(decoded, _beyond_the_tensor(machine, step, tile, size))
 
 
@@ -182,6 +196,8 @@ def _read(machine: Machine, step: Step, tile: _Tile) -> Value:
         return runs.reshape(*lanes, tile.type.rows, tile.type.columns)
 
     codes = _beyond_the_tensor(machine, step, tile)
+    if lines := tile.by_lines(step):
+        return tainted(in_runs(memory.read(machine, lines), lines), codes)
     return tainted(memory.read(machine, tile.transfer(step)).map(as_matrix), codes)
 
 
@@ -204,4 +220,7 @@ def _store(machine: Machine, step: Step) -> None:
     for tile in _tiles(machine, step):
         machine.taint_branch(step, _beyond_the_tensor(machine, step, tile), "where it writes")
         matrix = whole(machine[step.instruction.object], tile.type)
-        memory.write(machine, tile.transfer(step), matrix.map(lambda array: array.reshape(*array.shape[:AXES], -1, 1)))
+        if lines := tile.by_lines(step):
+            memory.write(machine, lines, in_runs(matrix, lines))
+        else:
+            memory.write(machine, tile.transfer(step), matrix.map(lambda each: each.reshape(*each.shape[:AXES], -1, 1)))
