@@ -149,10 +149,3 @@ def test_a_feature_that_the_device_lacks_explains_a_crash_and_no_wrong_value():
     assert result.blame == "application" and "shaderFloat64" in result.findings[0].message
     assert wrong_on(lacking, work).blame == "undetermined"
     assert wrong_on(gpu(features=frozenset({"robustBufferAccess", "shaderFloat64"})), work).blame == "driver"
-
-
-def test_a_driver_may_run_smaller_subgroups_than_the_shader_is_told():
-    work = plain("b[L] = subgroupAdd(a[L]) / gl_SubgroupSize;", lanes=32, size=32, subgroup_size_required=False)
-    means = np.concatenate([counting(32).reshape(2, 16).sum(axis=1).repeat(16) / 32, zeros(480)])
-    for sizes, blame in (((8, 32), "undetermined"), ((32, 32), "driver")):
-        assert checked(work.with_recording({1: InMemory(means)}, gpu(subgroup_range=sizes))).blame == blame

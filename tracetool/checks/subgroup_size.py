@@ -38,8 +38,6 @@ class SubgroupSize(Check):
                 self._compare_with_reported_size(run)
             elif self.kernel.subgroup_size:
                 self._find_intended_size(run)
-                if device is None:
-                    self._doubt_reported_size(run)
             elif device or not dispatch.recorder:
                 if finding := self._dependence(run):
                     self.add(finding)
@@ -89,8 +87,7 @@ class SubgroupSize(Check):
             view, index, count = difference
             message = (
                 f"the driver reports subgroups of {settings.subgroup_size} invocations and ran "
-                f"{run.evaluation.subgroup_size}, as it may, which changes {count:,} of the output's elements; "
-                "have the pipeline require its subgroup size"
+                f"{run.evaluation.subgroup_size}, as it may, which changes {count:,} of the output's elements"
             )
             finding = Finding(self.kind, message, first_location(self.module, self._is_subgroup_use))
             self.add(with_writer(finding, self.dispatch, run.settings, view, index))
@@ -113,28 +110,8 @@ class SubgroupSize(Check):
                 self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
                 return
 
-    def _doubt_reported_size(self, run: ObservedRun) -> None:
-        """For a recording that no size explains. A driver may run smaller subgroups while gl_SubgroupSize stays."""
-        dispatch, kernel, reported = self.dispatch, self.kernel, run.evaluation.subgroup_size
-        if kernel.subgroup_size_required is not False or kernel.needs_full_subgroups or not run.uses_subgroups:
-            return
-        listed = dispatch.recorder.properties if dispatch.recorder else None
-        least = listed.subgroup_range[0] if listed and listed.subgroup_range else reported
-        reads_size = any(
-            self._built_in(each) == "SubgroupSize" for each in self.module.instructions if least < reported
-        )
-        if reads_size and dispatch.recording and not fits_recording(dispatch, run.evaluation):
-            self.suspicions.append(
-                f"the shader reads gl_SubgroupSize, which is {reported}, but its pipeline requires neither a size nor "
-                f"full subgroups, so the driver may have run only {least} invocations in each"
-            )
-
-    def _built_in(self, instruction: Instruction) -> str:
-        """The one that it loads, or nothing."""
-        number = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None
-        return "" if number is None else grammar.name_of("BuiltIn", number)
-
     def _is_subgroup_use(self, instruction: Instruction) -> bool:
-        if built_in := self._built_in(instruction):
-            return "Subgroup" in built_in
+        built_in = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None
+        if built_in is not None:
+            return "Subgroup" in grammar.name_of("BuiltIn", built_in)
         return instruction.op.startswith(("OpGroupNonUniform", "OpSubgroup", "OpCooperativeMatrixLength"))
