@@ -8,6 +8,8 @@ capabilities  SPIR-V capability: the ways to get it, each a condition with a fea
 extensions    SPIR-V extension: condition
 depends       Vulkan device extension: alternative sets of versions and extensions that it needs
 components    VkComponentTypeKHR's value: name
+formats       VkFormat's name: value
+newer_formats the name of a format that came with a later version than 1.0: condition
 """
 
 import json
@@ -172,6 +174,7 @@ def table() -> dict[str, Any]:
     registry = Registry()
     all_structs = structs(registry)
     all_features = features(registry, all_structs)
+    formats = [each.attrib["name"] for each in registry.root.iterfind("formats/format")]
     return {
         "structs": all_structs,
         "features": all_features,
@@ -184,6 +187,14 @@ def table() -> dict[str, Any]:
             each.attrib["name"]: alternatives(re.findall(r"\w+|\S", each.attrib["depends"]))
             for each in registry.extensions
             if each.get("type") == "device" and "depends" in each.attrib
+        },
+        "formats": {
+            name.removeprefix("VK_FORMAT_"): registry.enums[name] for name in formats if name in registry.enums
+        },
+        "newer_formats": {
+            each.attrib["name"].removeprefix("VK_FORMAT_"): [public(version.attrib["name"])]
+            for version in registry.versions
+            for each in version.iterfind("require/enum[@extends='VkFormat']")
         },
         "components": {
             value: name.removeprefix("VK_COMPONENT_TYPE_").rpartition("_")[0]

@@ -60,7 +60,7 @@ REFUSED = {
     "needs 41 descriptor sets": lambda: only(
         "layout(set = 40, binding = 0) buffer B { uint b; }; void main() { b = 1; }"
     ),
-    "is no buffer (storage image)": lambda: only(
+    "which has no storage image": lambda: only(
         "layout(binding = 0, r32f) uniform image2D i; void main() { imageStore(i, ivec2(0), vec4(0)); }"
     ),
     "binding 0 of set 0, which has no buffer": lambda: only(IN_AND_OUT + "void main() { b[0] = a[0]; }"),

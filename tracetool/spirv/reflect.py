@@ -112,6 +112,8 @@ def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, va
         reads=any(not access.writes for access in accesses),
         writes=any(access.writes for access in accesses),
         images=tuple(dict.fromkeys(filter(None, images))),
+        has_atomics=any(access.texels == "atomic" for access in accesses),
+        is_filtered=any(access.texels == "filtered" for access in accesses),
     )
 
 

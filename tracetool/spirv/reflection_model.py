@@ -49,6 +49,19 @@ class ShaderBinding:
     """Whether any instruction may do so, whatever the variable's decorations say."""
     images: tuple[ImageType, ...] = ()
     """The types of its variables, if they are images or texel buffers. An array of descriptors may mix several."""
+    has_atomics: bool = False
+    """Whether an atomic operation may reach its texels."""
+    is_filtered: bool = False
+    """Whether its texels may go through a sampler's filter."""
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.kind in ("storage", "uniform")
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether barriers count its reads as sampled ones."""
+        return self.kind in ("sampled image", "combined image sampler", "uniform texel buffer")
 
     @property
     def has_sampler(self) -> bool:
@@ -152,6 +165,11 @@ class Reflection:
     @property
     def has_vectors(self) -> bool:
         return "CooperativeVectorNV" in self.capabilities
+
+    @cached_property
+    def has_images(self) -> bool:
+        """Or samplers, or texel buffers."""
+        return any(each.images or each.has_sampler for each in self.resources)
 
     def resource(self, set: int, binding: int) -> ShaderBinding | None:
         return self._by_slot.get((set, binding))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv import grammar, types
@@ -61,6 +61,7 @@ class Access(NamedTuple):
     element: ElementType | None
     """None where it is mixed or unknown."""
     cooperative: bool = False
+    texels: Literal["atomic", "filtered"] | None = None
 
 
 _ANY = (Access(False, None), Access(True, None))
@@ -176,6 +177,8 @@ class _Analysis:
         op, type, id, _ = instruction
         if op in _FORWARDS:
             self.sources[id].update(pointers)
+            if op == "OpImageTexelPointer":
+                self._note(instruction.image, Access(False, None, texels="atomic"))
             self.makes_addresses |= type in self.physical and not pointers
         elif op in LOADS:
             self._load(instruction)
@@ -211,7 +214,7 @@ class _Analysis:
                 self._note(pointer, Access(True, self._pointee_element(pointer)))
         elif grammar.opcode(op).category == "Image":
             for pointer in () if op.startswith("OpImageQuery") else pointers:
-                self._note(pointer, Access(op == "OpImageWrite", None))
+                self._note(pointer, Access(op == "OpImageWrite", None, texels="filtered" if "Sample" in op else None))
         elif op not in INSPECTIONS:
             self._visit_other(instruction, pointers)
 

@@ -9,13 +9,15 @@ from msgspec import structs
 
 from tracetool.elements import ElementType
 from tracetool.errors import TraceError
-from tracetool.spirv.reflection_model import OptimalShape
+from tracetool.spirv.reflection_model import OptimalShape, ShaderBinding
 from tracetool.trace import blobs
 from tracetool.trace.bundle import Bundle
 from tracetool.trace.data import Data, InMemory, Zeros
 from tracetool.trace.files import File
+from tracetool.trace.image_entries import image_entry, read_sampler, read_view
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatrix
-from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, OptimalEntry, Values
+from tracetool.trace.schema import BufferEntry, DispatchEntry, ImageEntry, MemoryEntry, OptimalEntry, Values
+from tracetool.trace.texel_formats import texel_format
 from tracetool.trace.validity import InvalidDispatchError
 from tracetool.trace.values import Value, element_type, to_array
 
@@ -39,6 +41,7 @@ class BufferReader:
         self._allocations = count(max(numbered, default=0) + 1)
         self._named: dict[str, Memory] = {}
         """As the dispatches so far have left them."""
+        self._named_images: dict[str, ImageEntry] = {}
         self._in_dispatch: dict[str, int] = {}
         """The index of each named memory in the dispatch that is being read."""
 
@@ -53,8 +56,11 @@ class BufferReader:
             listed = memories.copy()
             for index, buffer in enumerate(entry.buffers or ()):
                 self._place = ("buffers", index)
-                if buffer.memory is None:
-                    buffers.append(self._own_buffer(buffer, memories, kernel))
+                resource = kernel.reflection.resource(buffer.set, buffer.binding) if kernel else None
+                if buffer.image or buffer.sampler or (resource and not resource.is_buffer):
+                    buffers.append(self._texels(buffer, memories, listed, resource))
+                elif buffer.memory is None:
+                    buffers.append(self._own_buffer(buffer, memories, resource.type if resource else None))
                 else:
                     buffers.append(_range_of(buffer, buffer.memory, listed))
         except TraceError as error:
@@ -71,11 +77,32 @@ class BufferReader:
             before = memory.after or memory.before
             self._named[name] = replace(memory, before=before, after=None, chained=not memory.after and is_unknown)
 
-    def _own_buffer(self, entry: BufferEntry, memories: list[Memory], kernel: Kernel | None) -> Buffer:
+    def _texels(
+        self, entry: BufferEntry, memories: list[Memory], listed: list[Memory], resource: ShaderBinding | None
+    ) -> Buffer:
+        """An image, a sampler, or both."""
+        declared = resource.images[0] if resource and resource.images else None
+        image = entry.image or self._named_images.get(entry.name or "")
+        if image is None and declared and entry.size != 0:
+            image = ImageEntry()
+        is_given = (entry.data, entry.values, entry.expected) != (None, None, None)
+        if entry.size is None and not is_given and (not image or image.extent):
+            entry = structs.replace(entry, size=read_view(image, declared, None, None, None).size if image else 0)
+        if entry.memory is not None:
+            buffer = _range_of(entry, entry.memory, listed)
+        else:
+            name = (image and image.format) or (declared and declared.format)
+            buffer = self._own_buffer(entry, memories, texel_format(name).element if name else None)
+        if image:
+            view = read_view(image, declared, buffer.type, buffer.shape, buffer.size)
+            buffer = replace(buffer, type=None, shape=view.shape, image=view)
+            if entry.name:
+                self._named_images[entry.name] = image_entry(view)
+        return replace(buffer, sampler=read_sampler(entry.sampler)) if entry.sampler else buffer
+
+    def _own_buffer(self, entry: BufferEntry, memories: list[Memory], in_shader: ElementType | None) -> Buffer:
         if entry.name in self._in_dispatch:
             return _range_of(entry, self._in_dispatch[entry.name], memories)
-        resource = kernel.reflection.resource(entry.set, entry.binding) if kernel else None
-        in_shader = resource.type if resource else None
         if entry.name in self._named and (entry.offset or entry.size is not None):
             self._add_memory(structs.replace(entry, size=None), in_shader, memories)
             return _buffer(entry, len(memories) - 1, memories[-1], _stated_type(entry), None)

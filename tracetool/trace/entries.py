@@ -14,6 +14,7 @@ import yaml
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.blobs import Blob
 from tracetool.trace.data import Data
+from tracetool.trace.image_entries import image_entry, sampler_entry
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, OptimalMatrix
 from tracetool.trace.packs import FOLDER
 from tracetool.trace.recorder import recorder_entry
@@ -121,7 +122,9 @@ def _descriptor_keys(buffer: Buffer) -> dict[str, Any]:
         "binding": buffer.binding,
         "element": buffer.element,
         "type": buffer.type.name if buffer.type else None,
-        "shape": buffer.shape if buffer.shape and len(buffer.shape) > 1 else None,
+        "shape": buffer.shape if buffer.shape and len(buffer.shape) > 1 and not buffer.image else None,
+        "image": image_entry(buffer.image) if buffer.image else None,
+        "sampler": sampler_entry(buffer.sampler) if buffer.sampler else None,
     }
 
 

@@ -7,7 +7,7 @@ it reaches from the view's first texel to its last. So only devices need to know
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from tracetool.trace.texel_formats import TexelFormat
 
@@ -29,6 +29,9 @@ BorderColor = Literal[
 Reduction = Literal["weighted-average", "min", "max"]
 """Each of these lists its names in the order of Vulkan's enum."""
 
+VIEW_TYPES: tuple[ViewType, ...] = get_args(ViewType)
+SWIZZLES = "01rgba"
+"""In the order of VkComponentSwizzle, after its identity."""
 NO_LOD_CLAMP = 1000.0
 
 

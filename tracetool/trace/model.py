@@ -20,8 +20,9 @@ from tracetool.trace.lazy import LazySequence
 if TYPE_CHECKING:  # The driver's process needs no events, and so need not load msgspec.
     from tracetool.trace.events import Event
 
-Robustness = Literal["buffers", "buffers2", "matrices"]
-"""Vulkan's robustBufferAccess, robustBufferAccess2 and cooperativeMatrixRobustBufferAccess."""
+Robustness = Literal["buffers", "buffers2", "matrices", "images", "images2"]
+"""Vulkan's robustBufferAccess, robustBufferAccess2, cooperativeMatrixRobustBufferAccess, robustImageAccess and
+robustImageAccess2."""
 
 Outputs = Mapping[int, Data]
 """What a dispatch left in its memories, by their index."""

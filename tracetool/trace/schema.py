@@ -11,6 +11,7 @@ from tracetool.spirv.reflection_model import OptimalLayout
 from tracetool.trace import limits
 from tracetool.trace.events import Event
 from tracetool.trace.faults import SchemaError
+from tracetool.trace.images import NO_LOD_CLAMP, AddressMode, BorderColor, CompareOp, Filter, Reduction, ViewType
 from tracetool.trace.model import FailureKind, Robustness
 from tracetool.trace.values import Value
 
@@ -18,7 +19,7 @@ FORMAT: Final = 2
 
 TEXT_KEYS = frozenset(
     {"name", "description", "notes", "shader", "defines", "entry", "data", "unsupported", "failure", "command"}
-    | {"device", "driver", "driver_version", "api_version"}
+    | {"device", "driver", "driver_version", "api_version", "swizzle"}
 )
 
 Word = Annotated[int, Meta(ge=0, lt=1 << 32)]
@@ -64,6 +65,33 @@ class MemoryEntry(_Entry, kw_only=True, frozen=True):
     chained: bool = False
 
 
+class ImageEntry(_Entry, kw_only=True, frozen=True):
+    type: ViewType | None = None
+    format: str | None = None
+    extent: Annotated[tuple[Dimension, ...], Meta(min_length=1, max_length=3)] | None = None
+    levels: Annotated[int, Meta(ge=1, le=32)] = 1
+    layers: Dimension | None = None
+    view_format: str | None = None
+    view_levels: tuple[Word, Word] | None = None
+    view_layers: tuple[Word, Word] | None = None
+    swizzle: Annotated[str, Meta(pattern="^[rgba01]{4}$", max_length=4)] = "rgba"
+
+
+class SamplerEntry(_Entry, kw_only=True, frozen=True):
+    filter: Filter = "nearest"
+    min_filter: Filter | None = None
+    mipmap_mode: Literal["nearest", "linear"] = "nearest"
+    address: AddressMode | tuple[AddressMode, AddressMode, AddressMode] = "clamp-to-edge"
+    lod_bias: float = 0.0
+    min_lod: float = 0.0
+    max_lod: float = NO_LOD_CLAMP
+    max_anisotropy: Annotated[float, Meta(ge=1, le=1024)] | None = None
+    compare: CompareOp | None = None
+    border_color: BorderColor = "float-transparent-black"
+    unnormalized: bool = False
+    reduction: Reduction = "weighted-average"
+
+
 class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
     set: Word = 0
     binding: Word
@@ -73,6 +101,8 @@ class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
     shape: Annotated[tuple[Size, ...], Meta(max_length=32)] | None = None
     resource: Unsigned | None = None
     resource_offset: Unsigned = 0
+    image: ImageEntry | None = None
+    sampler: SamplerEntry | None = None
 
 
 class ShapeEntry(_Entry, kw_only=True, frozen=True):
@@ -153,6 +183,8 @@ _ENTRY_UNDER: dict[str | int, type[_Entry]] = {
     "buffers": BufferEntry,
     "memory": MemoryEntry,
     "optimal": OptimalEntry,
+    "image": ImageEntry,
+    "sampler": SamplerEntry,
     "recorded_on": RecorderEntry,
     "devices": RecorderEntry,
     "shapes": ShapeEntry,

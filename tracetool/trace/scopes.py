@@ -33,9 +33,10 @@ class Access:
     HOST_WRITE = 0x4000
     MEMORY_READ = 0x8000
     MEMORY_WRITE = 0x10000
+    SAMPLED_READ = 1 << 32
     STORAGE_READ = 1 << 33
     STORAGE_WRITE = 1 << 34
-    READS = INDIRECT_READ | UNIFORM_READ | TRANSFER_READ | STORAGE_READ
+    READS = INDIRECT_READ | UNIFORM_READ | TRANSFER_READ | SAMPLED_READ | STORAGE_READ
     WRITES = TRANSFER_WRITE | STORAGE_WRITE
 
 
@@ -63,7 +64,7 @@ def accesses_of(stage: int, stages: int, access: int) -> int:
     if access & Access.MEMORY_WRITE:
         access |= Access.WRITES
     if access & Access.SHADER_READ:
-        access |= Access.STORAGE_READ
+        access |= Access.SAMPLED_READ | Access.STORAGE_READ
     if access & Access.SHADER_WRITE:
         access |= Access.STORAGE_WRITE
     return access
@@ -84,6 +85,7 @@ _VULKAN_NAMES = {
     "COMPUTE": "COMPUTE_SHADER",
     "ALL": "ALL_COMMANDS",
     "INDIRECT_READ": "INDIRECT_COMMAND_READ",
+    "SAMPLED_READ": "SHADER_SAMPLED_READ",
     "STORAGE_READ": "SHADER_STORAGE_READ",
     "STORAGE_WRITE": "SHADER_STORAGE_WRITE",
 }

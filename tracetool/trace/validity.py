@@ -4,9 +4,9 @@ import math
 from itertools import pairwise
 
 from tracetool.errors import TraceError
-from tracetool.spirv.reflection_model import Reflection
+from tracetool.spirv.reflection_model import Reflection, ShaderBinding
 from tracetool.trace import limits
-from tracetool.trace.model import Dispatch
+from tracetool.trace.model import Buffer, Dispatch
 
 
 class InvalidDispatchError(TraceError):
@@ -35,12 +35,31 @@ def _check_buffers(dispatch: Dispatch, sizes: list[int]) -> None:
             fault = f"is past the shader's array of {resource.count}"
         elif buffer.offset + buffer.size > sizes[buffer.memory]:
             fault = f"ends beyond memory {buffer.memory}"
+        elif buffer.image and buffer.image.size != buffer.size:
+            fault = f"has {buffer.size:,} bytes, but a {buffer.image} has {buffer.image.size:,}"
+        elif (buffer.image or buffer.sampler) and (unfit := _unfit(buffer, dispatch.resource_of(buffer))):
+            fault = unfit
         elif buffer.shape and math.prod(buffer.shape) * dispatch.type_of(buffer).size != buffer.size:
             fault = f"has {buffer.size} bytes, which is not the shape {list(buffer.shape)}"
         else:
             bound.add(slot)
             continue
         raise InvalidDispatchError(f"{buffer} {fault}", "buffers", index)
+
+
+def _unfit(buffer: Buffer, binding: ShaderBinding | None) -> str | None:
+    """How an image or a sampler is of another kind of descriptor than the shader uses."""
+    if binding is None:
+        return None
+    view = buffer.image
+    if binding.is_buffer or (view and binding.images and view.is_buffer != binding.kind.endswith("texel buffer")):
+        kind = f"{binding.kind} buffer" if binding.is_buffer else binding.kind
+        return f"is a {view or buffer.sampler}, but the shader uses a {kind}"
+    if binding.has_sampler and not buffer.sampler:
+        return f"is a {binding.kind} in the shader; add `sampler`"
+    if view and view.swizzle != "rgba" and (view.is_buffer or binding.kind == "storage image"):
+        return f"has a swizzle, which a {binding.kind} cannot have"
+    return None
 
 
 def _check_memories(dispatch: Dispatch, sizes: list[int]) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # The driver's process would load msgspec for it.
 _KEPT_STAGES = Stage.TOP | Stage.INDIRECT | Stage.COMPUTE | Stage.BOTTOM | Stage.ALL
 _ACCESSES = {
     Access.UNIFORM_READ: vk.VK_ACCESS_UNIFORM_READ_BIT,
-    Access.STORAGE_READ: vk.VK_ACCESS_SHADER_READ_BIT,
+    Access.STORAGE_READ | Access.SAMPLED_READ: vk.VK_ACCESS_SHADER_READ_BIT,
     Access.STORAGE_WRITE: vk.VK_ACCESS_SHADER_WRITE_BIT,
 }
 

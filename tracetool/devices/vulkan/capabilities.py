@@ -54,6 +54,8 @@ class Capabilities:
     """Limits and properties."""
     shapes: Shapes = field(default_factory=Shapes)
     protections: Protections = field(default_factory=Protections)
+    formats: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The format features of optimally tiled images and of texel buffers, by the name of each format that has any."""
 
     @property
     def identity(self) -> tuple[object, ...]:

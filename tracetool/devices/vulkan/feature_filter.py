@@ -18,6 +18,17 @@ from tracetool.trace.model import Dispatch, Kernel
 PRIVATE_SIZE = 4 << 20
 """Vulkan has no limit for this, but a compiler may take all of the machine's memory for larger arrays."""
 EXECUTABLE_INFO = "pipelineExecutableInfo"
+_DESCRIPTOR_LIMITS = {
+    "storage": ["storage buffers"],
+    "uniform": ["uniform buffers"],
+    "storage image": ["storage images"],
+    "storage texel buffer": ["storage images"],
+    "sampled image": ["sampled images"],
+    "uniform texel buffer": ["sampled images"],
+    "combined image sampler": ["sampled images", "samplers"],
+    "sampler": ["samplers"],
+}
+"""What each kind of descriptor counts as."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +72,22 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
 
             check_optimal(device, dispatch)
         _check_buffers(device, dispatch, dispatch.kernel)
-        resource = dispatch.kernel.reflection.resource
-        if any(not buffer.size and resource(buffer.set, buffer.binding) for buffer in dispatch.buffers):
+        if dispatch.kernel.reflection.has_images:
+            from tracetool.devices.vulkan.image_features import image_needs
+
+            plan = replace(plan, needs=image_needs(device, dispatch, plan.needs))
+        if _has_null_descriptor(dispatch, dispatch.kernel):
             # Lavapipe checks the bounds of every buffer once it has this feature.
             plan = replace(plan, needs=add_robustness(device, plan.needs, ["nullDescriptor"], "a null descriptor"))
     except UnsupportedError as error:
         return str(error)
     return replace(plan, has_base=True) if any(dispatch.base_group) else plan
+
+
+def _has_null_descriptor(dispatch: Dispatch, kernel: Kernel) -> bool:
+    resource = kernel.reflection.resource
+    nulls = (resource(buffer.set, buffer.binding) for buffer in dispatch.buffers if not buffer.size)
+    return any(each and each.kind != "sampler" for each in nulls)
 
 
 @lru_cache(maxsize=1024)
@@ -166,18 +186,23 @@ def _check_workgroup(device: Capabilities, kernel: Kernel) -> None:
         raise UnsupportedError(f"each invocation has {private:,} bytes of arrays, over the limit of {PRIVATE_SIZE:,}")
     _within(device, "maxPushConstantsSize", reflection.push_constant_size, "the push constants have {} bytes")
     for resource in reflection.resources:
-        if resource.kind not in ("storage", "uniform"):
-            raise UnsupportedError(f"binding {resource.binding} of set {resource.set} is no buffer ({resource.kind})")
+        name = f"binding {resource.binding} of set {resource.set}"
+        if resource.kind not in _DESCRIPTOR_LIMITS:
+            raise UnsupportedError(f"{name} is neither a buffer nor an image ({resource.kind})")
+        if any(each.is_multisampled for each in resource.images):
+            raise UnsupportedError(f"{name} is a multisampled image, which a trace cannot hold")
         _within(device, "maxBoundDescriptorSets", resource.set + 1, "the kernel needs {} descriptor sets")
 
 
 def _check_descriptors(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> None:
-    totals = {"storage": 0, "uniform": 0}
+    totals: dict[str, int] = {}
     for resource, count in zip(kernel.reflection.resources, descriptor_counts(dispatch, kernel), strict=True):
-        totals[resource.kind] += count
-    _within(device, "maxPerStageDescriptorStorageBuffers", totals["storage"], "the kernel has {} storage buffers")
-    _within(device, "maxPerStageDescriptorUniformBuffers", totals["uniform"], "the kernel has {} uniform buffers")
-    _within(device, "maxPerStageResources", sum(totals.values()), "the kernel has {} buffers")
+        for name in _DESCRIPTOR_LIMITS[resource.kind]:
+            totals[name] = totals.get(name, 0) + count
+    for name, total in totals.items():
+        _within(device, f"maxPerStageDescriptor{name.title().replace(' ', '')}", total, f"the kernel has {{}} {name}")
+    resources = sum(totals.values()) - totals.get("samplers", 0)
+    _within(device, "maxPerStageResources", resources, "the kernel has {} buffers and images")
 
 
 def _check_groups(device: Capabilities, dispatch: Dispatch) -> None:
@@ -189,10 +214,11 @@ def _check_groups(device: Capabilities, dispatch: Dispatch) -> None:
 def _check_buffers(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> None:
     bound = {(buffer.set, buffer.binding) for buffer in dispatch.buffers}
     for each in kernel.reflection.resources:
-        if each.count == 1 and (each.set, each.binding) not in bound:
-            raise UnsupportedError(f"the shader uses binding {each.binding} of set {each.set}, which has no buffer")
+        if (each.count == 1 or not each.is_buffer) and (each.set, each.binding) not in bound:
+            noun = "buffer" if each.is_buffer else each.kind
+            raise UnsupportedError(f"the shader uses binding {each.binding} of set {each.set}, which has no {noun}")
     for buffer in dispatch.buffers:
-        if resource := kernel.reflection.resource(buffer.set, buffer.binding):
+        if (resource := kernel.reflection.resource(buffer.set, buffer.binding)) and resource.is_buffer:
             limit = "maxUniformBufferRange" if resource.kind == "uniform" else "maxStorageBufferRange"
             if buffer.size > device.properties[limit]:
                 _within(device, limit, buffer.size, f"{buffer} has {{}} bytes")

@@ -32,7 +32,8 @@ class LogicalDevice:
     def __init__(self, physical: Handle, capabilities: Capabilities, needs: Needs) -> None:
         self.capabilities = capabilities
         self.needs = needs
-        family, self.timestamp_bits = _compute_family(physical)
+        self.physical = physical
+        family, self.timestamp_bits, self.queue_flags = _compute_family(physical)
         self.handle = _create_device(physical, capabilities, needs, family)
         self._cleanup = ExitStack()
         self._cleanup.callback(lib.vkDestroyDevice, self.handle, ffi.NULL)
@@ -150,15 +151,15 @@ class LogicalDevices:
         raise UnsupportedError(f"the driver gave no device for the kernel's features: {failure}")
 
 
-def _compute_family(physical: Handle) -> tuple[int, int]:
-    """The queue family's index, and the bits of its timestamps, which are 0 if it has none."""
+def _compute_family(physical: Handle) -> tuple[int, int, int]:
+    """The queue family's index, the bits of its timestamps, which are 0 if it has none, and its flags."""
     families = listed("vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", physical)
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     if not computing:
         raise UnsupportedError("the device has no compute queue")
     # As compute applications do: a hang on the graphics queue would stall the desktop too.
     chosen = min(computing, key=lambda index: families[index].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
-    return chosen, families[chosen].timestampValidBits
+    return chosen, families[chosen].timestampValidBits, families[chosen].queueFlags
 
 
 def _create_device(physical: Handle, capabilities: Capabilities, needs: Needs, family: int) -> Handle:

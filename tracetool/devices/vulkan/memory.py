@@ -42,11 +42,14 @@ class Allocation:
         is_addressed = use == "shader" and "bufferDeviceAddress" in device.needs.features
         if use == "shader":
             usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+            usage |= vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
         if is_addressed:
             usage |= lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
         self.buffer = device.create("Buffer", vk.VkBufferCreateInfo(size=size + ALIGNMENT, usage=usage))
+        requirements = ffi.new("VkMemoryRequirements*")
+        lib.vkGetBufferMemoryRequirements(device.handle, self.buffer, requirements)
         try:
-            self._memory = self._allocate(use, is_addressed)
+            self._memory = allocate(device, requirements, use, is_addressed)
         except OutOfMemoryError:
             device.destroy("Buffer", self.buffer)
             raise
@@ -64,33 +67,31 @@ class Allocation:
         self._device.destroy("Buffer", self.buffer)
         lib.vkFreeMemory(self._device.handle, self._memory, ffi.NULL)
 
-    def _allocate(self, use: Use, is_addressed: bool) -> Handle:
-        device = self._device
-        requirements = ffi.new("VkMemoryRequirements*")
-        lib.vkGetBufferMemoryRequirements(device.handle, self.buffer, requirements)
-        # Data is hashed where it is decompressed, so uploads are read back too, and want cached memory as well.
-        required, wanted, unwanted = (0, _LOCAL, _MAPPED) if use == "shader" else (_MAPPED, _CACHED, _LOCAL)
-        types = device.memory_properties.memoryTypes
-        flags = {index: types[index].propertyFlags for index in range(device.memory_properties.memoryTypeCount)}
-        candidates = [
-            index
-            for index, bits in flags.items()
-            if requirements.memoryTypeBits >> index & 1
-            and bits & required == required
-            and not bits & ~(_LOCAL | _CACHED | _MAPPED)
-            and requirements.size <= device.memory_properties.memoryHeaps[types[index].heapIndex].size
-        ]
-        addressed = vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        failure = OutOfMemoryError(f"it has no heap for {self.size:,} bytes")
-        for index in sorted(candidates, key=lambda index: (not flags[index] & wanted, flags[index] & unwanted)):
-            info = vk.VkMemoryAllocateInfo(
-                pNext=addressed if is_addressed else None, allocationSize=requirements.size, memoryTypeIndex=index
-            )
-            try:
-                return create("vkAllocateMemory", "VkDeviceMemory", device.handle, pointer(info))
-            except OutOfMemoryError as error:
-                failure = error
-        raise failure
+
+def allocate(device: LogicalDevice, requirements: Handle, use: Use, is_addressed: bool = False) -> Handle:
+    # Data is hashed where it is decompressed, so uploads are read back too, and want cached memory as well.
+    required, wanted, unwanted = (0, _LOCAL, _MAPPED) if use == "shader" else (_MAPPED, _CACHED, _LOCAL)
+    types = device.memory_properties.memoryTypes
+    flags = {index: types[index].propertyFlags for index in range(device.memory_properties.memoryTypeCount)}
+    candidates = [
+        index
+        for index, bits in flags.items()
+        if requirements.memoryTypeBits >> index & 1
+        and bits & required == required
+        and not bits & ~(_LOCAL | _CACHED | _MAPPED)
+        and requirements.size <= device.memory_properties.memoryHeaps[types[index].heapIndex].size
+    ]
+    addressed = vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+    failure = OutOfMemoryError(f"it has no heap for {requirements.size:,} bytes")
+    for index in sorted(candidates, key=lambda index: (not flags[index] & wanted, flags[index] & unwanted)):
+        info = vk.VkMemoryAllocateInfo(
+            pNext=addressed if is_addressed else None, allocationSize=requirements.size, memoryTypeIndex=index
+        )
+        try:
+            return create("vkAllocateMemory", "VkDeviceMemory", device.handle, pointer(info))
+        except OutOfMemoryError as error:
+            failure = error
+    raise failure
 
 
 class Scratch:

@@ -23,6 +23,8 @@ _ROBUSTNESS = {
     "buffers": ["robustBufferAccess"],
     "buffers2": ["robustBufferAccess", "robustBufferAccess2"],
     "matrices": ["cooperativeMatrixRobustBufferAccess"],
+    "images": ["robustImageAccess"],
+    "images2": ["robustImageAccess2"],
 }
 _STAGES = {
     "CooperativeMatrixKHR": "cooperativeMatrixSupportedStages",
@@ -49,16 +51,16 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
     unknown = not_understood(kernel.shader.module, kernel.entry, kernel.specialization)
     if unknown and not unknown.driver_may_run:
         raise UnsupportedError(str(unknown))
-    needs = _add_condition(device, Needs(), ["VK_VERSION_1_1"], "replay")
+    needs = add_condition(device, Needs(), ["VK_VERSION_1_1"], "replay")
     if reflection.version in _SPIRV_VERSIONS:
-        needs = _add_condition(device, needs, _SPIRV_VERSIONS[reflection.version], version)
+        needs = add_condition(device, needs, _SPIRV_VERSIONS[reflection.version], version)
     # Cooperative ones first: of all that a device lacks, they are what a reader wants to hear about.
     for capability in sorted(reflection.capabilities, key=lambda name: (not name.startswith("Cooperative"), name)):
         needs = _add_capability(device, needs, capability)
     for extension in sorted(reflection.extensions):
         # The others are known to carry no meaning, such as those that only name decorations for tools.
         if extension in TABLE["extensions"]:
-            needs = _add_condition(device, needs, TABLE["extensions"][extension], extension)
+            needs = add_condition(device, needs, TABLE["extensions"][extension], extension)
 
     needs = add_features(device, needs, implied_features(kernel), "the shader")
     needs = add_features(device, needs, device.features & possible_features(kernel), "the shader")
@@ -91,12 +93,12 @@ def add_features(device: Capabilities, needs: Needs, features: Iterable[str], pu
         struct = struct_of(feature, device.offers)
         if not struct or feature not in device.features:
             raise UnsupportedError(f"the device lacks the feature {member_of(feature)}, for {purpose}")
-        needs = _add_condition(device, needs, TABLE["structs"][struct]["condition"], purpose)
+        needs = add_condition(device, needs, TABLE["structs"][struct]["condition"], purpose)
         needs = replace(needs, features=needs.features | {feature})
     return needs
 
 
-def _add_condition(device: Capabilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
+def add_condition(device: Capabilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
     met = first_met(condition, device.offers)
     if met is None:
         raise UnsupportedError(f"the device lacks {spelled(condition)}, for {purpose}")
@@ -118,7 +120,7 @@ def _add_capability(device: Capabilities, needs: Needs, capability: str) -> Need
     # One capability may stand for several features of one extension, such as atomics on buffers and on shared memory.
     condition = open_ways[0]["condition"]
     features = [way["feature"] for way in open_ways if way["condition"] == condition and "feature" in way]
-    return add_features(device, _add_condition(device, needs, condition, purpose), features, purpose)
+    return add_features(device, add_condition(device, needs, condition, purpose), features, purpose)
 
 
 def _lacking(device: Capabilities, way: dict[str, Any]) -> str | None:

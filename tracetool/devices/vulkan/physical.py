@@ -20,6 +20,7 @@ from tracetool.devices.vulkan.table import TABLE, first_met, member_of, struct_o
 
 NEWEST_MINOR = 4
 _NVIDIA = 0x10DE
+_FIRST_EXTENSION = 10**9
 _KINDS: dict[int, Kind] = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated",
@@ -92,6 +93,7 @@ def capabilities_of(physical: Handle) -> Capabilities:
         offers=offers,
         features=_features(physical, offers) if minor else frozenset(),
         properties=properties,
+        formats=_formats(physical, offers) if minor else {},
     )
 
 
@@ -135,6 +137,18 @@ def _features(physical: Handle, offers: frozenset[str]) -> frozenset[str]:
     lib.vkGetPhysicalDeviceFeatures2(physical, chain(structs.values()))
     values = {name: each.rows()[0] for name, each in structs.items()}
     return frozenset(feature for feature, home in homes.items() if values[home][member_of(feature)])
+
+
+def _formats(physical: Handle, offers: frozenset[str]) -> dict[str, tuple[int, int]]:
+    wide = vk.VkFormatProperties3() if offers & {"VK_VERSION_1_3", "VK_KHR_format_feature_flags2"} else None
+    head = vk.VkFormatProperties2(pNext=wide)
+    found, features = {}, head.formatProperties if wide is None else wide
+    for name, number in TABLE["formats"].items():
+        if number < _FIRST_EXTENSION or not offers.isdisjoint(TABLE["newer_formats"].get(name, ())):
+            lib.vkGetPhysicalDeviceFormatProperties2(physical, number, pointer(head))
+            if features.optimalTilingFeatures or features.bufferFeatures:
+                found[name] = features.optimalTilingFeatures, features.bufferFeatures
+    return found
 
 
 def _text(array: bytes) -> str:

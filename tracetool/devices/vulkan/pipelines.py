@@ -9,13 +9,26 @@ from tracetool.devices.vulkan.feature_filter import EXECUTABLE_INFO, Plan
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import round_up
 from tracetool.devices.vulkan.placement import descriptor_counts
+from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.trace.model import Dispatch, Kernel
 
 _KEPT = 512
 _BIG_ENDIAN_MAGIC = b"\x07\x23\x02\x03"
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
-_TYPES = {"storage": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "uniform": vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER}
+_TYPES = {
+    "storage": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+    "uniform": vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+    "storage image": vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE,
+    "sampled image": vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE,
+    "combined image sampler": vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER,
+    "sampler": vk.VK_DESCRIPTOR_TYPE_SAMPLER,
+    "storage texel buffer": vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER,
+    "uniform texel buffer": vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER,
+}
+
+Slot = tuple[int, int, int]
+"""Set, binding and element."""
 
 
 class Range(NamedTuple):
@@ -27,6 +40,14 @@ class Range(NamedTuple):
 
 
 NULL_RANGE = Range(ffi.NULL, 0, 2**64 - 1)
+
+
+class Texels(NamedTuple):
+    """A VkDescriptorImageInfo, whose view may be that of a texel buffer."""
+
+    sampler: Handle = ffi.NULL
+    view: Handle = ffi.NULL
+    layout: int = vk.VK_IMAGE_LAYOUT_GENERAL
 
 
 class Pipeline:
@@ -47,31 +68,44 @@ class Pipeline:
         # Each dispatch fills these in anew.
         self._sets = ffi.new("VkDescriptorSet[]", self.set_count)
         self._allocate = vk.VkDescriptorSetAllocateInfo(pSetLayouts=list(self._set_layouts))
-        self._ranges = [ffi.new("VkDescriptorBufferInfo[]", count) for count in counts]
+        self._arrays = []
         self._writes = ffi.new("VkWriteDescriptorSet[]", len(resources))
-        for write, resource, array in zip(self._writes, resources, self._ranges, strict=True):
+        for write, resource, count in zip(self._writes, resources, counts, strict=True):
+            member, item = _payload(resource)
+            self._arrays.append(array := ffi.new(f"{item}[]", count))
             write.sType = vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET
             write.dstBinding, write.descriptorType = resource.binding, _TYPES[resource.kind]
-            write.descriptorCount, write.pBufferInfo = len(array), array
+            write.descriptorCount = count
+            setattr(write, member, array)
 
     def close(self) -> None:
         self._cleanup.close()
 
     def record(
-        self, dispatch: Dispatch, ranges: Mapping[tuple[int, int, int], Range], hole: Range, pool: Handle
+        self,
+        dispatch: Dispatch,
+        ranges: Mapping[Slot, Range],
+        hole: Range,
+        pool: Handle,
+        texels: Mapping[Slot, Texels] | None = None,
     ) -> None:
-        """`ranges` are by set, binding and element. The gaps of a partially bound array get `hole`."""
+        """The gaps of a partially bound array get `hole`, or in an array of images another of its elements."""
         device, commands = self._device.handle, self._device.commands
         lib.vkCmdBindPipeline(commands, _BIND_POINT, self.handle)
         if self.set_count:
             self._allocate.descriptorPool = pool
             result = lib.vkAllocateDescriptorSets(device, pointer(self._allocate), self._sets)
             check(result, "vkAllocateDescriptorSets")
-            for index, (resource, array) in enumerate(zip(self._resources, self._ranges, strict=True)):
+            for index, (resource, array) in enumerate(zip(self._resources, self._arrays, strict=True)):
                 self._writes[index].dstSet = self._sets[resource.set]
-                for element in range(len(array)):
-                    array[element] = ranges.get((resource.set, resource.binding, element), hole)
-            lib.vkUpdateDescriptorSets(device, len(self._writes), self._writes, 0, ffi.NULL)
+                if resource.is_buffer:
+                    for element in range(len(array)):
+                        array[element] = ranges.get((resource.set, resource.binding, element), hole)
+                elif texels:
+                    _fill(array, resource, texels)
+            # Without images, the dispatch has no workgroups and only makes the driver compile.
+            if texels or all(each.is_buffer for each in self._resources):
+                lib.vkUpdateDescriptorSets(device, len(self._writes), self._writes, 0, ffi.NULL)
             lib.vkCmdBindDescriptorSets(commands, _BIND_POINT, self._layout, 0, self.set_count, self._sets, 0, ffi.NULL)
         if self._push_size:
             values = dispatch.push_constants.ljust(self._push_size, b"\0")
@@ -126,6 +160,20 @@ class Pipeline:
             raise VulkanError("vkCreateComputePipelines gave no pipeline")
         self._cleanup.callback(self._device.destroy, "Pipeline", handle)
         return handle
+
+
+def _payload(resource: ShaderBinding) -> tuple[str, str]:
+    """The member of VkWriteDescriptorSet for its descriptors, and their type."""
+    if resource.kind.endswith("texel buffer"):
+        return "pTexelBufferView", "VkBufferView"
+    return ("pBufferInfo", "VkDescriptorBufferInfo") if resource.is_buffer else ("pImageInfo", "VkDescriptorImageInfo")
+
+
+def _fill(array: Handle, resource: ShaderBinding, texels: Mapping[Slot, Texels]) -> None:
+    given = [texels.get((resource.set, resource.binding, element)) for element in range(len(array))]
+    spare = next(filter(None, given))
+    for element, each in enumerate(given):
+        array[element] = (each or spare).view if resource.kind.endswith("texel buffer") else each or spare
 
 
 class Pipelines:

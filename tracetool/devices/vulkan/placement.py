@@ -37,10 +37,9 @@ def check_alignment(device: Capabilities, dispatch: Dispatch) -> None:
     """Dispatches that share their memories cannot each shift them. Raises UnsupportedError if one would have to."""
     shifts = natural_shifts(dispatch)
     for buffer in dispatch.buffers:
-        if buffer.size and (resource := dispatch.resource_of(buffer)):
-            limit = _alignment_limit(resource)
-            if (shifts[buffer.memory] + buffer.offset) % device.properties[limit]:
-                raise UnsupportedError(f"the offset of {buffer} is no multiple of the device's {limit}")
+        limit = _alignment_limit(dispatch.resource_of(buffer)) if buffer.size else None
+        if limit and (shifts[buffer.memory] + buffer.offset) % device.properties[limit]:
+            raise UnsupportedError(f"the offset of {buffer} is no multiple of the device's {limit}")
 
 
 def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement:
@@ -52,10 +51,9 @@ def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement
     is_settled = [memory.address is not None for memory in dispatch.memories]
     copied = []
     for buffer in sorted(dispatch.buffers, key=lambda buffer: not _may_change(dispatch, kernel, buffer)):
-        resource = kernel.reflection.resource(buffer.set, buffer.binding)
-        if not resource or not buffer.size:
+        limit = _alignment_limit(kernel.reflection.resource(buffer.set, buffer.binding))
+        if not limit or not buffer.size:
             continue
-        limit = _alignment_limit(resource)
         alignment = device.properties[limit]
         if not is_settled[buffer.memory]:
             shifts[buffer.memory], is_settled[buffer.memory] = -buffer.offset % ALIGNMENT, True
@@ -69,8 +67,11 @@ def place(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Placement
     return Placement(shifts, copied)
 
 
-def _alignment_limit(resource: ShaderBinding) -> str:
-    return f"min{resource.kind.capitalize()}BufferOffsetAlignment"
+def _alignment_limit(resource: ShaderBinding | None) -> str | None:
+    """Images are copies, and so have none."""
+    if resource and resource.is_buffer:
+        return f"min{resource.kind.capitalize()}BufferOffsetAlignment"
+    return "minTexelBufferOffsetAlignment" if resource and resource.kind.endswith("texel buffer") else None
 
 
 def _may_change(dispatch: Dispatch, kernel: Kernel, buffer: Buffer) -> bool:

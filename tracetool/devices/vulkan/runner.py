@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracetool.devices.vulkan.api import Handle, OutOfMemoryError
 from tracetool.devices.vulkan.barriers import record_barrier
@@ -21,6 +21,9 @@ from tracetool.devices.vulkan.staging import HOLE_SIZE, Staged
 from tracetool.devices.vulkan.timer import Timer
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.data import Data, InMemory
+
+if TYPE_CHECKING:
+    from tracetool.devices.vulkan.images import Images
 
 # A batch ends at any of these. Its expected time is short, so that a timeout means a dispatch and not a long batch.
 BATCH_JOBS = 128
@@ -44,6 +47,12 @@ class _Context:
     @cached_property
     def timer(self) -> Timer:
         return Timer(self.device, BATCH_JOBS)
+
+    @cached_property
+    def images(self) -> "Images":
+        from tracetool.devices.vulkan.images import Images
+
+        return Images(self.device)
 
     def timer_of(self, staged: Staged) -> Timer | None:
         return self.timer if staged.job.timed and staged.runs and self.device.timestamp_bits else None
@@ -206,6 +215,8 @@ class Runner:
             for staged in batch
         ]
         pool = context.pipelines.empty_pool([each for own in pipelines for each in own])
+        if any(staged.has_images for staged in batch):
+            context.images.start_batch()
         device.begin()
         source = target = 0
         for key in missing:
@@ -216,11 +227,7 @@ class Runner:
             if staged.runs:
                 device.copy(upload.buffer, source, work.buffer, work.start, staged.size)
                 device.barrier()
-                if timer := context.timer_of(staged):
-                    timer.start(slot)
-                self._record(device, staged, iter(own), work, pool)
-                if timer:
-                    timer.stop(slot)
+                self._record(context, staged, iter(own), work, pool, slot)
                 device.barrier()
             if staged.outputs_size:
                 device.copy(
@@ -236,16 +243,32 @@ class Runner:
         return download
 
     def _record(
-        self, device: LogicalDevice, staged: Staged, pipelines: Iterator[Pipeline], work: Allocation, pool: Handle
+        self,
+        context: _Context,
+        staged: Staged,
+        pipelines: Iterator[Pipeline],
+        work: Allocation,
+        pool: Handle,
+        slot: int,
     ) -> None:
         hole = Range(work.buffer, work.start, HOLE_SIZE)
+        dispatches = [each.dispatch for each in staged.commands if isinstance(each, Job)]
+        ranges = [staged.ranges(each, work, self._residents) for each in dispatches]
+        texels = iter(context.images.upload(zip(dispatches, ranges, strict=True)) if staged.has_images else ())
+        if timer := context.timer_of(staged):
+            timer.start(slot)
         for command in staged.commands:
             if isinstance(command, Job):
-                ranges = staged.ranges(command.dispatch, work, self._residents)
-                next(pipelines).record(command.dispatch, ranges, hole, pool)
+                next(pipelines).record(command.dispatch, ranges.pop(0), hole, pool, next(texels, None))
+            elif command.ranges is None or staged.has_images:  # A barrier for a buffer's range would miss an image.
+                record_barrier(context.device, command.dependency, None)
             else:
-                parts = None if command.ranges is None else [staged.range_of(work, *each) for each in command.ranges]
-                record_barrier(device, command.dependency, parts)
+                parts = [staged.range_of(work, *each) for each in command.ranges]
+                record_barrier(context.device, command.dependency, parts)
+        if timer:
+            timer.stop(slot)
+        if staged.has_images:
+            context.images.download()
 
     def _is_intact(self, context: _Context, key: Key) -> bool:
         slab, offset = self._residents.place_of(key)
@@ -260,6 +283,7 @@ class Runner:
         self._residents.clear()
         for context in self._contexts.values():
             context.free_scratch()
+            context.images.free()
 
 
 def _update_estimates(seconds_per_group: dict[object, float], batch: list[Staged], seconds: float) -> None:

@@ -35,6 +35,9 @@ class Staged:
         self.addresses: dict[int, int] = {}
         self.size = self.outputs_start = 0
         """Of the block, whose last part is the outputs. A job that runs no group has none."""
+        self.has_images = any(
+            each.dispatch.kernel and each.dispatch.kernel.reflection.has_images for each in job.members
+        )
         self.runs = all(dispatch.groups)
         if not self.runs:
             return

@@ -8,7 +8,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.types import POINTERS, element_type
 from tracetool.trace.model import Kernel
 
-_WORKGROUP = 4
+_WORKGROUP, _IMAGE = 4, 11
 _FLOAT_ATOMICS = {"OpAtomicFAddEXT": "AtomicAdd", "OpAtomicFMinEXT": "AtomicMinMax", "OpAtomicFMaxEXT": "AtomicMinMax"}
 _RIVAL_MODES = {
     "denormBehaviorIndependence": ("DenormPreserve", "DenormFlushToZero"),
@@ -37,12 +37,12 @@ def implied_features(kernel: Kernel) -> set[str]:
 
 
 def _atomic_feature(module: Module, atomic: Instruction) -> str | None:
-    """Buffers and workgroup memory each have their own, though they share a capability [06278, 06284]."""
+    """Buffers, images and workgroup memory each have their own, though they share a capability [06278, 06284]."""
     pointer = module.definition(module.definition(atomic.pointer).type)
     type = element_type(module.definition(atomic.type or module.definition(atomic.value).type))
     if type is None or pointer.op not in POINTERS:
         return None
-    place = "Shared" if pointer.storage_class == _WORKGROUP else "Buffer"
+    place = {_WORKGROUP: "Shared", _IMAGE: "Image"}.get(pointer.storage_class, "Buffer")
     if type.kind == "float":
         return f"shader{place}Float{type.bits}{_FLOAT_ATOMICS.get(atomic.op, 'Atomics')}"
     return f"shader{place}Int64Atomics" if type.bits == 64 else None
@@ -55,6 +55,9 @@ def possible_features(kernel: Kernel) -> set[str]:
     features = {"scalarBlockLayout", "uniformBufferStandardLayout"}
     if any(resource.count != 1 for resource in reflection.resources):
         features |= {"shaderStorageBufferArrayDynamicIndexing", "shaderUniformBufferArrayDynamicIndexing"}
+    if reflection.has_images:
+        features |= {"shaderSampledImageArrayDynamicIndexing", "shaderStorageImageArrayDynamicIndexing"}
+        features |= {"shaderStorageImageReadWithoutFormat", "shaderStorageImageWriteWithoutFormat"}
     if any(name.startswith("GroupNonUniform") for name in capabilities):
         features |= {"shaderSubgroupExtendedTypes", "subgroupBroadcastDynamicId"}
     if "GroupNonUniformRotateKHR" in capabilities:
