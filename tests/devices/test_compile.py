@@ -9,6 +9,7 @@ from radv import RADV, compile_validated
 from support import ROOT, gemm, glsl_kernel, tracetool_json
 from support import tracetool as cli
 from tracetool.devices.drivers import named_driver
+from tracetool.trace.data import InMemory
 from tracetool.workflows.suite.catalog import suite_entries
 from tracetool.workflows.suite.execution import compiling
 
@@ -60,6 +61,15 @@ def test_a_driver_that_executes_nothing_passes_and_fails_nothing(radv):
         assert result.verdict == "unsupported" and "executes nothing" in result.reason
     done = cli("capture", "--device", RADV, "-o", "never.zip", "--", "true")
     assert done.returncode == 2 and "executes nothing" in done.stderr
+
+
+def test_a_report_has_the_machine_code(radv, tmp_path):
+    dispatch = gemm(32, 32, 32, tile=(16, 16, 16), lanes=32)
+    [(index, right)] = dispatch.recording.items()
+    wrong = dispatch.with_recording({index: InMemory(right.read() ^ 64)}, radv.info.recorder("native"))
+    result = tracetool.report(tracetool.Trace((wrong,)), tmp_path / "report", radv)
+    assert result.verdict == "mismatch" and "machine code" in result.data[-1]
+    assert "v_wmma_f32_16x16x16_f16" in (tmp_path / "report/report.html").read_text()
 
 
 def test_a_subgroup_size_that_matters_is_pinned(radv):

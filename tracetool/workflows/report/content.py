@@ -67,6 +67,7 @@ class Content:
     """Kinds and messages."""
     unchecked: tuple[str, ...] = ()
     listing: tuple[Line, ...] = ()
+    machine_code: tuple[str, ...] = ()
     timeline: RunTimeline | None = None
 
     @property

@@ -13,6 +13,7 @@ from tracetool.workflows.minimize.stages import MinimizeOptions, find_and_minimi
 from tracetool.workflows.minimize.survey import Status, quiet
 from tracetool.workflows.probe.measurement import probe
 from tracetool.workflows.report import pages, summary
+from tracetool.workflows.report.machine_code import with_machine_code
 from tracetool.workflows.selection import Selection
 
 FILES = ("report.md", "report.html", "trace.zip")
@@ -66,6 +67,8 @@ def report(
             size, notes = None, tuple(f"Not judged: {reason}." for reason in survey.undecided[:1])
         if device and not (minimized and minimized.interrupted):
             content = replace(content, facts=(*content.facts, *(("Arithmetic", str(each)) for each in probe(device))))
+            if minimized and minimized.failure.source != "shader":
+                content = with_machine_code(content, minimized.dispatch, device)
         (folder / "report.md").write_text(pages.markdown(content), "utf-8")
         (folder / "report.html").write_text(pages.html(content), "utf-8")
     return Report(
