@@ -174,3 +174,11 @@ def test_check_blames_by_a_verified_model_alone_even_in_a_large_range(model, exp
     heap[:1024] = one_percent(product.on(model)).ravel()
     [checked] = check(Trace((dispatch.with_recording({2: InMemory(heap)}, DEVICES[model]),))).dispatches
     assert (checked.verdict, checked.blame) == expected
+
+
+def test_a_verified_model_does_not_pass_a_slight_fault_as_rounding():
+    product = Product(2048, "positive")
+    product.a[:, 0], product.b[0] = 4096, 4
+    result = product.on("hopper")
+    assert product.judged(result, DEVICES["hopper"]).reason == "the hopper model gives these bits"
+    assert product.judged(result - 16, DEVICES["hopper"]).verdict == "inconclusive"

@@ -10,7 +10,7 @@ import numpy as np
 from tracetool.reference import Array, Model, Named, Settings, StoreLog, Triple, evaluate, models_to_try
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.allowed import allowed_in
+from tracetool.verdict.allowed import Allowed, BoundsCheck, allowed_in
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.deviation import Deviation
 from tracetool.verdict.emulation import EmulatedView, Emulation, emulate
@@ -21,6 +21,7 @@ _SAMPLE = 1 << 17
 _SECONDS_TO_CLEAR = 0.1
 _SECONDS_TO_ACCUSE = 1.0
 """Counted work for more workgroups than those that must be emulated."""
+_ELEMENTS_AT_ONCE = 4096
 _SHARE_OF_TIMEOUT = 1 / 4
 
 
@@ -75,29 +76,36 @@ def ask_models(
     if not ranks:
         return Opinion("open")
     groups, views = list(ranks), [each.compared for each in doubts]
-    needed = max(1, sum(map(math.isinf, ranks.values())))
+    needed = sum(map(math.isinf, ranks.values()))
+
+    def run(model: Model, count: int, bounds: bool = False) -> Emulation:
+        nonlocal budget
+        limited = replace(settings, timeout=max(budget, 0), bounds=bounds)
+        emulation = emulate(dispatch, views, limited, model, groups[:count])
+        budget -= emulation.evaluation.work
+        return emulation
+
     own: Emulation | None = None
     for model in models or models_to_try(dispatch, named):
         is_own = named is not None and model is named.model
-        runs = [emulate(dispatch, views, replace(settings, timeout=max(budget, 0)), model, groups[:1])]
-        budget -= runs[0].evaluation.work
-        own = runs[0] if is_own else own
-        if runs[0].evaluation.status != "ok":
+        last, count = run(model, 1), 1
+        own = last if is_own else own
+        if last.views and _explains(last, doubts, is_own):
+            count = min(max(needed, _affordable(last, _SECONDS_TO_CLEAR)), len(groups))
+            last = run(model, count) if count > 1 else last
+        if not last.views and own and not is_own:
             break
-        if not _explains(runs[0], doubts, is_own):
-            if all(each.is_confirmed for each in runs[0].views) and is_own:
-                break
-            continue
-        count = max(needed, _affordable(runs[0], _SECONDS_TO_CLEAR))
-        if more := groups[1:count]:
-            runs = [emulate(dispatch, views, replace(settings, timeout=max(budget, 0)), model, groups[:count])]
-            budget -= runs[0].evaluation.work
-        if runs[0].evaluation.status != "ok":
+        if not last.views:
             return Opinion("open", f"the {model.name} model did not finish in time; --timeout gives it longer")
-        if _explains(runs[0], doubts, is_own) and _covers_the_unbounded(runs[0], doubts):
-            return Opinion("right", _cleared(runs[0], model, 1 + len(more), dispatch))
-    if not (named and own and own.views):
-        return Opinion("open", "" if named else "no arithmetic model gives such results")
+        if _explains(last, doubts, is_own) and _covers_the_unbounded(last, doubts):
+            # A device whose model is verified comes merely near it only if something around the products rounds.
+            is_near = named and named.is_verified and not all(each.identical.all() for each in last.views)
+            if not is_near or _is_within(dispatch, run(model, count, bounds=True)):
+                return Opinion("right", _cleared(last, model, count, dispatch))
+        if is_own and all(each.is_confirmed for each in last.views):
+            break
+    if not (named and own):
+        return Opinion("open", "no arithmetic model gives such results")
     if named.is_verified:
         chosen = groups[: _affordable(own, _SECONDS_TO_ACCUSE)]
         is_scaled = all(each.is_float and each.is_scaled for each in own.views)
@@ -145,7 +153,9 @@ def _groups_by_rank(
 
 
 def _affordable(one_group: Emulation, seconds: float) -> int:
-    return max(1, int(seconds / one_group.evaluation.work))
+    """Small workgroups cost little more together than one alone."""
+    stored = max(each.places.size for each in one_group.views)
+    return max(1, int(seconds / one_group.evaluation.work), _ELEMENTS_AT_ONCE // max(stored, 1))
 
 
 def _explains(emulation: Emulation, doubts: Sequence[Doubt], is_own: bool) -> bool:
@@ -191,15 +201,25 @@ def _accusation(
     return Opinion("wrong", reason + _extent(len(groups), dispatch), tuple(found)) if found else None
 
 
-def _against_model(dispatch: Dispatch, bounded: Emulation, emulated: EmulatedView) -> ViewComparison | None:
+def _checked(dispatch: Dispatch, bounded: Emulation, emulated: EmulatedView) -> tuple[Allowed, BoundsCheck]:
+    """The device's values in the model's ranges. Elements of other workgroups pass."""
     compared, at = emulated.compared, emulated.places
-    views = allowed_in(dispatch, bounded.evaluation, compared.view.memory, [compared.view])
-    allowed = next((each for each in views if each.view == compared.view), None)
-    if allowed is None or not emulated.is_float or emulated.may_be_another_order:
-        return None
+    [allowed] = allowed_in(dispatch, bounded.evaluation, compared.view.memory, [compared.view])
     actual = allowed.reference.copy()
     actual[at] = compared.actual[at]
-    checked, wrong = allowed.check_bounds(actual), np.zeros(actual.size, bool)
+    return allowed, allowed.check_bounds(actual)
+
+
+def _is_within(dispatch: Dispatch, bounded: Emulation) -> bool:
+    floats = (each for each in bounded.views if each.is_float)
+    return bool(bounded.views) and not any(_checked(dispatch, bounded, each)[1].outside.any() for each in floats)
+
+
+def _against_model(dispatch: Dispatch, bounded: Emulation, emulated: EmulatedView) -> ViewComparison | None:
+    if not emulated.is_float or emulated.may_be_another_order:
+        return None
+    compared, at = emulated.compared, emulated.places
+    (allowed, checked), wrong = _checked(dispatch, bounded, emulated), np.zeros(compared.view.count, bool)
     # Where all elements are off together, as by 1% in bf16, none has to be far off.
     wrong[at] = checked.outside[at] & (~emulated.near | emulated.from_model.is_notable)
     if not wrong.any():
