@@ -7,8 +7,6 @@ import click
 from tracetool.cli import changes, options
 from tracetool.cli.printing import progress_bar
 
-_DISPATCHES_FOR_A_JOB = 6
-
 
 @click.command("check")
 @click.argument("path", metavar="TRACE", type=options.PATH)
@@ -56,21 +54,22 @@ def command(
     from tracetool.devices.select import open_device
 
     with nullcontext() if device is None else open_device(device) as opened:
-        from tracetool.cli.findings import finish
+        from tracetool.cli.findings import early_warnings, finish
         from tracetool.devices.base import RunOptions
         from tracetool.trace.reader import open_trace
         from tracetool.workflows.changes import with_changes
         from tracetool.workflows.check import check
-        from tracetool.workflows.pool import default_jobs
+        from tracetool.workflows.check_jobs import jobs_for
         from tracetool.workflows.regression.known import KnownFailures
         from tracetool.workflows.selection import select
 
         known = KnownFailures(*known_failures)
         trace = with_changes(open_trace(path), changes.changes_from(others), dispatches)
-        count, run = len(select(trace, dispatches)), RunOptions(timeout, native)
-        jobs = jobs or default_jobs(count, tasks_per_job=_DISPATCHES_FOR_A_JOB)
-        with progress_bar("Checking", count) as advance:
-            result = check(trace, opened, dispatches=dispatches, run=run, jobs=jobs, progress=advance)
+        indices, run = select(trace, dispatches), RunOptions(timeout, native)
+        jobs = jobs or jobs_for(trace.dispatches[index] for index in indices)
+        with progress_bar("Checking", len(indices)) as advance:
+            failed = early_warnings(indices)
+            result = check(trace, opened, dispatches=dispatches, run=run, jobs=jobs, progress=advance, failed=failed)
         if known_failures:
             from tracetool.cli.known_findings import finish_with_known
             from tracetool.workflows.regression.known_findings import assess_findings

@@ -2,9 +2,10 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from tracetool.cli.printing import plural, print_json, say
+from tracetool.cli.printing import plural, print_json, say, warn
 from tracetool.cli.results import COLOURS, print_dispatch, summary
 from tracetool.verdict.findings import Checked, CheckResult, Finding
 from tracetool.verdict.results import EXIT_CODES
@@ -18,6 +19,20 @@ def finish(result: CheckResult, as_json: bool) -> NoReturn:
     else:
         _print_result(result)
     sys.exit(result.exit_code)
+
+
+def early_warnings(indices: Sequence[int]) -> Callable[[Checked], None]:
+    """Gives a function that names a failure on stderr while later dispatches are still being checked."""
+    left = _SHOWN_IN_FULL
+
+    def tell(checked: Checked) -> None:
+        nonlocal left
+        if left and checked.index != indices[-1]:
+            left -= 1
+            name = f" ({checked.name})" if checked.name else ""
+            warn(f"dispatch {checked.index}{name}: {checked.verdict}; details follow when all are checked")
+
+    return tell
 
 
 def _print_result(result: CheckResult) -> None:

@@ -1,5 +1,7 @@
 """Find the faults of shaders, judge results against the reference, and say whose fault a wrong one is."""
 
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,21 +18,25 @@ from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.findings import Checked, CheckResult
 from tracetool.verdict.judge import judge
-from tracetool.verdict.results import Judgement, is_pass
+from tracetool.verdict.results import Judgement, is_failure, is_pass
 from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.naming import name_of
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
 
+_AHEAD = 256
+"""Results are small, and one dispatch may take as long as hundreds of others."""
 
-class _Task(NamedTuple):
+
+class Task(NamedTuple):
     dispatch: Dispatch
     execution: Execution | None
     device: DeviceInfo | None
     run: RunOptions
     undecided: str = ""
     """Why the expected values could not be judged."""
+    has_ended: bool = False
 
 
 def check(
@@ -41,19 +47,35 @@ def check(
     run: RunOptions | None = None,
     jobs: int = 1,
     progress: Progress | None = None,
+    failed: Callable[[Checked], object] | None = None,
 ) -> CheckResult:
-    """Judges what `device` computes. Without one, or with the reference, judges the recording."""
+    """Judges what `device` computes. Without one, or with the reference, judges the recording.
+
+    `failed` is told at once of each dispatch that fails by itself. The checks of the run may yet change its blame.
+    """
     run, indices = run or RunOptions(), select(trace, dispatches)
     fed = resolved(trace, device, run, indices)
     tasks = (_task(fed.dispatches[index], device, run) for index in indices)
-    with Pool.of_processes(min(jobs, len(indices))) as pool:
-        alone = dict(zip(indices, pool.map(_check_task, tasks, lost=_lost, progress=progress), strict=True))
+    alone = {}
+    with closing(checked_in_processes(tasks, min(jobs, len(indices)), progress)) as outcomes:
+        for index, (checked, facts) in zip(indices, outcomes, strict=True):
+            alone[index] = checked, facts
+            if failed and is_failure(checked.verdict):
+                failed(replace(checked, trace=trace.name, index=index))
     whole = check_run(fed, {index: facts for index, (_, facts) in alone.items()}, run.timeout)
     results = ((index, amended(whole, index, checked)) for index, (checked, _) in alone.items())
     return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
 
 
-def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
+def checked_in_processes(
+    tasks: Iterable[Task], jobs: int, progress: Progress | None = None
+) -> Generator[tuple[Checked, Facts], None, None]:
+    """In order. Closing it ends the processes."""
+    with Pool.of_processes(jobs) as pool:
+        yield from pool.map(_check_task, tasks, lost=_lost, progress=progress, ahead=_AHEAD)
+
+
+def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> Task:
     execution, info = _execute(fed, device, run)
     if fed.upstream and fed.recording:
         # These expected values were worked out from other roundings of the earlier dispatches than the inputs have.
@@ -61,18 +83,18 @@ def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> _Task:
         judged = judge(fed, own, CompareOptions(timeout=run.timeout)).judgement
         if judged.verdict != "mismatch":
             undecided = judged.reason if judged.verdict == "inconclusive" else ""
-            return _Task(fed.with_recording({}, None), own, info, run, undecided)
-    return _Task(replace(fed, upstream=None), execution, info, run)
+            return Task(fed.with_recording({}, None), own, info, run, undecided)
+    return Task(replace(fed, upstream=None), execution, info, run)
 
 
-def _check_task(task: _Task) -> tuple[Checked, Facts]:
-    checked, facts = check_with_facts(task.dispatch, task.execution, task.device, task.run)
+def _check_task(task: Task) -> tuple[Checked, Facts]:
+    checked, facts = check_with_facts(task.dispatch, task.execution, task.device, task.run, has_ended=task.has_ended)
     if task.undecided and is_pass(checked.verdict):
         return replace(checked, verdict="inconclusive", reason=task.undecided), facts
     return checked, facts
 
 
-def _lost(task: _Task, reason: str) -> tuple[Checked, Facts]:
+def _lost(task: Task, reason: str) -> tuple[Checked, Facts]:
     evidence = f"It could not be checked: {reason}. Fewer --jobs leave each more memory."
     name = name_of(task.dispatch.name, task.dispatch.kernel)
     return Checked("", 0, name, "reference", "reference", "inconclusive", reason, evidence=evidence), Facts()

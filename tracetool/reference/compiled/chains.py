@@ -16,7 +16,10 @@ from tracetool.reference.compiled.loops import FORBIDDEN, Shape
 from tracetool.reference.compiled.tracing import Graph
 from tracetool.reference.compiled.vector_code import DOUBLE, WIDTH, Function
 from tracetool.reference.lanes import AXES, Array, common_shape, spread_to
+from tracetool.trace.data import for_each
 
+_PRODUCTS_FOR_A_THREAD = 1 << 22
+"""About half a millisecond of work."""
 Factors = tuple[Sequence[Array], Sequence[Array]]
 """Some left matrices of f64, and as many right ones, in `panels`. The first of each are multiplied, and so on."""
 
@@ -46,8 +49,10 @@ def run_chain(graph: Graph, state: Sequence[Array], steps: Sequence[Sequence[Fac
     table = np.array([id(each) for each in factors])
     places = _places(lefts[0].shape, rights[0].shape, lanes)
     kernel = _kernel(graph, len(lefts), *_tile(rows, columns // WIDTH))
-    sizes = [len(places), rows, columns, depth, len(steps), len(steps[0])]
-    return None if kernel(sizes + [id(each) for each in (places, table, *before, *after)]) else after
+    words = [rows, columns, depth, len(steps), len(steps[0]), *map(id, (places, table, *before, *after))]
+    share = -(-_PRODUCTS_FOR_A_THREAD // (rows * columns * depth * len(steps) * len(steps[0])))
+    firsts = range(0, len(places), share)
+    return None if any(for_each(firsts, lambda n: kernel([n, min(share, len(places) - n), *words]))) else after
 
 
 @lru_cache(maxsize=64)
@@ -68,8 +73,8 @@ def _tile(rows: int, vectors: int) -> tuple[int, int]:
 @lru_cache(maxsize=256)
 def _kernel(graph: Graph, products: int, height: int, width: int) -> native.Kernel:
     code, states = Function(), len(graph.outputs)
-    matrices, rows, columns, depth, steps, parts = (code.word(index) for index in range(6))
-    places, table, *pointers = (code.array(6 + index) for index in range(2 + 2 * states))
+    first, matrices, rows, columns, depth, steps, parts = (code.word(index) for index in range(7))
+    places, table, *pointers = (code.array(7 + index) for index in range(2 + 2 * states))
     cells = list(product(range(height), range(width)))
 
     def place(*terms: tuple[int | str, int | str]) -> str:
@@ -104,7 +109,8 @@ def _kernel(graph: Graph, products: int, height: int, width: int) -> native.Kern
                 code.store(code.at(pointer, at, 8), values[index], DOUBLE)
         code.return_if_any(forbidden, FORBIDDEN)
 
-    with code.loop(matrices) as matrix, code.loop(columns, width * WIDTH) as column, code.loop(rows, height) as row:
+    with code.loop(matrices) as counter, code.loop(columns, width * WIDTH) as column, code.loop(rows, height) as row:
+        matrix = place((first, 1), (counter, 1))
         left, right = (code.word(place((matrix, 2), (side, 1)), table=places) for side in range(2))
         left, right = place((left, 1), (row, depth)), place((right, 1), (column, depth))
         corner = place((place((matrix, rows), (row, 1)), columns), (column, 1))

@@ -6,7 +6,9 @@ quick, and then whatever agreed with it is compared with the reference.
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -19,7 +21,8 @@ from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.findings import Checked
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, is_failure
-from tracetool.workflows.check import check_dispatch, check_execution, check_with_facts, recorded_execution
+from tracetool.workflows.check import Task, check_dispatch, check_execution, checked_in_processes, recorded_execution
+from tracetool.workflows.check_jobs import jobs_for
 from tracetool.workflows.privacy import public_dispatch, public_failure, public_run
 
 Status = Callable[[str, str], object]
@@ -116,9 +119,10 @@ class Survey:
                 self._found(self._explained(index, execution, device))
 
     def _consult_reference(self) -> None:
-        """One dispatch of each sort comes first, since the others most likely share its fate. It gets every check.
+        """One dispatch of each sort comes first, since the others most likely share its fate.
 
-        In a run with events all do, since a hazard may lie between any two.
+        Those are checked even if the device's result has been judged. In a run with events all are, since a hazard may
+        lie between any two.
         """
         firsts: dict[int, int] = {}
         unfinished = set()
@@ -130,16 +134,23 @@ class Survey:
                 unfinished.add(index)
         thorough = set(firsts.values())
         order = sorted(self.results, key=lambda index: (index not in unfinished, index not in thorough))
-        for index in self._until_grace_ends("Comparing with the reference", order):
-            known = self.results[index]
-            is_judged = known and index not in self.unconfirmed and known.verdict != "unsupported"
-            if known and is_failure(known.verdict):
-                continue
-            if ((index in thorough or self.trace.timeline) and not self.failure) or not (
-                is_judged or self._has_right_recording(index)
+        started: deque[tuple[int, Task]] = deque()
+
+        def tasks() -> Iterator[Task]:
+            for index in order:
+                known = self.results[index]
+                is_judged = known and index not in self.unconfirmed and known.verdict != "unsupported"
+                is_wanted = ((index in thorough or self.trace.timeline) and not self.failure) or not is_judged
+                if is_wanted and not (known and is_failure(known.verdict)):
+                    started.append((index, self._task(index)))
+                    yield started[-1][1]
+
+        jobs = jobs_for(self.trace.dispatches[index] for index in order)
+        with closing(checked_in_processes(tasks(), jobs)) as outcomes:
+            for _, outcome in zip(
+                self._until_grace_ends("Comparing with the reference", order), outcomes, strict=False
             ):
-                self._check(index)
-            self.unconfirmed.pop(index, None)
+                self._take(*started.popleft(), *outcome)
 
     def _until_grace_ends(self, stage: str, indices: list[int]) -> Iterator[int]:
         for done, index in enumerate(indices):
@@ -152,16 +163,6 @@ class Survey:
         self.results[index] = DispatchResult(
             "", index, "", device, executed, judged.verdict, judged.reason, judged.buffers
         )
-
-    def _has_right_recording(self, index: int) -> bool:
-        dispatch = self.trace.dispatches[index]
-        if set(dispatch.written) - dispatch.recording.keys() or dispatch.failure is not None:
-            return False
-        execution = self._repeated(index, dispatch) or Execution.recorded(dispatch)
-        judged = judge(dispatch, execution, CompareOptions("reference", timeout=self.run.timeout)).judgement
-        if EXIT_CODES[judged.verdict] == 0 and not self.results[index]:
-            self._keep(index, judged, "", "reference")
-        return EXIT_CODES[judged.verdict] == 0
 
     def _repeated(self, index: int, dispatch: Dispatch) -> Execution | None:
         """The device's run, if that gave the recording's bits."""
@@ -186,15 +187,17 @@ class Survey:
         checked = replace(checked, verdict=judged.verdict, reason=reason, buffers=judged.buffers, withheld=withheld)
         return Failure(index, "difference", dispatch, checked, execution.outputs, size)
 
-    def _check(self, index: int) -> None:
+    def _task(self, index: int) -> Task:
         dispatch, known = public_dispatch(self.trace.dispatches[index]), self.results[index]
-        execution = self._repeated(index, dispatch)
+        if self.device and (execution := self._repeated(index, dispatch)):
+            return Task(dispatch, execution, self.device.info, self.run)
+        has_ended = known is not None and known.verdict != "unsupported" and dispatch.failure is None
+        return Task(dispatch, recorded_execution(dispatch), None, self.run, has_ended=has_ended)
+
+    def _take(self, index: int, task: Task, checked: Checked, facts: Facts) -> None:
+        dispatch, known, execution = task.dispatch, self.results[index], task.execution if task.device else None
         has_ended = known is not None and known.verdict != "unsupported"
-        if self.device and execution:
-            checked, facts = check_with_facts(dispatch, execution, self.device.info, self.run)
-        else:
-            ends = has_ended and dispatch.failure is None
-            checked, facts = check_with_facts(dispatch, recorded_execution(dispatch), None, self.run, has_ended=ends)
+        self.unconfirmed.pop(index, None)
         size = execution.subgroup_size if execution else None
         if is_failure(checked.verdict):
             source: Source = "device" if execution else "recording"
