@@ -95,6 +95,31 @@ def test_a_compiler_crash_is_bisected_without_a_gpu():
     assert status == 125 and "--compile" in result["steps"][0]["reason"]
 
 
+def test_a_crash_of_radv_is_reduced_without_its_gpu(radv):
+    """Mesa 25.0.7 dies of matrices in structures and arrays. 26.2 compiles this."""
+    source = """#version 450
+    #extension GL_KHR_cooperative_matrix : require
+    #extension GL_KHR_memory_scope_semantics : require
+    #extension GL_EXT_shader_explicit_arithmetic_types : require
+    layout(local_size_x = 32) in;
+    layout(binding = 0) buffer A { float16_t a[]; };
+    layout(binding = 1) buffer B { int b[]; };
+    #define M coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
+    struct S { M m[2]; };
+    M pick(S s, int i) { return s.m[i]; }
+    void main() {
+        S s;
+        coopMatLoad(s.m[0], a, 0, 16, 0);
+        s.m[1] = M(2.0);
+        coopMatStore(pick(s, b[1]), a, 256, 16, 0);
+    }"""
+    arrays = [np.ones(1 << 14, "f2"), np.zeros(64, "i4")]
+    trace = tracetool.Trace((tracetool.build_dispatch(glsl_kernel(source, subgroup_size=32), (1, 1, 1), arrays),))
+    small = tracetool.minimize(trace, radv, options=tracetool.MinimizeOptions(keep_shader=True)).trace
+    assert small.dispatches[0].memories[0].size < arrays[0].nbytes
+    assert [each.status for each in tracetool.compile_trace(small, [radv]).kernels] == ["crash"]
+
+
 def test_a_mesa_build_is_registered_with_its_shim(tmp_path):
     driver, build = named_driver(RADV), tmp_path / "build"
     build.mkdir()
