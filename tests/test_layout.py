@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md."""
 
 import ast
+import re
 
 from support import ROOT
 
@@ -31,3 +32,10 @@ def test_imports_point_down():
 
 def test_libraries_stay_in_their_part():
     assert [(name, parts[0]) for name, parts in imports() if not name.startswith(CONFINED.get(parts[0], ""))] == []
+
+
+def test_only_the_boundaries_know_the_operating_system():
+    asks = re.compile(r"sys\.platform|os\.name\b|_WIN32|__linux__|#include <(sys/|unistd|pthread|windows)")
+    files = [*(ROOT / "tracetool").rglob("*.py"), *(ROOT / "tracetool/capture/layer").glob("*.[ch]*")]
+    others = [file for file in files if "system" not in (file.stem, *file.relative_to(ROOT).parts)]
+    assert [file for file in others if asks.search(file.read_text("utf-8"))] == []

@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
+from tracetool import system
 from tracetool.errors import TracetoolError
 
 T = TypeVar("T")
@@ -42,7 +43,11 @@ def cache_folder() -> Path:
 
 def wants_confinement() -> bool:
     """Whether drivers and tools that work on a stranger's shaders are to run confined."""
-    return sys.platform == "linux" and os.environ.get(CONFINE_VARIABLE) != "0"
+    return system.CAN_CONFINE and wants_limits()
+
+
+def wants_limits() -> bool:
+    return os.environ.get(CONFINE_VARIABLE) != "0"
 
 
 def prefix_of(spec: str) -> Path:
@@ -193,7 +198,7 @@ def program(name: str) -> Path:
     spec, oldest = (GLSLANG, 16) if name == "glslang" else (SPIRV_TOOLS, 2026)
     if not is_installed(spec) and (own := shutil.which(name)) and _major_version(own) >= oldest:
         return Path(own)
-    return install(spec) / ("Library/bin" if os.name == "nt" else "bin") / name
+    return install(spec) / system.PROGRAM_FILE.format(name)
 
 
 def _major_version(path: str) -> int:

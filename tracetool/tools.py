@@ -1,13 +1,11 @@
 """Runs glslang and the SPIR-V tools. They parse a stranger's files, so on Linux the pinned builds run confined."""
 
 import subprocess
-import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-from tracetool import toolchain
+from tracetool import system, toolchain
 
 
 def run_tool(
@@ -21,37 +19,34 @@ def run_tool(
 ) -> "subprocess.CompletedProcess[bytes]":
     """As `subprocess.run` does it. The tool starts in `folder`, and can read and write no other files.
 
-    `memory` bounds its address space, on Linux.
+    `memory` bounds what it can allocate.
     """
     program = toolchain.program(name)
     command = [str(program), *arguments]
     is_confined = toolchain.wants_confinement() and program.is_relative_to(toolchain.cache_folder())
 
-    def start() -> "subprocess.Popen[bytes]":
+    def start() -> system.Job:
         if is_confined:
             _confine_thread(program, folder)
         pipe = subprocess.PIPE
         environment: dict[str, str] | None = {} if is_confined else None
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=environment)
+        return system.Job(
+            command, allocation_limit=memory, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=environment
+        )
 
     # A process inherits the restrictions of the thread that starts it, and that thread ends here.
     with ThreadPoolExecutor(1) as thread:
-        process = thread.submit(start).result()
-    with process:
+        job = thread.submit(start).result()
+    with job.process as process:
         try:
-            if memory and sys.platform == "linux":
-                import resource
-
-                with suppress(OSError):  # It has ended already, or has a lower limit.
-                    resource.prlimit(process.pid, resource.RLIMIT_AS, (memory, memory))
             output, errors = process.communicate(input, timeout)
         finally:
-            process.kill()
+            job.kill()
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
 def _confine_thread(program: Path, folder: str | None) -> None:
-    from tracetool import sandbox
+    from tracetool.system import sandbox
 
     prefix = str(program.parents[1])
     rules = [sandbox.Rule(path, sandbox.READ) for path in (prefix, *sandbox.SYSTEM_LIBRARIES)]

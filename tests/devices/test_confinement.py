@@ -15,13 +15,13 @@ import pytest
 
 from device_cases import passes, scale, wild, words
 from support import gemm, glsl_kernel
-from tracetool import sandbox
 from tracetool.devices.drivers import named_driver
 from tracetool.devices.select import open_device
 from tracetool.devices.vulkan.control import control_dispatch
 from tracetool.devices.vulkan.file_broker import start_broker
 from tracetool.devices.vulkan.replies import load_reply
 from tracetool.errors import UnsupportedError
+from tracetool.system import sandbox
 from tracetool.toolchain import cache_folder
 from tracetool.tools import run_tool
 from tracetool.trace.build import build_dispatch

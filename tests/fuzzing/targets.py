@@ -15,7 +15,8 @@ from tracetool.capture import protocol
 from tracetool.capture.connection import Connection
 from tracetool.capture.launcher import capture
 from tracetool.capture.recording import Recording
-from tracetool.capture.settings import CaptureOptions
+from tracetool.capture.settings import DEFAULT_MAX_SIZE, CaptureOptions
+from tracetool.capture.size_limit import LimitedWriter
 from tracetool.devices.lowering import kernels
 from tracetool.devices.lowering.passes import lower
 from tracetool.devices.vulkan.feature_filter import refusal
@@ -25,12 +26,12 @@ from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.scrub import scrub
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.system.transport import Channel
 from tracetool.trace import events
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Zeros
 from tracetool.trace.model import Buffer, Dispatch, Memory, Timeline
 from tracetool.trace.optimal import optimal_shapes
-from tracetool.trace.writer import TraceWriter
 from tracetool.workflows.export import export
 
 _SMALL = 1 << 22
@@ -179,16 +180,17 @@ def spirv_seeds(scratch):
 
 def stream(data, scratch):
     ours, theirs = socket.socketpair()
-    with theirs, TraceWriter(scratch / "stream") as writer:
+    limited = LimitedWriter(scratch / "stream", False, DEFAULT_MAX_SIZE)
+    with theirs, limited.trace as writer:
         theirs.sendall(data[:65536])
         theirs.shutdown(socket.SHUT_WR)
-        recording = Recording(writer, CaptureOptions(all=True))
-        Connection(ours, recording, lambda: "the application ended").serve()
+        recording = Recording(limited, CaptureOptions(all=True))
+        Connection(Channel(ours), recording, lambda: "the application ended").serve()
         recording.threads.shutdown()
         if writer.count:
             open_trace(writer.staging)  # whatever the stream said, what was kept must open
         writer.discard()
-    return "read" if writer.count and not recording.notes else "refused"
+    return "read" if writer.count and not limited.notes else "refused"
 
 
 def stream_seeds(scratch):

@@ -16,7 +16,6 @@ from regressions.dask_cluster import Cluster, wait_for
 from regressions.pool_tasks import die_while_there_are_tokens, square, wait_for_or_touch
 from support import ROOT
 from tracetool import Trace, TraceError, UnsupportedError, open_device, write_trace
-from tracetool.workflows import pool as pool_module
 from tracetool.workflows.fleet import client as fleet_client
 from tracetool.workflows.pool import ATTEMPTS, Pool, default_jobs
 from tracetool.workflows.workers import Worker
@@ -164,7 +163,7 @@ def test_ctrl_c_ends_the_drivers_of_a_replay_without_a_verdict(tmp_path, faulty_
 
 
 def test_the_default_jobs_fit_a_container(tmp_path, monkeypatch):
-    monkeypatch.setattr(pool_module, "_CGROUP", tmp_path)
+    monkeypatch.setattr("tracetool.system.posix._CGROUP", tmp_path)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
     small = partial(default_jobs, memory_per_job=1 << 20)

@@ -1,9 +1,7 @@
 """Serves one of the layer's connections, which belongs to one Vulkan device, until it closes."""
 
-import select
-import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from tracetool.capture import protocol
 from tracetool.capture.device_recorder import DeviceRecorder
@@ -11,21 +9,18 @@ from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recording import Recording
 from tracetool.capture.rounds import RoundError
 from tracetool.capture.settings import Interruption
+from tracetool.system.transport import Channel, SharedMemory
 
 
 class Connection:
-    def __init__(
-        self, connection: socket.socket, recording: Recording, ending: Callable[[], Interruption | None]
-    ) -> None:
+    def __init__(self, channel: Channel, recording: Recording, ending: Callable[[], Interruption | None]) -> None:
         """`ending` says how the process at the other end ended, or gives None if it is known to have ended well."""
-        self._socket, self._recording, self._ending = connection, recording, ending
-        self._stream = connection.makefile("rb")
-        self._messages = select.poll()
-        self._messages.register(connection, select.POLLIN)
+        self._channel, self._recording, self._ending = channel, recording, ending
+        self._stream = channel.stream
 
     def serve(self) -> None:
-        """Whatever goes wrong here, closing the socket lets the application run on."""
-        with self._socket, self._stream, suppress(EOFError), self._keeping_the_trace():
+        """Whatever goes wrong here, closing the channel lets the application run on."""
+        with closing(self._channel), suppress(EOFError), self._keeping_the_trace():
             first = protocol.read_message(self._stream)
             if isinstance(first, protocol.Device):
                 self._device = first
@@ -37,7 +32,7 @@ class Connection:
         try:
             while True:
                 # So that the trace is up to date when the application is quiet.
-                while self._add_finished_until_message() and not self._messages.poll(1):
+                while self._add_finished_until_message() and not self._channel.poll(1):
                     self._recorder.rest()
                 self._recorder.rest()
                 self._handle(protocol.read_message(self._stream))
@@ -48,7 +43,7 @@ class Connection:
 
     def _add_finished_until_message(self) -> bool:
         """Adds stored dispatches to the trace until the layer sends a message. Returns whether any is left."""
-        while not self._messages.poll(0) and self._recorder.add_next(wait=False):
+        while not self._channel.poll(0) and self._recorder.add_next(wait=False):
             pass
         return self._recorder.has_unfinished
 
@@ -68,7 +63,7 @@ class Connection:
                 del pipelines[message.pipeline]
             case protocol.Question():
                 pipeline = pipelines[message.pipeline]
-                protocol.send_answer(self._socket, pipeline.answer(self._is_candidate(pipeline)))
+                protocol.send_answer(self._channel, pipeline.answer(self._is_candidate(pipeline)))
             case protocol.Batch():
                 self._record(message)
             case protocol.Host():
@@ -94,10 +89,10 @@ class Connection:
             self._recording.stop(str(error))
         if any(step.is_dispatch for step in batch.steps):
             order = protocol.FINISH if self._recording.wants_more else protocol.FINISH_AND_STOP
-            protocol.send_answer(self._socket, [order])
+            protocol.send_answer(self._channel, [order])
 
-    def _exchange(self, order: list[int], file: int | None) -> protocol.Done:
-        protocol.send_answer(self._socket, order, file)
+    def _exchange(self, order: list[int], memory: SharedMemory | None) -> protocol.Done:
+        protocol.send_answer(self._channel, order, memory)
         self._add_finished_until_message()
         with self._recording.waiting_for_driver():
             # Other threads of the application may compile pipelines meanwhile.

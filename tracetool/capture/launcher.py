@@ -1,20 +1,20 @@
 """Runs an application under the layer. It is started before NumPy is imported, so that the two overlap."""
 
 import os
-import select
-import socket
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracetool import output
-from tracetool.capture.application import LAYER_FOLDER, Application, layer_environment
+from tracetool.capture.application import LAYER_FOLDER, Application, check_layer, layer_environment
 from tracetool.capture.settings import Capture, CaptureOptions
 from tracetool.devices.drivers import machine_environment
 from tracetool.errors import TracetoolError
+from tracetool.system.transport import Listener
 from tracetool.trace.target import check_trace_target
 
 if TYPE_CHECKING:
@@ -42,13 +42,11 @@ def capture(
 
     `started` is called once the application runs.
     """
-    variables = {**os.environ, **(environment or {})}
-    name = f"tracetool-{os.urandom(12).hex()}"
-    variables = layer_environment(variables | _driver_environment(device), name, layer)
+    check_layer(layer)
+    base = {**os.environ, **(environment or {}), **_driver_environment(device)}
     _check_target(Path(path), force)
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"\0{name}")
-        listener.listen(socket.SOMAXCONN)
+    name = f"tracetool-{os.urandom(12).hex()}"
+    with layer_environment(base, name, layer) as variables, closing(Listener(name)) as listener:
         application = Application([os.fspath(word) for word in command], variables, stdout)
         with application.passing_signals():
             try:
@@ -76,19 +74,15 @@ def _check_target(path: Path, force: bool) -> None:
         raise TracetoolError(f"cannot write in {folder}")
 
 
-def _let_it_start(application: Application, listener: socket.socket) -> None:
+def _let_it_start(application: Application, listener: Listener) -> None:
     """Waits briefly for the first connection, so that our imports overlap the driver's start, not the program's."""
-    connections = select.poll()
-    connections.register(listener, select.POLLIN)
     for _ in range(_HEAD_START_POLLS):
-        if connections.poll(1000 * _POLL_SECONDS) or application.has_ended.is_set():
+        if listener.poll(round(1000 * _POLL_SECONDS)) or application.has_ended.is_set():
             return
         application.look_for_driver()
 
 
-def _collect(
-    application: Application, listener: socket.socket, path: Path, force: bool, options: CaptureOptions
-) -> Capture:
+def _collect(application: Application, listener: Listener, path: Path, force: bool, options: CaptureOptions) -> Capture:
     from tracetool.capture.collector import Collector
     from tracetool.capture.recording import Recording
     from tracetool.capture.size_limit import LimitedWriter
@@ -180,7 +174,7 @@ def _why_empty(application: Application, collector: "Collector", recording: "Rec
 
 def _retry_with(application: Application, recording: "Recording") -> tuple[str, ...]:
     options = recording.options
-    if recording.failures or not (recording.lost_device or recording.missed_inputs or application.status > 128):
+    if recording.failures or not (recording.lost_device or recording.missed_inputs or application.has_died):
         return ()
     wanted = {
         "--careful": not options.careful and (recording.lost_device or recording.missed_inputs),

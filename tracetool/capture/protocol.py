@@ -1,18 +1,19 @@
 """The messages between the layer and the collector.
 
-Each Vulkan device has a stream socket. The layer sends MessagePack arrays, each after its length in 8 bytes. It waits
+Each Vulkan device has a stream of bytes. The layer sends MessagePack arrays, each after its length in 8 bytes. It waits
 for an answer to a Question, to a Batch that has a dispatch step, and to a Done. An answer is a count and that many
-64-bit words. Buffer contents travel through shared memory, whose file comes with the first round's order.
+64-bit words. Buffer contents travel through shared memory, which comes with the first round's order.
 
 Events arrive encoded, for timeline.py. Text arrives as bytes, since applications do not always write UTF-8.
 """
 
-import socket
 import struct
 from collections.abc import Sequence
 from typing import BinaryIO
 
 import msgspec
+
+from tracetool.system.transport import Channel, SharedMemory
 
 MAX_MESSAGE_SIZE = 1 << 30
 
@@ -198,11 +199,9 @@ def read_message(stream: BinaryIO) -> Message:
         raise ProtocolError(str(error)) from None
 
 
-def send_answer(connection: socket.socket, words: Sequence[int], file: int | None = None) -> None:
-    content = struct.pack(f"<{len(words) + 1}Q", len(words), *words)
+def send_answer(channel: Channel, words: Sequence[int], memory: SharedMemory | None = None) -> None:
     try:
-        sent = 0 if file is None else socket.send_fds(connection, [content], [file])
-        connection.sendall(content[sent:])
+        channel.send(struct.pack(f"<{len(words) + 1}Q", len(words), *words), memory)
     except ConnectionError:
         raise EOFError from None
 

@@ -4,10 +4,7 @@ A round fills one slot of a fixed amount of shared memory, so a range of any siz
 layer fills the next slot, other threads hash, compress and store the chunks in this one.
 """
 
-import ctypes
 import mmap
-import os
-import resource
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
@@ -18,6 +15,7 @@ from tracetool.capture import protocol
 from tracetool.capture.regions import Region
 from tracetool.capture.size_limit import LimitedWriter
 from tracetool.errors import UnsupportedError
+from tracetool.system.transport import SharedMemory
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, chunk_slices
 
 SLOT_SIZE = 16 << 20
@@ -25,8 +23,8 @@ _JOB_SIZE = 2 << 20
 _KEPT_SLOTS = 2
 _COPY_ALIGNMENT = 64
 
-Exchange = Callable[[list[int], int | None], protocol.Done]
-"""Sends the layer an order, perhaps with a file, and gives its answer."""
+Exchange = Callable[[list[int], SharedMemory | None], protocol.Done]
+"""Sends the layer an order, perhaps with the shared memory, and gives its answer."""
 
 
 class RoundError(Exception):
@@ -91,13 +89,12 @@ class _Delivery(NamedTuple):
 class Rounds:
     def __init__(self, exchange: Exchange, writer: LimitedWriter, threads: Executor, slots: int) -> None:
         self._exchange, self._writer, self._threads = exchange, writer, threads
-        self._file: int | None = os.memfd_create("tracetool")
         self._slot_size = SLOT_SIZE
-        # A limit on the size of files holds for this one too.
-        if 0 <= (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < slots * SLOT_SIZE:
+        if (limit := SharedMemory.largest()) < slots * SLOT_SIZE:
             slots, self._slot_size = 1, CHUNK_SIZE * max(min(limit, SLOT_SIZE) // CHUNK_SIZE, 1)
-        os.ftruncate(self._file, slots * self._slot_size)
-        self._slots = np.frombuffer(mmap.mmap(self._file, 0), np.uint8).reshape(slots, -1)
+        memory = SharedMemory(slots * self._slot_size)
+        self._unsent: SharedMemory | None = memory
+        self._slots = np.frombuffer(memory.buffer, np.uint8).reshape(slots, -1)
         self._jobs: list[list[_Job]] = [[] for _ in range(slots)]
         self._slot = self._used = self._warm = 0
         self._warmed: set[int] = set()
@@ -121,7 +118,7 @@ class Rounds:
 
     def cool_down(self) -> None:
         """Frees the pages of `warm_up` after their use. Left to the end, that would delay the exit."""
-        for slot in list(filter(self._is_free, self._warmed)) if self._file is None else ():
+        for slot in list(filter(self._is_free, self._warmed)) if self._unsent is None else ():
             self._warmed.remove(slot)
             self._jobs[slot] = [job := _Job()]
             job.digests = self._emptier.submit(self._empty, slot)
@@ -183,7 +180,7 @@ class Rounds:
         return self._slot * self._slot_size, self._slots[self._slot, :size]
 
     def ask(self, order: list[int]) -> int:
-        done = self._exchange(order, self._file)
+        done = self._exchange(order, self._unsent)
         self.close()
         if done.other_threads_ran:
             runs, runs_after_mapping = self.host_activity
@@ -191,9 +188,9 @@ class Rounds:
         return done.result
 
     def close(self) -> None:
-        if self._file is not None:
-            os.close(self._file)
-            self._file = None
+        if self._unsent is not None:
+            self._unsent.close()
+            self._unsent = None
 
     def _is_free(self, slot: int) -> bool:
         return all(job.digests.done() for job in self._jobs[slot])
@@ -220,9 +217,7 @@ class Rounds:
             start += size
 
     def _empty(self, slot: int) -> list[bytes]:
-        """Frees a slot's pages, through ctypes, since `mmap.madvise` keeps the GIL."""
-        start = ctypes.c_void_p(self._slots[slot].ctypes.data)
-        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(self._slot_size), mmap.MADV_REMOVE)
+        SharedMemory.free_pages(self._slots[slot].ctypes.data, self._slot_size)
         return []
 
     def _store_chunks(self, chunks: list[Bytes]) -> list[bytes]:

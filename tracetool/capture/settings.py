@@ -49,7 +49,7 @@ class Capture:
     output: str | None
     """Where the trace is. None if nothing was recorded."""
     application_status: int
-    """As a shell gives it: 128 and the signal's number, if one ended the application."""
+    """As a shell gives it: 128 and the signal's number, if one ended the application. Signed, on Windows."""
     seen: int
     """Dispatches of any kind that were submitted until the recording ended."""
     recorded: int

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
+from tracetool import system
 from tracetool.cli.printing import print_json, warn
 from tracetool.errors import InternalError, TracetoolError, UnsupportedError
 from tracetool.output import protecting_inputs
@@ -98,7 +99,7 @@ def cli(ctx: click.Context) -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding=system.output_encoding(), errors="backslashreplace")
     # So that outputs in the making and child processes are cleaned up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A large trace is millions of objects without cycles, which the collector would otherwise walk again and again.

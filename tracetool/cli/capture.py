@@ -1,12 +1,12 @@
 import os
 import re
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracetool import system
 from tracetool.cli import options
 from tracetool.cli.printing import byte_size, plural, print_json, warn
 
@@ -120,4 +120,4 @@ def _command_line(more: tuple[str, ...], application: tuple[str, ...]) -> str:
     after = sys.argv.index("capture") + 1
     end = len(sys.argv) - len(application)
     given = [word for word in sys.argv[after:end] if word != "--no-careful"]
-    return shlex.join(["tracetool", "capture", *more, *given, *application])
+    return system.command_line(["tracetool", "capture", *more, *given, *application])

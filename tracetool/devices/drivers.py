@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,9 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracetool import toolchain
+from tracetool import system, toolchain
 from tracetool.devices.versions import has_version, numbers
 from tracetool.errors import TracetoolError
+from tracetool.system import LIBRARY_PATH, LOADER_NAME
 
 if TYPE_CHECKING:
     from tracetool.devices.drm_shim import ShimDriver
@@ -26,9 +26,6 @@ LAVAPIPE_PACKAGES = ("mesalib", "mesa-lavapipe")
 _OWN_PACKAGE_SINCE = (26, 1)
 # Earlier builds keep device memory in a file under XDG_RUNTIME_DIR, and crash where there is none, as in a container.
 _NO_RUNTIME_FOLDER_SINCE = (25, 3)
-
-_LOADER_NAME = {"win32": "vulkan-1.dll", "darwin": "libvulkan.dylib"}.get(sys.platform, "libvulkan.so.1")
-LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
 
 DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _DRIVER_CHOICES = (
@@ -134,7 +131,7 @@ def lavapipe(version: str) -> Driver:
             f"{toolchain.CHANNEL}'s builds of Mesa have no lavapipe before {OLDEST_LAVAPIPE}"
         )
     package = lavapipe_package(version)
-    folder = toolchain.install(package) / ("Library/bin" if os.name == "nt" else "share/vulkan/icd.d")
+    folder = toolchain.install(package) / system.DRIVER_FOLDER
     manifest = next(folder.glob("lvp_icd*.json"), None)
     if manifest is None:
         raise TracetoolError(f"{toolchain.CHANNEL}'s {package} has no lavapipe in it; choose a later version")
@@ -146,7 +143,7 @@ def machine_has_loader() -> bool:
     import ctypes
 
     try:
-        ctypes.CDLL(_LOADER_NAME)
+        ctypes.CDLL(LOADER_NAME)
     except OSError:
         return False
     return True
@@ -168,20 +165,12 @@ def machine_environment() -> dict[str, str]:
 
 
 def own_loader() -> Path:
-    return toolchain.install(toolchain.VULKAN_LOADER) / ("Library/bin" if os.name == "nt" else "lib") / _LOADER_NAME
+    return toolchain.install(toolchain.VULKAN_LOADER) / system.LIBRARY_FOLDER / LOADER_NAME
 
 
 def own_loader_environment(inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Puts our loader on an application's library path, without the C++ runtime that is installed beside it."""
-    loader = own_loader()
-    folder = loader.parent
-    if os.name != "nt":
-        folder = loader.parent.parent / "loader-only"
-        folder.mkdir(exist_ok=True)
-        for name in {_LOADER_NAME, _LOADER_NAME.removesuffix(".1")}:
-            with suppress(FileExistsError):
-                (folder / name).symlink_to(Path("..", "lib", loader.name))
-    return _library_path(str(folder), inherited)
+    return _library_path(str(system.library_folder_alone(own_loader())), inherited)
 
 
 def _library_path(first: str, inherited: Mapping[str, str]) -> dict[str, str]:

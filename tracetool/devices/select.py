@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tracetool import system
 from tracetool.devices import drivers
 from tracetool.devices.vulkan.capabilities import Capabilities, choose
 from tracetool.devices.vulkan.environment import EXTRA_VARIABLES
@@ -74,6 +75,11 @@ def driver_environment(spec: str | None) -> dict[str, str]:
         return drivers.machine_environment()
     if drivers.shim_driver(spec):
         raise TracetoolError(f"{spec} has no GPU behind it and executes nothing, so no application can run on it")
+    if system.is_elevated():
+        raise TracetoolError(
+            f"--device {spec}: in an elevated process the Vulkan loader ignores the variables that choose a driver or "
+            "a device; leave out --device, or use a terminal that does not run as administrator"
+        )
     driver = drivers.named_driver(spec)
     needs_loader = not drivers.machine_has_loader()
     variables = drivers.own_loader_environment() if needs_loader else {}

@@ -6,11 +6,13 @@ That process cannot open a trace. It asks its parent, which opens only what was 
 import os
 from collections.abc import Callable
 
+from tracetool import system
+
 _shared: set[str] = set()
 
 
 def _open_directly(path: str) -> int:
-    return os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    return os.open(path, os.O_RDONLY | system.BINARY)
 
 
 _opener: Callable[[str], int] = _open_directly

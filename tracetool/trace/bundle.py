@@ -17,6 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
+from tracetool import system
 from tracetool.errors import TraceError
 from tracetool.output import note_input
 from tracetool.trace import access, limits
@@ -291,7 +292,7 @@ def _whole(content: bytes, size: int) -> bytes:
 
 def _inside(name: str) -> str:
     clean = posixpath.normpath(name.replace("\\", "/"))
-    if clean.partition("/")[0] in ("", "..") or clean[1:2] == ":" or (os.name == "nt" and ":" in clean):
+    if clean.partition("/")[0] in ("", "..") or clean[1:2] == ":" or (system.COLON_IS_SPECIAL and ":" in clean):
         raise TraceError(f"{name} lies outside the trace; copy the file into the trace's folder")
     return clean
 

@@ -1,28 +1,13 @@
 """Files that are read and written at given offsets, by several threads at once."""
 
 import os
-import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from tracetool import system
+
 _KEPT_PAGES = 512
-
-if sys.platform == "win32":
-    _seeking = threading.Lock()
-
-    def _pread(descriptor: int, size: int, offset: int) -> bytes:
-        with _seeking:
-            os.lseek(descriptor, offset, os.SEEK_SET)
-            return os.read(descriptor, size)
-
-    def _pwrite(descriptor: int, content: memoryview, offset: int) -> int:
-        with _seeking:
-            os.lseek(descriptor, offset, os.SEEK_SET)
-            return os.write(descriptor, content)
-else:
-    _pread, _pwrite = os.pread, os.pwrite
 
 
 class RandomAccessFile:
@@ -36,7 +21,7 @@ class RandomAccessFile:
 
     @classmethod
     def for_writing(cls, path: Path) -> Self:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | system.BINARY, 0o666)
         return cls(descriptor, os.fstat(descriptor).st_size)
 
     def narrow(self, start: int, size: int) -> None:
@@ -46,7 +31,7 @@ class RandomAccessFile:
     def read(self, offset: int, size: int) -> bytes:
         """Fewer bytes at the end of the file."""
         size = min(size, self.size - offset)
-        return _pread(self._descriptor, size, self._start + offset) if size > 0 else b""
+        return system.pread(self._descriptor, size, self._start + offset) if size > 0 else b""
 
     def read_kept(self, offset: int, size: int) -> bytes:
         """Like `read`, but a few small parts are read only once, and so may be out of date."""
@@ -61,7 +46,7 @@ class RandomAccessFile:
         written = 0
         try:
             while written < len(content):
-                written += _pwrite(self._descriptor, memoryview(content)[written:], offset + written)
+                written += system.pwrite(self._descriptor, memoryview(content)[written:], offset + written)
         except BaseException:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, self.size)

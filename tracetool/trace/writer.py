@@ -234,6 +234,7 @@ class TraceWriter:
             events=self._first_events[:event_count] or None,
         )
         self._write_manifest(manifest)
+        self._files.close()  # Windows removes no open file.
         shutil.rmtree(self.staging / tables.FOLDER)
 
     def _write_manifest(self, manifest: Manifest) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tracetool import toolchain
+from tracetool import system, toolchain
 from tracetool.devices import drivers, drm_shim, registry
 from tracetool.devices.select import driver_devices
 from tracetool.devices.versions import VersionRange, numbers
@@ -134,12 +134,12 @@ def register(
     manifest, library = _find_driver(path) if path.is_dir() else (path, _library_beside(path))
     variables = drm_shim.build_environment(_library_name(manifest) or "", path, gpu) if gpu else {}
     variables |= environment
-    folders = [os.path.abspath(each) for each in variables.get(drivers.LIBRARY_PATH, "").split(os.pathsep) if each]
+    folders = [os.path.abspath(each) for each in variables.get(system.LIBRARY_PATH, "").split(os.pathsep) if each]
     if library and _library_name(manifest) == library.name:
         # The system's linker looks a bare name up, and would find the system's driver first.
         folders.append(str(library.parent))
     if folders:
-        variables[drivers.LIBRARY_PATH] = os.pathsep.join(dict.fromkeys(folders))
+        variables[system.LIBRARY_PATH] = os.pathsep.join(dict.fromkeys(folders))
     registration = registry.Registration(str(manifest), variables, version)
     device = driver_devices(drivers.manifest_driver(name, manifest, registration))[0]
     registry.save(name, registration)

@@ -7,17 +7,15 @@
   A driver's own crash is not such a death: the device reports it as an execution.
 """
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from tracetool import system
 from tracetool.errors import UnsupportedError
 from tracetool.workflows.workers import NoWorkerError, ProcessWorker, Worker, WorkerLostError
 
@@ -31,24 +29,14 @@ T = TypeVar("T")
 ATTEMPTS = 3
 # Unfinished tasks for each worker.
 _QUEUED = 4
-_CGROUP = Path("/sys/fs/cgroup")
 
 _Task = tuple[Future[Any], Callable[[Worker], Any]]
 
 
 def default_jobs(tasks: int, *, tasks_per_job: int = 1, memory_per_job: int = 512 << 20) -> int:
     """How many workers fit the usable cores and half of the memory. Each gets `tasks_per_job`, to repay its start."""
-    limits = [tasks // tasks_per_job, os.cpu_count() or 1]
-    with suppress(AttributeError, ValueError):  # Not every system has these.
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // memory_per_job)
-        limits.append(len(os.sched_getaffinity(0)))
-    # A container's limits. Where there is none, the file is missing or says "max".
-    with suppress(OSError, ValueError):
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        limits.append(-(-quota // period))
-    with suppress(OSError, ValueError):
-        limits.append(int((_CGROUP / "memory.max").read_text()) // 2 // memory_per_job)
-    return max(1, min(limits))
+    by_memory = min(system.memory_limits()) // 2 // memory_per_job
+    return max(1, min(tasks // tasks_per_job, by_memory, *system.core_limits()))
 
 
 class Pool:

@@ -46,6 +46,7 @@ _ENDINGS = {
 }
 _SYMPTOM = re.compile(
     r"""\bSIG(?:ABRT|SEGV|BUS|ILL|FPE|TRAP|KILL|TERM|INT|HUP|PIPE)\b | \bVK_ERROR_[A-Z_]+
+    | (?<=died[ ]of[ ])STATUS_[0-9A-Z_]{1,32}
     | \b[\w-]{1,64}\.(?:c|cc|cpp|h|hpp|rs):\d+ | Assertion[ ]`[^\n']{1,200}'
     | LLVM[ ]ERROR(?::[ ]Cannot[ ]select)? | while[ ]the[ ]driver[ ]compiled[ ]this[ ]shader""",
     re.VERBOSE,

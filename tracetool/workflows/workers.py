@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Protocol, TypeVar, cast
 
+from tracetool import system
 from tracetool.errors import InternalError
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class ProcessWorker(Worker):
             answer = pickle.load(cast(IO[bytes], process.stdout))
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             self._stop()
-            if process.returncode > 0:
+            if process.returncode > 0 and not system.cause_of_death(process.returncode):
                 raise WorkerLostError(f"exited with status {process.returncode}") from None
             raise WorkerLostError("was killed, perhaps for want of memory; try fewer --jobs") from None
         result, error = pickle.loads(answer)
@@ -111,7 +112,7 @@ class ProcessWorker(Worker):
         self._stop()
 
     def _stop(self) -> None:
-        with self._lock, suppress(BrokenPipeError):
+        with self._lock, suppress(OSError):
             if process := self._process:
                 self._process = None
                 with process:  # Closes its pipes, and waits for it.
@@ -119,11 +120,11 @@ class ProcessWorker(Worker):
 
 
 def _start_process() -> "subprocess.Popen[bytes]":
-    # The pool fills the cores, so BLAS must not. In a session of its own, the process leaves Ctrl-C to its parent.
+    # The pool fills the cores, so BLAS must not. The process leaves Ctrl-C to its parent.
     environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
     command, pipe = [sys.executable, "-P", "-c", _BOOT, *map(str, sys.path)], subprocess.PIPE
     try:
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, **system.APART_FROM_TERMINAL)
     except OSError as error:
         raise WorkerLostError(f"did not start: {error.strerror}; try fewer --jobs") from None
 

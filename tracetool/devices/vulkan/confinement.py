@@ -12,10 +12,11 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source
 
-from tracetool import sandbox
+import tracetool
 from tracetool.devices.vulkan.capabilities import Protections
 from tracetool.devices.vulkan.environment import DRIVER_PREFIXES, EXTRA_VARIABLES
-from tracetool.sandbox import READ, READ_WRITE, WRITE, Rule
+from tracetool.system import sandbox
+from tracetool.system.sandbox import READ, READ_WRITE, WRITE, Rule
 
 _SYSTEM_FILES = (
     *sandbox.SYSTEM_LIBRARIES,
@@ -66,7 +67,7 @@ def _system_rules() -> Iterator[Rule]:
 
 def _python_rules() -> Iterator[Rule]:
     """The standard library and installed packages, but not the user's own folders on the import path."""
-    yield Rule(os.path.dirname(sandbox.__file__), READ)
+    yield Rule(os.path.dirname(tracetool.__file__), READ)
     libraries = [
         os.path.join(prefix, name) for prefix in {sys.prefix, sys.base_prefix} for name in {"lib", sys.platlibdir}
     ]

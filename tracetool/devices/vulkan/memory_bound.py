@@ -1,14 +1,13 @@
 """The bound on the memory of the driver's process, which its parent enforces.
 
-Under RLIMIT_AS, allocations fail and lavapipe dies as if by a fault of its own. A parent that watches and kills knows
-why the process ended.
+Under RLIMIT_AS or a job object's limit, allocations fail and lavapipe dies as if by a fault of its own. A parent that
+watches and kills knows why the process ended.
 """
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 
+from tracetool import system
 from tracetool.errors import TracetoolError
 
 VARIABLE = "TRACETOOL_DRIVER_MEMORY"
@@ -36,27 +35,22 @@ class MemoryBound:
         """Makes room for work on buffers of this size in all. The process keeps its allocations, so it only grows."""
         self.bytes = max(self.bytes, self._base + BUFFER_COPIES * buffer_bytes)
 
-    def watch(self, pid: int, kill: Callable[[], None]) -> bool:
+    def watch(self, job: system.Job) -> bool:
         """False if this system does not say how much memory a process has."""
-        try:
-            statistics = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
-        except OSError:
+        if job.resident_bytes() is None:
             return False
-        threading.Thread(target=self._watch, args=[statistics, kill], daemon=True).start()
+        threading.Thread(target=self._watch, args=[job], daemon=True).start()
         return True
 
     def stop(self) -> None:
         self._is_over.set()
 
-    def _watch(self, statistics: int, kill: Callable[[], None]) -> None:
-        with suppress(OSError, ValueError):  # The process has ended.
-            while not self._is_over.wait(_PERIOD):
-                _, resident_pages, *_ = os.pread(statistics, 256, 0).split()
-                if int(resident_pages) * os.sysconf("SC_PAGE_SIZE") > self.bytes:
-                    self.is_passed = True
-                    kill()
-                    break
-        os.close(statistics)
+    def _watch(self, job: system.Job) -> None:
+        while not self._is_over.wait(_PERIOD) and (used := job.resident_bytes()) is not None:
+            if used > self.bytes:
+                self.is_passed = True
+                job.kill()
+                break
 
     def __str__(self) -> str:
         return f"the driver's process passed its memory bound of {self.bytes >> 20:,} MiB, which {VARIABLE} raises"

@@ -3,7 +3,6 @@
 import errno
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Literal, cast
 
+from tracetool import system
 from tracetool.devices.drivers import Driver, shader_cache_environment
 from tracetool.devices.vulkan.capabilities import Capabilities, choose
 from tracetool.devices.vulkan.environment import FAILS_CONFINED, confined_environment
@@ -24,7 +24,7 @@ from tracetool.devices.vulkan.memory_bound import MemoryBound, base_bound
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
 from tracetool.devices.vulkan.replies import load_reply
 from tracetool.errors import InternalError, TracetoolError, UnsupportedError
-from tracetool.toolchain import wants_confinement
+from tracetool.toolchain import wants_confinement, wants_limits
 
 START_TIMEOUT = 60.0
 _QUOTED_LINES = 4
@@ -61,12 +61,13 @@ class Launch:
     """The whole of it, as it was when the device was opened."""
     folder: str = field(default_factory=os.getcwd)
     is_confined: bool = field(default_factory=wants_confinement)
+    is_limited: bool = field(default_factory=wants_limits)
     base_memory: int = field(default_factory=base_bound)
 
     def unconfined(self) -> "Launch":
         """For work of our own. It has no shader cache, since confined processes write that."""
         environment = {**self.environment, **shader_cache_environment(self.driver, False, is_confined=False)}
-        return replace(self, environment=environment, is_confined=False)
+        return replace(self, environment=environment, is_confined=False, is_limited=False)
 
 
 def no_device() -> NoDeviceError:
@@ -93,15 +94,16 @@ class Child:
         broker = start_broker() if launch.is_confined else None
         passed = [] if broker is None else [broker]
         try:
-            self._process = subprocess.Popen(
+            self._job = system.Job(
                 command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=folder, pass_fds=passed
             )
         finally:
             if broker is not None:
                 os.close(broker)
+        self._process = self._job.process
         self._is_confined = launch.is_confined
         self.memory = MemoryBound(launch.base_memory)
-        self.is_memory_bounded = launch.is_confined and self.memory.watch(self._process.pid, self._process.kill)
+        self.is_memory_bounded = launch.is_limited and self.memory.watch(self._job)
         self._input = cast(IO[bytes], self._process.stdin)
         self._frames: SimpleQueue[tuple[Kind, bytes, float] | None] = SimpleQueue()
         self._last_lines: deque[str] = deque(maxlen=_QUOTED_LINES)
@@ -150,7 +152,7 @@ class Child:
         status = self._process.returncode
         if self.memory.is_passed:
             return ChildLostError(str(self.memory), "not-the-driver")
-        if os.name == "posix" and -status in (signal.SIGKILL, signal.SIGTERM):
+        if system.may_be_from_outside(status):
             reason = f"{_ending(status)}{self.last_words()}; it was killed from outside, perhaps for want of memory"
             return ChildLostError(reason, "not-the-driver")
         return self._failure(_ending(status), "crash")
@@ -163,7 +165,7 @@ class Child:
 
     def stop(self) -> None:
         self.memory.stop()
-        self._process.kill()
+        self._job.kill()
         self._process.wait()
         with suppress(OSError):
             self._input.close()
@@ -277,7 +279,6 @@ def _import_path() -> list[str]:
 
 
 def _ending(status: int) -> str:
-    if status < 0:
-        name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-        return f"the driver's process died of {name}"
+    if cause := system.cause_of_death(status):
+        return f"the driver's process died of {cause}"
     return f"the driver's process ended with status {status if status < 256 else hex(status)}"

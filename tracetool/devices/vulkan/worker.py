@@ -3,7 +3,6 @@
 import gc
 import os
 import pickle
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from dataclasses import replace
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any
 
+from tracetool import system
 from tracetool.devices.faults import internal_error
 from tracetool.devices.vulkan.capabilities import Protections, Shapes, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
@@ -57,19 +57,7 @@ def _detach() -> tuple[IO[bytes], IO[bytes]]:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     replies.write(GREETING)
-    # Ctrl-C reaches the whole process group. The parent decides what it means.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform == "win32":
-        import ctypes
-
-        no_crash_dialog = 0x0003
-        ctypes.windll.kernel32.SetErrorMode(no_crash_dialog)
-    else:
-        import resource
-
-        # Linux ignores a limit of 0 for dumps that are piped to a program, but takes 1 to mean none of either kind.
-        hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
-        resource.setrlimit(resource.RLIMIT_CORE, (1 if hard and sys.platform == "linux" else 0, hard))
+    system.prepare_driver_process()
     return requests, replies
 
 
@@ -88,6 +76,11 @@ def _listen(requests: IO[bytes], frames: Frames, prefetches: Frames) -> None:
 
 def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
     start: Start = pickle.loads(frames.get()[1])
+    if os.environ.get("VK_DRIVER_FILES") and system.is_elevated():
+        raise TracetoolError(
+            "in an elevated process the Vulkan loader ignores the driver that it is given; use a terminal that does "
+            "not run as administrator"
+        )
     try:
         if start.loader:
             import ctypes

@@ -1,0 +1,149 @@
+"""Files, processes and limits on Linux, and as far as they go on macOS. windows.py has the same names."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+LOADER_NAME = "libvulkan.dylib" if sys.platform == "darwin" else "libvulkan.so.1"
+LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
+# Where a conda prefix has things.
+PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "bin/{}", "lib", "share/vulkan/icd.d"
+
+BINARY = 0
+"""For the flags of `os.open`."""
+COLON_IS_SPECIAL = False
+"""In a file's name."""
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+"""Those by which a user ends a program."""
+APART_FROM_TERMINAL: dict[str, Any] = {"start_new_session": True}
+"""Arguments of Popen, for a process that Ctrl-C does not reach."""
+
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGALRM", "SIGXCPU", "SIGXFSZ")
+_CGROUP = Path("/sys/fs/cgroup")
+
+pread, pwrite = os.pread, os.pwrite
+
+
+def core_limits() -> list[int]:
+    limits = [os.cpu_count() or 1]
+    if sys.platform == "linux":
+        limits.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):  # A container's. Where there is none, the file is missing or says "max".
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        limits.append(-(-quota // period))
+    return limits
+
+
+def memory_limits() -> list[int]:
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, ValueError):
+        limits.append(int((_CGROUP / "memory.max").read_text()))
+    return limits
+
+
+def library_folder_alone(library: Path) -> Path:
+    """A folder for the library path that gives `library`, without the C++ runtime that is installed beside it."""
+    folder = library.parent.parent / "loader-only"
+    folder.mkdir(exist_ok=True)
+    for name in {library.name, library.name.removesuffix(".1")}:
+        with suppress(FileExistsError):
+            (folder / name).symlink_to(Path("..", library.parent.name, library.name))
+    return folder
+
+
+def output_encoding() -> str | None:
+    """For stdout and stderr. None keeps Python's choice."""
+    return None
+
+
+def command_line(words: Sequence[str]) -> str:
+    """For the user to paste into a shell."""
+    import shlex
+
+    return shlex.join(words)
+
+
+def resolved_command(words: Sequence[str], path: str | None) -> list[str]:
+    """What Popen needs in order to start what a shell would."""
+    return list(words)
+
+
+def is_elevated() -> bool:
+    """Whether the Vulkan loader ignores the variables that name drivers and layers, here and in child processes."""
+    return False
+
+
+def cause_of_death(code: int) -> str | None:
+    """The signal or exception that a `returncode` stands for. None if the process exited."""
+    return next((each.name for each in signal.Signals if each == -code), f"signal {-code}") if code < 0 else None
+
+
+def may_be_from_outside(code: int) -> bool:
+    """Whether another process or the user may have ended a process, which then says nothing about its driver."""
+    return cause_of_death(code) in _FROM_OUTSIDE
+
+
+def shell_status(code: int) -> int:
+    """A `returncode` as a shell shows it, and as `sys.exit` takes it."""
+    return 128 - code if code < 0 else code
+
+
+def pass_signal(process: "Popen[bytes]", number: int) -> None:
+    """Sends a child a signal that this process got, unless the terminal has sent it to both."""
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        if number in (signal.SIGINT, signal.SIGQUIT) and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+            return
+    process.send_signal(number)
+
+
+def loaded_libraries(pid: int) -> Iterator[str]:
+    """Text that has the paths of the libraries in a process and its descendants."""
+    processes = [str(pid)]
+    for process in processes:
+        with suppress(OSError):
+            yield Path("/proc", process, "maps").read_text(errors="replace")
+            for file in Path("/proc", process, "task").glob("*/children"):
+                processes += file.read_text().split()
+
+
+def prepare_driver_process() -> None:
+    """A crash of this process leaves no dump, and Ctrl-C is left to its parent."""
+    import resource
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Linux ignores a limit of 0 for dumps that are piped to a program, but takes 1 to mean none of either kind.
+    hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    resource.setrlimit(resource.RLIMIT_CORE, (1 if hard and sys.platform == "linux" else 0, hard))
+
+
+class Job:
+    """A child process whose memory can be measured and limited. `options` are those of Popen."""
+
+    def __init__(self, command: Sequence[str], *, allocation_limit: int | None = None, **options: Any) -> None:
+        """Past `allocation_limit` bytes, its allocations fail."""
+        import subprocess
+
+        self.process: Popen[bytes] = subprocess.Popen(command, **options)
+        if allocation_limit and sys.platform == "linux":
+            import resource
+
+            with suppress(OSError):  # It has ended already, or has a lower limit.
+                resource.prlimit(self.process.pid, resource.RLIMIT_AS, (allocation_limit, allocation_limit))
+
+    def resident_bytes(self) -> int | None:
+        """None if the system does not say."""
+        try:
+            with open(f"/proc/{self.process.pid}/statm", "rb", buffering=0) as statistics:
+                return int(statistics.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        except (OSError, IndexError):
+            return None
+
+    def kill(self) -> None:
+        self.process.kill()

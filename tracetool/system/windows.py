@@ -1,0 +1,197 @@
+"""Files, processes and limits on Windows. posix.py has the same names, and says what each is for."""
+
+import _winapi
+import ctypes
+import os
+import signal
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tracetool.system import win32
+
+assert sys.platform == "win32"
+
+from tracetool.system.win32 import advapi32, call, kernel32  # noqa: E402
+
+LOADER_NAME = "vulkan-1.dll"
+LIBRARY_PATH = "PATH"
+PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "Library/bin/{}.exe", "Library/bin", "Library/bin"
+
+BINARY = os.O_BINARY
+COLON_IS_SPECIAL = True
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGBREAK)
+APART_FROM_TERMINAL: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+
+_CONTROL_C_EXIT = 0xC000013A
+_EXCEPTIONS = {
+    0x80000003: "STATUS_BREAKPOINT",
+    0xC0000005: "STATUS_ACCESS_VIOLATION",
+    0xC000001D: "STATUS_ILLEGAL_INSTRUCTION",
+    0xC0000094: "STATUS_INTEGER_DIVIDE_BY_ZERO",
+    0xC00000FD: "STATUS_STACK_OVERFLOW",
+    _CONTROL_C_EXIT: "STATUS_CONTROL_C_EXIT",
+    0xC0000374: "STATUS_HEAP_CORRUPTION",
+    0xC0000409: "STATUS_STACK_BUFFER_OVERRUN",  # also what abort() gives
+    0xE06D7363: "STATUS_CPP_EH_EXCEPTION",
+}
+# Whoever terminates a process chooses its status: Task Manager and taskkill 1, PowerShell -1, os.kill a signal.
+_FROM_OUTSIDE = (1, 0xFFFFFFFF, signal.SIGTERM, _CONTROL_C_EXIT, 0xC0000017, 0xC000012D)  # the last two: no memory
+
+_TOKEN_INTEGRITY_LEVEL = 25
+_MEDIUM_INTEGRITY, _HIGH_INTEGRITY = 0x2000, 0x3000
+_QUERY_AND_READ = 0x0410
+
+_seeking = threading.Lock()
+
+
+def pread(descriptor: int, size: int, offset: int) -> bytes:
+    with _seeking:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, size)
+
+
+def pwrite(descriptor: int, content: memoryview, offset: int) -> int:
+    with _seeking:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.write(descriptor, content)
+
+
+def core_limits() -> list[int]:
+    return [os.cpu_count() or 1]
+
+
+def memory_limits() -> list[int]:
+    status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its size
+    call(kernel32.GlobalMemoryStatusEx, status)
+    return [status[1]]
+
+
+def library_folder_alone(library: Path) -> Path:
+    """PATH is searched last, so what lies beside the library displaces nothing of the application's or the system's."""
+    return library.parent
+
+
+def output_encoding() -> str | None:
+    """Outside a console Python would use the ANSI code page, which lacks characters that shapes are written with."""
+    return None if os.environ.get("PYTHONIOENCODING") else "utf-8"
+
+
+def command_line(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words)
+
+
+def resolved_command(words: Sequence[str], path: str | None) -> list[str]:
+    """CreateProcess would try only `.exe`, and look first beside this Python, outside any virtual environment."""
+    import shutil
+
+    return [shutil.which(words[0], path=path) or words[0], *words[1:]]
+
+
+def is_elevated() -> bool:
+    return int(win32.token_sid(_TOKEN_INTEGRITY_LEVEL).rpartition("-")[2]) >= _HIGH_INTEGRITY
+
+
+def cause_of_death(code: int) -> str | None:
+    return _EXCEPTIONS.get(code) or (f"STATUS_{code:X}" if code >> 16 == 0xC000 else None)
+
+
+def may_be_from_outside(code: int) -> bool:
+    return code in _FROM_OUTSIDE
+
+
+def shell_status(code: int) -> int:
+    return ctypes.c_int32(code).value
+
+
+def pass_signal(process: "subprocess.Popen[bytes]", number: int) -> None:
+    """The console has sent it to every process that it has."""
+
+
+def loaded_libraries(pid: int) -> Iterator[str]:
+    modules, size, name = (ctypes.c_size_t * 1024)(), ctypes.c_ulong(), ctypes.create_unicode_buffer(1024)
+    for member in _family(pid):
+        with suppress(OSError), win32.closing(_winapi.OpenProcess(_QUERY_AND_READ, False, member)) as process:
+            call(kernel32.K32EnumProcessModules, process, modules, ctypes.sizeof(modules), ctypes.byref(size))
+            for module in modules[: size.value // 8]:
+                call(kernel32.K32GetModuleFileNameExW, process, module, name, len(name))
+                yield name.value
+
+
+def _family(pid: int) -> list[int]:
+    """A process and its descendants."""
+    all_processes = 0x2
+    entry = (ctypes.c_uint32 * 142)(568)  # PROCESSENTRY32W, which starts with its size
+    parents = {}
+    with suppress(OSError), win32.closing(win32.handle(kernel32.CreateToolhelp32Snapshot, all_processes, 0)) as listing:
+        call(kernel32.Process32FirstW, listing, entry)
+        while True:
+            parents[entry[2]] = entry[8]
+            call(kernel32.Process32NextW, listing, entry)
+    family = [pid]
+    for member in family:
+        family += [child for child, parent in parents.items() if parent == member and child not in family]
+    return family
+
+
+def prepare_driver_process() -> None:
+    """It also gives up an administrator's integrity level, so that the loader takes the driver that it is given."""
+    no_error_dialogs, adjust_default, integrity_group = 0x3, 0x80, 0x20
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    kernel32.SetErrorMode(no_error_dialogs)
+    if is_elevated():
+        sid = ctypes.create_string_buffer(struct.pack("<2B5xBI", 1, 1, 16, _MEDIUM_INTEGRITY))  # S-1-16-8192
+        label = struct.pack("PI0P", ctypes.addressof(sid), integrity_group)
+        with suppress(OSError), win32.own_token(adjust_default) as token:
+            call(advapi32.SetTokenInformation, token, _TOKEN_INTEGRITY_LEVEL, label, len(label) + len(sid))
+
+
+class Job:
+    """The process and its children are in a job object, and end when this process does, however that ends.
+
+    A virtual environment's python.exe only starts the real one, so its process alone would be the wrong one.
+    """
+
+    def __init__(self, command: Sequence[str], *, allocation_limit: int | None = None, **options: Any) -> None:
+        limit_job_memory, die_on_exception, kill_on_close = 0x200, 0x400, 0x2000
+        extended_limits, suspended, all_access = 9, 0x4, _winapi.PROCESS_ALL_ACCESS
+        limits = (ctypes.c_uint64 * 18)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+        limits[2] = die_on_exception | kill_on_close | (limit_job_memory if allocation_limit else 0)
+        limits[15] = allocation_limit or 0
+        self._job = win32.handle(kernel32.CreateJobObjectW, None, None)
+        call(kernel32.SetInformationJobObject, self._job, extended_limits, limits, ctypes.sizeof(limits))
+        self.process: subprocess.Popen[bytes] = subprocess.Popen(command, creationflags=suspended, **options)
+        with win32.closing(_winapi.OpenProcess(all_access, False, self.process.pid)) as process:
+            try:
+                call(kernel32.AssignProcessToJobObject, self._job, process)
+            except OSError:
+                self.process.kill()
+                raise
+            win32.ntdll.NtResumeProcess(ctypes.c_void_p(process))
+
+    def resident_bytes(self) -> int | None:
+        process_list = 3
+        members = (ctypes.c_uint64 * 65)()  # JOBOBJECT_BASIC_PROCESS_ID_LIST: two 32-bit counts, and the ids
+        counters = (ctypes.c_uint64 * 9)()  # PROCESS_MEMORY_COUNTERS
+        try:
+            call(kernel32.QueryInformationJobObject, self._job, process_list, members, ctypes.sizeof(members), None)
+        except OSError:
+            return None
+        total = 0
+        for member in members[1 : 1 + (members[0] >> 32)]:
+            with suppress(OSError), win32.closing(_winapi.OpenProcess(_QUERY_AND_READ, False, member)) as process:
+                call(kernel32.K32GetProcessMemoryInfo, process, counters, ctypes.sizeof(counters))
+                total += counters[2]
+        return total
+
+    def kill(self) -> None:
+        call(kernel32.TerminateJobObject, self._job, 1)
+
+    def __del__(self, close: Any = _winapi.CloseHandle) -> None:
+        close(self._job)
