@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracetool.reference import Array, Model, Named, Settings, StoreLog, Triple, evaluate, models_to_try
+from tracetool.reference import TRIED_LAYOUT, Array, Model, Named, Settings, StoreLog, Triple, evaluate, models_to_try
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.allowed import Allowed, BoundsCheck, allowed_in
@@ -186,12 +186,12 @@ def _accusation(
     dispatch: Dispatch, views: Sequence[ViewComparison], settings: Settings, model: Model, groups: Sequence[Triple]
 ) -> Opinion | None:
     """Holds the device to the model's products, and to Vulkan's bounds for all else."""
-    bounded = emulate(dispatch, views, replace(settings, bounds=True), model, groups)
+    bounded = emulate(dispatch, views, replace(settings, bounds=True, tries_layout=True), model, groups)
     evaluation = bounded.evaluation
     if not bounded.views or evaluation.tainted_branches:
         return None
-    if evaluation.uses_layout:
-        other = emulate(dispatch, views, replace(settings, layout="scattered"), model, groups)
+    if evaluation.layout_may_matter:
+        other = emulate(dispatch, views, replace(settings, layout=TRIED_LAYOUT), model, groups)
         if not other.views or not all(
             np.array_equal(a.bits, b.bits) for a, b in zip(bounded.views, other.views, strict=True)
         ):

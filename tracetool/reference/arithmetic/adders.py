@@ -5,7 +5,7 @@ broadcasts to the shape of C.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar, Literal, NamedTuple
@@ -13,6 +13,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from tracetool.reference.arithmetic.rounding import NEGLIGIBLE, SINGLE, leading_power, nearest, power_of_two, truncated
+from tracetool.reference.compiled import fusion
 from tracetool.reference.intervals import HALF, Format
 from tracetool.reference.lanes import Array
 
@@ -33,6 +34,11 @@ class Span(NamedTuple):
     @property
     def magnitude(self) -> Array:
         return np.asarray(np.maximum(-self.low, self.high))
+
+
+Pairs = tuple[tuple[Array, Array], ...]
+"""The two factors of each product. Taken one by one, they are element-wise, and can be compiled."""
+SpanPairs = tuple[tuple[Span, Span], ...]
 
 
 class Adder(ABC):
@@ -62,12 +68,15 @@ class Aligned(Adder):
     def add(self, a: Array, b: Array, c: Array, formats: Formats) -> Array:
         left, right = power_of_two(a, formats.a), power_of_two(b, formats.b)
         for part in _blocks(len(a), self.block):
-            largest = np.maximum((left[part] * right[part]).max(axis=0), power_of_two(c, formats.result))
-            scale = 2.0**self.bits / np.maximum(largest, _LEAST_ALIGNMENT)
-            terms = a[part] * b[part] * scale
-            total = (np.trunc(terms, out=terms).sum(axis=0) + np.trunc(c * scale)) / scale
-            c = self._rounded(total, formats.result) + 0.0
+            c = self._add_block(_pairs(a, b, part), _pairs(left, right, part), c, formats.result)
         return c
+
+    @fusion.fused
+    def _add_block(self, factors: Pairs, powers: Pairs, c: Array, result: Format) -> Array:
+        largest = reduce(np.maximum, (x * y for x, y in powers), power_of_two(c, result))
+        scale = 2.0**self.bits / np.maximum(largest, _LEAST_ALIGNMENT)
+        total = (reduce(np.add, (np.trunc(x * y * scale) for x, y in factors)) + np.trunc(c * scale)) / scale
+        return self._rounded(total, result) + 0.0
 
     def span(self, a: Span, b: Span, c: Span, formats: Formats) -> Span:
         for products, grid in _truncated_blocks(a, b, formats, self.block, self.bits):
@@ -147,16 +156,25 @@ class Sequential(Adder):
 
     def add(self, a: Array, b: Array, c: Array, formats: Formats) -> Array:
         for part in _blocks(len(a), self.block or len(a)):
-            c = self._sum(a[part] * b[part], c, formats.result)
+            c = self._add_block(_pairs(a, b, part), c, formats.result)
         return c
+
+    @fusion.fused
+    def _add_block(self, factors: Pairs, c: Array, result: Format) -> Array:
+        return self._sum([x * y for x, y in factors], c, result)
 
     def span(self, a: Span, b: Span, c: Span, formats: Formats) -> Span:
         # Each step is monotone.
         for part in _blocks(len(a.low), self.block or len(a.low)):
-            c = Span(*(self._sum(*ends, formats.result) for ends in zip(_products(a, b, part), c, strict=True)))
+            c = self._span_block(_spans(a, b, part), c, formats.result)
         return c
 
-    def _sum(self, products: Array, c: Array, result: Format) -> Array:
+    @fusion.fused
+    def _span_block(self, factors: SpanPairs, c: Span, result: Format) -> Span:
+        lows, highs = zip(*(_product(*each) for each in factors), strict=True)
+        return Span(self._sum(lows, c.low, result), self._sum(highs, c.high, result))
+
+    def _sum(self, products: Sequence[Array], c: Array, result: Format) -> Array:
         format = {"f16": HALF, "f32": SINGLE, "result": result}[self.partial]
 
         def plus(first: Array, second: Array) -> Array:
@@ -164,7 +182,7 @@ class Sequential(Adder):
 
         if self.fused and self.block == 1:
             return nearest(c + products[0], result)
-        terms = list(products if self.fused else nearest(products, format))
+        terms = [each if self.fused else nearest(each, format) for each in products]
         if self.order == "even-odd":
             terms = terms[::2] + terms[1::2]
         while self.order == "pairwise" and len(terms) % 2 == 0:
@@ -184,17 +202,30 @@ class Sequential(Adder):
         return f"{block} summed in {type}, in {self.order} order, {fused}{flushed}"
 
 
-def _products(a: Span, b: Span, part: slice) -> Span:
-    corners = [x[part] * y[part] for x in a for y in b]
+def _pairs(a: Array, b: Array, part: slice) -> Pairs:
+    return tuple(zip(a[part], b[part], strict=True))
+
+
+def _spans(a: Span, b: Span, part: slice) -> SpanPairs:
+    return tuple(zip(*(map(Span, each.low[part], each.high[part]) for each in (a, b)), strict=True))
+
+
+def _product(a: Span, b: Span) -> Span:
+    corners = [x * y for x in a for y in b]
     return Span(reduce(np.minimum, corners), reduce(np.maximum, corners))
+
+
+@fusion.fused
+def _sum_and_grid(factors: SpanPairs, powers: Pairs, bits: int) -> tuple[Span, Array]:
+    total = Span(*(reduce(np.add, ends) for ends in zip(*(_product(*each) for each in factors), strict=True)))
+    return total, reduce(np.maximum, (x * y for x, y in powers)) * 2.0**-bits
 
 
 def _truncated_blocks(a: Span, b: Span, formats: Formats, block: int, bits: int) -> Iterator[tuple[Span, Array]]:
     """For each block: the exact sum of its products, and the coarsest grid that they can set."""
     left, right = power_of_two(a.magnitude, formats.a), power_of_two(b.magnitude, formats.b)
     for part in _blocks(len(left), block):
-        total = Span(*(end.sum(axis=0) for end in _products(a, b, part)))
-        yield total, (left[part] * right[part]).max(axis=0) * 2.0**-bits
+        yield _sum_and_grid(_spans(a, b, part), _pairs(left, right, part), bits)
 
 
 def _blocks(count: int, size: int) -> Iterator[slice]:

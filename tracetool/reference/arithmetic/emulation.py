@@ -11,8 +11,8 @@ from tracetool.reference.lanes import Array
 from tracetool.reference.values import Value
 from tracetool.reference.work import Meter
 
-_RESULTS_AT_ONCE = 1 << 12
-"""Their products stay in the cache."""
+_RESULTS_AT_ONCE = 1 << 15
+"""What is worked out for them stays in the cache."""
 _OVERHEAD = 500
 """The fixed cost of a step, in results."""
 _SPAN_COST = 3

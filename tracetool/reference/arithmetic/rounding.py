@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracetool.reference.compiled.fusion import fused
 from tracetool.reference.intervals import HALF, Format, format_of
 from tracetool.reference.lanes import Array
 
@@ -12,6 +13,7 @@ NEGLIGIBLE = 2.0**-400
 _EXPONENT = 0x7FF << 52
 
 
+@fused
 def power_of_two(numbers: Array, format: Format) -> Array:
     """What each number's exponent field stands for, so a subnormal has the least normal number's."""
     return np.where(numbers == 0, NEGLIGIBLE, format.ulp(np.fmin(np.abs(numbers), format.largest)) / format.epsilon)
