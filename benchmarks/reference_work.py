@@ -58,7 +58,7 @@ def workloads():
 
 
 def main():
-    settings = Settings(timeout=BUDGET)
+    settings = Settings() if len(sys.argv) > 1 else Settings(timeout=BUDGET)
     ways = [
         lambda dispatch: evaluate(dispatch, replace(settings, bounds=False)),
         lambda dispatch: evaluate(dispatch, settings),
@@ -66,12 +66,12 @@ def main():
     ]
     print(f"{'CPU time / counted work':32}   plain  bounds  checks")
     for name, dispatch in workloads():
-        evaluate(dispatch, Settings(timeout=BUDGET / 100))
         ratios = []
         for way in ways:
-            start = time.thread_time()
+            way(dispatch)  # Compiles what it needs.
+            start = time.process_time()
             work = way(dispatch).work
-            ratios.append((time.thread_time() - start) / work)
+            ratios.append((time.process_time() - start) / work)
         print(f"{name:32}" + "".join(f"{each:8.1f}" for each in ratios))
 
 

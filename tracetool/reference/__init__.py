@@ -42,6 +42,7 @@ from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import mark_runs
 from tracetool.reference.store_log import StoreLog
 from tracetool.reference.values import SIGNED, Value, kind_of_type
+from tracetool.reference.work import RACE_HISTORY, RACE_PHASE
 
 __all__ = [
     "DEFAULT_SUBGROUP_SIZE",
@@ -52,6 +53,8 @@ __all__ = [
     "INTEL",
     "LANE",
     "MODELS",
+    "RACE_HISTORY",
+    "RACE_PHASE",
     "SCOPE_AXES",
     "SIGNED",
     "SUBGROUP",

@@ -11,6 +11,7 @@ from tracetool.reference.spaces import Space
 from tracetool.reference.values import UNWRITTEN
 from tracetool.reference.work import Meter
 from tracetool.trace.data import InMemory
+from tracetool.trace.limits import DEFAULT_TIMEOUT, MIB
 from tracetool.trace.model import Dispatch
 
 _CODES: dict[OriginKind, range] = {
@@ -25,7 +26,14 @@ _CODES: dict[OriginKind, range] = {
 }
 """Where origins meet, the greatest code survives, so a fault is never hidden by what is none."""
 MAX_TAINTED_BRANCHES = 64
+_BYTES_FOR_A_TIMEOUT = 64 * MIB
 _FREQUENT_EVENTS = ("instruction", "turn", "access", "barrier", "cooperation")
+
+
+def _budget(dispatch: Dispatch, timeout: float) -> float:
+    """A large dispatch is no hang. Only a timeout below the default holds whatever the size."""
+    size = sum(memory.size for memory in dispatch.memories)
+    return timeout * max(1, size // _BYTES_FOR_A_TIMEOUT) if timeout >= DEFAULT_TIMEOUT else timeout
 
 
 class DispatchState:
@@ -33,12 +41,13 @@ class DispatchState:
         self.dispatch = dispatch
         self.program = program
         self.settings = settings
-        self.meter = Meter(settings.timeout)
+        self.meter = Meter(_budget(dispatch, settings.timeout))
         self.listeners = {event: self._listeners(event) for event in _FREQUENT_EVENTS}
         self.reports_instructions = bool(self.listeners["instruction"])
         self.reports_turns = bool(self.listeners["turn"])
         self.watchers: dict[int, list[Observer]] = {}
         for observer in settings.observers:
+            observer.meter = self.meter
             for id in observer.watched:
                 self.watchers.setdefault(id, []).append(observer)
         self.unhoisted = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)

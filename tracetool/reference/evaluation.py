@@ -109,7 +109,7 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
         with np.errstate(all="ignore"):
             _run_batches(run)
     except work.OutOfWorkError:
-        reason = f"the reference did not finish within {settings.timeout:g} s"
+        reason = f"the reference did not finish within {run.meter.budget * work.NANOSECOND:g} s"
         return Evaluation("timeout", reason, work=run.meter.seconds, looping=run.looping)
     except StopRun:
         stopped = Evaluation("timeout", "an observer stopped the run", work=run.meter.seconds, stopped_at=run.last_site)

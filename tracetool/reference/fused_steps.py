@@ -32,7 +32,8 @@ def fused_step(function: F) -> F:
     @wraps(function)
     def wrapper(machine: Machine, step: Step, *operands: Any, **options: Any) -> Any:
         call = Call(operands)
-        if not call.is_suitable or step.dtype not in TYPES:
+        is_defined = all(getattr(each, "undefined", None) is None for each in operands)
+        if not (call.is_suitable and is_defined and step.dtype in TYPES):
             return function(machine, step, *operands, **options)
         # The count must not depend on whether this process has compiled the loop yet.
         meter, settings = machine.run.meter, machine.run.settings

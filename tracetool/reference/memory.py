@@ -147,10 +147,10 @@ def locate(
     meter, taints = machine.run.meter, None
     meter.spend(work.ACCESS.fixed + offsets.size * (work.ACCESS.per_element + size * work.MOVED_BYTE))
     if machine.observers:
-        watched = work.OBSERVED_ACCESS.per_element + (0 if kind == "read" else size * work.OBSERVED_WRITTEN_BYTE)
-        if kind != "read" and machine.run.access_observers:
-            meter.spend(work.OBSERVED_WRITE)
-        meter.spend(machine.run.access_observers * (work.OBSERVED_ACCESS.fixed + offsets.size * watched))
+        meter.spend(
+            machine.run.access_observers
+            * (work.OBSERVED_ACCESS.fixed + offsets.size * work.OBSERVED_ACCESS.per_element)
+        )
         if data is not None:
             data = np.ascontiguousarray(data).view(np.uint8).reshape(*data.shape[:AXES], -1, size)
         robust, alignment = bool(_robustness(machine, transfer)), transfer.alignment or element

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tracetool.reference.lanes import Array, Batch, Invocation, Scope
+from tracetool.reference.work import UNCOUNTED, Meter
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.lines import SourceLine
 from tracetool.spirv.types import CooperativeMatrix
@@ -201,6 +202,8 @@ class StopRun(Exception):
 class Observer:
     """Batches run one after another. Within one, events come in an order that respects the shader's barriers."""
 
+    meter: Meter = UNCOUNTED
+    """The run's, for an observer whose work is more than a look at each event."""
     watched: frozenset[int] = frozenset()
     """The result ids of the instructions that `watch` is called for."""
     watches_repeats = True

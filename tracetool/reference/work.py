@@ -1,7 +1,6 @@
 """Counts the reference's work, so that whether a dispatch runs out of time never depends on how busy the machine is.
 
-The unit is a nanosecond of a fast core. The costs lie below what an ordinary core needs, so a run gets at least the
-time that the user asked for. benchmarks/reference_work.py compares the count with CPU time.
+The unit is a nanosecond of a fast core. benchmarks/reference_work.py compares the count with CPU time.
 """
 
 from typing import NamedTuple
@@ -16,7 +15,7 @@ class Cost(NamedTuple):
 
 BATCH = Cost(30_000, 0.05)
 """The elements are its lanes."""
-BLOCK = Cost(4_000, 0.2)
+BLOCK = Cost(2_500, 0.2)
 """The elements are the lanes of its mask."""
 INSTRUCTION = Cost(1_200, 20)
 """The elements are the scalars of its type, which may only be moved."""
@@ -29,23 +28,24 @@ EXCHANGE = Cost(12_000, 2)
 ATOMIC = Cost(120_000, 50)
 FLOAT = Cost(10_000, 3)
 BOUNDED_FLOAT = Cost(70_000, 35)
-FUSED_FLOAT = Cost(25_000, 0.5)
+FUSED_FLOAT = Cost(20_000, 0.4)
 """In place of those two, where the instruction can be compiled. The elements are those of all its arrays."""
 PATCH = Cost(20_000, 10)
 """Replacing an element of each share of a matrix."""
 MERGE = Cost(4_000, 0.6)
-ACCESS = Cost(30_000, 4)
+ACCESS = Cost(30_000, 2)
 """The elements are runs."""
 MOVED_BYTE = 0.1
-OBSERVED_ACCESS = Cost(10_000, 1)
+OBSERVED_ACCESS = Cost(4_000, 0.3)
 """For each observer of accesses. The elements are runs."""
-OBSERVED_WRITE = 60_000
-"""Once for all observers: looking for races takes most of it."""
-OBSERVED_WRITTEN_BYTE = 0.6
-PRODUCT = Cost(30_000, 0.04)
+RACE_HISTORY = Cost(50_000, 20)
+"""The race detector looks up an access, or enters it. The elements are the units that all its lanes touch."""
+RACE_PHASE = Cost(8_000, 4)
+"""It recognizes an access that it has examined before. The elements are runs."""
+PRODUCT = Cost(20_000, 0.03)
 """The elements are scalar multiplications."""
-BOUNDED_PRODUCT = Cost(50_000, 0.12)
-HALF_SUM = 8
+BOUNDED_PRODUCT = Cost(40_000, 0.08)
+HALF_SUM = 1
 """For each element of a bounded f16 accumulator, whose error is worked out at every step."""
 
 

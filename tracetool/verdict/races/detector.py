@@ -8,7 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from tracetool.reference import Access, Array, Barrier, Batch, Invocation, Observer, Region, Site, Taint
+from tracetool.reference import (
+    RACE_HISTORY,
+    RACE_PHASE,
+    Access,
+    Array,
+    Barrier,
+    Batch,
+    Invocation,
+    Observer,
+    Region,
+    Site,
+    Taint,
+)
 from tracetool.spirv import grammar
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
@@ -127,6 +139,7 @@ class RaceDetector(Observer):
         self._events.append((access.site, access.kind))
         self.relies_on_subgroups |= bool(access.matrix) and access.kind == "read"
         if watched.phases:
+            self.meter.charge(RACE_PHASE, access.offsets.size)
             watched.phases.access(time, access)
         else:
             self._examine(watched, time, access)
@@ -201,6 +214,7 @@ class RaceDetector(Observer):
         if not lanes.size:
             return lanes, lanes
         units = watched.history.units(offsets + self._start(watched, access, lanes), access.size)
+        self.meter.charge(RACE_HISTORY, units.size)
         kind = ATOMIC * (access.kind == "atomic" or access.site.instruction.op.startswith("OpAtomic"))
         if matrix := access.matrix:
             spread = self._spreads.setdefault((matrix.type.id, matrix.column_major), len(self._spreads))
