@@ -1,7 +1,9 @@
 """Hazards between dispatches, transfers and the host. The right answers are those of the synchronization chapter."""
 
+import random
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -21,9 +23,12 @@ from checks.run_cases import (
 )
 from support import glsl_kernel
 from tracetool import check
+from tracetool.checks.inspection import inspect
+from tracetool.checks.whole_run import check_run
 from tracetool.trace.data import InMemory
 from tracetool.trace.events import (
     Dispatched,
+    Event,
     Fill,
     Free,
     HostSignal,
@@ -34,7 +39,7 @@ from tracetool.trace.events import (
     Submit,
     Unrecorded,
 )
-from tracetool.trace.model import Recorder
+from tracetool.trace.model import Recorder, Timeline
 
 HAZARD = [(1, "hazard", "application")]
 Y = 2
@@ -272,3 +277,29 @@ def test_it_takes_the_blame_only_for_what_it_reaches(element, blame):
     wrong[element] = 777
     app.dispatches[1] = last.with_recording({1: InMemory(wrong)}, Recorder("GPU"))
     assert app.findings() == [(1, "hazard", blame)]
+
+
+def test_any_events_can_be_checked():
+    """They may come from a stranger, and name anything."""
+    app, rng = write_then_read(), random.Random(0)
+    facts = {index: inspect(each).facts for index, each in enumerate(app.dispatches)}
+
+    def anything(type):
+        if isinstance(type, msgspec.inspect.UnionType):
+            return anything(rng.choice(type.types))
+        if isinstance(type, msgspec.inspect.StructType):
+            return type.cls(*(anything(each.type) for each in type.fields))
+        if isinstance(type, msgspec.inspect.VarTupleType):
+            return tuple(anything(type.item_type) for _ in range(rng.randrange(3)))
+        number = rng.choice([0, 1, 1, 2, 2, 3, 64, SIZE, COMPUTE, 0x10000, 2**63, 2**64 - 1])
+        return {"IntType": number, "BoolType": bool(number % 2), "StrType": "x"}.get(type.__class__.__name__)
+
+    every, probes, found = msgspec.inspect.type_info(Event), {}, 0
+    for _ in range(300):
+        listed = list(app.events)
+        for event in (anything(every) for _ in range(30)):
+            if not isinstance(event, Dispatched):
+                listed.insert(rng.randrange(len(listed) + 1), event)
+        trace = replace(app.trace, timeline=Timeline(tuple(listed), 2))
+        found += bool(check_run(trace, facts, 10, probes).charges)
+    assert 0 < found < 300

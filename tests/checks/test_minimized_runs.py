@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
-from chain_cases import SIZE
+from chain_cases import SIZE, source
 from checks.run_cases import EVERYTHING, IDLE, TRANSFER, TRANSFER_WRITE, Application, barrier
+from support import glsl_kernel
 from tracetool import check, open_trace
+from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError
 from tracetool.trace.events import Barrier, Fill, Range, Submit, Unrecorded
-from tracetool.workflows.minimize import minimize
+from tracetool.workflows.minimize import MinimizeOptions, minimize
 from tracetool.workflows.report.writer import report
 
 SECRET = 1234.5
@@ -56,6 +58,14 @@ def test_the_small_trace_shows_the_finding_and_nothing_private(fault, count, tmp
     for memory in (memory for each in small.dispatches for memory in each.memories):
         for data in filter(None, (memory.before, memory.after)):
             assert not (data.read().view(np.float32) > 1000).any()
+
+
+def test_a_made_up_count_does_not_use_up_the_budget():
+    app = Application()
+    text = source("0").replace("y[i] = 0", "y[i] = 0; for (uint k = 0; k < floatBitsToUint(x[0]); k++) y[i] += x[i]")
+    one = np.uint32(1).view(np.float32)
+    app.dispatch("x[i]", np.copy, app.buffer(one), app.buffer(), kernel=glsl_kernel(text.replace("writeonly", "")))
+    assert minimize(app.trace, options=MinimizeOptions(run=RunOptions(timeout=1e6))).notes == ()
 
 
 def test_a_nan_in_padding_is_nothing_to_minimize():

@@ -86,7 +86,7 @@ class Run:
     def note_near(self, position: int, text: str) -> None:
         """On the last checked dispatch before an event, or else on the first."""
         before = (index for index in self.facts if self.positions[index] < position)
-        self.note(max(before, default=min(self.facts)), text)
+        self.note(max(before, default=min(self.facts, default=0)), text)
 
     def settings(self, index: int) -> Settings:
         return self.facts[index].settings if index in self.facts else Settings(timeout=self.timeout, bounds=False)

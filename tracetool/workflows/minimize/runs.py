@@ -133,6 +133,7 @@ class _Search:
         self._timeout, self._deadline = run.timeout, deadline
         self._sizes = [run.settings(index).subgroup_size for index in kept]
         self._probes = run.probes
+        self._timeouts: dict[int, float] = {}
         self.dispatches, self._facts = map(list, zip(*map(self._run, count(), map(run.dispatch, kept)), strict=True))
         self.events, self.steps = listed, 0
         self.invented: set[tuple[int, int]] = set()
@@ -184,7 +185,10 @@ class _Search:
     def _run(self, number: int, dispatch: Dispatch) -> tuple[Dispatch, Facts]:
         """With the reference's outputs, which give away no more than the inputs do."""
         bare = dispatch.with_recording({}, None)
-        inspection = inspect(bare, timeout=self._timeout, subgroup_size=self._sizes[number], follow_loops=False)
+        timeout = self._timeouts.get(number, self._timeout)
+        inspection = inspect(bare, timeout=timeout, subgroup_size=self._sizes[number], follow_loops=False)
+        # A made-up number may be a loop's count, so a step gets little more than the original took.
+        self._timeouts.setdefault(number, min(timeout, 0.1 + 2 * inspection.evaluation.work))
         outputs = inspection.evaluation.outputs
         return bare.with_recording(outputs, REFERENCE if outputs else None), inspection.facts
 
