@@ -1,6 +1,7 @@
 """Files, processes and limits on Linux, and as far as they go on macOS. windows.py has the same names."""
 
 import os
+import resource  # Not where it is used: a confined thread cannot load it.
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -132,8 +133,6 @@ class Job:
 
         self.process: Popen[bytes] = subprocess.Popen(command, **options)
         if allocation_limit and sys.platform == "linux":
-            import resource
-
             with suppress(OSError):  # It has ended already, or has a lower limit.
                 resource.prlimit(self.process.pid, resource.RLIMIT_AS, (allocation_limit, allocation_limit))
 
