@@ -96,7 +96,7 @@ def test_a_compiler_crash_is_bisected_without_a_gpu():
 
 
 def test_a_crash_of_radv_is_reduced_without_its_gpu(radv):
-    """Mesa 25.0.7 dies of matrices in structures and arrays. 26.2 compiles this."""
+    """Mesa 25.0.7 dies of these matrices in structures and arrays. 26.2 compiles this."""
     source = """#version 450
     #extension GL_KHR_cooperative_matrix : require
     #extension GL_KHR_memory_scope_semantics : require
@@ -105,17 +105,22 @@ def test_a_crash_of_radv_is_reduced_without_its_gpu(radv):
     layout(binding = 0) buffer A { float16_t a[]; };
     layout(binding = 1) buffer B { int b[]; };
     #define M coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
-    struct S { M m[2]; };
+    struct S { M m[2]; float f; };
     M pick(S s, int i) { return s.m[i]; }
+    M g[2];
     void main() {
         S s;
+        g[0] = M(1.0); g[1] = M(2.0); s.f = b[0];
         coopMatLoad(s.m[0], a, 0, 16, 0);
-        s.m[1] = M(2.0);
-        coopMatStore(pick(s, b[1]), a, 256, 16, 0);
+        s.m[1] = g[b[2]];
+        M r = b[1] > 0 ? s.m[0] : s.m[1];
+        coopMatStore(r + pick(s, b[1]), a, 256, 16, 0);
     }"""
     arrays = [np.ones(1 << 14, "f2"), np.zeros(64, "i4")]
     trace = tracetool.Trace((tracetool.build_dispatch(glsl_kernel(source, subgroup_size=32), (1, 1, 1), arrays),))
-    small = tracetool.minimize(trace, radv, options=tracetool.MinimizeOptions(keep_shader=True)).trace
+    minimized = tracetool.minimize(trace, radv, options=tracetool.MinimizeOptions(keep_shader=True))
+    small = minimized.trace
+    assert (minimized.failure.checked.verdict, minimized.failure.checked.blame) == ("crash", "driver")
     assert small.dispatches[0].memories[0].size < arrays[0].nbytes
     assert [each.status for each in tracetool.compile_trace(small, [radv]).kernels] == ["crash"]
 
