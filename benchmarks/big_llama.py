@@ -1,26 +1,31 @@
-"""Write a Llama of a real model's shape, with random Q4_0 weights: big_llama.py 1b|8b MODEL.gguf [BLOCKS]."""
+"""Write a Llama of a real model's shape, with random weights: big_llama.py 1b|8b MODEL.gguf [BLOCKS]."""
 
-import sys
+import argparse
+import itertools
 
 import gguf
 import numpy as np
 
-SHAPES = {"1b": (2048, 8192, 16), "8b": (4096, 14336, 32)}
+SHAPES = {"small": (1024, 2048, 2), "1b": (2048, 8192, 16), "8b": (4096, 14336, 32)}
 """The width, the feed-forward width and the number of blocks."""
 HEADS, KV_HEADS, VOCABULARY = 32, 8, 32000
-Q4_0 = np.dtype([("scale", "<f2"), ("nibbles", "u1", 16)])
-NIBBLE_RMS = 4.6
+SCALES = {"Q4_0": [0], "Q8_0": [0], "IQ4_NL": [0], "Q2_K": [80, 82], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+"""Where a block has its f16 factors. All its other bytes may be random."""
 
 
-def weights(rng, rows, columns):
+def weights(rng, name, *shape):
     """Quantized blocks, scaled so that a product keeps the magnitude of its input."""
-    blocks = np.frombuffer(bytearray(rng.bytes(rows * columns // 32 * Q4_0.itemsize)), Q4_0)
-    magnitudes = rng.uniform(0.5, 1.5, blocks.size) / (NIBBLE_RMS * np.sqrt(columns))
-    blocks["scale"] = magnitudes * rng.choice([-1, 1], blocks.size)
-    return blocks.view(np.uint8).reshape(rows, -1)
+    type = gguf.GGMLQuantizationType[name]
+    count, size = gguf.GGML_QUANT_SIZES[type]
+    blocks = np.frombuffer(bytearray(rng.bytes(np.prod(shape) // count * size)), np.uint8).reshape(-1, size)
+    scales, places = blocks.view("<f2"), [at // 2 for at in SCALES[name]]
+    scales[:256, places] = 1
+    typical = np.sqrt(np.mean(gguf.quants.dequantize(blocks[:256], type) ** 2) * shape[-1])
+    scales[:, places] = (rng.uniform(0.5, 1.5, len(blocks)) * rng.choice([-1, 1], len(blocks)) / typical)[:, None]
+    return blocks.reshape(*shape[:-1], -1), type
 
 
-def write_model(size, path, depth=None):
+def write_model(size, path, depth, types, experts):
     width, hidden, usual_depth = SHAPES[size]
     depth, kv_width = int(depth or usual_depth), width * KV_HEADS // HEADS
     model, rng = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
@@ -45,13 +50,22 @@ def write_model(size, path, depth=None):
         "ffn_up": (hidden, width),
         "ffn_down": (width, hidden),
     }
+    if experts:
+        model.add_expert_count(experts)
+        model.add_expert_used_count(2)
+        block |= {f"{name}_exps": (experts, *block.pop(name)) for name in ("ffn_gate", "ffn_up", "ffn_down")}
+        block["ffn_gate_inp"] = (experts, width)
+    names = itertools.cycle(types.split(","))
     tensors = {"token_embd": (VOCABULARY, width), "output_norm": (width,)}
     tensors |= {f"blk.{number}.{name}": shape for number in range(depth) for name, shape in block.items()}
     for name, shape in tensors.items():
         if len(shape) == 1:
             model.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
+        elif name.endswith("ffn_gate_inp"):
+            model.add_tensor(f"{name}.weight", rng.standard_normal(shape, np.float32) / np.float32(width**0.5))
         else:
-            model.add_tensor(f"{name}.weight", weights(rng, *shape), raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+            blocks, type = weights(rng, next(names), *shape)
+            model.add_tensor(f"{name}.weight", blocks, raw_dtype=type)
     model.write_header_to_file()
     model.write_kv_data_to_file()
     model.write_tensors_to_file()
@@ -59,4 +73,10 @@ def write_model(size, path, depth=None):
 
 
 if __name__ == "__main__":
-    write_model(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", choices=SHAPES)
+    parser.add_argument("path")
+    parser.add_argument("depth", nargs="?")
+    parser.add_argument("--types", default="Q4_0", help=f"taken in turn, with commas between: {', '.join(SCALES)}")
+    parser.add_argument("--experts", type=int, default=0, help="of which each token uses two")
+    write_model(**vars(parser.parse_args()))
