@@ -71,5 +71,5 @@ def _are_same(first: Any, second: Any) -> bool:
         return all(map(_are_same, first, second))
     if not (isinstance(first, Value) and isinstance(second, Value)):
         return False
-    is_defined = first.undefined is None and second.undefined is None
-    return is_defined and bool(np.all(raw(first.data) == raw(second.data)))
+    ours, theirs = (0 if each.undefined is None else each.undefined for each in (first, second))
+    return bool(np.all(ours == theirs) and np.all(raw(first.data) == raw(second.data)))

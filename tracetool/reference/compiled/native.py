@@ -5,7 +5,7 @@ import platform
 import threading
 from array import array
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 Kernel = Callable[[Iterable[int]], int]
@@ -46,15 +46,29 @@ class Heat:
 
 
 @cache
+def _target() -> tuple[Any, str]:
+    """What makes LLVM's code generator for this processor, and all that its code depends on."""
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target, processor = binding.Target.from_default_triple(), binding.get_host_cpu_name()
+    flags = binding.get_host_cpu_features().flatten()
+    make = partial(target.create_target_machine, processor, flags, opt=2, jit=True)
+    return make, f"{binding.llvm_version_info} {target.triple} {processor} {flags}"
+
+
+@cache
 def compiled(text: str) -> Kernel:
     from llvmlite import binding
 
+    from tracetool.disk_cache import cached
+
     with _lock:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-        machine = binding.Target.from_default_triple().create_target_machine(*processor, opt=2, jit=True)
-        engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
+        machine, name = _target()
+        code = cached("kernels", f"{name}\n{text}", lambda: machine().emit_object(binding.parse_assembly(text)))
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine())
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
         function = _SIGNATURE(engine.get_function_address("kernel"))
