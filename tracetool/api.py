@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tracetool.workflows.check import check
     from tracetool.workflows.compile import compile_trace
     from tracetool.workflows.diff import diff
+    from tracetool.workflows.explain import explain
     from tracetool.workflows.export import export
     from tracetool.workflows.minimize import MinimizeOptions, minimize
     from tracetool.workflows.record import record
@@ -58,6 +59,7 @@ __all__ = [
     "compare",
     "compile_trace",
     "diff",
+    "explain",
     "export",
     "glsl_shader",
     "info",
@@ -84,6 +86,7 @@ _LAZY = {
     "compile_trace": "workflows.compile:compile_trace",
     "check": "workflows.check:check",
     "diff": "workflows.diff:diff",
+    "explain": "workflows.explain:explain",
     "export": "workflows.export:export",
     "MinimizeOptions": "workflows.minimize:MinimizeOptions",
     "minimize": "workflows.minimize:minimize",

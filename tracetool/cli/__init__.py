@@ -19,6 +19,7 @@ COMMANDS = (
     "capture",
     "replay",
     "check",
+    "explain",
     "info",
     "diff",
     "record",

@@ -15,7 +15,7 @@ from tracetool.reference.evaluation import (
     default_subgroup_size,
     evaluate,
 )
-from tracetool.reference.fragment_layout import TRIED_LAYOUT, Layout
+from tracetool.reference.fragment_layout import TRIED_LAYOUT, DeviceLayout, Layout, fragments_of
 from tracetool.reference.hardware import HARDWARE_BY_VENDOR, INTEL, UNKNOWN_HARDWARE, Hardware, hardware_of
 from tracetool.reference.intervals import format_of
 from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
@@ -68,6 +68,7 @@ __all__ = [
     "Barrier",
     "Batch",
     "Cooperation",
+    "DeviceLayout",
     "Evaluation",
     "Executed",
     "Formats",
@@ -97,6 +98,7 @@ __all__ = [
     "default_subgroup_size",
     "evaluate",
     "format_of",
+    "fragments_of",
     "hardware_of",
     "kind_of_type",
     "mark_runs",

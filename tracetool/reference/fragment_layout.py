@@ -1,13 +1,29 @@
 """Which invocation holds which element of a cooperative matrix. Devices choose freely, so there are several."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tracetool.reference.lanes import Array
+from tracetool.spirv.types import CooperativeMatrix
 
-Layout = Literal["rows", "columns", "scattered"]
+
+@dataclass(frozen=True, eq=False)
+class DeviceLayout:
+    """What a device was seen to do. Other types of matrix are dealt out by rows."""
+
+    elements: Mapping[object, Array]
+    """As in `FragmentLayout`, with each element once, by `key`."""
+
+    @staticmethod
+    def key(matrix: CooperativeMatrix) -> object:
+        return matrix.item.element.name, matrix.rows, matrix.columns, matrix.use, matrix.scope
+
+
+Layout = Literal["rows", "columns", "scattered"] | DeviceLayout
 TRIED_LAYOUT: Layout = "scattered"
 """The one that shows whether outputs depend on the layout."""
 
@@ -21,6 +37,17 @@ class FragmentLayout(NamedTuple):
     """By row and column."""
     indexes: Array
     """By row and column, the index in the holder's share."""
+
+
+@lru_cache(maxsize=64)
+def fragments_of(layout: Layout, matrix: CooperativeMatrix, holders: int) -> FragmentLayout:
+    if not isinstance(layout, DeviceLayout):
+        return fragment_layout(layout, matrix.rows, matrix.columns, matrix.use, holders)
+    elements = layout.elements.get(layout.key(matrix))
+    if elements is None:
+        return fragments_of("rows", matrix, holders)
+    place = np.argsort(elements, axis=None).reshape(matrix.rows, matrix.columns)
+    return FragmentLayout(elements, *np.divmod(place, elements.shape[1]))
 
 
 @lru_cache(maxsize=64)

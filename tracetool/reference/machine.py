@@ -11,7 +11,7 @@ from tracetool.reference.cells import Cell
 from tracetool.reference.dispatch_state import MAX_TAINTED_BRANCHES, DispatchState
 from tracetool.reference.factorization import Factorization
 from tracetool.reference.float_controls import rules_of
-from tracetool.reference.fragment_layout import FragmentLayout, fragment_layout
+from tracetool.reference.fragment_layout import FragmentLayout, fragments_of
 from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
 from tracetool.reference.observers import Observer, Origin, OriginKind, Region, TaintedBranch
@@ -151,7 +151,7 @@ class Machine(dict[int, Any]):
     def fragments(self, matrix: types.CooperativeMatrix) -> FragmentLayout:
         self.run.uses_layout = self.run.uses_subgroups = True
         self.run.layout_may_matter |= not self.run.is_trying_layout
-        return fragment_layout(self.run.layout, matrix.rows, matrix.columns, matrix.use, self.program.holders(matrix))
+        return fragments_of(self.run.layout, matrix, self.program.holders(matrix))
 
     def by_element(self, lanes: Array, matrix: Any) -> Array:
         """For each element of a matrix, what its holder has in `lanes`."""

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+
+from faulty_compiler import FaultyCompiler, miscompiled, with_fault
+from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
+from tracetool import Trace, build_dispatch, explain, open_trace
+from tracetool.checks.locations import location_at
+from tracetool.spirv.validation import validate
+from tracetool.workflows.explain import readings
+
+BUGS = ROOT / "traces/driver-bugs"
+SUMS = """#version 450
+layout(local_size_x = 16) in;
+layout(binding = 0) readonly buffer In { float x[]; };
+layout(binding = 1) writeonly buffer Out { float y[]; };
+shared float part[16];
+float halved(float v) { return v / 2; }
+void main() {
+    uint i = gl_LocalInvocationIndex;
+    float sum = 0;
+    for (uint k = 0; k < 4; k++)
+        sum += x[gl_GlobalInvocationID.x * 4 + k] * 3;
+    part[i] = sum;
+    barrier();
+    if (i % 4 != 1)
+        y[gl_GlobalInvocationID.x] = halved(part[15 - i]) - gl_NumWorkGroups.x;
+}"""
+X = np.arange(1, 193, dtype=np.float32)
+
+
+@pytest.fixture(scope="module")
+def sums():
+    return build_dispatch(glsl_kernel(SUMS), (3, 1, 1), [X, np.zeros(48, np.float32)])
+
+
+def find(dispatch, op, line, nth=0):
+    module = dispatch.kernel.shader.module
+    places = [n for n, each in enumerate(module.instructions) if each.op == op and location_at(module, n).line == line]
+    return module.instructions[places[nth]]
+
+
+@pytest.mark.parametrize(
+    ("op", "line", "nth", "how"),
+    [
+        ("OpFMul", 11, 0, "opcode"),
+        ("OpIMul", 11, 0, "opcode"),
+        ("OpULessThan", 10, 0, "opcode"),
+        ("OpFDiv", 6, 0, "result"),
+        ("OpLoad", 12, 1, "result"),
+        ("OpAccessChain", 12, 0, "index"),
+        ("OpAccessChain", 15, 1, "index"),
+        ("OpAccessChain", 15, -1, "index"),
+    ],
+)
+def test_it_names_the_instruction_that_is_miscompiled(lavapipe, sums, op, line, nth, how):
+    target = find(sums, op, line, nth)
+    found = explain(Trace((sums,)), with_fault(lavapipe, target.id, how))
+    assert found.departure, found.range
+    assert (found.departure.instruction.text, found.departure.instruction.line) == (str(target), line)
+    assert found.exit_code == 1
+
+
+def test_it_gives_the_turn_the_operands_and_both_values_from_a_log_of_many_windows(lavapipe, monkeypatch):
+    monkeypatch.setattr(readings, "WINDOW_BYTES", 16 * 16 * 20)
+    x = np.full(64, 1.5, np.float32)  # x * 3 is x + 3
+    x[5 * 4 + 2] = 7
+    dispatch = build_dispatch(glsl_kernel(SUMS), (1, 1, 1), [x, np.zeros(16, np.float32)])
+    found = explain(Trace((dispatch,)), with_fault(lavapipe, find(dispatch, "OpFMul", 11).id, "opcode")).departure
+    assert (found.invocation.local, found.turns, found.expected, found.actual) == ((5, 0, 0), (2,), 21, 10)
+    assert [each.value for each in found.operands] == [7, 3]
+
+
+def test_a_wrong_branch_is_a_departure_in_control_flow(lavapipe, sums):
+    found = explain(Trace((sums,)), with_fault(lavapipe, find(sums, "OpINotEqual", 14).id, "branch")).departure
+    assert (found.kind, found.instruction.text, found.instruction.line) == ("control", "OpBranchConditional", 14)
+
+
+def test_no_instruction_is_named_if_probes_hide_the_fault(lavapipe, sums):
+    target = find(sums, "OpFMul", 11)
+
+    def only_with_one_use(kernel):
+        module = kernel.shader.module
+        uses = sum(target.id in module.used_ids(each) for each in module.instructions[len(module.preamble) :])
+        return miscompiled(kernel, target.id, "opcode") if uses == 1 else None
+
+    found = explain(Trace((sums,)), FaultyCompiler(lavapipe, only_with_one_use))
+    assert found.departure is None and "goes away" in found.range.reason
+    suspects = [each.text for each in found.range.suspects]
+    assert str(target) in suspects and len(suspects) <= 3
+
+
+def test_a_fault_that_needs_the_other_workgroups_is_found(lavapipe, sums):
+    target = find(sums, "OpFMul", 11)
+
+    class OnlyInCompany(FaultyCompiler):
+        def run_all(self, dispatches, options):
+            for each in dispatches:
+                yield next((super() if each.groups == sums.groups else self.device).run_all([each], options))
+
+    device = OnlyInCompany(lavapipe, lambda kernel: miscompiled(kernel, target.id, "opcode"))
+    assert explain(Trace((sums,)), device).departure.instruction.text == str(target)
+
+
+def test_matrices_are_read_by_valid_shaders(lavapipe):
+    dispatch = gemm()
+    [product] = (each for each in dispatch.kernel.shader.module.instructions if "MulAdd" in each.op)
+
+    def checked(kernel):
+        assert validate(kernel.shader.code).status == "valid"
+        return miscompiled(kernel, product.id, "result")
+
+    found = explain(Trace((dispatch,)), FaultyCompiler(lavapipe, checked)).departure
+    assert (found.instruction.text, found.turns, found.actual) == (str(product), (0,), 1.5 * found.expected)
+
+
+def test_elements_of_a_matrix_are_compared_as_the_device_holds_them(lavapipe):
+    trace = open_trace(BUGS / "nvidia-negate")
+    [maximum] = (each for each in trace.dispatches[0].kernel.shader.module.instructions if each.op == "OpExtInst")
+    found = explain(trace, with_fault(lavapipe, maximum.id, "result")).departure
+    assert found.instruction.text == f"{maximum} SMax" and found.actual == found.expected & ~1
+    assert "OpSNegate" in found.operands[0].made_by.text
+
+
+def test_a_correct_device_has_no_departure(lavapipe, sums):
+    found = explain(Trace((sums,)), lavapipe, index=20)
+    assert (found.departure, found.range, found.exit_code) == (None, None, 0)
+    assert found.element.value == X[4 * 27 : 4 * 28].sum() * 3 / 2 - 3
+
+
+def test_the_command_names_lavapipes_reduction():
+    code, found = tracetool_json("explain", BUGS / "lavapipe-reduce", "--device", "lavapipe")
+    rows = open_trace(BUGS / "lavapipe-reduce").dispatches[0].array(0).reshape(16, 16)
+    departure = found["departure"]
+    assert code == 1 and "OpCooperativeMatrixReduce" in departure["instruction"]["text"]
+    assert (departure["instruction"]["line"], departure["expected"]) == (20, rows[8].sum())
+    assert "row 8, column 0" in tracetool("explain", BUGS / "lavapipe-reduce", "--device", "lavapipe").stdout
+
+
+def test_it_lists_an_instructions_values_beside_the_devices(lavapipe, sums):
+    target = find(sums, "OpFMul", 11)
+    device = with_fault(lavapipe, target.id, "opcode")
+    values = explain(
+        Trace((sums,)), device, instruction=f"%{target.id}", workgroup=(1, 0, 0), invocation=(2, 0, 0)
+    ).values
+    listed = [(each.turns, each.expected, each.actual, each.wrong) for each in values.samples]
+    assert listed == [((k,), (3 * x,), (x + 3,), True) for k, x in enumerate(X[72:76])]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "op"), [("nvidia-negate", "SMax"), ("nvidia-block-stride", "LoadTensorNV")])
+def test_nvidias_faults_are_named(gpu, name, op):
+    found = explain(open_trace(BUGS / name), gpu)
+    assert found.verdict != "mismatch" or op in found.departure.instruction.text

@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support import gemm, glsl_kernel, tracetool, tracetool_json
+from tracetool import Trace, build_dispatch, explain, open_trace, write_trace
+from tracetool.trace.data import InMemory
+from tracetool.trace.model import Memory
+
+STEP = """#version 450
+layout(local_size_x = 8) in;
+layout(binding = 0) readonly buffer In { float x[]; };
+layout(binding = 1) writeonly buffer Out { float y[]; };
+shared float part[8];
+void main() {
+    uint i = gl_LocalInvocationIndex;
+    part[i] = FIRST(x[gl_GlobalInvocationID.x]);
+    barrier();
+    float sum = part[7 - i];
+    for (int k = 0; k < 50; k++)
+        sum = sum * 0.5 + 1;
+    y[gl_GlobalInvocationID.x] = sum;
+}"""
+
+
+def run_of(folder, x, firsts):
+    np.save(folder / "x.npy", np.asarray(x, np.float32))
+    (folder / "step.comp").write_text(STEP)
+    lines = ["format: 2", "dispatches:"]
+    for n, first in enumerate(firsts):
+        source = f"{{binding: 0, name: b{n}" + ("}" if n else ", data: x.npy}")
+        lines += ["  - shader: step.comp", f"    defines: {{FIRST: {first}}}", "    groups: [2, 1, 1]"]
+        lines.append(f"    buffers: [{source}, {{binding: 1, name: b{n + 1}, size: 64}}]")
+    (folder / "trace.yaml").write_text("\n".join(lines))
+    return folder
+
+
+def test_a_nan_is_followed_through_dispatches_shared_memory_and_loops(tmp_path):
+    x = np.ones(16)
+    x[10] = -4
+    code, found = tracetool_json("explain", run_of(tmp_path, x, ["sqrt", *["abs"] * 5]), "--dispatch", 5)
+    origin = found["origin"]
+    assert (code, found["departure"], found["element"]["index"]) == (0, None, 10)
+    assert (origin["kind"], origin["dispatch"], origin["operands"][0]["value"]) == ("instruction", 0, -4)
+    assert "Sqrt" in origin["instruction"]["text"] and origin["instruction"]["line"] == 8
+    assert origin["invocation"] == {"group": [1, 0, 0], "local": [2, 0, 0]}
+    assert len(found["chain"]) < 25 and sum(each["folded"] for each in found["chain"]) > 500
+
+
+def test_a_nan_of_the_host_is_the_hosts(tmp_path):
+    origin = explain(open_trace(run_of(tmp_path, [1, np.nan] * 8, ["abs"] * 3)), dispatch=2).origin
+    assert (origin.kind, origin.dispatch, origin.instruction.line) == ("host", 0, 8)
+
+
+def test_shared_memory_that_nothing_wrote():
+    kernel = glsl_kernel(STEP.replace("part[i] =", "if (i != 3) part[i] ="), defines={"FIRST": "abs"})
+    trace = Trace((build_dispatch(kernel, (1, 1, 1), [np.ones(8, np.float32)] * 2),))
+    origin = explain(trace, index=4).origin
+    assert (origin.kind, origin.instruction.line) == ("unwritten", 10) and "byte 15 of `part`" in origin.text
+    assert explain(trace, index=3).origin.instruction.line == 12
+
+
+def test_a_nan_is_followed_through_the_elements_of_matrices():
+    dispatch = gemm().with_recording({}, None)
+    b = dispatch.array(1, before=True).copy()
+    b[19, 13] = np.nan
+    dispatch = replace(dispatch, memories=(dispatch.memories[0], Memory(InMemory(b)), dispatch.memories[2]))
+    found = explain(Trace((dispatch,)), index=9 * 24 + 13)
+    assert (found.origin.kind, found.origin.turns, found.origin.invocation.group) == ("host", (2,), (1, 1, 0))
+    assert found.chain[-2].text == "loads from binding 1"
+
+
+def test_the_values_of_a_line(tmp_path):
+    trace = run_of(tmp_path, np.arange(16) ** 2, ["sqrt"])
+    _, found = tracetool_json("explain", trace, "--instruction", "step.comp:8", "--workgroup", 1, "--invocation", 3)
+    assert [each["expected"] for each in found["values"]["samples"][-3:]] == [[121], [11], [11]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--dispatch", 1], "no dispatch 1"),
+        (["--index", 384], "has 384 values"),
+        (["--instruction", "%9999"], "no instruction"),
+        (["--instruction", "12", "--workgroup", "3"], "none is (3, 0, 0)"),
+        (["--invocation", "1"], "go with --instruction"),
+    ],
+)
+def test_wrong_usage_is_named(tmp_path, arguments, message):
+    write_trace(Trace((gemm(),)), tmp_path / "gemm")
+    done = tracetool("explain", tmp_path / "gemm", *arguments)
+    assert done.returncode == 2 and message in done.stderr

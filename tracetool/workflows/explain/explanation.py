@@ -1,0 +1,282 @@
+"""Says where a value came from, and at which instruction a device first departs from the reference."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.devices.reference import ReferenceDevice
+from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.reference import Settings, Triple, hardware_of
+from tracetool.trace.model import Buffer, Dispatch, Trace
+from tracetool.verdict.containment import why_withheld
+from tracetool.verdict.results import EXIT_CODES, Verdict, worst
+from tracetool.workflows.chain import resolved
+from tracetool.workflows.explain.departure import DepartureSearch
+from tracetool.workflows.explain.origin import OriginSearch
+from tracetool.workflows.explain.results import Departure, Explanation, Subject
+from tracetool.workflows.explain.scalars import number
+from tracetool.workflows.explain.subject import Element, chosen_element, examine, first_nan, first_wrong
+from tracetool.workflows.explain.tape import Tape
+from tracetool.workflows.explain.trial import Trial, box_of
+from tracetool.workflows.explain.values import lane_of, values_of
+from tracetool.workflows.explain.writers import writing_group
+from tracetool.workflows.selection import select
+
+Status = Callable[[str, str], object]
+"""Receives the progress: the stage, and a detail that changes with each step."""
+
+
+def quiet(stage: str, detail: str) -> None:
+    pass
+
+
+def explain(
+    trace: Trace,
+    device: Device | None = None,
+    *,
+    dispatch: int | None = None,
+    binding: int | None = None,
+    set: int = 0,
+    index: int | None = None,
+    instruction: str | None = None,
+    workgroup: Triple | None = None,
+    invocation: Triple = (0, 0, 0),
+    run: RunOptions | None = None,
+    status: Status = quiet,
+) -> Explanation:
+    """Without a device, or with the reference, it explains the recording, and looks for no departure.
+
+    With `instruction`, it lists that instruction's values in one invocation instead.
+    """
+    run = run or RunOptions()
+    device = device if device and device.info.kind != "reference" else None
+    indices = select(trace, None if dispatch is None else [dispatch])
+    if not indices:
+        raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to explain")
+    if len(indices) > 1 and (instruction or index is not None):
+        raise TracetoolError(f"--{'instruction' if instruction else 'index'} needs --dispatch, from 0 to {indices[-1]}")
+    trace = resolved(trace, device, run, range(indices[-1] + 1))
+    explainer = Explainer(trace, device, run, status)
+    if instruction:
+        return explainer.values(indices[0], instruction, workgroup, invocation)
+    return explainer.element(indices, None if binding is None else (binding, set), index)
+
+
+@dataclass
+class Explainer:
+    trace: Trace
+    device: Device | None
+    run: RunOptions
+    status: Status = quiet
+    notes: list[str] = field(default_factory=list)
+
+    def settings(self, dispatch: Dispatch, execution: Execution | None = None) -> Settings:
+        stated = dispatch.kernel.subgroup_size if dispatch.kernel else None
+        maker = execution.recorder if execution else dispatch.recorder
+        size = stated or (execution.subgroup_size if execution else None)
+        return Settings(size, timeout=self.run.timeout, hardware=hardware_of(maker))
+
+    def element(self, indices: list[int], slot: tuple[int, int] | None, index: int | None) -> Explanation:
+        if index is not None:
+            dispatch = self.trace.dispatches[indices[0]]
+            element = chosen_element(dispatch, slot and dispatch.buffer(*slot), index)
+            return self._explain(indices[0], self._execute(dispatch), element, None)
+        verdicts: list[Verdict] = []
+        nan: tuple[int, Execution, Element] | None = None
+        for done, each in enumerate(indices):
+            self.status("Looking for a wrong element", f"{done:,} of {len(indices):,} dispatches")
+            dispatch = self.trace.dispatches[each]
+            if len(indices) > 1 and slot and not any((one.binding, one.set) == slot for one in dispatch.buffers):
+                continue
+            buffer, execution = slot and dispatch.buffer(*slot), self._execute(dispatch)
+            if wrong := self._wrong_element(each, execution, buffer, verdicts):
+                return self._explain(each, execution, wrong, "mismatch")
+            if not nan and execution.status == "ok":
+                found = first_nan(dispatch, execution, buffer, only_new=len(indices) > 1)
+                nan = (each, execution, found) if found else None
+        verdict = worst(verdicts) if verdicts else None
+        if nan:
+            return self._explain(*nan, verdict)
+        self.notes.append("No element is wrong or NaN. --dispatch, --binding and --index choose any other.")
+        return self._done(Explanation(verdict))
+
+    def _execute(self, dispatch: Dispatch) -> Execution:
+        if self.device:
+            return self.device.run(dispatch, self.run)
+        if dispatch.failure is not None or (dispatch.recording and set(dispatch.written) <= dispatch.recording.keys()):
+            return Execution.recorded(dispatch)
+        computed = ReferenceDevice().run(dispatch, self.run)
+        return replace(computed, outputs={**computed.outputs, **dispatch.recording}, recorder=dispatch.recorder)
+
+    def _wrong_element(
+        self, index: int, execution: Execution, buffer: Buffer | None, verdicts: list[Verdict]
+    ) -> Element | None:
+        dispatch = self.trace.dispatches[index]
+        if execution.status == "ok" and not (self.device or dispatch.recording):
+            return None
+        examined = examine(dispatch, execution, self.settings(dispatch, execution))
+        judged = examined.judgement
+        is_first = (
+            all(EXIT_CODES[each] < EXIT_CODES[judged.verdict] for each in verdicts) and EXIT_CODES[judged.verdict]
+        )
+        verdicts.append(judged.verdict)
+        wrong = first_wrong(examined, buffer)
+        if is_first and not wrong and (judged.reason or judged.verdict != "mismatch"):
+            self.notes.append(f"Dispatch {index} is `{judged.verdict}`: {judged.reason}. `check` says more.")
+        return wrong
+
+    def _explain(self, index: int, execution: Execution, element: Element, verdict: Verdict | None) -> Explanation:
+        dispatch, view = self.trace.dispatches[index], element.view
+        settings, found, tape = self.settings(dispatch, execution), Explanation(verdict), None
+        if execution.status != "ok":
+            self.notes.append(f"Dispatch {index} is `{execution.status}`: {execution.reason}.")
+            found = Explanation(execution.status)
+        elif self.device and element.why != "nan" and view.memory in dispatch.written:
+            found, tape = self._on_device(index, execution, element, settings)
+            found = replace(found, verdict=verdict or found.verdict)
+        elif element.why == "wrong":
+            self.notes.append("The chain has the reference's values. --device finds where a device departs from them.")
+        self.status("Following the value back", "")
+        search = OriginSearch(self.trace, lambda each: self.settings(each, execution if each is dispatch else None))
+        ending = search.run(index, view.memory, element.byte, view.type, tape)
+        subject = self._subject(index, execution, element, search.first_tape, settings)
+        return self._done(replace(found, element=subject, origin=ending.origin, chain=ending.chain))
+
+    def _subject(
+        self, index: int, execution: Execution, element: Element, tape: Tape | None, settings: Settings
+    ) -> Subject:
+        dispatch, view = self.trace.dispatches[index], element.view
+        before, place = dispatch.memories[view.memory].before, (element.byte, element.byte + view.type.size)
+        contents = (execution.outputs, tape.evaluation.outputs if tape else {})
+        value, expected = (
+            number(each.get(view.memory, before).read_range(*place).view(view.type.raw_dtype)[0], view.type)
+            for each in contents
+        )
+        # A wrong element has been through the judge, which withholds what must not be shown.
+        is_hidden = execution.status != "ok" or bool(
+            self.device
+            and element.why == "chosen"
+            and why_withheld(dispatch, execution, settings.timeout, tape.evaluation if tape else None)
+        )
+        buffer = view.buffer
+        set, binding = (buffer.set, buffer.binding) if buffer else (None, None)
+        shown = None if is_hidden else value
+        return Subject(
+            index,
+            set,
+            binding,
+            element.index,
+            view.type.name,
+            shown,
+            element.why,
+            None if shown == expected else expected,
+        )
+
+    def _on_device(
+        self, index: int, execution: Execution, element: Element, settings: Settings
+    ) -> tuple[Explanation, Tape | None]:
+        """With the tape of the workgroup that writes the element."""
+        assert self.device
+        dispatch, view = self.trace.dispatches[index], element.view
+        self.status("Running the workgroup on the reference", "")
+        group = writing_group(dispatch, view.memory, element.byte, settings)
+        try:
+            own = group and Trial(dispatch, group, settings, self.device, self.run)
+            trial, verdict = own, self._find_symptom(own, element) if own else None
+            if element.why == "wrong" and not (own and own.symptom):
+                trial = self._from_others(own, dispatch, execution, element, settings)
+        except UnsupportedError as error:
+            self.notes.append(f"No departure was looked for: {error}.")
+            return Explanation("unsupported"), None
+        tape = own.tape if own else None
+        if not (trial and trial.symptom):
+            where = (
+                f"workgroup {group}, which writes the element" if group else "the dispatch, and none writes the element"
+            )
+            self.notes.append(f"No wrong value was found in {where}.")
+            return Explanation(verdict), tape
+        found = DepartureSearch(
+            trial, index, lambda detail: self.status("Reading values from the device", detail)
+        ).run()
+        if isinstance(found, Departure):
+            return Explanation("mismatch", departure=found, runs=trial.runs), tape
+        return Explanation("mismatch", range=found, runs=trial.runs), tape
+
+    def _find_symptom(self, trial: Trial, element: Element) -> Verdict | None:
+        """Runs the workgroup by itself. Of its wrong elements, the one that is asked about comes first."""
+        examined = trial.judge_alone()
+        if examined is None or not (wrong := first_wrong(examined)):
+            return examined.judgement.verdict if examined else None
+        for each in examined.views:
+            place = (element.byte - each.view.offset) // each.view.type.size
+            if each.view.memory == element.view.memory and 0 <= place < each.view.count and each.wrong[place]:
+                wrong = Element(each.view, place, "wrong")
+        trial.look_for(wrong.view, wrong.index)
+        return "mismatch"
+
+    def _from_others(
+        self, own: Trial | None, dispatch: Dispatch, execution: Execution, element: Element, settings: Settings
+    ) -> Trial | None:
+        """For an element that its own workgroup gets right by itself: another may store there, or all must run."""
+        assert self.device
+        group = self._overwriter(dispatch.with_recording({}, None), execution, element)
+        if group and not (own and own.tape.group == group):
+            other = Trial(dispatch, group, settings, self.device, self.run)
+            if self._find_symptom(other, element) == "mismatch":
+                return other
+        if own:
+            own.use_whole(execution)
+            own.look_for(element.view, element.index)
+        return own
+
+    def _overwriter(self, dispatch: Dispatch, execution: Execution, element: Element) -> Triple | None:
+        """A workgroup that leaves the wrong bits in the element by itself, found by halving."""
+        assert self.device
+        memory, place = element.view.memory, (element.byte, element.byte + element.view.type.size)
+        wrong = execution.outputs[memory].read_range(*place).tobytes()
+        if wrong == dispatch.memories[memory].before.read_range(*place).tobytes():
+            return None
+        base, groups = dispatch.base_group, dispatch.groups
+        while math.prod(groups) > 1:
+            axis = groups.index(max(groups))
+            half = groups[axis] // 2
+            lower = base, with_axis(groups, axis, half)
+            upper = with_axis(base, axis, base[axis] + half), with_axis(groups, axis, groups[axis] - half)
+            for base, groups in (lower, upper):
+                box = box_of(dispatch, base, groups)
+                outputs = self.device.run(box, self.run).outputs if box else {}
+                if memory in outputs and outputs[memory].read_range(*place).tobytes() == wrong:
+                    break
+            else:
+                return None
+        return base
+
+    def values(self, index: int, wanted: str, group: Triple | None, local: Triple) -> Explanation:
+        dispatch = self.trace.dispatches[index]
+        if not dispatch.reflection:
+            raise UnsupportedError(dispatch.unsupported or "the shader was not recorded")
+        group = group or dispatch.base_group
+        ranges = [range(base, base + count) for base, count in zip(dispatch.base_group, dispatch.groups, strict=True)]
+        if not all(each in some for each, some in zip(group, ranges, strict=True)):
+            has = f"{'×'.join(map(str, dispatch.groups))} workgroups from {dispatch.base_group}"
+            raise TracetoolError(f"dispatch {index} has {has}, so none is {group}")
+        execution = self.device.run(dispatch, self.run) if self.device else None
+        settings, trial = self.settings(dispatch, execution), None
+        if self.device and execution and execution.status == "ok":
+            trial = Trial(dispatch, group, settings, self.device, self.run)
+        elif execution:
+            self.notes.append(f"On the device the dispatch is `{execution.status}`: {execution.reason}.")
+        tape = trial.tape if trial else Tape(dispatch, group, replace(settings, bounds=False))
+        values, notes = values_of(tape, trial, index, wanted, lane_of(tape, local))
+        self.notes += notes
+        verdict = execution.status if execution and execution.status != "ok" else None
+        return self._done(Explanation(verdict, values=values, runs=trial.runs if trial else 0))
+
+    def _done(self, found: Explanation) -> Explanation:
+        return replace(found, device=self.device.info.name if self.device else None, notes=tuple(self.notes))
+
+
+def with_axis(triple: Triple, axis: int, value: int) -> Triple:
+    x, y, z = (value if index == axis else each for index, each in enumerate(triple))
+    return x, y, z
