@@ -1,9 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 from faulty_compiler import FaultyCompiler, miscompiled, with_fault
 from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
-from tracetool import Trace, build_dispatch, explain, open_trace
+from tracetool import MinimizeOptions, Trace, build_dispatch, explain, open_trace, report
 from tracetool.checks.locations import location_at
 from tracetool.spirv.validation import validate
 from tracetool.workflows.explain import readings
@@ -114,7 +116,11 @@ def test_matrices_are_read_by_valid_shaders(lavapipe):
 
 
 def test_elements_of_a_matrix_are_compared_as_the_device_holds_them(lavapipe):
-    trace = open_trace(BUGS / "nvidia-negate")
+    source = (ROOT / "shaders/suite/negate_clamp.comp").read_text()
+    for name in ("common.glsl", "tile.glsl"):
+        source = source.replace(f'#include "{name}"', (ROOT / "shaders/suite" / name).read_text())
+    kernel = glsl_kernel(source, {0: 8}, {"T": "int"}, subgroup_size=8)
+    trace = Trace((build_dispatch(kernel, (1, 1, 1), [-np.arange(64, dtype=np.int32), np.zeros(64, np.int32)]),))
     [maximum] = (each for each in trace.dispatches[0].kernel.shader.module.instructions if each.op == "OpExtInst")
     found = explain(trace, with_fault(lavapipe, maximum.id, "result")).departure
     assert found.instruction.text == f"{maximum} SMax" and found.actual == found.expected & ~1
@@ -134,6 +140,29 @@ def test_the_command_names_lavapipes_reduction():
     assert code == 1 and "OpCooperativeMatrixReduce" in departure["instruction"]["text"]
     assert (departure["instruction"]["line"], departure["expected"]) == (20, rows[8].sum())
     assert "row 8, column 0" in tracetool("explain", BUGS / "lavapipe-reduce", "--device", "lavapipe").stdout
+
+
+def test_a_subgroup_that_stops_departs_at_the_barrier_that_it_last_reached(lavapipe):
+    found = explain(open_trace(BUGS / "lavapipe-barriers"), lavapipe).departure
+    assert (found.kind, found.instruction.text, found.actual) == ("control", "OpControlBarrier", "stops")
+    assert (found.invocation.local, found.invocations) == ((8, 0, 0), 8)
+
+
+def test_a_report_starts_with_the_departure_of_a_shader_that_is_sliced_at_it(lavapipe, tmp_path, monkeypatch):
+    monkeypatch.setattr("tracetool.workflows.minimize.stages.reduce_shader", lambda search: None)
+    ballast = "".join(f"sum = sum * 0.5 + x[{n}];\n" for n in range(60))
+    source = (ROOT / "shaders/suite/uneven_barriers.comp").read_text().replace("= value;\n}", "= uint(sum);\n}")
+    source = source.replace("    results[", f"float sum = value;\n{ballast}results[").replace("x[", "values[7 & ")
+    secret = np.full(16, 31337, np.uint32)
+    dispatch = build_dispatch(glsl_kernel(source, {0: 16}, subgroup_size=8), (1, 1, 1), [secret, secret * 0])
+    assert len(dispatch.kernel.shader.code) > 8000
+    report(Trace((dispatch,)), tmp_path / "report", lavapipe, options=MinimizeOptions(budget=600))
+    assert len(open_trace(tmp_path / "report/trace.zip").dispatches[0].kernel.shader.code) < 3000
+    for name in ("report.md", "report.html"):
+        page = (tmp_path / "report" / name).read_text()
+        assert page.index("departs in control flow") < page.index("What is wrong") and "31337" not in page
+        assert re.search(r"OpControlBarrier.*the device departs here", page)
+        assert "before it was cut, the departure is at shader.comp:" in page
 
 
 def test_it_lists_an_instructions_values_beside_the_devices(lavapipe, sums):

@@ -13,13 +13,21 @@ STANDARD = programs(standard_profile(32))
 
 
 def test_a_seed_gives_the_same_cases_in_another_process(lavapipe, tmp_path):
-    status, document = tracetool_json("fuzz", "--device", "lavapipe", "--seed", 7, "--cases", 5, cwd=tmp_path)
+    status, document = tracetool_json("fuzz", "--device", "lavapipe", "--seed", 9, "--cases", 5, cwd=tmp_path)
     strategy = programs(profile_of(lavapipe.info))
     names = [case["name"] for case in document["dispatches"]]
-    assert (status, document["seed"], list(tmp_path.iterdir())) == (0, 7, [])
-    assert names == [name_of(generate(strategy, 7, number)) for number in range(5)]
+    assert (status, document["seed"], list(tmp_path.iterdir())) == (0, 9, [])
+    assert names == [name_of(generate(strategy, 9, number)) for number in range(5)]
     assert not set(names) & {name_of(generate(strategy, 8, number)) for number in range(5)}
     assert sum(case["verdict"] in ("identical", "match") for case in document["dispatches"]) >= 4
+
+
+def test_it_finds_that_lavapipe_cuts_a_subgroup_with_more_barriers_short(lavapipe):
+    kept = []
+    options = FuzzOptions(seed=7, cases=2, shrink_runs=3)
+    result = fuzz(lavapipe, options, keep=lambda _, dispatch: kept.append(dispatch) or "")
+    assert [each.verdict for each in result.failures] == ["mismatch"]
+    assert tracetool.explain(tracetool.Trace((kept[0],)), lavapipe).departure.instruction.text == "OpControlBarrier"
 
 
 def test_programs_of_every_kind_are_valid():

@@ -44,6 +44,7 @@ def test_lavapipe_fails_exactly_the_cases_of_its_known_fault(lavapipe):
     result = run_suite(lavapipe)
     assert result.exit_code == 1
     assert failures(result) == {
+        "uneven-barriers": ("mismatch", "lavapipe-barriers"),
         "flexible-reduce-f16.accumulator-16x16": ("mismatch", "lavapipe-reduce"),
         "flexible-reduce-f32.accumulator-16x16": ("mismatch", "lavapipe-reduce"),
     }

@@ -47,7 +47,7 @@ class _Goal:
 
 
 class DepartureSearch:
-    def __init__(self, trial: Trial, index: int, status: Callable[[str], object]) -> None:
+    def __init__(self, trial: Trial, index: int, status: Callable[[str], object], deadline: float) -> None:
         self._trial, self._tape, self._index, self._status = trial, trial.tape, index, status
         dispatch, addresses = trial.whole, trial.baseline.addresses
         moved = any(address != dispatch.memories[memory].address for memory, address in addresses.items())
@@ -57,7 +57,7 @@ class DepartureSearch:
         self._hiding: set[Probe] = set()
         """Each makes the fault go away."""
         self._obstacle = ""
-        self._deadline = monotonic() + MAX_TIMEOUTS * trial.run.timeout
+        self._deadline = min(deadline, monotonic() + MAX_TIMEOUTS * trial.run.timeout)
 
     def run(self) -> Departure | Range:
         goal = self._goal(None)
@@ -109,11 +109,15 @@ class DepartureSearch:
 
     def _checkpoints(self, branches: list[int], stray: Stray) -> list[int]:
         """Those of outer loops first. An invocation that stops most likely waits at a barrier."""
-        dependences, copies = self._dependences, self._probes.copies
         barriers = [each for each in branches if stray.has_stopped and each not in self._probes.ends]
-        after = [dependences.end_of[dependences.block_of[each]] for each in barriers]
-        ranked = list(dict.fromkeys([*barriers, *after, *sorted(branches, key=copies)]))
-        totals = accumulate(map(copies, ranked))
+        return self._affordable([*self._with_block_ends(barriers), *sorted(branches, key=self._probes.copies)])
+
+    def _with_block_ends(self, barriers: list[int]) -> list[int]:
+        return [*barriers, *(self._dependences.end_of[self._dependences.block_of[each]] for each in barriers)]
+
+    def _affordable(self, positions: list[int]) -> list[int]:
+        ranked = list(dict.fromkeys(positions))
+        totals = accumulate(map(self._probes.copies, ranked))
         return ranked[: max(sum(each <= COPIES_AT_ONCE for each in totals), 1)]
 
     def _own_chains(self, position: int) -> list[int]:
@@ -169,7 +173,14 @@ class DepartureSearch:
         return self._probes.readable(Probe(self._tape.positions[each]) for each in times if each >= 0)
 
     def _of_paths(self, goal: _Goal) -> frozenset[Probe]:
-        return goal.needed if goal.lead else self._probes.milestones
+        if goal.lead:
+            return goal.needed
+        probes = self._probes
+        barriers = list(dict.fromkeys(self._tape.positions[each] for each in probes.stops))
+        chosen = self._with_block_ends(
+            [each for each in barriers if each not in probes.ends and each not in probes.barriers]
+        )
+        return probes.milestones | probes.readable(map(Probe, self._affordable(chosen)))
 
     def _is_lead(self, probe: Probe, goal: _Goal) -> bool:
         return isinstance(goal.lead, Wrong) and probe == goal.lead.probe

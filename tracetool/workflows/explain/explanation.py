@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
@@ -14,7 +15,7 @@ from tracetool.verdict.results import EXIT_CODES, Verdict, worst
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.explain.departure import DepartureSearch
 from tracetool.workflows.explain.origin import OriginSearch
-from tracetool.workflows.explain.results import Departure, Explanation, Subject
+from tracetool.workflows.explain.results import Departure, Explanation, Range, Subject
 from tracetool.workflows.explain.scalars import number
 from tracetool.workflows.explain.subject import Element, chosen_element, examine, first_nan, first_wrong
 from tracetool.workflows.explain.tape import Tape
@@ -69,7 +70,21 @@ class Explainer:
     device: Device | None
     run: RunOptions
     status: Status = quiet
+    deadline: float = math.inf
+    """After it, by `time.monotonic`, the device is given no further probes."""
     notes: list[str] = field(default_factory=list)
+    unproven: Range | None = None
+    """What `departure` has found instead of one."""
+
+    def departure(self, index: int, execution: Execution) -> tuple[Departure | None, Tape | None]:
+        """For the first wrong element of the device's run, with the tape of the workgroup that departs."""
+        wrong = self._wrong_element(index, execution, None, [])
+        if wrong is None:
+            return None, None
+        found, tape = self._on_device(index, execution, wrong, self.settings(self.trace.dispatches[index], execution))
+        self.unproven = found.range
+        is_its = found.departure and tape and tape.group == found.departure.invocation.group
+        return found.departure, tape if is_its else None
 
     def settings(self, dispatch: Dispatch, execution: Execution | None = None) -> Settings:
         stated = dispatch.kernel.subgroup_size if dispatch.kernel else None
@@ -197,7 +212,7 @@ class Explainer:
             self.notes.append(f"No wrong value was found in {where}.")
             return Explanation(verdict), tape
         found = DepartureSearch(
-            trial, index, lambda detail: self.status("Reading values from the device", detail)
+            trial, index, partial(self.status, "Reading values from the device"), self.deadline
         ).run()
         if isinstance(found, Departure):
             return Explanation("mismatch", departure=found, runs=trial.runs), tape

@@ -1,6 +1,5 @@
 """Asks a device which invocation holds which element of a shader's matrices."""
 
-
 import numpy as np
 
 from tracetool.devices.base import Device, RunOptions

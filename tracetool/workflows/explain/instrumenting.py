@@ -70,6 +70,14 @@ def row_words(matrix: types.CooperativeMatrix) -> int:
     return types.align(matrix.columns * matrix.item.size, 16) // 4
 
 
+def log_sizes(type: types.Type | None) -> tuple[int, int, int]:
+    """What a probe takes of the log of its invocation, of its subgroup, and of the workgroup."""
+    if not isinstance(type, types.CooperativeMatrix):
+        return record_count(type), 0, 0
+    words = type.rows * row_words(type)
+    return (1, words, 0) if type.scope == "subgroup" else (1, 0, words)
+
+
 def with_buffers(dispatch: Dispatch, module: Module, contents: Sequence[Data], slot: tuple[int, int]) -> Dispatch:
     """The dispatch with a rewritten shader, and with the buffers that `BufferAdder` gave that."""
     assert dispatch.kernel

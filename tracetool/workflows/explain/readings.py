@@ -20,6 +20,7 @@ from tracetool.workflows.explain.instrumenting import (
     Instrumenter,
     LogPlan,
     Probe,
+    log_sizes,
     record_count,
     row_words,
     with_buffers,
@@ -98,8 +99,7 @@ class Log:
         events = [(time, n) for n, times in enumerate(lists) for time in times[: bisect_right(times, horizon)]]
         self._events, self._horizon = np.array(sorted(events), np.int64).reshape(-1, 2), horizon
         self._lanes, self._subgroups = self._tape.lanes, self._tape.batch.shape[3]
-        # For each probe: what it takes of the log of its invocation, of its subgroup, and of the workgroup.
-        self._sizes = np.array([_sizes(type) for _, type in self._subjects], np.int64)
+        self._sizes = np.array([log_sizes(type) for _, type in self._subjects], np.int64)
         self._used = np.zeros((self._lanes, 3), np.int64)
         self._last_good = np.full(self._lanes, -1)
         self._is_astray = np.zeros(self._lanes, bool)
@@ -281,13 +281,6 @@ class Log:
         )
         outside = Allowed(View(0, 0, data.size, element), evaluation).check_bounds(bits.reshape(-1)).outside
         return np.asarray(outside.reshape(bits.shape) & (planes[-1] == 0))
-
-
-def _sizes(type: types.Type | None) -> tuple[int, int, int]:
-    if not isinstance(type, types.CooperativeMatrix):
-        return record_count(type), 0, 0
-    words = type.rows * row_words(type)
-    return (1, words, 0) if type.scope == "subgroup" else (1, 0, words)
 
 
 def _unpacked(words: Array, type: types.Type) -> Iterator[tuple[Path, Array]]:

@@ -60,6 +60,8 @@ class GlslWriter:
         self._staged: dict[ElementType, int] = defaultdict(int)
         self._uses_matrix2 = False
         self._count = 0
+        if count := program.uneven_barriers:
+            self._lines.append(f"for (uint i = 0; i < gl_SubgroupID * {count}; ++i) subgroupBarrier();")
         for number, (expression, access) in enumerate(program.results):
             self._store(self._value(expression), expression.matrix, access, f"result{number}")
 

@@ -18,6 +18,7 @@ T = TypeVar("T")
 MAX_DEPTH = 3
 _POINTEE_SIZES = {"words": 4, "vectors": 16}
 _FLEXIBLE_MULTIPLES = [(2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 2, 2), (3, 1, 2)]
+_UNEVEN_BARRIERS = [0] * 10 + [1, 8]
 _SEEDS = st.integers(0, 255)
 
 
@@ -44,7 +45,8 @@ def _matrix_programs(draw: st.DrawFn, profile: DeviceProfile) -> tree.MatrixProg
     # Unlike a list of least size 1, this lets the shrinker drop the first result and keep the second.
     kept = _pick(draw, [slice(0, 1), slice(1, 2), slice(0, 2)])
     results = [draw(_results(profile)) for _ in range(kept.stop)][kept]
-    return tree.MatrixProgram(profile.lanes, draw(st.integers(1, 3)), draw(st.integers(1, 3)), tuple(results))
+    subgroups, groups = draw(st.integers(1, 3)), draw(st.integers(1, 3))
+    return tree.MatrixProgram(profile.lanes, subgroups, groups, tuple(results), _pick(draw, _UNEVEN_BARRIERS))
 
 
 @st.composite

@@ -86,6 +86,8 @@ class MatrixProgram:
     subgroups: int
     groups: int
     results: tuple[tuple[Expression, Access], ...]
+    uneven_barriers: int = 0
+    """Each subgroup first passes this many more subgroup barriers than the one before it."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tracetool.reference import Triple
+from tracetool.workflows.explain.explanation import with_axis
 from tracetool.workflows.minimize.search import Search
 
 
@@ -27,15 +28,10 @@ def _halve(search: Search, axis: int) -> bool:
     half = groups[axis] // 2
     if not half:
         return False
-    if _try_box(search, base, _with(groups, axis, half)):
+    if _try_box(search, base, with_axis(groups, axis, half)):
         return True
-    return _try_box(search, _with(base, axis, base[axis] + half), _with(groups, axis, groups[axis] - half))
+    return _try_box(search, with_axis(base, axis, base[axis] + half), with_axis(groups, axis, groups[axis] - half))
 
 
 def _try_box(search: Search, base: Triple, groups: Triple) -> bool:
     return search.attempt(replace(search.dispatch, base_group=base, groups=groups))
-
-
-def _with(triple: Triple, axis: int, value: int) -> Triple:
-    x, y, z = (value if index == axis else each for index, each in enumerate(triple))
-    return x, y, z

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from tracetool.trace.model import Dispatch
+from tracetool.workflows.explain.results import Departure
 from tracetool.workflows.minimize.oracle import Candidate, Oracle
 from tracetool.workflows.minimize.survey import Status
 
@@ -18,6 +19,8 @@ class Search:
         self.best = first
         self.deadline = deadline
         self.tried = self.kept = 0
+        self.departure: Departure | None = None
+        """In the shader as it was, if that was sliced."""
         self._status = status
         self._stage = ""
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.workgroup_size import with_literal_size
 from tracetool.tools import run_tool
-from tracetool.trace.model import Kernel, Shader
+from tracetool.trace.model import Dispatch, Kernel, Shader
 from tracetool.trace.values import constant_value
 from tracetool.workflows.minimize.memories import drop_unused
 from tracetool.workflows.minimize.search import OutOfTimeError, Search
@@ -41,10 +42,7 @@ _SCRIPT = f'echo "{_QUESTION}$1" >&2; read answer; exit "${{answer:-1}}"\n'
 
 
 def reduce_shader(search: Search) -> None:
-    kernel = _kernel(search)
-    frozen = (*_STRIP, *_defaults(kernel), *_FREEZE)
-    # spirv-opt sweeps a frozen WorkgroupSize constant away, and leaves whatever LocalSize says.
-    sized = with_literal_size(kernel.shader.module, kernel.entry, kernel.reflection.workgroup_size)
+    frozen, sized = _freezing(_kernel(search))
     steps = [
         ((*frozen, *_SIMPLIFY, *_SWEEP), sized),
         ((*frozen, *_SWEEP), sized),
@@ -54,6 +52,30 @@ def reduce_shader(search: Search) -> None:
     any(_try_passes(search, *passes, module=module) for passes, module in steps)
     _drop_statements(search)
     _run_reducer(search)
+
+
+def _freezing(kernel: Kernel) -> tuple[tuple[str, ...], Module]:
+    """The passes that make the specialization constants plain ones, and the module for them."""
+    # spirv-opt sweeps a frozen WorkgroupSize constant away, and leaves whatever LocalSize says.
+    sized = with_literal_size(kernel.shader.module, kernel.entry, kernel.reflection.workgroup_size)
+    return (*_STRIP, *_defaults(kernel), *_FREEZE), sized
+
+
+def simplified(dispatch: Dispatch, seconds: float) -> Dispatch:
+    """After all of spirv-opt's large steps at once."""
+    assert dispatch.kernel
+    frozen, sized = _freezing(dispatch.kernel)
+    passes = (
+        *frozen,
+        "--eliminate-dead-functions",
+        "--private-to-local",
+        *_SIMPLIFY,
+        "--private-to-local",
+        *_SIMPLIFY,
+        *_SWEEP,
+    )
+    code = _optimized(sized, passes, seconds)
+    return (code and _with_code(dispatch, code)) or drop_unused(dispatch)
 
 
 def sweep_shader(search: Search) -> None:
@@ -104,37 +126,45 @@ def _statements(module: Module) -> list[int]:
 def _try_passes(search: Search, *passes: str, module: Module | None = None) -> bool:
     """On `module`, or else on the best shader."""
     best = _kernel(search).shader
-    module = module or best.module
+    code = _optimized(module or best.module, passes, search.remaining)
+    return 0 < len(code) < len(best.code) and _try_code(search, code)
+
+
+def _optimized(module: Module, passes: Sequence[str], seconds: float) -> bytes:
+    """Nothing, if spirv-opt fails."""
     # spirv-opt leaves a module alone if it has an extension that is not on a list. It is safe to hide them here, since
     # the result is validated and run.
     bare = Module(module.header, tuple(each for each in module.instructions if each.op != "OpExtension")).to_bytes()
     arguments = ["--skip-validation", *passes, "-", "-o", "-"]
     try:
-        done = run_tool("spirv-opt", arguments, input=bare, timeout=max(search.remaining, 0))
+        done = run_tool("spirv-opt", arguments, input=bare, timeout=max(seconds, 0))
     except subprocess.TimeoutExpired:
         raise OutOfTimeError from None
     if done.returncode:
-        return False
+        return b""
     optimized = Module.parse(done.stdout)
     builder = Builder(optimized)
     for name in sorted(module.extensions):
         builder.extension(name)
-    code = builder.build(optimized.instructions[len(optimized.preamble) :]).to_bytes()
-    return len(code) < len(best.code) and _try_code(search, code)
+    return builder.build(optimized.instructions[len(optimized.preamble) :]).to_bytes()
 
 
 def _try_code(search: Search, code: bytes) -> bool:
-    kernel, shader = _kernel(search), Shader(code)
-    if shader == kernel.shader:
+    if code == _kernel(search).shader.code:
         return True
+    candidate = _with_code(search.dispatch, code)
+    return candidate is not None and search.attempt(candidate)
+
+
+def _with_code(dispatch: Dispatch, code: bytes) -> Dispatch | None:
+    kernel, shader = dispatch.kernel, Shader(code)
+    assert kernel
     try:
         constants = spec_constants(shader.module)
         specialization = tuple(each for each in kernel.specialization if each[0] in constants)
-        candidate = replace(search.dispatch, kernel=replace(kernel, shader=shader, specialization=specialization))
-        candidate = drop_unused(candidate)
+        return drop_unused(replace(dispatch, kernel=replace(kernel, shader=shader, specialization=specialization)))
     except TracetoolError:  # The step left a module without meaning, such as one with no workgroup size.
-        return False
-    return search.attempt(candidate)
+        return None
 
 
 def _run_reducer(search: Search) -> None:

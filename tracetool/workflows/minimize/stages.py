@@ -12,6 +12,9 @@ from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.reference import Settings, Triple
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch, Outputs, Trace
+from tracetool.workflows.explain.results import Departure
+from tracetool.workflows.explain.writers import first_wrong_byte, writing_group
+from tracetool.workflows.minimize.departure import slice_by_departure
 from tracetool.workflows.minimize.groups import cut_groups
 from tracetool.workflows.minimize.leftovers import Leftovers, leftovers_of
 from tracetool.workflows.minimize.memories import cut_bytes, drop_unused, without_empty_memories
@@ -21,7 +24,6 @@ from tracetool.workflows.minimize.search import OutOfTimeError, Search
 from tracetool.workflows.minimize.shader import reduce_shader, sweep_shader
 from tracetool.workflows.minimize.survey import Failure, Status, Survey, quiet
 from tracetool.workflows.minimize.values import replace_values, simplify_state, zero_pieces
-from tracetool.workflows.minimize.writers import first_wrong_writer
 from tracetool.workflows.selection import Selection, select
 from tracetool.workflows.standalone import standalone
 
@@ -56,6 +58,8 @@ class Minimized:
     """Where the original trace lies, so that the result does not replace it."""
     run: Trace | None = None
     """For a finding of a whole run: `dispatch`, with the others and the events that show it."""
+    departure: Departure | None = None
+    """By which the shader was sliced."""
 
     @property
     def trace(self) -> Trace:
@@ -160,6 +164,7 @@ def _cut(oracle: Oracle, options: MinimizeOptions, deadline: float, status: Stat
         actual=without_empty_memories(best.dispatch.with_recording(best.actual, None)).recording,
         settings=best.settings,
         is_whole=best is first,
+        departure=search.departure,
     )
 
 
@@ -193,6 +198,12 @@ def _run_stages(search: Search, options: MinimizeOptions, notes: list[str]) -> N
         return
     search.begin("Cutting workgroups")
     cut_groups(search, lambda: _suspect(oracle))
+    is_driver_fault = failure.checked.blame == "driver" and not failure.checked.findings
+    if is_driver_fault and not options.keep_shader:
+        # First, since every later step then has less to compile and to run.
+        search.begin("Slicing the shader at the departure")
+        with _share_of_time(search, 0.9), suppress(TracetoolError):
+            search.departure = slice_by_departure(search)
     search.begin("Cutting bytes")
     cut_bytes(search)
     if not oracle.can_rerun:
@@ -250,6 +261,7 @@ def _share_of_time(search: Search, share: float) -> Iterator[None]:
 def _suspect(oracle: Oracle) -> Triple | None:
     """The workgroup that writes the first wrong element, or that has the first finding."""
     checked = oracle.failure.checked
-    if writer := first_wrong_writer(oracle.failure.dispatch, checked.buffers, oracle.settings):
-        return writer.group
+    place = first_wrong_byte(checked.buffers)
+    if place and (group := writing_group(oracle.failure.dispatch, *place, oracle.settings)):
+        return group
     return next((finding.invocation.group for finding in checked.findings if finding.invocation), None)

@@ -35,6 +35,15 @@ class Line:
     """Why this instruction is marked."""
 
 
+@dataclass(frozen=True)
+class Cause:
+    """Where the device departs from the reference."""
+
+    headline: str
+    details: tuple[str, ...]
+    code: tuple[Line, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     index: int
@@ -67,6 +76,7 @@ class Content:
     """Kinds and messages."""
     unchecked: tuple[str, ...] = ()
     listing: tuple[Line, ...] = ()
+    cause: Cause | None = None
     machine_code: tuple[str, ...] = ()
     timeline: RunTimeline | None = None
 

@@ -118,14 +118,14 @@ def finding_texts(findings: Iterable[Finding]) -> tuple[tuple[str, str], ...]:
     return tuple((finding.kind, text(finding)) for finding in findings)
 
 
-def listing(shader: Shader, remarks: Mapping[int, str]) -> tuple[Line, ...]:
+def listing(shader: Shader, remarks: Mapping[int, str], most: int = _MOST_LINES) -> tuple[Line, ...]:
     """`remarks` are by the position of an instruction. Of a huge shader, the part around the first of them."""
     try:
         texts = instruction_texts(shader.code)
     except TracetoolError as error:
         return (Line(f"; There is no disassembly: {shown(str(error))}"),)
-    start = max(0, min(min(remarks, default=0) - _MOST_LINES // 2, len(texts) - _MOST_LINES))
-    end = start + _MOST_LINES
+    start = max(0, min(min(remarks, default=0) - most // 2, len(texts) - most))
+    end = start + most
     lines = [Line(printable(text), remarks.get(position, "")) for position, text in enumerate(texts[start:end], start)]
     if start:
         lines.insert(0, Line(f"; {plural(start, 'instruction')} before this"))

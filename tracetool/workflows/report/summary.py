@@ -12,12 +12,13 @@ from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import worst
 from tracetool.verdict.shape_inference import patterns_of
+from tracetool.workflows.explain.writers import first_wrong_writer
 from tracetool.workflows.minimize.stages import Minimized
 from tracetool.workflows.minimize.survey import Failure, Survey
-from tracetool.workflows.minimize.writers import first_wrong_writer
 from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report import sections
 from tracetool.workflows.report.content import Content, Line, WrongOutput
+from tracetool.workflows.report.explanation import cause_of
 from tracetool.workflows.report.sections import shown
 from tracetool.workflows.report.timeline import STATEMENT, timeline_of
 
@@ -111,6 +112,7 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
         findings=sections.finding_texts(checked.findings),
         unchecked=tuple(map(shown, checked.unchecked)),
         listing=listing,
+        cause=cause_of(minimized),
     )
 
 

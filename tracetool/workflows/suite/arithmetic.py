@@ -1,4 +1,4 @@
-"""Element-wise operations, conversions and multiply-adds."""
+"""Element-wise operations, conversions and multiply-adds, and the barriers between them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,6 +37,8 @@ def cases(profile: DeviceProfile) -> Iterator[SuiteCase]:
             yield matrix_case(f"chain-{matrix.type}", matrix, lanes, shader, partial(_chain, lanes))
     for matrix in [each for each in (*profile.flexible_matrices, *matrices) if (each.type, each.use) == (_S8, "A")][:1]:
         yield matrix_case("negate-clamp-s8", matrix, lanes, source("negate_clamp.comp", T=_S8), _negate_clamp)
+    if matrices:
+        yield SuiteCase("uneven-barriers", "", source("uneven_barriers.comp"), lanes, partial(_uneven_barriers, lanes))
     for product in profile.products:
         if not {product.a, product.b} & {*SMALL_FLOATS}:
             yield product_case(f"multiply-add-{type_names(product)}", product, lanes, partial(random_operands, product))
@@ -84,6 +86,14 @@ def _negate_clamp(matrix: MatrixType, rng: Random) -> CaseData:
     x[1].flat[::7] = least
     expected = Expected(np.maximum(-x, 1) + 2, ("ordinary tile", "tile with the least integer"))
     return CaseData([x, expected], groups=(2, 1, 1))
+
+
+def _uneven_barriers(lanes: int, rng: Random) -> CaseData:
+    x, turns = rng.integers(1, 1000, (2, lanes), np.uint32), 7
+    expected = Expected(
+        np.stack([x[0], np.roll(x[1], -turns)]), ("subgroup without barriers", "subgroup with barriers")
+    )
+    return CaseData([x, expected], {0: 2 * lanes, 1: turns})
 
 
 def _chain(lanes: int, matrix: MatrixType, rng: Random) -> CaseData:

@@ -30,6 +30,13 @@ class KnownFault:
 
 KNOWN_FAULTS = (
     KnownFault(
+        "lavapipe-barriers",
+        "a subgroup that passes more subgroup barriers than the others is cut short",
+        "lavapipe@25.0.5..26.2.3",
+        "uneven-barriers",
+        ("subgroup with barriers",),
+    ),
+    KnownFault(
         "lavapipe-reduce",
         "reductions of a 16×16 accumulator combine the wrong 8×8 quarters",
         "lavapipe@26.1.6..26.2.3",
