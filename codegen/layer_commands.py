@@ -1,7 +1,7 @@
 """Write the parts of the capture layer that follow from Vulkan's registry: layer_commands.py FOLDER
 
 functions.h is the table of the next layer's device functions. forwarded.cpp has a hook for every vkCmd function, which
-sends it to the command buffer's current step, and the lists of aliases, structure sizes and features.
+sends it to the command buffer's current step, and the lists of aliases, structure sizes, features and formats.
 """
 
 import re
@@ -19,13 +19,12 @@ ACTIONS = {
     r"WriteTimestamp2?|EndQuery(IndexedEXT)?": "write_query(queryPool)",
     r"BeginRenderPass2?": "begin_render_pass(pRenderPassBegin->renderPass)",
     r"EndRenderPass2?": "end_render_pass()",
-    r"(Copy|Blit|Resolve)Image2?|Clear.*|BeginQuery.*|NextSubpass2?|(Begin|End)Rendering.*": "action()",
-    r"CopyBufferToImage": "unrecorded_transfer(COMMAND, srcBuffer, {})",
-    r"CopyBufferToImage2": "unrecorded_transfer(COMMAND, pCopyBufferToImageInfo->srcBuffer, {})",
-    r"CopyImageToBuffer|CopyQueryPoolResults|WriteBufferMarker2?AMD": "unrecorded_transfer(COMMAND, {}, dstBuffer)",
-    r"CopyImageToBuffer2": "unrecorded_transfer(COMMAND, {}, pCopyImageToBufferInfo->dstBuffer)",
+    r"ClearAttachments|BeginQuery.*|NextSubpass2?|(Begin|End)Rendering.*": "action()",
+    r"CopyQueryPoolResults|WriteBufferMarker2?AMD": "unrecorded_transfer(COMMAND, {}, dstBuffer)",
     r".*": "unrecorded(COMMAND)",
 }
+# How a copy lays out the depth aspect, by its bits.
+DEPTH_FORMATS = {"16": "D16_UNORM", "24": "X8_D24_UNORM_PACK32", "32": "D32_SFLOAT"}
 # Parameters that choose which part of the state a command sets, rather than its value.
 SELECTORS = re.compile(r"first.*|.*Count|pipelineBindPoint|faceMask|set")
 
@@ -108,6 +107,35 @@ def feature_structures() -> list[str]:
     ]
 
 
+def planes(format: Any) -> list[str]:
+    """A PlaneFormat for each plane or aspect."""
+    name = format.name.removeprefix("VK_FORMAT_")
+    if format.planes:
+        parts = [(f"PLANE_{p.index}", p.compatible, p.widthDivisor, p.heightDivisor) for p in format.planes]
+    elif found := re.fullmatch(r"(?:X8_)?(?:D(\d\d)_[A-Z]+)?_?(S8_UINT|PACK32)?", name):
+        parts = [("DEPTH", f"VK_FORMAT_{DEPTH_FORMATS[found[1]]}", 1, 1)] if found[1] else []
+        parts += [("STENCIL", "VK_FORMAT_S8_UINT", 1, 1)] if found[2] == "S8_UINT" else []
+    else:
+        parts = [("COLOR", format.name, 1, 1)]
+    rows = []
+    for aspect, plain, across, down in parts:
+        size, (width, height, *_) = VULKAN.formats[plain].blockSize, VULKAN.formats[plain].blockExtent or (1, 1)
+        own = f'"{plain.removeprefix("VK_FORMAT_")}", {size}, {{{width}, {height}}}'
+        rows.append(f"{{VK_IMAGE_ASPECT_{aspect}_BIT, {own}, {{{across}, {down}}}}}")
+    return rows
+
+
+def format_table() -> list[str]:
+    known = {each.name for each in VULKAN.enums["VkFormat"].fields if is_portable(each)}
+    cases = [
+        f"    case {name}: return {{{', '.join(planes(format))}}};"
+        for name, format in VULKAN.formats.items()
+        if name in known
+    ]
+    head = ["std::vector<PlaneFormat> planes_of(VkFormat format) {", "    switch (format) {"]
+    return [*head, *cases, "    default: return {};", "    }", "}"]
+
+
 def forwarded(commands: list[Any], aliases: list[Any]) -> str:
     lines = ['#include "command_buffer.h"', '#include "hooks.h"', "", "namespace {"]
     recorded = [command for command in commands if command.name.startswith("vkCmd")]
@@ -124,7 +152,7 @@ def forwarded(commands: list[Any], aliases: list[Any]) -> str:
     for name in VULKAN.structs["VkBufferCreateInfo"].extendedBy:
         if (struct := VULKAN.structs.get(name)) and is_portable(struct):
             lines.append(f"    case {struct.sType}: return sizeof({name});")
-    lines += ["    default: return 0;", "    }", "}", "", *feature_structures(), ""]
+    lines += ["    default: return 0;", "    }", "}", "", *feature_structures(), "", *format_table(), ""]
     lines.append("Functions::Functions(VkDevice device, PFN_vkGetDeviceProcAddr find) {")
     for command in commands:
         # An extension's name is found only if it is enabled, but a newer core version's may be found regardless.

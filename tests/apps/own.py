@@ -15,12 +15,14 @@ from tracetool.trace.reader import open_trace
 
 PROGRAM = Path(__file__).parent / "scenarios"
 GROUPS = ["descriptors", "addresses", "commands", "memory", "pipelines", "graphics", "ordering"]
-SCENARIOS = [
-    (group, node.name)
-    for group in GROUPS
-    for node in ast.parse((PROGRAM / f"{group}.py").read_text()).body
-    if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")
-]
+
+
+def scenarios_of(group):
+    nodes = ast.parse((PROGRAM / f"{group}.py").read_text()).body
+    return [node.name for node in nodes if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")]
+
+
+SCENARIOS = [(group, name) for group in GROUPS for name in scenarios_of(group)]
 
 
 def command(*names, tile=8, lanes=8):

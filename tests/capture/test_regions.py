@@ -25,7 +25,7 @@ def test_each_binding_keeps_its_bytes_its_aliases_and_its_alignment(ranges):
     memories = [np.zeros(region.size, int) for region in regions]
     for region, memory in zip(regions, memories, strict=True):
         for start, end in ((0, region.size // 2), (region.size // 2, region.size)):
-            for id, source, target, size in region.sources(start, end):
+            for id, source, target, size, _ in region.sources(start, end):
                 memory[start + target : start + target + size] = content[id][source : source + size]
 
     recorded = np.concatenate(memories)

@@ -115,7 +115,7 @@ def test_names_come_from_labels_and_objects_and_hold_no_folder(careful):
 @pytest.mark.parametrize(
     ("scenario", "reason"),
     [
-        ("image", "image at set 0 binding 3"),
+        ("multisampled_image", "a multisampled image"),
         ("descriptor_buffer", "descriptor buffer"),
         ("inside_a_query", "Query"),
         ("conditional_rendering", "ConditionalRendering"),

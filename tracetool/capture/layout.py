@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from tracetool.capture import protocol
+from tracetool.capture.images import with_texels
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
 from tracetool.capture.timeline import ALLOCATION, RESOURCE, DeviceEvents
@@ -13,6 +14,7 @@ from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Memory
+from tracetool.trace.validity import check_dispatch
 
 
 class LiveRegion(Data):
@@ -45,7 +47,10 @@ class Layouts:
         pushed = _pushed_ranges(call.word_states, size)
 
         def whole(bound: _Bound) -> Dispatch:
-            return replace(bare, memories=bound[0], buffers=bound[1], push_constants=constants, pushed=pushed)
+            dispatch = replace(bare, memories=bound[0], buffers=bound[1], push_constants=constants, pushed=pushed)
+            if reflection.has_images:
+                check_dispatch(dispatch)  # A descriptor may be of another kind than the shader's variable.
+            return dispatch
 
         if reflection.reads_addresses or reflection.writes_addresses:
             # Offer every buffer that has an address, and keep those that the shader's pointers lead to.
@@ -80,11 +85,12 @@ class Layouts:
         buffers = buffers_in(regions, partial(self._number, RESOURCE))
         for each in call.descriptors:
             if not each.buffer:
-                buffers.append(Buffer(each.set, each.binding, len(memories), 0, len(each.inline), each.element))
+                buffer = Buffer(each.set, each.binding, len(memories), 0, len(each.inline), each.element)
+                buffers.append(with_texels(buffer, each))
                 memories.append(Memory(InMemory(each.inline) if each.inline else Zeros(0)))
         bound = {(buffer.set, buffer.binding) for buffer in buffers}
         for resource in reflection.resources:
-            if resource.count == 1 and (resource.set, resource.binding) not in bound:
+            if (resource.count == 1 or not resource.is_buffer) and (resource.set, resource.binding) not in bound:
                 # As in a partially bound set. The shader must not use it, so a null descriptor serves.
                 buffers.append(Buffer(resource.set, resource.binding, len(memories), 0, 0))
                 memories.append(Memory(Zeros(0)))

@@ -1,6 +1,7 @@
 """Turns the layer's description of a pipeline into a Kernel."""
 
 import struct
+from dataclasses import replace
 from functools import cached_property
 
 from tracetool.capture import protocol
@@ -12,14 +13,8 @@ from tracetool.trace.model import Kernel, Robustness, Shader
 
 # VkPipelineRobustnessBufferBehavior: 0 is the device's default, and each value after that is stricter.
 _DISABLED, _ROBUST, _ROBUST_2 = 1, 2, 3
-_NOT_BUFFERS = {
-    **dict.fromkeys(("storage image", "sampled image", "combined image sampler"), "an image"),
-    **dict.fromkeys(("storage texel buffer", "uniform texel buffer"), "a texel buffer"),
-    "sampler": "a sampler",
-    "acceleration structure": "an acceleration structure",
-    "other": "an unusual descriptor",
-}
-_UNSEEN_WRITES = {"PhysicalStorageBufferAddresses", "ImageBuffer"}
+_NOT_RECORDED = {"acceleration structure": "an acceleration structure", "other": "an unusual descriptor"}
+_UNSEEN_WRITES = {"PhysicalStorageBufferAddresses"}
 
 
 class Pipeline:
@@ -74,13 +69,15 @@ class Pipeline:
         try:
             kernel = self._kernel()
             resources = kernel.reflection.resources
+            if kernel.reflection.has_images:
+                kernel = replace(kernel, robust=kernel.robust | self._robust_images())
         except TracetoolError as error:
             return None, f"its shader cannot be read: {error}"
         for resource in resources:
-            if kind := _NOT_BUFFERS.get(resource.kind):
+            if kind := _NOT_RECORDED.get(resource.kind):
                 return (
                     kernel,
-                    f"it uses {kind} at set {resource.set} binding {resource.binding}; only buffers are recorded",
+                    f"it uses {kind} at set {resource.set} binding {resource.binding}, which is not recorded",
                 )
         if not self._source.has_descriptor_sets and (resources or "DescriptorHeapEXT" in self._capabilities):
             return kernel, "it takes its descriptors from a descriptor buffer or heap"
@@ -110,6 +107,12 @@ class Pipeline:
             self._robust(),
             subgroup_size_required=bool(source.required_subgroup_size),
         )
+
+    def _robust_images(self) -> set[Robustness]:
+        device = self._device
+        default = _ROBUST_2 if device.robust_images2 else _ROBUST if device.robust_images else _DISABLED
+        level = self._source.image_robustness or default
+        return {"images2"} if level >= _ROBUST_2 else {"images"} if level == _ROBUST else set()
 
     def _robust(self) -> frozenset[Robustness]:
         device, source = self._device, self._source

@@ -59,6 +59,8 @@ class Device(Tagged, frozen=True):
     robust_buffers: bool
     robust_buffers2: bool
     robust_matrices: bool
+    robust_images: bool
+    robust_images2: bool
     extensions: list[bytes]
 
 
@@ -73,6 +75,7 @@ class Compiling(Tagged, frozen=True):
     full_subgroups: bool
     storage_robustness: int
     uniform_robustness: int
+    image_robustness: int
     has_descriptor_sets: bool
     push_constant_ranges: tuple[tuple[int, int], ...]
 
@@ -98,10 +101,14 @@ class Descriptor(Row, frozen=True):
     binding: int
     element: int
     buffer: int
-    """0 for a null descriptor or an inline uniform block."""
+    """Or a plane of an image. 0 for a null descriptor, a sampler or an inline uniform block."""
     offset: int
     size: int
     inline: bytes
+    view: bytes = b""
+    sampler: bytes = b""
+    """Both are encoded, for images.py."""
+    layout: int = 0
 
 
 class Call(Row, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tracetool.capture.images import view_of, with_texels
 from tracetool.capture.protocol import Descriptor, LiveBuffer, text
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Buffer
@@ -30,10 +31,18 @@ class Span(NamedTuple):
             raise UnsupportedError(f"it binds {size:,} bytes at offset {offset:,} of a buffer of {buffer.size:,}")
         return Span(buffer.allocation, buffer.offset + offset, buffer.offset + offset + size, buffer, descriptor)
 
+    def parts(self) -> "list[Span]":
+        """Without the texels between a view's levels that are not its own, and so may be in any layout."""
+        view = view_of(self.descriptor.view) if self.descriptor and self.descriptor.layout else None
+        if not view or view.levels == 1 or view.layers == view.image.layers:
+            return [self]
+        ranges = map(view.range_of, range(view.levels))
+        return [self._replace(start=self.start + each.start, end=self.start + each.stop) for each in ranges]
+
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """Spans that overlap, in order. What lies before the first is padding, which is recorded as zeros."""
+    """Spans that overlap, in order. The padding before the first, and gaps in views, are recorded as zeros."""
 
     start: int
     end: int
@@ -51,13 +60,16 @@ class Region:
             raise UnsupportedError("it reaches the same memory at two device addresses")
         return addresses.pop() if addresses else None
 
-    def sources(self, start: int, end: int) -> Iterable[tuple[int, int, int, int]]:
-        """For these offsets in the region, each copy's buffer, offset in that buffer, offset from `start`, and size."""
-        at = self.start + start
-        for span in self.spans:
+    def sources(self, start: int, end: int) -> Iterable[tuple[int, int, int, int, int]]:
+        """For these offsets in the region: each copy's buffer, offset there, offset from `start`, size and layout."""
+        at, spans = self.start + start, self.spans
+        if spans[0].descriptor and spans[0].descriptor.layout:
+            spans = sorted((part for span in spans for part in span.parts()), key=lambda span: span.start)
+        for span in spans:
             first, last = max(at, span.start), min(self.start + end, span.end)
             if first < last:
-                yield span.buffer.id, first - span.buffer.offset, first - self.start - start, last - first
+                layout = span.descriptor.layout if span.descriptor else 0
+                yield span.buffer.id, first - span.buffer.offset, first - self.start - start, last - first, layout
                 at = last
 
 
@@ -80,15 +92,18 @@ def bound_spans(descriptors: Iterable[Descriptor], buffers: Mapping[int, LiveBuf
 
 def buffers_in(regions: Sequence[Region], resource_number: Callable[[int], int]) -> list[Buffer]:
     return [
-        Buffer(
-            each.set,
-            each.binding,
-            index,
-            span.start - region.start,
-            each.size,
-            each.element,
-            resource=resource_number(each.buffer),
-            resource_offset=each.offset,
+        with_texels(
+            Buffer(
+                each.set,
+                each.binding,
+                index,
+                span.start - region.start,
+                each.size,
+                each.element,
+                resource=resource_number(each.buffer),
+                resource_offset=each.offset,
+            ),
+            each,
         )
         for index, region in enumerate(regions)
         for span in region.spans
@@ -99,7 +114,8 @@ def buffers_in(regions: Sequence[Region], resource_number: Callable[[int], int])
 def _start(spans: Sequence[Span]) -> int:
     """The latest start that leaves the offset of each descriptor but the first as aligned as it was."""
     first = spans[0].start
-    if any(not span.descriptor for span in spans):  # Padding could run into the addresses of another memory.
+    # Padding could run into the addresses of another memory, and an image needs none.
+    if any(not span.descriptor or span.descriptor.layout for span in spans):
         return first
     alignments = [min(span.start & -span.start, _ALIGNMENT) for span in spans if span.start != first]
     return first - first % max(alignments, default=1)

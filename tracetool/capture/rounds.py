@@ -82,7 +82,8 @@ class Snapshot:
 class _Delivery(NamedTuple):
     place: slice
     """In the slot."""
-    padding: int
+    gaps: list[slice]
+    """What no copy fills."""
     receive: Callable[[Bytes], None]
 
 
@@ -160,14 +161,15 @@ class Rounds:
         if not self._deliveries and self.finished == self.position:
             return
         self._take_slot()
-        order = [protocol.ROUND, self._slot * self._slot_size, self._used, *self._copies, self.position, 0, 0, 0, 0]
+        order = [protocol.ROUND, self._slot * self._slot_size, self._used, *self._copies, self.position, 0, 0, 0, 0, 0]
         deliveries, self._deliveries, self._copies, self._used = self._deliveries, [], [], 0
         if result := self.ask(order):
             raise RoundError(result)
         self.finished = self.position
-        for place, padding, receive in deliveries:
+        for place, gaps, receive in deliveries:
             content = self._slots[self._slot, place]
-            content[:padding] = 0
+            for gap in gaps:
+                content[gap] = 0
             receive(content)
         for job in self._jobs[self._slot]:
             job.digests = self._threads.submit(self._store_chunks, job.chunks)
@@ -209,10 +211,15 @@ class Rounds:
             if not size:
                 self.run()
                 continue
-            for buffer, source, target, length in region.sources(start, start + size):
-                self._copies += (self.position, buffer, source, self._used + target, length)
-            padding = 0 if start else region.spans[0].start - region.start
-            self._deliveries.append(_Delivery(slice(self._used, self._used + size), padding, receive))
+            gaps, end = [], 0
+            for buffer, source, target, length, layout in region.sources(start, start + size):
+                self._copies += (self.position, buffer, source, self._used + target, length, layout)
+                if end < target:
+                    gaps.append(slice(end, target))
+                end = target + length
+            if end < size:
+                gaps.append(slice(end, size))
+            self._deliveries.append(_Delivery(slice(self._used, self._used + size), gaps, receive))
             self._used += size + -size % _COPY_ALIGNMENT
             start += size
 

@@ -6,6 +6,8 @@ trace has none, it came from outside the run. Stage and access masks are those o
 the application called. The capture layer sends each event as its name and its fields in order.
 """
 
+from typing import Literal
+
 import msgspec
 
 END_OF_RECORDING = "end of recording"
@@ -47,6 +49,8 @@ class BindResource(_Event, frozen=True):
     allocation: int
     offset: int
     size: int
+    image: bool = False
+    """It is a plane of an image. That has an allocation to itself, which holds its texels in the plain layout."""
 
 
 class ReleaseResource(_Event, frozen=True):
@@ -115,10 +119,12 @@ class Dependency(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=Fal
     target_access: int
     range: Range | None = None
     """Limits the accesses, but not the execution dependency between the stages. None: all memory."""
+    layout_change: Literal["keeps", "discards"] | None = None
+    """Whether the range is of an image that gets another layout, and what that does to its content."""
 
 
 class Barrier(_Event, frozen=True):
-    """vkCmdPipelineBarrier, vkCmdWaitEvents, or subpass dependencies. An image barrier has stages and no accesses."""
+    """vkCmdPipelineBarrier, vkCmdWaitEvents, or subpass dependencies."""
 
     dependencies: tuple[Dependency, ...]
     after_events: tuple[int, ...] = ()
@@ -138,6 +144,8 @@ class WriteQuery(_Event, frozen=True):
 
 
 class Copy(_Event, frozen=True):
+    """Bytes without a gap, so a copy of an image's rectangle is one for each row."""
+
     source: Range
     target: Range
 
@@ -148,7 +156,7 @@ class Fill(_Event, frozen=True):
 
 
 class Update(_Event, frozen=True):
-    """vkCmdUpdateBuffer."""
+    """vkCmdUpdateBuffer, or the clearing of an image."""
 
     target: Range
 
@@ -162,7 +170,7 @@ class Dispatched(_Event, frozen=True):
 
 
 class Unrecorded(_Event, frozen=True):
-    """A command whose effect the trace does not hold: a dispatch that was not selected, a draw, a copy from an image.
+    """A command whose effect the trace does not hold: a dispatch that was not selected, a draw, a blit.
 
     It may have touched any byte of its ranges, and need not have touched any. If a capture stops before the application
     does, one of these with the command END_OF_RECORDING stands for the rest of the run.

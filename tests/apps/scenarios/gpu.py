@@ -227,7 +227,12 @@ class Gpu:
 
     def descriptor_set(self, layout, *infos):
         """With these storage buffers in bindings 0, 1 and so on."""
-        types = (STORAGE, UNIFORM, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE)
+        types = (
+            STORAGE,
+            UNIFORM,
+            vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC,
+            vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER,
+        )
         types += (vk.VK_DESCRIPTOR_TYPE_INLINE_UNIFORM_BLOCK,)
         info = vk.VkDescriptorPoolCreateInfo(
             pNext=vk.VkDescriptorPoolInlineUniformBlockCreateInfo(maxInlineUniformBlockBindings=1),

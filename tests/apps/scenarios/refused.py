@@ -2,6 +2,7 @@
 
 import numpy as np
 from gpu import COMPUTE, OPERANDS, SHADER_USAGE, STORAGE, barrier, bind, dispatch, ffi, pointer, vk, write
+from pictures import COMBINED, GENERAL, SAMPLED, picture, sampler
 
 
 def _run_unrecorded(job, commands):
@@ -9,30 +10,15 @@ def _run_unrecorded(job, commands):
     return lambda: np.testing.assert_array_equal(job.output.get(job.expected), job.expected)
 
 
-def image(gpu):
-    size = vk.VkExtent3D(width=4, height=4, depth=1)
-    kind = {"imageType": vk.VK_IMAGE_TYPE_2D, "format": vk.VK_FORMAT_R32_SFLOAT, "usage": vk.VK_IMAGE_USAGE_STORAGE_BIT}
-    handle = vk.vkCreateImage(
-        gpu.device, vk.VkImageCreateInfo(**kind, extent=size, mipLevels=1, arrayLayers=1, samples=1), None
-    )
-    vk.vkBindImageMemory(gpu.device, handle, gpu.allocate(vk.vkGetImageMemoryRequirements(gpu.device, handle), 0), 0)
-    whole = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
-    info = vk.VkImageViewCreateInfo(
-        image=handle, viewType=vk.VK_IMAGE_VIEW_TYPE_2D, format=kind["format"], subresourceRange=whole
-    )
-    general, type = vk.VK_IMAGE_LAYOUT_GENERAL, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
-    view = vk.VkDescriptorImageInfo(imageView=vk.vkCreateImageView(gpu.device, info, None), imageLayout=general)
-
-    source = """layout(binding = 3, r32f) uniform writeonly image2D picture;
-    void main() { MULTIPLY(a, b, d, 1.0) imageStore(picture, ivec2(0), vec4(1.0)); }"""
-    job = gpu.job(kernel=gpu.kernel(OPERANDS + source, [gpu.set_layout([STORAGE] * 3 + [type])]))
-    gpu.update(vk.VkWriteDescriptorSet(dstSet=job.bound, dstBinding=3, descriptorType=type, pImageInfo=[view]))
+def multisampled_image(gpu):
+    image = picture(gpu, "R8G8B8A8_UNORM", (4, 4), SAMPLED | vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT, samples=4)
+    source = """layout(binding = 3) uniform sampler2DMS picture;
+    void main() MULTIPLY(a, b, d, textureSamples(picture) / 4.0)"""
+    job = gpu.job(kernel=gpu.kernel(OPERANDS + source, [gpu.set_layout([STORAGE] * 3 + [COMBINED])]))
     with gpu.running() as commands:
-        every = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
-        ready = vk.VkImageMemoryBarrier(
-            dstAccessMask=vk.VK_ACCESS_SHADER_WRITE_BIT, newLayout=general, image=handle, subresourceRange=whole
-        )
-        vk.vkCmdPipelineBarrier(commands, every, every, 0, 0, None, 0, None, 1, [ready])
+        image.change(commands, GENERAL)
+        infos = [image.info(sampler=sampler(gpu))]
+        gpu.update(vk.VkWriteDescriptorSet(dstSet=job.bound, dstBinding=3, descriptorType=COMBINED, pImageInfo=infos))
         check = _run_unrecorded(job, commands)
     check()
 

@@ -1,15 +1,19 @@
 // The commands that order other commands: barriers, VkEvents, render passes and queries.
 #include "command_buffer.h"
 #include "hooks.h"
+#include "images.h"
 
 namespace {
 
 class Dependencies {
 public:
     explicit Dependencies(Device& device) : device_(device) {}
+    explicit Dependencies(CommandBuffer& recording) : device_(recording.device), recording_(&recording) {}
 
-    void add(const VkMemoryBarrier2& masks, const Range& range = {}) {
-        list_.map(5).text("source_stages").number(masks.srcStageMask).text("source_access").number(masks.srcAccessMask);
+    void add(const VkMemoryBarrier2& masks, const Range& range = {}, const char* layout_change = nullptr) {
+        list_.map(layout_change ? 6 : 5);
+        if (layout_change) list_.text("layout_change").text(layout_change);
+        list_.text("source_stages").number(masks.srcStageMask).text("source_access").number(masks.srcAccessMask);
         list_.text("target_stages").number(masks.dstStageMask).text("target_access").number(masks.dstAccessMask);
         list_.text("range").append(range.has_known_memory() ? range.encoded() : Message().nothing());
         count_++;
@@ -17,11 +21,12 @@ public:
 
     // In the first version the stages are the command's, and hold even if it has no barrier for memory.
     void add(VkPipelineStageFlags source, VkPipelineStageFlags target, Span<const VkMemoryBarrier> memory,
-             Span<const VkBufferMemoryBarrier> buffers) {
+             Span<const VkBufferMemoryBarrier> buffers, Span<const VkImageMemoryBarrier> images) {
         for (const auto& each : memory) add({{}, {}, source, each.srcAccessMask, target, each.dstAccessMask});
         for (const auto& each : buffers) {
             add({{}, {}, source, each.srcAccessMask, target, each.dstAccessMask}, range_of(each));
         }
+        for (const auto& each : images) add_image({{}, {}, source, each.srcAccessMask, target, each.dstAccessMask}, each);
         if (!count_) add({{}, {}, source, 0, target, 0});
     }
 
@@ -31,7 +36,7 @@ public:
             add(masks_of(each), range_of(each));
         }
         for (const auto& each : Span(info.pImageMemoryBarriers, info.imageMemoryBarrierCount)) {
-            add({{}, {}, each.srcStageMask, 0, each.dstStageMask, 0});
+            add_image(masks_of(each), each);
         }
         // A barrier for a range of device addresses counts as one for all memory.
         if (auto* ranges = find_in_chain<VkMemoryRangeBarriersInfoKHR>(
@@ -56,11 +61,31 @@ public:
 
 private:
     template <typename Barrier>
+    void add_image(const VkMemoryBarrier2& masks, const Barrier& barrier) {
+        auto image = device_.images.find(barrier.image);
+        const auto planes = image ? image->planes_with(barrier.subresourceRange.aspectMask) : Image().planes;
+        if (planes.empty()) add({{}, {}, masks.srcStageMask, 0, masks.dstStageMask, 0});
+        // The two barriers of a transfer between queue families state one change, which happens between them.
+        const bool changes =
+            barrier.oldLayout != barrier.newLayout && barrier.srcQueueFamilyIndex == barrier.dstQueueFamilyIndex;
+        const bool discards = changes && barrier.oldLayout == VK_IMAGE_LAYOUT_UNDEFINED;
+        for (const auto& plane : planes) {
+            for (const Range& range : ranges_of(plane, barrier.subresourceRange)) {
+                add(masks, range, discards ? "discards" : changes ? "keeps" : nullptr);
+            }
+            if (barrier.oldLayout == barrier.newLayout) continue;
+            recording_->change_layout({plane->plane, plane->plane->resolved(barrier.subresourceRange), barrier.newLayout});
+            if (discards) recording_->transfer(nullptr, plane);
+        }
+    }
+
+    template <typename Barrier>
     Range range_of(const Barrier& barrier) const {
         return {device_.buffers.find(barrier.buffer), barrier.offset, barrier.size};
     }
 
     Device& device_;
+    CommandBuffer* recording_ = nullptr;  // of a command, which alone can have image barriers
     Message list_;
     size_t count_ = 0;
 };
@@ -70,8 +95,8 @@ void CmdPipelineBarrier(VkCommandBuffer handle, VkPipelineStageFlags source, VkP
                         uint32_t buffer_count, const VkBufferMemoryBarrier* buffers, uint32_t image_count,
                         const VkImageMemoryBarrier* images) {
     CommandBuffer& recording = CommandBuffer::of(handle);
-    Dependencies dependencies(recording.device);
-    dependencies.add(source, target, {memory, memory_count}, {buffers, buffer_count});
+    Dependencies dependencies(recording);
+    dependencies.add(source, target, {memory, memory_count}, {buffers, buffer_count}, {images, image_count});
     recording.next.CmdPipelineBarrier(recording.add_event(dependencies.event()), source, target, flags, memory_count,
                                       memory, buffer_count, buffers, image_count, images);
 }
@@ -79,7 +104,7 @@ HOOK(CmdPipelineBarrier);
 
 void CmdPipelineBarrier2(VkCommandBuffer handle, const VkDependencyInfo* info) {
     CommandBuffer& recording = CommandBuffer::of(handle);
-    Dependencies dependencies(recording.device);
+    Dependencies dependencies(recording);
     dependencies.add(*info);
     recording.next.CmdPipelineBarrier2(recording.add_event(dependencies.event()), info);
 }
@@ -90,8 +115,8 @@ void CmdWaitEvents(VkCommandBuffer handle, uint32_t count, const VkEvent* events
                    uint32_t buffer_count, const VkBufferMemoryBarrier* buffers, uint32_t image_count,
                    const VkImageMemoryBarrier* images) {
     CommandBuffer& recording = CommandBuffer::of(handle);
-    Dependencies dependencies(recording.device);
-    dependencies.add(source, target, {memory, memory_count}, {buffers, buffer_count});
+    Dependencies dependencies(recording);
+    dependencies.add(source, target, {memory, memory_count}, {buffers, buffer_count}, {images, image_count});
     recording.next.CmdWaitEvents(recording.add_event(dependencies.event({events, count})), count, events, source,
                                  target, memory_count, memory, buffer_count, buffers, image_count, images);
 }
@@ -100,7 +125,7 @@ HOOK(CmdWaitEvents);
 void CmdWaitEvents2(VkCommandBuffer handle, uint32_t count, const VkEvent* events, const VkDependencyInfo* infos) {
     CommandBuffer& recording = CommandBuffer::of(handle);
     for (uint32_t i = 0; i < count; i++) {
-        Dependencies dependencies(recording.device);
+        Dependencies dependencies(recording);
         dependencies.add(infos[i]);
         recording.add_event(dependencies.event({&events[i], 1}));
     }

@@ -128,6 +128,11 @@ VkCommandBuffer CommandBuffer::unrecorded_transfer(const char* command, VkBuffer
     return transfer(read.buffer, written.buffer);
 }
 
+VkCommandBuffer CommandBuffer::change_layout(LayoutChange change) {
+    open_step().layout_changes.push_back(std::move(change));
+    return plain();
+}
+
 VkCommandBuffer CommandBuffer::write_query(VkQueryPool pool) {
     return add_event(Message("WriteQuery", 1).object(Kind::QUERY_POOL, uint64_t(pool)));
 }
@@ -195,6 +200,7 @@ void CommandBuffer::execute(const CommandBuffer& secondary) {
         step.read.insert(inner->read.begin(), inner->read.end());
         step.written.insert(inner->written.begin(), inner->written.end());
         step.writes_anything |= inner->writes_anything;
+        for (const LayoutChange& change : inner->layout_changes) step.layout_changes.push_back(change);
         for (const auto& content : inner->contents) {
             if (Call* call = std::get_if<Call>(&step.contents.emplace_back(content))) {
                 call->labels.insert(call->labels.begin(), labels.begin(), labels.end());

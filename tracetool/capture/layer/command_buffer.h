@@ -24,11 +24,12 @@ public:
     // Each of these returns the step in which to record a command:
     VkCommandBuffer plain();                          // one that uses no state and touches no buffer
     VkCommandBuffer add_event(Message event);         // the same, with an event
-    VkCommandBuffer action();                         // one that uses state, and touches only images
+    VkCommandBuffer action();                         // one that uses state, and touches only attachments
     VkCommandBuffer unrecorded(const char* command);  // one that may touch any memory
     // One that uses no state, and touches only these buffers, of which either may be null.
     VkCommandBuffer transfer(const std::shared_ptr<Buffer>& source, const std::shared_ptr<Buffer>& target);
     VkCommandBuffer unrecorded_transfer(const char* command, VkBuffer source, VkBuffer target);
+    VkCommandBuffer change_layout(LayoutChange change);
     VkCommandBuffer write_query(VkQueryPool pool);
     VkCommandBuffer begin_render_pass(VkRenderPass pass);
     VkCommandBuffer end_render_pass();

@@ -67,7 +67,7 @@ VkResult Copier::allocate_staging(VkDeviceSize size) {
     const Functions& next = device_.next;
     free_staging();
     const VkBufferCreateInfo info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, size,
-                                  VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+                                  VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT};
     TRY(next.CreateBuffer(device_.handle, &info, nullptr, &staging_));
     VkMemoryRequirements needs;
     next.GetBufferMemoryRequirements(device_.handle, staging_, &needs);
@@ -102,7 +102,13 @@ VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& comman
     };
     TRY(next.BeginCommandBuffer(commands, &begin));
     wait_for_all();
-    for (const Copy& copy : copies) next.CmdCopyBuffer(commands, copy.source, staging_, 1, &copy.region);
+    for (const Copy& copy : copies) {
+        if (copy.image) {
+            copy.image->record(next, commands, staging_);
+        } else {
+            next.CmdCopyBuffer(commands, copy.source, staging_, 1, &copy.region);
+        }
+    }
     wait_for_all();
     return next.EndCommandBuffer(commands);
 }

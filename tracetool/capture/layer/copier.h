@@ -1,14 +1,15 @@
-// Copies from the application's buffers into one of the layer's, which the host can read.
+// Copies from the application's buffers and images into one of the layer's, which the host can read.
 #pragma once
 #include <map>
 
-#include "support.h"
+#include "images.h"
 
 struct Device;
 
 struct Copy {
     VkBuffer source;
     VkBufferCopy region;
+    std::optional<ImageRead> image;  // in the place of both
 };
 
 // Used under Device::copying.

@@ -1,6 +1,7 @@
 #include "description.h"
 
 #include "device.h"
+#include "images.h"
 
 Description::Description(Device& device, const Batch& batch) {
     Message submit("Submit", 4);
@@ -59,6 +60,7 @@ void Description::add_step(const Step& step, const Batch& batch) {
     std::set<std::shared_ptr<Buffer>> written = step.written;
     bool writes_anything = step.writes_anything;
     size_t other_dispatches = 0;
+    for (const LayoutChange& change : step.layout_changes) change.plane->set_layout(change.part, change.layout);
     for (const auto& buffer : step.read) used_[buffer->id] = buffer;
 
     message.list(4).flag(step.is_dispatch).list(step.contents.size());
@@ -131,9 +133,12 @@ void Description::add_call(const Call& call, const Batch& batch, const Message& 
 void Description::add_descriptors(const ComputeState& state) {
     Message entries;
     size_t count = 0;
-    auto add = [&](uint32_t set, Slot slot, uint64_t buffer, uint64_t offset, uint64_t size, std::string_view content) {
-        entries.list(7).number(set).number(slot.first).number(slot.second);
-        entries.number(buffer).number(offset).number(size).bytes(content);
+    auto add = [&](uint32_t set, Slot slot, const Descriptor& given, std::string_view content = "") {
+        entries.list(10).number(set).number(slot.first).number(slot.second);
+        entries.number(mention(given.buffer)).number(given.offset).number(given.size).bytes(content);
+        entries.bytes(given.view ? given.view->description : "").bytes(given.sampler ? *given.sampler : "");
+        const Plane* plane = given.buffer ? given.buffer->plane.get() : nullptr;
+        entries.number(plane ? uint32_t(plane->layout_of(given.view->part, given.layout)) : 0);
         count++;
     };
     for (const auto& [used, is_written] : state.pipeline->use.writes_binding) {
@@ -142,15 +147,25 @@ void Description::add_descriptors(const ComputeState& state) {
         if (found == state.sets.end() || !found->second.set) continue;
         const BoundSet& bound = found->second;
         if (auto block = bound.set->inline_blocks.find(binding); block != bound.set->inline_blocks.end()) {
-            add(index, {binding, 0}, 0, 0, 0, block->second);
+            add(index, {binding, 0}, {}, block->second);
+        }
+        auto declared = bound.set->layout->bindings.find(binding);
+        if (declared == bound.set->layout->bindings.end()) continue;
+        const auto& immutable = declared->second.immutable_samplers;
+        if (declared->second.type == VK_DESCRIPTOR_TYPE_SAMPLER && !immutable.empty()) {
+            for (uint32_t element = 0; element < immutable.size(); element++) {
+                add(index, {binding, element}, {nullptr, 0, 0, false, nullptr, {}, immutable[element]});
+            }
+            continue;
         }
         auto end = bound.set->buffers.upper_bound({binding, UINT32_MAX});
         for (auto each = bound.set->buffers.lower_bound({binding, 0}); each != end; ++each) {
-            const auto& [slot, descriptor] = *each;
+            auto [slot, descriptor] = *each;
             // A partially bound set may hold descriptors of buffers that are gone.
             if (descriptor.buffer && !descriptor.buffer->is_alive()) continue;
-            const VkDeviceSize offset = descriptor.offset + bound.dynamic_offset(slot);
-            add(index, slot, mention(descriptor.buffer), offset, descriptor.size, "");
+            descriptor.offset += bound.dynamic_offset(slot);
+            if (slot.second < immutable.size()) descriptor.sampler = immutable[slot.second];
+            add(index, slot, descriptor);
         }
     }
     message.list(count).append(entries);

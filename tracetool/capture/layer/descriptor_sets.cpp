@@ -14,6 +14,10 @@ VkResult CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLayoutC
     layout->is_for_descriptor_buffers = info->flags & VK_DESCRIPTOR_SET_LAYOUT_CREATE_DESCRIPTOR_BUFFER_BIT_EXT;
     for (const auto& binding : Span(info->pBindings, info->bindingCount)) {
         layout->bindings[binding.binding] = {binding.descriptorType, binding.descriptorCount};
+        if (!has_sampler(binding.descriptorType)) continue;
+        for (VkSampler each : Span(binding.pImmutableSamplers, binding.descriptorCount)) {
+            layout->bindings[binding.binding].immutable_samplers.push_back(device.samplers.find(each));
+        }
     }
     device.set_layouts.put(*created, layout);
     return result;

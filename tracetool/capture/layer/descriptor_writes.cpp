@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "device.h"
+#include "images.h"
 
 namespace {
 
@@ -79,6 +80,20 @@ Descriptor descriptor_of(Device& device, const VkDescriptorBufferInfo& info, VkD
     return {buffer, info.offset, info.range == VK_WHOLE_SIZE ? buffer->size - info.offset : info.range, is_storage};
 }
 
+Descriptor descriptor_of(const std::shared_ptr<const View>& view, VkDescriptorType type) {
+    if (!view) return {};
+    const bool is_storage = type == VK_DESCRIPTOR_TYPE_STORAGE_IMAGE || type == VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER;
+    return {view->range.buffer, view->range.offset, view->range.size, is_storage, view};
+}
+
+Descriptor descriptor_of(Device& device, const VkDescriptorImageInfo& info, VkDescriptorType type) {
+    Descriptor descriptor;
+    if (type != VK_DESCRIPTOR_TYPE_SAMPLER) descriptor = descriptor_of(device.image_views.find(info.imageView), type);
+    descriptor.layout = info.imageLayout;
+    if (has_sampler(type)) descriptor.sampler = device.samplers.find(info.sampler);
+    return descriptor;
+}
+
 }  // namespace
 
 DescriptorWrites::DescriptorWrites(const VkWriteDescriptorSet* originals, uint32_t count) {
@@ -141,6 +156,10 @@ void apply_write(Device& device, DescriptorSet& set, const VkWriteDescriptorSet&
             set_inline_byte(set, slot, static_cast<const char*>(first)[i]);
         } else if (payload == Payload::BUFFER) {
             set.buffers[slot] = descriptor_of(device, write.pBufferInfo[i], write.descriptorType);
+        } else if (payload == Payload::IMAGE && first) {
+            set.buffers[slot] = descriptor_of(device, write.pImageInfo[i], write.descriptorType);
+        } else if (payload == Payload::TEXEL_VIEW) {
+            set.buffers[slot] = descriptor_of(device.buffer_views.find(write.pTexelBufferView[i]), write.descriptorType);
         } else {
             set.buffers.erase(slot);  // a mutable descriptor may have been a buffer
         }

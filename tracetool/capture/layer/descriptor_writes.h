@@ -24,6 +24,10 @@ private:
     std::list<std::vector<char>> storage_;
 };
 
+inline bool has_sampler(VkDescriptorType type) {
+    return type == VK_DESCRIPTOR_TYPE_SAMPLER || type == VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
+}
+
 // The caller of these holds Device::state.
 void apply_write(Device& device, DescriptorSet& set, const VkWriteDescriptorSet& write);
 void apply_copy(const DescriptorSet& source, DescriptorSet& target, const VkCopyDescriptorSet& copy);

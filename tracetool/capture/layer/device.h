@@ -52,6 +52,10 @@ struct Device {
 
     Table<VkDeviceMemory, Allocation> allocations;
     Table<VkBuffer, Buffer> buffers;
+    Table<VkImage, Image> images;
+    Table<VkImageView, View> image_views;
+    Table<VkBufferView, View> buffer_views;
+    Table<VkSampler, std::string> samplers;
     Table<VkDescriptorSetLayout, SetLayout> set_layouts;
     Table<VkPipelineLayout, PipelineLayout> pipeline_layouts;
     Table<VkDescriptorPool, DescriptorPool> descriptor_pools;

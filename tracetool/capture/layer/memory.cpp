@@ -13,6 +13,7 @@ public:
     explicit CopyableBufferInfo(const VkBufferCreateInfo& original) : info(original) {
         constexpr VkBufferUsageFlags readable =
             VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+            VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT |
             VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
         auto* wide = find_in_chain<VkBufferUsageFlags2CreateInfo>(info.pNext, WIDE_USAGE);
         const VkFlags64 usage = wide ? wide->usage : info.usage;
@@ -98,9 +99,9 @@ void note_binding(Device& device, VkBuffer bound, VkDeviceMemory memory, VkDevic
         buffer->allocation = device.allocations.find(memory);
         buffer->offset = offset;
         if (!buffer->allocation) return;
-        Message event("BindResource", 4);
+        Message event("BindResource", 5);
         event.object(Kind::RESOURCE, buffer->id).object(Kind::ALLOCATION, buffer->allocation->id);
-        device.host_events.add(event.number(offset).number(buffer->size));
+        device.host_events.add(event.number(offset).number(buffer->size).flag(false));
     }
 }
 
@@ -177,27 +178,6 @@ void FreeMemory(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallba
     device.next.FreeMemory(handle, memory, allocator);
 }
 HOOK(FreeMemory);
-
-void note_image(Device& device, VkDeviceMemory memory) {
-    if (auto allocation = device.allocations.find(memory)) {
-        Lock lock(device.state);
-        allocation->has_images = true;
-    }
-}
-
-VkResult BindImageMemory(VkDevice handle, VkImage image, VkDeviceMemory memory, VkDeviceSize offset) {
-    Device& device = Device::of(handle);
-    note_image(device, memory);
-    return device.next.BindImageMemory(handle, image, memory, offset);
-}
-HOOK(BindImageMemory);
-
-VkResult BindImageMemory2(VkDevice handle, uint32_t count, const VkBindImageMemoryInfo* infos) {
-    Device& device = Device::of(handle);
-    for (const auto& info : Span(infos, count)) note_image(device, info.memory);
-    return device.next.BindImageMemory2(handle, count, infos);
-}
-HOOK(BindImageMemory2);
 
 // A size of 0 unmaps.
 Device& note_mapping(VkDevice handle, VkDeviceMemory memory, VkDeviceSize offset = 0, VkDeviceSize size = 0) {

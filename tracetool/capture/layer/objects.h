@@ -7,6 +7,10 @@
 #include "link.h"
 #include "support.h"
 
+struct Image;
+struct Plane;
+struct View;
+
 // Offsets in an allocation.
 struct Extent {
     VkDeviceSize start = 0;
@@ -19,14 +23,16 @@ struct Extent {
 struct Allocation {
     const uint64_t id = new_id();
     VkDeviceSize size = 0;
-    bool is_external = false;  // another API or process may write it
-    bool has_images = false;   // the layer does not follow what writes them
+    bool is_external = false;        // another API or process may write it
+    bool has_unseen_writes = false;  // as through the images that lie in it, or by a render pass
     Extent mapped;
     bool is_freed = false;
     uint64_t times_mapped = 0;
+    std::map<VkDeviceSize, std::weak_ptr<Image>> images;  // by offset
+    std::shared_ptr<Allocation> backing;                  // the real memory, if this one stands for a Plane
 
     // What may be written without a command that names a buffer.
-    Extent volatile_bytes() const { return is_external || has_images ? Extent{0, size} : mapped; }
+    Extent volatile_bytes() const { return is_external || has_unseen_writes ? Extent{0, size} : mapped; }
     Extent extent(VkDeviceSize offset, VkDeviceSize length) const {
         return {offset, length == VK_WHOLE_SIZE ? size : offset + length};
     }
@@ -41,9 +47,13 @@ struct Buffer {
     VkDeviceSize offset = 0;      // in the allocation
     VkDeviceAddress address = 0;  // once the application has asked for it
     bool is_destroyed = false;
+    std::shared_ptr<Plane> plane;  // if it stands for one, and so has no handle
 
     Extent extent() const { return {offset, offset + size}; }
-    bool is_alive() const { return !is_destroyed && (allocation ? !allocation->is_freed : *refusal != 0); }
+    bool is_alive() const {
+        if (is_destroyed || !allocation) return !is_destroyed && *refusal != 0;
+        return !(allocation->backing ? allocation->backing : allocation)->is_freed;
+    }
 };
 
 using Slot = std::pair<uint32_t, uint32_t>;  // a binding, and an element of it
@@ -52,6 +62,7 @@ struct SetLayout {
     struct Binding {
         VkDescriptorType type;
         uint32_t count;  // bytes, for an inline uniform block
+        std::vector<std::shared_ptr<const std::string>> immutable_samplers;
 
         bool operator==(const Binding& other) const { return type == other.type && count == other.count; }
     };
@@ -70,6 +81,9 @@ struct Descriptor {
     VkDeviceSize offset = 0;
     VkDeviceSize size = 0;
     bool is_storage = false;
+    std::shared_ptr<const View> view;
+    VkImageLayout layout = VK_IMAGE_LAYOUT_UNDEFINED;
+    std::shared_ptr<const std::string> sampler;  // a _Sampler of tracetool/capture/images.py
 };
 
 struct DescriptorSet {
@@ -96,7 +110,7 @@ struct ShaderModule {
 struct PipelineUse {
     bool is_candidate = false;  // its dispatches may be recorded
     bool uses_addresses = false;
-    bool writes_elsewhere = true;                                  // through addresses, images or texel buffers
+    bool writes_elsewhere = true;                                  // through addresses
     std::map<std::pair<uint32_t, uint32_t>, bool> writes_binding;  // of a candidate: each (set, binding) that it uses
 };
 

@@ -19,7 +19,7 @@ struct Source {
 };
 
 void announce(Device& device, const Pipeline& pipeline, const Source& source) {
-    Message message("compiling", 11);
+    Message message("compiling", 12);
     message.number(pipeline.id).bytes(source.code).bytes(source.entry ? source.entry : "");
 
     const VkSpecializationInfo constants = source.specialization ? *source.specialization : VkSpecializationInfo{};
@@ -40,7 +40,7 @@ void announce(Device& device, const Pipeline& pipeline, const Source& source) {
     auto* robustness = find_in_chain<VkPipelineRobustnessCreateInfo>(source.stage_chain, type);
     if (!robustness) robustness = find_in_chain<VkPipelineRobustnessCreateInfo>(source.pipeline_chain, type);
     message.number(robustness ? robustness->storageBuffers : 0).number(robustness ? robustness->uniformBuffers : 0);
-    message.flag(pipeline.has_descriptor_sets);
+    message.number(robustness ? robustness->images : 0).flag(pipeline.has_descriptor_sets);
 
     // At most one range of a layout has the compute stage.
     auto computes = [](const VkPushConstantRange& range) { return range.stageFlags & VK_SHADER_STAGE_COMPUTE_BIT; };

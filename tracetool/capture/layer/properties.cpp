@@ -167,6 +167,12 @@ void describe_enabled(Message& message, const VkDeviceCreateInfo& info) {
     message.flag(features && features->robustBufferAccess);
     message.flag(robustness2 && robustness2->robustBufferAccess2);
     message.flag(matrices && matrices->cooperativeMatrixRobustBufferAccess);
+    auto* core = find_in_chain<VkPhysicalDeviceVulkan13Features>(info.pNext,
+                                                                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
+    auto* images = find_in_chain<VkPhysicalDeviceImageRobustnessFeatures>(
+        info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_IMAGE_ROBUSTNESS_FEATURES);
+    message.flag((core && core->robustImageAccess) || (images && images->robustImageAccess));
+    message.flag(robustness2 && robustness2->robustImageAccess2);
     message.list(info.enabledExtensionCount);
     for (const char* name : Span(info.ppEnabledExtensionNames, info.enabledExtensionCount)) message.bytes(name);
 }
@@ -175,7 +181,7 @@ void describe_enabled(Message& message, const VkDeviceCreateInfo& info) {
 
 Message describe_device(const Instance& instance, VkPhysicalDevice handle, const VkDeviceCreateInfo& info) {
     const PhysicalDevice physical(instance, handle);
-    Message message("device", 18);
+    Message message("device", 20);
     physical.describe_driver(message);
     physical.describe_limits(message);
     const std::set<std::string_view> features = physical.features();

@@ -1,5 +1,7 @@
 #include "session.h"
 
+#include <utility>
+
 #include "conversions.h"
 #include "description.h"
 #include "device.h"
@@ -58,27 +60,31 @@ private:
         return VK_SUCCESS;
     }
 
-    // A round is: ROUND, the offset and size of its part of the shared memory, and then five words for each copy.
-    // Those are how many steps run before it, a buffer (0: no copy), and the source offset, target offset and size.
+    // A round is: ROUND, the offset and size of its part of the shared memory, and then six words for each copy.
+    // Those are how many steps run before it, a buffer (0: no copy), the source offset, target offset and size, and
+    // the layout of an image.
     VkResult run_round(const std::vector<uint64_t>& order, const Description& description) {
         const uint64_t size = order.at(2);
         uint8_t* target = device_.link.shared(order[1], size);
         if (!target) return VK_ERROR_MEMORY_MAP_FAILED;
         TRY(wait_for_other_queues());
-        TRY(device_.copier.start(batch_.queue->family, size));
+
+        std::map<size_t, std::vector<Copy>> copies;  // by position
+        VkDeviceSize staging_size = size;
+        for (size_t i = 3; i + 6 <= order.size(); i += 6) {
+            std::vector<Copy>& here = copies[order[i]];
+            if (!order[i + 1]) continue;
+            const Buffer& source = *description.buffers.at(order[i + 1]);
+            Copy& copy = here.emplace_back(Copy{source.handle, {order[i + 2], order[i + 3], order[i + 4]}});
+            if (source.plane) copy.image.emplace(*source.plane, VkImageLayout(order[i + 5]), copy.region, staging_size);
+        }
+        TRY(device_.copier.start(batch_.queue->family, staging_size));
 
         Work work{waits_, {}, {}, device_.copier.fence()};
         size_t position = steps_done_;
-        for (size_t i = 3; i + 5 <= order.size();) {
-            add_steps(work, position, order[i]);
-            position = order[i];
-            std::vector<Copy> copies;
-            for (; i + 5 <= order.size() && order[i] == position; i += 5) {
-                if (!order[i + 1]) continue;
-                const VkBuffer source = description.buffers.at(order[i + 1])->handle;
-                copies.push_back({source, {order[i + 2], order[i + 3], order[i + 4]}});
-            }
-            TRY(device_.copier.record(copies, work.commands.emplace_back()));
+        for (const auto& [next_position, here] : copies) {
+            add_steps(work, std::exchange(position, next_position), next_position);
+            TRY(device_.copier.record(here, work.commands.emplace_back()));
         }
 
         // From here on, a failure is that of the application's own work, and so its submit call returns it.

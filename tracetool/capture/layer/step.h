@@ -38,6 +38,12 @@ struct Call {
     bool has_unknown_bindings = false;  // `state` may lack buffers that are bound
 };
 
+struct LayoutChange {
+    std::shared_ptr<Plane> plane;
+    VkImageSubresourceRange part;
+    VkImageLayout layout;
+};
+
 struct Step {
     VkCommandBuffer commands = VK_NULL_HANDLE;
     bool is_dispatch = false;                           // it holds one candidate dispatch, and no other action
@@ -46,6 +52,7 @@ struct Step {
     std::set<std::shared_ptr<Buffer>> read;
     std::set<std::shared_ptr<Buffer>> written;
     bool writes_anything = false;
+    std::vector<LayoutChange> layout_changes;
 };
 
 using Steps = std::vector<std::shared_ptr<const Step>>;

@@ -44,6 +44,11 @@ const T* find_in_chain(const void* chain, VkStructureType type) {
     return reinterpret_cast<const T*>(node);
 }
 
+template <typename T>
+T divide_up(T count, T unit) {
+    return (count + unit - 1) / unit;
+}
+
 // Drivers reuse handles, so the collector knows objects by these numbers. None is 0.
 inline uint64_t new_id() {
     static std::atomic<uint64_t> last{0};

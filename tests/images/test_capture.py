@@ -1,0 +1,76 @@
+"""The scenarios of apps/scenarios/images.py: the recording is what the application read back, and it replays."""
+
+from dataclasses import replace
+
+import pytest
+
+import tracetool
+from apps import own
+from tracetool.devices.drivers import own_loader_environment
+from tracetool.trace.events import Barrier, BindResource, Copy, Update
+from validation import validation_environment, validation_messages
+
+SCENARIOS = pytest.mark.parametrize("scenario", own.scenarios_of("images"))
+
+
+def captured(tmp_path_factory, **options):
+    folder = tmp_path_factory.mktemp("images")
+    environment = validation_environment(folder, shader_accesses=True) | own_loader_environment()
+    return own.run(folder, "images", environment=environment, all=True, careful=False, **options)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return captured(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def on_gpu(tmp_path_factory, gpu):
+    return captured(tmp_path_factory, device=None)
+
+
+def assert_replays(run, scenario, device):
+    run.check_outputs(scenario)
+    trace = replace(run.trace, dispatches=tuple(run.dispatches(scenario)))
+    result = tracetool.replay(trace, device, run=tracetool.RunOptions(native=True))
+    assert result.verdict == "identical", result
+
+
+@SCENARIOS
+def test_on_lavapipe(run, lavapipe, scenario):
+    assert_replays(run, scenario, lavapipe)
+
+
+@pytest.mark.gpu
+@SCENARIOS
+def test_on_a_gpu(on_gpu, gpu, scenario):
+    assert_replays(on_gpu, scenario, gpu)
+
+
+@pytest.mark.parametrize("name", ["run", pytest.param("on_gpu", marks=pytest.mark.gpu)])
+def test_the_application_succeeds_and_the_validation_layer_is_silent(request, name):
+    run = request.getfixturevalue(name)
+    assert (run.result.exit_code, run.result.notes) == (0, ())
+    assert validation_messages(run.printed) == [], run.printed
+
+
+def test_texels_outside_the_view_are_not_recorded(run):
+    [dispatch] = run.dispatches("levels_of_one_layer")
+    content = dispatch.bytes_of(dispatch.buffer(1), before=True)
+    assert (content.size, content[21:24].any(), content[27]) == (21 + 2 * 3 + 2 * 1, False, 0)
+
+
+def test_the_events_of_a_clear_and_a_copy(run):
+    [dispatch] = run.dispatches("a_clear_and_a_copy_of_a_rectangle")
+    image, seen = dispatch.buffer(1).resource, []
+    for event in run.trace.timeline.events:
+        match event:
+            case BindResource(resource, _, _, size, True) if resource == image:
+                seen.append(size)
+            case Barrier([dependency]) if dependency.range and dependency.range.resource == image:
+                seen.append(dependency.layout_change)
+            case Update(target) if target.resource == image:
+                seen.append((target.offset, target.size))
+            case Copy(source, target) if target.resource == image:
+                seen.append((source.offset, target.offset, target.size))
+    assert seen == [64, "discards", (0, 64), "keeps", (0, 36, 12), (16, 52, 12)]

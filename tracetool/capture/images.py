@@ -1,0 +1,108 @@
+"""Turns the layer's descriptions of views and samplers into the model's."""
+
+import struct
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, get_args
+
+import msgspec
+
+from tracetool.capture.protocol import Descriptor, ProtocolError, Row
+from tracetool.errors import UnsupportedError
+from tracetool.trace import images
+from tracetool.trace.image_entries import check_view, read_sampler, sampler_entry
+from tracetool.trace.images import Image, ImageView, Sampler
+from tracetool.trace.model import Buffer
+from tracetool.trace.texel_formats import texel_format
+
+_CUBIC = 1000015000
+
+
+class _View(Row, frozen=True):
+    type: int
+    format: str
+    image_format: str
+    dimensions: int
+    extent: tuple[int, int, int]
+    image_levels: int
+    image_layers: int
+    levels: tuple[int, int]
+    layers: tuple[int, int]
+    swizzle: tuple[int, int, int, int]
+
+
+class _Sampler(Row, frozen=True):
+    mag_filter: int
+    min_filter: int
+    mipmap_mode: int
+    address_modes: tuple[int, int, int]
+    reals: bytes
+    """mipLodBias, minLod, maxLod and maxAnisotropy."""
+    is_anisotropic: bool
+    compare: int | None
+    border_color: int
+    unnormalized: bool
+    reduction: int
+    is_unusual: bool
+
+
+def with_texels(buffer: Buffer, descriptor: Descriptor) -> Buffer:
+    """Adds the descriptor's view and sampler. Raises a TracetoolError if a trace cannot hold them."""
+    if descriptor.sampler:
+        buffer = replace(buffer, sampler=_sampler(descriptor.sampler))
+    if descriptor.view and descriptor.size:
+        view = view_of(descriptor.view)
+        buffer = replace(buffer, image=view, shape=view.shape)
+    return buffer
+
+
+@lru_cache(maxsize=1024)
+def view_of(encoded: bytes) -> ImageView:
+    row = _decode(encoded, _View)
+    image = Image(texel_format(row.image_format), row.extent, row.dimensions, row.image_levels, row.image_layers)
+    swizzle = "".join((own + images.SWIZZLES)[given] for given, own in zip(row.swizzle, "rgba", strict=True))
+    part = (*row.levels, *row.layers, swizzle)
+    view = ImageView(image, images.VIEW_TYPES[row.type], texel_format(row.format), *part)
+    if view.format.block != image.format.block:
+        raise UnsupportedError("it uses a view of a compressed image's blocks")
+    check_view(view)
+    return view
+
+
+@lru_cache(maxsize=256)
+def _sampler(encoded: bytes) -> Sampler:
+    row = _decode(encoded, _Sampler)
+    if row.is_unusual:
+        raise UnsupportedError("it uses a sampler with a YCbCr conversion, or with flags")
+    bias, least, most, anisotropy = struct.unpack("4f", row.reals)
+    u, v, w = (_name(images.AddressMode, each, "address mode") for each in row.address_modes)
+    # Applications leave any value in the color of a border that they do not use.
+    border = row.border_color if "clamp-to-border" in (u, v, w) else 0
+    sampler = Sampler(
+        _name(images.Filter, 2 if row.mag_filter == _CUBIC else row.mag_filter, "filter"),
+        _name(images.Filter, 2 if row.min_filter == _CUBIC else row.min_filter, "filter"),
+        "linear" if row.mipmap_mode else "nearest",
+        (u, v, w),
+        bias,
+        min(max(least, -images.NO_LOD_CLAMP), images.NO_LOD_CLAMP),
+        min(max(most, -images.NO_LOD_CLAMP), images.NO_LOD_CLAMP),
+        max_anisotropy=min(max(anisotropy, 1.0), 1024.0) if row.is_anisotropic else None,
+        compare=None if row.compare is None else _name(images.CompareOp, row.compare, "comparison"),
+        border_color=_name(images.BorderColor, border, "border color"),
+        unnormalized=row.unnormalized,
+        reduction=_name(images.Reduction, row.reduction, "reduction"),
+    )
+    return read_sampler(sampler_entry(sampler))  # Refuses one with which the trace would not open.
+
+
+def _name(names: object, value: int, what: str) -> Any:
+    if value >= len(get_args(names)):
+        raise UnsupportedError(f"it uses a sampler whose {what} comes from an extension")
+    return get_args(names)[value]
+
+
+def _decode(encoded: bytes, type: type[Row]) -> Any:
+    try:
+        return msgspec.msgpack.decode(encoded, type=type)
+    except msgspec.DecodeError as error:
+        raise ProtocolError(str(error)) from None
