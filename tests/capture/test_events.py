@@ -59,9 +59,9 @@ def test_barriers(run):
 
 
 def test_images_and_render_passes(run):
-    image, copy, render_pass, *_ = of_type(run, "images_and_render_passes", Barrier, Unrecorded)
-    assert image == Barrier((Dependency(COMPUTE, 0, TRANSFER, 0),))
-    assert (copy.command, copy.reads, [each.size for each in copy.writes]) == ("vkCmdCopyImageToBuffer", (), [16])
+    image, copy, render_pass, *_ = of_type(run, "images_and_render_passes", Barrier, events.Copy)
+    assert image == Barrier((Dependency(COMPUTE, SHADER_WRITE, TRANSFER, 0x800, copy.source, "discards"),))
+    assert (copy.source.size, copy.target.size) == (16, 16)
     assert render_pass == Barrier((Dependency(COMPUTE, SHADER_WRITE, VERTEX, SHADER_READ),))
 
 

@@ -58,11 +58,11 @@ def with_texels(buffer: Buffer, descriptor: Descriptor) -> Buffer:
 
 @lru_cache(maxsize=1024)
 def view_of(encoded: bytes) -> ImageView:
-    row = _decode(encoded, _View)
+    row: _View = _decode(encoded, _View)
     image = Image(texel_format(row.image_format), row.extent, row.dimensions, row.image_levels, row.image_layers)
     swizzle = "".join((own + images.SWIZZLES)[given] for given, own in zip(row.swizzle, "rgba", strict=True))
-    part = (*row.levels, *row.layers, swizzle)
-    view = ImageView(image, images.VIEW_TYPES[row.type], texel_format(row.format), *part)
+    part = (*row.levels, *row.layers)
+    view = ImageView(image, images.VIEW_TYPES[row.type], texel_format(row.format), *part, swizzle)
     if view.format.block != image.format.block:
         raise UnsupportedError("it uses a view of a compressed image's blocks")
     check_view(view)
@@ -71,7 +71,7 @@ def view_of(encoded: bytes) -> ImageView:
 
 @lru_cache(maxsize=256)
 def _sampler(encoded: bytes) -> Sampler:
-    row = _decode(encoded, _Sampler)
+    row: _Sampler = _decode(encoded, _Sampler)
     if row.is_unusual:
         raise UnsupportedError("it uses a sampler with a YCbCr conversion, or with flags")
     bias, least, most, anisotropy = struct.unpack("4f", row.reals)

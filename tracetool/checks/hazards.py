@@ -10,6 +10,7 @@ from tracetool.text import plural
 from tracetool.trace import events
 from tracetool.trace.byte_sets import NO_BYTES, ByteLabels, ByteSet
 from tracetool.trace.events import Dependency, Event, Range
+from tracetool.trace.model import Dispatch
 from tracetool.trace.ordering import uses_of
 from tracetool.trace.scopes import Access, Stage, access_names, stage_names
 from tracetool.trace.synchronization import Operation, Shortfall
@@ -110,14 +111,21 @@ class Hazards(RunCheck):
             allocation, part = self.run.writers.resources.locate(range)
             return _Use(Operation(position, self.run.synchronization.queue, stage, access, allocation, part), command)
 
+        command_of = self.run.writers.resources.command_of
         match event:
+            case events.Barrier(dependencies, ()):
+                for each in dependencies:
+                    if each.layout_change and each.range:
+                        change = use(each.range, Stage.LAYOUT_CHANGE, Access.TRANSFER_WRITE, "change of layout")
+                        change.operation.barrier = each, *(other for other in dependencies if not other.range)
+                        yield change
             case events.Copy(source, target):
-                yield use(source, Stage.COPY, Access.TRANSFER_READ, "vkCmdCopyBuffer")
-                yield use(target, Stage.COPY, Access.TRANSFER_WRITE, "vkCmdCopyBuffer")
+                yield use(source, Stage.COPY, Access.TRANSFER_READ, command_of(event))
+                yield use(target, Stage.COPY, Access.TRANSFER_WRITE, command_of(event))
             case events.Fill(target, word):
                 yield use(target, _CLEAR, Access.TRANSFER_WRITE, "vkCmdFillBuffer")._replace(word=word)
             case events.Update(target):
-                yield use(target, _CLEAR, Access.TRANSFER_WRITE, "vkCmdUpdateBuffer")
+                yield use(target, _CLEAR, Access.TRANSFER_WRITE, command_of(event))
             case events.Dispatched(index, indirect):
                 if indirect:
                     counts = use(indirect, Stage.INDIRECT, Access.INDIRECT_READ, "vkCmdDispatchIndirect")
@@ -131,7 +139,8 @@ class Hazards(RunCheck):
         for (memory, kind), part in touches.items():
             if (place := dispatch.memories[memory]).allocation is not None:
                 part = part.shifted(place.allocation_offset)
-                operation = Operation(position, queue, Stage.COMPUTE, _ACCESSES[kind], place.allocation, part)
+                access = Access.SAMPLED_READ if kind == "read" and _is_sampled(dispatch, memory) else _ACCESSES[kind]
+                operation = Operation(position, queue, Stage.COMPUTE, access, place.allocation, part)
                 yield _Use(operation, f"dispatch {index}", index, memory)
 
     def _hazards_of(self, later: _Use) -> Iterator[_Hazard]:
@@ -155,7 +164,8 @@ class Hazards(RunCheck):
         if use.dispatch is None or use.dispatch in self.run.facts or use.memory < 0:
             return use.bytes
         touches, offset = self.run.touches(use.dispatch) or {}, self._offset(use)
-        kind = next(kind for kind, access in _ACCESSES.items() if access == use.operation.access)
+        kinds = {access: kind for kind, access in _ACCESSES.items()}
+        kind = kinds.get(use.operation.access, "read")
         return touches.get((use.memory, kind), NO_BYTES).shifted(offset)
 
     def _offset(self, use: _Use) -> int:
@@ -195,11 +205,16 @@ def _commute(earlier: _Use, later: _Use) -> bool:
     return both_atomic or (earlier.word is not None and earlier.word == later.word)
 
 
+def _is_sampled(dispatch: Dispatch, memory: int) -> bool:
+    bindings = (dispatch.resource_of(each) for each in dispatch.buffers if each.memory == memory)
+    return any(each and each.reads and each.is_sampled for each in bindings)
+
+
 def _bound(run: Run, index: int) -> Touches:
     found: dict[tuple[int, TouchKind], ByteSet] = {}
     for use in uses_of(run.dispatch(index)):
         for kind in ("read", "uniform", "write"):
-            if use.access & _ACCESSES[kind]:
+            if use.access & (_ACCESSES[kind] | (Access.SAMPLED_READ if kind == "read" else 0)):
                 part = ByteSet.span(use.range.start, use.range.stop)
                 found[use.memory, kind] = found.get((use.memory, kind), NO_BYTES) | part
     return found
@@ -216,6 +231,10 @@ def _describe(hazard: _Hazard, own: _Use | None, name: str, other_place: str = "
         subject = "" if own else f"{later.command} "
         other = f"an earlier {earlier.command}" if earlier.dispatch is None else earlier.command
         what = f"{subject}{later.verb} {amount}, which {other} {earlier.verb}{other_place}"
+    if later.operation.barrier and gap in ("stages", "source access"):
+        return (
+            f"{hazard.name}: {what}. Its barrier does not wait for that (it has {_masks(later.operation.barrier[0])})"
+        )
     has_masks = nearest and gap in ("stages", "source access", "target access")
     return f"{hazard.name}: {what}. {_GAPS[gap]}" + (
         f" (the last has {_masks(nearest)})" if nearest and has_masks else ""
@@ -224,6 +243,15 @@ def _describe(hazard: _Hazard, own: _Use | None, name: str, other_place: str = "
 
 def _fix(hazard: _Hazard) -> str:
     earlier, later = hazard.earlier.operation, hazard.later.operation
+    if later.barrier and earlier.queue == later.queue:
+        masks = f"srcStageMask {stage_names(_stage_to_name(earlier))}"
+        masks += f", srcAccessMask {access_names(_legacy(earlier.access & Access.WRITES))}"
+        return f"give the barrier that changes the layout {masks}"
+    if earlier.barrier and earlier.queue == later.queue:
+        masks = (
+            f"dstStageMask {stage_names(_stage_to_name(later))}, dstAccessMask {access_names(_legacy(later.access))}"
+        )
+        return f"give the barrier that changes the layout {masks}"
     if earlier.queue != later.queue:
         stage = stage_names(_stage_to_name(later))
         return f"signal a semaphore after the first, and make the batch of the second wait for it at {stage}"
@@ -235,16 +263,18 @@ def _fix(hazard: _Hazard) -> str:
 
 
 def _stage_to_name(operation: Operation) -> int:
+    if operation.barrier:
+        return Stage.ALL
     return Stage.TRANSFER if operation.stage & Stage.TRANSFER_PARTS else operation.stage
 
 
 def _legacy(access: int) -> int:
     """The bits that vkCmdPipelineBarrier has too."""
     reads, writes = (
-        access & Access.STORAGE_READ and Access.SHADER_READ,
+        access & (Access.STORAGE_READ | Access.SAMPLED_READ) and Access.SHADER_READ,
         access & Access.STORAGE_WRITE and Access.SHADER_WRITE,
     )
-    return access & ~_ATOMIC | reads | writes
+    return access & ~(_ATOMIC | Access.SAMPLED_READ) | reads | writes
 
 
 def _masks(masks: Dependency) -> str:

@@ -64,7 +64,8 @@ class HostHazards(RunCheck):
             case events.Fill(target) | events.Update(target):
                 self._use(position, [target.resource])
             case events.ReleaseResource(resource):
-                self._release(position, "resource", resource, "destroyed a buffer")
+                noun = "an image" if self.run.writers.resources.is_image(events.Range(resource, 0, 0)) else "a buffer"
+                self._release(position, "resource", resource, f"destroyed {noun}")
             case events.Free(allocation):
                 self._release(position, "allocation", allocation, "freed memory")
 
@@ -137,7 +138,9 @@ class HostHazards(RunCheck):
                 if changed := both & ByteSet.of_mask(old != new, both.start):
                     first = self.run.positions[then.dispatch]
                     reader = f"dispatch {then.dispatch}"
-                    reader = reader if then.reader == first else f"the vkCmdCopyBuffer that fed {reader}"
+                    reader = (
+                        reader if then.reader == first else f"the {self.run.command_at(then.reader)} that fed {reader}"
+                    )
                     shown = [then.host_at, then.reader, first, now.host_at, now.reader]
                     other = f"{reader}, which reads their old content"
                     self._report(now.dispatch, now.memory, changed.shifted(-now.shift), "read", other, shown)

@@ -149,7 +149,7 @@ class FirstNan(RunCheck):
         run, write = self.run, sources[0].write
         part = united((memory, each.bytes) for each in sources).get(memory, NO_BYTES)
         address, load = address_in(run.dispatch(index), memory, part), run.probe(index, {memory: part}).load
-        route = ", by way of vkCmdCopyBuffer" if write.copies else ""
+        route = f", by way of {self.run.command_at(write.copies[-1])}" if write.copies else ""
         message = (
             f"reads NaN in {plural(part.size, 'byte')} of {address.object}, and passes it on. No shader made it: "
             f"{_UPLOADS[write.kind]} those bytes{route}"

@@ -5,7 +5,7 @@ from tracetool.checks.consequences import reaches_a_result
 from tracetool.checks.facts import united
 from tracetool.checks.run import Run, address_in
 from tracetool.text import plural
-from tracetool.trace.events import Dispatched, Event
+from tracetool.trace.events import Barrier, Dispatched, Event
 from tracetool.trace.writers import Source, Write
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.footprint import loads_in
@@ -14,6 +14,7 @@ _FIX = (
     "clear the buffer first (vkCmdFillBuffer), or keep the shader to the part that is written; a weight of 0 does not "
     "mask such values, since 0 * NaN is NaN"
 )
+_IMAGE_FIX = "give the barrier the image's real oldLayout to keep its content, or clear the image after it"
 
 
 class NeverWritten(RunCheck):
@@ -46,18 +47,23 @@ class NeverWritten(RunCheck):
             if not probed.dependent:
                 continue
             write = sources[0].write
-            what = f"reads {plural(part.size, 'byte')} of {address.object} that nothing has written {_since(write)}"
+            what = (
+                f"reads {plural(part.size, 'byte')} of {address.object} that nothing has written {_since(run, write)}"
+            )
             output = address_in(dispatch, *min(probed.dependent.items()), written=True).object
             if reaches_a_result(run, index, probed.dependent):
                 reported.add(place)
                 message = f"{what}, and they reach {output}"
-                self.report(index, message, probed.load, address, events=[write.event, *write.copies])
+                fix = _IMAGE_FIX if isinstance(run.events[write.event], Barrier) else _FIX
+                self.report(index, message, probed.load, address, fix, events=[write.event, *write.copies])
             else:
                 run.note(index, f"{what}. They reach {output}, where no later command uses them")
 
 
-def _since(write: Write) -> str:
-    copied = " (vkCmdCopyBuffer brought them here)" if write.copies else ""
+def _since(run: Run, write: Write) -> str:
+    copied = f" ({run.command_at(write.copies[-1])} brought them here)" if write.copies else ""
+    if isinstance(run.events[write.event], Barrier):
+        return f"since their image left VK_IMAGE_LAYOUT_UNDEFINED, which discards its content{copied}"
     if write.kind == "recycled":
         return f"since the buffer that had this memory before was destroyed{copied}"
     return f"since the memory was allocated{copied}"

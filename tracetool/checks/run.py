@@ -68,6 +68,11 @@ class Run:
             return replace(self.probes[key], work=0)
         return self.probes.setdefault(key, probe(dispatch, self.settings(index), chosen))
 
+    def command_at(self, position: int) -> str:
+        """The name of a copy or an update."""
+        event = self.events[position]
+        return self.writers.resources.command_of(event) if isinstance(event, Copy | Update) else "a transfer"
+
     def first_reader(self, position: int) -> int | None:
         """The first checked dispatch that reads what the transfer at this position wrote."""
         event = self.events[position]

@@ -35,7 +35,7 @@ class Use(NamedTuple):
     range: slice
     """The same bytes, in that memory of the dispatch."""
     access: int
-    """Some of UNIFORM_READ, STORAGE_READ and STORAGE_WRITE."""
+    """Some of UNIFORM_READ, SAMPLED_READ, STORAGE_READ and STORAGE_WRITE."""
 
     @property
     def reads(self) -> int:
@@ -55,6 +55,7 @@ def uses_of(dispatch: Dispatch) -> list[Use]:
     for buffer in dispatch.buffers:
         if buffer.size and (binding := dispatch.resource_of(buffer)):
             read = Access.UNIFORM_READ if binding.kind == "uniform" else Access.STORAGE_READ
+            read = Access.SAMPLED_READ if binding.is_sampled else read
             access = (read if binding.reads else 0) | (Access.STORAGE_WRITE if binding.writes else 0)
             parts.append((buffer.memory, buffer.offset, buffer.size, access))
     if reflection.reads_addresses or reflection.writes_addresses:

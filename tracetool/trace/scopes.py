@@ -16,6 +16,8 @@ class Stage:
     CLEAR = 1 << 35
     TRANSFER_PARTS = 0xF << 32
     """Copy, resolve, blit and clear."""
+    LAYOUT_CHANGE = 1 << 64
+    """No bit of Vulkan's: a change of an image's layout happens between the two scopes of its barrier."""
     GRAPHICS = 0x7FC | ALL_GRAPHICS | 0x7 << 36
     """They matter only as links of a chain, so their order among each other is not followed."""
 

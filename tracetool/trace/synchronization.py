@@ -6,7 +6,10 @@ Where the trace leaves a doubt, as with a semaphore that was signalled outside t
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Literal, NamedTuple
 
 from tracetool.trace import events
@@ -35,6 +38,8 @@ class Operation:
     access: int
     allocation: int
     bytes: ByteSet = ALL_BYTES
+    barrier: tuple[Dependency, ...] = ()
+    """Of a layout change: its own dependency, then those of the same command that are for all memory."""
     walks: "dict[tuple[int, int, int], _Walk]" = field(default_factory=dict, repr=False)
 
     @property
@@ -92,6 +97,29 @@ class _Walk:
         self._nearest: Dependency | None = None
         self._is_flushed = False
         """Whether a barrier had the right source masks, if perhaps for other bytes."""
+        if earlier.barrier:
+            self._follow_layout_change()
+
+    def _follow_layout_change(self) -> None:
+        """What it writes is available at once. Its barrier's second scopes say what waits for it and sees that."""
+        earlier, self._available = self._earlier, ALL_BYTES
+        stages = reduce(or_, (second_scope(each.target_stages) for each in earlier.barrier))
+        self._waiting[earlier.queue] = [(earlier.position, earlier.stage | stages)]
+        if earlier.queue == self._queue:
+            self._awaited, self._gap, self._nearest = stages, "stages", earlier.barrier[0]
+            seen = (accesses_of(self._stage, each.target_stages, each.target_access) for each in earlier.barrier)
+            self._visible = NO_BYTES if self._reads & ~reduce(or_, seen) else ALL_BYTES
+
+    def up_to_layout_change(self, later: Operation) -> "_Walk":
+        """A copy that has taken the first half of its barrier. Content that is discarded need not be available."""
+        walk, discards = copy(self), later.barrier[0].layout_change == "discards"
+        walk._waiting = {queue: [*stages] for queue, stages in self._waiting.items()}
+        scopes = tuple(
+            _Scope(first_scope(each.source_stages), later.stage, _ALL_MEMORY if discards else each, None, each)
+            for each in later.barrier
+        )
+        walk.take(_Link(later.position, _Signal(later.queue, later.position), later.queue, scopes))
+        return walk
 
     def unordered(self, chosen: ByteSet) -> ByteSet:
         if not self._awaited & self._stage:
@@ -225,6 +253,8 @@ class Synchronization:
         """For bytes that both touch and one writes. `later` comes after all the events so far."""
         if earlier.position < self._complete[earlier.queue]:
             return None
+        if earlier.barrier and later.barrier and earlier.queue == later.queue:  # A queue changes layouts in order.
+            return None
         key, count = (later.queue, later.stage, later.access), len(self._links)
         if key not in earlier.walks:
             start = bisect_right(self._links, earlier.position, key=lambda link: link.position)
@@ -234,7 +264,9 @@ class Synchronization:
         is_far = count - walk.next > _NEAREST_LINKS and walk.unordered(chosen)
         if is_far and self._orders(_Walk(earlier, later, count - _NEAREST_LINKS), chosen):
             return None
-        return None if self._orders(walk, chosen) else walk.shortfall(chosen)
+        if not self._orders(walk, chosen) and later.barrier:
+            walk = walk.up_to_layout_change(later)
+        return walk.shortfall(chosen) if walk.unordered(chosen) else None
 
     def is_complete(self, operation: Operation) -> bool:
         """Whether the host knows by now that it has ended."""

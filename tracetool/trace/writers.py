@@ -17,7 +17,8 @@ ByMemory = Mapping[int, ByteSet]
 """Bytes of a dispatch's memories, by their index."""
 
 WriteKind = Literal["dispatch", "host", "fill", "update", "unknown", "unwritten", "recycled"]
-"""`unknown`: a command that the trace does not hold may have. `recycled`: nothing has, since their buffer's end."""
+"""`unknown`: a command that the trace does not hold may have. `recycled`: nothing has, since their buffer's end, or
+since a change of layout discarded their image's content."""
 
 
 class Write(NamedTuple):
@@ -25,7 +26,8 @@ class Write(NamedTuple):
 
     kind: WriteKind
     event: int
-    """Its position among the run's events: for `unwritten` the Allocate, and for `recycled` the ReleaseResource."""
+    """Its position among the run's events: for `unwritten` the Allocate, and for `recycled` the ReleaseResource or
+    the Barrier."""
     allocation: int
     dispatch: int | None = None
     is_exact: bool = True
@@ -67,6 +69,15 @@ class Resources(dict[int, events.BindResource]):
         end = min(range.offset + range.size, bound.size)
         return bound.allocation, ByteSet.span(bound.offset + range.offset, bound.offset + end)
 
+    def is_image(self, range: Range) -> bool:
+        return range.resource in self and self[range.resource].image
+
+    def command_of(self, event: events.Copy | events.Update) -> str:
+        if isinstance(event, events.Update):
+            return "vkCmdClearColorImage" if self.is_image(event.target) else "vkCmdUpdateBuffer"
+        source, target = ("Image" if self.is_image(each) else "Buffer" for each in (event.source, event.target))
+        return f"vkCmdCopy{source}" if source == target else f"vkCmdCopy{source}To{target}"
+
 
 class Writers:
     """Steps through a run. Between two steps it tells where any bytes come from.
@@ -84,6 +95,7 @@ class Writers:
         self._host: defaultdict[int, ByteLabels] = defaultdict(ByteLabels)
         self._owners: defaultdict[int, ByteLabels] = defaultdict(ByteLabels)
         self._aliased: set[int] = set()
+        self._external: set[int] = set()
         self._anything_at = -1
         """The latest command that may have written any memory."""
 
@@ -177,7 +189,14 @@ class Writers:
             case events.Unrecorded(writes=writes):
                 for each in writes or ():
                     self._assign_range(each, "unknown", position)
+            case events.Barrier(dependencies):
+                for discarded in filter(
+                    None, (each.range for each in dependencies if each.layout_change == "discards")
+                ):
+                    is_external = self.resources.locate(discarded)[0] in self._external
+                    self._assign_range(discarded, "unknown" if is_external else "recycled", position)
             case events.Allocate(allocation, external=external):
+                self._external.update([allocation] if external else [])
                 self._assign(allocation, ALL_BYTES, Write("unknown" if external else "unwritten", position, allocation))
             case events.BindResource(resource, allocation, offset, size):
                 self.resources[resource] = event

@@ -60,7 +60,18 @@ def public_dispatch(dispatch: Dispatch) -> Dispatch:
         for each in dispatch.memories
     )
     buffers = (
-        Buffer(each.set, each.binding, each.memory, each.offset, each.size, each.element, each.type, each.shape)
+        Buffer(
+            each.set,
+            each.binding,
+            each.memory,
+            each.offset,
+            each.size,
+            each.element,
+            each.type,
+            each.shape,
+            image=each.image,
+            sampler=each.sampler,
+        )
         for each in dispatch.buffers
     )
     return Dispatch(

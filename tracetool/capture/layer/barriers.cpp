@@ -26,7 +26,8 @@ public:
         for (const auto& each : buffers) {
             add({{}, {}, source, each.srcAccessMask, target, each.dstAccessMask}, range_of(each));
         }
-        for (const auto& each : images) add_image({{}, {}, source, each.srcAccessMask, target, each.dstAccessMask}, each);
+        for (const auto& each : images)
+            add_image({{}, {}, source, each.srcAccessMask, target, each.dstAccessMask}, each);
         if (!count_) add({{}, {}, source, 0, target, 0});
     }
 
@@ -74,7 +75,8 @@ private:
                 add(masks, range, discards ? "discards" : changes ? "keeps" : nullptr);
             }
             if (barrier.oldLayout == barrier.newLayout) continue;
-            recording_->change_layout({plane->plane, plane->plane->resolved(barrier.subresourceRange), barrier.newLayout});
+            recording_->change_layout(
+                {plane->plane, plane->plane->resolved(barrier.subresourceRange), barrier.newLayout});
             if (discards) recording_->transfer(nullptr, plane);
         }
     }

@@ -159,7 +159,8 @@ void apply_write(Device& device, DescriptorSet& set, const VkWriteDescriptorSet&
         } else if (payload == Payload::IMAGE && first) {
             set.buffers[slot] = descriptor_of(device, write.pImageInfo[i], write.descriptorType);
         } else if (payload == Payload::TEXEL_VIEW) {
-            set.buffers[slot] = descriptor_of(device.buffer_views.find(write.pTexelBufferView[i]), write.descriptorType);
+            set.buffers[slot] =
+                descriptor_of(device.buffer_views.find(write.pTexelBufferView[i]), write.descriptorType);
         } else {
             set.buffers.erase(slot);  // a mutable descriptor may have been a buffer
         }

@@ -195,8 +195,8 @@ HOOK(CmdBlitImage);
 
 void CmdBlitImage2(VkCommandBuffer handle, const VkBlitImageInfo2* info) {
     CommandBuffer& recording = CommandBuffer::of(handle);
-    const VkCommandBuffer step =
-        note_conversions(recording, "vkCmdBlitImage", info->srcImage, info->dstImage, info->pRegions, info->regionCount);
+    const VkCommandBuffer step = note_conversions(recording, "vkCmdBlitImage", info->srcImage, info->dstImage,
+                                                  info->pRegions, info->regionCount);
     recording.next.CmdBlitImage2(step, info);
 }
 HOOK(CmdBlitImage2);
@@ -230,7 +230,8 @@ VkCommandBuffer note_clears(CommandBuffer& recording, VkImage image, Span<const 
 void CmdClearColorImage(VkCommandBuffer handle, VkImage image, VkImageLayout layout, const VkClearColorValue* color,
                         uint32_t count, const VkImageSubresourceRange* parts) {
     CommandBuffer& recording = CommandBuffer::of(handle);
-    recording.next.CmdClearColorImage(note_clears(recording, image, {parts, count}), image, layout, color, count, parts);
+    recording.next.CmdClearColorImage(note_clears(recording, image, {parts, count}), image, layout, color, count,
+                                      parts);
 }
 HOOK(CmdClearColorImage);
 

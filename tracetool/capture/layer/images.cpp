@@ -10,7 +10,8 @@ std::vector<std::shared_ptr<Buffer>> Image::planes_with(VkImageAspectFlags aspec
     std::vector<std::shared_ptr<Buffer>> found;
     for (const auto& each : planes) {
         // The color aspect stands for all planes.
-        if (each->allocation && aspects & (each->plane->format.aspect | VK_IMAGE_ASPECT_COLOR_BIT)) found.push_back(each);
+        if (each->allocation && aspects & (each->plane->format.aspect | VK_IMAGE_ASPECT_COLOR_BIT))
+            found.push_back(each);
     }
     return found;
 }
@@ -34,8 +35,8 @@ VkImageCreateInfo copyable(VkImageCreateInfo info) {
 }
 
 VkFlags64 usage_of(const VkImageCreateInfo& info, VkImageAspectFlags aspect) {
-    auto* wide = find_in_chain<VkImageUsageFlags2CreateInfoKHR>(
-        info.pNext, VK_STRUCTURE_TYPE_IMAGE_USAGE_FLAGS_2_CREATE_INFO_KHR);
+    auto* wide = find_in_chain<VkImageUsageFlags2CreateInfoKHR>(info.pNext,
+                                                                VK_STRUCTURE_TYPE_IMAGE_USAGE_FLAGS_2_CREATE_INFO_KHR);
     auto* stencil =
         find_in_chain<VkImageStencilUsageCreateInfo>(info.pNext, VK_STRUCTURE_TYPE_IMAGE_STENCIL_USAGE_CREATE_INFO);
     return stencil && aspect == VK_IMAGE_ASPECT_STENCIL_BIT ? stencil->stencilUsage : wide ? wide->usage : info.usage;
