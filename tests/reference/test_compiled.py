@@ -1,0 +1,112 @@
+"""Compiled loops against the NumPy code that they are traced from."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from reference_cases import TABLES
+from support import gemm
+from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Settings, evaluate
+from tracetool.reference.compiled import fusion, native
+from tracetool.trace.data import InMemory
+
+SPECIALS = [0.0, -0.0, 1.0, -3.0, 1000.0, 6e-8, -1e-5, 1e-40, 65504.0, -3e38, np.inf, -np.inf, np.nan]
+
+
+@pytest.fixture
+def compiling(monkeypatch):
+    """Gives a function that turns compiling on for every call, or off. It returns a list of the kernels that run."""
+    ran, real = [], native.Heat.is_worth_compiling
+
+    def counted(heat, elements):
+        if is_worth := real(heat, elements):
+            ran.append(heat)
+        return is_worth
+
+    def turn(on):
+        monkeypatch.setattr(fusion, "TRACING_HEAT", 0 if on else math.inf)
+        monkeypatch.setattr(native, "COMPILING_HEAT", 0 if on else math.inf)
+        ran.clear()
+        return ran
+
+    monkeypatch.setattr(native.Heat, "is_worth_compiling", counted)
+    return turn
+
+
+def with_inputs(dispatch, changed):
+    memories = list(dispatch.memories)
+    for index, content in changed.items():
+        memories[index] = replace(memories[index], before=InMemory(content))
+    return replace(dispatch, memories=tuple(memories))
+
+
+def both_ways(compiling, dispatch, dtype, settings=None):
+    """The values, the ends of their ranges and their origins: from NumPy, and from compiled code."""
+    found = []
+    for on in (False, True):
+        ran = compiling(on)
+        evaluation = evaluate(dispatch, settings)
+        assert (evaluation.status, bool(ran)) == ("ok", on), evaluation.reason
+        [(index, output)] = evaluation.outputs.items()
+        bits, shadow = output.read(), evaluation.shadows[index]
+        ends = [bits if plane is None else bits ^ plane for plane in (shadow.low, shadow.high)]
+        codes = np.zeros_like(bits) if shadow.undefined is None else shadow.undefined
+        found.append((evaluation.work, [*(each.view(dtype) for each in (bits, *ends)), codes]))
+    assert found[0][0] == pytest.approx(found[1][0], rel=1e-3)
+    return zip(found[0][1], found[1][1], strict=True)
+
+
+@pytest.mark.parametrize("has_specials", [False, True])
+@pytest.mark.parametrize("name", ["f32", "f16"])
+def test_instructions_give_the_same_ranges(compiling, name, has_specials):
+    dispatch, dtype, rng = TABLES[name].dispatch(), f"f{int(name[1:]) // 8}", np.random.default_rng(1)
+    given = dispatch.memories[0].before.copy().view(dtype)
+    with np.errstate(over="ignore"):
+        given[:] = np.where(has_specials & (rng.random(given.size) < 0.3), rng.choice(SPECIALS, given.size), given)
+    for plain, compiled in both_ways(compiling, with_inputs(dispatch, {0: given}), dtype):
+        np.testing.assert_array_equal(compiled, plain)
+
+
+@pytest.mark.parametrize("hardware", [UNKNOWN_HARDWARE, INTEL], ids=lambda each: each.name)
+@pytest.mark.parametrize(("output", "scale"), [("f16", None), ("f16", 1), ("f16", 1e-4), ("f16", 60), ("f32", 1)])
+def test_chains_of_products_give_the_same_ranges(compiling, output, scale, hardware):
+    """Without a scale the numbers are whole. The small one makes denormals, and the large one overflows."""
+    dispatch, rng = gemm(32, 48, 208, output=output, tile=(16, 16, 16)), np.random.default_rng(2)
+    if scale:
+        sizes = [dispatch.memories[index].size // 2 for index in (0, 1)]
+        dispatch = with_inputs(dispatch, dict(enumerate(np.float16(rng.normal(0, scale, each)) for each in sizes)))
+    for plain, compiled in both_ways(compiling, dispatch, f"f{int(output[1:]) // 8}", Settings(hardware=hardware)):
+        np.testing.assert_array_equal(compiled, plain)
+
+
+def test_rounding_to_f16_happens_once(compiling):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    numbers = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e300, 1e-300, np.inf]])
+    ran = compiling(True)
+    with np.errstate(over="ignore"):
+        found = fusion.fused(lambda each: each.astype(np.float16))(-numbers)
+        assert ran and found.tobytes() == (-numbers).astype(np.float16).tobytes()
+
+
+@pytest.mark.parametrize("shapes", [((5, 16), (5, 1)), ((3, 1, 8), (1, 4, 8)), ((7, 3), (1, 3)), ((1001,), (1,))])
+def test_a_shortcut_is_left_where_one_element_needs_the_long_way(compiling, shapes):
+    def difference(x, y):
+        return np.where(x < y, y - x, x - y) if (x < y).any() else x - y
+
+    ran, fused = compiling(True), fusion.fused(difference)
+    x, y = (np.arange(math.prod(each), dtype=np.float32).reshape(each) for each in shapes)
+    x += 100
+    for _ in range(2):
+        np.testing.assert_array_equal(fused(x, y), np.abs(x - y))
+        x.flat[-1] = -1
+    assert ran
+
+
+def test_what_cannot_be_traced_runs_in_numpy(compiling):
+    ran, numbers = compiling(True), np.arange(16.0)
+    for function in (np.exp, np.cumsum, lambda each: each[::-1], lambda each: each - each.max(), np.asarray):
+        np.testing.assert_array_equal(fusion.fused(lambda each, f=function: f(each))(numbers), function(numbers))
+    assert not ran
