@@ -13,11 +13,15 @@ class Hardware:
     """Sums of products of small whole numbers are exact. RDNA3's are not: it gives 55.0000038 for -1 + 3·8 + 8·4."""
     half_partial_sums: int = 0
     """How many products of f16 it may add up in f16, even for an f32 accumulator. Vulkan allows that."""
+    sub_texel_bits: int = 4
+    """Its subTexelPrecisionBits, or else the least that Vulkan allows."""
+    rounds_texels_to_nearest: bool = False
+    """When it writes a normalized format. Vulkan recommends that, but allows either neighbour."""
 
 
 UNKNOWN_HARDWARE = Hardware("unknown")
-SOFTWARE = Hardware("software", exact_whole_numbers=True)
-NVIDIA = Hardware("nvidia", exact_whole_numbers=True)
+SOFTWARE = Hardware("software", exact_whole_numbers=True, sub_texel_bits=8, rounds_texels_to_nearest=True)
+NVIDIA = Hardware("nvidia", exact_whole_numbers=True, sub_texel_bits=8, rounds_texels_to_nearest=True)
 INTEL = Hardware("intel", half_partial_sums=16)
 """As ANV computes where a GPU has no matrix units. It holds for all of Intel's that are not known to have them."""
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.reference import work
+from tracetool.reference.images.handles import Handle
 from tracetool.reference.lanes import AXES, Array, padded, spread_to
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
 from tracetool.reference.optimal_layouts import refuse_plain_access
-from tracetool.reference.pointers import MemoryPointer
+from tracetool.reference.pointers import MemoryPointer, TexelPointer
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.values import (
     BOOL,
@@ -33,7 +34,8 @@ from tracetool.reference.values import (
 )
 from tracetool.spirv import types
 
-_BUFFERS = ("StorageBuffer", "Uniform")
+_BUFFERS = ("StorageBuffer", "Uniform", "Image")
+_DESCRIPTORS = ("Image", "UniformConstant")
 _YES = np.ones((1,) * (AXES + 1), bool)
 
 
@@ -156,6 +158,8 @@ def locate(
         robust, alignment = bool(_robustness(machine, transfer)), transfer.alignment or element
         where = (region, offsets, size, transfer.active, inside)
         access = Access(transfer.step.site, kind, *where, robust, alignment, transfer.matrix, data)
+        if isinstance(pointer := transfer.pointer, TexelPointer) and pointer.level is not None:
+            access.texel = pointer.coordinates, pointer.level
         for observer in machine.listeners("access"):
             taint = observer.access(access)
             if taint and (hit := taint.where & transfer.active).any():
@@ -187,6 +191,8 @@ def claim_unwritten(
 
 def load(machine: Machine, step: Step, pointer: MemoryPointer, alignment: int = 0) -> Any:
     type = pointer.type
+    if type.__class__ is types.Opaque and pointer.window.region.storage in _DESCRIPTORS:
+        return Handle.at(pointer)
     if not (count := _run_length(type)):
         return tuple(load(machine, step, part) for part in _parts(pointer))
     dtype, active = dtype_of(type), machine.mask.array[..., None]
@@ -252,6 +258,10 @@ def _robustness(machine: Machine, transfer: Transfer) -> str | None:
         return None
     if region.buffer and not region.buffer.size:
         return "buffers2"  # A null descriptor reads as zeros.
+    if region.buffer and region.buffer.image and not region.buffer.image.is_buffer:
+        # Vulkan always discards a write outside an image. A robust read gives zeros, like that of a buffer.
+        is_checked = transfer.step.name == "OpImageWrite" or not {"images", "images2"}.isdisjoint(kernel.robust)
+        return "buffers2" if is_checked else None
     return next((each for each in ("buffers2", "buffers") if each in kernel.robust), None)
 
 

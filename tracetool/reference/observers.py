@@ -33,7 +33,10 @@ class Region:
     """The bytes that a pointer may reach."""
 
     storage: str
-    """The storage class. Function and Private appear only for an index outside its array, and for large arrays."""
+    """The storage class. Function and Private appear only for an index outside its array, and for large arrays.
+
+    Image stands for all images, samplers and texel buffers.
+    """
     name: str
     size: int
     memory: int | None = None
@@ -79,6 +82,8 @@ class Access:
     matrix: MatrixAccess | None = None
     data: Array | None = None
     """For a write, its bytes, along one further axis."""
+    texel: tuple[tuple[Array, ...], Array] | None = None
+    """In an image, the coordinates and the mip level of each lane. Outside the view, its offsets are negative."""
 
     def runs(self, batch: Batch) -> tuple[Array, Array]:
         """For each active run inside the region, in one dimension: its lane's `Batch.index`, and its offset."""

@@ -30,6 +30,14 @@ class MemoryPointer:
 
 
 @dataclass(slots=True, eq=False)
+class TexelPointer(MemoryPointer):
+    """Its offset is negative where the texel lies outside the view."""
+
+    coordinates: tuple[Array, ...] = ()
+    level: Array | None = None
+
+
+@dataclass(slots=True, eq=False)
 class VariablePointer:
     cell: Cell
     path: tuple[Value, ...] = ()
@@ -37,7 +45,7 @@ class VariablePointer:
 
 @dataclass(slots=True, eq=False)
 class Descriptors:
-    """A pointer to an array of buffers."""
+    """A pointer to an array of descriptors."""
 
     windows: dict[int, Window]
     type: Type

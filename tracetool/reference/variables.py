@@ -33,13 +33,15 @@ def variable(machine: Machine, id: int) -> Any:
         raise UnsupportedError(f"the reference lacks {definition.op}")
     if storage in ("StorageBuffer", "Uniform"):
         return _buffers(machine, id, storage, type)
+    if storage == "UniformConstant":
+        return _buffers(machine, id, "Image", type)
     if storage == "PushConstant":
         space = machine.run.push_constants
         return MemoryPointer(Window(Region(storage, "the push constants", space.size), space, 0), _START, type)
     if storage == "Input":
         return VariablePointer(Cell(id, type, _built_in(machine, id, type)))
     if storage not in ("Workgroup", "Function", "Private"):
-        raise UnsupportedError(f"the reference lacks the storage class {storage} (images and samplers, for one)")
+        raise UnsupportedError(f"the reference lacks the storage class {storage}")
 
     initializer = definition.initializer
     if storage != "Workgroup" and not machine.program.lives_in_memory(type):

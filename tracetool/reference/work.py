@@ -35,6 +35,8 @@ PATCH = Cost(20_000, 10)
 MERGE = Cost(4_000, 0.6)
 ACCESS = Cost(30_000, 2)
 """The elements are runs."""
+TEXEL = Cost(20_000, 3)
+"""Converting or filtering texels. The elements are their components."""
 MOVED_BYTE = 0.1
 OBSERVED_ACCESS = Cost(4_000, 0.3)
 """For each observer of accesses. The elements are runs."""

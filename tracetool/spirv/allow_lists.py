@@ -21,11 +21,12 @@ _CAPABILITIES = """
     CooperativeMatrixReductionsNV CooperativeMatrixConversionsNV CooperativeMatrixPerElementOperationsNV
     CooperativeMatrixReductionsEXT CooperativeMatrixConversionsEXT CooperativeMatrixPerElementOperationsEXT
     CooperativeVectorNV CooperativeVectorTrainingNV
+    Image1D ImageBuffer ImageCubeArray ImageGatherExtended ImageQuery Sampled1D SampledBuffer SampledCubeArray MinLod
+    StorageImageExtendedFormats StorageImage*WithoutFormat Int64ImageEXT ImageReadWriteLodAMD
 """
 # These only permit instructions or variables that are refused by name where they are used, or belong to other stages.
 _PERMISSIONS = """
-    Image1D ImageBuffer ImageCubeArray ImageGatherExtended ImageMSArray ImageQuery Sampled1D SampledBuffer
-    SampledCubeArray StorageImageExtendedFormats StorageImageMultisample StorageImage*WithoutFormat MinLod
+    ImageMSArray StorageImageMultisample
     SubgroupBallotKHR SubgroupVoteKHR ShaderClockKHR ClipDistance CullDistance DemoteToHelperInvocation
     DerivativeControl DrawParameters Geometry InputAttachment InterpolationFunction MultiView SampleRateShading
     StorageInputOutput16 Tessellation
@@ -41,6 +42,7 @@ _EXTENSIONS = """
     SPV_EXT_demote_to_helper_invocation SPV_EXT_descriptor_indexing SPV_EXT_float8 SPV_EXT_physical_storage_buffer
     SPV_EXT_replicated_composites SPV_EXT_shader_atomic_float_add SPV_EXT_shader_atomic_float16_add
     SPV_EXT_shader_atomic_float_min_max SPV_AMD_gpu_shader_half_float SPV_AMD_gpu_shader_int16
+    SPV_EXT_shader_image_int64 SPV_AMD_shader_image_load_store_lod
     SPV_GOOGLE_decorate_string SPV_GOOGLE_hlsl_functionality1 SPV_GOOGLE_user_type
     SPV_NV_cooperative_matrix2 SPV_NV_cooperative_vector SPV_NV_tensor_addressing SPV_NV_shader_atomic_fp16_vector
 """
@@ -71,7 +73,7 @@ ALLOW_LISTS = {
         NumWorkgroups WorkgroupSize WorkgroupId LocalInvocationId GlobalInvocationId LocalInvocationIndex DeviceIndex
         SubgroupSize NumSubgroups SubgroupId SubgroupLocalInvocationId Subgroup*Mask
     """,
-    # The last three are refused where a variable of theirs is used.
+    # Output is refused where a variable of it is used.
     "StorageClass": """
         Function Private Workgroup Input PushConstant Uniform StorageBuffer PhysicalStorageBuffer
         UniformConstant Image Output
@@ -89,6 +91,10 @@ ALLOW_LISTS = {
     "MemorySemantics": """
         Acquire Release AcquireRelease SequentiallyConsistent MakeAvailable MakeVisible Volatile UniformMemory
         SubgroupMemory WorkgroupMemory CrossWorkgroupMemory AtomicCounterMemory ImageMemory OutputMemory
+    """,
+    "ImageOperands": """
+        Bias Lod Grad ConstOffset Offset ConstOffsets Sample MinLod MakeTexelAvailable MakeTexelVisible NonPrivateTexel
+        VolatileTexel SignExtend ZeroExtend Nontemporal
     """,
     "Scope": "CrossDevice Device QueueFamily Workgroup Subgroup Invocation",
     "GroupOperation": "Reduce InclusiveScan ExclusiveScan ClusteredReduce",

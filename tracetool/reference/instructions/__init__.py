@@ -13,6 +13,7 @@ from tracetool.reference.instructions import (  # noqa: F401
     floats,
     geometry,
     glsl_functions,
+    images,
     integers,
     logic,
     subgroups,
