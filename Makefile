@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := build/demo
+WINDOWS_MODULES := $(addprefix tracetool/system/,windows.py layer_registration.py transport/pipes.py) --follow-imports silent
 
 # The tests start hundreds of interpreters, which would each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-apps test-browser test-install fuzz-parsers bench lint clean
+.PHONY: setup demo test test-apps test-browser test-install fuzz-parsers bench lint wheels clean
 
 setup: $(INSTALLED)
 
@@ -50,6 +51,10 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 $(WINDOWS_MODULES)
+
+wheels: setup
+	$(BIN)/python release/wheels.py $(TARGETS)
 
 clean:
-	rm -rf .venv build tracetool/_built
+	rm -rf .venv build dist tracetool/_built

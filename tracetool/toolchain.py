@@ -5,16 +5,13 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
 
 from tracetool import system
 from tracetool.errors import TracetoolError
-
-T = TypeVar("T")
 
 CONFINE_VARIABLE = "TRACETOOL_CONFINE"
 CHANNEL = "conda-forge"
@@ -28,7 +25,6 @@ _COMPLETE = ".complete"
 # A file with this ending lies beside a prefix while it is being made or removed.
 _CHANGING = ".changing"
 _LIST_LIFETIME = 24 * 3600
-_LIST_TIMEOUT = 30
 
 
 class NoSuchPackageError(TracetoolError):
@@ -102,19 +98,10 @@ def released_versions(names: Sequence[str], *, fresh: bool = False) -> list[str]
     with suppress(OSError):
         if not fresh and time.time() - kept.stat().st_mtime < _LIST_LIFETIME:
             return kept.read_text().split()
-    import asyncio
-
-    import rattler
-
+    from tracetool import conda
     from tracetool.output import atomic_file
 
-    async def query() -> list[str]:
-        gateway = rattler.Gateway(cache_folder() / "downloads")
-        asking = gateway.query([CHANNEL], [rattler.Platform.current()], list(names), recursive=False)
-        answer = await asyncio.wait_for(asking, _LIST_TIMEOUT)
-        return sorted({str(record.version) for records in answer for record in records})
-
-    versions = _run(query(), "the list of versions")
+    versions = conda.versions(names)
     with suppress(OSError), atomic_file(kept) as staged:
         staged.write_text("\n".join(versions))
     return versions
@@ -156,37 +143,9 @@ def _begin(prefix: Path) -> None:
 
 
 def _fetch(spec: str, prefix: Path) -> None:
-    import rattler
+    from tracetool import conda
 
-    downloads = cache_folder() / "downloads"
-
-    async def fetch() -> None:
-        records = await rattler.solve(
-            [CHANNEL], [spec], gateway=rattler.Gateway(downloads), virtual_packages=rattler.VirtualPackage.detect()
-        )
-        await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
-
-    _run(fetch(), spec)
-
-
-def _run(work: Coroutine[None, None, T], wanted: str) -> T:
-    """In a thread of its own, since the caller's may already run an event loop, as a notebook's does."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    from rattler.exceptions import SolverError
-
-    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
-        task = loop.create_task(work)
-        try:
-            return thread.submit(loop.run_until_complete, task).result()
-        except SolverError as error:
-            raise NoSuchPackageError(f"{CHANNEL} has no {wanted} for this machine: {str(error).strip()}") from error
-        except Exception as error:  # rattler's exceptions have no narrower common base
-            cause = str(error).strip().partition("\n")[0] or "no answer"
-            raise TracetoolError(f"cannot fetch {wanted} from {CHANNEL}; is the network up? ({cause})") from error
-        finally:
-            loop.call_soon_threadsafe(task.cancel)  # So that Ctrl-C does not wait for a download.
+    conda.install([spec], prefix)
 
 
 @cache

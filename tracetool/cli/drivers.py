@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import print_json, print_table, say, warn
+from tracetool.cli.printing import byte_size, plural, print_json, print_table, say, warn
 
 
 @click.group("drivers")
@@ -55,6 +55,30 @@ def install_command(specs: tuple[str, ...], as_json: bool) -> None:
             say(f"{names[-1]} is installed")
     if as_json:
         print_json({"installed": names})
+
+
+@command.command("download")
+@click.argument("specs", metavar="[PACKAGE]...", nargs=-1)
+@click.option("-o", "--output", type=options.PATH, required=True, metavar="FOLDER", help="Files are added to it.")
+@click.option(
+    "--platform",
+    type=click.Choice(["linux-64", "linux-aarch64", "win-64", "osx-64", "osx-arm64"]),
+    help="That of the other machine.  [default: this one's]",
+)
+@options.json_option
+def download_command(specs: tuple[str, ...], output: Path, platform: str | None, as_json: bool) -> None:
+    """Fetch drivers and tools as files, for a machine without a network.
+
+    PACKAGE is `lavapipe@VERSION`, or a package as an error named it. The default is the pinned lavapipe, glslang and
+    SPIRV-Tools. On the other machine, the folder goes into tracetool's cache, under the name `offline`.
+    """
+    from tracetool.workflows.drivers import download
+
+    files = download(specs, platform, output)
+    if as_json:
+        print_json({"files": [str(file) for file in files]})
+    else:
+        say(f"{plural(len(files), 'file')} ({byte_size(sum(file.stat().st_size for file in files))}) in {output}")
 
 
 @command.command("register")

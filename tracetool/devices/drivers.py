@@ -63,6 +63,12 @@ class Driver:
         if LIBRARY_PATH in variables:
             variables |= _library_path(variables[LIBRARY_PATH], os.environ)
         variables |= dict.fromkeys(DRIVER_LISTS, _driver_list(str(self.manifest)))
+        if self.lavapipe_version:
+            if folders := system.prefix_libraries(toolchain.prefix_of(lavapipe_package(self.lavapipe_version))):
+                variables |= _library_path(os.pathsep.join(folders), os.environ)
+            # Lavapipe has matrices only with 8 lanes, and on Arm it would take the 4 of a NEON register.
+            if system.is_arm() and "LP_NATIVE_VECTOR_WIDTH" not in os.environ:
+                variables["LP_NATIVE_VECTOR_WIDTH"] = "256"
         is_old = self.lavapipe_version and numbers(self.lavapipe_version) < _NO_RUNTIME_FOLDER_SINCE
         if is_old and not os.access(os.environ.get("XDG_RUNTIME_DIR", ""), os.W_OK):
             import tempfile

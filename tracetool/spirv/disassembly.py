@@ -1,5 +1,6 @@
 """A shader as the text of spirv-dis."""
 
+import os
 import re
 import subprocess
 
@@ -18,7 +19,7 @@ def disassemble(code: bytes, *options: str) -> str:
         raise SpirvError(f"spirv-dis did not read the shader in {_SECONDS} s") from None
     if done.returncode:
         raise SpirvError(f"spirv-dis cannot read the shader: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout.decode(errors="replace")
+    return done.stdout.decode(errors="replace").replace(os.linesep, "\n")
 
 
 def instruction_texts(code: bytes) -> list[str]:

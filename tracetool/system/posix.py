@@ -16,6 +16,8 @@ LOADER_NAME = "libvulkan.dylib" if sys.platform == "darwin" else "libvulkan.so.1
 LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
 # Where a conda prefix has things.
 PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "bin/{}", "lib", "share/vulkan/icd.d"
+CONDA_FOLDERS = ("/etc/conda", "/var/lib/conda")
+"""Those with the machine's settings."""
 
 BINARY = 0
 """For the flags of `os.open`."""
@@ -30,6 +32,10 @@ _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE",
 _CGROUP = Path("/sys/fs/cgroup")
 
 pread, pwrite = os.pread, os.pwrite
+
+
+def is_arm() -> bool:
+    return os.uname().machine in ("aarch64", "arm64")
 
 
 def core_limits() -> list[int]:
@@ -57,6 +63,19 @@ def library_folder_alone(library: Path) -> Path:
         with suppress(FileExistsError):
             (folder / name).symlink_to(Path("..", library.parent.name, library.name))
     return folder
+
+
+def prefix_libraries(prefix: Path) -> list[str]:
+    """The folders that the library path needs for a conda prefix. Here each library names them itself."""
+    return []
+
+
+def asking_script(question: str) -> tuple[str, str, list[str]]:
+    """The name, text and command of a script that prints `question` and its argument to stderr.
+
+    It exits with the status that it then reads from stdin, or with 1.
+    """
+    return "ask.sh", f'echo "{question}$1" >&2; read answer; exit "${{answer:-1}}"\n', ["sh", "ask.sh"]
 
 
 def output_encoding() -> str | None:

@@ -21,7 +21,8 @@ from tracetool.system.win32 import advapi32, call, kernel32  # noqa: E402
 
 LOADER_NAME = "vulkan-1.dll"
 LIBRARY_PATH = "PATH"
-PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "Library/bin/{}.exe", "Library/bin", "Library/bin"
+PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "Library/bin/{}.exe", "Library/bin", "Library/share/vulkan/icd.d"
+CONDA_FOLDERS = ("C:/ProgramData/conda",)
 
 BINARY = os.O_BINARY
 COLON_IS_SPECIAL = True
@@ -62,6 +63,10 @@ def pwrite(descriptor: int, content: memoryview, offset: int) -> int:
         return os.write(descriptor, content)
 
 
+def is_arm() -> bool:
+    return "(ARM64)" in sys.version
+
+
 def core_limits() -> list[int]:
     return [os.cpu_count() or 1]
 
@@ -75,6 +80,16 @@ def memory_limits() -> list[int]:
 def library_folder_alone(library: Path) -> Path:
     """PATH is searched last, so what lies beside the library displaces nothing of the application's or the system's."""
     return library.parent
+
+
+def prefix_libraries(prefix: Path) -> list[str]:
+    """The C++ runtime lies in the prefix itself."""
+    return [str(prefix / LIBRARY_FOLDER), str(prefix)]
+
+
+def asking_script(question: str) -> tuple[str, str, list[str]]:
+    lines = ["@set answer=1", f"@echo {question}%1 1>&2", "@set /p answer=", "@exit /b %answer%", ""]
+    return "ask.cmd", "\n".join(lines), [r".\ask.cmd"]
 
 
 def output_encoding() -> str | None:

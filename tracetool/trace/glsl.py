@@ -55,7 +55,7 @@ def _compile(name: str, source: str, arguments: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         # The module's debug information names the file as it is given here, so without a folder.
         file = re.sub(r"^\W|[^\w.-]", "_", posixpath.basename(name))
-        Path(folder, file).write_text(source, encoding="utf-8")
+        Path(folder, file).write_bytes(source.encode())
         try:
             command = [*arguments, "-o", "-.spv", file]
             compiler = run_tool("glslang", command, timeout=COMPILE_SECONDS, folder=folder, memory=COMPILE_MEMORY)

@@ -189,3 +189,17 @@ def _library_name(manifest: Path) -> str | None:
         )
     except (OSError, ValueError, LookupError, TypeError):
         return None
+
+
+def download(specs: Iterable[str], platform: str | None, folder: Path) -> list[Path]:
+    """Fetches package files for a machine without a network. Without `specs`, all that tracetool fetches by default."""
+    from tracetool import conda
+
+    files = []
+    for spec in specs or ("lavapipe", toolchain.GLSLANG, toolchain.SPIRV_TOOLS):
+        version = drivers.lavapipe_version(spec)
+        package = drivers.lavapipe_package(version) if version else spec
+        is_driver = package.partition("=")[0] in drivers.LAVAPIPE_PACKAGES
+        for each in (package, toolchain.VULKAN_LOADER) if is_driver else (package,):
+            files += conda.download(each, platform, folder)
+    return list(dict.fromkeys(files))

@@ -6,6 +6,7 @@ import threading
 from array import array
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 Kernel = Callable[[Iterable[int]], int]
@@ -30,6 +31,8 @@ def features() -> frozenset[str]:
 @cache
 def _is_available() -> bool:
     """The code converts f16 and fuses multiply-adds without a library, which the oldest x86 processors cannot."""
+    if not find_spec("llvmlite"):  # It has no wheel for Intel Macs.
+        return False
     return platform.machine().lower() in ("aarch64", "arm64") or {"avx2", "f16c", "fma"} <= features()
 
 

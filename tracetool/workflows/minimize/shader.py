@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tracetool import toolchain
+from tracetool import system, toolchain
 from tracetool.errors import TracetoolError
 from tracetool.spirv import grammar
 from tracetool.spirv.builder import Builder
@@ -38,7 +38,6 @@ _STATEMENTS = ("OpCooperativeMatrixStoreKHR", "OpControlBarrier", "OpMemoryBarri
 
 # spirv-reduce runs this for each candidate. It inherits our pipes, so one driver process judges all candidates.
 _QUESTION = "candidate? "
-_SCRIPT = f'echo "{_QUESTION}$1" >&2; read answer; exit "${{answer:-1}}"\n'
 
 
 def reduce_shader(search: Search) -> None:
@@ -171,9 +170,10 @@ def _run_reducer(search: Search) -> None:
     reducer = toolchain.program("spirv-reduce")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "ask.sh").write_text(_SCRIPT)
+        script, text, asking = system.asking_script(_QUESTION)
+        (folder / script).write_text(text)
         (folder / "first.spv").write_bytes(_kernel(search).shader.code)
-        command = [str(reducer), _LAYOUT, "--step-limit=1000000", "first.spv", "-o", "last.spv", "--", "sh", "ask.sh"]
+        command = [str(reducer), _LAYOUT, "--step-limit=1000000", "first.spv", "-o", "last.spv", "--", *asking]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe) as process:
             watchdog = threading.Timer(max(search.remaining, 0), process.kill)
@@ -199,5 +199,5 @@ def _answer(search: Search, process: "subprocess.Popen[bytes]", folder: Path) ->
         key = Shader(code).key
         if key in rejected or not _try_code(search, code):
             rejected.add(key)
-        with suppress(BrokenPipeError):  # Ctrl-C, or the watchdog, has ended it.
+        with suppress(OSError):  # Ctrl-C, or the watchdog, has ended it.
             os.write(process.stdin.fileno(), b"1\n" if key in rejected else b"0\n")
