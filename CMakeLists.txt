@@ -18,7 +18,7 @@ file(GLOB generators CONFIGURE_DEPENDS codegen/*_table.py)
 foreach(generator IN LISTS generators)
   get_filename_component(name "${generator}" NAME_WE)
   add_custom_command(OUTPUT "${name}.json" COMMAND Python::Interpreter "${generator}" "${name}.json"
-                     DEPENDS "${generator}" VERBATIM)
+                     DEPENDS "${generator}" codegen/spirv_supplement.py VERBATIM)
   add_custom_target("${name}" ALL DEPENDS "${name}.json")
   install(FILES "${PROJECT_BINARY_DIR}/${name}.json" DESTINATION "${BUILT}")
 endforeach()
