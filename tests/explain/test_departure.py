@@ -165,6 +165,16 @@ def test_a_report_starts_with_the_departure_of_a_shader_that_is_sliced_at_it(lav
         assert "before it was cut, the departure is at shader.comp:" in page
 
 
+def test_a_race_between_workgroups_of_a_large_dispatch_is_no_departure(lavapipe):
+    source = """#version 450
+    layout(local_size_x = 8) in;
+    layout(binding = 0) buffer Data { uint x[]; };
+    void main() { x[gl_GlobalInvocationID.x + 8] = x[gl_GlobalInvocationID.x] + 1; }"""
+    dispatch = build_dispatch(glsl_kernel(source), (64, 1, 1), [np.zeros(1 << 19, np.uint32)])
+    found = explain(Trace((dispatch,)), lavapipe)
+    assert (found.departure, found.range, found.verdict) == (None, None, "inconclusive")
+
+
 def test_it_lists_an_instructions_values_beside_the_devices(lavapipe, sums):
     target = find(sums, "OpFMul", 11)
     device = with_fault(lavapipe, target.id, "opcode")

@@ -130,7 +130,7 @@ class Explainer:
         dispatch = self.trace.dispatches[index]
         if execution.status == "ok" and not (self.device or dispatch.recording):
             return None
-        examined = examine(dispatch, execution, self.settings(dispatch, execution))
+        examined = examine(dispatch, execution, self.settings(dispatch, execution), may_sample=bool(self.device))
         judged = examined.judgement
         is_first = (
             all(EXIT_CODES[each] < EXIT_CODES[judged.verdict] for each in verdicts) and EXIT_CODES[judged.verdict]
@@ -149,7 +149,7 @@ class Explainer:
             found = Explanation(execution.status)
         elif self.device and element.why != "nan" and view.memory in dispatch.written:
             found, tape = self._on_device(index, execution, element, settings)
-            found = replace(found, verdict=verdict or found.verdict)
+            found = replace(found, verdict=found.verdict or verdict)
         elif element.why == "wrong":
             self.notes.append("The chain has the reference's values. --device finds where a device departs from them.")
         self.status("Following the value back", "")
@@ -200,10 +200,18 @@ class Explainer:
             own = group and Trial(dispatch, group, settings, self.device, self.run)
             trial, verdict = own, self._find_symptom(own, element) if own else None
             if element.why == "wrong" and not (own and own.symptom):
+                whole = examine(dispatch, execution, settings, may_sample=False)
+                if (wrong := first_wrong(whole, like=element)) is None:
+                    self.notes.append(
+                        f"As a whole, dispatch {index} is `{whole.judgement.verdict}`. `check` says more."
+                    )
+                    return Explanation(whole.judgement.verdict), own.tape if own else None
+                if wrong.byte != element.byte:
+                    return self._on_device(index, execution, wrong, settings)[0], own.tape if own else None
                 trial = self._from_others(own, dispatch, execution, element, settings)
         except UnsupportedError as error:
             self.notes.append(f"No departure was looked for: {error}.")
-            return Explanation("unsupported"), None
+            return Explanation("unsupported" if element.why == "chosen" else None), None
         tape = own.tape if own else None
         if not (trial and trial.symptom):
             where = (
@@ -221,12 +229,8 @@ class Explainer:
     def _find_symptom(self, trial: Trial, element: Element) -> Verdict | None:
         """Runs the workgroup by itself. Of its wrong elements, the one that is asked about comes first."""
         examined = trial.judge_alone()
-        if examined is None or not (wrong := first_wrong(examined)):
+        if examined is None or not (wrong := first_wrong(examined, like=element)):
             return examined.judgement.verdict if examined else None
-        for each in examined.views:
-            place = (element.byte - each.view.offset) // each.view.type.size
-            if each.view.memory == element.view.memory and 0 <= place < each.view.count and each.wrong[place]:
-                wrong = Element(each.view, place, "wrong")
         trial.look_for(wrong.view, wrong.index)
         return "mismatch"
 

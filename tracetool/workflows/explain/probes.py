@@ -90,7 +90,7 @@ class Probes:
         merges = {merge.merge_block for label in self.followed if (merge := dependences.merge_of(label))}
         for label in self.followed:
             if len(targets := targets_of(self.tape.module, self._at[dependences.end_of[label]])) > 1:
-                chosen.update(set(targets) - merges)
+                chosen.update(set(targets) - merges or targets)
         return self.followed & chosen
 
     def _may_go_either_way(self, end: int) -> bool:

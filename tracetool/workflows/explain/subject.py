@@ -53,11 +53,14 @@ def chosen_element(dispatch: Dispatch, buffer: Buffer | None, index: int) -> Ele
     return Element(view, index, "chosen")
 
 
-def examine(dispatch: Dispatch, execution: Execution, settings: Settings) -> Examination:
-    """Judges against the reference. Of a large dispatch it first tries a few workgroups, and stops if one is wrong."""
+def examine(dispatch: Dispatch, execution: Execution, settings: Settings, *, may_sample: bool) -> Examination:
+    """Judges against the reference. With `may_sample` it stops if a few workgroups of a large dispatch are wrong.
+
+    A race with the other workgroups looks the same, so the caller must see the wrong workgroup fail by itself.
+    """
     options = CompareOptions("reference", timeout=settings.timeout)
     is_large = math.prod(dispatch.groups) > _FEW_GROUPS and sum(each.size for each in dispatch.memories) > _SMALL
-    if is_large and execution.status == "ok" and dispatch.reflection:
+    if may_sample and is_large and execution.status == "ok" and dispatch.reflection:
         footprint, groups = Footprint(dispatch), list(dict.fromkeys(_likely_wrong(dispatch, execution, settings)))
         prediction = predict(dispatch, replace(settings, groups=groups, observers=(footprint,)))
         evaluation = prediction.evaluation
@@ -92,8 +95,15 @@ def _likely_wrong(dispatch: Dispatch, execution: Execution, settings: Settings) 
     yield from ((x, y, z) for x, y, z in itertools.product(*ends))
 
 
-def first_wrong(examined: Examination, buffer: Buffer | None = None) -> Element | None:
-    for each in examined.views if examined.judgement.verdict == "mismatch" else ():
+def first_wrong(examined: Examination, buffer: Buffer | None = None, like: Element | None = None) -> Element | None:
+    """The one at the place of `like` comes first, if it is wrong."""
+    views = examined.views if examined.judgement.verdict == "mismatch" else ()
+    for each in views if like else ():
+        assert like
+        place = (like.byte - each.view.offset) // each.view.type.size
+        if each.view.memory == like.view.memory and 0 <= place < each.view.count and each.wrong[place]:
+            return Element(each.view, place, "wrong")
+    for each in views:
         view, wrong = each.view, each.wrong
         if buffer:
             bytes_ = view.offset + np.arange(view.count) * view.type.size
