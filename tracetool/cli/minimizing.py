@@ -16,7 +16,7 @@ from tracetool.errors import TracetoolError
 if TYPE_CHECKING:
     from tracetool.devices.base import Device
     from tracetool.workflows.minimize import MinimizeOptions
-    from tracetool.workflows.minimize.survey import Status
+    from tracetool.workflows.selection import Status
 
 INTERRUPTED = 130
 _LOG_EVERY_SECONDS = 10

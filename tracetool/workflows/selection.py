@@ -8,8 +8,15 @@ from tracetool.trace.model import Trace
 Progress = Callable[[], object]
 """Called once for each piece of work that is done."""
 
+Status = Callable[[str, str], object]
+"""Receives the progress: the stage, and a detail that changes with each step."""
+
 Selection = Iterable[int | slice]
 """Indices, and slices of them, whose ends may be open."""
+
+
+def quiet(stage: str, detail: str) -> None:
+    pass
 
 
 def select(trace: Trace, selection: Selection | None) -> list[int]:

@@ -5,12 +5,13 @@ from typing import Any
 from tracetool.checks.locations import location_at
 from tracetool.spirv.usage import STORES
 from tracetool.verdict.results import Number
-from tracetool.workflows.explain.dataflow import Dataflow, Node
+from tracetool.workflows.explain.dataflow import Dataflow
 from tracetool.workflows.explain.instrumenting import Probe
-from tracetool.workflows.explain.origin import operands_of
+from tracetool.workflows.explain.nodes import Node
 from tracetool.workflows.explain.readings import Reading, Stray, Wrong
 from tracetool.workflows.explain.results import Departure
 from tracetool.workflows.explain.scalars import number, part_name
+from tracetool.workflows.explain.ways import operands_of
 
 _MOST_NAMED = 6
 

@@ -1,9 +1,6 @@
 """Says where a value came from, and at which instruction a device first departs from the reference."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
@@ -13,23 +10,15 @@ from tracetool.trace.model import Buffer, Dispatch, Trace
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.results import EXIT_CODES, Verdict, worst
 from tracetool.workflows.chain import resolved
-from tracetool.workflows.explain.departure import DepartureSearch
+from tracetool.workflows.explain.on_device import OnDevice
 from tracetool.workflows.explain.origin import OriginSearch
-from tracetool.workflows.explain.results import Departure, Explanation, Range, Subject
+from tracetool.workflows.explain.results import Explanation, Subject
 from tracetool.workflows.explain.scalars import number
 from tracetool.workflows.explain.subject import Element, chosen_element, examine, first_nan, first_wrong
 from tracetool.workflows.explain.tape import Tape
-from tracetool.workflows.explain.trial import Trial, box_of
+from tracetool.workflows.explain.trial import Trial
 from tracetool.workflows.explain.values import lane_of, values_of
-from tracetool.workflows.explain.writers import writing_group
-from tracetool.workflows.selection import select
-
-Status = Callable[[str, str], object]
-"""Receives the progress: the stage, and a detail that changes with each step."""
-
-
-def quiet(stage: str, detail: str) -> None:
-    pass
+from tracetool.workflows.selection import Status, quiet, select
 
 
 def explain(
@@ -70,21 +59,7 @@ class Explainer:
     device: Device | None
     run: RunOptions
     status: Status = quiet
-    deadline: float = math.inf
-    """After it, by `time.monotonic`, the device is given no further probes."""
     notes: list[str] = field(default_factory=list)
-    unproven: Range | None = None
-    """What `departure` has found instead of one."""
-
-    def departure(self, index: int, execution: Execution) -> tuple[Departure | None, Tape | None]:
-        """For the first wrong element of the device's run, with the tape of the workgroup that departs."""
-        wrong = self._wrong_element(index, execution, None, [])
-        if wrong is None:
-            return None, None
-        found, tape = self._on_device(index, execution, wrong, self.settings(self.trace.dispatches[index], execution))
-        self.unproven = found.range
-        is_its = found.departure and tape and tape.group == found.departure.invocation.group
-        return found.departure, tape if is_its else None
 
     def settings(self, dispatch: Dispatch, execution: Execution | None = None) -> Settings:
         stated = dispatch.kernel.subgroup_size if dispatch.kernel else None
@@ -148,7 +123,9 @@ class Explainer:
             self.notes.append(f"Dispatch {index} is `{execution.status}`: {execution.reason}.")
             found = Explanation(execution.status)
         elif self.device and element.why != "nan" and view.memory in dispatch.written:
-            found, tape = self._on_device(index, execution, element, settings)
+            on_device = OnDevice(dispatch, index, execution, settings, self.device, self.run, self.status)
+            found, tape = on_device.explain(element)
+            self.notes += found.notes
             found = replace(found, verdict=found.verdict or verdict)
         elif element.why == "wrong":
             self.notes.append("The chain has the reference's values. --device finds where a device departs from them.")
@@ -188,89 +165,6 @@ class Explainer:
             None if shown == expected else expected,
         )
 
-    def _on_device(
-        self, index: int, execution: Execution, element: Element, settings: Settings
-    ) -> tuple[Explanation, Tape | None]:
-        """With the tape of the workgroup that writes the element."""
-        assert self.device
-        dispatch, view = self.trace.dispatches[index], element.view
-        self.status("Running the workgroup on the reference", "")
-        group = writing_group(dispatch, view.memory, element.byte, settings)
-        try:
-            own = group and Trial(dispatch, group, settings, self.device, self.run)
-            trial, verdict = own, self._find_symptom(own, element) if own else None
-            if element.why == "wrong" and not (own and own.symptom):
-                whole = examine(dispatch, execution, settings, may_sample=False)
-                if (wrong := first_wrong(whole, like=element)) is None:
-                    self.notes.append(
-                        f"As a whole, dispatch {index} is `{whole.judgement.verdict}`. `check` says more."
-                    )
-                    return Explanation(whole.judgement.verdict), own.tape if own else None
-                if wrong.byte != element.byte:
-                    return self._on_device(index, execution, wrong, settings)[0], own.tape if own else None
-                trial = self._from_others(own, dispatch, execution, element, settings)
-        except UnsupportedError as error:
-            self.notes.append(f"No departure was looked for: {error}.")
-            return Explanation("unsupported" if element.why == "chosen" else None), None
-        tape = own.tape if own else None
-        if not (trial and trial.symptom):
-            where = (
-                f"workgroup {group}, which writes the element" if group else "the dispatch, and none writes the element"
-            )
-            self.notes.append(f"No wrong value was found in {where}.")
-            return Explanation(verdict), tape
-        found = DepartureSearch(
-            trial, index, partial(self.status, "Reading values from the device"), self.deadline
-        ).run()
-        if isinstance(found, Departure):
-            return Explanation("mismatch", departure=found, runs=trial.runs), tape
-        return Explanation("mismatch", range=found, runs=trial.runs), tape
-
-    def _find_symptom(self, trial: Trial, element: Element) -> Verdict | None:
-        """Runs the workgroup by itself. Of its wrong elements, the one that is asked about comes first."""
-        examined = trial.judge_alone()
-        if examined is None or not (wrong := first_wrong(examined, like=element)):
-            return examined.judgement.verdict if examined else None
-        trial.look_for(wrong.view, wrong.index)
-        return "mismatch"
-
-    def _from_others(
-        self, own: Trial | None, dispatch: Dispatch, execution: Execution, element: Element, settings: Settings
-    ) -> Trial | None:
-        """For an element that its own workgroup gets right by itself: another may store there, or all must run."""
-        assert self.device
-        group = self._overwriter(dispatch.with_recording({}, None), execution, element)
-        if group and not (own and own.tape.group == group):
-            other = Trial(dispatch, group, settings, self.device, self.run)
-            if self._find_symptom(other, element) == "mismatch":
-                return other
-        if own:
-            own.use_whole(execution)
-            own.look_for(element.view, element.index)
-        return own
-
-    def _overwriter(self, dispatch: Dispatch, execution: Execution, element: Element) -> Triple | None:
-        """A workgroup that leaves the wrong bits in the element by itself, found by halving."""
-        assert self.device
-        memory, place = element.view.memory, (element.byte, element.byte + element.view.type.size)
-        wrong = execution.outputs[memory].read_range(*place).tobytes()
-        if wrong == dispatch.memories[memory].before.read_range(*place).tobytes():
-            return None
-        base, groups = dispatch.base_group, dispatch.groups
-        while math.prod(groups) > 1:
-            axis = groups.index(max(groups))
-            half = groups[axis] // 2
-            lower = base, with_axis(groups, axis, half)
-            upper = with_axis(base, axis, base[axis] + half), with_axis(groups, axis, groups[axis] - half)
-            for base, groups in (lower, upper):
-                box = box_of(dispatch, base, groups)
-                outputs = self.device.run(box, self.run).outputs if box else {}
-                if memory in outputs and outputs[memory].read_range(*place).tobytes() == wrong:
-                    break
-            else:
-                return None
-        return base
-
     def values(self, index: int, wanted: str, group: Triple | None, local: Triple) -> Explanation:
         dispatch = self.trace.dispatches[index]
         if not dispatch.reflection:
@@ -294,8 +188,3 @@ class Explainer:
 
     def _done(self, found: Explanation) -> Explanation:
         return replace(found, device=self.device.info.name if self.device else None, notes=tuple(self.notes))
-
-
-def with_axis(triple: Triple, axis: int, value: int) -> Triple:
-    x, y, z = (value if index == axis else each for index, each in enumerate(triple))
-    return x, y, z

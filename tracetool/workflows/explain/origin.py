@@ -9,32 +9,32 @@ from typing import Literal
 from tracetool.checks.locations import location_of
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
-from tracetool.reference import FAULTS, Settings
-from tracetool.spirv.usage import STORES
+from tracetool.reference import Settings
 from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.ordering import uses_of
 from tracetool.trace.writers import Write, Writers
-from tracetool.verdict.results import Number
-from tracetool.workflows.explain.dataflow import Dataflow, Node, Outside, Source
-from tracetool.workflows.explain.results import Operand, Step, ValueOrigin
-from tracetool.workflows.explain.scalars import number
+from tracetool.workflows.explain.dataflow import Dataflow
+from tracetool.workflows.explain.nodes import Node, Outside
+from tracetool.workflows.explain.results import Step, ValueOrigin
 from tracetool.workflows.explain.tape import Tape
+from tracetool.workflows.explain.ways import (
+    Quality,
+    has_quality,
+    is_worth_showing,
+    operands_of,
+    quality_of,
+    step_of,
+    ways_back,
+)
 from tracetool.workflows.explain.writers import first_reader, writing_group
-
-Quality = Literal["nan", "inf", "undefined", "any"]
-"""What an instruction must have taken from an operand for the chain to go on there. With `any`, only copies do."""
 
 _Read = tuple[int, int, tuple[Step, ...], Step | None]
 """A memory and a byte of it, the chain that led there, and the step that read it."""
 
-_FURTHER_NODES = 2000
 _FURTHER_DISPATCHES = 24
 """A NaN spreads, so many ways lead back. Once one has ended, this much more goes into finding an earlier end."""
-_MOST_OPERANDS = 8
-_ON_BITS = ("OpShift", "OpBitwise", "OpBitField", "OpUConvert", "Unpack")
-_UNWORTHY = ("OpPhi", "OpCopy", "OpComposite", "OpVectorShuffle", "OpReturnValue", "OpFunctionCall", "OpBitcast")
 _FROM_HOST = {
     "host": "the host wrote it",
     "update": "the host gave it to vkCmdUpdateBuffer",
@@ -47,6 +47,8 @@ class Ending:
     origin: ValueOrigin | None
     """None where the trace does not tell. The last step then says why."""
     chain: tuple[Step, ...]
+    read: tuple[int, int, int, Write] | None = None
+    """For a value that no dispatch made: the dispatch, memory and byte where it was found, and what put it there."""
 
 
 @dataclass(order=True)
@@ -71,7 +73,6 @@ class OriginSearch:
         self._quality: Quality | None = None
         self.first_tape: Tape | None = None
         """Of the workgroup that writes the element."""
-        self._hosts: dict[int, tuple[int, int, int, Write]] = {}
 
     def run(self, index: int, memory: int, byte: int, type: ElementType, tape: Tape | None = None) -> Ending:
         """For the element at that byte after the dispatch. `tape` is that of the workgroup which writes it."""
@@ -86,8 +87,8 @@ class OriginSearch:
             tape = None
         known = [(each.origin.dispatch, order) for order, each in enumerate(endings) if each.origin]
         best = endings[min(known)[1] if known else 0]
-        if id(best) in self._hosts:
-            best = self._with_first_reader(best, *self._hosts[id(best)])
+        if best.read:
+            best = self._with_first_reader(best, *best.read)
         return replace(best, chain=tuple(self._folded(best.chain)))
 
     def _follow(self, lead: _Lead, tape: Tape | None) -> Iterator[Ending]:
@@ -109,16 +110,20 @@ class OriginSearch:
             return
         chain = lead.chain
         if self._quality is None:
-            self._quality = _quality_of(flow, stored, self._type)
-        elif self._quality in ("nan", "inf") and not _has(flow, stored, self._quality, default=True):
+            self._quality = quality_of(flow, stored, self._type)
+        elif self._quality in ("nan", "inf") and not has_quality(flow, stored, self._quality, default=True):
             text = f"the reference stores {flow.number(stored)} here, so the device made it: see `--device`"
-            yield Ending(None, (*chain, replace(_step(flow, lead.index, stored), text=text, value=None)))
+            yield Ending(None, (*chain, replace(step_of(flow, lead.index, stored), text=text, value=None)))
             return
         reads: list[_Read] = []
-        for nodes, end in _walk(flow, stored, self._quality):
+        for nodes, end in ways_back(flow, stored, self._quality):
             steps = (
                 *chain,
-                *(_step(flow, lead.index, each, self._quality) for each in nodes if _is_worthy(flow, each, nodes)),
+                *(
+                    step_of(flow, lead.index, each, self._quality)
+                    for each in nodes
+                    if is_worth_showing(flow, each, nodes)
+                ),
             )
             if end and end.kind == "memory":
                 reads.append((end.memory, end.byte, steps, steps[-1]))
@@ -149,9 +154,7 @@ class OriginSearch:
                 reader = reader or Step("", index)
                 assert reader.dispatch is not None
                 origin = ValueOrigin(kind, reader.dispatch, reader.instruction, text, reader.invocation, reader.turns)
-                ending = Ending(origin, (*chain, Step(text)))
-                self._hosts[id(ending)] = (index, memory, byte, write)
-                yield ending
+                yield Ending(origin, (*chain, Step(text)), (index, memory, byte, write))
 
     def _place_in(self, index: int, write: Write, byte: int) -> tuple[int, int] | None:
         return _memory_at(self._trace.dispatches[index], write.allocation, byte + write.shift)
@@ -194,11 +197,8 @@ class OriginSearch:
         """Steps through instructions that the chain has already shown become one, but for the last few."""
         seen = set()
         repeats: list[Step] = []
-        kernels = {
-            each: hash(self._trace.dispatches[each].kernel)
-            for each in {one.dispatch for one in chain} - {None}
-            if each is not None
-        }
+        indices = {each.dispatch for each in chain if each.dispatch is not None}
+        kernels = {each: hash(self._trace.dispatches[each].kernel) for each in indices}
         for count, step in enumerate(chain):
             key = (kernels.get(-1 if step.dispatch is None else step.dispatch), step.instruction, step.text)
             if key in seen and count < len(chain) - 2:
@@ -226,86 +226,6 @@ def _memory_at(dispatch: Dispatch, allocation: int, offset: int) -> tuple[int, i
     return None
 
 
-def _quality_of(flow: Dataflow, stored: Node, type: ElementType) -> Quality:
-    """`type` is the element's, which the shader may store as a word."""
-    code, element = flow.scalar(stored, "undefined")
-    origin = flow.tape.evaluation.origins.get(int(code) & 0xFF) if element else None
-    if origin and origin.kind in FAULTS:
-        return "undefined"
-    bits, element = flow.scalar(stored)
-    if element and element.kind != "float" and type.kind == "float" and stored.byte >= type.size - 1:
-        bits, element = int(bits) >> 8 * (stored.byte + 1 - type.size) & (1 << type.bits) - 1, type
-    value = number(bits, element) if element else None
-    return "nan" if value == "nan" else "inf" if isinstance(value, str) else "any"
-
-
-def _has(flow: Dataflow, node: Node, quality: Quality, default: bool = False) -> bool:
-    """`default` is for an integer, which may hold the bits of a float."""
-    if quality == "undefined":
-        return bool(flow.scalar(node, "undefined")[0])
-    bits, element = flow.scalar(node)
-    if element is None or element.kind != "float":
-        return default
-    return quality != "any" and str(number(bits, element)).endswith(quality)
-
-
-def _walk(flow: Dataflow, start: Node, quality: Quality) -> Iterator[tuple[list[Node], Outside | None]]:
-    """Ways back within a workgroup. Each ends outside it, or at the instruction that made the value."""
-    user_of: dict[Node, Node | None] = {start: None}
-    pending, ends, further = [start], 0, _FURTHER_NODES
-    while pending and further:
-        node = pending.pop()
-        further -= bool(ends)
-        sources = _carriers(flow, node, quality)
-        outside: list[Outside | None] = [each for each in sources if isinstance(each, Outside)] if sources else [None]
-        ends += len(outside)
-        yield from ((_way_to(node, user_of), each) for each in outside)
-        fresh = [each for each in reversed(sources) if isinstance(each, Node) and each not in user_of]
-        user_of |= dict.fromkeys(fresh, node)
-        pending += fresh
-
-
-def _way_to(node: Node | None, user_of: dict[Node, Node | None]) -> list[Node]:
-    way = []
-    while node:
-        way.append(node)
-        node = user_of[node]
-    return way[::-1]
-
-
-def _carriers(flow: Dataflow, node: Node, quality: Quality) -> list[Source]:
-    found, is_copy = flow.sources(node)
-    if is_copy:
-        return [found[0][1]]
-    nodes = [each for _, each in found if isinstance(each, Node)]
-    if quality in ("nan", "inf") and flow.name(node.time).startswith(_ON_BITS):
-        half = 2 * node.path[0] + 1 if flow.name(node.time) == "UnpackHalf2x16" else node.byte
-        return [nodes[0]._replace(byte=half)] if len(nodes) == 1 else []
-    return [_at_exponent(flow, each) for each in nodes if _has(flow, each, quality)]
-
-
-def _at_exponent(flow: Dataflow, node: Node) -> Node:
-    element = flow.scalar(node)[1]
-    return node._replace(byte=element.size - 1 if element else 0)
-
-
-def _is_worthy(flow: Dataflow, node: Node, way: list[Node]) -> bool:
-    """An invocation's own variables, and what only rearranges values, would make a chain long and say little."""
-    op = flow.tape.at(node.time).op
-    is_own = op in ("OpLoad", "OpStore") and node.time not in flow.tape.accesses
-    return node is way[-1] or not (is_own or op.startswith(_UNWORTHY))
-
-
-def _step(flow: Dataflow, index: int, node: Node, quality: Quality = "any") -> Step:
-    tape, text = flow.tape, ""
-    for access in tape.accesses.get(node.time, ())[:1]:
-        text = f"{'stores to' if tape.at(node.time).op in STORES else 'loads from'} {access.region.name}"
-    where = (tape.location(node.time), tape.invocation(node.time, node.lane), tape.turns(node.time, node.lane))
-    value = flow.number(node)
-    is_packed = isinstance(value, int) and quality in ("nan", "inf")
-    return Step(text, index, *where, quality if is_packed else value)
-
-
 def _ending_inside(flow: Dataflow, index: int, node: Node, end: Outside | None, chain: tuple[Step, ...]) -> Ending:
     last = chain[-1]
     kind: Literal["instruction", "host", "unwritten"] = "instruction"
@@ -320,20 +240,3 @@ def _ending_inside(flow: Dataflow, index: int, node: Node, end: Outside | None, 
     operands = () if end else operands_of(flow, node, flow.number)
     origin = ValueOrigin(kind, index, last.instruction, text, last.invocation, last.turns, operands)
     return Ending(origin, (*chain, Step(text)) if end else chain)
-
-
-def operands_of(flow: Dataflow, node: Node, value_of: Callable[[Node], Number | None]) -> tuple[Operand, ...]:
-    """The scalars that went into one of a result, where each operand gave only one."""
-    tape, by_id = flow.tape, dict[int, list[Source]]()
-    for id, source in flow.operands(node):
-        by_id.setdefault(id, []).append(source)
-    found = []
-    for id, sources in itertools.islice(by_id.items(), _MOST_OPERANDS):
-        source, value = sources[0], None
-        if isinstance(source, Node) and len(set(sources)) == 1:
-            value = value_of(source)
-        elif isinstance(source, Outside):
-            value = flow.constant(id, node)
-        maker = flow.maker(source) if isinstance(source, Node) and flow.scalar(source)[1] else None
-        found.append(Operand(id, value, tape.location(maker.time) if maker else None))
-    return tuple(found)

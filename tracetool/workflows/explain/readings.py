@@ -15,7 +15,6 @@ from tracetool.trace.data import InMemory, Zeros
 from tracetool.trace.model import Outputs
 from tracetool.verdict.allowed import Allowed
 from tracetool.verdict.views import View
-from tracetool.workflows.explain.dataflow import Node
 from tracetool.workflows.explain.instrumenting import (
     Instrumenter,
     LogPlan,
@@ -25,6 +24,7 @@ from tracetool.workflows.explain.instrumenting import (
     row_words,
     with_buffers,
 )
+from tracetool.workflows.explain.nodes import Node
 from tracetool.workflows.explain.probes import Probes
 from tracetool.workflows.explain.scalars import Path, bits_of, element_of, leaves, part_of
 from tracetool.workflows.explain.trial import Trial

@@ -78,3 +78,24 @@ def part_name(type: types.Type, path: Path) -> str:
     if rest and isinstance(leaf, types.CooperativeMatrix):
         words.append(f"row {rest[0] // leaf.columns}, column {rest[0] % leaf.columns}")
     return ", ".join(words)
+
+
+def byte_of(type: types.Type, path: Path) -> int:
+    """Where a scalar lies if all lie side by side."""
+    passed = 0
+    for own, leaf in leaves(type):
+        if own == path[: len(own)]:
+            return passed + (path[-1] * leaf.item.size if isinstance(leaf, types.CooperativeMatrix) else 0)
+        passed += leaf.size
+    return 0
+
+
+def scalar_at(type: types.Type, byte: int) -> tuple[Path, int]:
+    """The reverse of `byte_of`, with the byte in that scalar."""
+    for path, leaf in leaves(type):
+        if byte < leaf.size and isinstance(leaf, types.CooperativeMatrix):
+            return (*path, byte // leaf.item.size), byte % leaf.item.size
+        if byte < leaf.size:
+            return path, byte
+        byte -= leaf.size
+    return (), 0

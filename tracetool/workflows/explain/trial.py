@@ -20,6 +20,8 @@ from tracetool.verdict.views import View, as_numbers
 from tracetool.workflows.explain.fragments import device_layout
 from tracetool.workflows.explain.tape import Tape
 
+_SAME_PLACES = 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class Symptom:
@@ -37,12 +39,12 @@ class Symptom:
         theirs = view.bits(outputs[view.memory].read())
         if theirs[self.index] == self.bits[self.index]:
             return True
-        if not self._outside(theirs)[self.index]:
-            return False
-        arrays = (theirs, self.bits, self.allowed.reference)
+        outside, arrays = self._outside(theirs), (theirs, self.bits, self.allowed.reference)
         new, old, right = (float(as_numbers(each[place], view.type)[0]) for each in arrays)
-        is_near = abs(new - old) <= abs(old - right) / 8 or (np.isnan(new) and np.isnan(old))
-        return is_near or (self.is_alone and np.array_equal(self._outside(theirs), self._wrong))
+        if outside[self.index] and (abs(new - old) <= abs(old - right) / 8 or (np.isnan(new) and np.isnan(old))):
+            return True
+        # A fault that reads stale memory gives other values in each run, in much the same places.
+        return self.is_alone and bool((outside & self._wrong).sum() > _SAME_PLACES * (outside | self._wrong).sum())
 
     @cached_property
     def _wrong(self) -> Array:

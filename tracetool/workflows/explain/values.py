@@ -7,8 +7,9 @@ from tracetool.checks.locations import location_at
 from tracetool.errors import TracetoolError
 from tracetool.reference import Triple
 from tracetool.verdict.results import Number
-from tracetool.workflows.explain.dataflow import Dataflow, Node
+from tracetool.workflows.explain.dataflow import Dataflow
 from tracetool.workflows.explain.instrumenting import Probe
+from tracetool.workflows.explain.nodes import Node
 from tracetool.workflows.explain.probes import Probes
 from tracetool.workflows.explain.readings import Log, Reading
 from tracetool.workflows.explain.results import Sample, Values

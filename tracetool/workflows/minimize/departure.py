@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracetool.devices.base import Execution
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import types
 from tracetool.spirv.slicing import backward_slice
 from tracetool.trace.data import InMemory, Zeros
-from tracetool.trace.model import Dispatch, Shader, Trace
-from tracetool.workflows.explain.explanation import Explainer
+from tracetool.trace.model import Dispatch, Shader
 from tracetool.workflows.explain.instrumenting import Instrumenter, LogPlan, Probe, log_sizes, with_buffers
 from tracetool.workflows.explain.probes import Probes
 from tracetool.workflows.explain.results import Departure
@@ -28,11 +26,9 @@ def slice_by_departure(search: Search) -> Departure | None:
     device, dispatch, oracle = search.oracle.device, search.dispatch, search.oracle
     if not (device and dispatch.kernel and search.best.actual and len(dispatch.kernel.shader.code) > _WORTH_SLICING):
         return None
-    recorder, size = oracle.recorder, oracle.settings.subgroup_size
-    execution = Execution("ok", "native", search.best.actual, subgroup_size=size, recorder=recorder)
-    explainer = Explainer(Trace((dispatch,)), device, oracle.run, deadline=search.deadline - search.remaining / 4)
-    departure, tape = explainer.departure(0, execution)
-    if departure and tape:
+    found, tape = oracle.explain(dispatch, search.best.actual, search.remaining * 0.75)
+    departure = found.departure
+    if departure and tape and tape.group == departure.invocation.group:
         try:
             candidates = (simplified(each, search.remaining) for each in _slices(dispatch, tape, departure))
             any(search.attempt(each, invented=_invented(search, each)) for each in candidates)

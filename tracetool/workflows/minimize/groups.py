@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tracetool.reference import Triple
-from tracetool.workflows.explain.explanation import with_axis
+from tracetool.workflows.explain.on_device import with_axis
 from tracetool.workflows.minimize.search import Search
 
 

@@ -1,6 +1,7 @@
 """Decides whether a smaller dispatch still fails in the same way, and for the same cause."""
 
 import math
+import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -17,6 +18,9 @@ from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.judge import judge
 from tracetool.verdict.prediction import predict
+from tracetool.workflows.explain.on_device import OnDevice
+from tracetool.workflows.explain.results import Explanation
+from tracetool.workflows.explain.tape import Tape
 from tracetool.workflows.minimize.survey import Failure
 from tracetool.workflows.privacy import public_failure
 
@@ -86,6 +90,17 @@ class Oracle:
         execution = Execution("ok", "native", {**evaluation.outputs, **outputs}, recorder=self.recorder)
         options = CompareOptions("recorded" if self.failure.source == "difference" else "reference")
         return judge(dispatch, execution, options, evaluation)
+
+    def explain(self, dispatch: Dispatch, outputs: Outputs, seconds: float) -> tuple[Explanation, Tape | None]:
+        """Where the device departs on its way to these wrong outputs. No run starts after so many seconds."""
+        assert self.device
+        execution = Execution(
+            "ok", "native", outputs, subgroup_size=self.settings.subgroup_size, recorder=self.recorder
+        )
+        on_device = OnDevice(
+            dispatch, 0, execution, self.settings, self.device, self.run, deadline=time.monotonic() + seconds
+        )
+        return on_device.explain_first_wrong()
 
     def first_candidate(self) -> Candidate:
         dispatch, examination = self.failure.dispatch, self.examination

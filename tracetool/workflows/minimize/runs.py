@@ -24,7 +24,7 @@ from tracetool.verdict.footprint import loads_in
 from tracetool.workflows.minimize.leftovers import Leftovers, state_lines
 from tracetool.workflows.minimize.oracle import REFERENCE
 from tracetool.workflows.minimize.search import OutOfTimeError
-from tracetool.workflows.minimize.survey import Status
+from tracetool.workflows.selection import Status
 
 _LEFT_OUT = "a command that was cut"
 _ONE = 0x3C

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tracetool.trace.model import Dispatch
 from tracetool.workflows.explain.results import Departure
 from tracetool.workflows.minimize.oracle import Candidate, Oracle
-from tracetool.workflows.minimize.survey import Status
+from tracetool.workflows.selection import Status
 
 
 class OutOfTimeError(Exception):

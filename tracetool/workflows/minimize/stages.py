@@ -22,9 +22,9 @@ from tracetool.workflows.minimize.oracle import SHORT_TIMEOUT, Candidate, Oracle
 from tracetool.workflows.minimize.runs import cut_run, leftovers_of_run
 from tracetool.workflows.minimize.search import OutOfTimeError, Search
 from tracetool.workflows.minimize.shader import reduce_shader, sweep_shader
-from tracetool.workflows.minimize.survey import Failure, Status, Survey, quiet
+from tracetool.workflows.minimize.survey import Failure, Survey
 from tracetool.workflows.minimize.values import replace_values, simplify_state, zero_pieces
-from tracetool.workflows.selection import Selection, select
+from tracetool.workflows.selection import Selection, Status, quiet, select
 from tracetool.workflows.standalone import standalone
 
 DEFAULT_BUDGET = 80.0

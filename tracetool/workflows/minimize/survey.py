@@ -7,7 +7,7 @@ quick, and then whatever agreed with it is compared with the reference.
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -24,16 +24,10 @@ from tracetool.verdict.results import EXIT_CODES, DispatchResult, Judgement, is_
 from tracetool.workflows.check import Task, check_dispatch, check_execution, checked_in_processes, recorded_execution
 from tracetool.workflows.check_jobs import jobs_for
 from tracetool.workflows.privacy import public_dispatch, public_failure, public_run
-
-Status = Callable[[str, str], object]
-"""Receives the progress: the stage, and a detail that changes with each step."""
+from tracetool.workflows.selection import Status
 
 Source = Literal["device", "recording", "shader", "difference"]
 """What fails: the device, the recording, a check of the shader, or one of the first two where nothing tells which."""
-
-
-def quiet(stage: str, detail: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)

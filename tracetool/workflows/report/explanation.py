@@ -3,13 +3,9 @@
 Its values and its disassembly are those of trace.zip, so it tells nothing that the attachment does not.
 """
 
-import time
 from dataclasses import replace
 
-from tracetool.devices.base import Execution
 from tracetool.text import printable
-from tracetool.trace.model import Trace
-from tracetool.workflows.explain.explanation import Explainer
 from tracetool.workflows.explain.results import Departure
 from tracetool.workflows.explain.wording import departure_lines, range_lines
 from tracetool.workflows.minimize.stages import Minimized
@@ -25,13 +21,10 @@ def cause_of(minimized: Minimized) -> Cause | None:
     cut, oracle = minimized.dispatch, minimized.oracle
     if not (oracle.device and cut.kernel and minimized.actual and minimized.settings) or minimized.interrupted:
         return None
-    size = oracle.settings.subgroup_size
-    execution = Execution("ok", "native", minimized.actual, subgroup_size=size, recorder=oracle.recorder)
-    explainer = Explainer(Trace((cut,)), oracle.device, oracle.run, deadline=time.monotonic() + _SECONDS)
-    found, _ = explainer.departure(0, execution)
-    if found:
+    explained, _ = oracle.explain(cut, minimized.actual, _SECONDS)
+    if found := explained.departure:
         lines, marked = list(departure_lines(found)), {found.instruction.position: "the device departs here"}
-    elif unproven := explainer.unproven:
+    elif unproven := explained.range:
         # The reason may quote a driver.
         lines = list(range_lines(replace(unproven, reason=unproven.reason.partition(": ")[0])))
         marked = {unproven.first_wrong.position: "the earliest wrong value"} if unproven.first_wrong else {}

@@ -10,11 +10,10 @@ from tracetool.output import check_not_source, check_target, staged_output
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
 from tracetool.workflows.minimize.stages import MinimizeOptions, find_and_minimize
-from tracetool.workflows.minimize.survey import Status, quiet
 from tracetool.workflows.probe.measurement import probe
 from tracetool.workflows.report import pages, summary
 from tracetool.workflows.report.machine_code import with_machine_code
-from tracetool.workflows.selection import Selection
+from tracetool.workflows.selection import Selection, Status, quiet
 
 FILES = ("report.md", "report.html", "trace.zip")
 
