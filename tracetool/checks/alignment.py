@@ -1,9 +1,18 @@
 """`misaligned`: a pointer or a stride that is less aligned than the instruction requires or promises."""
 
+import numpy as np
+
 from tracetool.checks.base import Check, address_of, first_of
 from tracetool.checks.valid_usage import MATRIX_ALIGNMENT
 from tracetool.reference import Access, Array, Region, Site
 from tracetool.verdict.blame import BlameRule
+
+
+def _is_plainly_aligned(access: Access) -> bool:
+    """As nearly all are: every run of a load starts at a multiple of all that may be demanded."""
+    if access.kind != "read" or access.offsets.shape[-1] < 2 or not access.is_inside:
+        return False
+    return not int(np.bitwise_or.reduce(access.offsets, axis=None)) % max(MATRIX_ALIGNMENT, access.alignment)
 
 
 class Alignment(Check):
@@ -17,6 +26,8 @@ class Alignment(Check):
         is_physical = region.storage == "PhysicalStorageBuffer"
         # Other pointers come from access chains, whose layout spirv-val checks.
         if not (is_physical or access.site.instruction.op.startswith("OpCooperative")) or access.site in self.found:
+            return
+        if not is_physical and _is_plainly_aligned(access):
             return
         # Where a descriptor's own offset is at fault, that is invalid usage.
         base = 0

@@ -25,6 +25,7 @@ class EndlessLoop(Check):
     """There are two proofs: what the exits depend on repeats, or no value that the counter can take passes a test."""
 
     kind, rank = "endless-loop", 20
+    watches_repeats = False
     rule = BlameRule(
         "a loop that cannot end",
         can_crash=True,

@@ -14,13 +14,14 @@ import numpy as np
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.reach import MarkResults, Reach
 from tracetool.devices.base import DeviceInfo
-from tracetool.reference import Array, Batch, Executed, Invocation, Site, Value
+from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, Site, Value
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import scalar_type_of
-from tracetool.trace.model import Dispatch, Outputs
+from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
+from tracetool.verdict.narrowing import parts_of
 from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import as_numbers, views_of
 
@@ -78,10 +79,11 @@ class HalfSums(Check):
         """A device may also round after each product within a multiply-add. Only its result shows what that costs."""
         if self.found or not self._product or device or run.evaluation.status != "ok":
             return
-        error = _deviation(self.dispatch, run.evaluation.outputs)
+        error = _deviation(self.dispatch, run.evaluation)
         if error <= _NOTED_ERROR:
             return
-        if against_reference(self.dispatch, self.dispatch.recording, run.evaluation).judgement.verdict != "mismatch":
+        examined = against_reference(self.dispatch, self.dispatch.recording, run.evaluation, narrows=True)
+        if examined.judgement.verdict != "mismatch":
             message = (
                 f"accumulates in f16, and the recording is {error:.1%} from the exact result. That is within what such "
                 "a sum may lose, but most of its precision; accumulate in f32"
@@ -153,11 +155,12 @@ class HalfSums(Check):
         self.report(executed.site, message, self.batch.first(executed.active))
 
 
-def _deviation(dispatch: Dispatch, outputs: Outputs) -> float:
-    """The largest relative distance of a recorded buffer from the reference's, on a sample of its floats."""
-    errors = [0.0]
+def _deviation(dispatch: Dispatch, evaluation: Evaluation) -> float:
+    """The largest relative distance of a recorded buffer from the reference's, on a sample of the stored floats."""
+    errors, outputs = [0.0], evaluation.outputs
     for index, recorded in dispatch.recording.items():
-        for view in views_of(dispatch, index) if outputs[index] is not recorded else ():
+        for whole in views_of(dispatch, index) if outputs[index] is not recorded else ():
+            [view] = parts_of(whole, [evaluation.shadows[index].stored])
             if view.type.kind == "float":
                 step = view.count // _SAMPLE | 1
                 ours, theirs = (as_numbers(view.read(each)[::step], view.type) for each in (outputs[index], recorded))

@@ -26,7 +26,7 @@ class OutOfBounds(Check):
         self._cannot_fault: set[Site] = set()
 
     def access(self, access: Access) -> None:
-        if access.robust or access.inside.all() or access.site in self.found:
+        if access.robust or access.is_inside or access.site in self.found:
             return
         outside = access.active & ~access.inside
         if not outside.any():

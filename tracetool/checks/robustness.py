@@ -54,7 +54,7 @@ class Robustness(Check):
 
 def _outside(access: Access) -> Array | None:
     """A null descriptor is meant to swallow accesses."""
-    if not access.robust or not access.region.size or access.inside.all():
+    if not access.robust or not access.region.size or access.is_inside:
         return None
     outside: Array = access.active & ~access.inside
     return outside if outside.any() else None

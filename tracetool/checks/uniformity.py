@@ -1,7 +1,7 @@
 """`non-uniform`: a cooperative instruction or a barrier that only part of its scope executes, or not alike."""
 
 from tracetool.checks.base import Check
-from tracetool.reference import SCOPE_AXES, Array, Barrier, Cooperation, Scope, Site
+from tracetool.reference import SCOPE_AXES, Array, Barrier, Cooperation, Scope, Site, is_all
 from tracetool.verdict.blame import BlameRule
 
 
@@ -26,7 +26,7 @@ class Uniformity(Check):
             self._check_whole(barrier.site, "workgroup", barrier.active)
 
     def _check_whole(self, site: Site, scope: Scope, active: Array) -> None:
-        if active.all() or site in self.found:
+        if is_all(active) or site in self.found:
             return
         absent = active.any(axis=SCOPE_AXES[scope], keepdims=True) & ~active & self.batch.exists
         if absent.any():

@@ -18,7 +18,7 @@ from tracetool.reference.evaluation import (
 from tracetool.reference.fragment_layout import TRIED_LAYOUT, DeviceLayout, Layout, fragments_of
 from tracetool.reference.hardware import HARDWARE_BY_VENDOR, INTEL, UNKNOWN_HARDWARE, Hardware, hardware_of
 from tracetool.reference.intervals import format_of
-from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple
+from tracetool.reference.lanes import LANE, SCOPE_AXES, SUBGROUP, Array, Batch, Invocation, Scope, Triple, is_all
 from tracetool.reference.observers import (
     FAULTS,
     FIRST_REPORTED_TURN,
@@ -100,6 +100,7 @@ __all__ = [
     "format_of",
     "fragments_of",
     "hardware_of",
+    "is_all",
     "kind_of_type",
     "mark_runs",
     "model_of",

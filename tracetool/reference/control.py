@@ -97,14 +97,16 @@ class _Frame:
 
     def _execute(self, steps: Sequence[Step]) -> None:
         machine, run = self.machine, self.machine.run
-        spend, reports, watchers = run.meter.spend, run.reports_instructions, run.watchers
+        meter, reports, watchers = run.meter, run.reports_instructions, run.watchers
         for step in steps:
             machine.step = step
             handler = INSTRUCTIONS.get(step.name)
             if handler is None:
                 raise UnsupportedError(f"the reference lacks {step.name}")
             value = handler(machine, step)
-            spend(step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost)
+            meter.spent += step.cost + step.cost_per_element * _elements(value) if step.cost_per_element else step.cost
+            if meter.spent > meter.budget:
+                raise work.OutOfWorkError
             if step.id in watchers and machine.observers:
                 value = self._watch(step, value)
             if reports:
@@ -155,6 +157,9 @@ class _Frame:
 
     def _report_turn(self, step: Step, header: int, mask: Mask, count: int, phis: dict[int, Any]) -> None:
         machine = self.machine
+
+        if count == FIRST_REPORTED_TURN:
+            machine.run.forget_hoisted()
 
         def value_of(id: int) -> Any:
             if id in phis:

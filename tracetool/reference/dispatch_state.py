@@ -79,6 +79,9 @@ class DispatchState:
         """The observers that override the method for an event."""
         return [each for each in self.settings.observers if getattr(type(each), event) is not getattr(Observer, event)]
 
+    def forget_hoisted(self) -> None:
+        self.hoisted, self.hoisted_size = {}, 0
+
     def save_origins(self) -> list[dict[Any, Any]]:
         return [dict(each) for each in (self.origins, self.tainted_branches, self._codes)]
 

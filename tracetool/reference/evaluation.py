@@ -182,7 +182,7 @@ def _run_batch(run: DispatchState, batch: Batch) -> None:
         machine.clear()
         machine.cells.clear()
         machine.last_stored.clear()
-        run.hoisted, run.hoisted_size = {}, 0
+        run.forget_hoisted()
     for observer in run.settings.observers:
         observer.end(batch)
     run.lanes_done += math.prod(batch.shape)

@@ -64,7 +64,7 @@ def run_pure(machine: Machine, stretch: Stretch, execute: Callable[[Sequence[Ste
     if max(sizes) <= _LARGEST and bool(machine.observers) == bool(run.settings.observers):
         run.hoisted_size += 64 + sum(sizes)
         if run.hoisted_size > _MOST_REMEMBERED:
-            run.hoisted, run.hoisted_size = {}, 0
+            run.forget_hoisted()
         run.hoisted[frozen] = results
 
 

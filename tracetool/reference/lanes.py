@@ -106,6 +106,9 @@ class Batch:
         return self.invocation(int(np.ravel_multi_index(place, self.shape)))
 
 
+_ALL = uniform(True, bool)
+
+
 class Mask:
     """The lanes that execute something. It remembers how it relates to other masks, which variables keep asking."""
 
@@ -114,7 +117,7 @@ class Mask:
 
     def __init__(self, array: Array) -> None:
         self.full = bool(array.all())
-        self.array = uniform(True, bool) if self.full else array
+        self.array = _ALL if self.full else array
         self._serial = next(self._serials)
         self._covered: dict[int, bool] = {}
 
@@ -145,6 +148,11 @@ class Mask:
             return array.reshape(-1)
         array, active = np.broadcast_arrays(array, self.array)
         return np.asarray(array[active])
+
+
+def is_all(where: Array) -> bool:
+    """`where.all()`, which takes microseconds even for one element."""
+    return bool(where.item() if where.size == 1 else where.all())
 
 
 def compact(array: Array, axes: Iterable[int]) -> Array:

@@ -205,7 +205,9 @@ class Machine(dict[int, Any]):
 
     def rules(self, step: Step, dtype: DType) -> Rules:
         """How this instruction may compute with floats of this type."""
-        return rules_of(self.program, step, dtype, self.bounds)
+        if (found := step.rules.get((dtype, self.bounds))) is None:
+            found = step.rules[dtype, self.bounds] = rules_of(self.program, step, dtype, self.bounds)
+        return found
 
     def interval(self, step: Step, value: Value) -> Interval:
         """An operand of a float instruction."""

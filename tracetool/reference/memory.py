@@ -8,7 +8,7 @@ import numpy as np
 from tracetool.errors import UnsupportedError
 from tracetool.reference import work
 from tracetool.reference.images.handles import Handle
-from tracetool.reference.lanes import AXES, Array, padded, spread_to
+from tracetool.reference.lanes import AXES, Array, is_all, padded, spread_to
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
 from tracetool.reference.optimal_layouts import refuse_plain_access
@@ -102,8 +102,8 @@ def _write_planes(machine: Machine, transfer: Transfer, planes: Planes) -> None:
     if inside is not _YES:
         planes = [each if each is None else each.reshape(*each.shape[:AXES], -1, 1) for each in planes]
         drop_outside_writes(machine, transfer, offsets, inside)
-    active = transfer.active & inside
-    if active.any():
+    active = transfer.active if inside is _YES else transfer.active & inside
+    if is_all(active) or active.any():
         space.scatter(offsets + _with_runs(start), planes, active)
 
 

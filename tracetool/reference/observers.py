@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tracetool.reference.lanes import Array, Batch, Invocation, Scope
+from tracetool.reference.lanes import Array, Batch, Invocation, Scope, is_all
 from tracetool.reference.work import UNCOUNTED, Meter
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.lines import SourceLine
@@ -84,6 +84,11 @@ class Access:
     """For a write, its bytes, along one further axis."""
     texel: tuple[tuple[Array, ...], Array] | None = None
     """In an image, the coordinates and the mip level of each lane. Outside the view, its offsets are negative."""
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether all runs lie in the region, those of inactive lanes too."""
+        return is_all(self.inside)
 
     def runs(self, batch: Batch) -> tuple[Array, Array]:
         """For each active run inside the region, in one dimension: its lane's `Batch.index`, and its offset."""
@@ -212,7 +217,10 @@ class Observer:
     watched: frozenset[int] = frozenset()
     """The result ids of the instructions that `watch` is called for."""
     watches_repeats = True
-    """Whether `watch` must also come where index arithmetic has the same operands as before, which is slow."""
+    """Whether `watch` must also come where index arithmetic has the same operands as before, which is slow.
+
+    Otherwise it comes for those again only after the FIRST_REPORTED_TURN of a loop.
+    """
 
     def begin(self, batch: Batch) -> None:
         """Workgroup memory is new from here on."""

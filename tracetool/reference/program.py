@@ -8,6 +8,7 @@ from typing import Any
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import work
 from tracetool.reference.compiled.fusion import Fusions
+from tracetool.reference.intervals import Rules
 from tracetool.reference.observers import Site
 from tracetool.reference.values import BOOL, RAW, DType
 from tracetool.spirv import grammar, types
@@ -17,6 +18,7 @@ from tracetool.spirv.lines import with_lines
 from tracetool.spirv.module import EXTENDED, VARIABLES, Decorations
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.understanding import not_understood
+from tracetool.spirv.usage import storage_of
 from tracetool.trace.model import Kernel
 
 MAX_WORKGROUP_SIZE = 16384
@@ -48,6 +50,7 @@ class Step:
     escapes: bool = False
     """The result is used after its loop, so lanes that have left must keep theirs."""
     frees: list[int] = field(default_factory=list)
+    rules: dict[tuple[DType, bool], Rules] = field(default_factory=dict)
     fusions: Fusions = field(default_factory=dict)
 
     @cached_property
@@ -176,6 +179,7 @@ class Program:
             )
         self.types = Specialized(self.module, dict(kernel.specialization), self.matrix_length)
         self._routines: dict[int, Routine] = {}
+        self._variables: dict[int, tuple[Instruction, str, types.Type | None]] = {}
         self._parts: dict[int, int] = {}
         self._sizes: dict[int, int] = {}
 
@@ -216,6 +220,13 @@ class Program:
             step.cost += work.COMPUTATION.fixed * parts
             step.cost_per_element = work.COMPUTATION.per_element * parts
         return step
+
+    def variable(self, id: int) -> tuple[Instruction, str, types.Type | None]:
+        """Its definition, its storage class, and the type that it holds."""
+        if id not in self._variables:
+            definition = self.module.definition(id)
+            self._variables[id] = definition, storage_of(definition), self.types.variable_type(id)
+        return self._variables[id]
 
     def parts(self, type: types.Type) -> int:
         """How many scalars a type has."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from tracetool.reference.compiled import runs
-from tracetool.reference.lanes import AXES, SUBGROUP, Array, common_shape, spread_to
+from tracetool.reference.lanes import AXES, SUBGROUP, Array, common_shape, is_all, spread_to
 from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, DType, Planes
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, InMemory, Overlay, Zeros
 
@@ -83,7 +83,7 @@ class Space:
         assert data is not None
         count, length = data.shape[-1], data.itemsize * data.shape[-1]
         shape = common_shape((offsets.shape, active.shape, *[each.shape[:-1] for each in planes if each is not None]))
-        chosen = ... if active.all() else spread_to(active, shape)
+        chosen = ... if is_all(active) else spread_to(active, shape)
         offsets = spread_to(offsets, shape)[chosen]
         if not (held := self._data(offsets, length)).flags.writeable:
             self.planes[DATA] = held.copy()

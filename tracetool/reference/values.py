@@ -119,11 +119,11 @@ class Value:
     def of_planes(planes: Planes, dtype: DType) -> "Value":
         bits, low, high, kinds, undefined = planes
         assert bits is not None
-        if undefined is not None and not undefined.any():
+        if undefined is not None and not np.count_nonzero(undefined):
             undefined = None
-        if kinds is None or low is None or high is None or not kinds.any():
+        if kinds is None or low is None or high is None or not (inexact := np.count_nonzero(kinds)):
             return Value(bits.view(dtype), undefined=undefined)
-        is_own = ((kinds == kind_of(dtype)) | (kinds == 0)).all()
+        is_own = np.count_nonzero(kinds == kind_of(dtype)) == inexact
         ends = (bits ^ low).view(dtype), (bits ^ high).view(dtype)
         return Value(bits.view(dtype), *ends, undefined, None if is_own else kinds)
 
@@ -230,8 +230,8 @@ def anything(data: Array, where: Array, undefined: Array | None = None) -> Value
 def combine_planes(values: Sequence[Value], join: Callable[[list[Array]], Array]) -> Planes:
     """Applies `join` to each plane that any of the values has."""
     joined: Planes = []
-    for plane in zip(*(each.planes() for each in values), strict=True):
-        if all(each is None for each in plane):
+    for plane in zip(*[each.planes() for each in values], strict=True):
+        if not any([each is not None for each in plane]):  # noqa: C419
             joined.append(None)
             continue
         pairs = zip(plane, values, strict=True)

@@ -27,8 +27,7 @@ _START = uniform(0, np.int64)
 def variable(machine: Machine, id: int) -> Any:
     """A pointer to a new variable."""
     module = machine.program.module
-    definition = module.definition(id)
-    storage, type = storage_of(definition), machine.types.variable_type(id)
+    definition, storage, type = machine.program.variable(id)
     if definition.op != "OpVariable" or type is None:
         raise UnsupportedError(f"the reference lacks {definition.op}")
     if storage in ("StorageBuffer", "Uniform"):
@@ -43,7 +42,7 @@ def variable(machine: Machine, id: int) -> Any:
     if storage not in ("Workgroup", "Function", "Private"):
         raise UnsupportedError(f"the reference lacks the storage class {storage}")
 
-    initializer = definition.initializer
+    initializer = definition.initializer if len(definition.operands) > 1 else None
     if storage != "Workgroup" and not machine.program.lives_in_memory(type):
         machine.program.check_size(type)
         machine.cells[id] = Cell(id, type, machine[initializer] if initializer else machine.filled(type, UNWRITTEN))

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracetool.reference import Access, Array, Observer, mark_runs
+from tracetool.reference import Access, Array, Observer, is_all, mark_runs
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.trace.model import Dispatch
 
@@ -46,8 +46,9 @@ class _Runs:
 
 def active_offsets(access: Access) -> Array:
     """Those of the active runs inside the region, in one dimension, without a repeat for each lane that shares one."""
-    offsets, chosen = access.offsets, access.active & access.inside
-    if not chosen.all():
+    offsets = access.offsets
+    if not (access.is_inside and is_all(access.active)):
+        chosen = access.active & access.inside
         shared = tuple(axis for axis, length in enumerate(offsets.shape) if length < chosen.shape[axis])
         offsets = offsets[np.broadcast_to(chosen.any(axis=shared, keepdims=True), offsets.shape)]
     return offsets.reshape(-1)

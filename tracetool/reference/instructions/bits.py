@@ -115,7 +115,7 @@ def _shift(machine: Machine, step: Step, value: Value, amount: Value) -> Value:
     signed, is_left = step.name.endswith("Arithmetic"), "Left" in step.name
     base, width = numbers(value, signed), 8 * value.data.itemsize
     shift, places = np.left_shift if is_left else np.right_shift, (amount.data & width - 1).astype(base.dtype)
-    if is_left and not machine.mask.any(places & 7):
+    if is_left and value.low is not None and not machine.mask.any(places & 7):
         value = _as_byte(value)
     moves_bytes = not signed and amount.low is None and (value.undefined is not None or value.kinds is not None)
     if moves_bytes and not machine.mask.any(places & 7) and (value.low is None or is_packed(value)):

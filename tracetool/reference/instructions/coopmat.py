@@ -114,12 +114,14 @@ def marks_of_product(a: Array | None, b: Array | None, c: Array | None) -> Array
 
 @instruction("OpCooperativeMatrixMulAddKHR")
 def _multiply_add(machine: Machine, step: Step) -> Value:
-    a, b = (whole(machine[id], machine.types.type_of(id)) for id in (step.instruction.a, step.instruction.b))
-    c = machine[step.instruction.c]
+    a, b = [whole(machine[id], machine.types.type_of(id)) for id in step.operands[:2]]
+    c = machine[step.operands[2]]
     if (a.data.shape[-2:], b.data.shape[-1]) != ((step.type.rows, b.data.shape[-2]), step.type.columns):
         raise SpirvError(f"the matrices of the shader's {step.site} have shapes that do not fit together")
     active, _ = cooperate(machine, step, step.type.scope)
-    undefined = spread(marks_of_product(*(codes_of([each]) for each in (a, b, c))), step.dtype.itemsize)
+    undefined = None
+    if not a.undefined is b.undefined is c.undefined is None:
+        undefined = spread(marks_of_product(*(codes_of([each]) for each in (a, b, c))), step.dtype.itemsize)
     if step.dtype.kind == "u":
         return _integer_product(machine, step, a, b, c, undefined)
     return float_product(machine, step, a, b, c, active, undefined)

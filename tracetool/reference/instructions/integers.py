@@ -83,7 +83,7 @@ def negate(a: Value) -> Value:
 
 
 def multiply(a: Value, b: Value) -> Value:
-    result = ranged(a.data * b.data, [a, b], True, np.multiply)
+    result = ranged(a.data * b.data, (a, b), True, np.multiply)
     if result.undefined is not None:
         for each in (a, b):
             if each.undefined is None and each.low is None:
@@ -169,13 +169,14 @@ def _divide(machine: Machine, step: Step, a: Value, b: Value) -> Value:
     signed = step.name[2] == "S"
     dividend, divisor = numbers(a, signed), numbers(b, signed)
     data = _DIVISIONS[step.name](dividend, divisor)
-    if data.shape[SUBGROUP:] == (1, 1) and a.low is None is b.low:
+    if data.size > 1 and data.shape[SUBGROUP:] == (1, 1) and a.low is None is b.low:
         data = compact(data, range(SUBGROUP))  # Shaders take the ids of workgroups apart.
     if step.name.endswith("Div") and b.low is None:
         result = ranged(data, [a, b], signed, lambda x, y: np.trunc(x / y))
     else:
         result = exact(data, [a, b])
-    result = machine.mark(step, result, divisor == 0, "divides by zero")
+    if divisor.size > 1 or not divisor.item():
+        result = machine.mark(step, result, divisor == 0, "divides by zero")
     if step.name in ("OpSRem", "OpSMod"):
         what = "has a negative operand, which only devices with VK_KHR_maintenance8 agree on"
         result = machine.mark(step, result, (dividend < 0) | (divisor < 0), what, "feature")

@@ -26,7 +26,10 @@ def componentwise(*names: str) -> Callable[[F], F]:
 
     def add(function: F) -> F:
         def handler(machine: Machine, step: Step) -> Any:
-            return each_component(function, machine, step, [machine[id] for id in step.operands])
+            operands = list(map(machine.__getitem__, step.operands))
+            if tuple in map(type, operands):
+                return each_component(function, machine, step, operands)
+            return function(machine, step, *operands)
 
         instruction(*names)(handler)
         return function
@@ -38,6 +41,6 @@ def each_component(function: Callable[..., Any], machine: Machine, step: Step, o
     """Applies a function to each component of vectors. A scalar among them goes with every component."""
     for operand in operands:
         if operand.__class__ is tuple:
-            columns = (each if each.__class__ is tuple else (each,) * len(operand) for each in operands)
+            columns = [each if each.__class__ is tuple else (each,) * len(operand) for each in operands]
             return tuple([each_component(function, machine, step, parts) for parts in zip(*columns, strict=True)])
     return function(machine, step, *operands)

@@ -1,6 +1,7 @@
 """Who last read and wrote each part of a memory."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -15,10 +16,17 @@ class Accessors:
     """
 
     def __init__(self, units: int) -> None:
-        self.latest = np.zeros(units, np.int64)
-        self.other = np.zeros(units, np.int64)
+        self._units = units
         self.time = 0
         """Of the last access, or 0."""
+
+    @cached_property
+    def latest(self) -> Array:
+        return np.zeros(self._units, np.int64)
+
+    @cached_property
+    def other(self) -> Array:
+        return np.zeros(self._units, np.int64)
 
     def add(self, units: Array, stamps: Array, ordering: Ordering) -> Array:
         """`stamps` ascend. For each, gives the last of them that has the same unit."""
@@ -41,8 +49,11 @@ class Accessors:
 
     def split(self, parts: int) -> None:
         """Only the pages that have been used take memory."""
-        used, old = np.flatnonzero(self.latest if self.time else self.latest[:0]), (self.latest, self.other)
-        self.latest, self.other = np.zeros((2, self.latest.size * parts), np.int64)
+        self._units *= parts
+        if not vars(self).keys() & {"latest", "other"}:
+            return
+        old = [vars(self).pop(name, np.zeros(self._units // parts, np.int64)) for name in ("latest", "other")]
+        used = np.flatnonzero(old[0])
         for stamps, finer in zip(old, (self.latest, self.other), strict=True):
             finer.reshape(-1, parts)[used] = stamps[used, None]
 
