@@ -5,18 +5,40 @@ A driver for the CPU gets 2 of the 16 blocks, and a shorter prompt.
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from capture_speed import ALONE, Table
 from timing import TRACETOOL, timed
 
-from tracetool import toolchain
+from tracetool import open_trace, toolchain
 from tracetool.devices.select import driver_environment, list_devices, open_device
+from tracetool.trace.data import InMemory
+from tracetool.trace.writer import write_trace
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from apps.real import ENVIRONMENT, LLAMA_CPP
+
+
+def with_wrong_tile(source, target):
+    """A copy in which the last large product has 16×16 of its results in another place too."""
+    trace = open_trace(source)
+    dispatches = list(trace.dispatches)
+    index = max(n for n, each in enumerate(dispatches) if each.groups[0] >= 32 and each.groups[2] == 1)
+    dispatch = dispatches[index]
+    [(memory, recorded)] = dispatch.recording.items()
+    start, rows = dispatch.buffers[2].offset, int.from_bytes(dispatch.push_constants[:4], "little")
+    content = recorded.copy()
+    columns = content[start : start + 64 * rows * 4].view(np.float32).reshape(64, rows)
+    columns[16:32, 64:80] = columns[32:48, 128:144]
+    dispatches[index] = dispatch.with_recording({memory: InMemory(content)}, dispatch.recorder)
+    shutil.rmtree(target, ignore_errors=True)
+    write_trace(replace(trace, dispatches=tuple(dispatches)), target)
+    return target
 
 
 def main():
@@ -37,6 +59,7 @@ def main():
     table = Table(environment)
     with tempfile.TemporaryDirectory() as folder:
         model, trace = options.model or Path(folder, "1b.gguf"), Path(folder, "trace")
+        report = Path(folder, "report")
         if not options.model:
             timed([sys.executable, Path(__file__).with_name("big_llama.py"), "1b", model, blocks])
         program = options.llama_bench or toolchain.install(LLAMA_CPP) / "bin/llama-bench"
@@ -49,6 +72,10 @@ def main():
                 command = [*TRACETOOL, "capture", *more, "-o", trace, "--", *application]
                 table.measure(" ".join(["capture", *more]), command, trace)
                 table.measure(f"replay{suffix}", [*TRACETOOL, "replay", "--exact", trace])
+                table.measure(f"check{suffix}", [*TRACETOOL, "check", trace])
+                if not more:
+                    wrong = with_wrong_tile(trace, Path(folder, "wrong"))
+                    table.measure("report, with one wrong tile", [*TRACETOOL, "report", wrong, "-o", report], report)
     print(f"{info.name}, {os.cpu_count()} cores, {blocks} blocks, -p {prompt} -n {generated}, medians of {runs}")
     table.print()
 
