@@ -60,7 +60,11 @@ def run_quietly(command, cwd=None, extra_environ=None) -> str:
 
 def build_wheel(builder: ProjectBuilder, scratch: Path, target: Target) -> Path:
     programs, folder = target.programs(), scratch / target.tag
+    # conda-forge's own specs would write the compiler's folder into the library, as a place to search.
+    folder.mkdir()
+    (folder / "specs").write_text(run_quietly([f"{programs}-g++", "-dumpspecs"]))
     settings = {
+        "cmake.define.CMAKE_MODULE_LINKER_FLAGS": f'"-specs={folder / "specs"}"' if target.system == "Linux" else "",
         "build-dir": str(folder / "build"),
         "cmake.define.CMAKE_SYSTEM_NAME": target.system,
         "cmake.define.CMAKE_CXX_COMPILER": f"{programs}-g++",

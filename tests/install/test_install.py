@@ -1,5 +1,6 @@
-"""The committed project, installed as users install it, and run outside the checkout."""
+"""The project, installed as users install it, and run outside the checkout."""
 
+import json
 import os
 import subprocess
 import sys
@@ -32,22 +33,28 @@ def install(folder, source, **variables):
     return folder / "environment/bin/tracetool"
 
 
-def wheel(folder):
-    succeed(folder, "git", "clone", ROOT, "clone")
-    succeed(folder, sys.executable, "-m", "pip", "wheel", "--no-deps", "./clone")
-    succeed(folder, "rm", "-rf", "clone")
-    return next(folder.glob("tracetool-*.whl"))
-
-
-@pytest.mark.parametrize("source", [wheel, lambda folder: URL], ids=["wheel", "git"])
-def test_it_captures_replays_and_runs_the_suite(tmp_path, source):
-    tracetool = install(tmp_path, source(tmp_path))
+def works(folder, tracetool, **variables):
     application = [tracetool.with_name("python"), *own.command("descriptors.sets")[1:]]
-    succeed(tmp_path, tracetool, "capture", *LAVAPIPE, "-o", "t.zip", "--", *application)
-    assert succeed(tmp_path, tracetool, "replay", *LAVAPIPE, "t.zip").startswith("identical")
-    assert "slicing" in succeed(tmp_path, tracetool, "suite", *LAVAPIPE)
-    succeed(tmp_path, tracetool, "export", "t.zip", "-o", "exported")
-    assert list((tmp_path / "exported").glob("*.c"))
+    succeed(folder, tracetool, "capture", *LAVAPIPE, "-o", "t.zip", "--", *application, **variables)
+    assert succeed(folder, tracetool, "replay", *LAVAPIPE, "t.zip", **variables).startswith("identical")
+    assert json.loads(succeed(folder, tracetool, "check", "--json", "t.zip", **variables))["dispatches"]
+    succeed(folder, tracetool, "report", *LAVAPIPE, "t.zip", "-o", "report", **variables)
+    assert (folder / "report/report.html").stat().st_size
+    succeed(folder, tracetool, "export", "t.zip", "-o", "exported", **variables)
+    assert list((folder / "exported").glob("*.c"))
+
+
+def test_from_the_wheel_without_a_compiler(tmp_path, dist):
+    no_programs = {"PATH": str(tmp_path / "environment/bin")}
+    tracetool = install(tmp_path, next(dist.glob("*manylinux*x86_64.whl")), **no_programs)
+    works(tmp_path, tracetool, **no_programs)
+    assert "slicing" in succeed(tmp_path, tracetool, "suite", *LAVAPIPE, **no_programs)
+    (layer,) = tmp_path.glob("environment/lib/*/site-packages/tracetool/_built/layer/*.so")
+    assert "PATH" not in succeed(tmp_path, "readelf", "--dynamic", layer)
+
+
+def test_from_a_git_url(tmp_path):
+    works(tmp_path, install(tmp_path, URL))
 
 
 def test_without_a_compiler_only_capture_is_missing(tmp_path):
