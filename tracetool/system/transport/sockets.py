@@ -1,5 +1,6 @@
 """Linux: an abstract socket, over which a memfd is passed. pipes.py has the same names."""
 
+import ctypes
 import mmap
 import os
 import resource
@@ -12,10 +13,19 @@ from typing import BinaryIO
 
 assert sys.platform != "win32"
 
+_MFD_CLOEXEC = 1
+
+
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
 
 class SharedMemory:
     def __init__(self, size: int) -> None:
-        self.file = os.memfd_create("tracetool")
+        # Builds of Python for old C libraries, such as conda-forge's, have no os.memfd_create.
+        self.file: int = _libc().memfd_create(b"tracetool", _MFD_CLOEXEC)
+        if self.file < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         os.ftruncate(self.file, size)
         self.buffer = mmap.mmap(self.file, 0)
 
@@ -28,9 +38,7 @@ class SharedMemory:
     @staticmethod
     def free_pages(address: int, size: int) -> None:
         """Through ctypes, since `mmap.madvise` keeps the GIL."""
-        import ctypes
-
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_REMOVE)
+        _libc().madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_REMOVE)
 
     def close(self) -> None:
         """It can no longer be sent. `buffer` stays."""
