@@ -21,15 +21,13 @@ from tracetool.trace.model import Shader, Trace
 from tracetool.trace.writer import write_trace
 
 OUTPUT = "layout(binding = 0) buffer B { float b[]; };\n"
-REDUCTION = (
-    NEWEST_SPIRV
-    + OUTPUT
-    + """layout(constant_id = 0) const uint REDUCES = 1;
-    float add(const in float x, const in float y) { return x + y; }
+UNEVEN = (
+    OUTPUT
+    + """layout(constant_id = 0) const uint LOOKS = 1;
     void main() {
-        Sums(float, 16, 16) x = Sums(float, 16, 16)(1);
-        if (REDUCES == 1) coopMatReduceNV(x, x, gl_CooperativeMatrixReduceRowNV, add);
-        coopMatStore(x, b, 0, 16, ROWS);
+        Sums(float, 3, 4) x = Sums(float, 3, 4)(1);
+        if (LOOKS == 1) b[12] = subgroupAdd(x[0]);
+        coopMatStore(x, b, 0, 4, ROWS);
     }"""
 )
 
@@ -43,7 +41,7 @@ def only(source, lanes=32, **options):
 
 
 def test_each_dispatch_of_a_batch_goes_its_own_way(lavapipe):
-    dispatches = [gemm(), wide_gemm(), only(REDUCTION), gemm(16, 16, 16, tile=(16, 16, 16)), scale()]
+    dispatches = [gemm(), wide_gemm(), only(UNEVEN), gemm(16, 16, 16, tile=(16, 16, 16)), scale()]
 
     def ways(**options):
         executions = list(lavapipe.run_all(dispatches, RunOptions(**options)))
@@ -69,11 +67,17 @@ def test_a_subgroup_capability_that_is_only_declared_is_no_dependence(lavapipe):
 
 
 REFUSED = {
-    "OpCooperativeMatrixReduceNV has no lowering: VK_NV_cooperative_matrix2": lambda: only(REDUCTION),
-    "has workgroup scope": lambda: only(
+    "its matrices need 64 more bytes of shared memory, and 0 are left": lambda: only(
         NEWEST_SPIRV
         + OUTPUT
-        + "void main() { coopMatStore(coopmat<float, gl_ScopeWorkgroup, 32, 8, 2>(1), b, 0, 8, 0); }"
+        + """shared float s[8192];
+        void main() {
+            coopmat<float, gl_ScopeWorkgroup, 16, 16, 2> x;
+            coopmat<float, gl_ScopeWorkgroup, 16, 16, 1> y;
+            coopMatLoad(x, s, 0, 16, ROWS);
+            coopMatTransposeNV(y, x);
+            coopMatStore(y, b, 0, 16, ROWS);
+        }"""
     ),
     "the capability GroupNonUniformPartitionedNV, which tracetool does not": lambda: only(
         "#extension GL_NV_shader_subgroup_partitioned : require\n"
@@ -83,9 +87,7 @@ REFUSED = {
     "the built-in WarpIDNV, which tracetool does not": lambda: only(
         "#extension GL_NV_shader_sm_builtins : require\n" + OUTPUT + "void main() { b[0] = gl_WarpIDNV; }"
     ),
-    "a 3×4 matrix that cannot be shared evenly by 32 lanes": lambda: only(
-        OUTPUT + "void main() { Sums(float, 3, 4) x = Sums(float, 3, 4)(1); b[0] = subgroupAdd(x[0]); }"
-    ),
+    "a 3×4 matrix that cannot be shared evenly by 32 lanes": lambda: only(UNEVEN),
     "gives a lane 524,288 elements": lambda: only(
         OUTPUT + "void main() { coopMatStore(Sums(float, 4096, 4096)(1), b, 0, 4096, ROWS); }"
     ),
@@ -107,7 +109,7 @@ def test_a_refusal_names_the_instruction_or_the_limit(lavapipe, reason):
 
 
 def test_what_the_specialization_rules_out_is_not_refused(lavapipe):
-    assert (run_lowered(lavapipe, only(REDUCTION, constants={0: 0})).array(0) == 1).all()
+    assert (run_lowered(lavapipe, only(UNEVEN, constants={0: 0})).array(0)[:12] == 1).all()
 
 
 def test_an_endless_lowered_kernel_times_out_and_the_next_runs(lavapipe):
@@ -167,7 +169,7 @@ def test_a_native_replay_imports_no_pass():
 
 
 def test_devices_says_how_each_dispatch_would_run(tmp_path):
-    write_trace(Trace((gemm(), wide_gemm(), wide_gemm(), only(REDUCTION))), tmp_path / "t")
+    write_trace(Trace((gemm(), wide_gemm(), wide_gemm(), only(UNEVEN))), tmp_path / "t")
     status, report = tracetool_json("devices", tmp_path / "t", "--device", "lavapipe")
     [device] = report["devices"]
     assert (status, device["executed"]) == (0, "unsupported")

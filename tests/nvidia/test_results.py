@@ -50,8 +50,8 @@ def test_working_in_bands_changes_nothing(name, monkeypatch):
         np.testing.assert_array_equal(data.read(), whole[index].read())
 
 
-@pytest.mark.parametrize("name", VECTOR_CASES)
-def test_lowered_vectors(lavapipe, name):
+@pytest.mark.parametrize("name", CASES)
+def test_lowered(lavapipe, name):
     work = CASES[name]()
     validate(lavapipe.route(work, RunOptions()).dispatch.kernel.shader)
     assert_passes(lavapipe, work, "lowered")
@@ -73,12 +73,6 @@ def test_a_capture_with_optimal_layouts_replays_on_another_device(lavapipe):
     result = replay(open_trace(ROOT / "traces/extensions/trainer"), lavapipe)
     assert result.exit_code == 0
     assert [each.executed for each in result.dispatches] == ["lowered", "lowered", "native", "lowered", "native"]
-
-
-def test_cooperative_matrix_2_is_not_lowered(lavapipe):
-    execution = lavapipe.run(cases.quantized_product(), RunOptions())
-    assert execution.status == "unsupported"
-    assert "VK_NV_cooperative_matrix2 is not lowered" in execution.reason and "--device reference" in execution.reason
 
 
 @pytest.mark.gpu

@@ -2,9 +2,9 @@
 
 from tracetool.devices.lowering.arrays import MOVES, ArrayRewriter
 from tracetool.devices.lowering.matrix_memory import as_index
-from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, decoration_of
+from tracetool.devices.lowering.rewriter import cannot_lower, capability_of
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.vector_memory import Buffers, SharedArray, storage_class
+from tracetool.devices.lowering.vector_memory import Buffers, SharedArray, forbids_aliases, storage_class
 from tracetool.devices.lowering.vector_products import Products
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -42,7 +42,7 @@ class _Vectors(ArrayRewriter):
         self.dropped = _DECLARED + _REPLICATION if all(type in self.arrays for type in replicated) else _DECLARED
 
     def declaration(self, instruction: Instruction) -> None:
-        if not self._forbids_aliases(instruction) and not capability_of(instruction).startswith(self.dropped):
+        if not forbids_aliases(self, instruction) and not capability_of(instruction).startswith(self.dropped):
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
@@ -108,10 +108,3 @@ class _Vectors(ArrayRewriter):
         """A scalar is its own component."""
         type = self.values.type_of(value)
         return self.split(value, type.item.id, type.length) if isinstance(type, types.Sequential) else [value]
-
-    def _forbids_aliases(self, declaration: Instruction) -> bool:
-        """Buffers are reached through aliases."""
-        if declaration.op == "OpMemberDecorate":
-            return grammar.name_of("Decoration", declaration.decoration) == "Restrict"
-        is_restricted = decoration_of(declaration) == "Restrict"
-        return is_restricted and storage_class(self, declaration.target) == "StorageBuffer"

@@ -5,7 +5,8 @@ of B that this block needs, so that a multiply-add takes no traffic between lane
 elements of A and B. A kernel that could count those twice gets them shared out instead, and shuffles to multiply.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
@@ -58,45 +59,91 @@ class Grid:
         across = gcd(shape.columns, self.columns) if shape.use != "A" or is_counted else 1
         return Fragment(shape.rows // down, shape.columns // across, down, across)
 
+    def fragment_of(self, matrix: types.CooperativeMatrix) -> Fragment:
+        return self.fragment(Shape.of(matrix))
+
+
+Layout = Callable[[types.CooperativeMatrix], Fragment]
+
 
 def choose_grid(values: Specialized, lanes: int) -> Grid:
     """The one with the smallest fragments, among those that keep the kernel's meaning."""
-    module = values.module
-    shapes = {Shape.of(matrix_type(values, each.id)): each for each in module.declared(*MATRIX_TYPES)}
-    counted = dict(_inspections(values)) if _elements_can_leave(values) else {}
-    stores = [each for each in module.instructions if each.op == "OpCooperativeMatrixStoreKHR"]
-
-    def obstacles(grid: Grid) -> list[tuple[Instruction, str]]:
-        found = [
-            (each, "stores rows or columns that do not fill whole elements of its pointer")
-            for each in stores
-            if not _stores_whole_scalars(values, grid, each)
-        ]
-        for shape, instruction in counted.items():
-            if grid.fragment(shape).length * lanes != shape.rows * shape.columns:
-                size = f"{shape.rows}×{shape.columns}"
-                found.append((instruction, f"looks into a {size} matrix that cannot be shared evenly by {lanes} lanes"))
-        return found
-
+    demands = _Demands(values)
+    counted = frozenset(Shape.of(matrix) for matrix, _ in demands.counted)
+    shapes = {Shape.of(matrix) for matrix in demands.matrices}
     sides = [1 << power for power in range(lanes.bit_length())]
-    grids = [Grid(rows, columns, frozenset(counted)) for rows in sides for columns in sides if rows * columns <= lanes]
-    best = min(grids, key=lambda grid: (len(obstacles(grid)), sum(grid.fragment(shape).length for shape in shapes)))
-    for instruction, reason in obstacles(best):
-        raise cannot_lower(instruction, reason)
-    for shape, declaration in shapes.items():
-        if not 0 < (length := best.fragment(shape).length) <= MAX_FRAGMENT:
-            raise cannot_lower(
-                declaration, f"gives a lane {length:,} elements, and 1 to {MAX_FRAGMENT:,} can be lowered"
-            )
+    grids = [Grid(rows, columns, counted) for rows in sides for columns in sides if rows * columns <= lanes]
+
+    def cost(grid: Grid) -> tuple[int, int]:
+        obstacles = demands.obstacles(demands.matrices, grid.fragment_of, lanes)
+        return len(obstacles), sum(grid.fragment(shape).length for shape in shapes)
+
+    best = min(grids, key=cost)
+    demands.check(demands.matrices, best.fragment_of, lanes)
     return best
 
 
+def choose_fragments(values: Specialized, lanes: int, invocations: int) -> Layout:
+    """A grid of its own for each size and scope, whatever the use: that with the smallest and squarest blocks."""
+    demands, alike = _Demands(values), defaultdict(list)
+    for matrix in demands.matrices:
+        alike[matrix.rows, matrix.columns, matrix.scope].append(matrix)
+
+    def choose(matrices: list[types.CooperativeMatrix]) -> Fragment:
+        first = matrices[0]
+        holders = invocations if first.scope == "workgroup" else lanes
+        downs, acrosses = ([n for n in range(1, holders + 1) if side % n == 0] for side in (first.rows, first.columns))
+        grids = [(down, across) for down in downs for across in acrosses if down * across <= holders]
+
+        def cost(fragment: Fragment) -> tuple[int, ...]:
+            obstacles = demands.obstacles(matrices, lambda _: fragment, holders)
+            return len(obstacles), fragment.length, fragment.rows + fragment.columns
+
+        best = min((Fragment(first.rows // n, first.columns // m, n, m) for n, m in grids), key=cost)
+        demands.check(matrices, lambda _: best, holders)
+        return best
+
+    chosen = {key: choose(matrices) for key, matrices in alike.items()}
+    return lambda matrix: chosen[matrix.rows, matrix.columns, matrix.scope]
+
+
+class _Demands:
+    """What a kernel needs of a layout."""
+
+    def __init__(self, values: Specialized) -> None:
+        self.values, module = values, values.module
+        self.matrices = [matrix_type(values, each.id) for each in module.declared(*MATRIX_TYPES)]
+        self.counted = list(dict(_inspections(values)).items()) if _elements_can_leave(values) else []
+        stores = (each for each in module.instructions if each.op == "OpCooperativeMatrixStoreKHR")
+        self.stores = [(matrix_type(values, module.definition(each.object).type), each) for each in stores]
+
+    def obstacles(
+        self, matrices: list[types.CooperativeMatrix], layout: Layout, holders: int
+    ) -> list[tuple[Instruction, str]]:
+        found = [
+            (each, "stores rows or columns that do not fill whole elements of its pointer")
+            for matrix, each in self.stores
+            if matrix in matrices and not _stores_whole_scalars(self.values, matrix, layout(matrix), each)
+        ]
+        for matrix, each in self.counted:
+            if matrix in matrices and layout(matrix).length * holders != matrix.rows * matrix.columns:
+                size = f"{matrix.rows}×{matrix.columns}"
+                found.append((each, f"looks into a {size} matrix that cannot be shared evenly by {holders} lanes"))
+        return found
+
+    def check(self, matrices: list[types.CooperativeMatrix], layout: Layout, holders: int) -> None:
+        for instruction, reason in self.obstacles(matrices, layout, holders):
+            raise cannot_lower(instruction, reason)
+        for matrix in matrices:
+            if not 0 < (length := layout(matrix).length) <= MAX_FRAGMENT:
+                reason = f"gives a lane {length:,} elements, and 1 to {MAX_FRAGMENT:,} can be lowered"
+                raise cannot_lower(self.values.module.definition(matrix.id), reason)
+
+
 def matrix_type(values: Specialized, id: int) -> types.CooperativeMatrix:
-    type, definition = values.type(id), values.module.definition(id)
+    type = values.type(id)
     if not isinstance(type, types.CooperativeMatrix) or not type.use:
-        raise cannot_lower(definition)
-    if type.scope != "subgroup":
-        raise cannot_lower(definition, "has workgroup scope, and VK_NV_cooperative_matrix2 is not lowered")
+        raise cannot_lower(values.module.definition(id))
     return type
 
 
@@ -122,15 +169,15 @@ def _part(type: types.Type, index: int) -> types.Type:
     return type.item if isinstance(type, types.Sequential | types.CooperativeMatrix) else type
 
 
-def _stores_whole_scalars(values: Specialized, grid: Grid, store: Instruction) -> bool:
+def _stores_whole_scalars(
+    values: Specialized, matrix: types.CooperativeMatrix, fragment: Fragment, store: Instruction
+) -> bool:
     """Two lanes cannot each write half a word."""
-    matrix = matrix_type(values, values.module.definition(store.object).type)
-    fragment = grid.fragment(Shape.of(matrix))
     run = fragment.rows if values.integer(store.memory_layout) else fragment.columns
     return run * matrix.item.size % max(component_of(pointee_of(values, store.pointer)).size, 1) == 0
 
 
-def _inspections(values: Specialized) -> Iterator[tuple[Shape, Instruction]]:
+def _inspections(values: Specialized) -> Iterator[tuple[types.CooperativeMatrix, Instruction]]:
     """The instructions that ask for a matrix's length, or reach for one of its elements."""
     for each in values.module.instructions:
         operation = values.module.inner_operation(each) if each.op == "OpSpecConstantOp" else each
@@ -143,7 +190,7 @@ def _inspections(values: Specialized) -> Iterator[tuple[Shape, Instruction]]:
             indexed = [values.type_of(operation.composite)]
             for index in operation.indexes[:-1]:
                 indexed = [_part(indexed[0], index)]
-        yield from ((Shape.of(type), each) for type in indexed if isinstance(type, types.CooperativeMatrix))
+        yield from ((type, each) for type in indexed if isinstance(type, types.CooperativeMatrix))
 
 
 def _elements_can_leave(values: Specialized) -> bool:

@@ -68,8 +68,8 @@ def _target(device: Capabilities, kernel: Kernel, in_place: bool) -> Target:
         raise UnsupportedError(f"the subgroup size {lanes} is no power of two up to {MAX_LANES}")
     # Part of a subgroup is cheaper to emulate than several.
     device_lanes = min((each for each in offered if each >= lanes), default=max(offered))
-    spare = device.properties["maxComputeSharedMemorySize"] - reflection.shared_size
-    target = Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, spare, in_place)
+    shared = device.properties["maxComputeSharedMemorySize"]
+    target = Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, shared, in_place)
     if device.driver == "llvmpipe":
         # Its compile time grows faster than the code, and lowered matrices make long code.
         return replace(target, rolls_loops=reflection.cooperative, lanes_never_part=True)

@@ -1,53 +1,73 @@
 """A cooperative matrix becomes an array of the lane's fragment, and its instructions ordinary arithmetic."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 from tracetool.devices.lowering.arrays import MOVES, ArrayRewriter
-from tracetool.devices.lowering.fragment_layout import Fragment, Shape, choose_grid, matrix_type
+from tracetool.devices.lowering.fragment_layout import Layout, Shape, choose_grid, matrix_type
 from tracetool.devices.lowering.matrix_memory import Tile
-from tracetool.devices.lowering.matrix_products import multiply_add
+from tracetool.devices.lowering.matrix_products import Product, multiply_in_grid
 from tracetool.devices.lowering.rewriter import cannot_lower, capability_of
+from tracetool.devices.lowering.staging import SCOPES
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import MATRIX_TYPES, Specialized
-from tracetool.spirv.subgroups import SUBGROUP_SCOPE
 
 _ELEMENT_WISE = {
     *("OpFNegate", "OpSNegate", "OpFAdd", "OpIAdd", "OpFSub", "OpISub", "OpFMul", "OpIMul"),
     *("OpFDiv", "OpSDiv", "OpUDiv", "OpMatrixTimesScalar", "OpBitcast"),
     *("OpConvertFToU", "OpConvertFToS", "OpConvertSToF", "OpConvertUToF", "OpUConvert", "OpSConvert", "OpFConvert"),
 }
-_COOPMAT2_PREFIXES = ("OpCooperativeMatrix", "OpTypeTensor", "OpTensor", "OpCreateTensor")
-_REFUSAL = "has no lowering: VK_NV_cooperative_matrix2 is not lowered"
 
 
 def lower_matrices(module: Module, target: Target) -> Module:
     if not any(_is_about_matrices(capability_of(each)) for each in module.preamble):
         return module
-    return _Matrices(module, target).run()
+    return Matrices(module, target).run()
 
 
 def _is_about_matrices(name: str) -> bool:
     return any(part in name for part in ("CooperativeMatrix", "cooperative_matrix", "TensorAddressing", "tensor_addr"))
 
 
-class _Matrices(ArrayRewriter):
+def changes_use(values: Specialized, instruction: Instruction) -> bool:
+    if instruction.op not in _ELEMENT_WISE:
+        return False
+    ends = values.type(instruction.type), values.type_of(instruction.operands[0])
+    return len({each.use for each in ends if isinstance(each, types.CooperativeMatrix)}) > 1
+
+
+class Matrices(ArrayRewriter):
     noun = "matrix"
     fills = ("CompositeConstruct", "ConstantComposite", "ReplicateEXT")
 
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
-        for each in source.instructions:
-            if each.op.startswith(_COOPMAT2_PREFIXES) and not each.op.endswith("KHR"):
-                raise cannot_lower(each, _REFUSAL)
         specialization = dict(target.specialization)
-        self.grid = choose_grid(Specialized(source, specialization, lambda _: 1), target.lanes)
-        self.values = Specialized(source, specialization, lambda matrix: self._fragment(matrix).length)
+        self.fragment = self.lay_out(Specialized(source, specialization, lambda _: 1))
+        self.values = Specialized(source, specialization, lambda matrix: self.fragment(matrix).length)
         self.matrices = {each.id: matrix_type(self.values, each.id) for each in source.declared(*MATRIX_TYPES)}
-        self.arrays = {id: (each.item, self._fragment(each).length) for id, each in self.matrices.items()}
-        if self.matrices and target.invocations % target.lanes:
+        self.arrays = {id: (each.item, self.fragment(each).length) for id, each in self.matrices.items()}
+        of_subgroups = [id for id, each in self.matrices.items() if each.scope == "subgroup"]
+        if of_subgroups and target.invocations % target.lanes:
             reason = f"needs whole subgroups of {target.lanes}, and the workgroup has {target.invocations} invocations"
-            raise cannot_lower(source.definition(min(self.matrices)), reason)
+            raise cannot_lower(source.definition(min(of_subgroups)), reason)
+
+    def lay_out(self, values: Specialized) -> Layout:
+        self.grid = choose_grid(values, self.target.lanes)
+        return self.grid.fragment_of
+
+    def place_in_grid(self, matrix: types.CooperativeMatrix) -> tuple[int, int]:
+        """This invocation's row and column, where those beyond the matrix's blocks repeat them."""
+        lane = self.built_in("SubgroupLocalInvocationId")
+        return self.with_constant("OpUDiv", lane, self.grid.columns), lane
+
+    def multiply_add(self, product: Product, *operands: int) -> int:
+        """The body of a helper that takes A, B and C."""
+        return multiply_in_grid(product, self.grid, *operands)
 
     def declaration(self, instruction: Instruction) -> None:
         op, type, id, _ = instruction
@@ -60,17 +80,22 @@ class _Matrices(ArrayRewriter):
     def instruction(self, instruction: Instruction) -> None:
         op, type, id, _ = instruction
         if op == "OpCooperativeMatrixLengthKHR":
-            length = self._fragment(self.matrices[instruction.type_]).length
+            length = self.fragment(self.matrices[instruction.type_]).length
             self.define(instruction, self.declare("OpConstant", length, type=type))
         elif op == "OpCooperativeMatrixStoreKHR":
-            self._store(instruction)
+            with self.as_one_step(instruction):
+                self._tile(instruction, self.matrix_of(instruction.object)).store(self.elements(instruction.object))
         elif type not in self.matrices or op in MOVES:
             self.code.append(instruction)
         elif op.endswith(self.fills):
             self.code.append(self.filled(instruction))
         elif op == "OpCooperativeMatrixMulAddKHR":
-            parts = [self._matrix_of(each) for each in (instruction.a, instruction.b, instruction.c, id)]
-            self.define(instruction, multiply_add(self, instruction, parts, self.grid))
+            operands = instruction.a, instruction.b, instruction.c
+            parts = [self.matrix_of(each) for each in (*operands, id)]
+            key = (op, *(each.id for each in parts), instruction.cooperative_matrix_operands)
+            body = partial(self.multiply_add, Product(self, instruction, parts))
+            function = self.helper(key, type, [each.id for each in parts[:-1]], body)
+            self.define(instruction, self.emit("OpFunctionCall", type, function, *operands))
         else:
             self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._elements_of(instruction))))
 
@@ -81,29 +106,28 @@ class _Matrices(ArrayRewriter):
             return self._tile(instruction, matrix).load()
         if op not in _ELEMENT_WISE and op != "OpSelect":
             raise cannot_lower(instruction, "on a matrix has no lowering")
-        if any(self.is_replaced(each) and Shape.of(self._matrix_of(each)) != Shape.of(matrix) for each in operands):
-            raise cannot_lower(instruction, f"changes a matrix's use, and so {_REFUSAL}")
+        if any(self.is_replaced(id) and Shape.of(self.matrix_of(id))[:2] != Shape.of(matrix)[:2] for id in operands):
+            raise cannot_lower(instruction, "has matrices of different sizes")
         return self.element_wise(instruction)
 
-    def _store(self, instruction: Instruction) -> None:
+    @contextmanager
+    def as_one_step(self, store: Instruction) -> Iterator[None]:
         """Matrix hardware moves a tile in one step, and kernels rely on that where barriers are due. Lanes do not."""
-        matrix = self._matrix_of(instruction.object)
-        pointer = self.values.type_of(instruction.pointer)
+        scope, pointer = SCOPES[self.matrix_of(store.object).scope], self.values.type_of(store.pointer)
         is_read = self.target.in_place or (isinstance(pointer, types.Pointer) and pointer.storage == "Workgroup")
         if is_read:
-            self.barrier(SUBGROUP_SCOPE)
-        self._tile(instruction, matrix).store(self.elements(instruction.object))
+            self.barrier(scope)
+        yield
         if is_read:
-            self.barrier(SUBGROUP_SCOPE)
+            self.barrier(scope)
+
+    def own_block(self, matrix: types.CooperativeMatrix) -> tuple[int, int]:
+        """The row and the column of this invocation's block."""
+        fragment, (row, column) = self.fragment(matrix), self.place_in_grid(matrix)
+        return self.with_constant("OpUMod", row, fragment.down), self.with_constant("OpUMod", column, fragment.across)
+
+    def matrix_of(self, value: int) -> types.CooperativeMatrix:
+        return matrix_type(self.values, self.source.definition(value).type)
 
     def _tile(self, instruction: Instruction, matrix: types.CooperativeMatrix) -> Tile:
-        fragment, lane = self._fragment(matrix), self.built_in("SubgroupLocalInvocationId")
-        places = (self.with_constant("OpUDiv", lane, self.grid.columns), fragment.down), (lane, fragment.across)
-        row, column = (self.with_constant("OpUMod", place, count) for place, count in places)
-        return Tile(self, instruction, matrix.item.element, fragment, (row, column))
-
-    def _fragment(self, matrix: types.CooperativeMatrix) -> Fragment:
-        return self.grid.fragment(Shape.of(matrix))
-
-    def _matrix_of(self, value: int) -> types.CooperativeMatrix:
-        return matrix_type(self.values, self.source.definition(value).type)
+        return Tile(self, instruction, matrix.item.element, self.fragment(matrix), self.own_block(matrix))

@@ -25,7 +25,7 @@ class Tile:
             raise cannot_lower(instruction, "has a pointer to neither a scalar nor a vector")
         code.number_type(scalar)
         self.scalar = scalar
-        self.memory = _Memory(code, instruction, self.pointee)
+        self.memory = PointedArray(code, instruction, self.pointee)
         self.access = element_access(instruction, scalar.size if self.memory.storage == types.PHYSICAL else None)
 
         layout_name = grammar.name_of("CooperativeMatrixLayout", code.values.integer(instruction.memory_layout))
@@ -80,32 +80,23 @@ class Tile:
             if is_whole:
                 yield self.memory.pointer(code.emit("OpIAdd", code.u32, start, place)), self.pointee
             else:
-                yield self._scalar_pointer(start, place)
-
-    def _scalar_pointer(self, start: int, place: int) -> tuple[int, types.Type]:
-        code, vector = self.code, self.pointee
-        if not isinstance(vector, types.Vector):
-            return self.memory.pointer(code.emit("OpIAdd", code.u32, start, place)), vector
-        whole = code.emit("OpIAdd", code.u32, start, code.with_constant("OpUDiv", place, vector.length))
-        type = code.pointer_type(self.memory.storage, vector.item.id)
-        component = code.with_constant("OpUMod", place, vector.length)
-        return code.emit("OpAccessChain", type, self.memory.pointer(whole), component), vector.item
+                yield self.memory.scalar_pointer(start, place)
 
     def _load_part(self, start: int, index: int) -> int:
         """An element that shares a scalar with another lane's."""
         code, per_scalar, bits = self.code, self.scalar.size // self.element.size, unsigned(self.scalar.bits)
         place = code.with_constant("OpIAdd", code.with_constant("OpIMul", self.run_block, len(self.runs[0])), index)
-        pointer, type = self._scalar_pointer(start, code.with_constant("OpUDiv", place, per_scalar))
+        pointer, type = self.memory.scalar_pointer(start, code.with_constant("OpUDiv", place, per_scalar))
         word = code.bitcast(code.emit("OpLoad", type.id, pointer, *self.access), self.scalar, bits)
         shift = code.with_constant("OpIMul", code.with_constant("OpUMod", place, per_scalar), self.element.bits)
         return code.resize(code.emit("OpShiftRightLogical", code.number_type(bits), word, shift), bits, self.element)
 
 
-class _Memory:
+class PointedArray:
     """The array that a pointer points into. Logical pointers have no arithmetic, so its access chain is made anew."""
 
     def __init__(self, code: Rewriter, instruction: Instruction, pointee: types.Type) -> None:
-        self.code = code
+        self.code, self.pointee = code, pointee
         origin = code.source.definition(instruction.pointer)
         while origin.op == "OpCopyObject":
             origin = code.source.definition(origin.operand)
@@ -142,6 +133,16 @@ class _Memory:
         if "NonUniform" in code.source.decorations(origin.id):
             code.decorate(pointer, "NonUniform")
         return pointer
+
+    def scalar_pointer(self, start: int, place: int) -> tuple[int, types.Type]:
+        """`start` pointees and `place` scalars after the instruction's own."""
+        code, vector = self.code, self.pointee
+        if not isinstance(vector, types.Vector):
+            return self.pointer(code.emit("OpIAdd", code.u32, start, place)), vector
+        whole = code.emit("OpIAdd", code.u32, start, code.with_constant("OpUDiv", place, vector.length))
+        type = code.pointer_type(self.storage, vector.item.id)
+        component = code.with_constant("OpUMod", place, vector.length)
+        return code.emit("OpAccessChain", type, self.pointer(whole), component), vector.item
 
 
 def _contiguous_levels(indexed: Sequence[types.Type], size: int) -> list[types.Sequential]:

@@ -1,6 +1,7 @@
 """A matrix multiply-add in a lane's own arithmetic."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from tracetool.devices.lowering.fragment_layout import Grid, Shape
 from tracetool.devices.lowering.rewriter import F32, Rewriter, unsigned
@@ -14,27 +15,18 @@ _PARTS = ("A", "B", "C", "Result")
 _PER_SHUFFLE = 4
 
 
-def multiply_add(
-    code: Rewriter, instruction: Instruction, matrices: Sequence[types.CooperativeMatrix], grid: Grid
-) -> int:
-    """`matrices` are the types of A, B, C and the result."""
-    a, b, c, _ = matrices
-    accumulator = Shape(a.rows, b.columns, "accumulator")
-    expected = [Shape(a.rows, a.columns, "A"), Shape(a.columns, b.columns, "B"), accumulator, accumulator]
-    if list(map(Shape.of, matrices)) != expected:
-        raise SpirvError(f"the shader's {instruction} has matrices whose shapes or uses do not fit together")
-    mask = instruction.cooperative_matrix_operands or 0
-    product = _Product(code, matrices, grid, grammar.flags_of("CooperativeMatrixOperands", mask))
-    key = (instruction.op, *(each.id for each in matrices), mask)
-    function = code.helper(key, instruction.type, [a.id, b.id, c.id], product.body)
-    return code.emit("OpFunctionCall", instruction.type, function, instruction.a, instruction.b, instruction.c)
-
-
-class _Product:
+class Product:
     """Floats are summed in f32 or f64 and rounded once. Integers are extended as the mask says, and wrap."""
 
-    def __init__(self, code: Rewriter, matrices: Sequence[types.CooperativeMatrix], grid: Grid, flags: list[str]):
-        self.code, self.grid = code, grid
+    def __init__(self, code: Rewriter, instruction: Instruction, matrices: Sequence[types.CooperativeMatrix]) -> None:
+        """`matrices` are the types of A, B, C and the result."""
+        a, b, _, _ = matrices
+        accumulator = Shape(a.rows, b.columns, "accumulator")
+        expected = [Shape(a.rows, a.columns, "A"), Shape(a.columns, b.columns, "B"), accumulator, accumulator]
+        if list(map(Shape.of, matrices)) != expected or any(each.scope != a.scope for each in matrices):
+            raise SpirvError(f"the shader's {instruction} has matrices whose shapes or uses do not fit together")
+        flags = grammar.flags_of("CooperativeMatrixOperands", instruction.cooperative_matrix_operands or 0)
+        self.code = code
         self.matrices = dict(zip(_PARTS, matrices, strict=True))
         self.signed = {part: f"Matrix{part}SignedComponentsKHR" in flags for part in _PARTS}
         self.saturates = "SaturatingAccumulationKHR" in flags
@@ -44,54 +36,22 @@ class _Product:
         self.wide = (F32 if widest == 32 else ELEMENT_TYPES["f64"]) if self.is_float else unsigned(widest)
         self.type = code.number_type(self.wide)
 
-    def body(self, a: int, b: int, c: int) -> int:
-        code = self.code
-        add, multiply = ("OpFAdd", "OpFMul") if self.is_float else ("OpIAdd", "OpIMul")
-        rows, columns, addends = self._lines("A", a), self._lines("B", b), iter(self._widened("C", c))
-        results = []
-        for row in rows:
-            for column in columns:
-                total = code.emit(multiply, self.type, row[0], column[0])
-                for left, right in zip(row[1:], column[1:], strict=True):
-                    total = code.emit(add, self.type, total, code.emit(multiply, self.type, left, right))
-                if self.saturates and not self.is_float:
-                    total = self._saturating_add(total, next(addends))
-                else:
-                    total = code.emit(add, self.type, total, next(addends))
-                results.append(self._convert(total, self.wide, self.result, signed=False))
-        return code.emit("OpCompositeConstruct", self.matrices["Result"].id, *results)
+    def widen(self, part: str, element: int) -> int:
+        return self._convert(element, self.matrices[part].item.element, self.wide, signed=self.signed[part])
 
-    def _lines(self, part: str, value: int) -> list[list[int]]:
-        """The whole rows of A, or columns of B, that this lane's block needs."""
-        fragment, elements = self.grid.fragment(Shape.of(self.matrices[part])), self._widened(part, value)
-        holders = fragment.across if part == "A" else fragment.down
-        blocks = [self._from_holder(part, elements, index) for index in range(holders)] if holders > 1 else [elements]
-        width = fragment.columns
-        if part == "A":
-            starts = range(0, fragment.length, width)
-            return [[each for block in blocks for each in block[start : start + width]] for start in starts]
-        return [[each for block in blocks for each in block[column::width]] for column in range(width)]
+    def multiply(self, left: int, right: int) -> int:
+        return self.code.emit("OpFMul" if self.is_float else "OpIMul", self.type, left, right)
 
-    def _from_holder(self, part: str, elements: list[int], index: int) -> list[int]:
-        """The fragment of the lane at `index` in this lane's row of the grid for A, or in its column for B."""
-        code, columns = self.code, self.grid.columns
-        code.capability("GroupNonUniformShuffle")
-        lane = code.built_in("SubgroupLocalInvocationId")
-        kept, added = (-columns, index) if part == "A" else (columns - 1, index * columns)
-        holder = code.with_constant("OpIAdd", code.with_constant("OpBitwiseAnd", lane, kept & 0xFFFFFFFF), added)
-        found = []
-        for start in range(0, len(elements), _PER_SHUFFLE):
-            batch = elements[start : start + _PER_SHUFFLE]
-            type = code.vector_type(self.type, len(batch))
-            packed = code.emit("OpCompositeConstruct", type, *batch) if batch[1:] else batch[0]
-            got = code.emit("OpGroupNonUniformShuffle", type, code.constant(SUBGROUP_SCOPE), packed, holder)
-            found += code.split(got, self.type, len(batch)) if batch[1:] else [got]
-        return found
+    def add(self, left: int, right: int) -> int:
+        return self.code.emit("OpFAdd" if self.is_float else "OpIAdd", self.type, left, right)
 
-    def _widened(self, part: str, value: int) -> list[int]:
-        matrix = self.matrices[part]
-        elements = self.code.split(value, matrix.item.id, self.grid.fragment(Shape.of(matrix)).length)
-        return [self._convert(each, matrix.item.element, self.wide, signed=self.signed[part]) for each in elements]
+    def finish(self, sums: Sequence[int], c: int) -> int:
+        """The result's fragment, from the sums of its products and the fragment of C."""
+        add = self._saturating_add if self.saturates and not self.is_float else self.add
+        addends = self.code.split(c, self.matrices["C"].item.id, len(sums))
+        totals = [add(total, self.widen("C", addend)) for total, addend in zip(sums, addends, strict=True)]
+        results = [self._convert(total, self.wide, self.result, signed=False) for total in totals]
+        return self.code.emit("OpCompositeConstruct", self.matrices["Result"].id, *results)
 
     def _convert(self, value: int, source: ElementType, result: ElementType, *, signed: bool) -> int:
         if source == result:
@@ -137,3 +97,40 @@ class _Product:
         downward = code.emit("OpSelect", type, is_under, least, total)
         is_negative = code.emit("OpSLessThan", code.boolean, addend, constant(0))
         return code.emit("OpSelect", type, is_negative, downward, upward)
+
+
+def multiply_in_grid(product: Product, grid: Grid, a: int, b: int, c: int) -> int:
+    rows, columns = _lines(product, grid, "A", a), _lines(product, grid, "B", b)
+    sums = [reduce(product.add, map(product.multiply, row, column)) for row in rows for column in columns]
+    return product.finish(sums, c)
+
+
+def _lines(product: Product, grid: Grid, part: str, value: int) -> list[list[int]]:
+    """The whole rows of A, or columns of B, that this lane's block needs."""
+    matrix = product.matrices[part]
+    fragment = grid.fragment(Shape.of(matrix))
+    elements = [product.widen(part, each) for each in product.code.split(value, matrix.item.id, fragment.length)]
+    holders = range(fragment.across if part == "A" else fragment.down)
+    blocks = [_from_holder(product, grid, part, elements, index) for index in holders] if holders[1:] else [elements]
+    width = fragment.columns
+    if part == "A":
+        starts = range(0, fragment.length, width)
+        return [[each for block in blocks for each in block[start : start + width]] for start in starts]
+    return [[each for block in blocks for each in block[column::width]] for column in range(width)]
+
+
+def _from_holder(product: Product, grid: Grid, part: str, elements: list[int], index: int) -> list[int]:
+    """The fragment of the lane at `index` in this lane's row of the grid for A, or in its column for B."""
+    code, columns = product.code, grid.columns
+    code.capability("GroupNonUniformShuffle")
+    lane = code.built_in("SubgroupLocalInvocationId")
+    kept, added = (-columns, index) if part == "A" else (columns - 1, index * columns)
+    holder = code.with_constant("OpIAdd", code.with_constant("OpBitwiseAnd", lane, kept & 0xFFFFFFFF), added)
+    found = []
+    for start in range(0, len(elements), _PER_SHUFFLE):
+        batch = elements[start : start + _PER_SHUFFLE]
+        type = code.vector_type(product.type, len(batch))
+        packed = code.emit("OpCompositeConstruct", type, *batch) if batch[1:] else batch[0]
+        got = code.emit("OpGroupNonUniformShuffle", type, code.constant(SUBGROUP_SCOPE), packed, holder)
+        found += code.split(got, product.type, len(batch)) if batch[1:] else [got]
+    return found

@@ -8,6 +8,7 @@ from tracetool.devices.lowering.built_ins import lower_built_ins
 from tracetool.devices.lowering.coopvec import lower_vectors
 from tracetool.devices.lowering.dead_code import remove_dead_code
 from tracetool.devices.lowering.matrices import lower_matrices
+from tracetool.devices.lowering.matrix2 import lower_matrices2
 from tracetool.devices.lowering.narrow_subgroups import NarrowSubgroups
 from tracetool.devices.lowering.small_floats import lower_small_floats
 from tracetool.devices.lowering.target import Target
@@ -24,6 +25,7 @@ def lower_subgroups(module: Module, target: Target) -> Module:
 
 PASSES: tuple[Callable[[Module, Target], Module], ...] = (
     remove_dead_code,
+    lower_matrices2,
     lower_matrices,
     lower_vectors,
     lower_small_floats,

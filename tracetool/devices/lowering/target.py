@@ -13,8 +13,8 @@ class Target:
     """The subgroup size that the kernel is to see."""
     device_lanes: int
     """The one that it runs with."""
-    spare_shared: int
-    """The bytes of the device's shared memory that the kernel leaves free."""
+    shared_limit: int
+    """The bytes of shared memory that the device has."""
     in_place: bool
     """Whether the dispatch may write bytes that it also reads."""
     rolls_loops: bool = False

@@ -2,10 +2,18 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tracetool.devices.lowering.fragment_layout import chain_types, pointee_of
 from tracetool.devices.lowering.matrix_memory import as_index, regroup
-from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, element_access, element_of, unsigned
+from tracetool.devices.lowering.rewriter import (
+    Rewriter,
+    cannot_lower,
+    decoration_of,
+    element_access,
+    element_of,
+    unsigned,
+)
 from tracetool.elements import ElementType
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -28,6 +36,27 @@ class Location:
     is_non_uniform: bool = False
 
 
+class Path(NamedTuple):
+    """How a pointer leads into a storage buffer."""
+
+    variable: int
+    steps: list[tuple[types.Type, int]]
+    """Each index, with the type that it selects a part of."""
+    is_non_uniform: bool
+
+
+def path_to(code: Rewriter, instruction: Instruction, pointer: int) -> Path:
+    origin, steps, is_non_uniform = code.source.definition(pointer), list[tuple[types.Type, int]](), False
+    while origin.op in ("OpCopyObject", "OpAccessChain", "OpInBoundsAccessChain"):
+        is_non_uniform |= "NonUniform" in code.source.decorations(origin.id)
+        if origin.op != "OpCopyObject":
+            steps[:0] = zip(chain_types(code.values, origin), origin.indexes, strict=True)
+        origin = code.source.definition(origin.operand if origin.op == "OpCopyObject" else origin.base)
+    if origin.op != "OpVariable" or storage_class(code, pointer) != "StorageBuffer":
+        raise cannot_lower(instruction, "has a pointer that does not lead straight into a storage buffer")
+    return Path(origin.id, steps, is_non_uniform)
+
+
 class Buffers:
     """Reaches each buffer through further variables on its binding, which are arrays of the type that is wanted."""
 
@@ -35,18 +64,11 @@ class Buffers:
         self.code = code
         self._declared: dict[Hashable, int] = {}
 
-    def locate(self, instruction: Instruction, pointer: int, offset: int) -> Location:
-        code, at = self.code, as_index(self.code, offset)
+    def locate(self, instruction: Instruction, pointer: int, offset: int | None = None) -> Location:
+        code, at = self.code, as_index(self.code, offset) if offset else self.code.constant(0)
         if storage_class(code, pointer) == types.PHYSICAL:
             return Location(0, pointer, code.source.definition(pointer).type, at)
-        origin, steps, is_non_uniform = code.source.definition(pointer), list[tuple[types.Type, int]](), False
-        while origin.op in ("OpCopyObject", "OpAccessChain", "OpInBoundsAccessChain"):
-            is_non_uniform |= "NonUniform" in code.source.decorations(origin.id)
-            if origin.op != "OpCopyObject":
-                steps[:0] = zip(chain_types(code.values, origin), origin.indexes, strict=True)
-            origin = code.source.definition(origin.operand if origin.op == "OpCopyObject" else origin.base)
-        if origin.op != "OpVariable" or storage_class(code, pointer) != "StorageBuffer":
-            raise cannot_lower(instruction, "has a pointer that does not lead straight into a storage buffer")
+        variable, steps, is_non_uniform = path_to(code, instruction, pointer)
         descriptor = code.constant(0)
         if steps and not isinstance(steps[0][0], types.Struct):
             descriptor = as_index(code, steps.pop(0)[1])
@@ -55,7 +77,7 @@ class Buffers:
                 at = code.with_constant("OpIAdd", at, type.members[code.values.integer(index)].offset)
             elif isinstance(type, types.Sequential):
                 at = code.emit("OpIAdd", code.u32, at, code.with_constant("OpIMul", as_index(code, index), type.stride))
-        return Location(origin.id, descriptor, code.u32, at, is_non_uniform)
+        return Location(variable, descriptor, code.u32, at, is_non_uniform)
 
     def call(
         self, key: Hashable, result: int, places: Sequence[Location], values: dict[int, int], body: Callable[..., int]
@@ -177,6 +199,13 @@ class SharedArray:
             indexes = [code.with_constant(op, indexes[0], self.item.length) for op in ("OpUDiv", "OpUMod")]
         type = code.pointer_type("Workgroup", code.number_type(self.scalar))
         return code.emit("OpAccessChain", type, self.array, *indexes)
+
+
+def forbids_aliases(code: Rewriter, declaration: Instruction) -> bool:
+    """Such a decoration has to go, since `Buffers` reaches buffers through aliases."""
+    if declaration.op == "OpMemberDecorate":
+        return grammar.name_of("Decoration", declaration.decoration) == "Restrict"
+    return decoration_of(declaration) == "Restrict" and storage_class(code, declaration.target) == "StorageBuffer"
 
 
 def storage_class(code: Rewriter, pointer: int) -> str:

@@ -7,13 +7,13 @@ from functools import cached_property, reduce
 
 from tracetool.devices.lowering.built_ins import MASK_WORDS, device_place, has_subgroup_scope, needs_other_lanes
 from tracetool.devices.lowering.lockstep import Lockstep, find_synchronizing_functions
+from tracetool.devices.lowering.scratch import shared_words, spare_words
 from tracetool.devices.lowering.subgroup_operations import OF_MASKS, PREFIX, SubgroupOperations
 from tracetool.devices.lowering.target import Target
-from tracetool.spirv import grammar, types
+from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Function, Module
 from tracetool.spirv.subgroups import SUBGROUP_SCOPE, WORKGROUP_SCOPE, involves_lanes, scope_places
-from tracetool.spirv.usage import storage_of
 
 _MOST_WORDS = 4
 """For each invocation in one exchange."""
@@ -33,7 +33,7 @@ class WideSubgroups(SubgroupOperations):
         exchanges = (each for each in source.instructions if self._is_emulated_sync(each) and each.id)
         wanted = max((-(-self.values.type(each.type).size // 4) for each in exchanges), default=0)
         self.slots = types.align(target.invocations, target.lanes)
-        self.words = min(wanted, _MOST_WORDS, max(1, (target.spare_shared // 4 - _FLAGS) // (2 * self.slots)))
+        self.words = min(wanted, _MOST_WORDS, max(1, (spare_words(self) - _FLAGS) // (2 * self.slots)))
 
     def function(self, function: Function) -> None:
         if function.definition.id in self.synchronizing_functions:
@@ -170,19 +170,4 @@ class WideSubgroups(SubgroupOperations):
     @cached_property
     def _scratch(self) -> tuple[int, ...]:
         """The start of an access chain to its words: the flags for votes, then the two halves."""
-        length = self.constant(_FLAGS + 2 * self.words * self.slots)
-        array = self.add(Instruction("OpTypeArray", 0, self.new_id(), (self.u32, length)))
-        shared = (each.id for each in self.source.declared("OpVariable") if storage_of(each) == "Workgroup")
-        held = {id: type for id in shared if (type := self.values.variable_type(id))}
-        if not any("Block" in self.source.decorations(type.id) for type in held.values()):
-            return (self.variable("Workgroup", array),)
-        # Blocks all start at the same address, and where one variable is a block all must be.
-        block = self.add(Instruction("OpTypeStruct", 0, self.new_id(), (array,)))
-        offset = types.align(max(type.size for type in held.values()), 4)
-        self.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), offset)
-        self.decorate(array, "ArrayStride", 4)
-        self.decorate(block, "Block")
-        variable = self.variable("Workgroup", block)
-        for each in (variable, *held):
-            self.decorate(each, "Aliased")
-        return variable, self.constant(0)
+        return shared_words(self, _FLAGS + 2 * self.words * self.slots)

@@ -1,0 +1,162 @@
+"""Lets decode functions read storage buffers.
+
+A decode function takes a device address, and a shader cannot ask for that of a descriptor. It gets a made-up one: the
+high word names the buffer, and the low word is the offset in it. The function computes with that as it likes, and each
+of its loads through an address becomes a load from the buffer.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower
+from tracetool.devices.lowering.vector_loops import Local, only_if
+from tracetool.devices.lowering.vector_memory import Buffers, Location, path_to, storage_class
+from tracetool.spirv import grammar, types
+from tracetool.spirv.binary import Instruction
+from tracetool.spirv.usage import CHAINS
+
+_MADE_UP = 0xF0000000
+"""Far above the addresses that devices use. Then come 8 bits for the variable, and 20 for an index in its array."""
+_DESCRIPTOR_BITS = 20
+_REAL = 0
+"""In place of a variable: an address that the device gave."""
+_PASSES_ON = {*CHAINS, "OpBitcast", "OpCopyObject", "OpPhi", "OpSelect", "OpFunctionCall", "OpReturnValue"}
+_PASSES_ON |= {"OpConvertPtrToU", "OpCompositeConstruct", "OpCompositeInsert"}
+
+
+def tensor_operands(instruction: Instruction) -> dict[str, int]:
+    """The optional operands of a tensor load or store, by the names of their flags."""
+    flags = grammar.flags_of("TensorAddressingOperands", instruction.tensor_addressing_operands)
+    return dict(zip(flags, instruction.parameters("tensor_addressing_operands"), strict=True))
+
+
+class Decoders:
+    def __init__(self, code: Rewriter, buffers: Buffers) -> None:
+        self.code, self.buffers = code, buffers
+        self.sources: dict[int, set[int]] = defaultdict(set)
+        """For each function, the variables that its addresses may point into."""
+        for each in code.source.instructions:
+            if each.op == "OpCooperativeMatrixLoadTensorNV" and (decoder := tensor_operands(each).get("DecodeFunc")):
+                is_real = storage_class(code, each.pointer) == types.PHYSICAL
+                sources = {_REAL if is_real else path_to(code, each, each.pointer).variable}
+                functions = list(self._called_from(decoder))
+                if any(map(self._gets_other_address, (one for id in functions for one in self._body(id)))):
+                    sources.add(_REAL)
+                for function in functions:
+                    self.sources[function] |= sources
+        for function in self._called_from(code.entry.function):
+            self.sources[function].add(_REAL)
+        self.variables = sorted(set().union(*self.sources.values()) - {_REAL})
+        self.loads = {
+            each.id: tuple(sorted(sources))
+            for function, sources in self.sources.items()
+            if sources != {_REAL}
+            for each in self._body(function)
+            if self._is_load(each)
+        }
+
+    def decode(self, decoder: int, place: Location, position: int, *coordinates: list[int]) -> int:
+        """Calls the function for the block at `position`, with its coordinates and those within it."""
+        code, function = self.code, self.code.source.function(decoder)
+        pointer, *arrays = (code.values.type(each.type) for each in function.parameters)
+        if not isinstance(pointer, types.Pointer) or not pointer.pointee:
+            raise cannot_lower(function.definition, "does not take a typed pointer to its block")
+        block, pair = code.values.type(pointer.pointee), code.vector_type(code.u32, 2)
+        size = code.constant(types.align(block.size, block.alignment))
+        product = code.emit("OpUMulExtended", code.declare("OpTypeStruct", code.u32, code.u32), position, size)
+        step, high_step = code.split(product, code.u32, 2)
+        if place.variable:
+            name = _MADE_UP | self.variables.index(place.variable) << _DESCRIPTOR_BITS
+            words = code.emit("OpIAdd", code.u32, place.offset, step), code.with_constant("OpIAdd", place.base, name)
+        else:
+            low, high = code.split(code.emit("OpBitcast", pair, place.base), code.u32, 2)
+            total = code.emit("OpIAdd", code.u32, low, step)
+            carry = code.select(code.emit("OpULessThan", code.boolean, total, low), *map(code.constant, (1, 0)))
+            words = total, code.emit("OpIAdd", code.u32, code.emit("OpIAdd", code.u32, high, high_step), carry)
+        arguments = [code.emit("OpBitcast", pointer.id, code.emit("OpCompositeConstruct", pair, *words))]
+        for type, numbers in zip(arrays, coordinates, strict=True):
+            assert isinstance(type, types.Array) and isinstance(type.item, types.Scalar), "coordinates are arrays"
+            cast = [code.bitcast(each, U32, type.item.element) for each in numbers]
+            arguments.append(code.emit("OpCompositeConstruct", type.id, *cast))
+        return code.emit("OpFunctionCall", function.definition.type, decoder, *arguments)
+
+    def load(self, instruction: Instruction) -> int:
+        """The value of one of `loads`."""
+        code, sources = self.code, self.loads[instruction.id]
+        type, pointer_type = code.values.type(instruction.type), code.source.definition(instruction.pointer).type
+
+        def body(pointer: int) -> int:
+            code.decorate(pointer, "Aliased")
+            offset, high = code.split(code.emit("OpBitcast", code.vector_type(code.u32, 2), pointer), code.u32, 2)
+            descriptor = code.with_constant("OpBitwiseAnd", high, (1 << _DESCRIPTOR_BITS) - 1)
+            name, found = code.emit("OpISub", code.u32, high, descriptor), Local(code, type.id)
+            if isinstance(type, types.Pointer):
+                code.decorate(found.id, "AliasedPointer")
+            for variable in sources:
+                if variable == _REAL:
+                    with only_if(
+                        code, code.compare("OpINotEqual", code.with_constant("OpShiftRightLogical", high, 28), 15)
+                    ):
+                        found.store(code.emit("OpLoad", type.id, pointer, *instruction.operands[1:]))
+                    continue
+                own = _MADE_UP | self.variables.index(variable) << _DESCRIPTOR_BITS
+                with only_if(code, code.compare("OpIEqual", name, own) if sources[1:] else None):
+                    found.store(self._read(instruction, type, Location(variable, descriptor, code.u32, offset), 0))
+            return found.load()
+
+        key = ("decoder's load", pointer_type, sources, instruction.operands[1:])
+        function = code.helper(key, type.id, [pointer_type], body)
+        return code.emit("OpFunctionCall", type.id, function, instruction.pointer)
+
+    def _read(self, load: Instruction, type: types.Type, place: Location, offset: int) -> int:
+        code = self.code
+        if isinstance(type, types.Scalar):
+            index = code.with_constant("OpIAdd", self.buffers.first_index(place, type.element), offset // type.size)
+            return self.buffers.load(place, index, type.element, load)
+        if isinstance(type, types.Struct):
+            parts = [(member.type, member.offset) for member in type.members]
+        elif isinstance(type, types.Vector | types.Array):
+            parts = [(type.item, index * type.stride) for index in range(type.length)]
+        else:
+            raise cannot_lower(load, "in a decode function loads something else than numbers")
+        values = [self._read(load, part, place, offset + start) for part, start in parts]
+        return code.emit("OpCompositeConstruct", type.id, *values)
+
+    def _body(self, function: int) -> tuple[Instruction, ...]:
+        return self.code.source.function(function).body
+
+    def _called_from(self, function: int) -> Iterator[int]:
+        """With the function itself, and with those for reductions and per-element operations."""
+        found = [function]
+        for id in found:
+            yield id
+            calls = (each for each in self._body(id) if each.op != "OpCooperativeMatrixLoadTensorNV")
+            used = {callee for each in calls for callee in self.code.source.used_ids(each)}
+            found += (used & self.code.source.functions.keys()).difference(found)
+
+    def _is_address(self, id: int) -> bool:
+        definition = self.code.source.definition(id)
+        return (
+            bool(definition.type) and definition.op != "OpFunction" and storage_class(self.code, id) == types.PHYSICAL
+        )
+
+    def _is_load(self, instruction: Instruction) -> bool:
+        """Whether it loads through an address. Other accesses through one are refused."""
+        if instruction.op in ("OpLoad", "OpStore"):
+            accessed = [instruction.pointer]
+        else:
+            accessed = [] if instruction.op in _PASSES_ON else self.code.source.used_ids(instruction)
+        if instruction.op != "OpLoad" and any(map(self._is_address, accessed)):
+            raise cannot_lower(instruction, "uses an address in a decode function, and is no load")
+        return any(map(self._is_address, accessed))
+
+    def _gets_other_address(self, instruction: Instruction) -> bool:
+        """Whether it may give an address that does not come from the decode function's parameter."""
+        if not instruction.type or not self._is_address(instruction.id):
+            return False
+        if instruction.op == "OpLoad":
+            origin = self.code.source.definition(instruction.pointer)
+            return origin.op in CHAINS or storage_class(self.code, instruction.pointer) != "Function"
+        if instruction.op == "OpBitcast":
+            return not self._is_address(instruction.operand)
+        return instruction.op not in _PASSES_ON
