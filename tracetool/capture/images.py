@@ -8,6 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from tracetool.capture.protocol import Descriptor, ProtocolError, Row
+from tracetool.devices.vulkan.image_plan import FILTERS
 from tracetool.errors import UnsupportedError
 from tracetool.trace import images
 from tracetool.trace.image_entries import check_view, read_sampler, sampler_entry
@@ -15,7 +16,7 @@ from tracetool.trace.images import Image, ImageView, Sampler
 from tracetool.trace.model import Buffer
 from tracetool.trace.texel_formats import texel_format
 
-_CUBIC = 1000015000
+_CUBIC = FILTERS["cubic"]
 
 
 class _View(Row, frozen=True):

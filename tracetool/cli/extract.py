@@ -14,6 +14,7 @@ _INDEX = click.IntRange(min=0)
 @click.option("--binding", type=_INDEX, metavar="B")
 @click.option("--set", type=_INDEX, default=0, metavar="S")
 @click.option("--element", type=_INDEX, default=0, metavar="E", help="The index in an array of descriptors.")
+@click.option("--level", type=_INDEX, metavar="L", help="A mip level of an image. By default the first.")
 @click.option("--memory", type=_INDEX, metavar="M", help="A whole memory, such as one that only an address reaches.")
 @click.option("--before", is_flag=True, help="As it was before the dispatch, not after.")
 @click.option("--shader", is_flag=True, help="The shader, instead of a buffer.")
@@ -22,7 +23,8 @@ _INDEX = click.IntRange(min=0)
     "--output",
     type=options.PATH,
     required=True,
-    help="For a buffer, a .npy file or a .bin file of raw bytes. For the shader, .spv or its disassembly as .spvasm.",
+    help="For a buffer, a .npy file or a .bin file of raw bytes; for an image also .png. "
+    "For the shader, .spv or its disassembly as .spvasm.",
 )
 @options.force_option
 @options.json_option
@@ -32,6 +34,7 @@ def command(
     binding: int | None,
     set: int,
     element: int,
+    level: int | None,
     memory: int | None,
     before: bool,
     shader: bool,
@@ -39,7 +42,7 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write one of a dispatch's buffers, or its shader, to a file.
+    """Write one of a dispatch's buffers or images, or its shader, to a file.
 
     \b
     Example:
@@ -47,7 +50,7 @@ def command(
       tracetool extract bug.zip --dispatch 3 --shader -o gemm.spvasm
     """
     from tracetool.trace.reader import open_trace
-    from tracetool.workflows.extract import extract_buffer, extract_shader, whole_memory, with_inputs
+    from tracetool.workflows.extract import extract_buffer, extract_shader, image_level, whole_memory, with_inputs
     from tracetool.workflows.selection import select
 
     if (binding is not None) + (memory is not None) + shader != 1:
@@ -59,6 +62,7 @@ def command(
     else:
         dispatch = with_inputs(trace, index)
         buffer = whole_memory(dispatch, memory or 0) if binding is None else dispatch.buffer(binding, set, element)
+        buffer = buffer if level is None else image_level(buffer, level)
         extracted = extract_buffer(dispatch, buffer, output, before=before, force=force)
     if as_json:
         print_json(extracted)

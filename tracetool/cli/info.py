@@ -98,7 +98,8 @@ def _buffer_text(buffer: "BufferInfo") -> str:
     if buffer.element:
         slot += f"[{buffer.element}]"
     missing = " (not recorded)" if "write" in buffer.access and not buffer.recorded else ""
-    return f"{slot}: {buffer.type} {byte_size(buffer.size)} {_ARROWS[buffer.access]}{missing}"
+    content = buffer.texels or f"{buffer.type} {byte_size(buffer.size)}"
+    return f"{slot}: {content} {_ARROWS[buffer.access]}{missing}"
 
 
 def _dispatch_row(dispatch: "DispatchInfo") -> tuple[object, ...]:

@@ -72,6 +72,8 @@ def print_in_full(dispatch: DispatchInfo, kernel: KernelInfo | None) -> None:
     if buffers[1:]:
         _table(buffers)
     for buffer, more in zip(dispatch.buffers, detail.buffers, strict=True):
+        if buffer.texels:
+            say(f"  {slot_name(buffer.set, buffer.binding, buffer.element)}: {more.kind or 'unused'}, {buffer.texels}")
         _print_fields(f"uniform in {slot_name(buffer.set, buffer.binding, buffer.element)}", more.fields)
     for mark in dispatch.marks or ():
         say(f"  {MARK_WORDS[mark.kind]}: {mark.message}", "yellow")

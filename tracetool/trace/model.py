@@ -151,6 +151,11 @@ class Buffer:
     def range(self) -> slice:
         return slice(self.offset, self.offset + self.size)
 
+    @property
+    def texels_text(self) -> str:
+        """Its image and its sampler in words. Empty for a plain buffer."""
+        return " with a ".join(str(each) for each in (self.image, self.sampler) if each)
+
     def __str__(self) -> str:
         return slot_name(self.set, self.binding, self.element)
 

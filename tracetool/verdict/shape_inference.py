@@ -79,6 +79,9 @@ def grid_of(
     layout = stores.layouts.most_common(1)[0][0] if stores.layouts else _block_layout(stores.by_one)
 
     stated = view.buffer.shape if view.buffer else None
+    if stated and view.buffer and (image := view.buffer.image):  # A row of texels is a row, with all its channels.
+        row = image.extent_of()[0] * image.format.channels
+        stated = (view.size // view.type.size // row, row)
     if stated and len(stated) > 1 and np.prod(stated) == view.count:
         tile = (layout.lines, layout.length) if layout and layout.stride == stated[-1] else None
         return Grid(view.count // stated[-1], stated[-1], stated[-1], tile=tile)

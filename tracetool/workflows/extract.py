@@ -1,6 +1,6 @@
 """Writes a dispatch's buffers and shader as files for other tools."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.output import staged_output
 from tracetool.spirv.disassembly import disassemble
 from tracetool.trace.model import Buffer, Dispatch, Trace
+from tracetool.workflows.pictures import can_be_shown, colors_of, png, texels_of
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,30 @@ def whole_memory(dispatch: Dispatch, index: int) -> Buffer:
     return Buffer(0, -1, index, 0, dispatch.memories[index].size, type=type)
 
 
+def image_level(buffer: Buffer, level: int) -> Buffer:
+    """One mip level of a view, counted from its first."""
+    view = buffer.image
+    if view is None:
+        raise TracetoolError(f"{buffer} is no image, so it has no levels")
+    if level >= view.levels:
+        raise TracetoolError(f"{buffer} has no level {level}; it has {view.levels}, counted from 0")
+    part = replace(view, base_level=view.base_level + level, levels=1)
+    return replace(buffer, offset=buffer.offset + view.offset_of(level), size=part.size, shape=part.shape, image=part)
+
+
 def extract_buffer(dispatch: Dispatch, buffer: Buffer, output: Path, *, before: bool, force: bool) -> Extracted:
+    """An array or a picture of an image has its first level. Raw bytes have them all."""
     suffix = output.suffix.lower()
-    if suffix not in (".npy", ".bin"):
-        raise TracetoolError(f"{output} must end in .npy, for an array, or .bin, for raw bytes")
+    if suffix not in (".npy", ".bin", ".png"):
+        raise TracetoolError(
+            f"{output} must end in .npy, for an array, or .bin, for raw bytes, or for an image in .png"
+        )
+    if buffer.sampler and not buffer.image:
+        raise TracetoolError(f"{buffer} is a sampler, which has no content; `tracetool info --dispatch` shows it")
+    if buffer.image and suffix != ".bin":
+        buffer = image_level(buffer, 0)
+    if suffix == ".png":
+        return _extract_picture(dispatch, buffer, output, before=before, force=force)
     type = dispatch.type_of(buffer)
     with staged_output(output, force) as staged, staged.open("wb") as file:
         if suffix == ".bin":
@@ -54,6 +75,14 @@ def extract_buffer(dispatch: Dispatch, buffer: Buffer, output: Path, *, before: 
         else:
             np.save(file, dispatch.array_of(buffer, before=before).view(type.file_dtype))
     return Extracted(str(output), type.name, buffer.size)
+
+
+def _extract_picture(dispatch: Dispatch, buffer: Buffer, output: Path, *, before: bool, force: bool) -> Extracted:
+    if not (buffer.image and can_be_shown(buffer.image)):
+        raise TracetoolError(f"{buffer} is no uncompressed image, so it has no picture; write a .npy file")
+    [colors], _ = colors_of(buffer.image, [texels_of(buffer.image, dispatch.bytes_of(buffer, before=before))])
+    with staged_output(output, force) as staged:
+        return Extracted(str(output), "PNG", staged.write_bytes(png(colors)))
 
 
 def extract_shader(dispatch: Dispatch, output: Path, *, force: bool) -> Extracted:

@@ -15,7 +15,7 @@ from tracetool.workflows.values import BufferValues, Mark, ValueWatcher
 _ACCESS = {(False, False): "unused", (True, False): "read", (False, True): "write", (True, True): "read-write"}
 
 
-class BufferInfo(Struct, frozen=True):
+class BufferInfo(Struct, frozen=True, omit_defaults=True):
     set: int
     binding: int
     element: int
@@ -26,6 +26,8 @@ class BufferInfo(Struct, frozen=True):
     recorded: bool
     memory: int
     offset: int
+    texels: str = ""
+    """Its image or texel buffer, and its sampler, in words."""
 
 
 _same_buffer = lru_cache(4096)(BufferInfo)
@@ -56,7 +58,7 @@ class KernelInfo(Struct, frozen=True):
 class BufferDetail(Struct, frozen=True):
     name: str
     kind: str
-    """`storage` or `uniform`. Empty if the shader does not use it."""
+    """`storage`, `uniform`, `storage image`, `sampler` and so on. Empty if the shader does not use it."""
     fields: list[FieldValue]
     """Those of a uniform block."""
 
@@ -224,4 +226,4 @@ def _buffer(dispatch: Dispatch, buffer: Buffer) -> BufferInfo:
     access = _ACCESS[resource.reads, resource.writes] if resource else "unused"
     recorded = dispatch.memories[buffer.memory].after is not None
     slot, type = (buffer.set, buffer.binding, buffer.element), dispatch.type_of(buffer).name
-    return _same_buffer(*slot, type, buffer.size, access, recorded, buffer.memory, buffer.offset)
+    return _same_buffer(*slot, type, buffer.size, access, recorded, buffer.memory, buffer.offset, buffer.texels_text)

@@ -12,6 +12,7 @@ from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_o
 from tracetool.devices.vulkan.placement import descriptor_counts, place
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflect import private_size, spec_constants
+from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.model import Dispatch, Kernel
 
@@ -73,10 +74,11 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
             check_optimal(device, dispatch)
         _check_buffers(device, dispatch, dispatch.kernel)
         if dispatch.kernel.reflection.has_images:
-            from tracetool.devices.vulkan.image_features import image_needs
+            from tracetool.devices.vulkan.image_features import check_formats, image_needs
 
+            check_formats(device, dispatch)
             plan = replace(plan, needs=image_needs(device, dispatch, plan.needs))
-        if _has_null_descriptor(dispatch, dispatch.kernel):
+        if has_null_descriptor(dispatch, dispatch.kernel):
             # Lavapipe checks the bounds of every buffer once it has this feature.
             plan = replace(plan, needs=add_robustness(device, plan.needs, ["nullDescriptor"], "a null descriptor"))
     except UnsupportedError as error:
@@ -84,7 +86,7 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
     return replace(plan, has_base=True) if any(dispatch.base_group) else plan
 
 
-def _has_null_descriptor(dispatch: Dispatch, kernel: Kernel) -> bool:
+def has_null_descriptor(dispatch: Dispatch, kernel: Kernel) -> bool:
     resource = kernel.reflection.resource
     nulls = (resource(buffer.set, buffer.binding) for buffer in dispatch.buffers if not buffer.size)
     return any(each and each.kind != "sampler" for each in nulls)
@@ -186,12 +188,16 @@ def _check_workgroup(device: Capabilities, kernel: Kernel) -> None:
         raise UnsupportedError(f"each invocation has {private:,} bytes of arrays, over the limit of {PRIVATE_SIZE:,}")
     _within(device, "maxPushConstantsSize", reflection.push_constant_size, "the push constants have {} bytes")
     for resource in reflection.resources:
-        name = f"binding {resource.binding} of set {resource.set}"
-        if resource.kind not in _DESCRIPTOR_LIMITS:
-            raise UnsupportedError(f"{name} is neither a buffer nor an image ({resource.kind})")
-        if any(each.is_multisampled for each in resource.images):
-            raise UnsupportedError(f"{name} is a multisampled image, which a trace cannot hold")
+        check_kind(resource)
         _within(device, "maxBoundDescriptorSets", resource.set + 1, "the kernel needs {} descriptor sets")
+
+
+def check_kind(resource: ShaderBinding) -> None:
+    name = f"binding {resource.binding} of set {resource.set}"
+    if resource.kind not in _DESCRIPTOR_LIMITS:
+        raise UnsupportedError(f"{name} is neither a buffer nor an image ({resource.kind})")
+    if any(each.is_multisampled for each in resource.images):
+        raise UnsupportedError(f"{name} is a multisampled image, which a trace cannot hold")
 
 
 def _check_descriptors(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> None:

@@ -7,7 +7,7 @@ from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.trace.images import ImageView, Sampler
 from tracetool.trace.model import Buffer, Dispatch
 
-_FEATURE_BITS = {
+FEATURE_BITS = {
     "SAMPLED_IMAGE": 0,
     "STORAGE_IMAGE": 1,
     "STORAGE_IMAGE_ATOMIC": 2,
@@ -26,41 +26,48 @@ _COMPRESSION = {"BC": "BC", "ET": "ETC2", "EA": "ETC2", "AS": "ASTC_LDR"}
 
 
 def image_needs(device: Capabilities, dispatch: Dispatch, needs: Needs) -> Needs:
-    """Raises UnsupportedError with the first thing that the device lacks."""
-    used = [(buffer, binding) for buffer in dispatch.buffers if (binding := dispatch.resource_of(buffer))]
-    apart = [buffer.sampler for buffer, binding in used if binding.kind == "sampler" and buffer.sampler]
-    for buffer, binding in used:
-        if buffer.sampler and binding.has_sampler:
+    """Adds the features of the views and samplers. Raises UnsupportedError with the first that the device lacks."""
+    for buffer in dispatch.buffers:
+        binding = dispatch.resource_of(buffer)
+        if binding and binding.has_sampler and buffer.sampler:
             needs = _sampler_needs(device, buffer.sampler, needs, f"the sampler of {buffer}")
-        if binding.images and buffer.size:
+        if binding and binding.images and buffer.size:
             if not buffer.image:
                 raise UnsupportedError(f"the shader uses {buffer} as a {binding.kind}, but it is a buffer")
-            _check_format(device, buffer, buffer.image, binding, apart)
             needs = _view_needs(device, buffer.image, needs, str(buffer))
     return needs
 
 
-def _check_format(
-    device: Capabilities, buffer: Buffer, view: ImageView, binding: ShaderBinding, apart: list[Sampler]
-) -> None:
+def check_formats(device: Capabilities, dispatch: Dispatch) -> None:
+    for buffer in dispatch.buffers:
+        binding, view = dispatch.resource_of(buffer), buffer.image
+        if not (binding and binding.images and view):
+            continue
+        offered = device.formats.get(view.format.name, (0, 0))[view.is_buffer]
+        for name in format_features(dispatch, buffer, binding, device.features):
+            if not offered >> FEATURE_BITS[name] & 1:
+                raise UnsupportedError(f"the device's {view.format} lacks the format feature {name}, for {buffer}")
+        if view.is_buffer and (count := view.image.extent[0]) > (most := device.properties["maxTexelBufferElements"]):
+            raise UnsupportedError(f"{buffer} has {count:,} texels; the device's maxTexelBufferElements is {most:,}")
+
+
+def format_features(dispatch: Dispatch, buffer: Buffer, binding: ShaderBinding, features: frozenset[str]) -> list[str]:
+    """What a view's format must have on a device with these features."""
     kind = "SAMPLED_IMAGE" if binding.kind == "combined image sampler" else binding.kind.upper().replace(" ", "_")
     wanted = [kind]
     if binding.has_atomics and binding.count == 1:
         wanted.append(f"{kind}_ATOMIC")
     if kind.startswith("STORAGE") and all(each.format is None for each in binding.images):
         ways = [way for way, is_used in (("READ", binding.reads), ("WRITE", binding.writes)) if is_used]
-        wanted += [f"STORAGE_{way}_WITHOUT_FORMAT" for way in ways if _WITHOUT_FORMAT[way] not in device.features]
+        wanted += [f"STORAGE_{way}_WITHOUT_FORMAT" for way in ways if _WITHOUT_FORMAT[way] not in features]
     if kind == "SAMPLED_IMAGE" and binding.is_filtered:
         # Of separate samplers, any may be the one that meets this image. What they all need, it needs.
-        samplers = [buffer.sampler] if buffer.sampler and binding.has_sampler else apart
-        wanted += sorted(set.intersection(*map(_filter_features, samplers))) if samplers else []
-    offered = device.formats.get(view.format.name, (0, 0))[view.is_buffer]
-    for name in wanted:
-        if not offered >> _FEATURE_BITS[name] & 1:
-            raise UnsupportedError(f"the device's {view.format} lacks the format feature {name}, for {buffer}")
-    if view.is_buffer and view.image.extent[0] > (most := device.properties["maxTexelBufferElements"]):
-        count = view.image.extent[0]
-        raise UnsupportedError(f"{buffer} has {count:,} texels; the device's maxTexelBufferElements is {most:,}")
+        apart = [each for each in dispatch.buffers if (other := dispatch.resource_of(each)) and other.has_sampler]
+        needed = [
+            _filter_features(each.sampler) for each in ([buffer] if binding.has_sampler else apart) if each.sampler
+        ]
+        wanted += sorted(set.intersection(*needed)) if needed else []
+    return wanted
 
 
 def _filter_features(sampler: Sampler) -> set[str]:

@@ -1,52 +1,33 @@
 """The images, views and samplers of a job. Texels are copied in from the job's memories, and back after it."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, get_args
 
+from tracetool.devices.vulkan import image_plan
 from tracetool.devices.vulkan.api import Handle, check, ffi, lib, pointer, vk
+from tracetool.devices.vulkan.image_plan import ASPECTS, Creation, format_number
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, allocate
 from tracetool.devices.vulkan.pipelines import Range, Slot, Texels
-from tracetool.devices.vulkan.table import TABLE
 from tracetool.errors import UnsupportedError
 from tracetool.trace import images
-from tracetool.trace.images import Image, ImageView, Sampler
-from tracetool.trace.model import Dispatch
+from tracetool.trace.images import ImageView, Sampler
+from tracetool.trace.model import Buffer, Dispatch
 
 _KEPT_BYTES, _KEPT_IMAGES = 256 << 20, 512
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL
-_TRANSFER = vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
-_ASPECTS = {
-    "color": vk.VK_IMAGE_ASPECT_COLOR_BIT,
-    "depth": vk.VK_IMAGE_ASPECT_DEPTH_BIT,
-    "stencil": vk.VK_IMAGE_ASPECT_STENCIL_BIT,
-}
-_FILTERS = {"nearest": vk.VK_FILTER_NEAREST, "linear": vk.VK_FILTER_LINEAR, "cubic": lib.VK_FILTER_CUBIC_EXT}
-
-
-class _Use(NamedTuple):
-    view: ImageView
-    usage: int
-    is_written: bool
-    range: Range
-
-
-class _Creation(NamedTuple):
-    image: Image
-    usage: int
-    flags: int
 
 
 class _DeviceImage:
-    def __init__(self, device: LogicalDevice, creation: _Creation) -> None:
+    def __init__(self, device: LogicalDevice, creation: Creation) -> None:
         self._device, self.image = device, creation.image
         _check_image(device, creation)
         image, usage, flags = creation
         info = vk.VkImageCreateInfo(
             flags=flags,
             imageType=image.dimensions - 1,
-            format=_number(image.format.name),
+            format=format_number(image.format),
             extent=vk.VkExtent3D(*image.extent),
             mipLevels=image.levels,
             arrayLayers=image.layers,
@@ -62,7 +43,7 @@ class _DeviceImage:
             cleanup.callback(lib.vkFreeMemory, device.handle, memory, ffi.NULL)
             check(lib.vkBindImageMemory(device.handle, self.handle, memory, 0), "vkBindImageMemory")
             self._cleanup = cleanup.pop_all()
-        self._aspect = _ASPECTS[image.format.aspect]
+        self._aspect = ASPECTS[image.format.aspect]
         self._views: dict[tuple[ImageView, int], Handle] = {}
         self._aligned: Allocation | None = None
 
@@ -71,19 +52,14 @@ class _DeviceImage:
 
     def view(self, view: ImageView, usage: int) -> Handle:
         if (view, usage) not in self._views:
-            swizzle = (
-                0 if given == own else 1 + images.SWIZZLES.index(given)
-                for given, own in zip(view.swizzle, "rgba", strict=True)
-            )
             own_usage = vk.VkImageViewUsageCreateInfo(usage=usage)
-            part = self._aspect, view.base_level, view.levels, view.base_layer, view.layers
             info = vk.VkImageViewCreateInfo(
                 pNext=own_usage,
                 image=self.handle,
                 viewType=images.VIEW_TYPES.index(view.type),
-                format=_number(view.format.name),
-                components=vk.VkComponentMapping(*swizzle),
-                subresourceRange=vk.VkImageSubresourceRange(*part),
+                format=format_number(view.format),
+                components=vk.VkComponentMapping(*image_plan.components_of(view)),
+                subresourceRange=vk.VkImageSubresourceRange(*image_plan.subresources_of(view)),
             )
             self._views[view, usage] = handle = self._device.create("ImageView", info)
             self._cleanup.callback(self._device.destroy, "ImageView", handle)
@@ -102,15 +78,15 @@ class _DeviceImage:
         commands = self._device.commands
         lib.vkCmdPipelineBarrier(commands, stages, stages, 0, 0, ffi.NULL, 0, ffi.NULL, 1, pointer(barrier))
 
-    def copy(self, use: _Use, *, to_image: bool) -> None:
-        device, view = self._device, use.view
+    def copy(self, view: ImageView, texels: Range, *, to_image: bool) -> None:
+        device = self._device
         for level in range(view.levels):
             part = view.range_of(level)
-            home, size = (use.range.buffer, use.range.offset + part.start), part.stop - part.start
+            home, size = (texels.buffer, texels.offset + part.start), part.stop - part.start
             # A copy starts at a multiple of the texel's size, which may be 3 or 12, and of 4 for depth [07975, 07978].
             is_aligned = not home[1] % view.format.size and not home[1] % 4
             buffer, offset = home if is_aligned else (self._aligned_buffer(), 0)
-            layers = self._aspect, view.base_level + level, view.base_layer, view.layers
+            layers = image_plan.layers_of(view, level)
             region = ffi.new("VkBufferImageCopy*", (offset, 0, 0, layers, (0, 0, 0), view.extent_of(level)))
             if to_image:
                 if not is_aligned:
@@ -136,10 +112,10 @@ class Images:
 
     def __init__(self, device: LogicalDevice) -> None:
         self._device = device
-        self._images: dict[_Creation, list[_DeviceImage]] = {}
+        self._images: dict[Creation, list[_DeviceImage]] = {}
         self._samplers: dict[Sampler, Handle] = {}
         self._buffer_views: list[Handle] = []
-        self._written: list[tuple[_DeviceImage, _Use]] = []
+        self._written: list[tuple[_DeviceImage, ImageView, Range]] = []
         device.on_close(self.free)
 
     def start_batch(self) -> None:
@@ -156,52 +132,45 @@ class Images:
         while self._samplers:
             self._device.destroy("Sampler", self._samplers.popitem()[1])
 
-    def upload(self, members: Iterable[tuple[Dispatch, Mapping[Slot, Range]]]) -> list[dict[Slot, Texels]]:
+    def upload(
+        self, dispatches: Sequence[Dispatch], ranges: Sequence[Mapping[Slot, Range]]
+    ) -> list[dict[Slot, Texels]]:
         """For dispatches on the same memories, with where their descriptors' bytes lie. Gives those descriptors."""
-        shared: dict[tuple[int, int, Image], list[tuple[dict[Slot, Texels], Slot, _Use]]] = {}
-        descriptors: list[dict[Slot, Texels]] = []
-        for dispatch, ranges in members:
-            descriptors.append(own := {})
-            for buffer in dispatch.buffers:
-                binding, view = dispatch.resource_of(buffer), buffer.image
-                if not binding or binding.is_buffer:
-                    continue
-                slot = buffer.set, buffer.binding, buffer.element
-                own[slot] = Texels(self._sampler(buffer.sampler or Sampler()) if binding.has_sampler else ffi.NULL)
-                if view and view.is_buffer:
-                    own[slot] = Texels(view=self._buffer_view(view, ranges[slot]))
-                elif view and binding.images:
-                    is_storage = binding.kind == "storage image"
-                    usage = vk.VK_IMAGE_USAGE_STORAGE_BIT if is_storage else vk.VK_IMAGE_USAGE_SAMPLED_BIT
-                    use = _Use(view, usage, binding.writes, ranges[slot])
-                    shared.setdefault((buffer.memory, buffer.offset - view.start, view.image), []).append(
-                        (own, slot, use)
-                    )
-
-        self._written, taken = [], dict[_Creation, int]()
-        for users in shared.values():
-            uses = [use for _, _, use in users]
-            creation = _creation(uses)
-            taken[creation] = count = taken.get(creation, 0) + 1
-            if len(known := self._images.setdefault(creation, [])) < count:
+        descriptors = [self._without_images(*each) for each in zip(dispatches, ranges, strict=True)]
+        self._written, taken = [], Counter[Creation]()
+        for creation, uses in image_plan.images_of(dispatches):
+            taken[creation] += 1
+            if len(known := self._images.setdefault(creation, [])) < taken[creation]:
                 known.append(_DeviceImage(self._device, creation))
-            image = known[count - 1]
+            image = known[taken[creation] - 1]
             image.reset()
-            for use in {use.view: use for use in uses}.values():
-                image.copy(use, to_image=True)
-            self._written += ((image, use) for use in {use.view: use for use in uses if use.is_written}.values())
-            for own, slot, use in users:
+            for use in image_plan.distinct(uses):
+                image.copy(use.view, ranges[use.dispatch][_slot(use.buffer)], to_image=True)
+            for use in image_plan.distinct(use for use in uses if use.is_written):
+                self._written.append((image, use.view, ranges[use.dispatch][_slot(use.buffer)]))
+            for use in uses:
+                own, slot = descriptors[use.dispatch], _slot(use.buffer)
                 own[slot] = own[slot]._replace(view=image.view(use.view, use.usage))
+        return descriptors
+
+    def _without_images(self, dispatch: Dispatch, ranges: Mapping[Slot, Range]) -> dict[Slot, Texels]:
+        descriptors, null = {}, ffi.NULL
+        for buffer in dispatch.buffers:
+            if (binding := dispatch.resource_of(buffer)) and not binding.is_buffer:
+                slot, view = _slot(buffer), buffer.image
+                sampler = self._sampler(buffer.sampler or Sampler()) if binding.has_sampler else null
+                texels = self._buffer_view(view, ranges[slot]) if view and view.is_buffer and binding.images else null
+                descriptors[slot] = Texels(sampler, texels)
         return descriptors
 
     def download(self) -> None:
         """Copies back what the dispatches of the last `upload` may have written."""
         self._device.barrier()
-        for image, use in self._written:
-            image.copy(use, to_image=False)
+        for image, view, texels in self._written:
+            image.copy(view, texels, to_image=False)
 
     def _buffer_view(self, view: ImageView, range: Range) -> Handle:
-        format = _number(view.format.name)
+        format = format_number(view.format)
         info = vk.VkBufferViewCreateInfo(buffer=range.buffer, format=format, offset=range.offset, range=view.size)
         self._buffer_views.append(self._device.create("BufferView", info))
         return self._buffer_views[-1]
@@ -212,54 +181,25 @@ class Images:
 
     def _sampler(self, sampler: Sampler) -> Handle:
         if sampler not in self._samplers:
-            u, v, w = map(get_args(images.AddressMode).index, sampler.address_modes)
-            mode = get_args(images.Reduction).index(sampler.reduction)
-            reduction = vk.VkSamplerReductionModeCreateInfo(reductionMode=mode)
-            info = vk.VkSamplerCreateInfo(
-                pNext=reduction if mode else None,
-                magFilter=_FILTERS[sampler.mag_filter],
-                minFilter=_FILTERS[sampler.min_filter],
-                mipmapMode=int(sampler.mipmap_mode == "linear" and not sampler.unnormalized),
-                addressModeU=u,
-                addressModeV=v,
-                addressModeW=w,
-                mipLodBias=sampler.lod_bias,
-                anisotropyEnable=bool(sampler.max_anisotropy),
-                maxAnisotropy=sampler.max_anisotropy or 1,
-                compareEnable=bool(sampler.compare),
-                compareOp=get_args(images.CompareOp).index(sampler.compare or "never"),
-                minLod=0 if sampler.unnormalized else sampler.min_lod,
-                maxLod=0 if sampler.unnormalized else sampler.max_lod,
-                borderColor=get_args(images.BorderColor).index(sampler.border_color),
-                unnormalizedCoordinates=sampler.unnormalized,
-            )
+            reduction = vk.VkSamplerReductionModeCreateInfo(reductionMode=image_plan.reduction_of(sampler))
+            members = image_plan.sampler_members(sampler)
+            info = vk.VkSamplerCreateInfo(pNext=reduction if reduction.reductionMode else None, **members)
             self._samplers[sampler] = self._device.create("Sampler", info)
         return self._samplers[sampler]
 
 
-def _number(format: str) -> int:
-    return int(TABLE["formats"][format])
+def _slot(buffer: Buffer) -> Slot:
+    return buffer.set, buffer.binding, buffer.element
 
 
-def _creation(uses: list[_Use]) -> _Creation:
-    image, usage, flags = uses[0].view.image, _TRANSFER, 0
-    for use in uses:
-        usage |= use.usage
-        if use.view.type.startswith("cube"):
-            flags |= vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT
-        if use.view.format != image.format:
-            flags |= vk.VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT | lib.VK_IMAGE_CREATE_EXTENDED_USAGE_BIT
-    return _Creation(image, usage, flags)
-
-
-def _check_image(device: LogicalDevice, creation: _Creation) -> None:
+def _check_image(device: LogicalDevice, creation: Creation) -> None:
     image, usage, flags = creation
     name = f"a {image.dimensions}D image of {image.format}"
     if image.format.aspect != "color" and not device.queue_flags & vk.VK_QUEUE_GRAPHICS_BIT:
         raise UnsupportedError(f"{name} can be filled only on a graphics queue, and replay uses a compute queue")
     most = ffi.new("VkImageFormatProperties*")
     if image.format.name not in device.capabilities.formats or lib.vkGetPhysicalDeviceImageFormatProperties(
-        device.physical, _number(image.format.name), image.dimensions - 1, 0, usage, flags, most
+        device.physical, format_number(image.format), image.dimensions - 1, 0, usage, flags, most
     ):
         raise UnsupportedError(f"the device cannot make {name} for this use")
     limits = {

@@ -254,7 +254,7 @@ class Runner:
         hole = Range(work.buffer, work.start, HOLE_SIZE)
         dispatches = [each.dispatch for each in staged.commands if isinstance(each, Job)]
         ranges = [staged.ranges(each, work, self._residents) for each in dispatches]
-        texels = iter(context.images.upload(zip(dispatches, ranges, strict=True)) if staged.has_images else ())
+        texels = iter(context.images.upload(dispatches, ranges) if staged.has_images else ())
         if timer := context.timer_of(staged):
             timer.start(slot)
         for command in staged.commands:

@@ -1,10 +1,11 @@
 """Enough of each dispatch to align two runs, and to tell equal dispatches without reading their data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from msgspec import Struct
 
+from tracetool.trace.images import view_of_all
 from tracetool.trace.model import Dispatch, Kernel, Recorder, Trace
 from tracetool.trace.records import StoredDispatches, Summary
 from tracetool.verdict.difference import unchanged
@@ -91,7 +92,9 @@ class Outliner:
             shader,
             self._number((shader, kernel and kernel.specialization)),
             self._number(tuple((each.set, each.binding, each.element) for each in ordered.buffers)),
-            self._number((layout_of(ordered), tuple(memory.address for memory in ordered.memories))),
+            self._number(
+                (layout_of(ordered), tuple(memory.address for memory in ordered.memories), texel_state(ordered))
+            ),
             (read[0], read[-1]) if read else (),
             buffers,
         )
@@ -104,6 +107,19 @@ def layout_of(dispatch: Dispatch) -> tuple[object, ...]:
         tuple((memory.size, memory.address is None) for memory in dispatch.memories),
         tuple(tuple((each.offset, each.shape) for each in memory.optimal) for memory in dispatch.memories),
     )
+
+
+def texel_state(dispatch: Dispatch) -> tuple[tuple[str, str], ...]:
+    """What a shader can tell of its views and samplers: a name and a value for each thing."""
+    state = []
+    for buffer in dispatch.buffers:
+        if view := buffer.image:
+            seen = view_of_all(view.type, view.format, view.extent_of(), view.levels, view.layers)
+            state.append((f"the image of {buffer}", str(replace(seen, swizzle=view.swizzle))))
+        for name, value in asdict(buffer.sampler).items() if buffer.sampler else ():
+            text = "/".join(value) if isinstance(value, tuple) else str(value)
+            state.append((f"`{name}` of the sampler of {buffer}", text))
+    return tuple(state)
 
 
 def binding_order(dispatch: Dispatch) -> list[int]:

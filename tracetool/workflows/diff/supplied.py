@@ -8,6 +8,7 @@ import numpy as np
 
 from tracetool.trace.model import Buffer, Dispatch, Kernel
 from tracetool.workflows.diff.contents import Bound, differs
+from tracetool.workflows.diff.outlines import texel_state
 from tracetool.workflows.diff.results import Difference, Kind
 from tracetool.workflows.naming import FieldValue, constants_of, push_constants_of, uniforms_of
 
@@ -39,6 +40,12 @@ def state_differences(first: Dispatch, second: Dispatch, has_same_layout: bool) 
     ]:
         if ours != theirs:
             found.append(Difference("groups", name, "×".join(map(str, ours)), "×".join(map(str, theirs))))
+    others = dict(texel_state(second))
+    found += [
+        Difference("bindings", name, ours, others[name])
+        for name, ours in texel_state(first)
+        if others.get(name, ours) != ours
+    ][:_FIELDS]
     if not has_same_layout:
         found += _binding_differences(first, second) or [Difference("bindings", "the layout of the memories")]
     return found

@@ -84,6 +84,8 @@ def _script(case: ExportedDispatch, folder: Path) -> Iterator[str]:
 def _check_expressible(dispatch: Dispatch, kernel: Kernel) -> None:
     if kernel.reflection.uses_addresses:
         raise UnsupportedError("it cannot put device addresses into a buffer or a push constant")
+    if kernel.reflection.has_images:
+        raise UnsupportedError("tracetool writes no images, samplers or texel buffers in its language")
     if any(dispatch.base_group):
         raise UnsupportedError("it has no vkCmdDispatchBase")
     if any(spec_constants(kernel.shader.module)[id].size != 4 for id, _ in kernel.specialization):

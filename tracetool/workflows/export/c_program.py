@@ -1,7 +1,7 @@
 """Writes a reproducer in C: tables that describe the dispatches, and a fixed program that runs and judges them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from tracetool.devices.vulkan.table import TABLE
 from tracetool.devices.vulkan.usage import needed_properties
 from tracetool.elements import ElementType
 from tracetool.spirv.reflect import spec_constants
-from tracetool.spirv.reflection_model import Reflection
+from tracetool.spirv.reflection_model import Reflection, ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.addresses import Word, pointer_slots
 from tracetool.trace.data import digest
 from tracetool.workflows.export.expectations import Expectation, ExportedDispatch
+from tracetool.workflows.export.images import image_tables
 from tracetool.workflows.export.layout import Layout, lay_out
 from tracetool.workflows.export.requirements import requirements_of
 
@@ -33,7 +34,7 @@ FILES = (
 
 _LISTS = (
     "extensions", "features", "float_controls", "shapes", "constants", "push_constants", "memories", "bindings",
-    "descriptors", "pointers", "outputs",
+    "descriptors", "images", "texel_copies", "views", "samplers", "pointers", "outputs",
 )  # fmt: skip
 _SCOPES = {"workgroup": 2, "subgroup": 3}
 
@@ -97,7 +98,11 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
             {"file": _store(memory.before.read(), folder), "start": start, "size": memory.size}
             for memory, start in zip(dispatch.memories, starts, strict=True)
         ],
-        "bindings": [asdict(each) | {"count": count} for each, count in zip(reflection.resources, counts, strict=True)],
+        "bindings": [
+            {"set": each.set, "binding": each.binding, "type": _descriptor_type(each), "count": count}
+            for each, count in zip(reflection.resources, counts, strict=True)
+        ],
+        **image_tables(layout),
         "descriptors": [
             replace(each, offset=each.size and starts[each.memory] + each.offset)
             for each in dispatch.buffers
@@ -118,6 +123,10 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
             for each in expectations
         ],
     }
+
+
+def _descriptor_type(binding: ShaderBinding) -> str:
+    return (f"{binding.kind} buffer" if binding.is_buffer else binding.kind).upper().replace(" ", "_")
 
 
 def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:

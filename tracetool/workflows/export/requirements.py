@@ -10,7 +10,9 @@ from functools import lru_cache
 from typing import Literal
 
 from tracetool.devices.vulkan.capabilities import Capabilities, Needs
-from tracetool.devices.vulkan.needs import add_features, add_robustness, shader_needs
+from tracetool.devices.vulkan.feature_filter import check_kind, has_null_descriptor
+from tracetool.devices.vulkan.image_features import image_needs
+from tracetool.devices.vulkan.needs import add_condition, add_features, add_robustness, shader_needs
 from tracetool.devices.vulkan.table import TABLE, first_met, is_version, member_of, struct_of
 from tracetool.errors import UnsupportedError
 from tracetool.trace.model import Dispatch, Kernel
@@ -45,10 +47,10 @@ class Requirements:
 def requirements_of(dispatch: Dispatch, kernel: Kernel) -> Requirements:
     """Raises UnsupportedError for a kernel that no device can run."""
     for resource in kernel.reflection.resources:
-        if resource.kind not in ("storage", "uniform"):
-            raise UnsupportedError(f"binding {resource.binding} of set {resource.set} is no buffer ({resource.kind})")
-    has_null = any(not buffer.size and dispatch.resource_of(buffer) for buffer in dispatch.buffers)
-    return _requirements(kernel, has_null)
+        check_kind(resource)
+    return _requirements(
+        kernel, has_null_descriptor(dispatch, kernel), image_needs(complete_device(), dispatch, Needs())
+    )
 
 
 def complete_device(alignment: int = 1) -> Capabilities:
@@ -57,7 +59,10 @@ def complete_device(alignment: int = 1) -> Capabilities:
     extensions = {name for condition in conditions for name in condition if not is_version(name)}
     extensions.update(name for name, options in TABLE["depends"].items() if options)
     properties = defaultdict(
-        lambda: 0xFFFFFFFF, minStorageBufferOffsetAlignment=alignment, minUniformBufferOffsetAlignment=alignment
+        lambda: 0xFFFFFFFF,
+        minStorageBufferOffsetAlignment=alignment,
+        minUniformBufferOffsetAlignment=alignment,
+        minTexelBufferOffsetAlignment=alignment,
     )
     properties.update(dict.fromkeys(TABLE["structs"]["VkPhysicalDeviceFloatControlsProperties"]["members"], 1))
     properties["subgroupSupportedOperations"] = 0xFFFFFFFF
@@ -65,7 +70,7 @@ def complete_device(alignment: int = 1) -> Capabilities:
 
 
 @lru_cache(maxsize=64)
-def _requirements(kernel: Kernel, has_null: bool) -> Requirements:
+def _requirements(kernel: Kernel, has_null: bool, of_images: Needs) -> Requirements:
     reflection = kernel.reflection
 
     def needs_on(device: Capabilities) -> Needs:
@@ -74,6 +79,9 @@ def _requirements(kernel: Kernel, has_null: bool) -> Requirements:
             needs = add_features(device, needs, ["cooperativeMatrixWorkgroupScope"], "the kernel's matrices")
         if kernel.subgroup_size or kernel.needs_full_subgroups:
             needs = add_features(device, needs, ["subgroupSizeControl", "computeFullSubgroups"], "its subgroups")
+        needs = add_features(device, needs, of_images.features, "its images")
+        for extension in of_images.extensions:
+            needs = add_condition(device, needs, [extension], "its images")
         return add_robustness(device, needs, ["nullDescriptor"] if has_null else [], "a null descriptor")
 
     complete = complete_device()

@@ -12,6 +12,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.spirv.types import align
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
+from tracetool.trace.images import ImageView, view_of_shape
 from tracetool.trace.model import Buffer, Dispatch, Memory
 from tracetool.workflows.minimize.search import Search
 
@@ -54,8 +55,10 @@ def cut_bytes(search: Search) -> None:
     read = [mask | pointers[index] for index, mask in enumerate(footprint.read)]
     contents = {index: memory.before.read() * read[index] for index, memory in enumerate(dispatch.memories)}
     blanked = with_contents(dispatch, contents)
-    shortened = _shortened(blanked, [mask | footprint.written[index] for index, mask in enumerate(read)])
-    for candidate in (shortened, blanked):
+    touched = [mask | footprint.written[index] for index, mask in enumerate(read)]
+    # A shader may ask for an image's size, and normalized coordinates depend on it.
+    crops = (True, False) if any(each.image for each in dispatch.buffers) else (False,)
+    for candidate in (*(_shortened(blanked, touched, crops_images) for crops_images in crops), blanked):
         if _inputs(candidate) == _inputs(dispatch) or search.attempt(candidate):
             return
 
@@ -86,11 +89,14 @@ def _inputs(dispatch: Dispatch) -> object:
     return dispatch.buffers, [(memory.size, memory.before.key) for memory in dispatch.memories]
 
 
-def _shortened(dispatch: Dispatch, touched: list[Mask]) -> Dispatch:
+def _shortened(dispatch: Dispatch, touched: list[Mask], crops_images: bool) -> Dispatch:
     for mask, memory in zip(touched, dispatch.memories, strict=True):
         for matrix in memory.optimal:  # A device's own layout of it needs all of its room.
             mask[matrix.offset : matrix.offset + matrix.size] = True
-    buffers = tuple(_shortened_buffer(dispatch, each, touched[each.memory][each.range]) for each in dispatch.buffers)
+    buffers = tuple(
+        _shortened_buffer(dispatch, each, touched[each.memory][each.range]) if crops_images or not each.image else each
+        for each in dispatch.buffers
+    )
     ends = [min(_end(mask), mask.size) for mask in touched]
     for buffer in buffers:
         ends[buffer.memory] = max(ends[buffer.memory], buffer.range.stop)
@@ -108,11 +114,23 @@ def _shortened_buffer(dispatch: Dispatch, buffer: Buffer, touched: Mask) -> Buff
     end = _end(touched)
     if end >= buffer.size:
         return buffer
+    if buffer.image:
+        return _cropped(dispatch, buffer, buffer.image, end)
     if not buffer.shape:
         return replace(buffer, size=end)
     row = math.prod(buffer.shape[1:]) * dispatch.type_of(buffer).size
     rows = -(-end // row)
     return replace(buffer, size=rows * row, shape=(rows, *buffer.shape[1:]))
+
+
+def _cropped(dispatch: Dispatch, buffer: Buffer, view: ImageView, end: int) -> Buffer:
+    """Without its last layers, slices or rows. Views of one image must stay that, so those are left whole."""
+    is_shared = sum(each.memory == buffer.memory for each in dispatch.buffers) > 1
+    if is_shared or not (shape := view.shape) or view.type.startswith("cube") or view.format.is_compressed:
+        return buffer
+    cropped = view_of_shape(view.type, view.format, (-(-end // (view.size // shape[0])), *shape[1:]))
+    assert cropped
+    return replace(buffer, size=cropped.size, shape=cropped.shape, image=replace(cropped, swizzle=view.swizzle))
 
 
 def _end(touched: Mask) -> int:

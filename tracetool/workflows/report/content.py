@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tracetool.text import plural
 from tracetool.verdict.results import EXIT_CODES, Verdict
 from tracetool.workflows.report.heatmaps import HeatMap
+from tracetool.workflows.report.pictures import Picture
 from tracetool.workflows.report.timeline import RunTimeline
 
 OUTCOMES = {0: "passed", 1: "failed", 125: "undecided"}
@@ -26,6 +27,7 @@ class WrongOutput:
     summary: str
     samples: tuple[Sample, ...]
     maps: tuple[HeatMap, ...]
+    pictures: tuple[Picture, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,8 @@ class Content:
     command: str = ""
     wrong: tuple[WrongOutput, ...] = ()
     wrong_in_cut: tuple[WrongOutput, ...] = ()
+    inputs: tuple[Picture, ...] = ()
+    """Of the dispatch in trace.zip."""
     findings: tuple[tuple[str, str], ...] = ()
     """Kinds and messages."""
     unchecked: tuple[str, ...] = ()

@@ -10,16 +10,17 @@ from tracetool.elements import ElementType
 from tracetool.errors import TracetoolError
 from tracetool.spirv.disassembly import instruction_texts
 from tracetool.text import byte_size, plural, printable
-from tracetool.trace.model import Dispatch, Recorder, Shader
+from tracetool.trace.model import Buffer, Dispatch, Recorder, Shader
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import BufferPattern, Checked, Finding
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.results import EXIT_CODES
-from tracetool.verdict.views import as_numbers
+from tracetool.verdict.views import View, as_numbers
 from tracetool.workflows.minimize.survey import Survey
 from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report.content import OUTCOMES, Line, Row, Sample, WrongOutput
 from tracetool.workflows.report.heatmaps import heat_maps
+from tracetool.workflows.report.pictures import output_pictures
 
 _LONGEST_TEXT = 2000
 _MOST_OUTPUTS = 4
@@ -62,11 +63,11 @@ def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
 
 
 def buffers_text(dispatch: Dispatch) -> str:
-    texts = [
-        f"{each}: {dispatch.type_of(each)} {by(each.shape) if each.shape and each.shape[1:] else byte_size(each.size)} "
-        + ("out" if dispatch.is_written(each) else "in")
-        for each in dispatch.buffers
-    ]
+    def content(each: Buffer) -> str:
+        size = by(each.shape) if each.shape and each.shape[1:] else byte_size(each.size)
+        return each.texels_text or f"{dispatch.type_of(each)} {size}"
+
+    texts = [f"{each}: {content(each)} {'out' if dispatch.is_written(each) else 'in'}" for each in dispatch.buffers]
     if len(texts) > _MOST_BUFFERS:
         texts[_MOST_BUFFERS:] = [f"{len(texts) - _MOST_BUFFERS:,} more"]
     return "; ".join(texts) or "no buffers"
@@ -85,7 +86,8 @@ def wrong_outputs(
         summary += f": {found.pattern.sentence}" if found else ""
         samples = tuple(_samples(compared, grid)) if with_values else ()
         maps = tuple(heat_maps(compared, grid, with_values=with_values))
-        outputs.append(WrongOutput(str(view.buffer or f"memory {view.memory}"), view.type.name, summary, samples, maps))
+        name, pictures = str(view.buffer or f"memory {view.memory}"), output_pictures(compared, with_values=with_values)
+        outputs.append(WrongOutput(name, view.type.name, summary, samples, maps, tuple(pictures)))
     return tuple(outputs)
 
 
@@ -96,6 +98,7 @@ def _samples(compared: ViewComparison, grid: Grid) -> Iterator[Sample]:
     for index in list(dict.fromkeys([*places[: _SAMPLES - 1].tolist(), worst, int(places[-1])]))[:_SAMPLES]:
         row, column = grid.position(index)
         place = f"row {row}, column {column}" if grid.rows > 1 and grid.holds(row, column) else f"index {index}"
+        place = _texel_place(compared.view, index) or place
         expected, actual, low, high = (
             _number(bits[index : index + 1], type)
             for bits in (compared.expected, compared.actual, compared.low, compared.high)
@@ -103,6 +106,18 @@ def _samples(compared: ViewComparison, grid: Grid) -> Iterator[Sample]:
         if expected == actual:  # Two NaNs.
             expected, actual = (f"{expected} ({bits[index]:#x})" for bits in (compared.expected, compared.actual))
         yield Sample(place, expected, actual, f"exactly {low}" if low == high else f"{low} to {high}")
+
+
+def _texel_place(view: View, index: int) -> str | None:
+    image = view.buffer.image if view.buffer else None
+    if not (image and image.shape and view.size == image.size and view.type == image.format.element):
+        return None
+    channel, *position, layer = np.unravel_index(
+        index, (image.format.channels, *image.extent_of(), image.layers), order="F"
+    )
+    place = f"texel ({', '.join(map(str, position[: image.image.dimensions]))})"
+    place += f" of layer {layer}" if image.layers > 1 else ""
+    return place + (f", channel {channel}" if image.format.channels > 1 else "")
 
 
 def _number(bits: NDArray[Any], type: ElementType) -> str:

@@ -19,6 +19,7 @@ from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report import sections
 from tracetool.workflows.report.content import Content, Line, WrongOutput
 from tracetool.workflows.report.explanation import cause_of
+from tracetool.workflows.report.pictures import input_pictures
 from tracetool.workflows.report.sections import shown
 from tracetool.workflows.report.timeline import STATEMENT, timeline_of
 
@@ -82,6 +83,7 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
     wrong = sections.wrong_outputs(examination.views if examination else (), checked.patterns, shows_original)
     wrong_in_cut, listing = _attached_dispatch(minimized, with_outputs=not shows_original)
 
+    inputs = input_pictures(cut)
     maker = ran_on or original.recorder
     is_finding = failure.source == "shader"
     what = checked.findings[0].kind if is_finding else checked.verdict
@@ -101,6 +103,7 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
         attachment=f"trace.zip has {byte_size(size)}, {fit}.",
         data=(
             *map(printable, minimized.leftovers.lines),
+            *(["report.html shows input images of trace.zip as pictures."] if inputs else []),
             _of_the_original(wrong),
             _IN_EVERY_REPORT,
             *([STATEMENT] if timeline else []),
@@ -109,6 +112,7 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
         command=_reproducing_command(failure, device_spec, survey.run.timeout),
         wrong=wrong,
         wrong_in_cut=wrong_in_cut,
+        inputs=inputs,
         findings=sections.finding_texts(checked.findings),
         unchecked=tuple(map(shown, checked.unchecked)),
         listing=listing,
@@ -143,7 +147,8 @@ def _attached_dispatch(minimized: Minimized, *, with_outputs: bool) -> tuple[tup
 def _of_the_original(wrong: Sequence[WrongOutput]) -> str:
     """What the pages tell of the dispatch before it was cut."""
     opening = "Of the original dispatch, the two pages give the sizes, shapes and findings, with their files and lines"
-    if pictured := sum(each.values for output in wrong for each in output.maps):
+    mapped = sum(each.values for output in wrong for each in output.maps)
+    if pictured := mapped + sum(each.values for output in wrong for each in output.pictures):
         listed = sum(len(output.samples) for output in wrong)
         return (
             f"{opening}. Of its output values, report.md shows {listed}, and report.html up to {pictured + listed:,}."

@@ -51,6 +51,20 @@ struct binding { uint32_t set, binding; VkDescriptorType type; uint32_t count; }
 struct memory { const char *file; uint64_t start, size; };
 struct descriptor { uint32_t set, binding, element; uint64_t start, size; };
 
+/* An image's texels lie in the buffer too, without gaps. A view with `texels` is a texel buffer. */
+struct slot { uint32_t set, binding, element; };
+struct image { VkImageAspectFlags aspect; VkImageCreateInfo info; };
+struct texel_copy { uint32_t image; bool is_output; VkBufferImageCopy region; };
+struct sampler { struct slot slot; uint32_t reduction; VkSamplerCreateInfo info; };
+struct view {
+    const char *name;
+    struct slot slot;
+    uint32_t format, image, type, usage;
+    uint64_t features, start, size, texels;
+    VkComponentMapping components;
+    VkImageSubresourceRange part;
+};
+
 /* A device address among the inputs: where its two words are, and the byte of the buffer that it points to. */
 struct word { enum { IN_BUFFER, IN_PUSH_CONSTANTS, IN_CONSTANTS } holder; uint64_t offset; };
 struct pointer { struct word low, high; uint64_t target, recorded; };
@@ -85,6 +99,10 @@ struct dispatch {
     LIST_OF(struct memory) memories;
     LIST_OF(struct binding) bindings;
     LIST_OF(struct descriptor) descriptors;
+    LIST_OF(struct image) images;
+    LIST_OF(struct texel_copy) texel_copies;
+    LIST_OF(struct view) views;
+    LIST_OF(struct sampler) samplers;
     LIST_OF(struct pointer) pointers;
     LIST_OF(struct output) outputs;
 };

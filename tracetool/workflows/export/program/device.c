@@ -123,6 +123,10 @@ static bool check_shapes(const struct context *c, const struct dispatch *d) {
 #define WITHIN(limit, value) \
     if ((value) > c->limits.limit) REFUSE("%" PRIu64 " is more than the device's " #limit, (uint64_t)(value))
 
+static bool is_buffer(const struct binding *binding) {
+    return binding->type == VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER || binding->type == VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+}
+
 static void check_limits(const struct context *c, const struct dispatch *d) {
     for (int axis = 0; axis < 3; axis++) {
         WITHIN(maxComputeWorkGroupSize[axis], d->workgroup_size[axis]);
@@ -136,8 +140,9 @@ static void check_limits(const struct context *c, const struct dispatch *d) {
         bool is_uniform = binding->type == VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
         uint64_t alignment = is_uniform ? c->limits.minUniformBufferOffsetAlignment
                                         : c->limits.minStorageBufferOffsetAlignment;
-        *(is_uniform ? &uniforms : &storages) += binding->count;
         WITHIN(maxBoundDescriptorSets, (uint64_t)binding->set + 1);
+        if (!is_buffer(binding)) continue;
+        *(is_uniform ? &uniforms : &storages) += binding->count;
         EACH(struct descriptor, each, d->descriptors) {
             if (each->set != binding->set || each->binding != binding->binding || !each->size) continue;
             WITHIN(maxUniformBufferRange, is_uniform ? each->size : 0);

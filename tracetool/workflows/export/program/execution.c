@@ -15,20 +15,7 @@ static struct buffer create_buffer(const struct context *c, uint64_t size, VkBuf
     CHECK(vkCreateBuffer(c->device, &info, NULL, &buffer.handle));
     VkMemoryRequirements needed;
     vkGetBufferMemoryRequirements(c->device, buffer.handle, &needed);
-    VkPhysicalDeviceMemoryProperties all;
-    vkGetPhysicalDeviceMemoryProperties(c->physical, &all);
-    uint32_t type = 0;
-    while (type < all.memoryTypeCount &&
-           !((needed.memoryTypeBits >> type & 1) && (all.memoryTypes[type].propertyFlags & properties) == properties))
-        type++;
-    if (type == all.memoryTypeCount) REFUSE("the device has no memory with the properties %#x", properties);
-
-    VkMemoryAllocateFlagsInfo addressed = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
-        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-    VkMemoryAllocateInfo allocation = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-        .pNext = usage & VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT ? &addressed : NULL,
-        .allocationSize = needed.size, .memoryTypeIndex = type};
-    CHECK(vkAllocateMemory(c->device, &allocation, NULL, &buffer.memory));
+    buffer.memory = allocate(c, needed, properties, usage & VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT);
     CHECK(vkBindBufferMemory(c->device, buffer.handle, buffer.memory, 0));
     return buffer;
 }
@@ -88,13 +75,11 @@ static VkDescriptorSetLayout *create_set_layouts(const struct context *c, const 
 }
 
 static VkDescriptorSet *create_sets(const struct context *c, const struct dispatch *d,
-                                    const VkDescriptorSetLayout *layouts, VkBuffer buffer, uint64_t shift) {
-    uint32_t total = 0;
-    EACH(struct binding, binding, d->bindings) total += binding->count;
-    VkDescriptorPoolSize sizes[] = {
-        {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, total}, {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, total}};
+                                    const VkDescriptorSetLayout *layouts, struct resources r) {
+    VkDescriptorPoolSize *sizes = zeros(d->bindings.count, sizeof *sizes), *size = sizes;
+    EACH(struct binding, binding, d->bindings) *size++ = (VkDescriptorPoolSize){binding->type, binding->count};
     VkDescriptorPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
-        .maxSets = set_count_of(d), .poolSizeCount = COUNT(sizes), .pPoolSizes = sizes};
+        .maxSets = set_count_of(d), .poolSizeCount = d->bindings.count, .pPoolSizes = sizes};
     VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
         .descriptorSetCount = set_count_of(d), .pSetLayouts = layouts};
     CHECK(vkCreateDescriptorPool(c->device, &pool, NULL, &info.descriptorPool));
@@ -104,14 +89,15 @@ static VkDescriptorSet *create_sets(const struct context *c, const struct dispat
     EACH(struct binding, binding, d->bindings) {
         VkDescriptorBufferInfo *ranges = zeros(binding->count, sizeof *ranges);
         /* The gaps of a partially bound array get the zeros at the buffer's start. */
-        for (uint32_t n = 0; n < binding->count; n++) ranges[n] = (VkDescriptorBufferInfo){buffer, shift, ALIGNMENT};
+        for (uint32_t n = 0; n < binding->count; n++) ranges[n] = (VkDescriptorBufferInfo){r.buffer, r.shift, ALIGNMENT};
         EACH(struct descriptor, each, d->descriptors)
             if (each->set == binding->set && each->binding == binding->binding && each->element < binding->count)
-                ranges[each->element] = each->size ? (VkDescriptorBufferInfo){buffer, shift + each->start, each->size}
+                ranges[each->element] = each->size ? (VkDescriptorBufferInfo){r.buffer, r.shift + each->start, each->size}
                                                    : (VkDescriptorBufferInfo){VK_NULL_HANDLE, 0, VK_WHOLE_SIZE};
         VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, .dstSet = sets[binding->set],
             .dstBinding = binding->binding, .descriptorCount = binding->count, .descriptorType = binding->type,
             .pBufferInfo = ranges};
+        if (!is_buffer(binding)) add_texels(c, d, binding, r, &write);
         vkUpdateDescriptorSets(c->device, 1, &write, 0, NULL);
     }
     return sets;
@@ -154,13 +140,6 @@ static VkPipeline create_pipeline(const struct context *c, const struct dispatch
     return pipeline;
 }
 
-static void barrier(VkCommandBuffer commands) {
-    VkMemoryBarrier all = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
-        .dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_HOST_READ_BIT};
-    VkPipelineStageFlags stages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
-    vkCmdPipelineBarrier(commands, stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &all, 0, NULL, 0, NULL);
-}
-
 static VkCommandBuffer begin_commands(const struct context *c) {
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = c->family};
     VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
@@ -184,7 +163,7 @@ static void submit_and_wait(const struct context *c, VkCommandBuffer commands) {
 }
 
 static void record_dispatch(const struct context *c, const struct dispatch *d, VkCommandBuffer commands,
-                            struct inputs inputs, VkBuffer buffer, uint64_t shift) {
+                            struct inputs inputs, struct resources r) {
     VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * d->push_constants.count};
     VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
         .setLayoutCount = set_count_of(d), .pSetLayouts = create_set_layouts(c, d),
@@ -195,7 +174,7 @@ static void record_dispatch(const struct context *c, const struct dispatch *d, V
     VkPipelineBindPoint compute = VK_PIPELINE_BIND_POINT_COMPUTE;
     vkCmdBindPipeline(commands, compute, create_pipeline(c, d, layout, inputs.bytes[IN_CONSTANTS]));
     if (info.setLayoutCount) {
-        VkDescriptorSet *sets = create_sets(c, d, info.pSetLayouts, buffer, shift);
+        VkDescriptorSet *sets = create_sets(c, d, info.pSetLayouts, r);
         vkCmdBindDescriptorSets(commands, compute, layout, 0, info.setLayoutCount, sets, 0, NULL);
     }
     if (pushed.size)
@@ -211,6 +190,7 @@ static void record_dispatch(const struct context *c, const struct dispatch *d, V
 /* Returns the buffer's bytes after the dispatch. */
 static const uint8_t *execute(const struct context *c, const struct dispatch *d) {
     VkBufferUsageFlags usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
+    if (d->views.count) usage |= VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT;
     if (d->pointers.count) usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     struct buffer work = create_buffer(c, d->buffer_size + ALIGNMENT, usage, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
     struct buffer staging = create_buffer(c, d->buffer_size, 0,
@@ -228,8 +208,11 @@ static const uint8_t *execute(const struct context *c, const struct dispatch *d)
     VkCommandBuffer commands = begin_commands(c);
     vkCmdCopyBuffer(commands, staging.handle, work.handle, 1, &(VkBufferCopy){0, shift, d->buffer_size});
     barrier(commands);
-    record_dispatch(c, d, commands, inputs, work.handle, shift);
+    struct resources resources = {work.handle, shift, create_images(c, d, commands)};
+    copy_texels(d, commands, resources, false);
+    record_dispatch(c, d, commands, inputs, resources);
     barrier(commands);
+    copy_texels(d, commands, resources, true);
     vkCmdCopyBuffer(commands, work.handle, staging.handle, 1, &(VkBufferCopy){shift, 0, d->buffer_size});
     barrier(commands);
     submit_and_wait(c, commands);

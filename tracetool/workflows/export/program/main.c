@@ -4,6 +4,7 @@ static _Noreturn void run(const struct dispatch *d, long device) {
     struct context c = {0};
     open_physical_device(&c, device);
     check_limits(&c, d);
+    check_views(&c, d);
     create_device(&c, d);
     enum outcome outcome = judge(d, c.vendor, execute(&c, d));
     finish(outcome, outcome == PASSED ? "  right" : outcome == FAILED ? "  mismatch" : "  inconclusive");
