@@ -19,7 +19,7 @@ from tracetool.checks.locations import location_of
 from tracetool.checks.probe import Touch
 from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import DeviceInfo
-from tracetool.reference import Array, Batch, Evaluation, Observer, Region, Settings, Site
+from tracetool.reference import Access, Array, Batch, Evaluation, Observer, Region, Settings, Site
 from tracetool.trace.events import Event
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory
@@ -181,6 +181,15 @@ def address_of(region: Region, offset: int) -> Address:
     if region.storage == "PhysicalStorageBuffer" and region.memory is None:
         return Address("the device's address space", offset % 2**64)
     return Address(f"{region.name} in shared memory" if region.storage == "Workgroup" else region.name, offset)
+
+
+def texel_outside(access: Access, where: Array) -> str:
+    """Names the first of the texels outside a view that `where` marks."""
+    buffer = access.region.buffer
+    assert access.texel and buffer
+    *numbers, level = (first_of(each[..., None], where) for each in (*access.texel[0], access.texel[1]))
+    place = f"({', '.join(map(str, numbers))})" if len(numbers) > 1 else str(numbers[0])
+    return f"texel {place}{f' of level {level}' if level else ''} of {buffer}, outside its {buffer.image}"
 
 
 def first_of(values: Array, where: Array) -> int:

@@ -1,4 +1,4 @@
-"""`not-coherent`: an invocation reads from a buffer what another wrote, and a cache may hide that from it."""
+"""`not-coherent`: an invocation reads from a buffer or image what another wrote, and a cache may hide that from it."""
 
 from dataclasses import replace
 
@@ -22,8 +22,8 @@ class Coherence(Check):
     kind, rank = "not-coherent", 65
     rule = BlameRule(
         "an exchange through memory that is not coherent",
-        fix="Declare the buffer `coherent` (`globallycoherent` in HLSL and Slang), or exchange the values through "
-        "shared memory. A barrier alone does not make one invocation's stores visible to another.",
+        fix="Declare the buffer or image `coherent` (`globallycoherent` in HLSL and Slang), or exchange the values "
+        "through shared memory. A barrier alone does not make one invocation's stores visible to another.",
     )
     _reach: Reach | None = None
 
@@ -55,6 +55,8 @@ class Coherence(Check):
 def _is_coherent(module: Module, site: Site, need: str, *, is_far: bool) -> bool:
     """True also where that cannot be told. `need` is "Available" for a store, and "Visible" for a load."""
     access = site.instruction
+    if access.op in ("OpImageRead", "OpImageWrite"):
+        return _is_texel_coherent(module, access, need)
     if access.op.startswith("OpAtomic") or access.op not in LOADS | STORES:
         return True
     name = next((name for name, (kind, _) in grammar.named_operands(access.op).items() if kind in _MASKS), None)
@@ -70,6 +72,17 @@ def _is_coherent(module: Module, site: Site, need: str, *, is_far: bool) -> bool
         if not (is_far and scope.op == "OpConstant" and grammar.name_of("Scope", scope.value) in _WITHIN_WORKGROUP):
             return True
     return any(_may_have_semantics(module, each, f"Make{need}") for each in module.instructions)
+
+
+def _is_texel_coherent(module: Module, access: Instruction, need: str) -> bool:
+    if "VulkanMemoryModel" not in module.capabilities:
+        load = module.definition(access.image)
+        return load.op != "OpLoad" or _is_declared_coherent(module, load.pointer)
+    flags = {each.removesuffix("KHR") for each in grammar.flags_of("ImageOperands", access.image_operands or 0)}
+    if flags & {"VolatileTexel", f"MakeTexel{need}"}:
+        return True
+    has_semantics = any(_may_have_semantics(module, each, f"Make{need}") for each in module.instructions)
+    return "NonPrivateTexel" in flags and has_semantics
 
 
 def _is_declared_coherent(module: Module, pointer: int) -> bool:

@@ -1,8 +1,8 @@
-"""`out-of-bounds`: an access outside its buffer or array that robustness does not make legal."""
+"""`out-of-bounds`: an access outside its buffer, array or image that robustness does not make legal."""
 
 from dataclasses import replace
 
-from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.checks.base import Check, ObservedRun, address_of, first_of, texel_outside
 from tracetool.reference import Access, Site
 from tracetool.spirv.usage import CHAINS
 from tracetool.text import plural
@@ -32,6 +32,10 @@ class OutOfBounds(Check):
         if not outside.any():
             return
         region = access.region
+        if access.texel:
+            message = f"{_VERBS[access.kind]} {texel_outside(access, outside)}"
+            self.report(access.site, message, self.batch.first(outside), confined=access.kind == "read")
+            return
         address = address_of(region, first_of(access.offsets, outside))
         what = plural(access.size, "byte")
         if access.matrix:

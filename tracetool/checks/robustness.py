@@ -53,8 +53,8 @@ class Robustness(Check):
 
 
 def _outside(access: Access) -> Array | None:
-    """A null descriptor is meant to swallow accesses."""
-    if not access.robust or not access.region.size or access.is_inside:
+    """A null descriptor is meant to swallow accesses, and shaders rely on the same at the edges of an image."""
+    if not access.robust or access.texel or not access.region.size or access.is_inside:
         return None
     outside: Array = access.active & ~access.inside
     return outside if outside.any() else None

@@ -260,8 +260,10 @@ def _robustness(machine: Machine, transfer: Transfer) -> str | None:
         return "buffers2"  # A null descriptor reads as zeros.
     if region.buffer and region.buffer.image and not region.buffer.image.is_buffer:
         # Vulkan always discards a write outside an image. A robust read gives zeros, like that of a buffer.
-        is_checked = transfer.step.name == "OpImageWrite" or not {"images", "images2"}.isdisjoint(kernel.robust)
-        return "buffers2" if is_checked else None
+        if transfer.step.name == "OpImageWrite" or kernel.has_robust_images:
+            return "buffers2"
+        # Any other read is undefined, but devices give zeros, and applications such as LiteRT and ffmpeg rely on that.
+        return None if transfer.step.name.startswith("OpAtomic") else "buffers"
     return next((each for each in ("buffers2", "buffers") if each in kernel.robust), None)
 
 

@@ -17,6 +17,8 @@ Places = frozenset[Hashable]
 """Two pointers can reach the same bytes only if they have a place in common. A variable's place is its id."""
 
 _FORWARDS = {*CHAINS, "OpCopyObject", "OpSelect", "OpPhi", "OpBitcast", "OpFunctionCall", "OpReturnValue"}
+_FORWARDS |= {"OpSampledImage", "OpImage", "OpImageTexelPointer"}
+_IMAGES = ("OpTypeImage", "OpTypeSampledImage")
 _TOUCH_NOTHING = {*_FORWARDS, *INSPECTIONS, "OpCompositeConstruct", "OpCompositeInsert"}
 
 
@@ -115,18 +117,26 @@ class Dependences:
 
     def reads(self, position: int) -> Places:
         instruction = self.module.instructions[position]
-        return frozenset() if instruction.op in STORES else self._touched(instruction)
+        return (
+            frozenset() if instruction.op in STORES or instruction.op == "OpImageWrite" else self._touched(instruction)
+        )
 
     def writes(self, position: int) -> Places:
         instruction = self.module.instructions[position]
-        if instruction.op in STORES:
+        if instruction.op in STORES or instruction.op == "OpImageWrite":
             return self.places(instruction.operands[0])
+        if instruction.op.startswith("OpImage"):
+            return frozenset()
         return (
             frozenset() if "Load" in instruction.op or instruction.op in VECTOR_PRODUCTS else self._touched(instruction)
         )
 
     def _touched(self, instruction: Instruction) -> Places:
-        if instruction.op in _TOUCH_NOTHING:
+        if (
+            instruction.op in _TOUCH_NOTHING
+            or instruction.op.startswith("OpImageQuery")
+            or self._is_image(instruction.id)
+        ):
             return frozenset()
         return frozenset().union(*map(self.places, self.module.used_ids(instruction)))
 
@@ -134,10 +144,14 @@ class Dependences:
         definition = self.module.definitions.get(id)
         return bool(definition and definition.type and self.module.definition(definition.type).op in POINTERS)
 
+    def _is_image(self, id: int) -> bool:
+        definition = self.module.definitions.get(id)
+        return bool(definition and definition.type and self.module.definition(definition.type).op in _IMAGES)
+
     def places(self, pointer: int) -> Places:
-        """Nothing, for an id that is no pointer."""
+        """Nothing, for an id that is neither a pointer nor an image."""
         if pointer not in self._places:
-            roots = closure([pointer], self._sources) if self.is_pointer(pointer) else ()
+            roots = closure([pointer], self._sources) if self.is_pointer(pointer) or self._is_image(pointer) else ()
             self._places[pointer] = frozenset().union(*map(self._own_places, roots))
         return self._places[pointer]
 
@@ -145,13 +159,15 @@ class Dependences:
         definition = self.module.definition(pointer)
         if definition.op == "OpFunctionCall":
             ids = [self.module.instructions[each].value for each in self.returns[definition.function]]
+        elif definition.op == "OpLoad" and self._is_image(pointer):
+            ids = [definition.pointer]
         else:
             ids = self.module.used_ids(definition) if definition.op in _FORWARDS else self._arguments(pointer)
-        return [id for id in ids if self.is_pointer(id)]
+        return [id for id in ids if self.is_pointer(id) or self._is_image(id)]
 
     def _own_places(self, pointer: int) -> Places:
         definition = self.module.definition(pointer)
-        if storage_of(self.module.definition(definition.type)) == PHYSICAL:
+        if not self._is_image(pointer) and storage_of(self.module.definition(definition.type)) == PHYSICAL:
             return frozenset([PHYSICAL])
         if definition.op not in VARIABLES:
             return frozenset()

@@ -78,6 +78,10 @@ class Kernel:
         return self.subgroup_size is not None and (self.subgroup_size_required is not False or is_full_size)
 
     @property
+    def has_robust_images(self) -> bool:
+        return not self.robust.isdisjoint(("images", "images2"))
+
+    @property
     def needs_full_subgroups(self) -> bool:
         """Cooperative matrices need them, whether or not the application asked."""
         return self.full_subgroups or bool(self.reflection.matrices)

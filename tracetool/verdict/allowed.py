@@ -11,6 +11,7 @@ from tracetool.reference import FAULTS, SIGNED, Array, Evaluation, format_of, ki
 from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch
+from tracetool.verdict.texel_fields import Field, far_apart, fields_of
 from tracetool.verdict.views import View, as_numbers, views_of
 
 CLOSE = 1 / 32
@@ -137,7 +138,10 @@ class Allowed:
             outside = differs & predictable if kinds is None else differs & predictable & (kinds == 0)
             unknown, error = differs & ~outside, np.where(_regroup(outside, 1, size), np.float32(np.inf), 0)
             for type, own, ends in self._inexact_parts(part):
-                distance, known = _distance(type, _words(theirs, type), _words(ours, type), *ends)
+                words = _words(theirs, type), _words(ours, type), *ends
+                distance, known = (
+                    _field_distance(self._fields, *words) if self._has_fields(type) else _distance(type, *words)
+                )
                 # Where devices may choose, the range is that of the reference's choice, so only being in it tells.
                 known &= own if codes is None else own & ((distance <= 1) | (_words(codes, type) == 0))
                 distance = np.where(known, distance, 0).astype(np.float32)
@@ -145,6 +149,15 @@ class Allowed:
                 error = np.maximum(error, _resized(_regroup(distance, type.size, size), error.size))
             found.outside[part], found.unknown[part], found.error[part] = error > 1, _regroup(unknown, 1, size), error
         return found
+
+    @cached_property
+    def _fields(self) -> list[Field]:
+        """Where an element is a texel's number, or packs several, in fixed point or as small floats."""
+        image = self.view.buffer.image if self.view.buffer else None
+        return fields_of(image.format) if image else []
+
+    def _has_fields(self, type: ElementType) -> bool:
+        return bool(self._fields) and type.kind != "float" and type.size == self.view.type.size
 
     def may_become_zero(self, part: slice = _WHOLE) -> Array:
         """Where the reference has copied a zero or a denormal, and a device may have a zero of either sign."""
@@ -203,6 +216,8 @@ class Allowed:
         return OutlierRule(scale.sample, SLIGHT / scale.usual_bound / 2, scale.typical, relative, format.tiny)
 
     def _far_apart(self, type: ElementType, a: Array, b: Array, reference: Array, low: Array, high: Array) -> Array:
+        if self._has_fields(type):
+            return far_apart(self._fields, a, b, low, high, CLOSE, USELESS)
         if type.kind != "float":
             size = np.abs(reference.view(SIGNED[type.size]).astype(np.float64))
             return np.asarray(
@@ -306,13 +321,19 @@ def _types_in(kinds: Bytes) -> list[tuple[ElementType, Array]]:
     return found
 
 
+def _field_distance(fields: list[Field], *words: Array) -> tuple[Array, Array]:
+    """Like `_distance`, for texels. Each field has a range of its own."""
+    each = [_distance(ELEMENT_TYPES["u32"], *(field.of(array).view(np.uint32) for array in words)) for field in fields]
+    return np.maximum.reduce([distance for distance, _ in each]), np.ones(words[0].size, bool)
+
+
 def _distance(type: ElementType, bits: Array, reference: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """In units of the bound, and whether there is a bound."""
     if type.kind != "float":
         inside, step = bits - low <= high - low, (bits - reference).view(SIGNED[type.size])
         bound = np.where(step < 0, reference - low, high - reference)
         with np.errstate(all="ignore"):
-            distance = np.nan_to_num(np.abs(step.astype(np.float64)) / bound)
+            distance = np.nan_to_num(np.abs(step.astype(np.float64)) / bound, posinf=1e30)
         return np.where(inside, np.minimum(distance, 1), np.maximum(distance, 1.001)), ~(high - low) != 0
     x, center, low, high = (as_numbers(each, type) for each in (bits, reference, low, high))
     with np.errstate(all="ignore"):

@@ -72,4 +72,6 @@ def _changed(kernel: Kernel, changes: Changes) -> Kernel:
     if changes.robust is None:
         return kernel
     robust: set[Robustness] = {"buffers", "matrices"} if kernel.reflection.matrices else {"buffers"}
+    if kernel.reflection.has_images:
+        robust.add("images")
     return replace(kernel, robust=kernel.robust | robust if changes.robust else frozenset())

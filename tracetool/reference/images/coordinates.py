@@ -11,6 +11,9 @@ from tracetool.reference.images.filters import Span
 from tracetool.reference.intervals import Interval
 from tracetool.reference.lanes import Array
 
+_LOGARITHM = 1 / 8
+"""The error of the piecewise linear logarithm that texture units take of a gradient."""
+
 
 def span_of(interval: Interval) -> Span:
     return Span(interval.center, interval.low, interval.high)
@@ -36,7 +39,8 @@ def lod_of(gradients: Sequence[Sequence[Interval]], extent: Sequence[int], bound
         centers, lows, highs = zip(*parts, strict=True)
         center = np.sqrt(sum(each * each for each in centers))
         lengths.append((center, reduce(np.maximum, lows), math.sqrt(2) * sum(highs)) if bounds else (center,) * 3)
-    return Span(*(np.log2(np.maximum(*both)) for both in zip(*lengths, strict=True)))
+    center, low, high = (np.log2(np.maximum(*both)) for both in zip(*lengths, strict=True))
+    return Span(center, low - _LOGARITHM * bounds, high + _LOGARITHM * bounds)
 
 
 def _turned(face: Array, vector: Sequence[Interval]) -> list[Interval]:

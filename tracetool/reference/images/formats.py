@@ -10,7 +10,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.reference.images.colors import Color, stacked
 from tracetool.reference.instructions.integers import extent, numbers
 from tracetool.reference.intervals import Format, Interval
-from tracetool.reference.lanes import Array, uniform
+from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.values import RAW, DType, Value, codes_of, undefined_of, unstack
@@ -222,9 +222,8 @@ def _fixed_point(machine: Machine, step: Step, format: TexelFormat, component: C
     center = scaled(source.center, 0)
     result = Value(np.rint(center).astype(np.int64), undefined=undefined_of([value], 8))
     if machine.bounds:
-        is_nearest = uniform(machine.run.settings.hardware.rounds_texels_to_nearest and not is_srgb, bool)
-        is_whole = np.abs(center - result.data) <= np.abs(center) * _QUOTIENT
-        reach = np.where(is_nearest | is_whole, NEAREST, 1.0)
+        is_nearest = machine.run.settings.hardware.rounds_texels_to_nearest and not is_srgb
+        reach = NEAREST if is_nearest else 1.0
         result.low = np.maximum(np.floor(scaled(source.low, least) - reach) + 1, least).astype(np.int64)
         result.high = np.minimum(np.ceil(scaled(source.high, most) + reach) - 1, most).astype(np.int64)
     return result

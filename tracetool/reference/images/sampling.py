@@ -121,6 +121,7 @@ class Sample:
         machine, size, position = self.texels.machine, self.texels.extent(level)[axis], self.position[axis]
         if not self.sampler.unnormalized:
             position = position.times(size)
+            position = position._replace(center=position.center.astype(np.float32).astype(np.float64))
         if machine.bounds:
             # A device may mirror the coordinate instead of the texel, which turns the edges of texels around.
             is_mirrored = "mirror" in self.sampler.address_modes[axis]

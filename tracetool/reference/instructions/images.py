@@ -186,7 +186,7 @@ def _beyond(texels: Texels, pointer: TexelPointer, color: Color) -> tuple[Color,
     machine, kernel, outside = texels.machine, texels.machine.run.dispatch.kernel, pointer.offset < 0
     assert kernel and pointer.level is not None
     codes = None if color.codes is None else color.codes.max(axis=0) * outside
-    if texels.view.is_buffer or "images2" in kernel.robust or "images" not in kernel.robust:
+    if texels.view.is_buffer or "images2" in kernel.robust or not kernel.has_robust_images:
         return color, None, codes
     if machine.mask.any(no_level := (pointer.level < 0) | (pointer.level >= texels.view.levels)):
         code = machine.code(

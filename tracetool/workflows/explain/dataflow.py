@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracetool.spirv import grammar, types
-from tracetool.spirv.usage import STORES
-from tracetool.workflows.explain.nodes import Node, Outside, Source
+from tracetool.workflows.explain.nodes import WRITES, Node, Outside, Source, given_by
 from tracetool.workflows.explain.scalars import (
     Path,
     byte_of,
@@ -72,8 +71,10 @@ class Dataflow(Storage):
     def _copied(self, node: Node) -> Source | None:
         tape, each, path = self.tape, self.tape.at(node.time), node.path
         op = each.op
-        if op in STORES:
-            return self.operand(each.value if op == "OpAtomicStore" else each.object, node)
+        if op in WRITES:
+            return self.operand(given_by(each), node)
+        if op.startswith("OpImage") and node.time in tape.accesses:
+            return self._texel(node)
         if op in _SAME:
             return self.operand(each.operands[0], node)
         if callees := self._dependences.callees(tape.positions[node.time]):
@@ -154,6 +155,8 @@ class Dataflow(Storage):
                 if "Reduce" in each.op:
                     modes = grammar.flags_of("CooperativeMatrixReduce", each.operands[1])
                 paths = _combined(type, *divmod(node.path[0], result.columns), modes)
+            elif each.op.startswith("OpImage"):
+                paths = [path for path in paths if element_of(leaf_at(type, path)[0])]
             elif len(paths) > 1 and node.path in paths and not self.name(node.time).startswith(_MIXING):
                 paths = [node.path]
             if each.op.startswith("OpGroupNonUniform"):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracetool.elements import ElementType
 from tracetool.spirv import types
+from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import EXTENDED
 from tracetool.spirv.usage import STORES
 from tracetool.verdict.results import Number
@@ -20,6 +21,14 @@ from tracetool.workflows.explain.scalars import (
     scalar_paths,
 )
 from tracetool.workflows.explain.tape import Tape
+
+WRITES = {*STORES, "OpImageWrite"}
+_GIVEN = {"OpReturnValue": "value", "OpAtomicStore": "value", "OpImageWrite": "texel"}
+
+
+def given_by(instruction: Instruction) -> int:
+    """The id of what it stores or returns."""
+    return int(getattr(instruction, _GIVEN.get(instruction.op, "object")))
 
 
 class Node(NamedTuple):
@@ -54,7 +63,7 @@ class Nodes:
         tape, instruction = self.tape, self.tape.at(node.time)
         if instruction.id:
             return tape.results[node.time], tape.types.type(instruction.type)
-        id = instruction.value if instruction.op in ("OpReturnValue", "OpAtomicStore") else instruction.object
+        id = given_by(instruction)
         return tape.operand(id, node.time, node.lane), tape.types.type_of(id)
 
     def scalar(self, node: Node, plane: str = "data") -> tuple[Any, ElementType | None]:
@@ -73,7 +82,7 @@ class Nodes:
 
     def has_value(self, time: int) -> bool:
         instruction = self.tape.at(time)
-        return bool(instruction.id) or instruction.op in STORES or instruction.op == "OpReturnValue"
+        return bool(instruction.id) or instruction.op in WRITES or instruction.op == "OpReturnValue"
 
     def number(self, node: Node, plane: str = "data") -> Number | None:
         bits, element = self.scalar(node, plane)

@@ -7,6 +7,7 @@ import numpy as np
 from tracetool.reference import Access, Region, fragments_of
 from tracetool.spirv import types
 from tracetool.spirv.usage import CHAINS
+from tracetool.workflows.explain import texels
 from tracetool.workflows.explain.nodes import Node, Nodes, Outside, Source
 from tracetool.workflows.explain.scalars import (
     Path,
@@ -53,6 +54,18 @@ class Storage(Nodes):
                 return self._from_region(access.region, access.region.start + int(offsets[run]) + within, node.time)
         return None
 
+    def _texel(self, node: Node) -> Source | None:
+        """The texel that a result is a copy of. Of several that are filtered, one that is not finite."""
+        tape, taps = self.tape, []
+        for access in tape.accesses[node.time]:
+            offsets, active, inside = self._runs(access, node.time, node.lane)
+            if active[0] and not inside[0]:
+                return Outside("out of bounds", access.region.name)
+            taps += [(access.region, int(offsets[0]))] if active[0] else []
+        if tap := texels.copied(tape, node.time, node.path, taps):
+            return self._from_region(tap[0], tap[0].start + tap[1], node.time)
+        return None
+
     def _runs(self, access: Access, time: int, lane: int) -> list[Any]:
         arrays = np.broadcast_arrays(access.offsets, access.active, access.inside)
         if time in self.tape.element_shapes:
@@ -89,6 +102,9 @@ class Storage(Nodes):
                         return Node(time, lane)
                     type = self.held(Node(time, lane))[1]
                     within = int(tape.in_lane(np.broadcast_to(ahead, hits.shape), time, lane)[run])
+                    if access.texel and access.kind == "write":
+                        path = texels.written(access, run * access.size + within)
+                        return Node(time, lane, path if isinstance(type, types.Vector) else (), type.alignment - 1)
                     path, rest = scalar_at(type, passed + run * access.size + within)
                     return Node(time, lane, _in_memory_order(type, path, access, back=True), rest)
                 passed += access.offsets.shape[-1] * access.size

@@ -50,7 +50,7 @@ def dependences_of(dispatch: Dispatch) -> Dependences:
     assert dispatch.kernel
     module, aliases = dispatch.kernel.shader.module, {}
     for variable in module.declared("OpVariable"):
-        if storage_of(variable) in ("StorageBuffer", "Uniform"):
+        if storage_of(variable) in ("StorageBuffer", "Uniform", "UniformConstant"):
             slot = binding_of(module, variable.id)
             bound = (each.memory for each in dispatch.buffers if (each.set, each.binding) == slot)
             aliases[variable.id] = frozenset(place for memory in bound for place in places_of(dispatch, memory))

@@ -6,10 +6,9 @@ from typing import Literal
 
 from tracetool.elements import ElementType
 from tracetool.reference import FAULTS
-from tracetool.spirv.usage import STORES
 from tracetool.verdict.results import Number
 from tracetool.workflows.explain.dataflow import Dataflow
-from tracetool.workflows.explain.nodes import Node, Outside, Source
+from tracetool.workflows.explain.nodes import WRITES, Node, Outside, Source
 from tracetool.workflows.explain.results import Operand, Step
 from tracetool.workflows.explain.scalars import number
 
@@ -96,7 +95,7 @@ def is_worth_showing(flow: Dataflow, node: Node, way: list[Node]) -> bool:
 def step_of(flow: Dataflow, index: int, node: Node, quality: Quality = "any") -> Step:
     tape, text = flow.tape, ""
     for access in tape.accesses.get(node.time, ())[:1]:
-        text = f"{'stores to' if tape.at(node.time).op in STORES else 'loads from'} {access.region.name}"
+        text = f"{'stores to' if tape.at(node.time).op in WRITES else 'loads from'} {access.region.name}"
     where = (tape.location(node.time), tape.invocation(node.time, node.lane), tape.turns(node.time, node.lane))
     value = flow.number(node)
     is_packed = isinstance(value, int) and quality in ("nan", "inf")
