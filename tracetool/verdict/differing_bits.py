@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain
 
 from tracetool.devices.base import Execution
-from tracetool.reference import Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
+from tracetool.reference import TRIED_LAYOUT, Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
 from tracetool.trace.model import Dispatch, Kernel, Outputs
 from tracetool.verdict.allowed import allowed_in
 from tracetool.verdict.by_model import settle_by_models
@@ -106,9 +106,10 @@ def _two_sizes(
 
 
 def _depends_on_layout(dispatch: Dispatch, first: Evaluation, settings: Settings) -> bool:
+    layouts = [each for each in _OTHER_LAYOUTS if each != TRIED_LAYOUT or first.layout_may_matter]
     return any(
         allowed.check_bounds(allowed.view.bits(output.read())).outside.any()
-        for layout in _OTHER_LAYOUTS
+        for layout in layouts
         for index, output in evaluate(dispatch, replace(settings, layout=layout, bounds=False)).outputs.items()
         for allowed in allowed_in(dispatch, first, index)
     )

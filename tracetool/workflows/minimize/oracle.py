@@ -83,7 +83,8 @@ class Oracle:
         failure = self.failure
         if failure.checked.verdict != "mismatch" or not failure.outputs:
             return None
-        return self.examine(failure.dispatch, failure.outputs, predict(failure.dispatch, self.settings).evaluation)
+        evaluation = predict(failure.dispatch, replace(self.settings, tries_layout=True)).evaluation
+        return self.examine(failure.dispatch, failure.outputs, evaluation)
 
     def examine(self, dispatch: Dispatch, outputs: Outputs, evaluation: Evaluation) -> Examination:
         """Judges outputs as those of whatever failed: the device, or the one that made the recording."""

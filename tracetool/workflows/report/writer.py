@@ -17,7 +17,7 @@ from tracetool.workflows.selection import Selection, Status, quiet
 
 FILES = ("report.md", "report.html", "trace.zip")
 
-_SURVEY_SHARE = 0.15
+_SURVEY_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
