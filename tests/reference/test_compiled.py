@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reference_cases import TABLES
+from reference_cases import TABLES, shader
 from support import gemm
 from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Settings, evaluate
 from tracetool.reference.compiled import fusion, native
+from tracetool.reference.compiled.tracing import UntraceableError
 from tracetool.trace.data import InMemory
 
 SPECIALS = [0.0, -0.0, 1.0, -3.0, 1000.0, 6e-8, -1e-5, 1e-40, 65504.0, -3e38, np.inf, -np.inf, np.nan]
@@ -110,3 +111,16 @@ def test_what_cannot_be_traced_runs_in_numpy(compiling):
     for function in (np.exp, np.cumsum, lambda each: each[::-1], lambda each: each - each.max(), np.asarray):
         np.testing.assert_array_equal(fusion.fused(lambda each, f=function: f(each))(numbers), function(numbers))
     assert not ran
+
+
+def test_the_usual_instructions_can_be_traced(compiling, monkeypatch):
+    """Otherwise they would quietly be twenty times as slow."""
+    refused, ran = [], compiling(True)
+    monkeypatch.setattr(UntraceableError, "__init__", lambda _, why: refused.append(why))
+    source = """layout(binding = 0) buffer B { vec4 b[]; };
+        void main() {
+            vec4 x = b[gl_LocalInvocationIndex], y = (vec4(gl_LocalInvocationIndex) - 8.0) * x * x.x / 3.0;
+            b[gl_LocalInvocationIndex] = vec4(f16vec4(fma(x, y, max(x, dot(x, y)))) * float16_t(0.3));
+        }"""
+    assert evaluate(shader(source, np.linspace(-2, 2, 256, dtype=np.float32), width=64)).status == "ok"
+    assert ran and not refused

@@ -8,6 +8,7 @@ from typing import Literal, cast
 import numpy as np
 
 from tracetool.elements import BY_NUMPY_NAME
+from tracetool.reference.compiled.fusion import fused
 from tracetool.reference.lanes import Array
 from tracetool.reference.values import DType, Value
 
@@ -158,19 +159,7 @@ class Interval:
 
     def within(self, center: Array, low: Array, high: Array, slack: Array | float | None = None) -> "Interval":
         """The numbers of the format next to this range, once it is wider by `slack`."""
-        format = self.rules.format
-        if slack is not None:
-            low, high = low - slack, high + slack
-            if format.fraction_bits == 52:
-                inexact = np.greater(slack, 0)
-                low = np.where(inexact, np.nextafter(low, -np.inf), low)
-                high = np.where(inexact, np.nextafter(high, np.inf), high)
-        low, high = self.rules.flushable(format.down(low), format.up(high), format)
-        # Where both infinities are in reach, so is their sum.
-        unknown = ~(low <= high) | ((low == -np.inf) & (high == np.inf))
-        if unknown.any():
-            low, high = np.where(unknown, np.nan, low), np.where(unknown, np.nan, high)
-        return Interval(self.rules, center, low, high)
+        return Interval(self.rules, center, *_neighbours(self.rules, low, high, slack))
 
     def rounded(self) -> "Interval":
         """Correctly rounded: to either neighbour, unless the shader says which."""
@@ -356,6 +345,23 @@ class Interval:
         # A partial sum overflows if the terms of one sign come first.
         result = result.unknown((size + np.abs(center)) / 2 + slack > format.largest)
         return result.with_cancelled(size - np.abs(center))
+
+
+@fused
+def _neighbours(rules: Rules, low: Array, high: Array, slack: Array | float | None) -> tuple[Array, Array]:
+    format = rules.format
+    if slack is not None:
+        low, high = low - slack, high + slack
+        if format.fraction_bits == 52:
+            inexact = np.greater(slack, 0)
+            low = np.where(inexact, np.nextafter(low, -np.inf), low)
+            high = np.where(inexact, np.nextafter(high, np.inf), high)
+    low, high = rules.flushable(format.down(low), format.up(high), format)
+    # Where both infinities are in reach, so is their sum.
+    unknown = ~(low <= high) | ((low == -np.inf) & (high == np.inf))
+    if unknown.any():
+        low, high = np.where(unknown, np.nan, low), np.where(unknown, np.nan, high)
+    return low, high
 
 
 def multiply_add(a: Interval, b: Interval, c: Interval) -> Interval:

@@ -27,7 +27,7 @@ EXCHANGE = Cost(12_000, 2)
 """One step of a subgroup operation."""
 ATOMIC = Cost(120_000, 50)
 FLOAT = Cost(10_000, 3)
-BOUNDED_FLOAT = Cost(70_000, 35)
+BOUNDED_FLOAT = Cost(70_000, 25)
 FUSED_FLOAT = Cost(20_000, 0.4)
 """In place of those two, where the instruction can be compiled. The elements are those of all its arrays."""
 PATCH = Cost(20_000, 10)

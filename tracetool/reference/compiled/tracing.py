@@ -111,6 +111,7 @@ class Traced(NDArrayOperatorsMixin):
 
     __slots__ = ("index", "sample", "trace")
     ndim = size = 1
+    RECORD = None
 
     def __init__(self, trace: Trace, index: int, sample: Array) -> None:
         self.trace, self.index, self.sample = trace, index, sample

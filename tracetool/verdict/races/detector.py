@@ -296,6 +296,8 @@ class RaceDetector(Observer):
         return (data if chosen.all() else data[np.broadcast_to(chosen, runs)]).ravel()
 
     def _racing(self, watched: _Watched, earlier: Array, later: Array, *, after_read: bool = False) -> Array:
+        if self._ordering.are_own(earlier, later):
+            return np.zeros(earlier.size, bool)
         distance = self._ordering.distance(earlier, later)
         if not watched.is_shared and not self._fences_buffers and not self.unfenced:
             self._note_unfenced(earlier, later, distance)

@@ -41,7 +41,7 @@ class Accessors:
         return last
 
     def _keep_farther(self, units: Array, candidates: Array, latest: Array, ordering: Ordering) -> None:
-        if candidates.any():
+        if candidates.any() and not ordering.are_own(candidates, latest):
             distance = ordering.distance(candidates, latest)
             if (apart := np.flatnonzero(distance)).size:
                 chosen = apart[distance[apart] >= ordering.distance(self.other[units[apart]], latest[apart])]

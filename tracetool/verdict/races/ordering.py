@@ -54,6 +54,11 @@ class Ordering:
         elif barrier.execution:
             np.copyto(self._groups, now, where=barrier.active.any(axis=(SUBGROUP, LANE), keepdims=True))
 
+    def are_own(self, earlier: Array, later: Array) -> bool:
+        """Whether each lane meets nothing but its own earlier access, as in a kernel that works in place."""
+        is_foreign = ((earlier ^ later) & (1 << _TIME_SHIFT) - 1 - ATOMIC != 0) | (earlier < self.start << _TIME_SHIFT)
+        return not (is_foreign & (earlier != 0)).any()
+
     def distance(self, earlier: Array, later: Array) -> Array:
         """For pairs of stamps, of which the later one is of this batch."""
         size = self.batch.subgroup_size
