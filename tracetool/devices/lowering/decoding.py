@@ -7,9 +7,10 @@ of its loads through an address becomes a load from the buffer.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower
-from tracetool.devices.lowering.vector_loops import Local, only_if
+from tracetool.devices.lowering.vector_loops import return_if
 from tracetool.devices.lowering.vector_memory import Buffers, Location, path_to, storage_class
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -48,12 +49,13 @@ class Decoders:
             self.sources[function].add(_REAL)
         self.variables = sorted(set().union(*self.sources.values()) - {_REAL})
         self.loads = {
-            each.id: tuple(sorted(sources))
+            each.id: tuple(sorted(sources, reverse=True))
             for function, sources in self.sources.items()
             if sources != {_REAL}
             for each in self._body(function)
             if self._is_load(each)
         }
+        """For each load that may get a made-up address: the variables, and last _REAL if that is possible too."""
 
     def decode(self, decoder: int, place: Location, position: int, *coordinates: list[int]) -> int:
         """Calls the function for the block at `position`, with its coordinates and those within it."""
@@ -66,7 +68,7 @@ class Decoders:
         product = code.emit("OpUMulExtended", code.declare("OpTypeStruct", code.u32, code.u32), position, size)
         step, high_step = code.split(product, code.u32, 2)
         if place.variable:
-            name = _MADE_UP | self.variables.index(place.variable) << _DESCRIPTOR_BITS
+            name = self._name(place.variable)
             words = code.emit("OpIAdd", code.u32, place.offset, step), code.with_constant("OpIAdd", place.base, name)
         else:
             low, high = code.split(code.emit("OpBitcast", pair, place.base), code.u32, 2)
@@ -89,24 +91,23 @@ class Decoders:
             code.decorate(pointer, "Aliased")
             offset, high = code.split(code.emit("OpBitcast", code.vector_type(code.u32, 2), pointer), code.u32, 2)
             descriptor = code.with_constant("OpBitwiseAnd", high, (1 << _DESCRIPTOR_BITS) - 1)
-            name, found = code.emit("OpISub", code.u32, high, descriptor), Local(code, type.id)
-            if isinstance(type, types.Pointer):
-                code.decorate(found.id, "AliasedPointer")
-            for variable in sources:
+            name = code.emit("OpISub", code.u32, high, descriptor)
+
+            def read(variable: int) -> int:
                 if variable == _REAL:
-                    with only_if(
-                        code, code.compare("OpINotEqual", code.with_constant("OpShiftRightLogical", high, 28), 15)
-                    ):
-                        found.store(code.emit("OpLoad", type.id, pointer, *instruction.operands[1:]))
-                    continue
-                own = _MADE_UP | self.variables.index(variable) << _DESCRIPTOR_BITS
-                with only_if(code, code.compare("OpIEqual", name, own) if sources[1:] else None):
-                    found.store(self._read(instruction, type, Location(variable, descriptor, code.u32, offset), 0))
-            return found.load()
+                    return code.emit("OpLoad", type.id, pointer, *instruction.operands[1:])
+                return self._read(instruction, type, Location(variable, descriptor, code.u32, offset), 0)
+
+            for variable in sources[:-1]:
+                return_if(code, code.compare("OpIEqual", name, self._name(variable)), partial(read, variable))
+            return read(sources[-1])
 
         key = ("decoder's load", pointer_type, sources, instruction.operands[1:])
         function = code.helper(key, type.id, [pointer_type], body)
         return code.emit("OpFunctionCall", type.id, function, instruction.pointer)
+
+    def _name(self, variable: int) -> int:
+        return _MADE_UP | self.variables.index(variable) << _DESCRIPTOR_BITS
 
     def _read(self, load: Instruction, type: types.Type, place: Location, offset: int) -> int:
         code = self.code

@@ -70,6 +70,12 @@ def only_if(code: Rewriter, condition: int | None) -> Iterator[None]:
     code.label(after)
 
 
+def return_if(code: Rewriter, condition: int, value: Callable[[], int]) -> None:
+    with only_if(code, condition):
+        code.emit("OpReturnValue", 0, value())
+        code.label(code.new_id())
+
+
 class Local:
     """A variable of the helper that is being written."""
 
