@@ -90,7 +90,8 @@ def shaped(type, expression, filter, format="R32G32B32A32_SFLOAT", at=None, suff
 WRITTEN = """R8_UNORM R8G8_SNORM R8G8B8A8_UNORM B8G8R8A8_UNORM R16G16_UNORM R16G16B16A16_SNORM R16G16B16A16_SFLOAT
     R32G32_SFLOAT A2B10G10R10_UNORM_PACK32 B10G11R11_UFLOAT_PACK32 R8G8B8A8_SINT R16_UINT A2B10G10R10_UINT_PACK32"""
 READ = f"""{WRITTEN} R8G8B8A8_SRGB R5G6B5_UNORM_PACK16 A1R5G5B5_UNORM_PACK16 B4G4R4A4_UNORM_PACK16
-    E5B9G9R9_UFLOAT_PACK32 D16_UNORM D32_SFLOAT X8_D24_UNORM_PACK32"""
+    E5B9G9R9_UFLOAT_PACK32 D16_UNORM D32_SFLOAT X8_D24_UNORM_PACK32 BC1_RGB_SRGB_BLOCK BC1_RGBA_UNORM_BLOCK
+    BC2_UNORM_BLOCK BC3_UNORM_BLOCK BC4_SNORM_BLOCK BC5_UNORM_BLOCK"""
 MODES = ("repeat", "mirrored-repeat", "clamp-to-edge", "clamp-to-border", "mirror-clamp-to-edge")
 FILTERS = ("nearest", "linear")
 COORDINATES = {"1d": "p.x", "1d-array": "p.xy", "2d": "p.xy", "2d-array": "p.xyz", "3d": "p.xyz"}
@@ -159,6 +160,19 @@ case(
     "textureLod(t, p.xy, p.z)",
     random_texels("R16G16_SFLOAT", levels=3, sampler=Sampler("nearest", "linear", "linear"), swizzle="g1ar"),
 )
+case("mediump", sampling, "mediump sampler2D", "textureLod(t, p.xy, 0)", random_texels(RGBA8, sampler=sampler()))
+case("some lanes", two_d, RGBA8, expression="p.z > 0 ? textureLod(t, p.xy / max(p.z, 0), 0) : p")
+case(
+    "texel buffer",
+    sampling,
+    "samplerBuffer",
+    "texelFetch(t, I - 9)",
+    random_texels("R16G16_UNORM", "buffer", (99, 1, 1)),
+    robust=frozenset(["buffers", "buffers2"]),
+)
+EXTREMES = np.resize(np.float32([np.inf, -np.inf, 1e9, -1e9, 65519, 1e-40, 1e-6, -0.0, 1, 0.5, np.nan]), (COUNT, 4))
+for each in (RGBA8, "R8G8_SNORM", "R16G16B16A16_SFLOAT", "R32G32_SFLOAT", "B10G11R11_UFLOAT_PACK32"):
+    case(f"write extremes to {each}", writing, each, EXTREMES)
 for robust in ("images", "images2"):
     case(
         f"robust {robust}",
@@ -179,8 +193,8 @@ def assert_within_bounds(device, name):
     for recorder in (execution.recorder, None):
         judgement = judge(dispatch, replace(execution, recorder=recorder), AGAINST_REFERENCE).judgement
         assert judgement.verdict != "mismatch", judgement
-        # Between two texels or levels, a device may pick either. An unknown device has wider bounds.
-        may_choose = "edges" in name or "gradient" in name or not recorder
+        # Between two texels or levels a device may pick either, and NaN has no code. An unknown one has wider bounds.
+        may_choose = any(word in name for word in ("edges", "gradient", "extremes")) or not recorder
         assert judgement.verdict in ("identical", "match") or (may_choose and "bound" in judgement.reason), judgement
 
 
@@ -214,7 +228,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("format", [RGBA8, "R8G8B8A8_SRGB", "R16G16B16A16_SFLOAT", "R32G32_SFLOAT"])
+@pytest.mark.parametrize("format", [RGBA8, "R8G8B8A8_SRGB", "BC3_UNORM_BLOCK", "R16G16B16A16_SFLOAT", "R32G32_SFLOAT"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_wrong_filtering_is_a_mismatch(lavapipe, format, fault):
     dispatch = two_d(format)
@@ -237,6 +251,10 @@ def test_only_an_unknown_device_may_round_down(lavapipe):
     truncated = {0: InMemory((at.astype("f8") * 255).astype("u1"))}
     assert compare(writing(RGBA8, at), truncated).verdict == "match"
     assert verdict_on(lavapipe, writing(RGBA8, at), truncated) == "mismatch"
+    # Replayed on lavapipe, its recording is still held to its own rules.
+    work = writing(RGBA8, at)
+    recorded = replace(work, memories=(replace(work.memories[0], after=truncated[0]), work.memories[1]))
+    assert judge(recorded, lavapipe.run(recorded, RunOptions())).judgement.verdict == "match"
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -253,3 +271,11 @@ def test_filtering_is_that_of_numpy(mode):
     expected = [np.interp(at, np.arange(15), column) for at, column in zip(y, rows.T, strict=True)]
     found = evaluate(dispatch, Settings(bounds=False)).outputs[2].read().view("f4")[::4]
     np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [(("BC7_UNORM_BLOCK",), "compressed format BC7"), ((RGBA8, "cubic"), "cubic filtering")]
+)
+def test_what_the_reference_lacks_is_named(options, reason):
+    evaluation = evaluate(two_d(*options))
+    assert evaluation.status == "unsupported" and reason in evaluation.reason

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from faulty_compiler import with_fault
 from image_dispatches import CASES, HEAD, RESULT, dispatch, numbers
 from support import glsl_kernel
 from tracetool import Trace, build_dispatch, explain
@@ -131,3 +132,26 @@ def test_explain_follows_a_nan_into_an_image(read):
     picture[0, 1, 2] = np.nan
     origin = explain(roots(read, picture), 0).origin
     assert origin.kind == "host" and "OpImage" in origin.instruction.text
+
+
+@pytest.mark.parametrize("op", ["OpImageSampleExplicitLod", "OpFDiv", "OpExtInst"])
+def test_explain_names_the_instruction_that_a_device_gets_wrong(lavapipe, op):
+    trace = roots("textureLod(t, P.xy / 3.1, 0)", numbers((2, 3, 4), "f2"))
+    module = trace.dispatches[0].kernel.shader.module
+    target = [each for each in module.instructions if each.op == op and not module.is_non_semantic(each)][-1]
+    departure = explain(trace, with_fault(lavapipe, target.id, "result")).departure
+    assert departure.instruction.text.startswith(f"%{target.id} =")
+
+
+def test_atomics_on_64_bits_and_on_floats(lavapipe):
+    head = "".join(
+        f"#extension GL_EXT_shader_{each} : require\n"
+        for each in ("image_int64", "explicit_arithmetic_types", "atomic_float")
+    )
+    source = f"""{head} layout(binding = 0, r64ui) uniform u64image1D most;
+    layout(binding = 1, r32f) uniform image1D sum;
+    void main() {{ imageAtomicMax(most, P.x % 2, uint64_t(P.x) << 40 | 1);
+        imageAtomicAdd(sum, P.x % 2, 0.25 * P.x); }}"""
+    arrays = [Texels(np.zeros(2, "u8"), "R64_UINT", "1d"), Texels(np.zeros(2, "f4"), "R32_SFLOAT", "1d")]
+    work = dispatch(source, (9,), arrays, {0: np.uint64([8 << 40 | 1, 7 << 40 | 1]), 1: np.float32([5, 4])})
+    assert [checked(work, device).verdict for device in (None, lavapipe)] == ["identical"] * 2

@@ -68,7 +68,8 @@ def _allow_for_choices(
             if is_pass(other.judgement.verdict) or (span and other.judgement.verdict != "mismatch"):
                 return other
     recorded_with = hardware_of(dispatch.recorder)
-    if comparison.recorded and recorded_with != settings.hardware and kernel.reflection.cooperative:
+    uses_units = kernel.reflection.cooperative or kernel.reflection.has_images
+    if comparison.recorded and recorded_with != settings.hardware and uses_units:
         # Each side is held to the arithmetic of the hardware that made it.
         is_right = against_reference(dispatch, comparison.outputs, first).judgement.verdict != "mismatch"
         theirs = predict(dispatch, replace(settings, hardware=recorded_with)).evaluation if is_right else None

@@ -7,6 +7,7 @@ from functools import cache, reduce
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.reference.images import blocks
 from tracetool.reference.images.colors import Color, stacked
 from tracetool.reference.instructions.integers import extent, numbers
 from tracetool.reference.intervals import Format, Interval
@@ -28,6 +29,8 @@ _SMALL_FLOATS = {
 
 
 def stored_dtype(format: TexelFormat) -> DType:
+    if format.is_compressed:
+        return RAW[8]
     return format.element.dtype if format.element.kind == "float" else format.element.raw_dtype
 
 
@@ -38,6 +41,8 @@ def number_dtype(format: TexelFormat) -> DType:
 
 def components_of(format: TexelFormat) -> list[Component]:
     """Those of its colors, in their order. Depth and stencil are read as red."""
+    if format.is_compressed:
+        return [Component(name, 0, 8) for name in blocks.names_of(format)]
     return [each._replace(name="R") if each.name in "DS" else each for each in format.components if each.name != "E"]
 
 
@@ -59,6 +64,16 @@ def decode(format: TexelFormat, texel: Value, bounds: bool) -> Color:
             part = _number(format, component, _field(format, component, element), bounds)
         parts.append(part.tainted(codes_of([element])))
     return stacked(parts)
+
+
+def decode_block(format: TexelFormat, block: Value, texel: Array, bounds: bool) -> Color:
+    """`block` has its words along the last axis, and `texel` counts row by row."""
+    words, parts = unstack(block), []
+    color = blocks.decode(format, [each.data for each in words], texel)
+    for index, component in enumerate(components_of(format)):
+        part = color.component(index).map(lambda each: np.clip(each, -1.0 * (format.numeric == "SNORM"), 1.0))
+        parts.append(part.map(_linear_of) if _is_srgb(format, component) else part)
+    return (stacked(parts) if bounds else Color.exactly(stacked(parts).center)).tainted(codes_of(words))
 
 
 def _color_of(center: Array, low: Array, high: Array) -> Color:
@@ -139,7 +154,7 @@ def _srgb_of(linear: Array) -> Array:
 
 def encode(machine: Machine, step: Step, format: TexelFormat, color: Sequence[Value]) -> list[Value]:
     """The format's elements for R, G, B and A. In a packed word, `low` and `high` hold the ends of each field."""
-    if format.name.startswith("E5") or format.numeric.endswith("SCALED"):
+    if format.is_compressed or format.name.startswith("E5") or format.numeric.endswith("SCALED"):
         raise UnsupportedError(f"the reference cannot write to an image of the format {format}")
     parts = [(each, color["RGBA".index(each.name)]) for each in components_of(format)]
     if format.element.kind == "float":

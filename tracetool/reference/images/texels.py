@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from tracetool.errors import UnsupportedError
 from tracetool.reference import memory, work
 from tracetool.reference.images import formats
 from tracetool.reference.images.colors import Color
@@ -57,8 +56,8 @@ class Texels:
         """Outside the view, it points before the region's first byte."""
         view, sizes = self.view, self.extent(place.level)
         index = place.layer
-        for coordinate, size in zip(place.position[::-1], sizes[::-1], strict=True):
-            index = index * size + coordinate
+        for coordinate, size, block in [*zip(place.position, sizes, (*view.format.block, 1), strict=False)][::-1]:
+            index = index * -(-size // block) + (coordinate // block if block > 1 else coordinate)
         starts = np.array([view.offset_of(level) for level in range(view.levels)])
         offset = starts.take(place.level, mode="clip") + index * view.format.size
         limits = zip((*place.position, place.layer, place.level), (*sizes, view.layers, view.levels), strict=True)
@@ -75,6 +74,9 @@ class Texels:
         machine, format = self.machine, self.view.format
         texel = memory.read(machine, self._transfer(pointer, where)).map(lambda array: array[..., 0, :])
         machine.run.meter.charge(work.TEXEL, texel.data.size)
+        if format.is_compressed:
+            (x, y), (across, down) = (*pointer.coordinates[: self.view.image.dimensions], ZERO)[:2], format.block
+            return formats.decode_block(format, texel, y % down * across + x % across, machine.bounds)
         return formats.decode(format, texel, machine.bounds)
 
     def write(self, pointer: TexelPointer, color: Sequence[Value]) -> None:
@@ -84,8 +86,7 @@ class Texels:
 
     def _transfer(self, pointer: TexelPointer, where: Array | None = None) -> memory.Transfer:
         format, active = self.view.format, self.machine.mask.array
-        if format.is_compressed:
-            raise UnsupportedError(f"the reference cannot decode the compressed format {format}")
         active = active if where is None or where.all() else active & where
         dtype = formats.stored_dtype(format)
-        return memory.Transfer(self.step, pointer, pointer.offset[..., None], dtype, format.channels, active[..., None])
+        count = format.size // dtype.itemsize
+        return memory.Transfer(self.step, pointer, pointer.offset[..., None], dtype, count, active[..., None])

@@ -61,8 +61,8 @@ def _claim(machine: Machine, step: Step, value: Any, pointer: VariablePointer) -
     return memory.claim_unwritten(machine, step, value, machine.mask.array, _region(machine, pointer))
 
 
-def _relax(machine: Machine, step: Step, value: Value) -> Value:
-    if value.data.dtype != np.float32:
+def _relax(machine: Machine, step: Step, value: Any) -> Any:
+    if not isinstance(value, Value) or value.data.dtype != np.float32:
         return value
     interval = machine.interval(step, value)
     low, high = interval.low.astype(np.float32), interval.high.astype(np.float32)

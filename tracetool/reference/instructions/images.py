@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tracetool.reference.images.handles import Handle, Options
 from tracetool.reference.images.sampling import Sample
 from tracetool.reference.images.texels import ZERO, Place, Texels
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.intervals import Interval
+from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import EVERY_LANE, Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import OriginKind
@@ -136,6 +137,11 @@ def _integers(machine: Machine, step: Step, value: Any) -> tuple[list[Array], Ar
     parts = _parts(value)
     codes = worst(*(machine.unpredictable(step, each, "a coordinate") for each in parts))
     return [np.clip(each.signed.astype(np.int64), -_FAR, _FAR) for each in parts], codes
+
+
+def _intervals(machine: Machine, value: Any) -> list[Interval]:
+    """Coordinates keep their precision, even where the result's is relaxed."""
+    return [Interval.of(each, Rules(format_of(each.data.dtype), machine.bounds)) for each in _parts(value)]
 
 
 def _offset(machine: Machine, step: Step, operands: dict[str, list[Any]]) -> tuple[list[Array], Array | None]:
@@ -258,7 +264,7 @@ def _with_sampler(machine: Machine, step: Step, operation: Callable[[Sample], li
     operands = _image_operands(machine, step)
     given = list(_parts(machine[step.instruction.coordinate]))
     depth = [machine[step.instruction.d_ref]] if "Dref" in step.name else []
-    numbers, references = ([machine.interval(step, each) for each in values] for values in (given, depth))
+    numbers, references = _intervals(machine, tuple(given)), _intervals(machine, tuple(depth))
     offset, unknown = _offset(machine, step, operands)
     axes, face = _axes(declared.view_type), None
     if "Proj" in step.name:
@@ -314,9 +320,7 @@ def _misuse(machine: Machine, step: Step, view: ImageView, sampler: Sampler | No
 @instruction(*(f"OpImageSample{form}ExplicitLod" for form in ("", "Dref", "Proj", "ProjDref")))
 def _sample(machine: Machine, step: Step) -> Any:
     operands = _image_operands(machine, step)
-
-    def intervals(value: Any) -> list[Interval]:
-        return [machine.interval(step, each) for each in _parts(value)]
+    intervals = partial(_intervals, machine)
 
     def sample(sample: Sample) -> list[Color]:
         if "Grad" in operands:

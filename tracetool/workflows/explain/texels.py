@@ -36,6 +36,8 @@ def _component(texel: Tap, index: int) -> Tap | None:
     region, offset = texel
     assert region.buffer and region.buffer.image
     view = region.buffer.image
+    if view.format.is_compressed:
+        return texel
     name = view.swizzle[index & 3].upper()
     parts = (each for each in view.format.components if each.name == name or (name == "R" and each.name in "DS"))
     return next(((region, offset + (each.shift + each.bits - 1) // 8) for each in parts), None)
