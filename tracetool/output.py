@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tracetool import system
 from tracetool.errors import TracetoolError
 
 _WAY_OUT = "remove it yourself, or choose another name"
@@ -124,11 +125,11 @@ def move_into_place(staged: Path, path: Path) -> None:
     if path.exists():
         _copy_permissions(path, staged)
     if not path.exists() or not (path.is_dir() or staged.is_dir()):
-        os.replace(staged, path)
+        system.replace(staged, path)
         return
     old = hidden_path(path)
-    os.rename(path, old)
-    os.rename(staged, path)
+    system.replace(path, old)
+    system.replace(staged, path)
     remove(old)
 
 
@@ -153,7 +154,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
 def remove(path: Path) -> None:
     """A folder is renamed first, so that a kill leaves no half of it under its name."""
     if path.is_dir() and not path.is_symlink():
-        hidden = path.rename(hidden_path(path))
+        system.replace(path, hidden := hidden_path(path))
         for folder, _, _ in os.walk(hidden):
             if not os.access(folder, os.W_OK):
                 os.chmod(folder, stat.S_IRWXU)

@@ -34,6 +34,16 @@ _CGROUP = Path("/sys/fs/cgroup")
 pread, pwrite = os.pread, os.pwrite
 
 
+def open_for_reading(path: str) -> int:
+    """A descriptor, which keeps nobody from replacing or removing the file."""
+    return os.open(path, os.O_RDONLY)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Renames a file or a folder. A file at `target` is replaced at once, even while it is being read."""
+    os.replace(source, target)
+
+
 def is_arm() -> bool:
     return os.uname().machine in ("aarch64", "arm64")
 

@@ -2,12 +2,14 @@
 
 import _winapi
 import ctypes
+import msvcrt
 import os
 import signal
 import struct
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -61,6 +63,40 @@ def pwrite(descriptor: int, content: memoryview, offset: int) -> int:
     with _seeking:
         os.lseek(descriptor, offset, os.SEEK_SET)
         return os.write(descriptor, content)
+
+
+def open_for_reading(path: str) -> int:
+    """Python's own ways to open a file lack FILE_SHARE_DELETE."""
+    return msvcrt.open_osfhandle(_open_shared(path, _winapi.GENERIC_READ), os.O_RDONLY | os.O_NOINHERIT)
+
+
+def _open_shared(path: str, access: int) -> int:
+    share_all = 0x7
+    arguments = path, access, share_all, None, _winapi.OPEN_EXISTING, 0, None
+    file = win32.handle(kernel32.CreateFileW, *arguments)
+    if file == ctypes.c_size_t(-1).value:
+        raise OSError(0, ctypes.FormatError(error := ctypes.get_last_error()), path, error)
+    return file
+
+
+def replace(source: Path, target: Path) -> None:
+    """Virus scanners and indexers hold new files open for a moment, so a refusal is final only after two seconds."""
+    for pause in (0.01, 0.04, 0.15, 0.3, 0.5, 1.0):
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        with suppress(OSError):
+            return _replace_open_file(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
+
+
+def _replace_open_file(source: Path, target: Path) -> None:
+    """Windows can do this on NTFS, if asked for POSIX's semantics."""
+    delete, rename_info_ex, replace_as_posix = 0x10000, 22, 0x3
+    name = os.path.abspath(target).encode("utf-16-le", "surrogatepass")
+    request = struct.pack("IPI", replace_as_posix, 0, len(name)) + name + bytes(4)  # FILE_RENAME_INFO
+    with win32.closing(_open_shared(str(source), delete)) as file:
+        call(kernel32.SetFileInformationByHandle, file, rename_info_ex, request, len(request))
 
 
 def is_arm() -> bool:

@@ -9,13 +9,7 @@ from collections.abc import Callable
 from tracetool import system
 
 _shared: set[str] = set()
-
-
-def _open_directly(path: str) -> int:
-    return os.open(path, os.O_RDONLY | system.BINARY)
-
-
-_opener: Callable[[str], int] = _open_directly
+_opener: Callable[[str], int] = system.open_for_reading
 
 
 def open_file(path: str, _flags: int = 0) -> int:

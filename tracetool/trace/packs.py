@@ -6,11 +6,11 @@ is in its pack before it is in the index, so both are valid whenever the writer 
 
 import errno
 import itertools
-import os
 import struct
 import threading
 from pathlib import Path
 
+from tracetool import system
 from tracetool.errors import TraceError
 from tracetool.trace import limits
 from tracetool.trace.bundle import Bundle
@@ -119,7 +119,7 @@ class PackWriter:
                 doubled.append(b"".join(half.ljust(_BUCKET_SIZE, b"\0") for half in halves))
                 used_slots.extend(len(half) // _SLOT.size for half in halves)
             del doubled, self._index  # Windows renames no open file.
-            os.replace(path, self._root / INDEX)
+            system.replace(path, self._root / INDEX)
             self._used_slots = used_slots
         finally:
             self._index = RandomAccessFile.for_writing(self._root / INDEX)

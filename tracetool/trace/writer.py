@@ -11,7 +11,7 @@ from typing import Self
 
 from msgspec import structs
 
-from tracetool import output
+from tracetool import output, system
 from tracetool.errors import TraceError, TracetoolError
 from tracetool.trace import limits, packs, tables
 from tracetool.trace.blobs import BlobStore
@@ -88,7 +88,8 @@ class TraceWriter:
         try:
             output.make_staging_folder(self.staging, self._path)
             self._write_manifest(self._head(self._run))
-            self.staging = self.staging.rename(output.staging_path(self._path))
+            system.replace(self.staging, named := output.staging_path(self._path))
+            self.staging = named
             (self.staging / "shaders").mkdir()
             self._blobs = BlobStore(self.staging)
             self._dispatches = tables.TableWriter(self.staging, "dispatches", limits.DISPATCHES, self._blobs)
@@ -239,7 +240,7 @@ class TraceWriter:
 
     def _write_manifest(self, manifest: Manifest) -> None:
         (self.staging / _UNFINISHED).write_bytes(to_yaml(manifest))
-        os.replace(self.staging / _UNFINISHED, self.staging / MANIFEST)
+        system.replace(self.staging / _UNFINISHED, self.staging / MANIFEST)
 
 
 def _zip(folder: Path) -> Path:
