@@ -44,7 +44,10 @@ def test_on_lavapipe(run, lavapipe, scenario):
 @pytest.mark.gpu
 @SCENARIOS
 def test_on_a_gpu(on_gpu, gpu, scenario):
-    assert_replays(on_gpu, scenario, gpu)
+    if scenario == "depth_beside_stencil":  # Only a graphics queue can fill a depth image.
+        on_gpu.check_outputs(scenario)
+    else:
+        assert_replays(on_gpu, scenario, gpu)
 
 
 @pytest.mark.parametrize("name", ["run", pytest.param("on_gpu", marks=pytest.mark.gpu)])
@@ -74,3 +77,9 @@ def test_the_events_of_a_clear_and_a_copy(run):
             case Copy(source, target) if target.resource == image:
                 seen.append((source.offset, target.offset, target.size))
     assert seen == [64, "discards", (0, 64), "keeps", (0, 36, 12), (16, 52, 12)]
+
+
+def test_check_finds_nothing_and_a_chain_gives_the_recording(run, lavapipe):
+    checked = tracetool.check(run.trace)
+    assert (checked.exit_code, [each.findings for each in checked.dispatches if each.findings]) == (0, [])
+    assert tracetool.replay(run.trace, lavapipe, chain=True).verdict == "identical"

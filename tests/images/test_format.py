@@ -100,3 +100,22 @@ def test_a_wrong_image_is_refused_with_its_line(tmp_path, source, message):
     hand_written(tmp_path, f"binding: 0, {source}", "binding: 1, expected: green.npy")
     with pytest.raises(TraceError, match=rf"trace.yaml:[56]: .*{message}"):
         open_trace(tmp_path)
+
+
+def test_dispatches_share_an_image_by_its_name(tmp_path):
+    hand_written(tmp_path)
+    (tmp_path / "sum.comp").write_text(
+        f"{HEAD} layout(binding = 0) uniform sampler2D t; {RESULT} void main() {{ result[0] = texelFetch(t, P.xy + 2, 0); }}"
+    )
+    with (tmp_path / "trace.yaml").open("a") as file:
+        file.write(f"""
+      - {{binding: 0, data: picture.npy, sampler: {{}}}}
+      - {{binding: 1, name: green, image: {{extent: [5, 3]}}}}
+  - shader: sum.comp
+    groups: [1]
+    buffers:
+      - {{binding: 0, name: green, sampler: {{}}}}
+      - {{binding: 1, expected: [{PICTURE[2, 2, 1]}, 0, 0, 1]}}
+""")
+    status, result = tracetool_json("replay", tmp_path, "--device", "lavapipe")
+    assert (status, result["dispatches"][1]["verdict"]) == (0, "identical")

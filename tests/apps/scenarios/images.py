@@ -158,3 +158,17 @@ def texel_buffers(gpu):
     with gpu.running() as commands:
         dispatch(commands, kernel, bound, groups=(6, 1))
     gpu.check(target, halves[128:].astype("f4"))
+
+
+def depth_beside_stencil(gpu):
+    depth, both = (
+        _numbers(gpu, 1, 3, 3, 1, type="f4") / 256,
+        vk.VK_IMAGE_ASPECT_DEPTH_BIT | vk.VK_IMAGE_ASPECT_STENCIL_BIT,
+    )
+    image = picture(gpu, "D32_SFLOAT_S8_UINT", (3, 3), SAMPLED)
+    with gpu.running() as commands:
+        image.change(commands, WRITABLE, aspect=both)
+        image.upload(commands, depth, aspect=vk.VK_IMAGE_ASPECT_DEPTH_BIT)
+        image.change(commands, READ_ONLY, aspect=both)
+    binding = COMBINED, image.info(sampler=sampler(gpu), aspect=vk.VK_IMAGE_ASPECT_DEPTH_BIT)
+    _fetch(gpu, "layout(binding = 1) uniform sampler2D t;", "texelFetch(t, P.xy, 0).r", depth[0, ..., 0], binding)

@@ -1,0 +1,44 @@
+"""The scenarios of apps/scenarios/image_faults.py, captured and checked."""
+
+import pytest
+
+import tracetool
+from apps import own
+
+
+@pytest.fixture(scope="module")
+def findings(tmp_path_factory):
+    """For each scenario, those of its two dispatches."""
+    run = own.run(tmp_path_factory.mktemp("faults"), "image_faults", all=True)
+    found = {}
+    for each in tracetool.check(run.trace).dispatches:
+        found.setdefault(each.name, []).append([f"{one.kind}: {one.message}. {one.fix}" for one in each.findings])
+    return found
+
+
+def test_a_correct_change_of_layout(findings):
+    assert findings["correct"] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "index", "words"),
+    [
+        ("no_barrier", 1, ["hazard: read after write: reads 16 bytes of binding 0", "No barrier lies between"]),
+        ("a_barrier_for_storage_reads", 1, ["hazard: read after write", "dstAccessMask SHADER_STORAGE_READ)"]),
+        (
+            "a_layout_change_that_nothing_waits_for",
+            0,
+            ["which an earlier change of layout writes", "changes the layout dstStageMask COMPUTE_SHADER"],
+        ),
+        (
+            "a_layout_change_that_does_not_wait",
+            0,
+            ["which a later change of layout writes", "srcStageMask COMPUTE_SHADER, srcAccessMask SHADER_WRITE"],
+        ),
+        ("discarded_content", 1, ["uninitialized: reads 16 bytes", "left VK_IMAGE_LAYOUT_UNDEFINED", "real oldLayout"]),
+    ],
+)
+def test_each_fault_is_found_on_its_dispatch(findings, scenario, index, words):
+    [text] = findings[scenario][index]
+    assert [each for each in words if each not in text] == [], text
+    assert findings[scenario][1 - index] == []
