@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.select import list_devices, open_device
 from tracetool.errors import TraceError, TracetoolError, UnsupportedError
-from tracetool.trace.build import build_dispatch, glsl_shader, specialize
+from tracetool.trace.build import Texels, build_dispatch, glsl_shader, specialize
+from tracetool.trace.images import Sampler
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader, Trace
 from tracetool.trace.reader import open_trace
 from tracetool.trace.writer import write_trace
@@ -47,7 +48,9 @@ __all__ = [
     "MinimizeOptions",
     "Result",
     "RunOptions",
+    "Sampler",
     "Shader",
+    "Texels",
     "Trace",
     "TraceError",
     "TracetoolError",

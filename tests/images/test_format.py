@@ -104,9 +104,8 @@ def test_a_wrong_image_is_refused_with_its_line(tmp_path, source, message):
 
 def test_dispatches_share_an_image_by_its_name(tmp_path):
     hand_written(tmp_path)
-    (tmp_path / "sum.comp").write_text(
-        f"{HEAD} layout(binding = 0) uniform sampler2D t; {RESULT} void main() {{ result[0] = texelFetch(t, P.xy + 2, 0); }}"
-    )
+    main = "void main() { result[0] = texelFetch(t, P.xy + 2, 0); }"
+    (tmp_path / "sum.comp").write_text(f"{HEAD} layout(binding = 0) uniform sampler2D t; {RESULT} {main}")
     with (tmp_path / "trace.yaml").open("a") as file:
         file.write(f"""
       - {{binding: 0, data: picture.npy, sampler: {{}}}}
