@@ -160,6 +160,14 @@ case(
     "textureLod(t, p.xy, p.z)",
     random_texels("R16G16_SFLOAT", levels=3, sampler=Sampler("nearest", "linear", "linear"), swizzle="g1ar"),
 )
+case(
+    "two filters on edges",
+    sampling,
+    "sampler2D",
+    "textureLod(t, p.xy, p.z)",
+    random_texels("E5B9G9R9_UFLOAT_PACK32", extent=(8, 4, 1), sampler=Sampler("linear", "nearest")),
+    points(grid=16),
+)
 case("mediump", sampling, "mediump sampler2D", "textureLod(t, p.xy, 0)", random_texels(RGBA8, sampler=sampler()))
 case("some lanes", two_d, RGBA8, expression="p.z > 0 ? textureLod(t, p.xy / max(p.z, 0), 0) : p")
 case(
@@ -279,3 +287,13 @@ def test_filtering_is_that_of_numpy(mode):
 def test_what_the_reference_lacks_is_named(options, reason):
     evaluation = evaluate(two_d(*options))
     assert evaluation.status == "unsupported" and reason in evaluation.reason
+
+
+def test_lavapipes_average_between_levels_is_no_minimum(lavapipe):
+    """A known fault of that driver: it applies the reduction mode only within a level."""
+    levels = [np.full((2, 2), 1, "f4"), np.full((1, 1), 3, "f4")]
+    texels = Texels(levels, "R32_SFLOAT", sampler=sampler(mipmap_mode="linear", reduction="min"))
+    dispatch = sampling("sampler2D", "textureLod(t, p.xy, 0.5)", texels)
+    judgement = judge(dispatch, lavapipe.run(dispatch, RunOptions())).judgement
+    first = judgement.buffers[0].first
+    assert (judgement.verdict, first.expected, first.actual) == ("mismatch", 1, 2)

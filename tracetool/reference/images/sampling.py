@@ -51,6 +51,8 @@ class Sample:
     """Of a depth comparison."""
     _seen: list[tuple[Color, Array]] = field(default_factory=list)
     """The texels of the level that is being filtered, each with the lanes that may reach it."""
+    _largest: Array | float = 0.0
+    """The greatest magnitude that a linear filter has met."""
 
     def filtered(self, lod: Span) -> Color:
         """`lod` is before the sampler's bias and clamps."""
@@ -59,13 +61,18 @@ class Sample:
         lod = Span(np.nan_to_num(lod.center), np.nan_to_num(lod.low, nan=-1), np.nan_to_num(lod.high, nan=64))
         lod = lod.map(lambda each: np.clip(each, -1, 64))
         lod = lod.snapped(MIPMAP_BITS) if bounds else lod
-        if sampler.min_filter == sampler.mag_filter or not (lod.high > 0).any():
-            return self._between_levels(lod, sampler.mag_filter)
-        minified = self._between_levels(lod, sampler.min_filter)
-        if (lod.low > 0).all():
-            return minified
-        magnified, either = self._in_level(ZERO, sampler.mag_filter), (lod.low <= 0) & (lod.high > 0)
-        return minified.where(lod.center > 0, magnified).including(minified, either).including(magnified, either)
+        if sampler.min_filter == sampler.mag_filter:
+            return self._between_levels(lod, sampler.mag_filter, EVERY_LANE.array)
+        is_minified, either = lod.center > 0, (lod.low <= 0) & (lod.high > 0)
+        minified = self._between_levels(lod, sampler.min_filter, is_minified)
+        magnified = self._in_level(ZERO, sampler.mag_filter, ~is_minified)
+        color = minified.where(is_minified, magnified).including(minified, either).including(magnified, either)
+        if not bounds or self.texels.view.format.is_integer:
+            return color
+        if sampler.min_filter == "nearest":
+            self._between_levels(lod, "linear", ~EVERY_LANE.array)
+        # One linear filter may serve for both, with weights of 0 and 1. It rounds at the size of its largest texel.
+        return color.widened(self._largest * _SCALING)
 
     def gathered(self, offsets: Sequence[Sequence[Array]] | None) -> list[Color]:
         """The four texels of a linear filter, or the first of those at each of four offsets."""
@@ -76,13 +83,20 @@ class Sample:
             found.append(self._over(self._taps(moved, is_linear=False), ZERO, EVERY_LANE.array))
         return found
 
+    def one(self) -> Color:
+        """What stands in for a missing alpha. It may go through the filter."""
+        sampler, one = self.sampler, self.texels.constant([1])
+        is_filtered = "linear" in (sampler.mag_filter, sampler.min_filter, sampler.mipmap_mode)
+        is_rounded = is_filtered and self.texels.machine.bounds and not self.texels.view.format.is_integer
+        return one.widened(_SCALING) if is_rounded else one
+
     def marked(self, color: Color, where: Array, what: str, kind: OriginKind) -> Color:
         machine = self.texels.machine
         if not machine.mask.any(where):
             return color
         return color.tainted(where * np.uint8(machine.code(self.texels.step, kind, what, machine.mask.within(where))))
 
-    def _between_levels(self, lod: Span, filter: Filter) -> Color:
+    def _between_levels(self, lod: Span, filter: Filter, weighs: Array) -> Color:
         machine, levels = self.texels.machine, self.texels.view.levels
         center, low, high = level = lod.map(lambda each: np.clip(each, 0, levels - 1))
         is_linear = self.sampler.mipmap_mode == "linear"
@@ -91,14 +105,14 @@ class Sample:
             level = Span(nearest, np.ceil(low - 0.5), np.floor(high + 0.5) if machine.bounds else nearest)
         taps = Taps.around(level, machine.mask, is_linear=is_linear, most=levels)
         colors = [
-            self._in_level(np.minimum(taps.first + tap, levels - 1), filter, taps.weighs(tap))
+            self._in_level(np.minimum(taps.first + tap, levels - 1), filter, weighs & taps.weighs(tap))
             for tap in range(taps.count)
         ]
         color = taps.apply(colors, self.sampler.reduction, machine.bounds)
         seen = [(each, taps.reaches(tap)) for tap, each in enumerate(colors)]
         return self._rounded(color, seen, 1) if is_linear and taps.count > 1 else color
 
-    def _in_level(self, level: Array, filter: Filter, weighs: Array = EVERY_LANE.array) -> Color:
+    def _in_level(self, level: Array, filter: Filter, weighs: Array) -> Color:
         if filter == "cubic":
             raise UnsupportedError("the reference lacks cubic filtering")
         position = [self._unnormalized(axis, level) for axis in range(len(self.position))]
@@ -123,10 +137,7 @@ class Sample:
             position = position.times(size)
             position = position._replace(center=position.center.astype(np.float32).astype(np.float64))
         if machine.bounds:
-            # A device may mirror the coordinate instead of the texel, which turns the edges of texels around.
-            is_mirrored = "mirror" in self.sampler.address_modes[axis]
-            is_inexact = (size & size - 1 != 0) & (position.center != 0) | is_mirrored | (self.face is not None)
-            slack = (np.abs(position.center) + size) * (_SCALING * (not self.sampler.unnormalized)) * is_inexact
+            slack = (np.abs(position.center) + size) * (0.0 if self.sampler.unnormalized else _SCALING)
             position = Span(position.center, position.low - slack, position.high + slack)
             position = position.snapped(machine.run.settings.hardware.sub_texel_bits)
         return position.plus(self.offset[axis]) if self.offset else position
@@ -170,6 +181,7 @@ class Sample:
         for each, reaches in seen:
             hull = hull.including(each, reaches)
         size = np.maximum(-hull.low, hull.high)
+        self._largest = np.maximum(self._largest, size)
         error: Array | float
         if format.numeric.endswith("FLOAT"):
             fraction = min(each.bits for each in format.components)

@@ -334,7 +334,7 @@ def _sample(machine: Machine, step: Step) -> Any:
         if "MinLod" in operands:
             least = span_of(*intervals(*operands["MinLod"])).plus(-sample.sampler.lod_bias)
             lod = Span(*map(np.maximum, lod, least))
-        return _swizzled(sample.texels, sample.filtered(lod))[: getattr(step.type, "length", 1)]
+        return _swizzled(sample.texels, sample.filtered(lod), sample.one())[: getattr(step.type, "length", 1)]
 
     return _with_sampler(machine, step, sample)
 
@@ -346,6 +346,6 @@ def _gather(machine: Machine, step: Step) -> Any:
     offsets = given and [_integers(machine, step, each)[0] for each in given[0]]
 
     def gather(sample: Sample) -> list[Color]:
-        return [_swizzled(sample.texels, each)[component & 3] for each in sample.gathered(offsets)]
+        return [_swizzled(sample.texels, each, sample.one())[component & 3] for each in sample.gathered(offsets)]
 
     return _with_sampler(machine, step, gather)
