@@ -25,6 +25,8 @@ DEVICE = protocol.Device(
     True,
     False,
     False,
+    False,
+    False,
     [b"VK_KHR_cooperative_matrix"],
 )
 EMPTY = "#version 460\nvoid main() {}"

@@ -96,7 +96,7 @@ def test_the_storage_order_of_an_array_does_not_matter(tile, change):
 
 def test_a_zip_from_a_file_manager(tile, tmp_path):
     clean = content(tile)
-    (tile / "trace.yaml").write_text((tile / "trace.yaml").read_text().replace("a.npy", "entrée a.npy"))
+    (tile / "trace.yaml").write_text((tile / "trace.yaml").read_text().replace("a.npy", "entrée a.npy"), "utf-8")
     shutil.move(tile / "a.npy", tile / unicodedata.normalize("NFD", "entrée a.npy"))
     with zipfile.ZipFile(tmp_path / "my trace.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for file in tile.iterdir():

@@ -63,7 +63,7 @@ def refusal(path):
     ],
 )
 def test_a_wrong_manifest(tile, old, new, message):
-    (tile / "trace.yaml").write_text((tile / "trace.yaml").read_text().replace(old, new))
+    (tile / "trace.yaml").write_text((tile / "trace.yaml").read_text().replace(old, new), "utf-8")
     assert message in refusal(tile)
 
 

@@ -91,12 +91,23 @@ def replace(source: Path, target: Path) -> None:
 
 
 def _replace_open_file(source: Path, target: Path) -> None:
-    """Windows can do this on NTFS, if asked for POSIX's semantics."""
+    """NTFS does this at once, if asked for POSIX's semantics. Elsewhere the name is missing for a moment."""
     delete, rename_info_ex, replace_as_posix = 0x10000, 22, 0x3
     name = os.path.abspath(target).encode("utf-16-le", "surrogatepass")
     request = struct.pack("IPI", replace_as_posix, 0, len(name)) + name + bytes(4)  # FILE_RENAME_INFO
-    with win32.closing(_open_shared(str(source), delete)) as file:
+    with win32.closing(_open_shared(str(source), delete)) as file, suppress(OSError):
         call(kernel32.SetFileInformationByHandle, file, rename_info_ex, request, len(request))
+        return
+    if not target.is_file():
+        raise IsADirectoryError
+    os.rename(target, aside := target.with_name(f".tracetool-{os.urandom(4).hex()}"))
+    try:
+        os.rename(source, target)
+    except OSError:
+        os.rename(aside, target)
+        raise
+    with suppress(OSError):
+        aside.unlink()
 
 
 def is_arm() -> bool:

@@ -8,6 +8,7 @@ import errno
 import itertools
 import struct
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from tracetool import system
@@ -25,12 +26,20 @@ _BUCKET_SLOTS = 128
 _BUCKET_SIZE = _BUCKET_SLOTS * _SLOT.size
 _MARK_BITS = 20
 _PACK_SIZE = limits.GIB
+_replacing_index = threading.Lock()
+"""On some of Windows's file systems the index is missing meanwhile."""
 
 
 def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
     """A chunk as it is stored. The caller checks it against its digest."""
     # A trace that is being written may have grown since its files were opened.
-    slot = _find(bundle.random_access(INDEX), digest, may_be_old=True) or _find(bundle.reopen(INDEX), digest)
+    slot = None
+    with suppress(TraceError):
+        slot = _find(bundle.random_access(INDEX), digest, may_be_old=True)
+    if slot is None:
+        with _replacing_index:
+            index = bundle.reopen(INDEX)
+        slot = _find(index, digest)
     if slot is None:
         raise TraceError(f"the trace has no {FOLDER}/{digest.hex()}")
     number, offset, length = slot
@@ -119,7 +128,8 @@ class PackWriter:
                 doubled.append(b"".join(half.ljust(_BUCKET_SIZE, b"\0") for half in halves))
                 used_slots.extend(len(half) // _SLOT.size for half in halves)
             del doubled, self._index  # Windows renames no open file.
-            system.replace(path, self._root / INDEX)
+            with _replacing_index:
+                system.replace(path, self._root / INDEX)
             self._used_slots = used_slots
         finally:
             self._index = RandomAccessFile.for_writing(self._root / INDEX)

@@ -235,9 +235,10 @@ def child_processes(gpu):
     """One child has a device of its own. Another is a bare fork, which must not hold up the end of the capture."""
     options = [word for pair in pairwise(sys.argv) if pair[0].startswith("--") for word in pair]
     subprocess.run([sys.executable, os.path.dirname(__file__), *options, "commands._child"], check=True)
-    if not (child := os.fork()):
-        os._exit(0)
-    os.waitpid(child, 0)
+    if hasattr(os, "fork"):
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
     gpu.run(gpu.job())
 
 
