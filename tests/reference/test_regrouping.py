@@ -54,6 +54,14 @@ def test_regrouped_divisions_may_overflow_on_the_way(line):
     assert verdict(dispatch, [1e30, np.inf, 2]) == "mismatch"
 
 
+def test_a_sentinel_less_itself_is_zero():
+    """As in the softmax of a row that is all masked. A sum that follows may still be regrouped."""
+    dispatch = work(["r = exp(x - y) * z", "r = (x - y) + z"], [[-1.7e38, -1.7e38, 3]])
+    assert verdict(dispatch, [np.nextafter(np.float32(3), np.float32(4)), 3]) == "match"
+    assert verdict(dispatch, [3.1, 3]) == "mismatch"
+    assert verdict(dispatch, [3, 0]) != "mismatch"
+
+
 REWRITTEN = [
     "r = (x + y) - x",
     "r = (x + T(1000)) + T(0.1)",

@@ -251,7 +251,11 @@ class Interval:
             return Interval(rules, center, low - slack, high + slack).rounded()
         exact = low == high
         if exact.any():
-            slack = np.where(exact & rules.format.sums_exactly(size, [self.center, other.center]), 0.0, slack)
+            # A huge number less itself is a sentinel at work, as in exp(old - new) of a softmax that has met nothing.
+            # `cancelled` keeps what a later sum or product may make of it.
+            is_sentinel = (center == 0) & (slack >= 1)
+            is_exact = is_sentinel | rules.format.sums_exactly(size, [self.center, other.center])
+            slack = np.where(exact & is_exact, 0.0, slack)
         return self.within(center, low, high, slack)
 
     def __mul__(self, other: "Interval | float") -> "Interval":
