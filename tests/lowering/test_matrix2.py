@@ -146,6 +146,21 @@ def test_tensors_in_shared_memory_of_another_type(lavapipe, item):
     np.testing.assert_array_equal(run.array(1).ravel(), x.T.ravel())
 
 
+def test_a_loop_of_loads_on_a_driver_that_runs_code_for_no_lane(old_lavapipe):
+    x = whole_numbers((3, 32, 32), F16)
+    body = """const tensorLayoutNV<2> tile = setTensorLayoutDimensionNV(createTensorLayoutNV(2), 32, 32);
+        C(float, 32, 32) sum = C(float, 32, 32)(0);
+        for (uint n = 0; n < gl_WorkGroupID.x; n++) {
+            A(half, 32, 32) x; B(half, 32, 32) y;
+            coopMatLoadTensorNV(x, a, 1024 * n, tile);
+            coopMatLoadTensorNV(y, a, 2048, tile);
+            sum = coopMatMulAdd(x, y, sum);
+        }
+        coopMatStoreTensorNV(sum, b, 1024 * gl_WorkGroupID.x, tile);"""
+    work = matrices(body, [x, np.ones((2, 32, 32), F32)], scope="Workgroup", lanes=64, groups=2, outside=USES)
+    np.testing.assert_array_equal(run_lowered(old_lavapipe, work).array(1), [0 * x[0], x[0] @ x[2]])
+
+
 DECODER = """struct Quad { vec2 scales; uint8_t codes[4]; uint unused; };
     layout(buffer_reference, buffer_reference_align = 8) buffer Block { Quad quad; };
     layout(buffer_reference, buffer_reference_align = 4) buffer Floats { float values[]; };

@@ -53,7 +53,7 @@ class StagedOperations:
         stage.in_bands(
             product.matrices["A"].columns,
             lambda band: [write(band) for write in writers],
-            lambda band: for_each(code, band.lines, add_products, unroll),
+            lambda band: for_each(code, band.lines, add_products, unroll, may_use_buffers=False),
         )
         return product.finish([total.load() for row in sums for total in row], c)
 

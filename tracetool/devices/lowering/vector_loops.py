@@ -40,13 +40,18 @@ def loop(code: Rewriter, first: int, step: Callable[[int], tuple[int, int]]) -> 
     code.label(after)
 
 
-def for_each(code: Rewriter, count: int, body: Callable[[int], object], unroll: int = UNROLL) -> None:
+def for_each(
+    code: Rewriter, count: int, body: Callable[[int], object], unroll: int = UNROLL, *, may_use_buffers: bool = True
+) -> None:
     """Runs `body` for each index below `count`, and `unroll` of them in one iteration."""
 
     def several(turn: int) -> None:
         first = code.with_constant("OpIMul", turn, unroll)
-        for index in range(unroll):
-            body(code.with_constant("OpIAdd", first, index))
+        # This always holds, but keeps a compiler from reusing the body's values after the loop. Lavapipe 25.3 does so
+        # with the address of a descriptor, and then reads through null where it runs that code with no lane active.
+        with only_if(code, code.compare("OpINotEqual", turn, -1) if may_use_buffers else None):
+            for index in range(unroll):
+                body(code.with_constant("OpIAdd", first, index))
 
     turns = count // unroll if count >= 2 * unroll else 0
     if turns:
