@@ -25,6 +25,8 @@ def test_no_findings(name, folder):
     assert [each for each in result.dispatches if each.findings or each.blame != "none"] == []
     # slangpy does use matrices in SPIR-V 1.3 without requiring full subgroups.
     notes = [note for each in result.dispatches for note in each.notes]
+    # Most applications read their results with no barrier to the host.
+    notes = [note for note in notes if "dstAccessMask HOST_READ" not in note]
     assert ["VUID 10770" in note for note in notes] == ([True] if name == "slangpy" else [])
     assert result.exit_code == 0
 

@@ -27,6 +27,7 @@ from tracetool.checks.inspection import inspect
 from tracetool.checks.whole_run import check_run
 from tracetool.trace.data import InMemory
 from tracetool.trace.events import (
+    Allocate,
     Dispatched,
     Event,
     Fill,
@@ -43,6 +44,7 @@ from tracetool.trace.model import Recorder, Timeline
 
 HAZARD = [(1, "hazard", "application")]
 Y = 2
+HOST, HOST_READ = 0x4000, 0x2000
 
 
 def write_then_read(*between, first=None):
@@ -303,3 +305,37 @@ def test_any_events_can_be_checked():
         trace = replace(app.trace, timeline=Timeline(tuple(listed), 2))
         found += bool(check_run(trace, facts, 10, probes).charges)
     assert 0 < found < 300
+
+
+@pytest.mark.parametrize(("access", "is_noted"), [(SHADER_READ, True), (SHADER_WRITE, False)])
+def test_a_write_that_no_destination_access_names_is_a_note(access, is_noted):
+    app = Application()
+    x, y = app.uploaded(), app.buffer()
+    for _ in range(3):
+        app.double(x, y, barrier=None)
+        app.add(barrier(target=(COMPUTE, access)))
+    assert app.findings() == []
+    assert ["dispatch 1 overwrites 256 bytes" in each for each in app.notes] == [True] * is_noted
+
+
+@pytest.mark.parametrize(
+    ("is_visible", "after", "is_noted"),
+    [
+        (True, [IDLE], True),
+        (True, [EVERYTHING, IDLE], True),
+        (True, [barrier(target=(HOST, HOST_READ), range=whole(1)), IDLE], True),
+        (True, [barrier(target=(HOST, HOST_READ), range=whole(Y)), IDLE], False),
+        (True, [barrier(target=(HOST, HOST_READ)), IDLE], False),
+        (True, [Unrecorded("vkCmdDraw"), IDLE], False),
+        (True, [], False),
+        (False, [IDLE], False),
+    ],
+)
+def test_a_last_result_that_is_not_made_available_to_the_host(is_visible, after, is_noted):
+    app = Application()
+    x, y = app.uploaded(), app.buffer()
+    app.add(Allocate(y, SIZE, host_visible=is_visible))
+    app.double(x, y)
+    app.add(*after)
+    assert app.findings() == []
+    assert ["HOST_READ" in each for each in app.notes] == [True] * is_noted

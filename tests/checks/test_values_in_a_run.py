@@ -61,16 +61,29 @@ def test_a_command_that_was_not_recorded_may_have_written_it(writes):
     assert app.findings() == []
 
 
-@pytest.mark.parametrize("is_alias", [False, True])
-def test_recycled_memory(is_alias):
+@pytest.mark.parametrize(
+    ("changes", "content", "is_unwritten"),
+    [
+        pytest.param([BindResource(9, 1, 0, SIZE), ReleaseResource(1)], 0, False, id="an alias"),
+        pytest.param([ReleaseResource(1), BindResource(9, 1, 0, SIZE)], 0, False, id="made anew in its place"),
+        pytest.param([ReleaseResource(1), BindResource(9, 1, 0, SIZE)], np.inf, True, id="which held infinities"),
+        pytest.param(
+            [ReleaseResource(1), BindResource(9, 1, 0, SIZE), Submit(1), Fill(Range(9, 0, 16), 0), IDLE],
+            0,
+            True,
+            id="and is written in part",
+        ),
+        pytest.param([ReleaseResource(1), BindResource(9, 1, 16, SIZE)], 0, True, id="in another place"),
+    ],
+)
+def test_recycled_memory(changes, content, is_unwritten):
     app = Application()
-    x, y = app.buffer(), app.buffer()
-    app.add(Fill(whole(x), 0), IDLE)
-    changes = [ReleaseResource(x), BindResource(9, x, 0, SIZE)]
-    app.add(*changes[:: -1 if is_alias else 1], Submit(1))
+    x, y = app.buffer(content), app.buffer()
+    app.add(Fill(whole(x), int(np.float32(content).view(np.uint32))), IDLE, *changes, Submit(1))
     app.double(x, y)
-    assert app.findings() == UNWRITTEN * (not is_alias)
+    assert app.findings() == UNWRITTEN * is_unwritten
     assert all("destroyed" in each.message for each in app.found)
+    assert len(app.notes) == (isinstance(changes[0], ReleaseResource) and not is_unwritten)
 
 
 def test_external_memory_is_written_elsewhere():

@@ -231,3 +231,40 @@ def test_the_command(tmp_path):
     printed = tracetool("diff", tmp_path / "a", tmp_path / "b.zip").stdout
     assert "first part at dispatch 0" in printed and "dispatch 2: mismatch" in printed and "jump" in printed
     assert tracetool_json("diff", tmp_path / "a", tmp_path / "a")[1]["first_difference"] is None
+
+
+def test_a_fill_that_wipes_a_result_is_named():
+    def wipe(app, step):
+        if step == 2:
+            app.contents[1][:] = 0
+            app.events.append(events.Fill(whole(1), 0))
+
+    found = diff(steps(), steps(wipe)).first_difference
+    assert (found.index, found.cause) == (4, "host")
+    assert "dispatch 3 writes in the first run, and from a vkCmdFillBuffer with 0x0" in str(found.differences[-1])
+
+
+def reordered(is_swapped, has_one_shader, overwritten=1, values=RAMP):
+    app = Application()
+    state, x, y, _ = app.buffer(values), app.buffer(7), app.buffer(), app.buffer()
+    app.double(x, y)
+    work = [
+        lambda: app.double(state, y),
+        lambda: app.double(x, overwritten) if has_one_shader else add(app, 1, x, overwritten),
+    ]
+    for step in work[:: -1 if is_swapped else 1]:
+        step()
+    add(app, 2, y, x)
+    return app.trace
+
+
+@pytest.mark.parametrize("has_one_shader", [True, False])
+def test_a_write_that_overtakes_a_read_is_named(has_one_shader):
+    found = diff(reordered(False, has_one_shader), reordered(True, has_one_shader)).first_difference
+    assert (found.index, found.cause, found.differences[0].kind) == (1, "host", "order")
+    assert "before dispatch 2" in str(found.differences[0])
+
+
+def test_a_harmless_change_of_order_is_not_named():
+    found = diff(reordered(False, False, 4), reordered(True, False, 4, RAMP + 1)).first_difference
+    assert found is None or "order" not in {each.kind for each in found.differences}

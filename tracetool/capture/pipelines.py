@@ -94,6 +94,7 @@ class Pipeline:
             for id, value in source.specialization
             if id in constants
         }
+        sizes = {id: len(value) for id, value in source.specialization if id in constants}
         # From SPIR-V 1.6 on, the driver may vary the size without being asked.
         may_vary = source.allows_varying_subgroups or shader.module.header.version >= (1, 6)
         can_vary = self._device.min_subgroup_size != self._device.max_subgroup_size
@@ -106,6 +107,8 @@ class Pipeline:
             source.full_subgroups,
             self._robust(),
             subgroup_size_required=bool(source.required_subgroup_size),
+            specialization_sizes=tuple((id, size) for id, size in sorted(sizes.items()) if size != constants[id].size),
+            maintenance8=b"VK_KHR_maintenance8" in self._device.extensions,
         )
 
     def _robust_images(self) -> set[Robustness]:

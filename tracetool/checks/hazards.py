@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tracetool.checks.base import RunCheck
@@ -80,6 +81,7 @@ class Hazards(RunCheck):
         """By allocation: its plain writers under None, and its other users by queue, stage and whether they write."""
         self._between_transfers: list[_Hazard] = []
         self._reported: set[tuple[int | None, str]] = set()
+        self._has_noted_overwrite = False
 
     def step(self, position: int, event: Event) -> None:
         if not self.run.trace.timeline or not (uses := list(self._uses_of(position, event))):
@@ -159,6 +161,23 @@ class Hazards(RunCheck):
                     )
                     if has_place and (part := found.bytes & self._really_touched(earlier)):
                         yield _Hazard(earlier, later, found._replace(bytes=part))
+                elif key is None and later.operation.writes and not self._has_noted_overwrite:
+                    self._note_overwrite(earlier, later, part)
+
+    def _note_overwrite(self, earlier: _Use, later: _Use, part: ByteSet) -> None:
+        """The memory model orders two writes by availability. The synchronization chapter asks for visibility too."""
+        if later.operation.barrier or (earlier.dispatch is not None and earlier.dispatch not in self.run.facts):
+            return
+        strict = replace(later.operation, needs_visibility=True, walks={})
+        if found := self.run.synchronization.shortfall(earlier.operation, strict, part):
+            self._has_noted_overwrite = True
+            text = (
+                f"write after write: {later.command} overwrites {plural(found.bytes.size, 'byte')} that "
+                f"{earlier.command} wrote, and no barrier between them has the second write in its destination "
+                "accesses. Vulkan's memory model does without that, but the validation layer reports a hazard; "
+                f"{_fix(_Hazard(earlier, later, found))}"
+            )
+            self.run.note_near(later.operation.position + 1, text)
 
     def _really_touched(self, use: _Use) -> ByteSet:
         if use.dispatch is None or use.dispatch in self.run.facts or use.memory < 0:

@@ -90,7 +90,7 @@ class Run:
 
     def note_near(self, position: int, text: str) -> None:
         """On the last checked dispatch before an event, or else on the first."""
-        before = (index for index in self.facts if self.positions[index] < position)
+        before = (index for index, at in self.positions.items() if at < position and index in self.facts)
         self.note(max(before, default=min(self.facts, default=0)), text)
 
     def settings(self, index: int) -> Settings:

@@ -1,6 +1,7 @@
 """`subgroup-size`: the shader is right only with some of the subgroup sizes that it may be given."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.locations import first_location
@@ -17,10 +18,16 @@ from tracetool.devices.base import DeviceInfo
 from tracetool.reference import evaluate
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+from tracetool.spirv.moves import root_of
+from tracetool.text import plural
+from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
+from tracetool.verdict.footprint import stores_in
 from tracetool.verdict.per_element import against_reference
 
+_USUAL_SIZE = 32
 _ADVICE = "; if the dispatch is written for one size, the trace should state its `subgroup_size`"
 
 
@@ -44,6 +51,8 @@ class SubgroupSize(Check):
             # The application knew which sizes its device has, so another size proves no fault.
             elif not (dispatch.recording and fits_recording(dispatch, run.evaluation)):
                 self.suspicions += [finding.message] if (finding := self._dependence(run)) else []
+            if not self.found and self._may_assume_usual_size(run):
+                self._compare_with_usual_size(run)
         if dispatch.reflection:
             self._check_whole_subgroups()
 
@@ -56,6 +65,42 @@ class SubgroupSize(Check):
             )
             location = first_location(self.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
             self.add(Finding(self.kind, message, location))
+
+    def _may_assume_usual_size(self, run: ObservedRun) -> bool:
+        """Whether a device chose another size than 32, and nothing tells the shader so."""
+        kernel, size = self.kernel, run.evaluation.subgroup_size
+        if size == _USUAL_SIZE or kernel.subgroup_size_required or not (self.dispatch.recorder and run.uses_subgroups):
+            return False
+        width = kernel.reflection.workgroup_size[0]
+        if width % _USUAL_SIZE or size in (width, *dict(kernel.specialization).values()):
+            return False
+        return not _asks_for_size(self.module) and not run.findings
+
+    def _compare_with_usual_size(self, run: ObservedRun) -> None:
+        """The application may have compiled it for this device, so only work that is left undone is a finding."""
+        settings = replace(run.settings, subgroup_size=_USUAL_SIZE, bounds=False)
+        usual = observe(self.dispatch, settings)
+        if usual.evaluation.status != "ok" or usual.findings:
+            return
+        if not (difference := first_difference(self.dispatch, run.evaluation, usual.evaluation.outputs, settings)):
+            return
+        view, _, count = difference
+        given = f"subgroups of {run.evaluation.subgroup_size} invocations, which the device chose"
+        place = first_location(self.module, self._is_subgroup_use)
+        ours, theirs = (stores_in(each.footprint.touches).get(view.memory, NO_BYTES) for each in (run, usual))
+        first, second = (each.evaluation.outputs[view.memory].read() for each in (run, usual))
+        fills = not ByteSet.span(view.offset, view.offset + view.size) - theirs
+        if fills and not ByteSet.of_mask(first != second) & ours:
+            message = (
+                f"with {given}, it leaves {plural(count, 'element')} of its output unwritten. With {_USUAL_SIZE} it "
+                "writes them all, and the others with the same values"
+            )
+            self.add(Finding(self.kind, message, place))
+        else:
+            self.notes.append(
+                f"{count:,} of the output's elements differ between {given}, and of {_USUAL_SIZE}. The shader never "
+                f"asks for the size; if it is written for {_USUAL_SIZE}, require that when the pipeline is made"
+            )
 
     def _dependence(self, run: ObservedRun) -> Finding | None:
         """For a kernel that states no subgroup size, and so may be given any."""
@@ -115,3 +160,10 @@ class SubgroupSize(Check):
         if built_in is not None:
             return "Subgroup" in grammar.name_of("BuiltIn", built_in)
         return instruction.op.startswith(("OpGroupNonUniform", "OpSubgroup", "OpCooperativeMatrixLength"))
+
+
+@lru_cache(maxsize=64)
+def _asks_for_size(module: Module) -> bool:
+    telling = {grammar.value_of("BuiltIn", name) for name in ("SubgroupSize", "NumSubgroups")}
+    loaded = (root_of(module, each.pointer).id for each in module.instructions if each.op == "OpLoad")
+    return any(module.decoration("BuiltIn", id) in telling for id in loaded)

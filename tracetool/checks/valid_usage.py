@@ -10,6 +10,8 @@ from tracetool.devices.base import DeviceInfo
 from tracetool.devices.vulkan.table import TABLE, member_of
 from tracetool.devices.vulkan.usage import implied_features
 from tracetool.reference import Access, Observer, Site, evaluate
+from tracetool.spirv.reflect import spec_constants
+from tracetool.text import plural
 from tracetool.trace.model import DeviceProperties
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Address, Finding
@@ -57,7 +59,7 @@ class ValidUsage(Check):
         recorder = self.dispatch.recorder
         listed = recorder.properties if recorder and recorder.executed == "native" else None
         sizes = listed.subgroup_range if listed else None
-        for finding in (*self._subgroup_faults(sizes), *self._descriptor_faults(run)):
+        for finding in (*self._subgroup_faults(sizes), *self._constant_faults(), *self._descriptor_faults(run)):
             self.add(finding)
         formal = list(self._missing_features(listed))
         partial = self._partial_subgroups()
@@ -97,6 +99,19 @@ class ValidUsage(Check):
                 "scope need a power of two times the subgroup size [VUID 10169]"
             )
             yield Finding(self.kind, message, fix="Make the workgroup's size a power of two.")
+
+    def _constant_faults(self) -> Iterator[Finding]:
+        constants = spec_constants(self.module) if self.kernel.specialization_sizes else {}
+        for id, size in self.kernel.specialization_sizes:
+            if (constant := constants.get(id)) and size != constant.size:
+                name = f"specialization constant {id}" + (f" (`{constant.name}`)" if constant.name else "")
+                message = (
+                    f"the pipeline gives {name} in {plural(size, 'byte')}, and it has {constant.size}, so a driver "
+                    "may read another value [VUID 00776]"
+                )
+                type = f"a value of type {constant.type}" if constant.type else "a VkBool32, not a bool,"
+                fix = f"Pass {type} and set VkSpecializationMapEntry::size to {constant.size}."
+                yield Finding(self.kind, message, fix=fix)
 
     def _partial_subgroups(self) -> Finding | None:
         """Only a capture knows the pipeline's flags, and that shows in `subgroup_size_required`."""

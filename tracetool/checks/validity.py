@@ -1,11 +1,22 @@
-"""`invalid-spirv`: what spirv-val says of a module."""
+"""`invalid-spirv`: what spirv-val says of a module, and blocks that specialization breaks."""
+
+from dataclasses import replace
+from functools import lru_cache
 
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.locations import location_at
 from tracetool.devices.base import DeviceInfo
+from tracetool.spirv.layout import first_overlap
+from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.validation import validate
+from tracetool.trace.model import Kernel
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
+
+_OVERLAP_FIX = (
+    "Offsets and strides are fixed when the shader is compiled. Make the specialized array the block's last member "
+    "and outermost dimension, or give its constant the largest value as its default."
+)
 
 
 class Validity(Check):
@@ -21,3 +32,15 @@ class Validity(Check):
             is_placed = position is not None and position < len(self.module.instructions)
             location = location_at(self.module, position or 0) if is_placed else None
             self.add(Finding(self.kind, f"spirv-val: {message}", location))
+        elif run.evaluation.status == "ok" and (overlap := _overlap(self.kernel)):
+            self.add(Finding(self.kind, f"after specialization, {overlap} [VUID 06849]", fix=_OVERLAP_FIX))
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        return replace(self.rule, reaches=lambda *_: True) if finding.fix == _OVERLAP_FIX else self.rule
+
+
+@lru_cache(maxsize=256)
+def _overlap(kernel: Kernel) -> str | None:
+    if not kernel.specialization:
+        return None
+    return first_overlap(Specialized(kernel.shader.module, dict(kernel.specialization), matrix_length=lambda _: 1))

@@ -1,5 +1,6 @@
 """Checks a module's blocks against Vulkan 1.1's "Offset and Stride Assignment" rules."""
 
+from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 
@@ -12,7 +13,6 @@ _LAID_OUT = ("Uniform", "StorageBuffer", "PushConstant", types.PHYSICAL)
 
 def has_standard_layout(specialized: Specialized, *, extended_uniforms: bool) -> bool:
     """False if it takes scalarBlockLayout. With `extended_uniforms`, also if it takes uniformBufferStandardLayout."""
-    module = specialized.module
 
     @cache
     def alignment_of(type: types.Type, least: int) -> int | None:
@@ -40,17 +40,52 @@ def has_standard_layout(specialized: Specialized, *, extended_uniforms: bool) ->
                 return None
         return max([least, *(inner for _, inner in found)])
 
-    for pointer in module.declared("OpTypePointer"):
-        if storage_of(pointer) not in _LAID_OUT:
+    return all(
+        alignment_of(block, 16 if extended_uniforms and is_uniform else 1) is not None
+        for block, is_uniform in _blocks(specialized)
+    )
+
+
+def first_overlap(specialized: Specialized) -> str | None:
+    """Describes members or items of a block that share bytes. Specialization resizes arrays, and moves nothing."""
+    module = specialized.module
+    pending, seen = [(block, module.name(block.id) or f"%{block.id}") for block, _ in _blocks(specialized)], set()
+    while pending:
+        type, name = pending.pop()
+        if type in seen:
             continue
-        block = specialized.type(pointer.type_)
-        while isinstance(block, types.Array | types.RuntimeArray):
-            block = block.item
-        decorations = module.decorations(block.id)
-        is_extended = extended_uniforms and storage_of(pointer) == "Uniform" and "Block" in decorations
-        if decorations.keys() & {"Block", "BufferBlock"} and alignment_of(block, 16 if is_extended else 1) is None:
-            return False
-    return True
+        seen.add(type)
+        if isinstance(type, types.Array | types.RuntimeArray):
+            if type.length != 1 and type.stride < (size := _extent(type.item)):
+                return f"the items of `{name}` have {size:,} bytes, and lie {type.stride:,} apart"
+            pending.append((type.item, name))
+        elif isinstance(type, types.Struct):
+            named = [(each, module.name(type.id, n) or f"{name}.{n}") for n, each in enumerate(type.members)]
+            for (member, first), (following, second) in pairwise(sorted(named, key=lambda each: each[0].offset)):
+                if (end := member.offset + _extent(member.type)) > following.offset:
+                    return f"`{first}` ends at byte {end:,}, and `{second}` starts at byte {following.offset:,}"
+            pending += [(member.type, own) for member, own in named]
+    return None
+
+
+def _extent(type: types.Type) -> int:
+    """Without the padding after an array's last item."""
+    if isinstance(type, types.Array):
+        return (type.length - 1) * type.stride + _extent(type.item)
+    return type.size
+
+
+def _blocks(specialized: Specialized) -> Iterator[tuple[types.Type, bool]]:
+    """Each with whether it is a uniform block."""
+    module = specialized.module
+    for pointer in module.declared("OpTypePointer"):
+        if storage_of(pointer) in _LAID_OUT:
+            block = specialized.type(pointer.type_)
+            while isinstance(block, types.Array | types.RuntimeArray):
+                block = block.item
+            decorations = module.decorations(block.id)
+            if decorations.keys() & {"Block", "BufferBlock"}:
+                yield block, storage_of(pointer) == "Uniform" and "Block" in decorations
 
 
 def _vector_alignment(length: int, component_size: int) -> int:

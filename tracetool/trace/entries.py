@@ -104,6 +104,8 @@ def _kernel_keys(kernel: Kernel) -> dict[str, Any]:
         "shader": kernel.shader.stored_name,
         "entry": sys.intern(encodable(kernel.entry)),  # msgspec leaves a default out only if it is the same object.
         "specialization": {id: constant_value(bits, constants[id].type) for id, bits in kernel.specialization} or None,
+        "specialization_sizes": dict(kernel.specialization_sizes) or None,
+        "maintenance8": kernel.maintenance8,
         "subgroup_size": kernel.subgroup_size,
         "subgroup_size_required": kernel.subgroup_size_required,
         "full_subgroups": bool(kernel.full_subgroups),

@@ -66,6 +66,10 @@ class Kernel:
     robust: frozenset[Robustness] = frozenset()
     subgroup_size_required: bool | None = None
     """Whether the application required `subgroup_size`, or its device only reported it. None: unknown."""
+    specialization_sizes: tuple[tuple[int, int], ...] = ()
+    """(constant id, bytes), sorted, where the application gave another size than the constant has."""
+    maintenance8: bool = False
+    """Whether the application enabled VK_KHR_maintenance8, which defines the remainders of negative integers."""
 
     @cached_property
     def reflection(self) -> Reflection:

@@ -141,7 +141,10 @@ class _DispatchReader:
                 raise TraceError("the key `shader` is missing")
             return None, None
         source = _source_of(entry)
-        state = (entry.subgroup_size, entry.full_subgroups, frozenset(entry.robust), entry.subgroup_size_required)
+        state = (
+            *(entry.subgroup_size, entry.full_subgroups, frozenset(entry.robust), entry.subgroup_size_required),
+            *(tuple(sorted((entry.specialization_sizes or {}).items())), entry.maintenance8),
+        )
         # By repr, since 0.0 equals -0.0.
         identity = (source, entry.entry, repr(entry.specialization), state, entry.unsupported is None)
         if (found := self._kernels.get(identity)) is None:

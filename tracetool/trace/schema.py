@@ -138,12 +138,14 @@ class DispatchEntry(_Entry, kw_only=True, frozen=True):
     defines: dict[str, Value] | None = None
     entry: str = "main"
     specialization: dict[Word, Value] | None = None
+    specialization_sizes: dict[Word, Word] | None = None
     push_constants: Values | list[Values] | None = None
     push_constant_ranges: PushRanges | None = None
     pushed: PushRanges | None = None
     subgroup_size: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
     subgroup_size_required: bool | None = None
     full_subgroups: bool = False
+    maintenance8: bool = False
     robust: tuple[Robustness, ...] = ()
     groups: Counts
     base_group: Counts | None = None

@@ -24,7 +24,7 @@ Gap = Literal["nothing", "queues", "event", "stages", "range", "source access", 
 
 _HOST = -1
 """In the place of a queue."""
-_ALL_MEMORY = Dependency(Stage.ALL, Access.MEMORY_WRITE, Stage.ALL, Access.MEMORY_READ)
+_ALL_MEMORY = Dependency(Stage.ALL, Access.MEMORY_WRITE, Stage.ALL, Access.MEMORY_READ | Access.MEMORY_WRITE)
 _NEAREST_LINKS = 8
 
 
@@ -40,7 +40,9 @@ class Operation:
     bytes: ByteSet = ALL_BYTES
     barrier: tuple[Dependency, ...] = ()
     """Of a layout change: its own dependency, then those of the same command that are for all memory."""
-    walks: "dict[tuple[int, int, int], _Walk]" = field(default_factory=dict, repr=False)
+    needs_visibility: bool = False
+    """Whether earlier writes must be visible to it even if it only writes, as the validation layer demands."""
+    walks: "dict[tuple[int, int, int, bool], _Walk]" = field(default_factory=dict, repr=False)
 
     @property
     def writes(self) -> bool:
@@ -88,7 +90,8 @@ class _Walk:
 
     def __init__(self, earlier: Operation, later: Operation, start: int) -> None:
         self._earlier, self.next = earlier, start
-        self._queue, self._stage, self._reads = later.queue, later.stage, later.access & Access.READS
+        self._queue, self._stage = later.queue, later.stage
+        self._reads = later.access if later.needs_visibility else later.access & Access.READS
         self._waiting = {earlier.queue: [(earlier.position, earlier.stage)]}
         """For each queue, from which position on which of its stages come after the operation."""
         self._awaited = 0
@@ -255,7 +258,7 @@ class Synchronization:
             return None
         if earlier.barrier and later.barrier and earlier.queue == later.queue:  # A queue changes layouts in order.
             return None
-        key, count = (later.queue, later.stage, later.access), len(self._links)
+        key, count = (later.queue, later.stage, later.access, later.needs_visibility), len(self._links)
         if key not in earlier.walks:
             start = bisect_right(self._links, earlier.position, key=lambda link: link.position)
             earlier.walks[key] = _Walk(earlier, later, start)

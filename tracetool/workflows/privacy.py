@@ -152,6 +152,8 @@ def _public_kernel(kernel: Kernel) -> Kernel:
         subgroup_size_required=kernel.subgroup_size_required,
         full_subgroups=kernel.full_subgroups,
         robust=kernel.robust,
+        specialization_sizes=kernel.specialization_sizes,
+        maintenance8=kernel.maintenance8,
     )
 
 

@@ -15,6 +15,7 @@ from tracetool.trace.model import Trace
 from tracetool.trace.writers import ByMemory, Write, Writers
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.diff.contents import differing_elements
+from tracetool.workflows.diff.order import swapped
 from tracetool.workflows.diff.outlines import binding_order
 from tracetool.workflows.diff.pairs import Pair
 from tracetool.workflows.diff.results import Cause, Diffed, Difference, FirstDifference, Side
@@ -25,6 +26,12 @@ _UNRECORDED = (
     "An input differs, and a command whose output the traces do not hold may have written it. "
     "`capture --all` records every dispatch."
 )
+_WRITERS = {
+    "dispatch": "a buffer that dispatch {0.dispatch} writes",
+    "host": "the host",
+    "fill": "a vkCmdFillBuffer with {0.word:#x}",
+    "update": "a vkCmdUpdateBuffer or a clear",
+}
 
 
 class Located(NamedTuple):
@@ -41,12 +48,15 @@ class Run:
 
     def __init__(self, side: Side, trace: Trace, index: int, unpaired: Container[int], unjudged: Container[int]):
         self.side, self.trace, self.unpaired = side, trace, unpaired
-        self._index, self._unjudged = index, unjudged
-        self._writers: Writers | None = None
+        self.index, self._unjudged = index, unjudged
+        self._writers: dict[bool, Writers] = {}
 
-    def writer_of(self, input: Input, offset: int) -> Write | None:
-        """Of a byte in the input's range. None if the trace does not say how its dispatches share memory."""
-        dispatch = self.trace.dispatches[self._index]
+    def writer_of(self, input: Input, offset: int, *, counts_paired: bool = False) -> Write | None:
+        """Of a byte in the input's range. None if the trace does not say how its dispatches share memory.
+
+        With `counts_paired`, any dispatch counts as writing what it has bound for writing.
+        """
+        dispatch = self.trace.dispatches[self.index]
         if input.buffers:
             buffer = dispatch.buffer(input.buffers[0].binding, input.buffers[0].set, input.buffers[0].element)
             memory, offset = buffer.memory, buffer.offset + offset
@@ -54,14 +64,16 @@ class Run:
             memory = binding_order(dispatch)[input.memory]
         if dispatch.memories[memory].allocation is None:
             return None
-        self._writers = self._writers or Writers(self.trace, self._stores).before(self._index)
-        return next(self._writers.sources_of(dispatch, memory, ByteSet.span(offset, offset + 1))).write
+        if counts_paired not in self._writers:
+            writers = Writers(self.trace) if counts_paired else Writers(self.trace, self._stores)
+            self._writers[counts_paired] = writers.before(self.index)
+        return next(self._writers[counts_paired].sources_of(dispatch, memory, ByteSet.span(offset, offset + 1))).write
 
     def may_have_computed_groups(self) -> bool:
         """Whether the dispatch is indirect, and a command whose output is not recorded may have written its counts."""
         writers = Writers(self.trace, self._stores)
         for _, event in writers.steps():
-            if isinstance(event, Dispatched) and event.index == self._index:
+            if isinstance(event, Dispatched) and event.index == self.index:
                 sources = writers.sources(*writers.resources.locate(event.indirect)) if event.indirect else iter(())
                 return any(each.write.kind == "unknown" or each.write.dispatch in self._unjudged for each in sources)
         return False
@@ -136,6 +148,9 @@ def explain(
                 break
         else:
             causes.append(_of_an_input(pair, located, writes))
+            if causes[-1][0] == "host" and (writers := _other_writers(located, runs)):
+                differences.append(writers)
+                causes[-1] = ("host", "Different commands wrote an input.")
 
     kinds = {each.kind for each in state}
     if "shader" in kinds and not inputs:
@@ -149,6 +164,9 @@ def explain(
     cause, message = min(
         causes, key=lambda each: each[0] == "undetermined", default=("device", _of_the_device(result, pair))
     )
+    if cause == "host" and (swap := swapped(runs[0].trace, runs[1].trace, found.index, runs[1].index - runs[0].index)):
+        message = "The same dispatches ran in another order, and one writes what another uses."
+        differences = [swap, *(each for each in differences if each.kind not in ("dispatch", "writer"))]
     return replace(found, cause=cause, message=message, differences=tuple(dict.fromkeys(differences)))
 
 
@@ -167,6 +185,21 @@ def _of_an_input(pair: Pair, located: Located, writes: list[Write | None]) -> tu
     elif None in kinds:
         message = "The dispatch was given other data. The trace does not say what wrote it."
     return "host", message + ("" if located.is_read else " The reference could not tell whether the shader reads it.")
+
+
+def _other_writers(located: Located, runs: tuple[Run, Run]) -> Difference | None:
+    """If the first differing byte comes from one kind of command here, and from another there."""
+    first, second = (run.writer_of(located.input, located.offset, counts_paired=True) for run in runs)
+    if not (first and second and {first.kind, second.kind} <= _WRITERS.keys()):
+        return None
+    if (first.kind, first.word) == (second.kind, second.word):
+        return None
+    ours, theirs = (
+        _WRITERS[each.kind].format(each) + (", through a copy," if each.copies else "") for each in (first, second)
+    )
+    return Difference(
+        "writer", located.difference.name, detail=f"comes from {ours} in the first run, and from {theirs} in the second"
+    )
 
 
 def _of_the_device(result: Diffed, pair: Pair) -> str:

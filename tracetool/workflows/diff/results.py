@@ -8,7 +8,9 @@ from tracetool.workflows.chain.drift import Drift
 
 Cause = Literal["host", "shader", "device", "undetermined"]
 Side = Literal["first", "second"]
-Kind = Literal["shader", "specialization", "push-constant", "uniform", "groups", "bindings", "input", "dispatch"]
+Kind = Literal[
+    "shader", "specialization", "push-constant", "uniform", "groups", "bindings", "input", "dispatch", "writer", "order"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +26,7 @@ class Difference:
 
     def __str__(self) -> str:
         values = "differs" if self.first is None else f"is {self.first} in the first run, {self.second} in the second"
-        if self.kind == "dispatch":
+        if self.kind in ("dispatch", "writer", "order"):
             return f"{self.name} {self.detail}"
         return f"{self.name} {values}" + (f" ({self.detail})" if self.detail else "")
 

@@ -1,0 +1,87 @@
+"""Mistakes of the host, each beside its correction. A capture runs every dispatch alone, so the results are right."""
+
+import numpy as np
+from gpu import FOREVER, OPERANDS, SHADER_USAGE, barrier, bind, copy, ffi, pointer, vk
+
+COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+READ, WRITE = vk.VK_ACCESS_SHADER_READ_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
+
+
+def _dispatch(commands, job):
+    bind(commands, job.kernel, job.bound)
+    vk.vkCmdDispatch(commands, 1, 1, 1)
+
+
+def _submit(gpu, commands):
+    fence = vk.vkCreateFence(gpu.device, vk.VkFenceCreateInfo(), None)
+    vk.vkQueueSubmit(gpu.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], fence)
+    return fence
+
+
+def _with_event(gpu, is_early):
+    job, event = gpu.job(), vk.vkCreateEvent(gpu.device, vk.VkEventCreateInfo(), None)
+    masks = vk.VkMemoryBarrier(srcAccessMask=WRITE, dstAccessMask=READ | WRITE)
+    with gpu.running() as commands:
+        steps = [lambda: _dispatch(commands, job), lambda: vk.vkCmdSetEvent(commands, event, COMPUTE)]
+        for step in steps[:: -1 if is_early else 1]:
+            step()
+        vk.vkCmdWaitEvents(commands, 1, [event], COMPUTE, COMPUTE, 1, [masks], 0, None, 0, None)
+        _dispatch(commands, job)
+
+
+def event_set_too_early(gpu):
+    _with_event(gpu, is_early=True)
+
+
+def event_set_in_time(gpu):
+    _with_event(gpu, is_early=False)
+
+
+def _with_staging(gpu, waits):
+    jobs = gpu.job(), gpu.job()
+    staging = gpu.buffer(jobs[0].values[0], usage=SHADER_USAGE | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT)
+    for job in jobs:
+        staging.put(job.values[0])
+        with gpu.recording() as commands:
+            copy(commands, staging, job.buffers[0])
+            job.dispatch(commands)
+        fence = _submit(gpu, commands)
+        if waits:
+            vk.vkWaitForFences(gpu.device, 1, [fence], True, FOREVER)
+    vk.vkQueueWaitIdle(gpu.queue)
+
+
+def staging_reused_in_flight(gpu):
+    _with_staging(gpu, waits=False)
+
+
+def staging_reused_after_a_fence(gpu):
+    _with_staging(gpu, waits=True)
+
+
+def _with_flag(gpu, size):
+    source = "layout(constant_id = 2) const bool NEGATE = false; void main() MULTIPLY(a, b, d, NEGATE ? -1.0 : 1.0)"
+    entry = vk.VkSpecializationMapEntry(constantID=2, offset=0, size=size)
+    values = vk.VkSpecializationInfo(pMapEntries=[entry], dataSize=4, pData=pointer(np.uint32([0])))
+    gpu.run(gpu.job(kernel=gpu.kernel(OPERANDS + source, stage={"pSpecializationInfo": values})))
+
+
+def flag_in_one_byte(gpu):
+    _with_flag(gpu, 1)
+
+
+def flag_in_four_bytes(gpu):
+    _with_flag(gpu, 4)
+
+
+def readback_without_a_barrier(gpu):
+    job = gpu.job()
+    info = vk.VkCommandBufferAllocateInfo(commandPool=gpu.pool, commandBufferCount=1)
+    commands = vk.keep(vk.vkAllocateCommandBuffers(gpu.device, info))[0]
+    vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+    barrier(commands)
+    _dispatch(commands, job)
+    vk.vkEndCommandBuffer(commands)
+    vk.vkQueueSubmit(gpu.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], ffi.NULL)
+    vk.vkQueueWaitIdle(gpu.queue)
+    gpu.check(job.output, job.expected)

@@ -1,0 +1,34 @@
+"""Mistakes of the host, as a capture of a real application shows them."""
+
+import pytest
+
+from apps import own
+from tracetool import check
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    run = own.run(tmp_path_factory.mktemp("mistakes"), "mistakes", all=True)
+    assert run.result.exit_code == 0
+    checked = check(run.trace).dispatches
+    return lambda scenario: [each for each in checked if each.name.split("/")[0] == scenario]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "correction", "kind", "says"),
+    [
+        ("event_set_too_early", "event_set_in_time", "hazard", "not signalled after the first"),
+        ("staging_reused_in_flight", "staging_reused_after_a_fence", "hazard", "before it had waited"),
+        ("flag_in_one_byte", "flag_in_four_bytes", "invalid-usage", "constant 2 (`NEGATE`) in 1 byte"),
+    ],
+)
+def test_a_mistake_and_its_correction(results, mistake, correction, kind, says):
+    last = results(mistake)[-1]
+    assert ({each.kind for each in last.findings}, last.blame) == ({kind}, "application")
+    assert says in last.findings[0].message
+    assert {(each.findings, each.notes, each.blame) for each in results(correction)} == {((), (), "none")}
+
+
+def test_a_readback_without_a_barrier_is_a_note(results):
+    [result] = results("readback_without_a_barrier")
+    assert result.findings == () and ["HOST_READ" in each for each in result.notes] == [True]

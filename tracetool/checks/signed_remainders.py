@@ -1,0 +1,45 @@
+"""A note on the remainder of a negative integer, which Vulkan leaves undefined without VK_KHR_maintenance8."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.reach import MarkResults, Reach
+from tracetool.reference import Array, Executed, Site
+from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.findings import Finding
+
+_MESSAGE = (
+    "takes a remainder with a negative operand. That is undefined unless the application enables VK_KHR_maintenance8, "
+    "and NVIDIA's drivers treat it as unsigned; compute it from a - b * (a / b)"
+)
+
+
+class SignedRemainders(Check):
+    kind, rank = "signed-remainder", 116
+    rule = BlameRule("an undefined remainder of a negative integer", explains=("undecided",))
+
+    def conclude(self, run: ObservedRun) -> None:
+        evaluation = run.evaluation
+        origins = [
+            each
+            for each in evaluation.origins.values()
+            if each.kind == "feature" and each.site.instruction.op in ("OpSRem", "OpSMod")
+        ]
+        if origins and not self.kernel.maintenance8:
+            used = [*evaluation.reaching(), *(each.origin for each in evaluation.tainted_branches)]
+            for origin in (each for each in origins if each in used):
+                self.report(origin.site, _MESSAGE, origin.invocation)
+
+    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
+        ids = [site.instruction.id for site in self.found if isinstance(site, Site)]
+        return replace(self.rule, reaches=Reach(self.dispatch, run.settings, MarkResults(ids, _negative)))
+
+
+def _negative(executed: Executed) -> Array:
+    operands = [executed.operands[id] for id in executed.site.instruction.operands]
+    parts = [part.data for each in operands for part in (each if isinstance(each, tuple) else (each,))]
+    lanes: Array = executed.active & reduce(np.logical_or, (each.view(f"i{each.itemsize}") < 0 for each in parts))
+    return lanes
