@@ -16,6 +16,7 @@ from tracetool.reference.instructions import (  # noqa: F401
     images,
     integers,
     logic,
+    samplers,
     subgroups,
     tensors,
 )
