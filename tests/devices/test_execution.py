@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from device_cases import CASES, kernel, memory, null_descriptor, passes, pick, scale, words
+from device_cases import CASES, base_group, kernel, memory, null_descriptor, passes, pick, scale, words
 from support import gemm
 from tracetool import toolchain
 from tracetool.devices.base import RunOptions
@@ -55,6 +55,12 @@ def flexible_gemm(info):
 def test_gives_numpys_result(device, case):
     dispatch = CASES[case]()
     assert passes(dispatch, device.run(dispatch))
+
+
+def test_a_base_holds_after_the_same_kernel_ran_without_one(device):
+    based = base_group()
+    assert device.run(replace(based, base_group=(0, 0, 0))).status == "ok"
+    assert passes(based, device.run(based))
 
 
 def test_every_listed_product_is_right(device):

@@ -134,6 +134,10 @@ class Pipeline:
         code = kernel.shader.code
         if code.startswith(_BIG_ENDIAN_MAGIC):  # SPIR-V allows either byte order, and Vulkan only the machine's.
             code = kernel.shader.module.to_bytes()
+        if plan.has_base:
+            # NVIDIA 580 has ignored the base where its cache had the module compiled without one. A higher bound on
+            # the ids makes another module of the same meaning.
+            code = code[:12] + (int.from_bytes(code[12:16], "little") + 1).to_bytes(4, "little") + code[16:]
         required = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=plan.subgroup_size)
         values = b"".join(bits.to_bytes(8, "little") for _, bits in kernel.specialization)
         entries = [
