@@ -1,12 +1,14 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from faulty_compiler import FaultyCompiler, miscompiled, with_fault
 from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
-from tracetool import MinimizeOptions, Trace, build_dispatch, explain, open_trace, report
+from tracetool import DeviceInfo, MinimizeOptions, Shader, Trace, build_dispatch, explain, open_trace, report
 from tracetool.checks.locations import location_at
+from tracetool.devices.reference import ReferenceDevice
 from tracetool.spirv.validation import validate
 from tracetool.workflows.explain import readings
 
@@ -173,6 +175,25 @@ def test_a_race_between_workgroups_of_a_large_dispatch_is_no_departure(lavapipe)
     dispatch = build_dispatch(glsl_kernel(source), (64, 1, 1), [np.zeros(1 << 19, np.uint32)])
     found = explain(Trace((dispatch,)), lavapipe)
     assert (found.departure, found.range, found.verdict) == (None, None, "inconclusive")
+
+
+def test_a_wrong_tensor_layout_shows_at_the_load_that_uses_it():
+    """Lavapipe has no tensors, so the reference plays the device."""
+    trace = open_trace(BUGS / "nvidia-block-stride")
+    [setter] = (each for each in trace.dispatches[0].kernel.shader.module.instructions if "SetDimension" in each.op)
+
+    def too_narrow(kernel):
+        module = kernel.shader.module
+        assert validate(kernel.shader.code).status == "valid"
+        wrong = setter._replace(operands=(*setter.operands[:2], setter.operands[1]))
+        code = replace(module, instructions=tuple(wrong if each == setter else each for each in module.instructions))
+        return replace(kernel, shader=Shader(code.to_bytes()))
+
+    class AsDriver(FaultyCompiler):
+        info = DeviceInfo("a driver", "cpu")
+
+    found = explain(trace, AsDriver(ReferenceDevice(), too_narrow)).departure
+    assert "OpCooperativeMatrixLoadTensorNV" in found.instruction.text and str(setter) in found.remarks[-1]
 
 
 def test_it_lists_an_instructions_values_beside_the_devices(lavapipe, sums):

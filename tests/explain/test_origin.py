@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support import gemm, glsl_kernel, tracetool, tracetool_json
+from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
 from tracetool import Trace, build_dispatch, explain, open_trace, write_trace
+from tracetool.trace import events
 from tracetool.trace.data import InMemory
-from tracetool.trace.model import Memory
+from tracetool.trace.model import Memory, Timeline
 
 STEP = """#version 450
 layout(local_size_x = 8) in;
@@ -69,6 +70,29 @@ def test_a_nan_is_followed_through_the_elements_of_matrices():
     found = explain(Trace((dispatch,)), index=9 * 24 + 13)
     assert (found.origin.kind, found.origin.turns, found.origin.invocation.group) == ("host", (2,), (1, 1, 0))
     assert found.chain[-2].text == "loads from binding 1"
+
+
+def test_a_nan_is_followed_into_the_function_that_decodes_a_tensor():
+    dispatch = open_trace(ROOT / "traces/driver-bugs/nvidia-block-stride").dispatches[0].with_recording({}, None)
+    blocks = dispatch.array(0, before=True).copy()
+    blocks[3, 2, 0] = np.float32(np.nan).view(np.uint32)  # A block has 2 by 4 elements, and the slice starts at 3, 5.
+    found = explain(Trace((replace(dispatch, memories=(Memory(InMemory(blocks)), dispatch.memories[1])),)))
+    assert (found.element.index, found.origin.kind, found.origin.instruction.text) == (
+        3 * 16 + 3,
+        "host",
+        "%41 = OpLoad",
+    )
+
+
+def test_a_copy_of_memory_that_nothing_wrote(tmp_path):
+    trace = open_trace(run_of(tmp_path, np.ones(16), ["abs"]))
+    memories = tuple(replace(each, allocation=n + 1) for n, each in enumerate(trace.dispatches[0].memories))
+    run = [events.Allocate(n, 64) for n in (1, 2, 3)] + [events.BindResource(n, n, 0, 64) for n in (1, 2, 3)]
+    run += [events.Fill(events.Range(3, 0, 32), 0), events.Copy(events.Range(3, 0, 64), events.Range(1, 0, 64))]
+    trace = Trace(
+        (replace(trace.dispatches[0], memories=memories),), timeline=Timeline([*run, events.Dispatched(0)], 1)
+    )
+    assert [explain(trace, binding=0, index=each).origin.kind for each in (7, 8)] == ["host", "unwritten"]
 
 
 def test_the_values_of_a_line(tmp_path):
