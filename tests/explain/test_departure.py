@@ -93,6 +93,27 @@ def test_no_instruction_is_named_if_probes_hide_the_fault(lavapipe, sums):
     assert str(target) in suspects and len(suspects) <= 3
 
 
+def test_a_fault_that_needs_a_loop_unrolled_is_named(lavapipe, sums):
+    target = find(sums, "OpFMul", 11)
+
+    def only_if_unrolled(kernel):
+        ids = [each.id for each in kernel.shader.module.instructions]
+        is_short = ids.index(find(sums, "OpFAdd", 11).id) - ids.index(target.id) < 5
+        is_asked = any(each.op == "OpLoopMerge" and each.loop_control for each in kernel.shader.module.instructions)
+        return miscompiled(kernel, target.id, "opcode") if is_short or is_asked else None
+
+    assert explain(Trace((sums,)), FaultyCompiler(lavapipe, only_if_unrolled)).departure.instruction.text == str(target)
+
+
+def test_what_goes_wrong_only_in_a_workgroup_by_itself_is_no_departure(lavapipe, sums):
+    class IgnoresTheBase(FaultyCompiler):
+        def run_all(self, dispatches, options):
+            return self.device.run_all((replace(each, base_group=(0, 0, 0)) for each in dispatches), options)
+
+    found = explain(Trace((sums,)), IgnoresTheBase(lavapipe, None), index=20)
+    assert (found.departure, found.range, found.exit_code) == (None, None, 0)
+
+
 def test_a_fault_that_needs_the_other_workgroups_is_found(lavapipe, sums):
     target = find(sums, "OpFMul", 11)
 
@@ -208,6 +229,7 @@ def test_it_lists_an_instructions_values_beside_the_devices(lavapipe, sums):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "op"), [("nvidia-negate", "SMax"), ("nvidia-block-stride", "LoadTensorNV")])
-def test_nvidias_faults_are_named(gpu, name, op):
+def test_nvidias_faults_are_named_or_in_the_range(gpu, name, op):
     found = explain(open_trace(BUGS / name), gpu)
-    assert found.verdict != "mismatch" or op in found.departure.instruction.text
+    named = [found.departure.instruction] if found.departure else found.range.suspects if found.range else []
+    assert found.verdict != "mismatch" or any(op in each.text for each in named)

@@ -28,7 +28,7 @@ PROBES_AT_ONCE = 40
 """Besides those that a proof needs. Each adds to the time that a driver takes to compile."""
 COPIES_AT_ONCE = 64
 """The same, where loops are unrolled."""
-MAX_RUNS = 40
+MAX_RUNS = 100
 MAX_TIMEOUTS = 5
 """No run starts once the search has taken this many times the timeout of one."""
 
@@ -57,6 +57,7 @@ class DepartureSearch:
         self._hiding: set[Probe] = set()
         """Each makes the fault go away."""
         self._obstacle = ""
+        self._unrolls, self._tries_to_unroll = False, 4
         self._deadline = min(deadline, monotonic() + MAX_TIMEOUTS * trial.run.timeout)
 
     def run(self) -> Departure | Range:
@@ -151,8 +152,7 @@ class DepartureSearch:
                 return
             tried.add(attempt)
             self._status(f"run {self._trial.runs + 1}, {len(chosen)} probes")
-            log = Log(self._trial, self._probes, chosen, goal.horizon, has_paths)
-            reading = log.read(goal.horizon if goal.is_shared and goal.lead else -1)
+            reading = self._read(goal, chosen, has_paths)
             if isinstance(reading, Reading):
                 self._note(reading)
                 yield reading
@@ -164,6 +164,21 @@ class DepartureSearch:
             else:
                 self._hiding.update(ordered)
                 pending += [(frozenset(ordered), has_paths), (chosen, False)]
+
+    def _read(self, goal: _Goal, chosen: frozenset[Probe], has_paths: bool) -> Reading | str:
+        """Probes make a loop longer, so a driver may no longer unroll it, and then compiles other code."""
+
+        def read(unrolled: frozenset[int]) -> Reading | str:
+            log = Log(self._trial, self._probes, chosen, goal.horizon, has_paths)
+            return log.read(goal.horizon if goal.is_shared and goal.lead else -1, unrolled)
+
+        loops = self._probes.short_loops(chosen)
+        reading = read(loops if self._unrolls else frozenset())
+        if isinstance(reading, str) and loops and not self._unrolls and self._tries_to_unroll:
+            self._tries_to_unroll -= 1
+            reading = read(loops)
+            self._unrolls = isinstance(reading, Reading)
+        return reading
 
     def _core(self, goal: _Goal) -> frozenset[Probe]:
         """The probes that show the goal itself."""
@@ -311,7 +326,7 @@ class DepartureSearch:
         if last.op in ("OpBranchConditional", "OpSwitch"):
             condition = tape.operand(last.operands[0], stray.good, stray.lane)
             is_read = self._probes.subject(Probe(tape.positions[stray.good]))[0]
-            if not is_read or is_unsure(condition, tape.batch.index == stray.lane):
+            if not is_read or (condition and is_unsure(condition, tape.batch.index == stray.lane)):
                 return self._range(goal, f"a correct device may take either way at {tape.location(stray.good)}")
         return control_departure(self._flow, self._index, stray)
 

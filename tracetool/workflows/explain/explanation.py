@@ -88,7 +88,7 @@ class Explainer:
         verdict = worst(verdicts) if verdicts else None
         if nan:
             return self._explain(*nan, verdict)
-        self.notes.append("No element is wrong or NaN. --dispatch, --binding and --index choose any other.")
+        self.notes.append("No wrong element and no NaN was found. --dispatch, --binding and --index choose any other.")
         return self._done(Explanation(verdict))
 
     def _execute(self, dispatch: Dispatch) -> Execution:

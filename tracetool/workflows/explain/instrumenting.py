@@ -24,6 +24,7 @@ from tracetool.trace.model import Buffer, Dispatch, Memory, Shader
 from tracetool.workflows.explain.scalars import element_of, leaves
 
 WORDS_PER_RECORD = 3
+UNROLL = grammar.value_of("LoopControl", "Unroll")
 _FAR = 1 << 30
 """A cursor that starts here never comes to the window."""
 _ALIGNED = grammar.value_of("MemoryAccess", "Aligned")
@@ -51,6 +52,8 @@ class LogPlan:
     subgroups: int
     group: Triple | None
     """The one that is logged, if others run too."""
+    unrolled: frozenset[int] = frozenset()
+    """The headers of the loops that are to ask for unrolling."""
 
 
 def weight_of(label: int) -> int:
@@ -196,6 +199,9 @@ class Instrumenter(BufferAdder):
         self._log(self._after_phis)
         self._after_phis = []
         if instruction.op in MERGES:  # Nothing may stand between it and its branch.
+            if self._label in self._plan.unrolled:
+                merge, following, control, *rest = instruction.operands
+                instruction = instruction._replace(operands=(merge, following, control | UNROLL, *rest))
             self._merge = [instruction]
         elif instruction.op.startswith(("OpBranch", "OpSwitch", "OpReturn", "OpUnreachable")):
             self._log(probes)

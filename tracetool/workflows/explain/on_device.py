@@ -46,10 +46,11 @@ class OnDevice:
             return Explanation(verdict, notes=(f"No departure was looked for: {error}.",)), None
 
     def _explain(self, element: Element, own: Trial | None) -> Explanation:
-        trial, verdict = own, _find_symptom(own, element) if own else None
+        trial, verdict = own, self._find_symptom(own, element) if own else None
         if not (own and own.symptom):
             alone = own.baseline.outputs if own and own.alone else {}
-            if element.why == "chosen" and self._bits(element, alone) == self._bits(element, self.execution.outputs):
+            is_same = self._bits(element, alone) == self._bits(element, self.execution.outputs)
+            if element.why == "chosen" and is_same and (verdict or not own):
                 note = (
                     f"Workgroup {own.tape.group}, which writes it, is `{verdict}`."
                     if own
@@ -71,6 +72,20 @@ class OnDevice:
             return Explanation("mismatch", departure=found, runs=trial.runs)
         return Explanation("mismatch", range=found, runs=trial.runs)
 
+    def _find_symptom(self, trial: Trial, element: Element) -> Verdict | None:
+        """Runs the workgroup by itself. Of its wrong elements, the one that is asked about comes first.
+
+        It must be wrong in the whole run too, or it is a fault of running alone. The verdict is then None.
+        """
+        examined = trial.judge_alone()
+        if not (examined and (wrong := first_wrong(examined, like=element))):
+            return examined.judgement.verdict if examined else None
+        trial.look_for(wrong.view, wrong.index)
+        if trial.symptom and trial.symptom.is_also_in(self.execution.outputs):
+            return "mismatch"
+        trial.symptom = None
+        return None
+
     def _trial(self, group: Triple) -> Trial:
         return Trial(self.dispatch, group, self.settings, self.device, self.run)
 
@@ -83,7 +98,12 @@ class OnDevice:
         """For an element that its own workgroup gets right by itself: another may store there, or all must run."""
         group = self._overwriter(element)
         is_other = group and not (own and own.tape.group == group)
-        if group and is_other and _find_symptom(other := self._trial(group), element) == "mismatch" and other.symptom:
+        if (
+            group
+            and is_other
+            and self._find_symptom(other := self._trial(group), element) == "mismatch"
+            and other.symptom
+        ):
             return other
         if own:
             own.use_whole(self.execution)
@@ -108,14 +128,6 @@ class OnDevice:
             else:
                 return None
         return base
-
-
-def _find_symptom(trial: Trial, element: Element) -> Verdict | None:
-    """Runs the workgroup by itself. Of its wrong elements, the one that is asked about comes first."""
-    examined = trial.judge_alone()
-    if examined and (wrong := first_wrong(examined, like=element)):
-        trial.look_for(wrong.view, wrong.index)
-    return examined.judgement.verdict if examined else None
 
 
 def with_axis(triple: Triple, axis: int, value: int) -> Triple:

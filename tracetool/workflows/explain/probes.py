@@ -1,23 +1,25 @@
 """What can be read from a device, and what must be read to prove an instruction's operands right."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tracetool.reference import Array, Value
-from tracetool.spirv import grammar, types
+from tracetool.spirv import types
 from tracetool.spirv.control import targets_of
 from tracetool.spirv.dependences import closure
 from tracetool.spirv.subgroups import WORKGROUP_SCOPE
 from tracetool.spirv.usage import CHAINS, STORES
 from tracetool.workflows.explain.fragments import indexed_matrix
-from tracetool.workflows.explain.instrumenting import Probe, weight_of
+from tracetool.workflows.explain.instrumenting import UNROLL, Probe, weight_of
 from tracetool.workflows.explain.scalars import element_of, leaves
 from tracetool.workflows.explain.tape import Tape
 
 _MOST_SCALARS = 64
+_MOST_UNROLLED_TURNS = 128
 _RELOADABLE = ("OpLoad", "OpStore", "OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixStoreKHR")
 _WITH_VALUE = ("OpBranchConditional", "OpSwitch", "OpReturnValue")
 _PASSING = ("OpVariable", "OpLoad", "OpPhi", "OpCopyObject", "OpFunctionCall", "OpReturnValue", "OpSelect", "OpUndef")
@@ -142,15 +144,27 @@ class Probes:
 
     def copies(self, position: int) -> int:
         """About how often a driver compiles an instruction, once it has unrolled the loops that ask for that."""
-        dependences, times = self._dependences, self.tape.times
-        label, unroll = dependences.block_of[position], grammar.value_of("LoopControl", "Unroll")
+        dependences = self._dependences
+        label = dependences.block_of[position]
         found = max(map(self.copies, dependences.users[dependences.function_of[label]]), default=1)
-        for header in dependences.constructs[label]:
+        return found * math.prod(turns for _, control, turns in self._loops(position) if control & UNROLL)
+
+    def short_loops(self, probes: Iterable[Probe]) -> frozenset[int]:
+        """Those that a driver may unroll unasked, until these probes make them too long for that."""
+        loops = (loop for probe in probes for loop in self._loops(probe.position))
+        return frozenset(header for header, control, turns in loops if not control and turns <= _MOST_UNROLLED_TURNS)
+
+    def _loops(self, position: int) -> Iterator[tuple[int, int, int]]:
+        """Those around an instruction: the header, the loop control, and the usual number of turns."""
+        dependences = self._dependences
+        for header in dependences.constructs[dependences.block_of[position]]:
             merge = dependences.merge_of(header)
-            if merge and merge.op == "OpLoopMerge" and merge.loop_control & unroll:
-                back = len(times[dependences.end_of[merge.continue_target]])
-                found *= max(back // max(len(times[dependences.end_of[merge.merge_block]]), 1), 1)
-        return found
+            if merge and merge.op == "OpLoopMerge":
+                back, out = (
+                    len(self.tape.times[dependences.end_of[each]])
+                    for each in (merge.continue_target, merge.merge_block)
+                )
+                yield header, merge.loop_control, max(back // max(out, 1), 1)
 
     def readable(self, probes: Iterable[Probe]) -> frozenset[Probe]:
         return frozenset(filter(self.can_read, probes))

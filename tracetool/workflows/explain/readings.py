@@ -104,7 +104,7 @@ class Log:
         self._last_good = np.full(self._lanes, -1)
         self._is_astray = np.zeros(self._lanes, bool)
 
-    def read(self, at_least: int = -1) -> Reading | str:
+    def read(self, at_least: int = -1, unrolled: frozenset[int] = frozenset()) -> Reading | str:
         """Stops after the first window with something wrong in it, unless that ends before `at_least`."""
         trial, kernel, tape = self._trial, self._trial.subject.kernel, self._tape
         assert kernel
@@ -117,7 +117,9 @@ class Log:
         pairs = zip(self._chosen, self._subjects, strict=True)
         planned = [(probe._replace(position=probe.position + shift), *subject) for probe, subject in pairs]
         hashed = self._probes.hashed if self.reading.has_paths else frozenset()
-        plan = LogPlan(planned, hashed, records, words, spare, self._subgroups, None if trial.alone else tape.group)
+        plan = LogPlan(
+            planned, hashed, records, words, spare, self._subgroups, None if trial.alone else tape.group, unrolled
+        )
         instrumenter = Instrumenter(trial.subject, module, tape.batch.subgroup_size, plan)
         instrumented, start = instrumenter.run(), 0
         logs = [Zeros(16 * self._lanes * (records + 1)), Zeros(4 * (self._subgroups + 1) * (words + spare))]

@@ -17,6 +17,7 @@ from tracetool.verdict.allowed import Allowed
 from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.judge import judge
 from tracetool.verdict.views import View, as_numbers
+from tracetool.workflows.explain.dataflow import Dataflow
 from tracetool.workflows.explain.fragments import device_layout
 from tracetool.workflows.explain.tape import Tape
 
@@ -32,6 +33,8 @@ class Symptom:
     bits: Array
     """Of the whole view."""
     is_alone: bool
+    is_stored: bool
+    """Whether the workgroup should store the element."""
 
     def shows_in(self, outputs: Outputs) -> bool:
         """Probes may change what is fused, so it need only be as wrong, or wrong along with the same others."""
@@ -45,6 +48,16 @@ class Symptom:
             return True
         # A fault that reads stale memory gives other values in each run, in much the same places.
         return self.is_alone and bool((outside & self._wrong).sum() > _SAME_PLACES * (outside | self._wrong).sum())
+
+    def is_also_in(self, outputs: Outputs) -> bool:
+        """For those of the whole dispatch, whose other workgroups store where the reference has not."""
+        view = self.allowed.view
+        theirs = view.bits(outputs[view.memory].read())
+        if theirs[self.index] == self.bits[self.index]:
+            return True
+        patched = self.allowed.reference.copy()
+        patched[self.index] = theirs[self.index]
+        return self.is_stored and bool(self._outside(patched)[self.index])
 
     @cached_property
     def _wrong(self) -> Array:
@@ -86,7 +99,10 @@ class Trial:
 
     def look_for(self, view: View, index: int) -> None:
         bits = view.bits(self.baseline.outputs[view.memory].read())
-        self.symptom = Symptom(Allowed(view, self.tape.evaluation), index, bits, self.alone is not None)
+        stored = Dataflow(self.tape).store_to(
+            view.memory, 0, view.offset + index * view.type.size, len(self.tape.positions)
+        )
+        self.symptom = Symptom(Allowed(view, self.tape.evaluation), index, bits, self.alone is not None, bool(stored))
 
     @property
     def is_left_unwritten(self) -> bool:
@@ -111,18 +127,20 @@ def box_of(dispatch: Dispatch, base: Triple, groups: Triple) -> Dispatch | None:
     """Only these workgroups, which still see the whole dispatch's NumWorkgroups. Instructions keep their order."""
     assert dispatch.kernel
     module = dispatch.kernel.shader.module
-    frozen = module if groups == dispatch.groups else _with_group_count(module, dispatch.groups)
+    frozen = module if groups == dispatch.groups else _with_group_count(module, dispatch.groups, groups)
     if frozen is None:
         return None
     kernel = dispatch.kernel if frozen is module else replace(dispatch.kernel, shader=Shader(frozen.to_bytes()))
     return replace(dispatch, kernel=kernel, base_group=base, groups=groups)
 
 
-def _with_group_count(module: Module, groups: Triple) -> Module | None:
+def _with_group_count(module: Module, groups: Triple, running: Triple) -> Module | None:
+    """The module itself if it cannot tell the difference, since a driver has compiled that already."""
     variables = {id for id, name in built_in_inputs(module).items() if name == "NumWorkgroups"}
     if not variables:
         return module
     builder, code, axes = Builder(module), [], dict[int, int]()
+    is_read_whole = False
     for each in module.instructions[len(module.preamble) :]:
         if each.op in CHAINS and each.base in variables:
             indexes = [module.definition(id) for id in each.indexes]
@@ -133,6 +151,7 @@ def _with_group_count(module: Module, groups: Triple) -> Module | None:
             constant = builder.declare("OpConstant", groups[axes[each.pointer]], type=each.type)
             each = Instruction("OpCopyObject", each.type, each.id, (constant,))
         elif each.op == "OpLoad" and each.pointer in variables:
+            is_read_whole = True
             parts = [
                 builder.declare("OpConstant", one, type=module.definition(each.type).component_type) for one in groups
             ]
@@ -141,4 +160,5 @@ def _with_group_count(module: Module, groups: Triple) -> Module | None:
         elif not module.is_non_semantic(each) and {*variables, *axes} & set(module.used_ids(each)):
             return None
         code.append(each)
-    return builder.build(code)
+    can_tell = is_read_whole or any(groups[axis] != running[axis] for axis in axes.values())
+    return builder.build(code) if can_tell else module

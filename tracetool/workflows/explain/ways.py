@@ -111,7 +111,7 @@ def operands_of(flow: Dataflow, node: Node, value_of: Callable[[Node], Number | 
     for id, sources in itertools.islice(by_id.items(), _MOST_OPERANDS):
         source, value = sources[0], None
         if isinstance(source, Node) and len(set(sources)) == 1:
-            value = value_of(source)
+            value = None if flow.scalar(source, "undefined")[0] else value_of(source)
         elif isinstance(source, Outside):
             value = flow.constant(id, node)
         maker = flow.maker(source) if isinstance(source, Node) and flow.scalar(source)[1] else None
