@@ -114,6 +114,26 @@ def test_what_goes_wrong_only_in_a_workgroup_by_itself_is_no_departure(lavapipe,
     assert (found.departure, found.range, found.exit_code) == (None, None, 0)
 
 
+def test_a_load_is_not_blamed_for_the_stray_store_of_a_subgroup_that_ran_ahead(lavapipe):
+    source = """#version 450
+    layout(local_size_x = 16) in;
+    layout(binding = 0) writeonly buffer Out { uint y[]; };
+    shared uint part[32];
+    void main() {
+        uint i = gl_LocalInvocationIndex;
+        part[i] = i;
+        barrier();
+        y[i] = part[i];
+        part[16 + i] = 99;
+    }"""
+    dispatch = build_dispatch(glsl_kernel(source), (1, 1, 1), [np.zeros(16, np.uint32)])
+    target = find(dispatch, "OpIAdd", 10)
+
+    assert explain(Trace((dispatch,)), with_fault(lavapipe, target.id, "opcode")).departure.instruction.text == str(
+        target
+    )
+
+
 def test_a_fault_that_needs_the_other_workgroups_is_found(lavapipe, sums):
     target = find(sums, "OpFMul", 11)
 

@@ -4,6 +4,7 @@ Each round reads some values from the device, and moves to the earliest wrong on
 pipeline shows all of this: the fault, the instruction's wrong result, and right values of all that it used.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -56,6 +57,8 @@ class DepartureSearch:
         self._right_until: dict[int, int] = {}
         self._hiding: set[Probe] = set()
         """Each makes the fault go away."""
+        self._within: set[int] | None = None
+        """Once a stray store explains the earliest wrong load: what its address depends on."""
         self._obstacle = ""
         self._unrolls, self._tries_to_unroll = False, 4
         self._deadline = min(deadline, monotonic() + MAX_TIMEOUTS * trial.run.timeout)
@@ -65,8 +68,13 @@ class DepartureSearch:
         while True:
             for reading in self._readings(goal):
                 lead = self._first(reading)
+                if lead is None and self._within is not None:
+                    continue
                 found = self._goal(lead)
                 is_complete = found.needed <= reading.probes and reading.until >= found.horizon
+                if is_complete and self._within is None and (rival := self._rival(found, reading)):
+                    goal, self._within = self._goal(rival), set(closure([rival.probe.position], self._probes.inputs))
+                    break
                 if is_complete or self._is_plain(found):
                     return self._conclude(found, reading)
                 if self._is_nearer(found, goal):
@@ -202,7 +210,7 @@ class DepartureSearch:
 
     def _suspects(self, goal: _Goal) -> list[int]:
         """What the goal depends on, as far back as values that were seen to be right."""
-        until = goal.lead.node.time - 1 if isinstance(goal.lead, Wrong) else goal.horizon
+        until = goal.lead.node.time - 1 if isinstance(goal.lead, Wrong) and not goal.is_shared else goal.horizon
 
         def is_open(position: int) -> bool:
             times = self._tape.times[position]
@@ -236,10 +244,12 @@ class DepartureSearch:
 
     def _first(self, reading: Reading) -> Wrong | Stray | None:
         def counts(probe: Probe) -> bool:
+            if self._within is not None and probe.position not in self._within:
+                return False
             return probe.kind == ("reload-apart" if self._at[probe.position].op in STORES else "value")
 
         wrong = min((each for each in reading.wrong.values() if counts(each.probe)), default=None)
-        stray = reading.stray
+        stray = reading.stray if self._within is None else None
         return stray if stray and reading.has_paths and not (wrong and wrong.node.time <= stray.good) else wrong
 
     def _is_nearer(self, found: _Goal, goal: _Goal) -> bool:
@@ -290,17 +300,29 @@ class DepartureSearch:
     def _is_in_buffer(self, lead: Wrong) -> bool:
         return any(each.region.memory is not None for each in self._tape.accesses.get(lead.node.time, ()))
 
+    def _later_stores(self, goal: _Goal, lead: Wrong) -> list[int]:
+        """Those that the tape has after a load and before the next barrier. A device may run them before it."""
+        stores = (each for each in goal.inputs if self._dependences.writes(each))
+        return [each for each in stores if (self._tape.first_after([each], lead.node.time) or math.inf) <= goal.horizon]
+
+    def _wrong_addresses(self, goal: _Goal, lead: Wrong, reading: Reading) -> list[Wrong]:
+        pointers = (self._at[each].operands[0] for each in self._later_stores(goal, lead))
+        addresses = self._probes.needs(each for id in pointers for each in self._dependences.definitions(id)).probes
+        return sorted(reading.wrong[each] for each in addresses if each in reading.wrong)
+
+    def _rival(self, goal: _Goal, reading: Reading) -> Wrong | None:
+        """A wrong address of such a store, which does not come from the load."""
+        if not (goal.is_shared and isinstance(lead := goal.lead, Wrong)):
+            return None
+        rivals = self._wrong_addresses(goal, lead, reading)
+        return next(
+            (each for each in rivals if lead.probe.position not in closure([each.probe.position], self._probes.inputs)),
+            None,
+        )
+
     def _has_rival(self, goal: _Goal, lead: Wrong, reading: Reading) -> bool:
-        """Whether a store that the tape has after a load, and before the next barrier, went to a wrong place."""
-        stores = [each for each in goal.inputs if self._dependences.writes(each)]
-        later = [
-            each
-            for each in stores
-            if (self._tape.first_after([each], lead.node.time) or goal.horizon + 1) <= goal.horizon
-        ]
-        pointers = (one for each in later for one in self._dependences.definitions(self._at[each].operands[0]))
-        addresses = self._probes.needs(pointers).probes
-        return bool(stores and reading.stray and later) or any(each in reading.wrong for each in addresses)
+        strays = reading.stray and (self._later_stores(goal, lead) or self._within is not None)
+        return bool(strays or self._wrong_addresses(goal, lead, reading))
 
     def _at_last_store(self, goal: _Goal, reading: Reading) -> Departure | Range:
         symptom = self._trial.symptom
