@@ -54,6 +54,8 @@ class LogPlan:
     """The one that is logged, if others run too."""
     unrolled: frozenset[int] = frozenset()
     """The headers of the loops that are to ask for unrolling."""
+    starts: Sequence[int] = ()
+    """The three cursors and the hash that every invocation starts with. By default each loads its own."""
 
 
 def weight_of(label: int) -> int:
@@ -167,16 +169,17 @@ class Instrumenter(BufferAdder):
         super().function(function)
 
     def prologue(self) -> None:
-        lane = self.built_in("LocalInvocationIndex")
-        *starts, path = self.split(
-            self.emit("OpLoad", self._quad, self.item(self._starts, self._quad, lane)), self.u32, 4
-        )
+        *starts, path = list(map(self.constant, self._plan.starts)) or self._loaded_starts()
         if self._plan.group is not None:
             is_logged = self._is_group(self._plan.group)
             starts = [self.select(is_logged, each, self.constant(_FAR)) for each in starts]
         for cursor, start in zip(self._cursors.values(), starts, strict=True):
             self.emit("OpStore", 0, cursor, start)
         self.emit("OpStore", 0, self._path, path)
+
+    def _loaded_starts(self) -> list[int]:
+        pointer = self.item(self._starts, self._quad, self.built_in("LocalInvocationIndex"))
+        return self.split(self.emit("OpLoad", self._quad, pointer), self.u32, 4)
 
     def _is_group(self, group: Triple) -> int:
         if "WorkgroupId" not in self.inputs:

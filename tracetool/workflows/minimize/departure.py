@@ -8,7 +8,7 @@ import numpy as np
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import types
 from tracetool.spirv.slicing import backward_slice
-from tracetool.trace.data import InMemory, Zeros
+from tracetool.trace.data import Zeros
 from tracetool.trace.model import Dispatch, Shader
 from tracetool.workflows.explain.instrumenting import Instrumenter, LogPlan, Probe, log_sizes, with_buffers
 from tracetool.workflows.explain.probes import Probes
@@ -65,15 +65,12 @@ def _slices(dispatch: Dispatch, tape: Tape, departure: Departure) -> Iterator[Di
     )
     words, subgroups = max(int(size[1:].max()), 4), tape.batch.shape[3]
     alone = replace(dispatch, base_group=tape.group, groups=(1, 1, 1))
-    instrumenter = Instrumenter(
-        alone,
-        tape.module,
-        tape.batch.subgroup_size,
-        LogPlan(subjects, hashed, int(size[0]), words, words, subgroups, None),
+    plan = LogPlan(
+        subjects, hashed, int(size[0]), words, words, subgroups, None, starts=[*(-earlier * size).tolist(), 1]
     )
-    starts = InMemory(np.tile(np.append(-earlier * size, 1).astype(np.int32), tape.lanes))
+    instrumenter = Instrumenter(alone, tape.module, tape.batch.subgroup_size, plan)
     logs = [Zeros(16 * tape.lanes * (int(size[0]) + 1)), Zeros(8 * (subgroups + 1) * words)]
-    probed = with_buffers(alone, instrumenter.run(), [starts, *logs], instrumenter.slot)
+    probed = with_buffers(alone, instrumenter.run(), [Zeros(16), *logs], instrumenter.slot)
     if isinstance(type := subjects[0][2], types.CooperativeMatrix):
         probed = replace(probed, buffers=(*probed.buffers[:-1], replace(probed.buffers[-1], type=type.item.element)))
     assert probed.kernel

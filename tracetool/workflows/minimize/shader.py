@@ -33,6 +33,10 @@ _SIMPLIFY = (
     "--merge-return", "--inline-entry-points-exhaustive", "--eliminate-local-multi-store", "--ccp",
     "--simplify-instructions", "--redundancy-elimination",
 )  # fmt: skip
+_TIGHTEN = (
+    "--eliminate-dead-functions", "--private-to-local", "--unify-const", "--if-conversion", "--eliminate-dead-members",
+    "--redundancy-elimination",
+)  # fmt: skip
 
 _STATEMENTS = ("OpCooperativeMatrixStoreKHR", "OpControlBarrier", "OpMemoryBarrier")
 
@@ -64,16 +68,7 @@ def simplified(dispatch: Dispatch, seconds: float) -> Dispatch:
     """After all of spirv-opt's large steps at once."""
     assert dispatch.kernel
     frozen, sized = _freezing(dispatch.kernel)
-    passes = (
-        *frozen,
-        "--eliminate-dead-functions",
-        "--private-to-local",
-        *_SIMPLIFY,
-        "--private-to-local",
-        *_SIMPLIFY,
-        *_SWEEP,
-    )
-    code = _optimized(sized, passes, seconds)
+    code = _optimized(sized, (*frozen, *_SIMPLIFY, *_TIGHTEN, *_SIMPLIFY, *_SWEEP, *_TIGHTEN, *_SWEEP), seconds)
     return (code and _with_code(dispatch, code)) or drop_unused(dispatch)
 
 
