@@ -7,6 +7,7 @@ from tracetool.reference.arithmetic.adders import Adder, Aligned, Formats, Seque
 from tracetool.reference.arithmetic.devices import Named, model_of, models_to_try
 from tracetool.reference.arithmetic.emulation import multiply_add
 from tracetool.reference.arithmetic.models import HALF_SUM_MODELS, MODELS, Model
+from tracetool.reference.compiled.fusion import fused
 from tracetool.reference.evaluation import (
     DEFAULT_SUBGROUP_SIZE,
     SUBGROUP_SIZES,
@@ -41,7 +42,7 @@ from tracetool.reference.optimal_layouts import MatrixFinder
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import mark_runs
 from tracetool.reference.store_log import StoreLog
-from tracetool.reference.values import SIGNED, Value, kind_of_type
+from tracetool.reference.values import RAW, SIGNED, Value, kind_of_type
 from tracetool.reference.work import RACE_HISTORY, RACE_PHASE
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "MODELS",
     "RACE_HISTORY",
     "RACE_PHASE",
+    "RAW",
     "SCOPE_AXES",
     "SIGNED",
     "SUBGROUP",
@@ -99,6 +101,7 @@ __all__ = [
     "evaluate",
     "format_of",
     "fragments_of",
+    "fused",
     "hardware_of",
     "is_all",
     "kind_of_type",

@@ -1,11 +1,11 @@
 """A cooperative matrix whose elements invocations are replacing, one index after another."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tracetool.reference.fragment_layout import FragmentLayout
-from tracetool.reference.lanes import AXES, Array
+from tracetool.reference.lanes import AXES, Array, spread_to
 from tracetool.reference.values import Value, combined
 
 
@@ -43,6 +43,25 @@ class Patched(Value):
         self.data, self.low, self.high, self.factorization = whole.data, whole.low, whole.high, whole.factorization
         self.base, self.parts = whole, {}
         return getattr(self, name)
+
+
+def share_of(matrix: Value, layout: FragmentLayout, holders: tuple[int, ...], index: int) -> Value:
+    """Each holder's element of this index. A second index suggests a loop, for which all are dealt out at once."""
+
+    def dealt(array: Array, places: Array) -> Array:
+        if array.shape[AXES:] == (1, 1):
+            return array[..., 0, 0]
+        flat = spread_to(array, array.shape[:AXES] + layout.holders.shape).reshape(*array.shape[:AXES], -1)
+        shares = flat.take(places, axis=-1).reshape(*array.shape[: AXES - len(holders)], *places.shape[:-1], *holders)
+        return np.moveaxis(shares, AXES - len(holders), 0) if places.ndim > 1 else shares
+
+    known = getattr(matrix, "shares", None)
+    if known is None or known[0] is not layout:
+        matrix.shares = layout, None
+        return matrix.map(lambda array: dealt(array, layout.elements[:, index]))
+    if known[1] is None:
+        known = matrix.shares = layout, matrix.map(lambda array: dealt(array, layout.elements.T))
+    return cast(Value, known[1].map(lambda array: array[index] if array.ndim > AXES else array))
 
 
 def patches_of(matrix: Value, layout: FragmentLayout) -> tuple[Value, dict[int, Value]]:

@@ -54,8 +54,18 @@ class _Terms(NamedTuple):
     """The size, plus how far a device's number may be from it."""
 
     @property
+    def are_paired(self) -> bool:
+        """Whether `size` and `widest` are one array, which has both as f32. That is enough beside the errors of f16."""
+        return self.size.dtype.kind == "u"
+
+    def plane(self, index: int) -> Array:
+        return _unpaired(self.size)[index - 1] if index and self.are_paired else self[index]
+
+    @property
     def whole(self) -> bool:
-        return all(np.array_equal(*each) for each in ((self.center, np.rint(self.center)), (self.size, self.widest)))
+        return not self.are_paired and all(
+            np.array_equal(*each) for each in ((self.center, np.rint(self.center)), (self.size, self.widest))
+        )
 
 
 def _with_radius(value: Value) -> tuple[Array, Array | None]:
@@ -66,21 +76,29 @@ def _with_radius(value: Value) -> tuple[Array, Array | None]:
 
 
 @fused
-def _terms(value: Value, bounds: bool) -> _Terms:
+def _terms(value: Value, bounds: bool, paired: bool) -> _Terms:
     center, radius = _with_radius(value) if bounds else (value.data.astype(np.float64), None)
     size = np.abs(center) if bounds else center
-    return _Terms(center, size, size if radius is None else size + radius)
+    widest = size if radius is None else size + radius
+    if paired:
+        low, high = (each.astype(np.float32).view(np.uint32).astype(np.uint64) for each in (size, widest))
+        size = widest = low | high << 32
+    return _Terms(center, size, widest)
 
 
-def _factor(value: Value, bounds: bool, *, in_panels: bool) -> _Terms:
+def _unpaired(pairs: Array) -> list[Array]:
+    return [each.astype(np.uint32).view(np.float32).astype(np.float64) for each in (pairs, pairs >> 32)]
+
+
+def _factor(value: Value, bounds: bool, paired: bool, *, in_panels: bool) -> _Terms:
     """A tile is multiplied with several others, so it keeps its terms."""
     known = getattr(value, "terms", None)
-    if known is None or known[0] != (bounds, in_panels):
+    if known is None or known[0] != (bounds, paired, in_panels):
         plain = Value(value.data, value.low, value.high, kinds=value.kinds)
-        terms = _terms(plain.map(panels) if in_panels else plain, bounds)
+        terms = _terms(plain.map(panels) if in_panels else plain, bounds, paired)
         if len({each.shape for each in terms}) > 1:
             terms = _Terms(*np.broadcast_arrays(*terms))
-        known = value.terms = (bounds, in_panels), terms
+        known = value.terms = (bounds, paired, in_panels), terms
     return cast(_Terms, known[1])
 
 
@@ -113,6 +131,7 @@ class _Step(NamedTuple):
     whole: bool
     """Every term so far was a whole number."""
     whole_factors: bool
+    is_paired: bool
 
 
 class _Partial(NamedTuple):
@@ -135,10 +154,7 @@ class Sum(Value):
     ) -> None:
         self.undefined = self.kinds = self.factorization = None
         self._format, self._hardware, bounds = format, hardware, hardware is not None
-        left = _factor(a, bounds, in_panels=False)
-        right = _factor(b, bounds, in_panels=b.data.shape[-1] % WIDTH == 0)
         inputs = a.data.dtype if a.data.itemsize <= b.data.itemsize else b.data.dtype
-        product = _Product(left, right, inputs, overflow)
         self._partial: _Partial
         self._pending: tuple[_Product, ...] = ()
         self._depth: int = 0
@@ -150,6 +166,10 @@ class Sum(Value):
             center, radius = _with_radius(c) if bounds else (c.data.astype(np.float64), None)
             is_whole = bounds and (radius is None or not radius.any()) and np.array_equal(center, np.rint(center))
             self._partial = _Partial(center, np.zeros_like(center) if radius is None else radius, is_whole)
+        paired = bounds and not self._partial.whole and a.data.dtype == b.data.dtype == format.dtype == HALF.dtype
+        left = _factor(a, bounds, paired, in_panels=False)
+        right = _factor(b, bounds, paired, in_panels=b.data.shape[-1] % WIDTH == 0)
+        product = _Product(left, right, inputs, overflow)
         self._pending += (product,)
         self._depth += product.depth
         if self._depth >= _PENDING_DEPTH:
@@ -184,7 +204,9 @@ class Sum(Value):
             matters = whole or bool(hardware and hardware.half_partial_sums)
             whole_factors = matters and all(each.a.whole and each.b.whole for each in products)
             whole &= whole_factors
-            step = _Step(self._format, hardware, products[0].inputs, depth, whole, whole_factors)
+            step = _Step(
+                self._format, hardware, products[0].inputs, depth, whole, whole_factors, products[0].a.are_paired
+            )
             yield (step, [(each.a.center.shape, each.b.center.shape) for each in products]), products
 
     def _add_compiled(self, step: _Step, chain: list[list[_Product]]) -> bool:
@@ -193,7 +215,7 @@ class Sum(Value):
         heat = len(chain) * (CALL_HEAT + max(total.size, first.a.center.size))
         if len(shapes) > 1 or not first.has_panels or not loop_of(graph := _graph(step)).heat.is_worth_compiling(heat):
             return False
-        count = 3 if step.hardware else 1
+        count = 3 - step.is_paired if step.hardware else 1
         factors = [[(each.a[:count], each.b[:count]) for each in products] for products in chain]
         after = run_chain(graph, [total, radius][: len(graph.outputs)], factors)
         if after is not None:
@@ -206,8 +228,8 @@ class Sum(Value):
             return np.concatenate([np.broadcast_to(each, lanes + each.shape[AXES:]) for each in arrays], axis)
 
         def factors(plane: int) -> tuple[Array, Array]:
-            rights = [from_panels(each.b[plane]) if each.has_panels else each.b[plane] for each in products]
-            return joined([each.a[plane] for each in products], -1), joined(rights, -2)
+            rights = [from_panels(each.b.plane(plane)) if each.has_panels else each.b.plane(plane) for each in products]
+            return joined([each.a.plane(plane) for each in products], -1), joined(rights, -2)
 
         (before, radius, _), format, (a, b) = self._partial, step.format, factors(0)
         total = before + matmul(a, b)
@@ -219,7 +241,7 @@ class Sum(Value):
             total = np.where(saturates, format.saturated(total), np.where(beyond, total * np.inf, total))
         if step.hardware:
             size = widest = matmul(*factors(1))
-            if any(terms.size is not terms.widest for each in products for terms in (each.a, each.b)):
+            if step.is_paired or any(terms.size is not terms.widest for each in products for terms in (each.a, each.b)):
                 widest = matmul(*factors(2))
             radius = _radius(step, before, radius, total, size, widest)
         self._partial = _Partial(total, radius, step.whole)
@@ -237,7 +259,9 @@ def _rounded(total: Array, radius: Array | None, format: Format) -> tuple[Array,
 def _graph(step: _Step) -> Graph:
     """What `Sum._add` does with its products, as long as nothing overflows."""
     trace = Trace(takes_shortcuts=False)
-    before, *rest = (cast(Any, trace.input(number, np.ones(1))) for number in range(5 if step.hardware else 2))
+    types = "dddQ" if step.is_paired else "ddddd" if step.hardware else "dd"
+    before, *rest = (cast(Any, trace.input(number, np.ones(1, type))) for number, type in enumerate(types))
+    rest += _unpaired(rest.pop()) if step.is_paired else []
     total = before + rest[1 if step.hardware else 0]
     (~(abs(total) <= step.format.largest)).forbid()
     state: list[Any] = [total, _radius(step, before, rest[0], total, *rest[2:])] if step.hardware else [total]
@@ -246,8 +270,11 @@ def _graph(step: _Step) -> Graph:
 
 def _radius(step: _Step, before: Array, radius: Array, total: Array, size: Array, widest: Array) -> Array:
     """How far from `total` a device may be after a step. `size` and `widest` are products of those of `_Terms`."""
-    format, hardware, inputs, depth, whole, whole_factors = step
+    format, hardware, inputs, depth, whole, whole_factors, is_paired = step
     assert hardware
+    if is_paired:  # Their terms were rounded to f32, and perhaps summed so.
+        slack = (depth + 2) * _SINGLE.epsilon / 2
+        size, widest = size * (1 - slack), widest * (1 + slack)
     size, radius = widest, radius + (widest - size)
 
     # No partial sum, in any order, is larger: at worst all products of one sign come first.

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.reference import FAULTS, SIGNED, Array, Evaluation, format_of, kind_of_type
+from tracetool.reference import FAULTS, RAW, SIGNED, Array, Evaluation, format_of, fused, kind_of_type
 from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch
@@ -25,7 +26,7 @@ SLIGHT = 1 / 256
 """Results that are further apart than SLIGHT must be within OUTLIER times the error that nine in ten stay under."""
 
 _WHOLE = slice(None)
-_BLOCK = 1 << 19
+_BLOCK = 1 << 17
 _SAMPLE = 1 << 16
 _TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
 
@@ -145,7 +146,7 @@ class Allowed:
                 # Where devices may choose, the range is that of the reference's choice, so only being in it tells.
                 known &= own if codes is None else own & ((distance <= 1) | (_words(codes, type) == 0))
                 distance = np.where(known, distance, 0).astype(np.float32)
-                unknown &= ~_resized(np.repeat(known, type.size), unknown.size)
+                unknown &= ~_resized(_repeated(known, type.size), unknown.size)
                 error = np.maximum(error, _resized(_regroup(distance, type.size, size), error.size))
             found.outside[part], found.unknown[part], found.error[part] = error > 1, _regroup(unknown, 1, size), error
         return found
@@ -192,17 +193,14 @@ class Allowed:
         if rule is None:
             return found
 
-        def numbers(places: Array | slice) -> list[Array]:
-            return [as_numbers(each[places], type) for each in (first, second, self.reference, self.low, self.high)]
-
+        arrays = (first, second, self.reference, self.low, self.high)
         with np.errstate(all="ignore"):
-            x, y, center, low, high = numbers(rule.sample)
+            x, y, center, low, high = (as_numbers(each[rule.sample], type) for each in arrays)
             errors = np.nan_to_num(np.maximum(np.abs(x - center), np.abs(y - center)) / (high - low))
             share = max(rule.factor * float(np.quantile(errors, rule.quantile)), rule.least_share)
+            terms = tuple(np.array([each]) for each in (share, rule.typical, rule.relative, rule.absolute))
             for part in blocks:
-                x, y, center, low, high = numbers(part)
-                least = np.maximum(np.abs(center), rule.typical) * rule.relative + rule.absolute
-                found[part] = (np.abs(x - y) > np.maximum(share * (high - low), least)) & ~self.mixed[part]
+                found[part] = _exceeds(type, tuple(each[part] for each in arrays), terms) & ~self.mixed[part]
         return found
 
     @cached_property
@@ -223,18 +221,9 @@ class Allowed:
             return np.asarray(
                 (np.minimum(a - b, b - a) > np.maximum(size * CLOSE, 1)) | (high - low > np.maximum(size, 2))
             )
-        format, scale = format_of(type.dtype), self._scales[type]
-        x, y, center, low, high = (as_numbers(each, type) for each in (a, b, reference, low, high))
-        x, y = (np.clip(each, -format.largest, format.largest) for each in (x, y))
-        # After an overflow in the reference, a device that kept more range has a finite result.
-        size = np.maximum(np.where(np.isinf(center), np.minimum(np.abs(x), np.abs(y)), np.abs(center)), scale.typical)
-        apart = np.abs(x - y) > size * max(CLOSE, 2 * format.epsilon) + format.tiny
-        if scale.is_useless:
-            # What all elements have in common, as sums of positive terms do, would hide a missing term.
-            variation = np.maximum(np.abs(center - scale.middle), scale.spread)
-            is_close = np.abs(x - y) <= np.minimum(variation, size) * CLOSE
-            apart |= ~is_close & (high > low + 2 * (size * USELESS + format.tiny))
-        return np.asarray(apart)
+        scale = self._scales[type]
+        sizes = tuple(np.array([each]) for each in (scale.typical, scale.middle, scale.spread))
+        return _floats_far_apart(type, a, b, reference, low, high, sizes, scale.is_useless)
 
     @cached_property
     def _scales(self) -> dict[ElementType, _Scale]:
@@ -292,6 +281,40 @@ def allowed_in(dispatch: Dispatch, evaluation: Evaluation, memory: int, views: I
     return found
 
 
+@fused
+def _floats_far_apart(
+    type: ElementType,
+    a: Array,
+    b: Array,
+    reference: Array,
+    low: Array,
+    high: Array,
+    scale: tuple[Array, ...],
+    is_useless: bool,
+) -> Array:
+    format, (typical, middle, spread) = format_of(type.dtype), scale
+    x, y, center, low, high = (as_numbers(each, type) for each in (a, b, reference, low, high))
+    x, y = (np.clip(each, -format.largest, format.largest) for each in (x, y))
+    # After an overflow in the reference, a device that kept more range has a finite result.
+    size = np.maximum(np.where(np.isinf(center), np.minimum(np.abs(x), np.abs(y)), np.abs(center)), typical)
+    apart = np.abs(x - y) > size * max(CLOSE, 2 * format.epsilon) + format.tiny
+    if is_useless:
+        # What all elements have in common, as sums of positive terms do, would hide a missing term.
+        variation = np.maximum(np.abs(center - middle), spread)
+        is_close = np.abs(x - y) <= np.minimum(variation, size) * CLOSE
+        apart = apart | ~is_close & (high > low + 2 * (size * USELESS + format.tiny))
+    return cast(Array, apart)
+
+
+@fused
+def _exceeds(type: ElementType, bits: tuple[Array, ...], terms: tuple[Array, ...]) -> Array:
+    """The test of an `OutlierRule`. Its numbers are arrays, so that one compiled loop serves for all."""
+    x, y, center, low, high = (as_numbers(each, type) for each in bits)
+    share, typical, relative, absolute = terms
+    least = np.maximum(np.abs(center), typical) * relative + absolute
+    return cast(Array, np.abs(x - y) > np.maximum(share * (high - low), least))
+
+
 def _scale_of(values: Array, bounds: Array, places: Array, type: ElementType) -> _Scale:
     if not values.size:
         return _Scale()
@@ -335,6 +358,11 @@ def _distance(type: ElementType, bits: Array, reference: Array, low: Array, high
         with np.errstate(all="ignore"):
             distance = np.nan_to_num(np.abs(step.astype(np.float64)) / bound, posinf=1e30)
         return np.where(inside, np.minimum(distance, 1), np.maximum(distance, 1.001)), ~(high - low) != 0
+    return _float_distance(type, bits, reference, low, high)
+
+
+@fused
+def _float_distance(type: ElementType, bits: Array, reference: Array, low: Array, high: Array) -> tuple[Array, Array]:
     x, center, low, high = (as_numbers(each, type) for each in (bits, reference, low, high))
     with np.errstate(all="ignore"):
         same = (x == center) | (np.isnan(x) & np.isnan(center))
@@ -344,7 +372,7 @@ def _distance(type: ElementType, bits: Array, reference: Array, low: Array, high
         distance = np.where(same, 0, np.where(np.isnan(distance), np.inf, np.minimum(distance, 1e30)))
     # What may overflow may also meet the other infinity, or zero, in another order of evaluation.
     excused = np.isnan(x) & (low < high) & (np.isinf(low) | np.isinf(high))
-    return distance, same | ((low <= high) & ~excused)
+    return distance.astype(np.float32), same | ((low <= high) & ~excused)
 
 
 def _words(content: Bytes, type: ElementType) -> Array:
@@ -356,7 +384,14 @@ def _regroup(array: Array, size: int, wanted: int) -> Array:
     if size >= wanted:
         return array if size == wanted else np.repeat(array, size // wanted)
     step = wanted // size
+    if array.dtype == bool and step in RAW and array.size % step == 0:
+        return np.asarray(np.ascontiguousarray(array).view(RAW[step]) != 0)
     return np.asarray(np.maximum.reduce([array[start::step] for start in range(step)]))
+
+
+def _repeated(mask: Array, size: int) -> Array:
+    """`np.repeat`, many times as fast."""
+    return np.asarray((mask * RAW[size].type(int.from_bytes(b"\1" * size))).view(bool))
 
 
 def _resized(array: Array, size: int) -> Array:

@@ -21,6 +21,7 @@ from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Judgement, is_failure, is_pass
 from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.check_jobs import in_order_for
 from tracetool.workflows.naming import name_of
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
@@ -55,13 +56,15 @@ def check(
     """
     run, indices = run or RunOptions(), select(trace, dispatches)
     fed = resolved(trace, device, run, indices)
-    tasks = (_task(fed.dispatches[index], device, run) for index in indices)
+    order = in_order_for(fed.dispatches, indices, jobs)
+    tasks = (_task(fed.dispatches[index], device, run) for index in order)
     alone = {}
     with closing(checked_in_processes(tasks, min(jobs, len(indices)), progress)) as outcomes:
-        for index, (checked, facts) in zip(indices, outcomes, strict=True):
+        for index, (checked, facts) in zip(order, outcomes, strict=True):
             alone[index] = checked, facts
             if failed and is_failure(checked.verdict):
                 failed(replace(checked, trace=trace.name, index=index))
+    alone = {index: alone[index] for index in indices}
     whole = check_run(fed, {index: facts for index, (_, facts) in alone.items()}, run.timeout)
     results = ((index, amended(whole, index, checked)) for index, (checked, _) in alone.items())
     return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))

@@ -1,7 +1,7 @@
-"""How many processes check dispatches by default."""
+"""How many processes check dispatches by default, and in which order."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tracetool.trace.data import CHUNK_SIZE, Chunked, differing_chunks
 from tracetool.trace.limits import MIB
@@ -15,6 +15,7 @@ _BASE_BYTES = 384 * MIB
 _BYTES_FOR_A_WRITTEN_ONE = 20
 """Its bounds, its history for the race detector, and the judge's arrays."""
 _EXAMINED = 64
+_LAST_FOR_A_JOB = 4
 
 
 def jobs_for(dispatches: Iterable[Dispatch]) -> int:
@@ -28,6 +29,17 @@ def jobs_for(dispatches: Iterable[Dispatch]) -> int:
         return 1
     needed = max(_bytes_for(each) for _, _, each in largest)
     return default_jobs(tasks, tasks_per_job=_SMALL_FOR_A_JOB, memory_per_job=_BASE_BYTES + needed)
+
+
+def in_order_for(dispatches: Sequence[Dispatch], indices: Sequence[int], jobs: int) -> list[int]:
+    """Of the last ones, those with the most MiB of input come first, so that the jobs end together."""
+
+    def input_size(index: int) -> int:
+        each = dispatches[index]
+        return sum(memory.size for n, memory in enumerate(each.memories) if n not in each.written) // MIB
+
+    start = max(len(indices) - _LAST_FOR_A_JOB * (jobs - 1), 0)
+    return [*indices[:start], *sorted(indices[start:], key=input_size, reverse=True)]
 
 
 def _bytes_for(dispatch: Dispatch) -> int:

@@ -5,6 +5,7 @@ where the steps are short: an f16 accumulator's bound is worked out after every 
 """
 
 import math
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
@@ -14,14 +15,17 @@ import numpy as np
 from tracetool.reference.compiled import native
 from tracetool.reference.compiled.loops import FORBIDDEN, Shape
 from tracetool.reference.compiled.tracing import Graph
-from tracetool.reference.compiled.vector_code import DOUBLE, WIDTH, Function
+from tracetool.reference.compiled.vector_code import DOUBLE, WIDTH, Function, vector
 from tracetool.reference.lanes import AXES, Array, common_shape, spread_to
 from tracetool.trace.data import for_each
 
 _PRODUCTS_FOR_A_THREAD = 1 << 22
 """About half a millisecond of work."""
 Factors = tuple[Sequence[Array], Sequence[Array]]
-"""Some left matrices of f64, and as many right ones, in `panels`. The first of each are multiplied, and so on."""
+"""Some left matrices of f64, and as many right ones, in `panels`. The first of each are multiplied, and so on.
+
+A matrix of u64 holds two of f32, element by element, which take one instruction together. So does their product.
+"""
 
 
 def panels(matrices: Array) -> Array:
@@ -48,9 +52,11 @@ def run_chain(graph: Graph, state: Sequence[Array], steps: Sequence[Sequence[Fac
     factors = [np.ascontiguousarray(each) for step in steps for pair in step for side in pair for each in side]
     table = np.array([id(each) for each in factors])
     places = _places(lefts[0].shape, rights[0].shape, lanes)
-    kernel = _kernel(graph, len(lefts), *_tile(rows, columns // WIDTH))
+    kernel = _kernel(graph, tuple(each.dtype != DOUBLE for each in lefts), *_tile(rows, columns // WIDTH))
     words = [rows, columns, depth, len(steps), len(steps[0]), *map(id, (places, table, *before, *after))]
     share = -(-_PRODUCTS_FOR_A_THREAD // (rows * columns * depth * len(steps) * len(steps[0])))
+    if os.environ.get("OPENBLAS_NUM_THREADS") == "1":  # As in a pool's processes, which fill the cores themselves.
+        share = len(places)
     firsts = range(0, len(places), share)
     return None if any(for_each(firsts, lambda n: kernel([n, min(share, len(places) - n), *words]))) else after
 
@@ -71,8 +77,8 @@ def _tile(rows: int, vectors: int) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)
-def _kernel(graph: Graph, products: int, height: int, width: int) -> native.Kernel:
-    code, states = Function(), len(graph.outputs)
+def _kernel(graph: Graph, are_pairs: tuple[bool, ...], height: int, width: int) -> native.Kernel:
+    code, states, products = Function(), len(graph.outputs), len(are_pairs)
     first, matrices, rows, columns, depth, steps, parts = (code.word(index) for index in range(7))
     places, table, *pointers = (code.array(7 + index) for index in range(2 + 2 * states))
     cells = list(product(range(height), range(width)))
@@ -95,14 +101,19 @@ def _kernel(graph: Graph, products: int, height: int, width: int) -> native.Kern
                 a = [code.load(code.at(each, k, 8), DOUBLE, splat=True) for each in a_rows[which]]
                 b = [code.load(code.at(each, k, 8 * WIDTH), DOUBLE) for each in b_panels[which]]
                 for at, (y, x) in enumerate(cells, which * len(cells)):
-                    sums[at] = code.intrinsic("fma", DOUBLE, [a[y], b[x], sums[at]])
+                    terms = a[y], b[x], sums[at]
+                    sums[at] = code.paired_fma(*terms) if are_pairs[which] else code.intrinsic("fma", DOUBLE, terms)
 
     def apply_graph(sums: list[str], sources: list[str], corner: str) -> None:
         forbidden = []
         for cell, (y, x) in enumerate(cells):
             at = place((corner, 1), (y, columns), (x, WIDTH))
             given = [code.load(code.at(each, at, 8), DOUBLE) for each in sources] + sums[cell :: len(cells)]
-            values = {n: given[node.number] for n, node in enumerate(graph.nodes) if node.operation == "input"}
+            values = {
+                index: code.let(f"bitcast {vector(DOUBLE)} {given[node.number]} to {vector(node.dtype)}")
+                for index, node in enumerate(graph.nodes)
+                if node.operation == "input"
+            }
             code.compute(graph, values)
             forbidden += [values[index] for index in graph.forbidden]
             for index, pointer in zip(graph.outputs, pointers[states:], strict=True):

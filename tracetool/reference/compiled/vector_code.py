@@ -113,6 +113,13 @@ class Function:
         self._declared[f"declare {type} {callee}({', '.join([type] * len(operands))})"] = None
         return self.let(f"call {type} {callee}({', '.join(f'{type} {each}' for each in operands)})")
 
+    def paired_fma(self, *operands: str) -> str:
+        """Each f64 of the operands and of the result stands for two f32."""
+        type, callee = f"<{2 * WIDTH} x float>", f"@llvm.fma.v{2 * WIDTH}f32"
+        self._declared[f"declare {type} {callee}({type}, {type}, {type})"] = None
+        given = ", ".join(f"{type} {self.let(f'bitcast {vector(DOUBLE)} {each} to {type}')}" for each in operands)
+        return self.let(f"bitcast {type} {self.let(f'call {type} {callee}({given})')} to {vector(DOUBLE)}")
+
     def compute(self, graph: Graph, values: dict[int, str], indices: Iterable[int] | None = None) -> None:
         """Adds to `values` each of the nodes that it lacks and whose operands it has. Inputs are the caller's."""
         for index in range(len(graph.nodes)) if indices is None else indices:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracetool.reference import work
-from tracetool.reference.fragments import Patched, patches_of
+from tracetool.reference.fragments import Patched, patches_of, share_of
 from tracetool.reference.instructions.table import instruction
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
 from tracetool.reference.machine import Machine
@@ -103,6 +103,10 @@ def _gather(
         if table.low is None and table.undefined is None:
             return Value(table.data.reshape(-1)[index])
     found = None
+    if not rest and isinstance(type, types.Vector):
+        for place, part in enumerate(value):
+            found = machine.merge(index == place, part, found, type.item)
+        return found
     for place in np.unique(machine.mask.pick(index)):
         machine.run.meter.charge(work.MERGE, index.size)
         with machine.only(index == place):
@@ -117,6 +121,7 @@ def _matrix_element(machine: Machine, matrix: Value, type: types.CooperativeMatr
         matrix, parts = patches_of(matrix, layout)
         if (index := min(max(index, 0), layout.elements.shape[1] - 1)) in parts:
             return parts[index].map(lambda array: array)
+        return share_of(matrix, layout, batch.shape[axes[0] :], index)
     holder = batch.lane if len(axes) == 1 else batch.local_index
     places = layout.elements[holder, np.clip(index, 0, layout.elements.shape[1] - 1)]
 
@@ -124,8 +129,6 @@ def _matrix_element(machine: Machine, matrix: Value, type: types.CooperativeMatr
         if array.shape[AXES:] == (1, 1):
             return array[..., 0, 0]
         flat = np.broadcast_to(array, (*array.shape[:AXES], type.rows, type.columns)).reshape(*array.shape[:AXES], -1)
-        if isinstance(index, int):
-            return flat.take(places.ravel(), axis=-1).reshape(array.shape[: axes[0]] + batch.shape[axes[0] :])
         return np.asarray(flat[(*np.indices(array.shape[:AXES], sparse=True), places)])
 
     return matrix.map(take)
