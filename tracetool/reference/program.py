@@ -265,8 +265,8 @@ class Program:
 
     def _share(self, type: types.Type) -> int:
         if isinstance(type, types.CooperativeMatrix):
-            # Sums are kept in f64.
-            return -(-type.rows * type.columns * 8 // self.holders(type))
+            # Sums are kept in f64, but a kernel has matrices for several sizes of tile, and uses few of them.
+            return -(-type.rows * type.columns * type.item.size // self.holders(type))
         if isinstance(type, types.Array):
             return type.length * self._share(type.item)
         return type.size
