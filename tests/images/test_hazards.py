@@ -35,6 +35,12 @@ def test_a_correct_change_of_layout(findings):
             0,
             ["which a later change of layout writes", "srcStageMask COMPUTE_SHADER, srcAccessMask SHADER_WRITE"],
         ),
+        ("a_descriptor_of_another_layout", 1, ["invalid-usage: uses binding 0, whose image is not in the layout"]),
+        (
+            "filtered_integers",
+            1,
+            ["invalid-usage", "R32_UINT 2d image, whose format lacks SAMPLED_IMAGE_FILTER_LINEAR"],
+        ),
         ("discarded_content", 1, ["uninitialized: reads 16 bytes", "left VK_IMAGE_LAYOUT_UNDEFINED", "real oldLayout"]),
     ],
 )

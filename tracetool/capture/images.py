@@ -1,6 +1,7 @@
 """Turns the layer's descriptions of views and samplers into the model's."""
 
 import struct
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, get_args
@@ -8,12 +9,13 @@ from typing import Any, get_args
 import msgspec
 
 from tracetool.capture.protocol import Descriptor, ProtocolError, Row
+from tracetool.devices.vulkan.image_features import FEATURE_BITS, format_features
 from tracetool.devices.vulkan.image_plan import FILTERS
 from tracetool.errors import UnsupportedError
 from tracetool.trace import images
 from tracetool.trace.image_entries import check_view, read_sampler, sampler_entry
 from tracetool.trace.images import Image, ImageView, Sampler
-from tracetool.trace.model import Buffer
+from tracetool.trace.model import Buffer, Dispatch
 from tracetool.trace.texel_formats import texel_format
 
 _CUBIC = FILTERS["cubic"]
@@ -30,6 +32,8 @@ class _View(Row, frozen=True):
     levels: tuple[int, int]
     layers: tuple[int, int]
     swizzle: tuple[int, int, int, int]
+    features: int
+    """Those of its format, for its image's tiling."""
 
 
 class _Sampler(Row, frozen=True):
@@ -55,6 +59,25 @@ def with_texels(buffer: Buffer, descriptor: Descriptor) -> Buffer:
         view = view_of(descriptor.view)
         buffer = replace(buffer, image=view, shape=view.shape)
     return buffer
+
+
+def with_misuse(dispatch: Dispatch, descriptors: Iterable[Descriptor]) -> Dispatch:
+    described = {(each.set, each.binding, each.element): each for each in descriptors}
+
+    def checked(buffer: Buffer) -> Buffer:
+        binding = dispatch.resource_of(buffer)
+        if not (buffer.image and binding and binding.images):
+            return buffer
+        descriptor = described[buffer.set, buffer.binding, buffer.element]
+        offered = _decode(descriptor.view, _View).features
+        needed = format_features(dispatch, buffer, binding, frozenset())
+        misuse = [
+            each for each in get_args(images.FormatFeature) if each in needed and not offered >> FEATURE_BITS[each] & 1
+        ]
+        misuse += ["layout"] if descriptor.has_wrong_layout else []
+        return replace(buffer, misuse=tuple(misuse)) if misuse else buffer
+
+    return replace(dispatch, buffers=tuple(map(checked, dispatch.buffers)))
 
 
 @lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from tracetool.capture import protocol
-from tracetool.capture.images import with_texels
+from tracetool.capture.images import with_misuse, with_texels
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
 from tracetool.capture.timeline import ALLOCATION, RESOURCE, DeviceEvents
@@ -50,6 +50,7 @@ class Layouts:
             dispatch = replace(bare, memories=bound[0], buffers=bound[1], push_constants=constants, pushed=pushed)
             if reflection.has_images:
                 check_dispatch(dispatch)  # A descriptor may be of another kind than the shader's variable.
+                return with_misuse(dispatch, call.descriptors)
             return dispatch
 
         if reflection.reads_addresses or reflection.writes_addresses:

@@ -109,6 +109,8 @@ class Descriptor(Row, frozen=True):
     sampler: bytes = b""
     """Both are encoded, for images.py."""
     layout: int = 0
+    """The one that the image is in."""
+    has_wrong_layout: bool = False
 
 
 class Call(Row, frozen=True):

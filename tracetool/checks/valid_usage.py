@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.checks.image_usage import misused_images
 from tracetool.checks.locations import first_location
 from tracetool.devices.base import DeviceInfo
 from tracetool.devices.vulkan.table import TABLE, member_of
@@ -62,6 +63,9 @@ class ValidUsage(Check):
         for finding in (*self._subgroup_faults(sizes), *self._constant_faults(), *self._descriptor_faults(run)):
             self.add(finding)
         formal = list(self._missing_features(listed))
+        for finding in misused_images(self.kind, self.dispatch, run.settings):
+            self.add(finding)
+            formal += [finding] if device else []  # A replay has valid layouts, and its device has the features.
         partial = self._partial_subgroups()
         if partial and sizes and sizes[0] == sizes[1]:
             self.notes.append(

@@ -95,7 +95,7 @@ class BufferReader:
             buffer = self._own_buffer(entry, memories, texel_format(name).element if name else None)
         if image:
             view = read_view(image, declared, buffer.type, buffer.shape, buffer.size)
-            buffer = replace(buffer, type=None, shape=view.shape, image=view)
+            buffer = replace(buffer, type=None, shape=view.shape, image=view, misuse=entry.misuse)
             if entry.name:
                 self._named_images[entry.name] = image_entry(view)
         return replace(buffer, sampler=read_sampler(entry.sampler)) if entry.sampler else buffer

@@ -127,6 +127,7 @@ def _descriptor_keys(buffer: Buffer) -> dict[str, Any]:
         "shape": buffer.shape if buffer.shape and len(buffer.shape) > 1 and not buffer.image else None,
         "image": image_entry(buffer.image) if buffer.image else None,
         "sampler": sampler_entry(buffer.sampler) if buffer.sampler else None,
+        "misuse": buffer.misuse,
     }
 
 

@@ -29,6 +29,20 @@ BorderColor = Literal[
 Reduction = Literal["weighted-average", "min", "max"]
 """Each of these lists its names in the order of Vulkan's enum."""
 
+FormatFeature = Literal[
+    "SAMPLED_IMAGE",
+    "STORAGE_IMAGE",
+    "STORAGE_IMAGE_ATOMIC",
+    "UNIFORM_TEXEL_BUFFER",
+    "STORAGE_TEXEL_BUFFER",
+    "STORAGE_TEXEL_BUFFER_ATOMIC",
+    "SAMPLED_IMAGE_FILTER_LINEAR",
+    "SAMPLED_IMAGE_FILTER_CUBIC",
+    "SAMPLED_IMAGE_FILTER_MINMAX",
+]
+Misuse = Literal["layout", FormatFeature]
+"""The image was in another layout than its descriptor stated, or its format lacked a feature on its device."""
+
 VIEW_TYPES: tuple[ViewType, ...] = get_args(ViewType)
 SWIZZLES = "01rgba"
 """In the order of VkComponentSwizzle, after its identity."""

@@ -14,7 +14,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.spirv.reflection_model import MatrixProduct, OptimalShape, Reflection, ShaderBinding
 from tracetool.trace.data import Bytes, Data, digest
-from tracetool.trace.images import ImageView, Sampler
+from tracetool.trace.images import ImageView, Misuse, Sampler
 from tracetool.trace.lazy import LazySequence
 
 if TYPE_CHECKING:  # The driver's process needs no events, and so need not load msgspec.
@@ -154,6 +154,8 @@ class Buffer:
     """The image view or texel buffer whose texels the range holds."""
     sampler: Sampler | None = None
     """With `image`, this is a combined image sampler."""
+    misuse: tuple[Misuse, ...] = ()
+    """What the capture saw to be invalid about the image's use. A replay does not repeat it."""
 
     @property
     def range(self) -> slice:

@@ -11,7 +11,16 @@ from tracetool.spirv.reflection_model import OptimalLayout
 from tracetool.trace import limits
 from tracetool.trace.events import Event
 from tracetool.trace.faults import SchemaError
-from tracetool.trace.images import NO_LOD_CLAMP, AddressMode, BorderColor, CompareOp, Filter, Reduction, ViewType
+from tracetool.trace.images import (
+    NO_LOD_CLAMP,
+    AddressMode,
+    BorderColor,
+    CompareOp,
+    Filter,
+    Misuse,
+    Reduction,
+    ViewType,
+)
 from tracetool.trace.model import FailureKind, Robustness
 from tracetool.trace.values import Value
 
@@ -103,6 +112,7 @@ class BufferEntry(MemoryEntry, kw_only=True, frozen=True):
     resource_offset: Unsigned = 0
     image: ImageEntry | None = None
     sampler: SamplerEntry | None = None
+    misuse: tuple[Misuse, ...] = ()
 
 
 class ShapeEntry(_Entry, kw_only=True, frozen=True):

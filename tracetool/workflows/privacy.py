@@ -71,6 +71,7 @@ def public_dispatch(dispatch: Dispatch) -> Dispatch:
             each.shape,
             image=each.image,
             sampler=each.sampler,
+            misuse=each.misuse,
         )
         for each in dispatch.buffers
     )

@@ -1,8 +1,19 @@
-"""One dispatch writes an image and the next samples it. All but the first scenario synchronize that wrongly."""
+"""One dispatch writes an image and the next samples it. All but the first scenario get something wrong."""
 
 import numpy as np
 from gpu import STORAGE, bind, vk
-from pictures import COMBINED, GENERAL, READ_ONLY, SAMPLED, STORAGE_IMAGE, STORED, kernel_and_set, picture, sampler
+from pictures import (
+    COMBINED,
+    GENERAL,
+    READ_ONLY,
+    SAMPLED,
+    STORAGE_IMAGE,
+    STORED,
+    filled,
+    kernel_and_set,
+    picture,
+    sampler,
+)
 
 SHADER = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 WRITES, READS = (SHADER, vk.VK_ACCESS_SHADER_WRITE_BIT), (SHADER, vk.VK_ACCESS_SHADER_READ_BIT)
@@ -53,6 +64,25 @@ def a_layout_change_that_does_not_wait(gpu):
         image.change(commands, READ_ONLY, WRITES, READS)
 
     _write_then_sample(gpu, between)
+
+
+def a_descriptor_of_another_layout(gpu):
+    def between(image, commands):
+        image.change(commands, GENERAL, WRITES, READS)
+        image.layout = READ_ONLY
+
+    _write_then_sample(gpu, between)
+
+
+def filtered_integers(gpu):
+    """No device filters them. The first dispatch only fetches, for which that does not matter."""
+    image, result = filled(gpu, "R32_UINT", np.ones((2, 2, 1), "u4")), gpu.buffer(4)
+    bindings = (COMBINED, image.info(sampler=sampler(gpu, magFilter=1))), (STORAGE, result.info())
+    declarations = "layout(binding = 0) uniform usampler2D t; layout(binding = 1) buffer R { uint result; };"
+    for texel in ("texelFetch(t, P.xy, 0)", "textureLod(t, vec2(0.25), 0)"):
+        with gpu.running() as commands:
+            bind(commands, *kernel_and_set(gpu, f"{declarations} void main() {{ result = {texel}.r; }}", *bindings))
+            vk.vkCmdDispatch(commands, 1, 1, 1)
 
 
 def discarded_content(gpu):

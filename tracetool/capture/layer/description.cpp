@@ -3,6 +3,16 @@
 #include "device.h"
 #include "images.h"
 
+namespace {
+
+// These layouts have several names.
+bool is_read_only(VkImageLayout layout) {
+    return layout != VK_IMAGE_LAYOUT_UNDEFINED && layout != VK_IMAGE_LAYOUT_GENERAL &&
+           layout != VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL && layout != VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL;
+}
+
+}  // namespace
+
 Description::Description(Device& device, const Batch& batch) {
     Message submit("Submit", 4);
     submit.object(Kind::QUEUE, uint64_t(batch.queue->handle));
@@ -134,11 +144,15 @@ void Description::add_descriptors(const ComputeState& state) {
     Message entries;
     size_t count = 0;
     auto add = [&](uint32_t set, Slot slot, const Descriptor& given, std::string_view content = "") {
-        entries.list(10).number(set).number(slot.first).number(slot.second);
+        entries.list(11).number(set).number(slot.first).number(slot.second);
         entries.number(mention(given.buffer)).number(given.offset).number(given.size).bytes(content);
         entries.bytes(given.view ? given.view->description : "").bytes(given.sampler ? *given.sampler : "");
         const Plane* plane = given.buffer ? given.buffer->plane.get() : nullptr;
-        entries.number(plane ? uint32_t(plane->layout_of(given.view->part, given.layout)) : 0);
+        // One that the shader does not use may rightly state another layout than its image has.
+        const VkImageLayout stated = plane ? given.layout : VK_IMAGE_LAYOUT_UNDEFINED;
+        const VkImageLayout actual = plane ? plane->layout_of(given.view->part).value_or(stated) : stated;
+        entries.number(uint32_t(actual == VK_IMAGE_LAYOUT_UNDEFINED ? stated : actual));
+        entries.flag(actual != stated && !(is_read_only(actual) && is_read_only(stated)));
         count++;
     };
     for (const auto& [used, is_written] : state.pipeline->use.writes_binding) {

@@ -4,6 +4,11 @@
 
 void Device::introduce(const Instance& instance, VkPhysicalDevice physical, const VkDeviceCreateInfo& info) {
     instance.get_memory_properties(physical, &memory_properties);
+    format_properties = [query = instance.get_format_properties, physical](VkFormat format) {
+        VkFormatProperties properties{};
+        query(physical, format, &properties);
+        return properties;
+    };
     auto* group =
         find_in_chain<VkDeviceGroupDeviceCreateInfo>(info.pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
     if (group && group->physicalDeviceCount > 1) refuse("it runs on a group of several physical devices");

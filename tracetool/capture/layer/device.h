@@ -1,5 +1,7 @@
 // All that the layer holds for one VkDevice.
 #pragma once
+#include <functional>
+
 #include "copier.h"
 #include "events.h"
 #include "functions.h"
@@ -15,6 +17,7 @@ struct Instance {
     PFN_vkGetPhysicalDeviceProperties get_properties;
     PFN_vkGetPhysicalDeviceProperties2 get_properties2;  // null if the instance lacks it
     PFN_vkGetPhysicalDeviceMemoryProperties get_memory_properties;
+    PFN_vkGetPhysicalDeviceFormatProperties get_format_properties;
     PFN_vkEnumerateDeviceExtensionProperties get_extensions;
     PFN_vkEnumeratePhysicalDevices get_devices;
     PFN_vkGetPhysicalDeviceFeatures get_features;
@@ -42,6 +45,7 @@ struct Device {
     const Functions next;
     const PFN_vkGetDeviceProcAddr find;
     VkPhysicalDeviceMemoryProperties memory_properties{};
+    std::function<VkFormatProperties(VkFormat)> format_properties;
     Link link;
     std::atomic<bool> has_stopped{false};  // the collector wants no more
     std::atomic<uint64_t> times_mapped{0};

@@ -36,14 +36,14 @@ void Plane::set_layout(const VkImageSubresourceRange& part, VkImageLayout layout
     }
 }
 
-VkImageLayout Plane::layout_of(const VkImageSubresourceRange& part, VkImageLayout stated) const {
-    if (layouts.empty()) return stated;
+std::optional<VkImageLayout> Plane::layout_of(const VkImageSubresourceRange& part) const {
+    if (layouts.empty()) return {};
     const VkImageLayout first = layouts[part.baseMipLevel * layers + part.baseArrayLayer];
     for (uint32_t level = 0; level < part.levelCount; level++) {
         const VkImageLayout* row = &layouts[(part.baseMipLevel + level) * layers + part.baseArrayLayer];
-        if (uint32_t(std::count(row, row + part.layerCount, first)) != part.layerCount) return stated;
+        if (uint32_t(std::count(row, row + part.layerCount, first)) != part.layerCount) return {};
     }
-    return first == VK_IMAGE_LAYOUT_UNDEFINED ? stated : first;
+    return first;
 }
 
 std::vector<Range> ranges_of(const std::shared_ptr<Buffer>& plane, const VkImageSubresourceRange& given) {

@@ -61,7 +61,7 @@ VkResult CreateImage(VkDevice handle, const VkImageCreateInfo* given, const VkAl
 
     auto image = std::make_shared<Image>();
     const VkFlags64 usage = usage_of(info, 0);
-    image->is_linear = info.tiling == VK_IMAGE_TILING_LINEAR;
+    image->tiling = info.tiling;
     image->is_host_written = usage & VK_IMAGE_USAGE_HOST_TRANSFER_BIT;
     image->is_attachment = usage & ~VkFlags64(SHADER_USAGE | TRANSFER_USAGE | VK_IMAGE_USAGE_HOST_TRANSFER_BIT);
     const bool follows_layouts = !image->is_attachment && !image->is_host_written && !info.pNext &&
@@ -128,7 +128,7 @@ void note_image_memory(Device& device, VkImage handle, VkDeviceMemory memory, Vk
         Allocation& own = *(plane->allocation = std::make_shared<Allocation>());
         own.size = plane->size;
         own.backing = backing;
-        own.is_external = backing->is_external || image->is_linear;
+        own.is_external = backing->is_external || image->tiling == VK_IMAGE_TILING_LINEAR;
         own.has_unseen_writes = alias || image->is_attachment || image->is_host_written;
         Message allocate("Allocate", 5), bind("BindResource", 5);
         allocate.object(Kind::ALLOCATION, own.id).number(own.size).flag(false).flag(false);
@@ -165,16 +165,17 @@ View refused_view(const char* refusal) {
 }
 
 std::string describe_view(const Plane& plane, uint32_t type, const char* format, const VkImageSubresourceRange& part,
-                          const VkComponentMapping& swizzle) {
+                          const VkComponentMapping& swizzle, VkFormatFeatureFlags features) {
     Message view;
-    view.list(10).number(type).text(format).text(plane.format.name).number(plane.type + 1);
+    view.list(11).number(type).text(format).text(plane.format.name).number(plane.type + 1);
     view.list(3).number(plane.extent.width).number(plane.extent.height).number(plane.extent.depth);
     view.number(plane.levels).number(plane.layers).list(2).number(part.baseMipLevel).number(part.levelCount);
     view.list(2).number(part.baseArrayLayer).number(part.layerCount);
-    return view.list(4).number(swizzle.r).number(swizzle.g).number(swizzle.b).number(swizzle.a).encoded();
+    view.list(4).number(swizzle.r).number(swizzle.g).number(swizzle.b).number(swizzle.a);
+    return view.number(features).encoded();
 }
 
-View view_of(const Image* image, const VkImageViewCreateInfo& info) {
+View view_of(Device& device, const Image* image, const VkImageViewCreateInfo& info) {
     const auto planes = image ? image->planes_with(info.subresourceRange.aspectMask) : Image().planes;
     if (image && !image->planes.empty() && *image->planes[0]->refusal) return refused_view(image->planes[0]->refusal);
     if (planes.empty()) return refused_view("a swapchain image, or one whose format is newer than this tracetool");
@@ -197,7 +198,11 @@ View view_of(const Image* image, const VkImageViewCreateInfo& info) {
     const std::vector<Range> ranges = ranges_of(planes[0], part);
     if (ranges.empty()) return refused_view("a view of no levels");
     const Range all{planes[0], ranges[0].offset, ranges.back().offset + ranges.back().size - ranges[0].offset};
-    return {all, part, describe_view(plane, info.viewType, format, part, info.components)};
+    const VkFormatProperties offered = device.format_properties(info.format);
+    const VkFormatFeatureFlags features = image->tiling == VK_IMAGE_TILING_OPTIMAL  ? offered.optimalTilingFeatures
+                                          : image->tiling == VK_IMAGE_TILING_LINEAR ? offered.linearTilingFeatures
+                                                                                    : ~0u;
+    return {all, part, describe_view(plane, info.viewType, format, part, info.components, features)};
 }
 
 VkResult CreateImageView(VkDevice handle, const VkImageViewCreateInfo* info, const VkAllocationCallbacks* allocator,
@@ -205,7 +210,8 @@ VkResult CreateImageView(VkDevice handle, const VkImageViewCreateInfo* info, con
     Device& device = Device::of(handle);
     TRY(device.next.CreateImageView(handle, info, allocator, created));
     Lock lock(device.state);
-    device.image_views.put(*created, std::make_shared<View>(view_of(device.images.find(info->image).get(), *info)));
+    device.image_views.put(*created,
+                           std::make_shared<View>(view_of(device, device.images.find(info->image).get(), *info)));
     return VK_SUCCESS;
 }
 HOOK(CreateImageView);
@@ -217,7 +223,7 @@ void DestroyImageView(VkDevice handle, VkImageView view, const VkAllocationCallb
 }
 HOOK(DestroyImageView);
 
-View view_of(const std::shared_ptr<Buffer>& buffer, const VkBufferViewCreateInfo& info) {
+View view_of(Device& device, const std::shared_ptr<Buffer>& buffer, const VkBufferViewCreateInfo& info) {
     constexpr uint32_t TEXEL_BUFFER = VK_IMAGE_VIEW_TYPE_CUBE_ARRAY + 1;
     const std::vector<PlaneFormat> formats = planes_of(info.format);
     if (!buffer || formats.empty()) return refused_view("a texel buffer whose format is newer than this tracetool");
@@ -225,15 +231,17 @@ View view_of(const std::shared_ptr<Buffer>& buffer, const VkBufferViewCreateInfo
     const VkDeviceSize size = info.range == VK_WHOLE_SIZE ? buffer->size - info.offset : info.range;
     const uint32_t texels = uint32_t(size / format.block_size);
     const Plane row{VK_NULL_HANDLE, format, 0, VK_IMAGE_TYPE_1D, {texels, 1, 1}, 1, 1};
+    const VkFormatFeatureFlags features = device.format_properties(info.format).bufferFeatures;
     const Range range{buffer, info.offset, VkDeviceSize(texels) * format.block_size};
-    return {range, {}, describe_view(row, TEXEL_BUFFER, format.name, {0, 0, 1, 0, 1}, {})};
+    return {range, {}, describe_view(row, TEXEL_BUFFER, format.name, {0, 0, 1, 0, 1}, {}, features)};
 }
 
 VkResult CreateBufferView(VkDevice handle, const VkBufferViewCreateInfo* info, const VkAllocationCallbacks* allocator,
                           VkBufferView* created) {
     Device& device = Device::of(handle);
     TRY(device.next.CreateBufferView(handle, info, allocator, created));
-    device.buffer_views.put(*created, std::make_shared<View>(view_of(device.buffers.find(info->buffer), *info)));
+    device.buffer_views.put(*created,
+                            std::make_shared<View>(view_of(device, device.buffers.find(info->buffer), *info)));
     return VK_SUCCESS;
 }
 HOOK(CreateBufferView);

@@ -34,15 +34,15 @@ struct Plane {
     VkImageSubresourceRange resolved(VkImageSubresourceRange part) const;
 
     void set_layout(const VkImageSubresourceRange& part, VkImageLayout layout);
-    // A descriptor that the shader does not use may state another layout than its image has.
-    VkImageLayout layout_of(const VkImageSubresourceRange& part, VkImageLayout stated) const;
+    // Without a value if it is not known, or is not the same all over.
+    std::optional<VkImageLayout> layout_of(const VkImageSubresourceRange& part) const;
 };
 
 struct Image {
     std::vector<std::shared_ptr<Buffer>> planes;
     bool is_attachment = false;  // or otherwise written by commands that have no event
     bool is_host_written = false;
-    bool is_linear = false;
+    VkImageTiling tiling = VK_IMAGE_TILING_OPTIMAL;
 
     // Those that have memory, and any of these aspects.
     std::vector<std::shared_ptr<Buffer>> planes_with(VkImageAspectFlags aspects) const;

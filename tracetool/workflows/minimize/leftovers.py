@@ -66,7 +66,7 @@ def _state(dispatch: Dispatch) -> Iterator[str]:
     yield "its workgroups, subgroup size, robustness and push-constant ranges"
     yield "the bindings, sizes, types and layouts of its buffers"
     if any(each.image or each.sampler for each in dispatch.buffers):
-        yield "the formats, extents and views of its images, and the settings of its samplers"
+        yield "the formats, extents, views and misuse of its images, and the settings of its samplers"
     if any(dispatch.push_constants):
         yield f"its push constants ({plural(len(dispatch.push_constants), 'byte')})"
     if dispatch.kernel and dispatch.kernel.specialization:
