@@ -49,9 +49,12 @@ def test_extract_gives_an_array_of_a_level_or_a_picture(tmp_path):
 
 
 def test_record_stores_what_the_device_wrote(tmp_path):
-    trace = stored(tmp_path, mirror().with_recording({}, None))
+    misused = tuple(replace(each, misuse=("layout",)) for each in mirror().buffers)
+    trace = stored(tmp_path, replace(mirror(), buffers=misused).with_recording({}, None))
     assert tracetool("record", trace, "-o", tmp_path / "r", "--device", "lavapipe").returncode == 0
-    np.testing.assert_array_equal(open_trace(tmp_path / "r").dispatches[0].array(1), mirror().array(1), strict=True)
+    [recorded] = open_trace(tmp_path / "r").dispatches
+    np.testing.assert_array_equal(recorded.array(1), mirror().array(1), strict=True)
+    assert [each.buffers[0].misuse for each in (open_trace(trace).dispatches[0], recorded)] == [("layout",), ()]
 
 
 def test_diff_blames_the_host_for_another_sampler(tmp_path):

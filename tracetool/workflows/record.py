@@ -92,6 +92,8 @@ def _screen(timeout: float, run: tuple[Dispatch, Execution]) -> str:
 
 
 def _with_execution(dispatch: Dispatch, execution: Execution) -> Dispatch:
+    if any(each.misuse for each in dispatch.buffers):  # It tells of the earlier recording.
+        dispatch = replace(dispatch, buffers=tuple(replace(each, misuse=()) for each in dispatch.buffers))
     stored = dispatch.with_recording(
         execution.outputs, None if execution.status == "unsupported" else execution.recorder
     )
