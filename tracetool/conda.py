@@ -3,15 +3,16 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TypeVar
 
 import rattler
 from rattler.exceptions import SolverError
 
-from tracetool import toolchain
+from tracetool import system, toolchain
 from tracetool.condarc import CondaSettings, read_settings, without_credentials
 from tracetool.errors import TracetoolError
 from tracetool.output import atomic_file
@@ -170,7 +171,9 @@ def _run(work: Callable[[], Awaitable[T]]) -> T:
 
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(started())
+        ended: SimpleQueue[Future[T]] = SimpleQueue()
         try:
-            return thread.submit(loop.run_until_complete, task).result()
+            thread.submit(loop.run_until_complete, task).add_done_callback(ended.put)
+            return system.take(ended).result()
         finally:
             loop.call_soon_threadsafe(task.cancel)  # So that Ctrl-C does not wait for a download.

@@ -56,7 +56,17 @@ def wine(dist, tmp_path_factory):
     subprocess.run([programs["wineserver"], "--kill"], env=environment)
 
 
-@pytest.mark.parametrize("check", ["messages_outlive_a_crash", "the_registry_is_left_clean", "a_job", "asking"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "messages_outlive_a_crash",
+        "the_registry_is_left_clean",
+        "a_job",
+        "replacing_an_open_file",
+        "ctrl_c_ends_a_wait",
+        "asking",
+    ],
+)
 def test_on_windows(wine, check):
     status, printed = wine(check)
     assert status == 0 and f"{check} passed" in printed, printed

@@ -3,13 +3,16 @@
 import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import winreg
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 from tracetool import system
 from tracetool.built import BUILT
@@ -123,6 +126,23 @@ def a_job():
     assert any("python312.dll" in each for each in system.loaded_libraries(job.process.pid))
     job.kill()
     assert job.process.stdout.read() == b"" and system.may_be_from_outside(job.process.wait())
+
+
+def replacing_an_open_file():
+    with tempfile.TemporaryDirectory() as folder:
+        old, new = Path(folder, "old é"), Path(folder, "new")
+        old.write_text("old")
+        new.write_text("new")
+        with open(system.open_for_reading(str(old))) as reader:
+            system.replace(new, old)
+            assert (reader.read(), old.read_text()) == ("old", "new")
+        assert os.listdir(folder) == [old.name]
+
+
+def ctrl_c_ends_a_wait():
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with suppress(KeyboardInterrupt):
+        system.take(SimpleQueue())
 
 
 def asking():

@@ -25,7 +25,7 @@ _OURS = re.compile(re.escape(str(_FOLDERS)) + r"\\tracetool-layer-(\d)-\w+\\mani
 
 
 def _entries() -> list[re.Match[str]]:
-    names = []
+    names: list[str] = []
     with suppress(OSError), winreg.OpenKey(_MACHINE, _KEYS[0]) as key:
         while True:
             names.append(winreg.EnumValue(key, len(names))[0])

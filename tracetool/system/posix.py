@@ -7,10 +7,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    from queue import SimpleQueue
     from subprocess import Popen
+
+_T = TypeVar("_T")
 
 LOADER_NAME = "libvulkan.dylib" if sys.platform == "darwin" else "libvulkan.so.1"
 LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
@@ -123,6 +126,11 @@ def may_be_from_outside(code: int) -> bool:
 def shell_status(code: int) -> int:
     """A `returncode` as a shell shows it, and as `sys.exit` takes it."""
     return 128 - code if code < 0 else code
+
+
+def take(queue: "SimpleQueue[_T]", timeout: float | None = None) -> _T:
+    """`queue.get`, which Ctrl-C interrupts."""
+    return queue.get(timeout=timeout)
 
 
 def pass_signal(process: "Popen[bytes]", number: int) -> None:

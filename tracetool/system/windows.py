@@ -13,7 +13,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 from tracetool.system import win32
 
@@ -50,6 +51,9 @@ _TOKEN_INTEGRITY_LEVEL = 25
 _MEDIUM_INTEGRITY, _HIGH_INTEGRITY = 0x2000, 0x3000
 _QUERY_AND_READ = 0x0410
 
+_SIGNAL_DELAY = 0.2
+
+_T = TypeVar("_T")
 _seeking = threading.Lock()
 
 
@@ -169,6 +173,15 @@ def may_be_from_outside(code: int) -> bool:
 
 def shell_status(code: int) -> int:
     return ctypes.c_int32(code).value
+
+
+def take(queue: SimpleQueue[_T], timeout: float | None = None) -> _T:
+    """Here Python notices Ctrl-C only between waits."""
+    end = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while end - time.monotonic() > _SIGNAL_DELAY:
+        with suppress(Empty):
+            return queue.get(timeout=_SIGNAL_DELAY)
+    return queue.get(timeout=max(end - time.monotonic(), 0))
 
 
 def pass_signal(process: "subprocess.Popen[bytes]", number: int) -> None:

@@ -164,7 +164,7 @@ def _in_order(
                 continue
             if not pending:
                 return
-            reported.add(ended.get())
+            reported.add(system.take(ended))
             progress()
             while pending and pending[0] in reported:
                 reported.remove(pending[0])

@@ -125,7 +125,7 @@ class Child:
         """The next message and when it came, within `timeout` seconds of `since` or of now."""
         remaining = timeout - (0 if since is None else time.monotonic() - since)
         try:
-            frame = self._frames.get(timeout=min(max(remaining, 0), threading.TIMEOUT_MAX))
+            frame = system.take(self._frames, min(max(remaining, 0), threading.TIMEOUT_MAX))
         except Empty:
             self.stop()
             raise ChildLostError(f"no answer in {timeout:g} s{self.last_words()}", "timeout") from None

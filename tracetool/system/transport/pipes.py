@@ -162,7 +162,7 @@ class Listener:
         self._descriptor = ctypes.c_void_p()
 
     def _new_pipe(self, flags: int = 0) -> int:
-        attributes = (ctypes.c_size_t * 3)(24, self._descriptor.value)  # SECURITY_ATTRIBUTES
+        attributes = (ctypes.c_size_t * 3)(24, self._descriptor.value or 0)  # SECURITY_ATTRIBUTES
         flags |= _winapi.PIPE_ACCESS_DUPLEX | _winapi.FILE_FLAG_OVERLAPPED
         limits = _winapi.PIPE_UNLIMITED_INSTANCES, _BUFFER_SIZE, _BUFFER_SIZE, 0
         return _winapi.CreateNamedPipe(self._path, flags, _REJECT_REMOTE_CLIENTS, *limits, ctypes.addressof(attributes))
