@@ -1,15 +1,17 @@
 """Loops that cannot end, indexes past an inner array, and exchanges through memory that is not coherent."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from checks.cases import A_GPU, checked, counting, dispatch, kinds, zeros
-from spirv_tools import run_tool
+from spirv_tools import assembled, run_tool
 from tracetool.devices.base import RunOptions
+from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
-from tracetool.trace.model import Shader
+from tracetool.trace.model import Kernel, Shader
 
 N, ZERO = "uint(a[9])", "uint(a[0] - 1)"
 
@@ -160,3 +162,75 @@ def test_a_stale_read_explains_only_what_it_reaches(spoiled, blame):
     values[spoiled] = 0
     result = checked(plain(SWAP, lanes=16).with_recording({1: InMemory(values)}, A_GPU))
     assert (result.verdict, result.blame) == ("mismatch", blame)
+
+
+def lost(work):
+    hung = replace(work, recorder=A_GPU, failure="the device was lost", failure_kind="device-lost")
+    return checked(hung, run=RunOptions(timeout=1))
+
+
+@pytest.mark.parametrize(("turns", "blame"), [(10**7, "undetermined"), (10**9, "shader")])
+@pytest.mark.parametrize("loop", ["uint i = 0; i < a[0]; i++", "int i = int(a[0]); i > 0; i--"])
+def test_a_long_loop_is_counted(loop, turns, blame):
+    body = f"uint x = L; for ({loop}) x = x * 5 + 1; b[L] = x;"
+    result = lost(dispatch(body, np.uint32([turns]), zeros(8, np.uint32), types=("uint", "uint")))
+    counted = int(re.search(r"about ([\d,]+) turns", result.evidence)[1].replace(",", ""))
+    assert result.blame == blame and abs(counted - turns) < 4
+
+
+def test_waiting_for_an_earlier_workgroup_accuses_nobody():
+    body = "if (I > 0) while (atomicAdd(b[I - 1], 0) == 0) {} atomicExchange(b[I], 1);"
+    words = zeros(4, np.uint32)
+    result = lost(dispatch(body, words, words, types=("uint", "uint"), lanes=1, groups=4, sharing="coherent"))
+    assert result.blame == "undetermined" and "waits for another workgroup" in result.evidence
+
+
+@pytest.mark.parametrize("is_coherent", [False, True])
+def test_an_exchange_through_a_pointer_parameter(is_coherent):
+    module = assembled(
+        """%words = OpTypeRuntimeArray %u32
+        %Block = OpTypeStruct %words
+        %to_block = OpTypePointer StorageBuffer %Block
+        %to_word = OpTypePointer StorageBuffer %u32
+        %to_input = OpTypePointer Input %u32
+        %data = OpVariable %to_block StorageBuffer
+        %lane = OpVariable %to_input Input
+        %one = OpConstant %u32 1
+        %two = OpConstant %u32 2
+        %fence = OpConstant %u32 72
+        %taking = OpTypeFunction %void %to_block""",
+        "%called = OpFunctionCall %void %swap %data",
+        modes="OpExecutionMode %main LocalSize 2 1 1",
+        annotations=f"""OpDecorate %words ArrayStride 4
+        OpDecorate %Block Block
+        OpMemberDecorate %Block 0 Offset 0
+        OpDecorate %data DescriptorSet 0
+        OpDecorate %data Binding 0
+        OpDecorate %lane BuiltIn LocalInvocationIndex
+        {"OpMemberDecorate %Block 0 Coherent" * is_coherent}""",
+        functions="""%swap = OpFunction %void None %taking
+        %block = OpFunctionParameter %to_block
+        %begin = OpLabel
+        %me = OpLoad %u32 %lane
+        %mine = OpAccessChain %to_word %block %zero %me
+        OpStore %mine %me
+        OpControlBarrier %two %two %fence
+        %other = OpISub %u32 %one %me
+        %theirs = OpAccessChain %to_word %block %zero %other
+        %got = OpLoad %u32 %theirs
+        %place = OpIAdd %u32 %me %two
+        %result = OpAccessChain %to_word %block %zero %place
+        OpStore %result %got
+        OpReturn
+        OpFunctionEnd""",
+    )
+    work = build_dispatch(Kernel(Shader(module.to_bytes())), (1, 1, 1), [zeros(4, np.uint32)])
+    result = checked(work)
+    assert result.unchecked == () and ("not-coherent" in kinds(result)) != is_coherent
+
+
+def test_a_race_between_two_bindings_of_one_memory_names_them():
+    work = plain("b[L] = a[7 - L];")
+    aliased = replace(work, memories=work.memories[:1], buffers=tuple(replace(each, memory=0) for each in work.buffers))
+    [finding] = checked(aliased).findings
+    assert "same memory as binding 0 and binding 1" in finding.message and "separate memory" in finding.fix

@@ -49,6 +49,7 @@ NOTED = {
     "f16 accumulator": ("matrix products", lambda: matrix_sum("float16_t")),
     "tanh": ("tanh with -100", lambda: floats("b[L] = tanh(a[L]);", WIDE)),
     "tanh in f16": ("tanh with", lambda: floats("b[L] = tanh(f16vec2(a[L + 1] * 4)).y;", counting(9))),
+    "pow of 0": ("exponent of 0", lambda: floats("b[L] = pow(a[L] * 0, a[L] * 0);", WIDE)),
     "pow": ("negative base", lambda: floats("b[L] = pow(a[L], 3);", WIDE)),
     "length in f16": ("square", lambda: floats("b[L] = min(length(f16vec2(a[L] * 4, 1)), 1000.0hf);", WIDE)),
     "Kahan": ("precise", lambda: summing("float s = 0, c = 0", KAHAN, terms=8)),
@@ -134,3 +135,9 @@ def test_a_recording_shows_what_a_device_loses_within_its_f16_multiply_adds():
     work = dispatch(body, np.full(64, factor), zeros(64, np.float16), types=("float16_t", "float16_t"))
     result = with_output(work, [total] * 64, A_GPU)
     assert "accumulates in f16" in result.notes[0] and result.blame in ("none", "undetermined")
+
+
+def test_an_f16_sum_that_only_a_later_workgroup_has():
+    body = "float16_t x = 0.0hf; for (uint i = 0; i < gl_WorkGroupID.x * 1000; i++) x += float16_t(a[i]); b[I] = x;"
+    terms = np.random.default_rng(0).uniform(0.5, 0.9, 3000).astype(np.float32)
+    assert "sums in f16" in checked(dispatch(body, terms, zeros(32), groups=4)).notes[0]

@@ -8,13 +8,15 @@ from tracetool.reference import Site
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
-from tracetool.spirv.moves import chain_of
-from tracetool.spirv.usage import LOADS, STORES
+from tracetool.spirv.moves import chain_of, moves_of
+from tracetool.spirv.types import PHYSICAL
+from tracetool.spirv.usage import LOADS, STORES, storage_of
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 
 _COHERENT = {"Coherent", "Volatile"}
 _MASKS = {"MemoryAccess", "MemoryAccess?"}
+_MOST_CALLS, _DEEPEST_CALL = 16, 4
 _WITHIN_WORKGROUP = ("Workgroup", "Subgroup", "Invocation")
 
 
@@ -85,9 +87,17 @@ def _is_texel_coherent(module: Module, access: Instruction, need: str) -> bool:
     return "NonPrivateTexel" in flags and has_semantics
 
 
-def _is_declared_coherent(module: Module, pointer: int) -> bool:
-    *chains, root = chain_of(module, pointer)
+def _is_declared_coherent(module: Module, pointer: int, later: tuple[Instruction, ...] = (), depth: int = 0) -> bool:
+    """`later` are the access chains that a called function applies to the pointer, last first."""
+    *chains, root = *later, *chain_of(module, pointer)
     type = module.definition(root.type)
+    is_logical = type.op == "OpTypePointer" and storage_of(type) != PHYSICAL
+    if root.op == "OpFunctionParameter" and is_logical and not _COHERENT & module.decorations(root.id).keys():
+        # Which call this is cannot be told, so one coherent argument is enough.
+        arguments = list(moves_of(module).sources(root) or ())[: _MOST_CALLS + 1]
+        if not arguments or len(arguments) > _MOST_CALLS or depth == _DEEPEST_CALL:
+            return True
+        return any(_is_declared_coherent(module, each, tuple(chains), depth + 1) for each in arguments)
     is_known = root.op == "OpVariable" or (chains and "Physical" in grammar.name_of("StorageClass", type.storage_class))
     if not is_known or type.op != "OpTypePointer" or _COHERENT & module.decorations(root.id).keys():
         return True

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracetool.checks.base import Check
 from tracetool.errors import SpirvError
-from tracetool.reference import FIRST_REPORTED_TURN, Array, Executed, StopRun, Turn, Value
+from tracetool.reference import FIRST_REPORTED_TURN, Array, Executed, Site, StopRun, Turn, Value
 from tracetool.spirv.loops import Loop, Test, loops_of
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
@@ -44,6 +44,10 @@ class EndlessLoop(Check):
         """By header: the states since the loop was entered, and their turns."""
         self._operands: dict[int, tuple[Array, list[Value]]] = {}
         """By watched instruction, from its latest execution: the active lanes and the operands."""
+        self.lengths: dict[Site, int] = {}
+        """Of the loops that count towards their end: about how many turns they take at most."""
+        self.waiting: set[Site] = set()
+        """The loops whose end may be up to other invocations."""
 
     def watch(self, executed: Executed) -> None:
         instruction, values = executed.site.instruction, executed.operands
@@ -59,11 +63,35 @@ class EndlessLoop(Check):
                 self._operands.pop(id, None)
         elif turn.count == FIRST_REPORTED_TURN + 1:
             self._check_tests(turn, loop)
+            self._classify(turn, loop)
         self._check_repetition(turn, loop)
 
     def _is_constant(self, bindings: Set[tuple[int, int]]) -> bool:
         memories = {each.memory for each in self.dispatch.buffers if (each.set, each.binding) in bindings}
         return not memories or memories.isdisjoint(self.dispatch.written)
+
+    def _classify(self, turn: Turn, loop: Loop) -> None:
+        """For a timeout, which is all that the reference can show of a long loop or of a wait."""
+        control = loop.control
+        if not (control.state or self._is_constant(control.bindings)) if control else loop.has_atomics:
+            self.waiting.add(turn.site)
+        elif len(loop.tests) == 1 and (left := self._turns_left(loop.tests[0])):
+            self.lengths[turn.site] = max(self.lengths.get(turn.site, 0), turn.count + left)
+
+    def _turns_left(self, test: Test) -> int | None:
+        steps, op = self._steps(test), test.comparison.op
+        if len(steps) != 1 or op[3:] not in _ORDERS or test.comparison.id not in self._operands:
+            return None
+        (active, operands), (lanes, step) = self._operands[test.comparison.id], steps[0]
+        if not self._is_constant(test.bindings) or (active & ~lanes).any():
+            return None
+        counter, bound = (
+            (each.signed if op[2] == "S" else each.data).astype(np.float64)
+            for each in (operands[test.changing], operands[1 - test.changing])
+        )
+        moves = step.signed * (-1.0 if self.module.definition(test.steps[0]).op == "OpISub" else 1.0)
+        turns = np.where(active, (bound - counter) / np.where(moves == 0, np.nan, moves), 0)
+        return int(turns.max()) + 1 if (turns >= 0).all() else None
 
     def _check_repetition(self, turn: Turn, loop: Loop) -> None:
         control = loop.control

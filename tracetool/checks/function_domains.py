@@ -27,6 +27,7 @@ _SQUARES = _Trap(
     lambda x, largest: np.abs(x) > largest**0.5,
     "Vulkan lets a device square it on the way, which overflows; scale it first, or use a wider type",
 )
+_POWER_OF_ZERO = "that has no defined result with an exponent of 0 or less, and most devices give NaN; test for it"
 _TRAPS = {
     "Tanh": _Trap(
         lambda x, largest: np.abs(x) > np.log(largest),
@@ -54,7 +55,8 @@ class FunctionDomains(Check):
         if executed.site not in self.found and (trapped := self._trapped(executed)):
             where, numbers = np.broadcast_arrays(*trapped[0])
             name = self._names[executed.site.instruction.id]
-            message = f"calls {name.lower()} with {numbers.flat[where.argmax()]:g}: {_TRAPS[name].why}"
+            argument = numbers.flat[where.argmax()]
+            message = f"calls {name.lower()} with {argument:g}: {_TRAPS[name].why if argument else _POWER_OF_ZERO}"
             self.report(executed.site, message, executed.batch.first(where))
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
@@ -78,13 +80,19 @@ class FunctionDomains(Check):
         trap, argument = _TRAPS[self._names[instruction.id]], executed.operands[instruction.arguments[0]]
         is_relaxed = "RelaxedPrecision" in self.module.decorations(instruction.id)
         found = []
-        for each in argument if isinstance(argument, tuple) else (argument,):
+        for each, last in zip(*map(_components, (argument, executed.operands[instruction.arguments[-1]])), strict=True):
             where = trap.where(each.data, float(np.finfo(np.float16 if is_relaxed else each.data.dtype).max))
+            if trap is _TRAPS["Pow"]:
+                where = where | ((each.data == 0) & (last.data <= 0))
             if where.any():
                 where = where & executed.active & np.isfinite(each.data)
                 where = where if each.undefined is None else where & (each.undefined == 0)
                 found += [(where, each.data)] if where.any() else []
         return found
+
+
+def _components(operand: Any) -> tuple[Any, ...]:
+    return operand if isinstance(operand, tuple) else (operand,)
 
 
 @lru_cache(maxsize=64)

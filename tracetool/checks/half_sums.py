@@ -1,7 +1,8 @@
 """A note on a sum in f16 that loses most of its precision.
 
 The bounds of the reference are the worst case, which real data is far from. So this measures: it adds up the terms
-of the first workgroup once rounded to f16 at each step, and once in f64.
+of one workgroup once rounded to f16 at each step, and once in f64. That is the first, and where it has left a loop
+that others are still in, the last of those.
 """
 
 from collections import deque
@@ -51,6 +52,7 @@ class HalfSums(Check):
         super().__init__(dispatch)
         self.watched = _additions(self.module) if dispatch.reflection else frozenset()
         self._batches = 0
+        self._group: tuple[int, ...] = (0, 0, 0)
         self._open: dict[object, deque[_Sum]] = {}
         """By what their latest result is known by. The next addition that takes it as an operand continues the sum."""
         self._worst = _NOTED_ERROR
@@ -62,8 +64,14 @@ class HalfSums(Check):
         self._batches += 1
 
     def watch(self, executed: Executed) -> None:
-        if self._batches > 1 or not (active := executed.active[0, 0, 0]).any():
+        if self._batches > 1:
             return
+        self._group = 0, 0, 0
+        if not (active := executed.active[0, 0, 0]).any():
+            if not (running := np.argwhere(executed.active.any(axis=tuple(range(3, executed.active.ndim))))).size:
+                return
+            self._group = tuple(running[-1])
+            active = self._own(executed.active)
         instruction, result = executed.site.instruction, executed.result
         ids = instruction.arguments if instruction.op == "OpExtInst" else instruction.operands[:3]
         operands = [executed.operands[id] for id in ids]
@@ -95,9 +103,14 @@ class HalfSums(Check):
         rule = self.rule if self._is_measured else replace(self.rule, name="an f16 accumulator", party="undetermined")
         return replace(rule, reaches=Reach(self.dispatch, run.settings, MarkResults(self.watched)))
 
+    def _own(self, array: Array) -> Array:
+        """The part of the workgroup that is followed."""
+        part: Array = array[tuple(map(min, self._group, (length - 1 for length in array.shape)))]
+        return part
+
     def _add(self, executed: Executed, values: tuple[Value, ...], active: Array) -> None:
         """A sum is known by its bits, which follows it through arrays, shared memory and unrolled loops."""
-        result, *terms = (each.data[0, 0, 0] for each in values)
+        result, *terms = (self._own(each.data) for each in values)
         if active.size > 1:
             result, *terms = (np.where(active, each, 0) for each in (result, *terms))
         if len(terms) == 3:
@@ -120,9 +133,9 @@ class HalfSums(Check):
         """An accumulator is known by its identity, since the reference works out its elements only on demand."""
         a, b, c = operands
         self._product = self._product or (executed.site, self.batch.first(executed.active))
-        rows, columns = a.data[0, 0, 0, 0, 0, :_CORNER], b.data[0, 0, 0, 0, 0, :, :_CORNER]
+        rows, columns = self._own(a.data)[0, 0, :_CORNER], self._own(b.data)[0, 0, :, :_CORNER]
         if rows.shape[1] == columns.shape[0]:
-            so_far = self._taken((type(c), id(c))) or _started(c.data[0, 0, 0, 0, 0, :_CORNER, :_CORNER])
+            so_far = self._taken((type(c), id(c))) or _started(self._own(c.data)[0, 0, :_CORNER, :_CORNER])
             term = rows.astype(np.float32) @ columns.astype(np.float32)
             key = type(executed.result), id(executed.result)
             self._open.pop(key, None)  # That was of an earlier object at the same address.

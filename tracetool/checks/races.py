@@ -1,6 +1,10 @@
 """`race`: two invocations access the same bytes, one of them writes, and no barrier lies between."""
 
 from tracetool.checks.base import Check, ObservedRun, address_of
+from tracetool.spirv.grammar import named_operands
+from tracetool.spirv.moves import root_of
+from tracetool.spirv.reflect import binding_of
+from tracetool.spirv.usage import LOADS, STORES
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.races import ordering
 from tracetool.verdict.races.detector import Race
@@ -25,7 +29,11 @@ class Races(Check):
     def conclude(self, run: ObservedRun) -> None:
         for site, race in run.races.races.items():
             address = address_of(race.region, race.offset)
-            self.report(site, self._describe(race), race.later.invocation, address, confined=True)
+            message, fix = self._describe(race), ""
+            if aliases := self._aliases(race):
+                message += f". The application binds the same memory as {aliases}"
+                fix = f"If the shader is not meant to work in place, bind separate memory. Otherwise: {self.rule.fix}"
+            self.report(site, message, race.later.invocation, address, confined=True, fix=fix)
         if run.races.unfenced:
             self.suspicions.append(
                 f"{self.locate(run.races.unfenced)} shares buffer memory across a barrier that orders only shared "
@@ -34,6 +42,17 @@ class Races(Check):
         if possible := run.races.possible_race:
             where = self.locate(possible.later.site)
             self.suspicions.append(f"{where} {self._describe(possible)}, unless the shader's atomics do")
+
+    def _aliases(self, race: Race) -> str:
+        """The two bindings, if the accesses go through different ones."""
+        accesses = [each.site.instruction for each in (race.earlier, race.later)]
+        have_pointers = all(each.op in LOADS | STORES and "pointer" in named_operands(each.op) for each in accesses)
+        if not (race.region.buffer and have_pointers):
+            return ""
+        roots = [root_of(self.module, each.pointer) for each in accesses]
+        slots = {binding_of(self.module, each.id) for each in roots if "Binding" in self.module.decorations(each.id)}
+        names = dict.fromkeys(str(each) for each in self.dispatch.buffers if (each.set, each.binding) in slots)
+        return " and ".join(names) if len(slots) == len(names) == 2 else ""
 
     def _describe(self, race: Race) -> str:
         address, earlier = address_of(race.region, race.offset), race.earlier

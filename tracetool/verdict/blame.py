@@ -75,6 +75,9 @@ class OpenLoop:
 
     description: str
     is_endless: bool
+    """Whether it outlasts any device's patience."""
+    sentence: str = ""
+    """In place of the description, where it is known why the loop goes on."""
 
 
 @dataclass(frozen=True)
@@ -139,12 +142,13 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
     loop = evidence.loop if timed_out or evidence.failure_kind == "device-lost" else None
     unending = "The shader does not end on the reference executor" + (" either" if evidence.maker else "")
     if loop and loop.is_endless:
-        return "shader", f"{unending}: {loop.description}."
+        return "shader", loop.sentence or f"{unending}: {loop.description}."
     for charge in evidence.faults:
         if charge.rule.can_crash:
             return charge.rule.party, f"{charge.sentence}, after which a driver may crash or hang."
     if loop:
-        return "undetermined", f"{unending}, but may only be slow: {loop.description}. --timeout gives it longer."
+        slow = f"{unending}, but may only be slow: {loop.description}. --timeout gives it longer."
+        return "undetermined", loop.sentence or slow
     if evidence.failure_kind == "stopped":
         return "undetermined", (
             f"The capture ended here, perhaps through no fault of the driver: {evidence.examined.judgement.reason}. "
