@@ -160,4 +160,4 @@ def test_every_kernel_of_the_suite_becomes_a_valid_pipeline(radv, tmp_path, monk
         trace = tracetool.Trace(tuple(prepare(case).dispatch for case in cases))
     usual, lowered, messages = compile_validated(trace, tmp_path, monkeypatch, capfd)
     failed = {cases[each.dispatches[0]].name: each.reason for each in usual + lowered if each.status != "ok"}
-    assert ({name: why for name, why in failed.items() if "matrix2 is not lowered" not in why}, messages) == ({}, [])
+    assert (failed, messages) == ({}, [])

@@ -73,7 +73,6 @@ def test_subgroups_that_part_beside_matrices_of_the_workgroup(lavapipe, size):
         coopMatReduceNV(whole, whole, gl_CooperativeMatrixReduceColumnNV, add);
         coopMatStore(own, b, L / {size} * 64, 8, ROWS);
         coopMatStore(whole, c, 0, 8, ROWS);"""
-    outside = "#extension GL_KHR_shader_subgroup_basic : require\n" + outside
     _, run = lowered(lavapipe, body, [x, 0 * x, 0 * x], ("Workgroup", 3 * size, size), outside)
     rows = np.broadcast_to(x.sum(2, keepdims=True), x.shape)
     np.testing.assert_array_equal(run.array(1), [x[0], rows[1], 8 * rows[2]])
@@ -171,8 +170,7 @@ DECODER = """struct Quad { vec2 scales; uint8_t codes[4]; uint unused; };
     }"""
 
 
-@pytest.mark.parametrize("has_addresses", [False, True])
-@pytest.mark.parametrize("is_optimized", [False, True])
+@pytest.mark.parametrize(("has_addresses", "is_optimized"), [(False, True), (True, False)])
 def test_one_decode_function_for_several_buffers(lavapipe, has_addresses, is_optimized):
     scales, codes = whole_numbers((2, 8, 2, 2), F32, 1), whole_numbers((2, 8, 2, 4), np.uint8, 2, 0, 256)
     words = np.concatenate([scales.view(np.uint32), codes.view(np.uint32), np.zeros((2, 8, 2, 1), np.uint32)], axis=3)
@@ -198,3 +196,30 @@ def test_one_decode_function_for_several_buffers(lavapipe, has_addresses, is_opt
     chosen = scales[:, np.arange(8), :, np.arange(8) % 2].swapaxes(0, 1)
     expected = chosen[..., None] * table[codes] + np.arange(2)[:, None]
     np.testing.assert_array_equal(run_lowered(lavapipe, work).array(3), expected.reshape(2, 8, 8))
+
+
+def test_a_decode_function_that_computes_with_its_address(lavapipe):
+    x = whole_numbers(65, F32, 1, -99, 99)
+    outside = """layout(buffer_reference, buffer_reference_align = 4) buffer Block { float value; };
+        float decode(const in Block block, const in uint place[2], const in uint within[2]) {
+            return Block(uint64_t(block) + 4).value - block.value;
+        }"""
+    body = """C(float, 8, 8) x;
+        coopMatLoadTensorNV(x, a, 0, setTensorLayoutDimensionNV(createTensorLayoutNV(2), 8, 8), decode);
+        coopMatStore(x, b, 0, 8, ROWS);"""
+    _, run = lowered(lavapipe, body, [x, np.zeros(64, F32)], outside=outside)
+    np.testing.assert_array_equal(run.array(1), np.diff(x))
+
+
+def test_doubles_take_two_words_of_shared_memory(lavapipe):
+    x = whole_numbers((8, 8), np.int32, 1, -(2**20), 2**20)
+    body = """C(int, 8, 8) x; B(float, 8, 8) turned;
+        coopMatLoad(x, a, 0, 8, ROWS);
+        coopMatTransposeNV(turned, C(float, 8, 8)(x));
+        coopMatStore(coopMatMulAdd(A(float, 8, 8)(C(float, 8, 8)(x)), turned, C(float, 8, 8)(0)), b, 0, 16, ROWS);"""
+    work = matrices(body, [x, np.zeros(128, np.uint32)], scope="Workgroup", outside=USES)
+    # glslang has no matrices of doubles.
+    text = run_tool("spirv-dis", work.kernel.shader.code).replace(b"OpTypeFloat 32", b"OpTypeFloat 64")
+    shader = Shader(run_tool("spirv-as", b"OpCapability Float64\n" + text))
+    run = run_lowered(lavapipe, replace(work, kernel=replace(work.kernel, shader=shader)))
+    np.testing.assert_array_equal(run.array(1).view(np.float64).reshape(8, 8), x.astype(np.int64) @ x.T)

@@ -7,14 +7,16 @@ of its loads through an address becomes a load from the buffer.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower
 from tracetool.devices.lowering.vector_loops import return_if
 from tracetool.devices.lowering.vector_memory import Buffers, Location, path_to, storage_class
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.usage import CHAINS
+from tracetool.spirv.flow import Value
+from tracetool.spirv.pointers import PointerOrigins
+from tracetool.spirv.usage import CHAINS, usage_of
 
 _MADE_UP = 0xF0000000
 """Far above the addresses that devices use. Then come 8 bits for the variable, and 20 for an index in its array."""
@@ -39,17 +41,14 @@ class Decoders:
         for each in code.source.instructions:
             if each.op == "OpCooperativeMatrixLoadTensorNV" and (decoder := tensor_operands(each).get("DecodeFunc")):
                 is_real = storage_class(code, each.pointer) == types.PHYSICAL
-                sources = {_REAL if is_real else path_to(code, each, each.pointer).variable}
-                functions = list(self._called_from(decoder))
-                if any(map(self._gets_other_address, (one for id in functions for one in self._body(id)))):
-                    sources.add(_REAL)
-                for function in functions:
-                    self.sources[function] |= sources
+                source = _REAL if is_real else path_to(code, each, each.pointer).variable
+                for function in self._called_from(decoder):
+                    self.sources[function].add(source)
         for function in self._called_from(code.entry.function):
             self.sources[function].add(_REAL)
         self.variables = sorted(set().union(*self.sources.values()) - {_REAL})
         self.loads = {
-            each.id: tuple(sorted(sources, reverse=True))
+            each.id: tuple(sorted(sources | self._other_sources(each), reverse=True))
             for function, sources in self.sources.items()
             if sources != {_REAL}
             for each in self._body(function)
@@ -63,19 +62,15 @@ class Decoders:
         pointer, *arrays = (code.values.type(each.type) for each in function.parameters)
         if not isinstance(pointer, types.Pointer) or not pointer.pointee:
             raise cannot_lower(function.definition, "does not take a typed pointer to its block")
-        block, pair = code.values.type(pointer.pointee), code.vector_type(code.u32, 2)
-        size = code.constant(types.align(block.size, block.alignment))
-        product = code.emit("OpUMulExtended", code.declare("OpTypeStruct", code.u32, code.u32), position, size)
-        step, high_step = code.split(product, code.u32, 2)
+        block = code.values.type(pointer.pointee)
+        size = types.align(block.size, block.alignment)
         if place.variable:
-            name = self._name(place.variable)
-            words = code.emit("OpIAdd", code.u32, place.offset, step), code.with_constant("OpIAdd", place.base, name)
+            low = code.emit("OpIAdd", code.u32, place.offset, code.with_constant("OpIMul", position, size))
+            high = code.with_constant("OpIAdd", place.base, self._name(place.variable))
+            address = code.emit("OpCompositeConstruct", code.vector_type(code.u32, 2), low, high)
         else:
-            low, high = code.split(code.emit("OpBitcast", pair, place.base), code.u32, 2)
-            total = code.emit("OpIAdd", code.u32, low, step)
-            carry = code.select(code.emit("OpULessThan", code.boolean, total, low), *map(code.constant, (1, 0)))
-            words = total, code.emit("OpIAdd", code.u32, code.emit("OpIAdd", code.u32, high, high_step), carry)
-        arguments = [code.emit("OpBitcast", pointer.id, code.emit("OpCompositeConstruct", pair, *words))]
+            address = self.buffers.advanced(place.base, position, U32, size)
+        arguments = [code.emit("OpBitcast", pointer.id, address)]
         for type, numbers in zip(arrays, coordinates, strict=True):
             assert isinstance(type, types.Array) and isinstance(type.item, types.Scalar), "coordinates are arrays"
             cast = [code.bitcast(each, U32, type.item.element) for each in numbers]
@@ -151,13 +146,15 @@ class Decoders:
             raise cannot_lower(instruction, "uses an address in a decode function, and is no load")
         return any(map(self._is_address, accessed))
 
-    def _gets_other_address(self, instruction: Instruction) -> bool:
-        """Whether it may give an address that does not come from the decode function's parameter."""
-        if not instruction.type or not self._is_address(instruction.id):
-            return False
-        if instruction.op == "OpLoad":
-            origin = self.code.source.definition(instruction.pointer)
-            return origin.op in CHAINS or storage_class(self.code, instruction.pointer) != "Function"
-        if instruction.op == "OpBitcast":
-            return not self._is_address(instruction.operand)
-        return instruction.op not in _PASSES_ON
+    def _other_sources(self, load: Instruction) -> set[int]:
+        """A decode function may also follow addresses from the shader's inputs."""
+        if not self._origins:
+            return set()
+        ancestry = self._origins.ancestry(Value(load.pointer))
+        has_input = any(base.certain or base.low.space != "literal" for base in ancestry.bases)
+        return {_REAL} if has_input or ancestry.untraced else set()
+
+    @cached_property
+    def _origins(self) -> PointerOrigins | None:
+        usage = usage_of(self.code.source, self.code.entry.function)
+        return PointerOrigins(self.code.values, usage) if usage.addressed else None

@@ -105,8 +105,7 @@ class Buffers:
         code = self.code
         item = code.stored_type(element)
         if not place.variable:
-            type = self._once(element, lambda: self._stepping_pointer(element))
-            return code.emit("OpPtrAccessChain", type, code.emit("OpBitcast", type, place.base), index)
+            return self.advanced(place.base, index, element, element.size)
         alias = self._once((place.variable, element), lambda: self._alias(place.variable, element))
         is_array = not isinstance(code.values.variable_type(place.variable), types.Struct)
         indexes = [place.base, code.constant(0), index] if is_array else [code.constant(0), index]
@@ -114,6 +113,11 @@ class Buffers:
         if place.is_non_uniform:
             code.decorate(pointer, "NonUniform")
         return pointer
+
+    def advanced(self, address: int, steps: int, element: ElementType, stride: int) -> int:
+        """A physical pointer to an element, so many strides further on."""
+        type = self._once((element, stride), lambda: self._stepping_pointer(element, stride))
+        return self.code.emit("OpPtrAccessChain", type, self.code.emit("OpBitcast", type, address), steps)
 
     def first_index(self, place: Location, element: ElementType) -> int:
         return self.code.with_constant("OpUDiv", place.offset, element.size)
@@ -139,10 +143,10 @@ class Buffers:
     def _distinct(self, op: str, *operands: int) -> int:
         return self.code.add(Instruction(op, 0, self.code.new_id(), operands))
 
-    def _stepping_pointer(self, element: ElementType) -> int:
+    def _stepping_pointer(self, element: ElementType, stride: int) -> int:
         storage = grammar.value_of("StorageClass", types.PHYSICAL)
         type = self._distinct("OpTypePointer", storage, self.code.number_type(element))
-        self.code.decorate(type, "ArrayStride", element.size)
+        self.code.decorate(type, "ArrayStride", stride)
         return type
 
     def _alias(self, variable: int, element: ElementType) -> int:
