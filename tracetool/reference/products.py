@@ -24,8 +24,8 @@ BLOCK = 64
 FLOAT8_EPSILON = 2.0**-13
 """Some hardware keeps 13 bits of the products of 8-bit floats."""
 
-_PENDING_DEPTH = 128
-"""Of the products that wait. Their factors should stay in the cache."""
+_PENDING_DEPTH, _PENDING_STEPS = 128, 4
+"""Of the products that wait. Their factors should stay in the cache, and the sums should seldom pass through it."""
 _SINGLE = format_of(np.dtype(np.float32))
 
 Overflow = Callable[[Array], bool]
@@ -172,7 +172,7 @@ class Sum(Value):
         product = _Product(left, right, inputs, overflow)
         self._pending += (product,)
         self._depth += product.depth
-        if self._depth >= _PENDING_DEPTH:
+        if self._depth >= max(_PENDING_DEPTH, _PENDING_STEPS * product.depth):
             self.settle()
 
     def __getattr__(self, name: str) -> Any:
