@@ -8,13 +8,16 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from queue import Empty
 
 import pytest
 
 from device_cases import passes, scale, spin, wild
 from support import ROOT, gemm
+from tracetool import system
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import list_devices, open_device
+from tracetool.devices.vulkan.process import ChildLostError
 from tracetool.errors import UnsupportedError
 
 
@@ -39,6 +42,25 @@ def test_a_crash_in_a_batch_belongs_to_its_dispatch():
             assert (execution.status, execution.reason) == ("crash", "the driver's process died of SIGSEGV")
         else:
             assert passes(dispatch, execution) and not execution.flaky_crash
+
+
+def test_time_without_a_core_is_made_up_for(monkeypatch):
+    """The system's account is scripted, and the waits are noted instead of made."""
+    waits, starved = [], iter([9.0, 13.0, 13.1])
+
+    def take(queue, timeout):
+        waits.append(timeout)
+        raise Empty
+
+    with open_device("lavapipe") as device:
+        assert device.info.kind == "cpu"
+        child = device._starting.child
+        assert child._job.seconds_without_core() >= 0
+        monkeypatch.setattr(child._job, "seconds_without_core", lambda: next(starved))
+        monkeypatch.setattr(system, "take", take)
+        with pytest.raises(ChildLostError, match="no answer in 10 s"):
+            child.receive(10)
+    assert waits == [10, 9, 4]
 
 
 def test_a_hang_is_a_timeout_and_the_rest_still_run():

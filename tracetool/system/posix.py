@@ -181,5 +181,13 @@ class Job:
         except (OSError, IndexError):
             return None
 
+    def seconds_without_core(self) -> float:
+        """The longest that one of its threads has waited for a core, in all. 0 if the system does not say."""
+        waits = [0]
+        for statistics in Path(f"/proc/{self.process.pid}/task").glob("*/schedstat"):
+            with suppress(OSError, IndexError):
+                waits.append(int(statistics.read_bytes().split()[1]))
+        return max(waits) / 1e9
+
     def kill(self) -> None:
         self.process.kill()

@@ -265,6 +265,10 @@ class Job:
                 total += counters[2]
         return total
 
+    def seconds_without_core(self) -> float:
+        """Windows does not say."""
+        return 0
+
     def kill(self) -> None:
         call(kernel32.TerminateJobObject, self._job, 1)
 

@@ -101,6 +101,8 @@ class Child:
             if broker is not None:
                 os.close(broker)
         self._process = self._job.process
+        self._starved = 0.0
+        """The seconds without a core that timeouts have made up for."""
         self._is_confined = launch.is_confined
         self.memory = MemoryBound(launch.base_memory)
         self.is_memory_bounded = launch.is_limited and self.memory.watch(self._job)
@@ -123,9 +125,8 @@ class Child:
 
     def receive(self, timeout: float, since: float | None = None) -> tuple[Kind, Any, float]:
         """The next message and when it came, within `timeout` seconds of `since` or of now."""
-        remaining = timeout - (0 if since is None else time.monotonic() - since)
         try:
-            frame = system.take(self._frames, min(max(remaining, 0), threading.TIMEOUT_MAX))
+            frame = self._take(timeout, 0 if since is None else time.monotonic() - since)
         except Empty:
             self.stop()
             raise ChildLostError(f"no answer in {timeout:g} s{self.last_words()}", "timeout") from None
@@ -147,6 +148,18 @@ class Child:
             text, is_device_lost = message
             raise self._failure(text, "device-lost" if is_device_lost else "crash")
         return kind, message, arrival
+
+    def _take(self, timeout: float, spent: float) -> tuple[Kind, bytes, float] | None:
+        """Time in which the driver waited for a core does not count, so that a busy machine accuses no driver."""
+        period = timeout
+        while True:
+            try:
+                return system.take(self._frames, min(max(period - spent, 0), threading.TIMEOUT_MAX))
+            except Empty:
+                starved = self._job.seconds_without_core()
+                period, spent, self._starved = min(period, starved - self._starved), 0, starved
+                if period < timeout / 20:
+                    raise
 
     def _death(self) -> ChildLostError:
         status = self._process.returncode
