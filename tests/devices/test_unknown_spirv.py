@@ -15,7 +15,7 @@ from tracetool.spirv.grammar import value_of
 from tracetool.trace.data import Zeros
 from tracetool.trace.model import Shader
 
-QCOM = "CooperativeMatrixConversionQCOM"
+QCOM = "TileShadingQCOM"
 DECLARATIONS = {
     QCOM: Instruction("OpCapability", operands=(value_of("Capability", QCOM),)),
     "capability #60000": Instruction("OpCapability", operands=(60000,)),

@@ -1,5 +1,6 @@
 """Every instruction in the table, against a real driver."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,8 @@ from tracetool.verdict.views import as_numbers
 AGAINST_REFERENCE = CompareOptions("reference")
 NOT_ON_LAVAPIPE = {"OpFmaKHR", "OpInBoundsPtrAccessChain"}
 """These have tests of their own. The second needs the Addresses capability, which Vulkan lacks."""
+ELSEWHERE = "(NV|QCOM|VALVE)$|Image|Untyped|Sized|^OpSubgroup|Barrier.+EXT|Coordinate|BitcastExtract|^[a-z]"
+"""Images, NVIDIA's extensions and those of docs/extensions.md have tests of their own."""
 
 
 def examined_on(device, dispatch):
@@ -75,7 +78,6 @@ def test_a_pointer_chain_that_promises_to_stay_in_bounds_is_the_plain_one(lavapi
 
 
 def test_the_cases_cover_the_table(monkeypatch):
-    """NVIDIA's extensions have tests of their own."""
     executed = set()
 
     def noting(name, handler):
@@ -85,7 +87,7 @@ def test_the_cases_cover_the_table(monkeypatch):
         monkeypatch.setitem(INSTRUCTIONS, name, noting(name, handler))
     for dispatch in [assembly(), matrices(), *(table.dispatch() for table in TABLES.values())]:
         assert evaluate(dispatch, Settings(bounds=False)).status == "ok"
-    assert {name for name in INSTRUCTIONS.keys() - executed if not name.endswith("NV")} == NOT_ON_LAVAPIPE
+    assert {name for name in INSTRUCTIONS.keys() - executed if not re.search(ELSEWHERE, name)} == NOT_ON_LAVAPIPE
 
 
 @pytest.mark.parametrize("name", device_cases.CASES)

@@ -58,7 +58,7 @@ def mode(*words):
 
 CASES = [
     ("capability #9999", False, beside("OpCapability", 9999)),
-    ("capability CooperativeMatrixConversionQCOM", True, beside("OpCapability", 4496)),
+    ("capability TileShadingQCOM", True, beside("OpCapability", 4495)),
     ("capability Kernel", False, beside("OpCapability", 6)),
     ("extension SPV_XYZ_new", False, beside("OpExtension", *encode_string("SPV_XYZ_new"))),
     ("extension SPV_KHR_quad_control", True, beside("OpExtension", *encode_string("SPV_KHR_quad_control"))),

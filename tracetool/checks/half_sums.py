@@ -19,6 +19,7 @@ from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, 
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import scalar_type_of
+from tracetool.spirv.usage import PRODUCTS
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
@@ -26,7 +27,6 @@ from tracetool.verdict.narrowing import parts_of
 from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import as_numbers, views_of
 
-_PRODUCT = "OpCooperativeMatrixMulAddKHR"
 _NOTED_ERROR = 2.0**-6
 """Of the sum's size. That is 32 times the error of one rounding, and leaves 6 of the 11 bits or fewer."""
 _LEAST_TERMS, _JUDGED_EVERY = 64, 8
@@ -75,7 +75,7 @@ class HalfSums(Check):
         instruction, result = executed.site.instruction, executed.result
         ids = instruction.arguments if instruction.op == "OpExtInst" else instruction.operands[:3]
         operands = [executed.operands[id] for id in ids]
-        if instruction.op == _PRODUCT:
+        if instruction.op in PRODUCTS:
             self._multiply_add(executed, operands)
         elif isinstance(result, tuple):
             for parts in zip(result, *operands, strict=True):
@@ -158,7 +158,7 @@ class HalfSums(Check):
     def _note(self, executed: Executed, terms: int, error: float) -> None:
         instruction = executed.site.instruction
         is_half = scalar_type_of(self.module, instruction).width == 16
-        what = f"{terms:,} {'matrix products' if instruction.op == _PRODUCT else 'terms'}"
+        what = f"{terms:,} {'matrix products' if instruction.op in PRODUCTS else 'terms'}"
         type = "in f16" if is_half else "with RelaxedPrecision, which allows f16"
         message = (
             f"sums {type}, and loses most of its precision: after {what}, rounding has moved the sum by "
@@ -195,7 +195,7 @@ def _additions(module: Module) -> frozenset[int]:
     def adds(each: Instruction) -> bool:
         if each.op == "OpExtInst":
             return module.extended_name(each) == ("GLSL.std.450", "Fma")
-        return each.op in ("OpFAdd", "OpFSub", "OpFmaKHR", _PRODUCT)
+        return each.op in ("OpFAdd", "OpFSub", "OpFmaKHR", *PRODUCTS)
 
     def is_half(each: Instruction) -> bool:
         type = scalar_type_of(module, each)

@@ -25,7 +25,11 @@ class UnsupportedShape(Check):
             return
         recorder = self.dispatch.recorder
         native = recorder if recorder and recorder.executed == "native" else None
-        if device is None:
+        listed = device.properties if device else native and native.properties
+        if self.kernel.reflection.has_nv_matrices or (listed and "cooperativeMatrixProperties2" in listed.features):
+            # Each of these has a further list of shapes, so a shape that the usual one lacks proves nothing.
+            self._check_recorder(None)
+        elif device is None:
             self._check_recorder(native)
         elif native and native.device != device.name:
             # An application picks its shapes for its device, so that another lacks them is no fault.

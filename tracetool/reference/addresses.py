@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracetool.elements import ELEMENT_TYPES
 from tracetool.reference.lanes import Array
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Region
@@ -18,14 +19,18 @@ from tracetool.reference.values import (
 from tracetool.spirv import types
 from tracetool.trace.data import Zeros
 
+BYTE = types.Scalar(0, 1, 1, ELEMENT_TYPES["u8"])
 _LENT_FROM, _LENT_APART = 0xF << 60, 1 << 44
 
 
 def targets(machine: Machine, step: Step, id: int) -> Iterator[Any]:
     """What the pointer `id` points to. Where lanes differ in that, only those concerned are active for each."""
     pointer = machine[id]
+    if machine.program.has_untyped_pointers and is_untyped(machine, id):
+        pointer = retyped(pointer, _accessed_type(machine, step))
     if isinstance(pointer, Value):
-        pointer = _resolve(machine, step, pointer, pointee_of(machine, id))
+        type = pointer.pointee if isinstance(pointer, Address) else pointee_of(machine, id)
+        pointer = _resolve(machine, step, pointer, type)
     if not isinstance(pointer, Choice):
         yield pointer
         return
@@ -33,6 +38,34 @@ def targets(machine: Machine, step: Step, id: int) -> Iterator[Any]:
         if machine.mask.any(where):
             with machine.only(where):
                 yield option
+
+
+def is_untyped(machine: Machine, id: int) -> bool:
+    type = machine.types.type_of(id)
+    return isinstance(type, types.Pointer) and not type.pointee
+
+
+def retyped(pointer: Any, type: types.Type) -> Any:
+    """A pointer to the same bytes. One that has this type already keeps the layout of its matrices."""
+    if isinstance(pointer, Choice):
+        return Choice([(where, retyped(each, type)) for where, each in pointer.options])
+    if isinstance(pointer, MemoryPointer):
+        return pointer if pointer.type.id == type.id else replace(pointer, type=type)
+    if not isinstance(pointer, Value) or (isinstance(pointer, Address) and pointer.pointee.id == type.id):
+        return pointer
+    address = Address(pointer.data, pointer.low, pointer.high, pointer.undefined, pointer.kinds)
+    address.pointee = type
+    return address
+
+
+def _accessed_type(machine: Machine, step: Step) -> types.Type:
+    """What an instruction takes an untyped pointer to point to."""
+    access = step.instruction
+    if step.name == "OpCopyMemory":
+        return machine.program.copied_type(access)
+    if step.name not in ("OpLoad", "OpStore") and not step.name.startswith("OpAtomic"):
+        return BYTE  # So the stride of a matrix counts bytes.
+    return step.type or machine.types.type_of(access.value if "Atomic" in step.name else access.object)
 
 
 def pointee_of(machine: Machine, id: int) -> types.Type:

@@ -22,6 +22,7 @@ from tracetool.spirv.control import cases_of, targets_of
 
 _EFFECTS = ("OpAtomic", "OpGroup", "OpSubgroup", "OpCooperative", "OpCopyMemory", "OpControlBarrier", "OpReturn")
 """What other lanes, or later code, may notice."""
+_QUERIES = ("OpCooperativeMatrixLength", "OpCooperativeMatrixGetCoordinate")
 MAX_TRIED_BLOCKS = 32
 
 
@@ -304,7 +305,7 @@ def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: in
         if not following or not all((start if may_loop else index + 1) <= each <= end for each in following):
             return False
         for step in node.steps:
-            has_effect = step.name.startswith(_EFFECTS) and step.name != "OpCooperativeMatrixLengthKHR"
+            has_effect = step.name.startswith(_EFFECTS) and not step.name.startswith(_QUERIES)
             if has_effect or step.name in ("OpFunctionCall", "Modf", "Frexp"):
                 return False
             if step.name == "OpStore" and not _is_register(machine, step.instruction.pointer):

@@ -44,9 +44,10 @@ def for_elements(
     active: Array,
     *,
     in_pieces: bool = False,
-) -> Value:
-    """The matrix of the function's results. Arrays in the arguments, and `active`, have rows and columns.
+) -> Any:
+    """The matrix of the function's results, or one for each component of a vector.
 
+    Arrays in the arguments, and `active`, have rows and columns.
     `matrix` says who holds the elements. The arguments may have fewer of them, as the halves of a reduction have.
     `in_pieces` cuts rows short, so that what is the same along a piece, as a block of weights is, is worked out once.
     """
@@ -59,7 +60,12 @@ def for_elements(
         _Band(machine, matrix, range(rows)[start : start + step], columns, width) for start in range(0, rows, step)
     ]
     results = [band.call(function, arguments, active) for band in bands]
-    return results[0] if len(results) == 1 else concatenate(results, [len(band.rows) for band in bands], AXES)
+    if len(results) == 1:
+        return results[0]
+    lengths = [len(band.rows) for band in bands]
+    if isinstance(results[0], tuple):
+        return tuple(concatenate(parts, lengths, AXES) for parts in zip(*results, strict=True))
+    return concatenate(results, lengths, AXES)
 
 
 def by_holder(machine: Machine, value: Any, matrix: types.CooperativeMatrix) -> Any:
@@ -102,7 +108,7 @@ class _Band(Observer):
         """Of the lanes of one matrix."""
         self._copies: list[tuple[Cell, object]] = []
 
-    def call(self, function: int, arguments: Sequence[Any], active: Array) -> Value:
+    def call(self, function: int, arguments: Sequence[Any], active: Array) -> Any:
         outer = self.machine.batch
         extent = (self.height, self.width, self.matrices)
         batch = _ElementBatch(outer.group_ids, outer.workgroup_size, outer.subgroup_size, outer, *extent)
@@ -110,11 +116,12 @@ class _Band(Observer):
         inner.observers = [self] if self.machine.observers else []
         inner.mask = Mask(self._to_lanes(active))
         if not inner.mask.array.any():
-            return self.machine.filled(self.matrix)  # type: ignore[no-any-return]
-        result: Value = inner.call(function, _map(arguments, self._to_lanes))
+            blank, returned = self.machine.filled(self.matrix), self.machine.program.routine(function).result
+            return (blank,) * returned.length if isinstance(returned, types.Sequential) else blank
+        result = inner.call(function, _map(arguments, self._to_lanes))
         if any(cell.layers is not layers for cell, layers in self._copies):
             raise UnsupportedError("a function that is called for a matrix's elements writes a global variable")
-        return result.map(self._to_matrix)
+        return _map(result, self._to_matrix)
 
     def instruction(self, executed: Executed) -> None:
         for observer in self.machine.observers:

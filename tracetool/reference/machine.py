@@ -15,7 +15,7 @@ from tracetool.reference.fragment_layout import FragmentLayout, fragments_of
 from tracetool.reference.intervals import Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, Batch, Mask, padded, uniform
 from tracetool.reference.observers import Observer, Origin, OriginKind, Region, TaintedBranch
-from tracetool.reference.pointers import Choice, MemoryPointer, VariablePointer
+from tracetool.reference.pointers import Choice, MemoryPointer, VariablePointer, Window
 from tracetool.reference.program import Step, dtype_of, part_types
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import (
@@ -32,6 +32,10 @@ from tracetool.reference.values import (
 )
 from tracetool.spirv import types
 from tracetool.spirv.constants import Constant
+from tracetool.trace.data import Zeros
+
+NOWHERE = Space(Zeros(0))
+"""Where null pointers point."""
 
 
 class Machine(dict[int, Any]):
@@ -256,6 +260,9 @@ class Machine(dict[int, Any]):
             return self._constant(constant[0], type.item).map(lambda array: padded(array, AXES + 2))
         if isinstance(constant, tuple):
             return tuple(self._constant(*part) for part in zip(constant, part_types(type), strict=True))
+        if isinstance(type, types.Pointer) and type.storage != types.PHYSICAL:
+            nowhere = Window(Region(type.storage, "a null pointer", 0), NOWHERE, 0)
+            return MemoryPointer(nowhere, uniform(0, np.int64), self.types.type(type.pointee or type.id))
         if not constant:
             return self.filled(type)
         dtype = dtype_of(type)

@@ -108,6 +108,12 @@ class Barrier:
     semantics: frozenset[str]
     active: Array
 
+    @property
+    def half(self) -> Literal["arrive", "wait"] | None:
+        """Of a split barrier, which orders what comes before its first half with what comes after its second."""
+        op = self.site.instruction.op
+        return "arrive" if "Arrive" in op else "wait" if "Wait" in op else None
+
 
 @dataclass(eq=False, slots=True)
 class Cooperation:

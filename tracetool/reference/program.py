@@ -26,6 +26,8 @@ MAX_PARTS = 1 << 16
 """Scalars in one value."""
 MAX_REGISTER_PARTS = 512
 """A variable with more scalars lives in memory, where a store does not copy all of it."""
+TRANSPOSED, MICROSCALED = "transposed ", "microscaled "
+"""These start the name of a step whose decoration, or whose type, gives its instruction another meaning."""
 _COMPUTING = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Non-Uniform")
 
 
@@ -178,6 +180,7 @@ class Program:
                 f"a workgroup has {self.invocations} invocations, and the reference runs 1 to {MAX_WORKGROUP_SIZE}"
             )
         self.types = Specialized(self.module, dict(kernel.specialization), self.matrix_length)
+        self.has_untyped_pointers = "UntypedPointersKHR" in self.module.capabilities
         self._routines: dict[int, Routine] = {}
         self._variables: dict[int, tuple[Instruction, str, types.Type | None]] = {}
         self._parts: dict[int, int] = {}
@@ -211,8 +214,12 @@ class Program:
         type = self.types.type(each.type) if each.type else None
         if type:
             self.check_size(type)
-        if name == "OpCopyMemory" and isinstance(source := self.types.type_of(each.source), types.Pointer):
-            self.check_size(self.types.type(source.pointee))
+        if name == "OpCopyMemory":
+            self.check_size(self.copied_type(each))
+        if "CooperativeMatrixTransposeEXT" in self.module.decorations(each.id):
+            name = TRANSPOSED + name
+        elif type and name in ("OpFConvert", "OpBitcast"):
+            name = MICROSCALED + name if any(map(types.is_microscaled, (type, self.types.type_of(*operands)))) else name
         parts = self.parts(type) if type else 1
         step = Step(site, each, name, each.id, type, operands, self.module.decorations(each.id))
         step.cost = work.INSTRUCTION.fixed + work.INSTRUCTION.per_element * parts
@@ -227,6 +234,11 @@ class Program:
             definition = self.module.definition(id)
             self._variables[id] = definition, storage_of(definition), self.types.variable_type(id)
         return self._variables[id]
+
+    def copied_type(self, copy: Instruction) -> types.Type:
+        """Of an OpCopyMemory, one of whose pointers may be untyped."""
+        source, target = (getattr(self.types.type_of(id), "pointee", 0) for id in (copy.source, copy.target))
+        return self.types.type(source or target)
 
     def parts(self, type: types.Type) -> int:
         """How many scalars a type has."""

@@ -17,6 +17,7 @@ from tracetool.reference.program import Program, dtype_of
 from tracetool.reference.spaces import Space, WorkgroupSpace
 from tracetool.reference.values import UNWRITTEN, Value
 from tracetool.spirv import grammar, types
+from tracetool.spirv.module import VARIABLES
 from tracetool.spirv.reflect import binding_of
 from tracetool.spirv.usage import storage_of
 from tracetool.trace.data import Zeros
@@ -28,8 +29,8 @@ def variable(machine: Machine, id: int) -> Any:
     """A pointer to a new variable."""
     module = machine.program.module
     definition, storage, type = machine.program.variable(id)
-    if definition.op != "OpVariable" or type is None:
-        raise UnsupportedError(f"the reference lacks {definition.op}")
+    if type is None:
+        raise UnsupportedError(f"the reference lacks {definition.op} without a data type")
     if storage in ("StorageBuffer", "Uniform"):
         return _buffers(machine, id, storage, type)
     if storage == "UniformConstant":
@@ -74,7 +75,7 @@ def _window(machine: Machine, id: int, storage: str, size: int, initialized: boo
     if is_overlaid:
         if machine.overlay:
             return machine.overlay  # type: ignore[no-any-return]
-        blocks = [each for each in module.declared("OpVariable") if storage_of(each) == storage and is_block(each.id)]
+        blocks = [each for each in module.declared(*VARIABLES) if storage_of(each) == storage and is_block(each.id)]
         size = max(held.size for each in blocks if (held := machine.types.variable_type(each.id)))
         initialized = any(each.initializer for each in blocks)
     owners = batch.group_index if storage == "Workgroup" else batch.index

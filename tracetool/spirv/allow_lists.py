@@ -20,14 +20,17 @@ _CAPABILITIES = """
     CooperativeMatrixKHR CooperativeMatrixBlockLoadsNV CooperativeMatrixTensorAddressingNV TensorAddressingNV
     CooperativeMatrixReductionsNV CooperativeMatrixConversionsNV CooperativeMatrixPerElementOperationsNV
     CooperativeMatrixReductionsEXT CooperativeMatrixConversionsEXT CooperativeMatrixPerElementOperationsEXT
-    CooperativeVectorNV CooperativeVectorTrainingNV
+    CooperativeMatrixGetCoordinateEXT CooperativeMatrixDecodeVectorNV CooperativeMatrixConversionQCOM
+    CooperativeMatrixNV CooperativeVectorNV CooperativeVectorTrainingNV DotProduct*VALVE
+    Float4EXT Float6EXT Float8UnsignedE8M0EXT MXInt8EXT BitcastExtractEXT
+    UntypedPointersKHR Shader64BitIndexingEXT LongVectorEXT SplitBarrierEXT SubgroupBallotKHR SubgroupVoteKHR
     Image1D ImageBuffer ImageCubeArray ImageGatherExtended ImageQuery Sampled1D SampledBuffer SampledCubeArray MinLod
     StorageImageExtendedFormats StorageImage*WithoutFormat Int64ImageEXT ImageReadWriteLodAMD
 """
 # These only permit instructions or variables that are refused by name where they are used, or belong to other stages.
 _PERMISSIONS = """
     ImageMSArray StorageImageMultisample
-    SubgroupBallotKHR SubgroupVoteKHR ShaderClockKHR ClipDistance CullDistance DemoteToHelperInvocation
+    ShaderClockKHR ClipDistance CullDistance DemoteToHelperInvocation
     DerivativeControl DrawParameters Geometry InputAttachment InterpolationFunction MultiView SampleRateShading
     StorageInputOutput16 Tessellation
 """
@@ -45,11 +48,14 @@ _EXTENSIONS = """
     SPV_EXT_shader_image_int64 SPV_AMD_shader_image_load_store_lod
     SPV_GOOGLE_decorate_string SPV_GOOGLE_hlsl_functionality1 SPV_GOOGLE_user_type
     SPV_NV_cooperative_matrix2 SPV_NV_cooperative_vector SPV_NV_tensor_addressing SPV_NV_shader_atomic_fp16_vector
+    SPV_NV_cooperative_matrix SPV_NV_cooperative_matrix_decode_vector SPV_EXT_cooperative_matrix_maintenance1
+    SPV_QCOM_cooperative_matrix_conversion SPV_VALVE_mixed_float_dot_product SPV_EXT_ocp_microscaling_types
+    SPV_KHR_untyped_pointers SPV_EXT_shader_64bit_indexing SPV_EXT_long_vector SPV_EXT_split_barrier
 """
 _DECORATIONS = """
     SpecId Block BufferBlock RowMajor ColMajor ArrayStride MatrixStride Offset BuiltIn Binding DescriptorSet
     RelaxedPrecision FPRoundingMode FPFastMathMode NoContraction SaturatedToLargestFloat8NormalConversionEXT
-    NoSignedWrap NoUnsignedWrap Volatile Coherent
+    NoSignedWrap NoUnsignedWrap Volatile Coherent CooperativeMatrixTransposeEXT
 """
 # Notes for tools, what the compiler may assume of pointers, and the interfaces of other stages.
 _IDLE_DECORATIONS = """
@@ -66,7 +72,7 @@ ALLOW_LISTS = {
     "MemoryModel": "Simple GLSL450 Vulkan",
     "ExecutionMode": """
         LocalSize LocalSizeId DenormPreserve DenormFlushToZero SignedZeroInfNanPreserve RoundingModeRTE RoundingModeRTZ
-        FPFastMathDefault SubgroupUniformControlFlowKHR MaximallyReconvergesKHR
+        FPFastMathDefault SubgroupUniformControlFlowKHR MaximallyReconvergesKHR Shader64BitIndexingEXT
     """,
     "Decoration": _DECORATIONS + _IDLE_DECORATIONS,
     "BuiltIn": """
@@ -78,7 +84,10 @@ ALLOW_LISTS = {
         Function Private Workgroup Input PushConstant Uniform StorageBuffer PhysicalStorageBuffer
         UniformConstant Image Output
     """,
-    "FPEncoding": "BFloat16KHR Float8E4M3EXT Float8E5M2EXT",
+    "FPEncoding": """
+        BFloat16KHR Float8E4M3EXT Float8E5M2EXT Float4E2M1EXT Float6E2M3EXT Float6E3M2EXT Float8UnsignedE8M0EXT
+        MXInt8EXT
+    """,
     "FPRoundingMode": "RTE RTZ RTP RTN",
     "FPFastMathMode": "NotNaN NotInf NSZ AllowRecip Fast AllowContract AllowReassoc AllowTransform",
     "FunctionControl": "Inline DontInline Pure Const",
@@ -103,7 +112,7 @@ ALLOW_LISTS = {
     "CooperativeMatrixLayout": "RowMajorKHR ColumnMajorKHR",
     "CooperativeMatrixOperands": "Matrix*SignedComponentsKHR SaturatingAccumulationKHR",
     "CooperativeMatrixReduce": "Row Column 2x2",
-    "TensorAddressingOperands": "TensorView DecodeFunc",
+    "TensorAddressingOperands": "TensorView DecodeFunc DecodeVectorFunc",
     "TensorClampMode": "Undefined Constant ClampToEdge Repeat RepeatMirrored",
     "CooperativeVectorMatrixLayout": "RowMajorNV ColumnMajorNV InferencingOptimalNV TrainingOptimalNV",
     "ComponentType": """

@@ -65,7 +65,7 @@ _SIGNED: dict[str, Callable[..., int]] = {
 
 def width_of(type: Type) -> int:
     if isinstance(type, Scalar):
-        return type.element.bits
+        return type.bits
     if isinstance(type, Bool):
         return 1
     raise SpirvError(f"the shader uses %{type.id} as a scalar type, which it is not")
@@ -127,6 +127,9 @@ def compute(op: str, result: Type, arguments: Sequence[tuple[Type, Constant]]) -
 
 
 def _convert_float(bits: int, source: Type, result: Type, *, quantize: bool) -> int:
+    if isinstance(source, Scalar) and source.encoding:
+        bits = int(np.float64(source.encoding.numbers[bits]).view(np.uint64))
+        source = Scalar(source.id, 8, 8, ELEMENT_TYPES["f64"])
     if not all(isinstance(each, Scalar) and each.element.kind == "float" for each in (source, result)):
         raise SpirvError("the shader converts a constant between float types that are none")
     assert isinstance(source, Scalar) and isinstance(result, Scalar)

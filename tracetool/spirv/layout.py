@@ -89,7 +89,7 @@ def _blocks(specialized: Specialized) -> Iterator[tuple[types.Type, bool]]:
 
 
 def _vector_alignment(length: int, component_size: int) -> int:
-    return max(component_size, 1) * (2 if length == 2 else 4)
+    return max(component_size, 1) * (length if length <= 2 else 4)
 
 
 def _is_placed_well(member: types.Member, alignment: int) -> bool:

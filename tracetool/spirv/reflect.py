@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from tracetool.errors import SpirvError
-from tracetool.spirv import grammar, types
+from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.image_types import binding_kind, handle_kind, image_type
 from tracetool.spirv.module import Module
@@ -19,7 +19,7 @@ from tracetool.spirv.reflection_model import (
     SpecConstant,
 )
 from tracetool.spirv.specialize import Specialized, held_type
-from tracetool.spirv.usage import Usage, element_of, storage_of, usage_of
+from tracetool.spirv.usage import Usage, element_of, saturates, signs_of, storage_of, usage_of
 
 DESCRIPTOR_STORAGE = ("StorageBuffer", "Uniform", "UniformConstant")
 
@@ -161,7 +161,7 @@ def _shared_size(specialized: Specialized, usage: Usage) -> int:
 
 
 def _matrix(type: types.Type) -> MatrixType | None:
-    if isinstance(type, types.CooperativeMatrix) and type.use:
+    if isinstance(type, types.CooperativeMatrix):
         return MatrixType(type.item.element, type.rows, type.columns, type.use, type.scope)
     return None
 
@@ -175,11 +175,6 @@ def _product(specialized: Specialized, instruction: Instruction) -> MatrixProduc
     if len(matrices) < 4:
         return None
     elements = [each.item.element for each in matrices]
-    flags = []
-    if instruction.op.endswith("KHR"):
-        flags = grammar.flags_of("CooperativeMatrixOperands", instruction.cooperative_matrix_operands or 0)
-        signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
-        elements = list(map(types.with_sign, elements, signs))
-    a, b, c, result = elements
+    a, b, c, result = map(types.with_sign, elements, signs_of(specialized.module, instruction))
     m, n, k = matrices[0].rows, matrices[1].columns, matrices[0].columns
-    return MatrixProduct(m, n, k, a, b, c, result, "SaturatingAccumulationKHR" in flags, matrices[0].scope)
+    return MatrixProduct(m, n, k, a, b, c, result, saturates(instruction), matrices[0].scope)

@@ -87,8 +87,12 @@ class MatrixType:
     type: ElementType
     rows: int
     columns: int
-    use: Literal["A", "B", "accumulator"]
+    use: Literal["A", "B", "accumulator"] | None
+    """None for SPV_NV_cooperative_matrix, whose types serve for all three."""
     scope: Literal["subgroup", "workgroup"]
+
+    def __str__(self) -> str:
+        return f"{self.rows}×{self.columns} {self.type} {self.use or ''}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,11 @@ class Reflection:
     @property
     def uses_addresses(self) -> bool:
         return self.reads_addresses or self.writes_addresses
+
+    @property
+    def has_nv_matrices(self) -> bool:
+        """Those of SPV_NV_cooperative_matrix, for which a device has a list of shapes of their own."""
+        return "CooperativeMatrixNV" in self.capabilities
 
     @property
     def has_vectors(self) -> bool:

@@ -8,6 +8,7 @@ from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import constants, grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.constants import Constant
+from tracetool.spirv.microscaling import encoding_of
 from tracetool.spirv.module import VARIABLES, EntryPoint, Module
 from tracetool.spirv.types import Type
 
@@ -15,6 +16,7 @@ MAX_DEPTH = 255
 """The specification's universal limit on the nesting of structs, applied to all composites."""
 MAX_TYPE_SIZE = 1 << 48
 MAX_VECTOR_LENGTH = 16
+"""Without SPV_EXT_long_vector."""
 MAX_CONSTANT_PARTS = 1 << 22
 """Over all the composite constants that are evaluated."""
 MAX_MATRIX_LAYOUTS = 1 << 16
@@ -127,7 +129,7 @@ class Specialized:
     def _type(self, definition: Instruction) -> Type:
         op, id = definition.op, definition.id
         if element := types.element_type(definition):
-            return types.Scalar(id, element.size, element.size, element)
+            return types.Scalar(id, element.size, element.size, element, encoding_of(definition))
         if op == "OpTypeBool":
             return types.Bool(id, 4, 4)
         if op in types.POINTERS:
@@ -145,17 +147,18 @@ class Specialized:
 
     def _sequential(self, definition: Instruction) -> Type:
         op, _, id, (item_type, *count) = definition
-        item = self.type(item_type)
+        item, kind = self.type(item_type), _SEQUENTIAL[op]
+        is_long = kind in (types.Vector, types.CooperativeVector) and "LongVectorEXT" in self.module.capabilities
         if op in ("OpTypeVector", "OpTypeMatrix"):
             length = count[0]
             is_column = isinstance(item, types.Vector)
-            if not 2 <= length <= MAX_VECTOR_LENGTH or is_column != (op == "OpTypeMatrix"):
+            if not (length if is_long else 2 <= length <= MAX_VECTOR_LENGTH) or is_column != (op == "OpTypeMatrix"):
                 raise SpirvError(f"the shader's {definition} has {length} of %{item.id}, which SPIR-V does not allow")
         else:
             length = 0 if op == "OpTypeRuntimeArray" else self.integer(count[0])
         stride = self.module.decoration("ArrayStride", id) or types.align(item.size, item.alignment)
         size = length and (length - 1) * stride + item.size
-        return _SEQUENTIAL[op](id, size, item.alignment, item, length, stride)
+        return (types.Vector if is_long else kind)(id, size, item.alignment, item, length, stride)
 
     def _struct(self, definition: Instruction) -> Type:
         members, end = [], 0

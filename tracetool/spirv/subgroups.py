@@ -12,6 +12,16 @@ from tracetool.spirv.usage import usage_of
 SUBGROUP_SCOPE = grammar.value_of("Scope", "Subgroup")
 WORKGROUP_SCOPE = grammar.value_of("Scope", "Workgroup")
 
+LEGACY_OPERATIONS = {
+    "OpSubgroupBallotKHR": "OpGroupNonUniformBallot",
+    "OpSubgroupFirstInvocationKHR": "OpGroupNonUniformBroadcastFirst",
+    "OpSubgroupReadInvocationKHR": "OpGroupNonUniformShuffle",
+    "OpSubgroupAllKHR": "OpGroupNonUniformAll",
+    "OpSubgroupAnyKHR": "OpGroupNonUniformAny",
+    "OpSubgroupAllEqualKHR": "OpGroupNonUniformAllEqual",
+}
+"""With the instruction that means the same, and takes a scope before the same operands."""
+
 BLIND_BUILT_INS = ("NumWorkgroups", "WorkgroupId", "LocalInvocationId", "GlobalInvocationId", "LocalInvocationIndex")
 """The inputs of a compute shader that have nothing to do with subgroups."""
 

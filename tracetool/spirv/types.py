@@ -10,6 +10,7 @@ from typing import Literal
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.microscaling import Encoding, encoding_of
 
 PHYSICAL = "PhysicalStorageBuffer"
 POINTERS = ("OpTypePointer", "OpTypeUntypedPointerKHR")
@@ -32,6 +33,12 @@ class Bool(Type):
 @dataclass(frozen=True, eq=False)
 class Scalar(Type):
     element: ElementType
+    encoding: Encoding | None = None
+    """Of a microscaling type, whose `element` is the u8 that holds its bits."""
+
+    @property
+    def bits(self) -> int:
+        return self.encoding.bits if self.encoding else self.element.bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +118,8 @@ class Opaque(Type):
 
 def element_type(definition: Instruction) -> ElementType | None:
     """What an OpTypeInt or OpTypeFloat declares, if it is a known element type."""
+    if encoding_of(definition):
+        return ELEMENT_TYPES["u8"]
     if definition.op == "OpTypeInt":
         name = f"{'s' if definition.signedness else 'u'}{definition.width}"
     elif definition.op == "OpTypeFloat":
@@ -122,6 +131,11 @@ def element_type(definition: Instruction) -> ElementType | None:
         return None
     found = ELEMENT_TYPES.get(name)
     return found if found and found.bits == definition.width else None
+
+
+def is_microscaled(type: Type) -> bool:
+    item = type.item if isinstance(type, Vector | CooperativeVector) else type
+    return isinstance(item, Scalar) and item.encoding is not None
 
 
 def with_sign(element: ElementType, signed: bool) -> ElementType:

@@ -14,6 +14,12 @@ from tracetool.spirv.specialize import MATRIX_TYPES, held_type
 from tracetool.spirv.structure import check_calls, check_structure
 
 PRODUCTS = ("OpCooperativeMatrixMulAddKHR", "OpCooperativeMatrixMulAddNV")
+NUMERIC_CONVERSIONS = (
+    *("OpConvertFToU", "OpConvertFToS", "OpConvertSToF", "OpConvertUToF"),
+    *("OpUConvert", "OpSConvert", "OpFConvert"),
+)
+MIXED_DOTS = ("OpFDot2MixAcc32VALVE", "OpFDot2MixAcc16VALVE", "OpFDot4MixAcc32VALVE")
+SPLIT_BARRIERS = ("OpControlBarrierArriveEXT", "OpControlBarrierWaitEXT")
 
 MATRIX_LOADS = ("OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixLoadNV", "OpCooperativeMatrixLoadTensorNV")
 LOADS = {"OpLoad", "OpAtomicLoad", "OpCooperativeVectorLoadNV", *MATRIX_LOADS}
@@ -94,6 +100,21 @@ def element_of(accesses: Iterable[Access]) -> ElementType | None:
     best = max((each[:2] for each in ranked), default=None)
     elements = {element for writes, cooperative, element in ranked if (writes, cooperative) == best}
     return elements.pop() if len(elements) == 1 else None
+
+
+def signs_of(module: Module, product: Instruction) -> list[bool]:
+    """Whether a multiply-add takes A, B, C and its result as signed. In SPV_NV_cooperative_matrix their types say."""
+    if product.op.endswith("KHR"):
+        flags = grammar.flags_of("CooperativeMatrixOperands", product.cooperative_matrix_operands or 0)
+        return [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
+    matrices = (module.definition(module.definition(id).type) for id in (product.a, product.b, product.c, product.id))
+    components = (module.definition(each.component_type) for each in matrices)
+    return [each.op == "OpTypeInt" and each.signedness == 1 for each in components]
+
+
+def saturates(product: Instruction) -> bool:
+    mask = product.cooperative_matrix_operands or 0 if product.op.endswith("KHR") else 0
+    return "SaturatingAccumulationKHR" in grammar.flags_of("CooperativeMatrixOperands", mask)
 
 
 def storage_of(instruction: Instruction) -> str:

@@ -70,6 +70,8 @@ class Kernel:
     """(constant id, bytes), sorted, where the application gave another size than the constant has."""
     maintenance8: bool = False
     """Whether the application enabled VK_KHR_maintenance8, which defines the remainders of negative integers."""
+    indexing_64bit: bool = False
+    """The pipeline's flag of VK_EXT_shader_64bit_indexing."""
 
     @cached_property
     def reflection(self) -> Reflection:
@@ -84,6 +86,11 @@ class Kernel:
     @property
     def has_robust_images(self) -> bool:
         return not self.robust.isdisjoint(("images", "images2"))
+
+    @property
+    def has_64bit_indexing(self) -> bool:
+        """By the pipeline's flag or by the shader's execution mode, which mean the same."""
+        return self.indexing_64bit or "Shader64BitIndexingEXT" in self.shader.module.entry_point(self.entry).modes
 
     @property
     def needs_full_subgroups(self) -> bool:

@@ -10,6 +10,11 @@ from tracetool.spirv.types import ENCODINGS, element_type
 from tracetool.trace.model import Dispatch, Kernel
 
 _SLOWER = "; a lowered kernel takes longer to compile and to run, so a larger `--timeout` may be all that it needs"
+_LOWERED = (
+    *("DotProductFloat", "DotProductBFloat", "Float4EXT", "Float6EXT", "Float8UnsignedE8M0EXT", "MXInt8EXT"),
+    *("UntypedPointersKHR", "Shader64BitIndexingEXT", "LongVectorEXT", "SplitBarrierEXT"),
+)
+"""Capabilities, by the start of their names."""
 
 
 class LoweringDevice(VulkanDevice):
@@ -42,4 +47,6 @@ class LoweringDevice(VulkanDevice):
 
 def _has_something_to_lower(kernel: Kernel) -> bool:
     floats = map(element_type, kernel.shader.module.declared("OpTypeFloat"))
+    if kernel.indexing_64bit or any(name.startswith(_LOWERED) for name in kernel.reflection.capabilities):
+        return True
     return kernel.reflection.cooperative or any(each and each.name in ENCODINGS.values() for each in floats)

@@ -184,6 +184,8 @@ def _inspections(values: Specialized) -> Iterator[tuple[types.CooperativeMatrix,
         indexed: list[types.Type] = []
         if operation.op == "OpCooperativeMatrixLengthKHR":
             indexed = [values.type(operation.type_)]
+        elif operation.op == "OpCooperativeMatrixGetCoordinateEXT":
+            indexed = [values.type_of(operation.matrix)]
         elif operation.op in ("OpAccessChain", "OpInBoundsAccessChain"):
             indexed = chain_types(values, operation)[-1:]
         elif operation.op in ("OpCompositeExtract", "OpCompositeInsert"):

@@ -6,9 +6,9 @@ from functools import partial
 
 from tracetool.devices.lowering.arrays import MOVES, ArrayRewriter
 from tracetool.devices.lowering.fragment_layout import Layout, Shape, choose_grid, matrix_type
-from tracetool.devices.lowering.matrix_memory import Tile
+from tracetool.devices.lowering.matrix_memory import Tile, as_index
 from tracetool.devices.lowering.matrix_products import Product, multiply_in_grid
-from tracetool.devices.lowering.rewriter import cannot_lower, capability_of
+from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, component_of
 from tracetool.devices.lowering.staging import SCOPES
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import types
@@ -82,6 +82,8 @@ class Matrices(ArrayRewriter):
         if op == "OpCooperativeMatrixLengthKHR":
             length = self.fragment(self.matrices[instruction.type_]).length
             self.define(instruction, self.declare("OpConstant", length, type=type))
+        elif op == "OpCooperativeMatrixGetCoordinateEXT":
+            self.define(instruction, self._coordinate(instruction))
         elif op == "OpCooperativeMatrixStoreKHR":
             with self.as_one_step(instruction):
                 self._tile(instruction, self.matrix_of(instruction.object)).store(self.elements(instruction.object))
@@ -98,6 +100,14 @@ class Matrices(ArrayRewriter):
             self.define(instruction, self.emit("OpFunctionCall", type, function, *operands))
         else:
             self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._elements_of(instruction))))
+
+    def _coordinate(self, query: Instruction) -> int:
+        matrix, index, result = self.matrix_of(query.matrix), as_index(self, query.index_), self.values.type(query.type)
+        fragment, found = self.fragment(matrix), []
+        for block, size, op in zip(self.own_block(matrix), fragment[:2], ("OpUDiv", "OpUMod"), strict=True):
+            terms = self.with_constant("OpIMul", block, size), self.with_constant(op, index, fragment.columns)
+            found.append(self.emit("OpIAdd", component_of(result).id, *terms))
+        return self.compose(result, found)
 
     def _elements_of(self, instruction: Instruction) -> list[int]:
         op, type, _, operands = instruction

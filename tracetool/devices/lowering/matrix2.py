@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tracetool.devices.lowering.fragment_layout import Fragment, Shape, choose_fragments
+from tracetool.devices.lowering.lane_arrays import ARRAY_OPERATIONS, LaneArrays
 from tracetool.devices.lowering.matrices import Matrices, changes_use
 from tracetool.devices.lowering.matrix_products import Product
 from tracetool.devices.lowering.rewriter import U32, cannot_lower, element_of
@@ -32,6 +33,7 @@ def lower_matrices2(module: Module, target: Target) -> Module:
     matrices = [values.type(each.id) for each in module.declared(*MATRIX_TYPES)]
     is_needed = (
         any(module.declared(*TENSOR_TYPES))
+        or "CooperativeMatrixConversionQCOM" in module.capabilities
         or any(isinstance(each, Matrix) and each.scope == "workgroup" for each in matrices)
         or (matrices and any(each.op in _OPERATIONS or changes_use(values, each) for each in module.instructions))
     )
@@ -74,6 +76,8 @@ class _Matrices2(Matrices):
                 self.tensors.transfer(instruction, self.matrix_of(instruction.object))
         elif op == "OpCooperativeMatrixPerElementOpNV":
             self.define(instruction, self._per_element(instruction))
+        elif op in ARRAY_OPERATIONS:
+            self.define(instruction, LaneArrays(self.staged).result_of(instruction))
         elif op in _OPERATIONS:
             matrix, result = self.matrix_of(instruction.matrix), self.matrices[type]
             body = self._operation(instruction, matrix, result)

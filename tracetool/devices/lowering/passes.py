@@ -6,12 +6,17 @@ from tracetool.devices.faults import internal_error
 from tracetool.devices.lowering.barriers import drop_subgroup_waits
 from tracetool.devices.lowering.built_ins import lower_built_ins
 from tracetool.devices.lowering.coopvec import lower_vectors
+from tracetool.devices.lowering.core_forms import lower_to_core
 from tracetool.devices.lowering.dead_code import remove_dead_code
+from tracetool.devices.lowering.long_vectors import lower_long_vectors
 from tracetool.devices.lowering.matrices import lower_matrices
 from tracetool.devices.lowering.matrix2 import lower_matrices2
+from tracetool.devices.lowering.matrix_forms import respell_matrices
+from tracetool.devices.lowering.microscaling import lower_microscaling
 from tracetool.devices.lowering.narrow_subgroups import NarrowSubgroups
 from tracetool.devices.lowering.small_floats import lower_small_floats
 from tracetool.devices.lowering.target import Target
+from tracetool.devices.lowering.untyped import lower_untyped_pointers
 from tracetool.devices.lowering.wide_subgroups import WideSubgroups
 from tracetool.errors import TraceError, UnsupportedError
 from tracetool.spirv.module import Module
@@ -25,9 +30,14 @@ def lower_subgroups(module: Module, target: Target) -> Module:
 
 PASSES: tuple[Callable[[Module, Target], Module], ...] = (
     remove_dead_code,
+    lower_untyped_pointers,
+    lower_to_core,
+    lower_microscaling,
+    respell_matrices,
     lower_matrices2,
     lower_matrices,
     lower_vectors,
+    lower_long_vectors,
     lower_small_floats,
     lower_built_ins,
     lower_subgroups,

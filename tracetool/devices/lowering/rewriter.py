@@ -6,9 +6,10 @@ from tracetool.devices.lowering.cleanup import clean_up
 from tracetool.devices.lowering.target import Target
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
-from tracetool.spirv import grammar, types
+from tracetool.spirv import constants, grammar, types
 from tracetool.spirv.binary import Instruction, encode_string
 from tracetool.spirv.builder import Builder
+from tracetool.spirv.constants import Constant
 from tracetool.spirv.module import VARIABLES, Function, Module
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.subgroups import WORKGROUP_SCOPE, built_in_inputs
@@ -87,6 +88,25 @@ class Rewriter(Builder):
     def define(self, instruction: Instruction, value: int) -> None:
         """Let `value` be the result of an instruction that is left out."""
         self.code.append(Instruction("OpCopyObject", instruction.type, instruction.id, (value,)))
+
+    def fold(self, constant: Instruction) -> None:
+        """Declares an OpSpecConstantOp as the scalar or vector that it comes to."""
+
+        def plain(type: types.Type, value: Constant) -> Instruction:
+            if isinstance(type, types.Vector):
+                parts = [plain(type.item, each) for each in constants.parts(value)]
+                ids = (self.declare(each.op, *each.operands, type=each.type) for each in parts)
+                return Instruction("OpConstantComposite", type.id, 0, tuple(ids))
+            if not isinstance(type, types.Scalar):
+                if not isinstance(type, types.Bool):
+                    raise cannot_lower(constant)
+                return Instruction("OpConstantTrue" if value else "OpConstantFalse", type.id)
+            bits = constants.scalar(value)
+            bits = constants.signed(bits, type.bits) if type.element.kind == "signed" else bits
+            words = (bits >> shift & 0xFFFFFFFF for shift in range(0, type.bits, 32))
+            return Instruction("OpConstant", type.id, 0, tuple(words))
+
+        self.add(plain(self.values.type(constant.type), self.values.constant(constant.id))._replace(id=constant.id))
 
     def helper(self, key: Hashable, result: int, parameters: Sequence[int], body: Callable[..., int]) -> int:
         """A function that is written once for each key. `body` gets its parameters, and gives its result."""

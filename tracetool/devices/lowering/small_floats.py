@@ -17,7 +17,7 @@ from tracetool.devices.lowering.rewriter import (
 )
 from tracetool.devices.lowering.target import Target
 from tracetool.elements import ELEMENT_TYPES, ElementType
-from tracetool.spirv import constants, grammar, types
+from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 
@@ -99,17 +99,9 @@ class _SmallFloats(Rewriter):
         return self.values.type_of(value)
 
     def _fold(self, instruction: Instruction) -> None:
-        type, value = self.values.type(instruction.type), self.values.constant(instruction.id)
-        element = element_of(type)
-        if not element or self.source.decorations(instruction.id).keys() & {SATURATED, "FPRoundingMode"}:
+        if self.source.decorations(instruction.id).keys() & {SATURATED, "FPRoundingMode"}:
             raise cannot_lower(instruction)
-        stored = unsigned(element.bits) if _is_small(element) else element
-        if isinstance(value, tuple):
-            parts = tuple(self.constant(constants.scalar(part), stored) for part in value)
-            self.add(instruction._replace(op="OpConstantComposite", operands=parts))
-        else:
-            words = (value & 0xFFFFFFFF, value >> 32) if element.bits == 64 else (value & 0xFFFFFFFF,)
-            self.add(instruction._replace(op="OpConstant", operands=words))
+        self.fold(instruction)
 
     def _convert(self, value: int, source: ElementType, result: ElementType, instruction: Instruction) -> int:
         """Through f32, which holds every small float exactly."""

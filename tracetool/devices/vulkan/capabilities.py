@@ -22,6 +22,8 @@ class Shapes:
     fixed: tuple[Row, ...] = ()
     flexible: tuple[Row, ...] = ()
     vectors: tuple[Row, ...] = ()
+    nv: tuple[Row, ...] = ()
+    """Those of VK_NV_cooperative_matrix."""
     problem: str | None = None
     """Why the driver did not list them."""
 

@@ -183,6 +183,8 @@ def _check_workgroup(device: Capabilities, kernel: Kernel) -> None:
         limit = "cooperativeMatrixWorkgroupScopeMaxWorkgroupSize"
         _within(device, limit, prod(size), "the workgroup has {} invocations")
         shared += device.properties["cooperativeMatrixWorkgroupScopeReservedSharedMemory"]
+    if "SplitBarrierEXT" in reflection.capabilities:
+        shared += device.properties["splitBarrierReservedSharedMemory"]
     _within(device, "maxComputeSharedMemorySize", shared, "the kernel needs {} bytes of shared memory")
     if (private := private_size(kernel.shader.module, kernel.entry, dict(kernel.specialization))) > PRIVATE_SIZE:
         raise UnsupportedError(f"each invocation has {private:,} bytes of arrays, over the limit of {PRIVATE_SIZE:,}")
@@ -226,6 +228,7 @@ def _check_buffers(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> 
     for buffer in dispatch.buffers:
         if (resource := kernel.reflection.resource(buffer.set, buffer.binding)) and resource.is_buffer:
             limit = "maxUniformBufferRange" if resource.kind == "uniform" else "maxStorageBufferRange"
-            if buffer.size > device.properties[limit]:
+            is_exempt = resource.kind == "storage" and kernel.has_64bit_indexing
+            if buffer.size > device.properties[limit] and not is_exempt:
                 _within(device, limit, buffer.size, f"{buffer} has {{}} bytes")
     place(device, dispatch, kernel)

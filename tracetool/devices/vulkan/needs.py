@@ -56,7 +56,7 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
         needs = add_condition(device, needs, _SPIRV_VERSIONS[reflection.version], version)
     # Cooperative ones first: of all that a device lacks, they are what a reader wants to hear about.
     for capability in sorted(reflection.capabilities, key=lambda name: (not name.startswith("Cooperative"), name)):
-        needs = _add_capability(device, needs, capability)
+        needs = _add_capability(device, needs, capability, reflection.extensions)
     for extension in sorted(reflection.extensions):
         # The others are known to carry no meaning, such as those that only name decorations for tools.
         if extension in TABLE["extensions"]:
@@ -64,7 +64,10 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
 
     needs = add_features(device, needs, implied_features(kernel), "the shader")
     needs = add_features(device, needs, device.features & possible_features(kernel), "the shader")
+    if kernel.indexing_64bit:
+        needs = add_features(device, needs, ["shader64BitIndexing", "maintenance5"], "the pipeline's 64-bit indexing")
     _check_layout(device, kernel)
+    _check_vector_lengths(device, kernel)
     for name in needed_properties(kernel):
         if not device.properties.get(name):
             raise UnsupportedError(f"the device lacks {name}, for the shader's execution mode")
@@ -72,7 +75,10 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
         raise UnsupportedError("the device cannot have {} for one width and {} for another".format(*rivals))
 
     kinds = kernel.robust if reflection.matrices else kernel.robust - {"matrices"}
-    return add_robustness(device, needs, [name for kind in kinds for name in _ROBUSTNESS[kind]], "robust access")
+    features = [name for kind in kinds for name in _ROBUSTNESS[kind]]
+    if reflection.has_nv_matrices:
+        features = [f"{name}.NV" if name.startswith("cooperativeMatrix") else name for name in features]
+    return add_robustness(device, needs, features, "robust access")
 
 
 def _check_layout(device: Capabilities, kernel: Kernel) -> None:
@@ -81,6 +87,16 @@ def _check_layout(device: Capabilities, kernel: Kernel) -> None:
     specialized = Specialized(kernel.shader.module, dict(kernel.specialization), lambda _: 1)
     if not has_standard_layout(specialized, extended_uniforms="uniformBufferStandardLayout" not in device.features):
         raise UnsupportedError("the device lacks the feature scalarBlockLayout, for the layout of the shader's blocks")
+
+
+def _check_vector_lengths(device: Capabilities, kernel: Kernel) -> None:
+    if "LongVectorEXT" not in kernel.reflection.capabilities:
+        return
+    module, most = kernel.shader.module, device.properties["maxVectorComponents"]
+    specialized = Specialized(module, dict(kernel.specialization), lambda _: 1)
+    for each in module.declared("OpTypeVector", "OpTypeCooperativeVectorNV"):
+        if (length := getattr(specialized.type(each.id), "length", 0)) > most:
+            raise UnsupportedError(f"a vector has {length:,} components; the device's maxVectorComponents is {most:,}")
 
 
 def add_robustness(device: Capabilities, needs: Needs, features: list[str], purpose: str) -> Needs:
@@ -105,11 +121,14 @@ def add_condition(device: Capabilities, needs: Needs, condition: list[str], purp
     return replace(needs, extensions=needs.extensions | with_dependencies([met], device.offers))
 
 
-def _add_capability(device: Capabilities, needs: Needs, capability: str) -> Needs:
+def _add_capability(device: Capabilities, needs: Needs, capability: str, extensions: frozenset[str]) -> Needs:
     ways = TABLE["capabilities"].get(capability)
     if not ways:
         raise UnsupportedError(f"no Vulkan device that tracetool knows of has the SPIR-V capability {capability}")
     purpose = f"the capability {capability}"
+    # Where two Vulkan extensions give it, the shader's own extension says which is meant.
+    meant = {name for each in extensions for name in TABLE["extensions"].get(each, ())}
+    ways = sorted(ways, key=lambda way: meant.isdisjoint(way["condition"]))
     open_ways = [way for way in ways if not _lacking(device, way)]
     if not open_ways:
         # The way that the device comes nearest to says most.

@@ -36,6 +36,8 @@ _PROPERTIES = (
     "VkPhysicalDeviceMaintenance3Properties",
     "VkPhysicalDeviceMaintenance4Properties",
     "VkPhysicalDeviceCooperativeMatrixPropertiesKHR",
+    "VkPhysicalDeviceShaderLongVectorPropertiesEXT",
+    "VkPhysicalDeviceShaderSplitBarrierPropertiesEXT",
     "VkPhysicalDeviceCooperativeMatrix2PropertiesNV",
     "VkPhysicalDeviceCooperativeVectorPropertiesNV",
 )
@@ -114,6 +116,7 @@ def shapes_of(instance: Handle, physical: Handle, capabilities: Capabilities) ->
         return Shapes(
             fixed=rows("cooperativeMatrix", "VkCooperativeMatrixPropertiesKHR"),
             flexible=rows("cooperativeMatrixFlexibleDimensions", "VkCooperativeMatrixFlexibleDimensionsPropertiesNV"),
+            nv=rows("cooperativeMatrix.NV", "VkCooperativeMatrixPropertiesNV"),
             vectors=rows("cooperativeVector", "VkCooperativeVectorPropertiesNV"),
         )
     except VulkanError as error:

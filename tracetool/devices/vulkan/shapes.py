@@ -1,6 +1,7 @@
 """Describes a device, and checks the cooperative matrices that a kernel uses against those that it lists."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from math import inf
 
@@ -75,6 +76,11 @@ def matrix_features(device: Capabilities, reflection: Reflection) -> set[str]:
         return set()
     if device.shapes.problem:
         raise UnsupportedError(device.shapes.problem)
+    if reflection.has_nv_matrices:
+        listed = ({**row, "ResultType": row["DType"], "saturatingAccumulation": 0} for row in device.shapes.nv)
+        for reason in _missing(reflection, tuple(_products(tuple(listed), "Size"))):
+            raise UnsupportedError(reason)
+        return set()
     features = set()
     if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
         features.add("cooperativeMatrixWorkgroupScope")
@@ -112,8 +118,7 @@ def _missing(
             steps = [tile for each in flexible for tile in _tiles(each, matrix)]
             fits = any(matrix.rows % rows == matrix.columns % columns == 0 for rows, columns in steps)
             if max(matrix.rows, matrix.columns) > largest or not fits:
-                described = f"{matrix.rows}×{matrix.columns} {matrix.type} {matrix.use} matrix of {matrix.scope} scope"
-                yield f"the device has no {described}"
+                yield f"the device has no {matrix} matrix of {matrix.scope} scope"
 
 
 def _vector_products(rows: tuple[Row, ...]) -> Iterator[VectorProduct]:
@@ -153,6 +158,9 @@ def _divides(step: MatrixProduct, product: MatrixProduct) -> bool:
 
 def _tiles(product: MatrixProduct, matrix: MatrixType) -> list[tuple[int, int]]:
     """The shape that a product has for a matrix of this use, type and scope, if it has one."""
+    if matrix.use is None:
+        uses = (replace(matrix, use="A"), replace(matrix, use="B"), replace(matrix, use="accumulator"))
+        return [tile for each in uses for tile in _tiles(product, each)]
     shape, types = {
         "A": ((product.m, product.k), [product.a]),
         "B": ((product.k, product.n), [product.b]),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.module import Module
+from tracetool.spirv.module import VARIABLES, Module
 from tracetool.spirv.types import POINTERS, element_type
 from tracetool.trace.model import Kernel
 
@@ -30,7 +30,7 @@ def implied_features(kernel: Kernel) -> set[str]:
     features = {feature for mode, feature in _MODE_FEATURES.items() if mode in modes}
     if "LocalSizeId" in modes:
         features.add("maintenance4")
-    if any(each.storage_class == _WORKGROUP and each.initializer for each in module.declared("OpVariable")):
+    if any(each.storage_class == _WORKGROUP and each.initializer for each in module.declared(*VARIABLES)):
         features.add("shaderZeroInitializeWorkgroupMemory")
     atomics = (each for each in module.instructions if each.op.startswith("OpAtomic") and "Flag" not in each.op)
     return features | {feature for each in atomics if (feature := _atomic_feature(module, each))}

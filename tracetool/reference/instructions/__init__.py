@@ -8,6 +8,7 @@ from tracetool.reference.instructions import (  # noqa: F401
     conversions,
     coopmat,
     coopmat2,
+    coopmat_arrays,
     coopvec,
     coopvec_training,
     floats,
@@ -16,9 +17,13 @@ from tracetool.reference.instructions import (  # noqa: F401
     images,
     integers,
     logic,
+    microscaling,
+    mixed_dot,
     samplers,
     subgroups,
+    subgroups_legacy,
     tensors,
+    untyped,
 )
 from tracetool.reference.instructions.table import INSTRUCTIONS
 

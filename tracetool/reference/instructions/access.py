@@ -14,8 +14,9 @@ from tracetool.reference.observers import Barrier, Region
 from tracetool.reference.pointers import Address, Choice, Descriptors, MemoryPointer, VariablePointer, Window
 from tracetool.reference.program import Step
 from tracetool.reference.spaces import Space
-from tracetool.reference.values import Value, spread, undefined_of, worst
+from tracetool.reference.values import Value, spread, worst
 from tracetool.spirv import grammar, types
+from tracetool.spirv.usage import SPLIT_BARRIERS
 from tracetool.trace.data import Zeros
 
 _FAR = 1 << 40
@@ -93,7 +94,7 @@ def _store(machine: Machine, step: Step) -> None:
 @instruction("OpCopyMemory")
 def _copy_memory(machine: Machine, step: Step) -> None:
     target, source = step.instruction.target, step.instruction.source
-    store(machine, step, target, load(machine, step, source, addresses.pointee_of(machine, source)))
+    store(machine, step, target, load(machine, step, source, machine.program.copied_type(step.instruction)))
 
 
 @instruction("OpVariable")
@@ -109,10 +110,10 @@ def _access_chain(machine: Machine, step: Step) -> Any:
         type = machine.types.type_of(step.instruction.base)
         pointee = addresses.pointee_of(machine, step.instruction.base)
         stride = getattr(type, "stride", None) or types.align(pointee.size, pointee.alignment)
-    return _chain(machine, step, base, indexes, stride)
+    return chain(machine, step, base, indexes, stride)
 
 
-def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride: int | None) -> Any:
+def chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride: int | None) -> Any:
     """With a `stride`, the first index steps over whole pointees."""
     if isinstance(base, MemoryPointer):
         region = base.window.region
@@ -121,14 +122,14 @@ def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride
     if isinstance(base, VariablePointer) and stride is None:
         return VariablePointer(base.cell, (*base.path, *indexes))
     if isinstance(base, Value):
-        pointee = addresses.pointee_of(machine, step.instruction.base)
+        pointee = base.pointee if isinstance(base, Address) else addresses.pointee_of(machine, step.instruction.base)
         unknown = machine.unpredictable(step, base, "an address")
         offset, type, unknown = _walk(machine, step, None, base.signed, pointee, unknown, indexes, stride)
         address = Address(offset.view(np.uint64), undefined=spread(unknown, 8))
         address.pointee = type
         return address
     if isinstance(base, Choice):
-        return Choice([(where, _chain(machine, step, each, indexes, stride)) for where, each in base.options])
+        return Choice([(where, chain(machine, step, each, indexes, stride)) for where, each in base.options])
     if not isinstance(base, Descriptors) or stride is not None:
         raise UnsupportedError(f"the reference lacks {step.name} on this kind of pointer")
     if not indexes:
@@ -138,7 +139,7 @@ def _chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride
     for element in map(int, np.unique(machine.mask.pick(which))):
         nothing = Window(Region("UniformConstant", "the array of buffers", 0), Space(Zeros(0)), 0)
         block = MemoryPointer(base.windows.get(element, nothing), uniform(0, np.int64), base.type, unknown)
-        options.append((which == element, _chain(machine, step, block, indexes[1:], None)))
+        options.append((which == element, chain(machine, step, block, indexes[1:], None)))
     return options[0][1] if len(options) == 1 else Choice(options)
 
 
@@ -201,30 +202,16 @@ def _past_array(
     return where * np.uint8(machine.code(step, "out-of-bounds", what, where, (region, offset) if region else None))
 
 
-@instruction("OpArrayLength")
+@instruction("OpArrayLength", "OpUntypedArrayLengthKHR")
 def _array_length(machine: Machine, step: Step) -> Any:
     found = None
-    for pointer in addresses.targets(machine, step, step.instruction.structure):
+    is_untyped = step.name != "OpArrayLength"
+    for pointer in addresses.targets(machine, step, step.operands[is_untyped]):
+        pointer = addresses.retyped(pointer, machine.types.type(step.instruction.structure)) if is_untyped else pointer
         member = pointer.type.members[step.instruction.array_member]
         length = np.maximum(pointer.window.region.size - pointer.offset - member.offset, 0) // member.type.stride
         found = machine.merge(machine.mask.array, Value(length.astype(step.dtype)), found, step.type)
     return found
-
-
-@instruction("OpPtrEqual", "OpPtrNotEqual", "OpPtrDiff")
-def _compare_pointers(machine: Machine, step: Step) -> Value:
-    first, second = machine.operands(step)
-    if isinstance(first, Value):
-        distance, same = first.signed - second.signed, True
-        undefined = undefined_of([first, second], step.dtype.itemsize)
-    elif isinstance(first, MemoryPointer) and isinstance(second, MemoryPointer):
-        distance, same, undefined = first.offset - second.offset, first.window is second.window, None
-    else:
-        raise UnsupportedError(f"the reference lacks {step.name} on this kind of pointer")
-    if step.name == "OpPtrDiff":
-        stride = getattr(machine.types.type_of(step.instruction.operand_1), "stride", None)
-        return Value((distance // (stride or first.type.size)).astype(step.dtype), undefined=undefined)
-    return Value(((distance == 0) & same) == (step.name == "OpPtrEqual"), undefined=undefined)
 
 
 @instruction("OpFunctionCall")
@@ -232,7 +219,7 @@ def _call(machine: Machine, step: Step) -> Any:
     return machine.call(step.instruction.function, [machine[id] for id in step.instruction.arguments])
 
 
-@instruction("OpControlBarrier", "OpMemoryBarrier")
+@instruction("OpControlBarrier", "OpMemoryBarrier", *SPLIT_BARRIERS)
 def _barrier(machine: Machine, step: Step) -> None:
     """Lanes run in lockstep, so there is nothing to wait for."""
     if machine.observers:

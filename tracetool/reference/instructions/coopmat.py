@@ -1,4 +1,7 @@
-"""SPV_KHR_cooperative_matrix. Element-wise instructions need nothing here: a matrix is a value with two more axes."""
+"""SPV_KHR_cooperative_matrix, and SPV_NV_cooperative_matrix before it.
+
+Element-wise instructions need nothing here: a matrix is a value with two more axes.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,6 +23,7 @@ from tracetool.reference.products import Sum, matmul
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.values import RAW, SIGNED, Value, anything, codes_of, raw, spread, worst
 from tracetool.spirv import grammar, types
+from tracetool.spirv.usage import PRODUCTS, saturates, signs_of
 
 _COLUMN_MAJOR = grammar.value_of("CooperativeMatrixLayout", "ColumnMajorKHR")
 
@@ -65,7 +69,10 @@ def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Trans
     """The rows or columns that a load or a store reaches, for each memory that its pointer may point to."""
     if not isinstance(type, types.CooperativeMatrix):
         raise UnsupportedError(f"the reference lacks the scope or the use of the matrix type %{type.id}")
-    column_major = machine.types.integer(step.instruction.memory_layout) == _COLUMN_MAJOR
+    if step.name.endswith("NV"):
+        column_major = bool(machine.types.integer(step.instruction.column_major))
+    else:
+        column_major = machine.types.integer(step.instruction.memory_layout) == _COLUMN_MAJOR
     runs, count = (type.columns, type.rows) if column_major else (type.rows, type.columns)
     stride = machine[step.instruction.stride] if step.instruction.stride else Value(uniform(0, np.uint32))
     for pointer in addresses.targets(machine, step, step.instruction.pointer):
@@ -86,20 +93,20 @@ def in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
     return matrix.map(lambda array: array.swapaxes(-1, -2)) if transfer.matrix.column_major else matrix
 
 
-@instruction("OpCooperativeMatrixLoadKHR")
+@instruction("OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixLoadNV")
 def _load(machine: Machine, step: Step) -> Any:
     transfers = _transfers(machine, step, step.type)
     return machine.merged((in_runs(memory.read(machine, each), each) for each in transfers), step.type)
 
 
-@instruction("OpCooperativeMatrixStoreKHR")
+@instruction("OpCooperativeMatrixStoreKHR", "OpCooperativeMatrixStoreNV")
 def _store(machine: Machine, step: Step) -> None:
     matrix = step.instruction.object
     for transfer in _transfers(machine, step, machine.types.type_of(matrix)):
         memory.write(machine, transfer, in_runs(machine[matrix].as_stored(), transfer))
 
 
-@instruction("OpCooperativeMatrixLengthKHR")
+@instruction("OpCooperativeMatrixLengthKHR", "OpCooperativeMatrixLengthNV")
 def _length(machine: Machine, step: Step) -> Value:
     machine.run.uses_subgroups = True
     type: Any = machine.types.type(step.instruction.type_)
@@ -112,7 +119,7 @@ def marks_of_product(a: Array | None, b: Array | None, c: Array | None) -> Array
     return worst(*found, c)
 
 
-@instruction("OpCooperativeMatrixMulAddKHR")
+@instruction(*PRODUCTS)
 def _multiply_add(machine: Machine, step: Step) -> Value:
     a, b = [whole(machine[id], machine.types.type_of(id)) for id in step.operands[:2]]
     c = machine[step.operands[2]]
@@ -160,8 +167,7 @@ def float_product(
 
 
 def _integer_product(machine: Machine, step: Step, a: Value, b: Value, c: Value, undefined: Array | None) -> Value:
-    flags = grammar.flags_of("CooperativeMatrixOperands", step.instruction.cooperative_matrix_operands or 0)
-    signs = [f"Matrix{name}SignedComponentsKHR" in flags for name in ("A", "B", "C", "Result")]
+    signs = signs_of(machine.program.module, step.instruction)
     count_product(machine, a, b)
     left, right, start = (numbers(*each) for each in zip((a, b, c), signs, strict=False))
     # Sums of narrow products are exact in f64, where matmul is many times faster.
@@ -169,8 +175,8 @@ def _integer_product(machine: Machine, step: Step, a: Value, b: Value, c: Value,
     is_narrow = left.itemsize + right.itemsize <= 4
     product = wide.astype(np.int64) if is_narrow else matmul(left.astype(RAW[8]), right.astype(RAW[8]))
     dtype = (SIGNED if signs[3] else RAW)[step.dtype.itemsize]
-    saturates = "SaturatingAccumulationKHR" in flags
-    if not saturates:
+    is_saturating = saturates(step.instruction)
+    if not is_saturating:
         data = product.astype(dtype) + start.astype(dtype)
     elif dtype.itemsize < 8:
         limits = np.iinfo(dtype)
@@ -179,4 +185,6 @@ def _integer_product(machine: Machine, step: Step, a: Value, b: Value, c: Value,
         data = saturated_sum(product.astype(dtype), start.astype(dtype))
     uncertain = marks_of_product(a.uncertain(), b.uncertain(), c.uncertain())
     result = Value(raw(data), undefined=undefined) if uncertain is None else anything(raw(data), uncertain, undefined)
-    return machine.mark(step, result, ~fits(wide, dtype), "overflows before it saturates") if saturates else result
+    if step.name.endswith("NV"):
+        return machine.mark(step, result, ~fits(wide + start, dtype), "overflows, which the NV extension leaves open")
+    return machine.mark(step, result, ~fits(wide, dtype), "overflows before it saturates") if is_saturating else result

@@ -1,6 +1,10 @@
-"""The reductions, conversions and per-element operations of SPV_NV_cooperative_matrix2."""
+"""The reductions, conversions and per-element operations of SPV_NV_cooperative_matrix2.
+
+SPV_EXT_cooperative_matrix_maintenance1 has them too, and adds coordinates and a decoration that transposes.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -8,13 +12,14 @@ import numpy as np
 from tracetool.reference.alternatives import either
 from tracetool.reference.elementwise import by_holder, for_elements
 from tracetool.reference.instructions.coopmat import cooperate, whole
-from tracetool.reference.instructions.table import instruction
+from tracetool.reference.instructions.table import INSTRUCTIONS, instruction
 from tracetool.reference.lanes import AXES, Array, padded
 from tracetool.reference.machine import Machine
-from tracetool.reference.program import Step
-from tracetool.reference.values import Value, codes_of, concatenate, spread
+from tracetool.reference.program import TRANSPOSED, Step
+from tracetool.reference.values import Value, codes_of, concatenate, spread, tainted
 from tracetool.spirv import grammar, types
 from tracetool.spirv.module import EXTENDED, Module
+from tracetool.spirv.usage import NUMERIC_CONVERSIONS
 
 Combine = Callable[[Value, Value], Value]
 
@@ -33,8 +38,26 @@ def _convert(machine: Machine, step: Step) -> Any:
     return matrix.map(lambda array: array.swapaxes(-1, -2)) if "Transpose" in step.name else matrix
 
 
+@instruction(*(TRANSPOSED + name for name in (*NUMERIC_CONVERSIONS, "OpCooperativeMatrixConvertNV")))
+def _convert_and_transpose(machine: Machine, step: Step) -> Any:
+    cooperate(machine, step, step.type.scope)
+    converted = INSTRUCTIONS[step.instruction.op](machine, replace(step, name=step.instruction.op))
+    return converted.map(lambda array: array.swapaxes(-1, -2))
+
+
+@instruction("OpCooperativeMatrixGetCoordinateEXT")
+def _coordinate(machine: Machine, step: Step) -> tuple[Value, ...]:
+    type: Any = machine.types.type_of(step.instruction.matrix)
+    elements, index = machine.fragments(type).elements, machine[step.instruction.index_]
+    holder = machine.batch.lane if type.scope == "subgroup" else machine.batch.local_index
+    places = elements[holder, np.minimum(index.data, elements.shape[1] - 1)]
+    unknown, is_past = machine.unpredictable(step, index, "an index"), index.data >= elements.shape[1]
+    found = (tainted(Value(each.astype(step.dtype)), unknown) for each in np.divmod(places, type.columns))
+    return tuple(machine.mark(step, each, is_past, "has an index past the end") for each in found)
+
+
 @instruction("OpCooperativeMatrixPerElementOpNV")
-def _per_element(machine: Machine, step: Step) -> Value:
+def _per_element(machine: Machine, step: Step) -> Any:
     matrix, function, *further = step.operands
     active, _ = cooperate(machine, step, step.type.scope)
     places = np.indices((step.type.rows, step.type.columns), np.uint32, sparse=True)
@@ -77,7 +100,7 @@ def _reduce_rows(machine: Machine, step: Step, type: Any, function: int, terms: 
         undefined = None if codes is None else spread(codes.max(_COLUMNS, keepdims=True), step.dtype.itemsize)
         return machine.float_result(step, total, [Value(largest, undefined=undefined)])
 
-    def combine(first: Value, second: Value) -> Value:
+    def combine(first: Value, second: Value) -> Any:
         return for_elements(machine, type, function, [first, second], padded(active, AXES + 2))
 
     result = _by_halves(combine, terms, count)

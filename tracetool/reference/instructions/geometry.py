@@ -13,6 +13,7 @@ from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.regrouping import with_products
 from tracetool.reference.values import Value
+from tracetool.spirv import types
 
 Vector = Sequence[Interval]
 Matrix = Sequence[Vector]
@@ -116,4 +117,4 @@ def _formula(machine: Machine, step: Step) -> Any:
 
     given = [intervals(each if isinstance(each, tuple) else (each,)) for each in operands]
     result = values(_FORMULAS[step.name](*given))
-    return result[0] if isinstance(result, tuple) and len(result) == 1 else result
+    return result[0] if isinstance(result, tuple) and isinstance(step.type, types.Scalar) else result

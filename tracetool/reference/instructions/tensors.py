@@ -9,6 +9,7 @@ import numpy as np
 
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.reference import addresses, memory
+from tracetool.reference.alternatives import either
 from tracetool.reference.elementwise import for_elements
 from tracetool.reference.instructions.coopmat import cooperate, in_runs, whole
 from tracetool.reference.instructions.table import instruction
@@ -18,7 +19,7 @@ from tracetool.reference.observers import Access, MatrixAccess
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.tensor_addressing import WORD, Addressing, Clamp, TensorState, View, address, packed_strides
-from tracetool.reference.values import RAW, Value, select, tainted
+from tracetool.reference.values import RAW, Value, combined, select, tainted
 from tracetool.spirv import grammar, types
 
 POINTER_ALIGNMENT = 16
@@ -93,6 +94,7 @@ class _Tile(NamedTuple):
     active: Array
     """The elements that touch memory."""
     decoder: int | None
+    vector_decoder: int | None
 
     def transfer(self, step: Step, size: int = 0) -> memory.Transfer:
         offsets = padded(self.pointer.offset, AXES + 2) + self.places.position * (size or self.type.item.size)
@@ -154,7 +156,9 @@ def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
         codes = [state.unknown for state in given] + ([] if pointer.unknown is None else [pointer.unknown])
         unknown = (reduce(np.maximum, codes) * machine.mask.array).max(SCOPE_AXES[type.scope], keepdims=True)
         agreed = MemoryPointer(pointer.window, offset, pointer.type, unknown if unknown.any() else None)
-        yield _Tile(type, agreed, layout, clamp, places, active, optional.get("DecodeFunc"))
+        yield _Tile(
+            type, agreed, layout, clamp, places, active, optional.get("DecodeFunc"), optional.get("DecodeVectorFunc")
+        )
 
 
 def _type_parameters(machine: Machine, id: int) -> list[int]:
@@ -176,17 +180,57 @@ def _beyond_the_tensor(machine: Machine, step: Step, tile: _Tile, size: int = 0)
     return np.asarray(outside * np.uint8(machine.code(step, "out-of-bounds", what, flat, (region, transfer.offsets))))
 
 
-def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
+def _decode_arguments(machine: Machine, tile: _Tile, decoder: int) -> tuple[int, list[Array]]:
+    """The size of the decoder's block, and for each element its address, its block and its place in that."""
     block = addresses.pointee_of_type(machine, machine.program.module.function(decoder).parameters[0].type)
     size = types.align(block.size, block.alignment)
-    start = addresses.lend_address(machine, tile.pointer.window) + padded(tile.pointer.offset, AXES + 2).astype(
-        np.uint64
-    )
-    pointer = Value(start + (tile.places.position * size).astype(np.uint64))
-    coordinates = (tile.places.blocks, tile.places.within_blocks)
-    arguments = [pointer, *(tuple(Value(each.astype(np.uint32)) for each in part) for part in coordinates)]
-    decoded = for_elements(machine, tile.type, decoder, arguments, tile.active, in_pieces=True)
+    offsets = padded(tile.pointer.offset, AXES + 2) + tile.places.position * size
+    coordinates = [each.astype(np.uint32) for each in (*tile.places.blocks, *tile.places.within_blocks)]
+    return size, [addresses.lend_address(machine, tile.pointer.window) + offsets.astype(np.uint64), *coordinates]
+
+
+def _call_decoder(machine: Machine, tile: _Tile, decoder: int, arguments: Sequence[Array], active: Array) -> Any:
+    pointer, *coordinates = map(Value, arguments)
+    count = len(coordinates) // 2
+    values = [pointer, tuple(coordinates[:count]), tuple(coordinates[count:])]
+    return for_elements(machine, tile.type, decoder, values, active, in_pieces=True)
+
+
+def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
+    size, arguments = _decode_arguments(machine, tile, decoder)
+    decoded = _call_decoder(machine, tile, decoder, arguments, tile.active)
+    if tile.vector_decoder and (machine.bounds or machine.observers):
+        # A device may call either function.
+        other = _decode_vectors(machine, step, tile, tile.vector_decoder)
+        active = np.asarray(tile.active.any(axis=(-2, -1)))
+        code = machine.code(step, "rounding", "has a scalar and a vector decode function that disagree", active)
+        decoded = either(machine, step, tile.active * np.uint8(code), decoded, other, tile.type.item)
     return tainted(decoded, _beyond_the_tensor(machine, step, tile, size))
+
+
+def _decode_vectors(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
+    """By SPV_NV_cooperative_matrix_decode_vector's function, which gives several neighbours in a block at once."""
+    count = machine.program.routine(decoder).result.length  # type: ignore[attr-defined]
+    _, (*arguments, last) = _decode_arguments(machine, tile, decoder)
+    component = last % np.uint32(count)
+    given = [*arguments, last - component, tile.active]
+    # Where the neighbours lie side by side in the matrix too, one call serves them all.
+    for axis, length in ((AXES + 1, tile.type.columns), (AXES, tile.type.rows)):
+        firsts = np.arange(0, length, count)
+        fewer = [each.take(firsts, axis) if each.shape[axis] > 1 else each for each in given]
+        pairs = zip(fewer, given, strict=True)
+        if length % count == 0 and all(a is b or (a.repeat(count, axis) == b).all() for a, b in pairs):
+            break
+    else:
+        fewer, axis = given, 0
+
+    def for_all(array: Array) -> Array:
+        return array.repeat(count, axis) if axis and array.shape[axis] > 1 else array
+
+    parts = [each.map(for_all) for each in _call_decoder(machine, tile, decoder, fewer[:-1], fewer[-1])]
+    chosen = combined(parts, lambda arrays: np.asarray(np.choose(component, arrays)))
+    is_uneven = padded(tile.layout["block"][-1] % count != 0, AXES + 2) & tile.active
+    return machine.mark(step, chosen, is_uneven, f"decodes {count} elements at once, which do not fill a block evenly")
 
 
 def _read(machine: Machine, step: Step, tile: _Tile) -> Value:

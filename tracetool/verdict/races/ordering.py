@@ -38,6 +38,7 @@ class Ordering:
         # The time of the first access after the latest barrier.
         self._groups = np.zeros((*batch.shape[:SUBGROUP], 1, 1), np.int64)
         self._subgroups = np.zeros((*batch.shape[:LANE], 1), np.int64)
+        self._arrivals: dict[bool, Array] = {}
 
     @property
     def settled(self) -> int:
@@ -49,10 +50,19 @@ class Ordering:
         return np.asarray(self._groups.ravel()[lanes_of(stamps) // self.group_lanes])
 
     def note(self, barrier: Barrier, now: int) -> None:
-        if barrier.execution == "Subgroup":
-            np.copyto(self._subgroups, now, where=barrier.active.any(axis=LANE, keepdims=True))
-        elif barrier.execution:
-            np.copyto(self._groups, now, where=barrier.active.any(axis=(SUBGROUP, LANE), keepdims=True))
+        if not barrier.execution:
+            return
+        is_narrow = barrier.execution == "Subgroup"
+        passed = self._subgroups if is_narrow else self._groups
+        where = barrier.active.any(axis=LANE if is_narrow else (SUBGROUP, LANE), keepdims=True)
+        if not barrier.half:
+            np.copyto(passed, now, where=where)
+            return
+        arrivals = self._arrivals.setdefault(is_narrow, np.zeros_like(passed))
+        if barrier.half == "arrive":
+            np.copyto(arrivals, now, where=where)
+        else:
+            np.maximum(passed, arrivals, out=passed, where=where)
 
     def are_own(self, earlier: Array, later: Array) -> bool:
         """Whether each lane meets nothing but its own earlier access, as in a kernel that works in place."""

@@ -48,7 +48,7 @@ class Phases:
 
     def barrier(self, barrier: Barrier) -> None:
         """Comes before the barrier takes effect."""
-        if barrier.execution == "Subgroup":
+        if barrier.execution == "Subgroup" or barrier.half:
             self._place = None
             self._catch_up()
         elif barrier.execution:

@@ -9,6 +9,7 @@ import numpy as np
 from tracetool.reference import SCOPE_AXES, Batch, Cooperation, Observer, Settings, evaluate
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.types import CooperativeMatrix
+from tracetool.spirv.usage import PRODUCTS
 from tracetool.trace.model import Dispatch
 
 SAMPLED_GROUPS = 32
@@ -33,7 +34,7 @@ class _Counter(Observer):
 
     def cooperation(self, cooperation: Cooperation) -> None:
         instruction = cooperation.site.instruction
-        if instruction.op == "OpCooperativeMatrixMulAddKHR":
+        if instruction.op in PRODUCTS:
             a, b = (self._values.type_of(operand) for operand in (instruction.a, instruction.b))
             assert isinstance(a, CooperativeMatrix) and isinstance(b, CooperativeMatrix)
             scopes = np.broadcast_to(cooperation.active, self._shape).any(axis=SCOPE_AXES[cooperation.scope])

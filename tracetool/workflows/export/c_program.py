@@ -130,6 +130,8 @@ def _descriptor_type(binding: ShaderBinding) -> str:
 
 
 def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:
+    if reflection.has_nv_matrices:  # The program reads only the KHR extension's list.
+        return
     for product in reflection.products:
         types = map(_component, (product.a, product.b, product.c, product.result))
         yield (
@@ -138,11 +140,11 @@ def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:
         )
     for matrix in reflection.matrices:
         members: list[object] = ["ANY"] * 8 + [_SCOPES[matrix.scope]]
-        rows, columns, type = {"A": (0, 2, 3), "B": (2, 1, 4), "accumulator": (0, 1, 6)}[matrix.use]
+        rows, columns, type = {"A": (0, 2, 3), "B": (2, 1, 4), "accumulator": (0, 1, 6)}[matrix.use or "A"]
         members[rows], members[columns] = matrix.rows, matrix.columns
         # An integer matrix has no sign of its own: the multiply-add gives it one.
         members[type] = _component(matrix.type) if matrix.type.kind == "float" else "ANY"
-        yield f"{matrix.rows}×{matrix.columns} {matrix.type} {matrix.use} matrix", members
+        yield f"{matrix} matrix", members
 
 
 def _component(type: ElementType) -> int:

@@ -190,7 +190,7 @@ class GlslWriter:
 
 
 def _glsl_type(matrix: MatrixType) -> str:
-    return f"coopmat<{matrix.type.glsl_name}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use]}>"
+    return f"coopmat<{matrix.type.glsl_name}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use or 'accumulator']}>"
 
 
 def _extent(matrix: MatrixType, access: tree.Access) -> tuple[int, int, int]:

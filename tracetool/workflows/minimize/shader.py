@@ -38,7 +38,7 @@ _TIGHTEN = (
     "--redundancy-elimination",
 )  # fmt: skip
 
-_STATEMENTS = ("OpCooperativeMatrixStoreKHR", "OpControlBarrier", "OpMemoryBarrier")
+_STATEMENTS = ("OpCooperativeMatrixStoreKHR", "OpCooperativeMatrixStoreNV", "OpControlBarrier", "OpMemoryBarrier")
 
 # spirv-reduce runs this for each candidate. It inherits our pipes, so one driver process judges all candidates.
 _QUESTION = "candidate? "

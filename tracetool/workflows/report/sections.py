@@ -56,7 +56,7 @@ def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
     robust = f"; robust access: {', '.join(sorted(kernel.robust))}" if kernel.robust else ""
     invocations = by(reflection.workgroup_size)
     yield "Workgroups", f"{groups_text(dispatch)}, each of {invocations} invocations{subgroups}{robust}"
-    matrices = [f"{each.rows}×{each.columns} {each.type} {each.use}" for each in reflection.matrices]
+    matrices = [str(each) for each in reflection.matrices]
     if shapes := [str(each) for each in reflection.products] or matrices:
         yield "Matrices", ", ".join(shapes)
     yield "Buffers", buffers_text(dispatch)
