@@ -59,7 +59,8 @@ def structs():
     a = numbers((8, 8), F32)
     annotations = """
         OpMemberDecorate %item 0 Offset 0  OpMemberDecorate %item 1 Offset 16  OpMemberDecorate %item 1 RowMajor
-        OpMemberDecorate %item 1 MatrixStride 8  OpDecorate %stepping ArrayStride 32  OpDecorate %items ArrayStride 32"""
+        OpMemberDecorate %item 1 MatrixStride 8  OpDecorate %stepping ArrayStride 32
+        OpDecorate %items ArrayStride 32"""
     declarations = """
         %vec2 = OpTypeVector %f32 2  %mat2 = OpTypeMatrix %vec2 2  %item = OpTypeStruct %f32 %mat2
         %items = OpTypeRuntimeArray %item  %stepping = OpTypeUntypedPointerKHR StorageBuffer"""

@@ -109,6 +109,7 @@ class Pipeline:
             subgroup_size_required=bool(source.required_subgroup_size),
             specialization_sizes=tuple((id, size) for id, size in sorted(sizes.items()) if size != constants[id].size),
             maintenance8=b"VK_KHR_maintenance8" in self._device.extensions,
+            indexing_64bit=source.indexing_64bit,
         )
 
     def _robust_images(self) -> set[Robustness]:

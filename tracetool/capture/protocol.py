@@ -78,6 +78,7 @@ class Compiling(Tagged, frozen=True):
     image_robustness: int
     has_descriptor_sets: bool
     push_constant_ranges: tuple[tuple[int, int], ...]
+    indexing_64bit: bool = False
 
 
 class Compiled(Tagged, frozen=True):

@@ -148,6 +148,7 @@ def _demands(dispatch: Dispatch, reflection: Reflection, listed: Limits) -> Iter
 def _buffer_demands(dispatch: Dispatch) -> Iterator[_Demand]:
     properties = dispatch.recorder.properties if dispatch.recorder else None
     has_wide_indexes = bool(properties and "shader64BitIndexing" in properties.features)
+    has_wide_indexes |= bool(dispatch.kernel and dispatch.kernel.has_64bit_indexing)
     for buffer in dispatch.buffers:
         if (resource := dispatch.resource_of(buffer)) is None or resource.kind not in ("storage", "uniform"):
             continue

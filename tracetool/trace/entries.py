@@ -106,6 +106,7 @@ def _kernel_keys(kernel: Kernel) -> dict[str, Any]:
         "specialization": {id: constant_value(bits, constants[id].type) for id, bits in kernel.specialization} or None,
         "specialization_sizes": dict(kernel.specialization_sizes) or None,
         "maintenance8": kernel.maintenance8,
+        "indexing_64bit": kernel.indexing_64bit,
         "subgroup_size": kernel.subgroup_size,
         "subgroup_size_required": kernel.subgroup_size_required,
         "full_subgroups": bool(kernel.full_subgroups),

@@ -143,7 +143,7 @@ class _DispatchReader:
         source = _source_of(entry)
         state = (
             *(entry.subgroup_size, entry.full_subgroups, frozenset(entry.robust), entry.subgroup_size_required),
-            *(tuple(sorted((entry.specialization_sizes or {}).items())), entry.maintenance8),
+            *(tuple(sorted((entry.specialization_sizes or {}).items())), entry.maintenance8, entry.indexing_64bit),
         )
         # By repr, since 0.0 equals -0.0.
         identity = (source, entry.entry, repr(entry.specialization), state, entry.unsupported is None)

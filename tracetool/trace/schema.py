@@ -156,6 +156,7 @@ class DispatchEntry(_Entry, kw_only=True, frozen=True):
     subgroup_size_required: bool | None = None
     full_subgroups: bool = False
     maintenance8: bool = False
+    indexing_64bit: bool = False
     robust: tuple[Robustness, ...] = ()
     groups: Counts
     base_group: Counts | None = None

@@ -155,6 +155,7 @@ def _public_kernel(kernel: Kernel) -> Kernel:
         robust=kernel.robust,
         specialization_sizes=kernel.specialization_sizes,
         maintenance8=kernel.maintenance8,
+        indexing_64bit=kernel.indexing_64bit,
     )
 
 

@@ -15,11 +15,12 @@ struct Source {
     const void* pipeline_chain = nullptr;
     bool allows_varying_subgroups = false;
     bool requires_full_subgroups = false;
+    bool indexing_64bit = false;
     std::vector<VkPushConstantRange> push_ranges;
 };
 
 void announce(Device& device, const Pipeline& pipeline, const Source& source) {
-    Message message("compiling", 12);
+    Message message("compiling", 13);
     message.number(pipeline.id).bytes(source.code).bytes(source.entry ? source.entry : "");
 
     const VkSpecializationInfo constants = source.specialization ? *source.specialization : VkSpecializationInfo{};
@@ -47,6 +48,7 @@ void announce(Device& device, const Pipeline& pipeline, const Source& source) {
     auto range = std::find_if(source.push_ranges.begin(), source.push_ranges.end(), computes);
     message.list(range != source.push_ranges.end());
     if (range != source.push_ranges.end()) message.list(2).number(range->offset).number(range->size);
+    message.flag(source.indexing_64bit);
     device.link.tell(message);
 }
 
@@ -91,6 +93,7 @@ std::shared_ptr<Pipeline> announce_pipeline(Device& device, const VkComputePipel
     Source source{{}, stage.pName, stage.pSpecializationInfo, stage.pNext, info.pNext};
     source.allows_varying_subgroups = stage.flags & VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT;
     source.requires_full_subgroups = stage.flags & VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    source.indexing_64bit = wide && (wide->flags & VK_PIPELINE_CREATE_2_64_BIT_INDEXING_BIT_EXT);
     if (auto layout = device.pipeline_layouts.find(info.layout)) source.push_ranges = layout->push_ranges;
     auto module = device.modules.find(stage.module);
     auto* given = find_in_chain<VkShaderModuleCreateInfo>(stage.pNext, VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
@@ -144,6 +147,7 @@ std::shared_ptr<Pipeline> announce_shader_object(Device& device, const VkShaderC
         source.code = {static_cast<const char*>(info.pCode), info.codeSize};
     source.allows_varying_subgroups = info.flags & VK_SHADER_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT_EXT;
     source.requires_full_subgroups = info.flags & VK_SHADER_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    source.indexing_64bit = info.flags & VK_SHADER_CREATE_64_BIT_INDEXING_BIT_EXT;
     source.push_ranges = copy_of(info.pPushConstantRanges, info.pushConstantRangeCount);
     announce(device, *pipeline, source);
     return pipeline;

@@ -13,6 +13,8 @@ from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.trace.model import Dispatch, Kernel
 
 _KEPT = 512
+_INDEXING_64BIT = 1 << 43
+"""VK_PIPELINE_CREATE_2_64_BIT_INDEXING_BIT_EXT, which is newer than the bindings."""
 _BIG_ENDIAN_MAGIC = b"\x07\x23\x02\x03"
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -158,7 +160,8 @@ class Pipeline:
         if EXECUTABLE_INFO in plan.needs.features:
             flags |= lib.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
             flags |= lib.VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR
-        info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=self._layout)
+        wide = vk.VkPipelineCreateFlags2CreateInfoKHR(flags=flags | _INDEXING_64BIT) if kernel.indexing_64bit else None
+        info = vk.VkComputePipelineCreateInfo(pNext=wide, flags=flags, stage=stage, layout=self._layout)
         handle = create("vkCreateComputePipelines", "VkPipeline", self._device.handle, ffi.NULL, 1, pointer(info))
         if handle == ffi.NULL:
             raise VulkanError("vkCreateComputePipelines gave no pipeline")

@@ -13,10 +13,12 @@ from tracetool.devices.base import Execution
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.reference import HARDWARE_BY_VENDOR, UNKNOWN_HARDWARE, Evaluation, Hardware, Settings, hardware_of
+from tracetool.spirv.builder import Builder
+from tracetool.spirv.grammar import value_of
 from tracetool.text import plural
 from tracetool.trace.data import InMemory
 from tracetool.trace.limits import PUSH_CONSTANT_SIZE
-from tracetool.trace.model import Dispatch, Kernel, Outputs
+from tracetool.trace.model import Dispatch, Kernel, Outputs, Shader
 from tracetool.verdict.allowed import Allowed, OutlierRule, allowed_in
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.containment import why_withheld
@@ -67,7 +69,7 @@ class ExportedDispatch:
 
 
 def with_expectations(index: int, original: Dispatch, timeout: float) -> ExportedDispatch:
-    dispatch = public_dispatch(original)
+    dispatch = _without_pipeline_flag(public_dispatch(original))
     if dispatch.unsupported is not None or (kernel := dispatch.kernel) is None:
         raise UnsupportedError(f"dispatch {index} was not captured faithfully: {original.unsupported}")
     if any(memory.optimal for memory in dispatch.memories):
@@ -116,6 +118,19 @@ def with_expectations(index: int, original: Dispatch, timeout: float) -> Exporte
     usual = on(replace(UNKNOWN_HARDWARE, name=""))
     by_vendor = {id: own for id, each in HARDWARE_BY_VENDOR.items() if (own := on(replace(each, name=""))) is not usual}
     return ExportedDispatch(index, dispatch, kernel, usual, tuple(notes), by_vendor)
+
+
+def _without_pipeline_flag(dispatch: Dispatch) -> Dispatch:
+    """64-bit indexing as the shader's execution mode, which means the same and needs no newer Vulkan headers."""
+    if not (kernel := dispatch.kernel) or not kernel.indexing_64bit:
+        return dispatch
+    module = kernel.shader.module
+    builder, name = Builder(module), "Shader64BitIndexingEXT"
+    builder.capability(name)
+    builder.extension("SPV_EXT_shader_64bit_indexing")
+    builder.declare("OpExecutionMode", module.entry_point(kernel.entry).function, value_of("ExecutionMode", name))
+    shader = Shader(builder.build(module.instructions[len(module.preamble) :]).to_bytes())
+    return replace(dispatch, kernel=replace(kernel, shader=shader, indexing_64bit=False))
 
 
 def _have_same_bounds(first: Evaluation, second: Evaluation) -> bool:

@@ -190,7 +190,8 @@ class GlslWriter:
 
 
 def _glsl_type(matrix: MatrixType) -> str:
-    return f"coopmat<{matrix.type.glsl_name}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {_USES[matrix.use or 'accumulator']}>"
+    use = _USES[matrix.use or "accumulator"]
+    return f"coopmat<{matrix.type.glsl_name}, gl_ScopeSubgroup, {matrix.rows}, {matrix.columns}, {use}>"
 
 
 def _extent(matrix: MatrixType, access: tree.Access) -> tuple[int, int, int]:
