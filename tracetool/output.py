@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from tracetool import system
@@ -142,13 +142,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
     for inner in new.iterdir() if new.is_dir() else ():
         if (old / inner.name).exists():
             _copy_permissions(old / inner.name, inner)
-    status = old.stat()
-    # Anybody may keep a group of their own, and only root the owner.
-    for owner in (-1, status.st_uid) if hasattr(os, "chown") else ():
-        with suppress(OSError):
-            os.chown(new, owner, status.st_gid)
-    shutil.copystat(old, new)  # With access control lists.
-    os.utime(new)
+    system.copy_access_rights(old, new)
 
 
 def remove(path: Path) -> None:

@@ -134,6 +134,7 @@ def replacing_an_open_file():
         old.write_text("old")
         new.write_text("new")
         with open(system.open_for_reading(str(old))) as reader:
+            system.copy_access_rights(old, new)
             system.replace(new, old)
             assert (reader.read(), old.read_text()) == ("old", "new")
         assert os.listdir(folder) == [old.name]

@@ -47,6 +47,18 @@ def replace(source: Path, target: Path) -> None:
     os.replace(source, target)
 
 
+def copy_access_rights(old: Path, new: Path) -> None:
+    import shutil
+
+    status = old.stat()
+    # Anybody may keep a group of their own, and only root the owner.
+    for owner in (-1, status.st_uid):
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    shutil.copystat(old, new)  # With access control lists.
+    os.utime(new)
+
+
 def is_arm() -> bool:
     return os.uname().machine in ("aarch64", "arm64")
 

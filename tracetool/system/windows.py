@@ -114,6 +114,21 @@ def _replace_open_file(source: Path, target: Path) -> None:
         aside.unlink()
 
 
+def copy_access_rights(old: Path, new: Path) -> None:
+    """The access control list, where the file system has one. What a folder holds inherits it."""
+    file_object, dacl_information, protected_information = 1, 0x4, 0x80000000
+    dacl_protected = 0x1000
+    dacl, descriptor = ctypes.c_void_p(), ctypes.c_void_p()
+    results = None, None, ctypes.byref(dacl), None, ctypes.byref(descriptor)
+    if advapi32.GetNamedSecurityInfoW(str(old), file_object, dacl_information, *results) == 0:
+        control, revision = ctypes.c_uint16(), ctypes.c_ulong()
+        advapi32.GetSecurityDescriptorControl(descriptor, ctypes.byref(control), ctypes.byref(revision))
+        information = dacl_information | (protected_information if control.value & dacl_protected else 0)
+        if dacl:
+            advapi32.SetNamedSecurityInfoW(str(new), file_object, ctypes.c_ulong(information), None, None, dacl, None)
+        kernel32.LocalFree(descriptor)
+
+
 def is_arm() -> bool:
     return "(ARM64)" in sys.version
 
