@@ -59,6 +59,10 @@ def test_a_pipeline_can_switch_off_the_robustness_of_its_device():
     assert pipeline(storage_robustness=1, uniform_robustness=1).kernel.robust == set()
 
 
+def test_the_flag_for_64_bit_indexing_is_kept():
+    assert pipeline(indexing_64bit=True).kernel.has_64bit_indexing and not pipeline().kernel.has_64bit_indexing
+
+
 def test_an_acceleration_structure_is_refused():
     source = """#version 460
     #extension GL_EXT_ray_query : require
