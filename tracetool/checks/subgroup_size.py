@@ -12,7 +12,6 @@ from tracetool.checks.observation import (
     observe,
     other_subgroup_sizes,
 )
-from tracetool.checks.valid_usage import LEAST_SUBGROUP_SIZE
 from tracetool.checks.writers import with_writer
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import evaluate
@@ -22,6 +21,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.moves import root_of
 from tracetool.text import plural
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet
+from tracetool.trace.model import LEAST_SUBGROUP_SIZE
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.footprint import stores_in

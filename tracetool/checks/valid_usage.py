@@ -13,11 +13,10 @@ from tracetool.devices.vulkan.usage import implied_features
 from tracetool.reference import Access, Observer, Site, evaluate
 from tracetool.spirv.reflect import spec_constants
 from tracetool.text import plural
-from tracetool.trace.model import DeviceProperties
+from tracetool.trace.model import LEAST_SUBGROUP_SIZE, DeviceProperties
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Address, Finding
 
-LEAST_SUBGROUP_SIZE = 4
 MATRIX_ALIGNMENT = 16
 _FULL = "VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT"
 

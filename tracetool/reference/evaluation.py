@@ -126,11 +126,8 @@ def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation
 
 
 def default_subgroup_size(kernel: Kernel) -> int:
-    """The size for a kernel that states none. Cooperative matrices need whole subgroups along X."""
-    reflection = kernel.reflection
-    if reflection.matrices or kernel.full_subgroups:
-        return math.gcd(reflection.workgroup_size[0], DEFAULT_SUBGROUP_SIZE)
-    return DEFAULT_SUBGROUP_SIZE
+    """The size for a kernel that states none."""
+    return kernel.fitted_subgroup_size(DEFAULT_SUBGROUP_SIZE)
 
 
 def _whose_error(error: Exception, kernel: Kernel, site: Site | None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from math import gcd
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -32,6 +33,9 @@ ByteRanges = tuple[tuple[int, int], ...]
 
 FailureKind = Literal["crash", "device-lost", "timeout", "stopped"]
 """`stopped`: the application ended during the dispatch for a reason that says nothing about its driver."""
+
+LEAST_SUBGROUP_SIZE = 4
+"""Of a device that has subgroup operations."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,16 @@ class Kernel:
     def needs_full_subgroups(self) -> bool:
         """Cooperative matrices need them, whether or not the application asked."""
         return self.full_subgroups or bool(self.reflection.matrices)
+
+    def fitted_subgroup_size(self, preferred: int) -> int:
+        """`preferred`, or where the subgroups must be full, its largest divisor that divides the workgroup's width.
+
+        A pipeline may ask for full subgroups with a width that no device's size divides. That is invalid, and drivers
+        leave the last subgroup partial. Only matrices cannot run that way.
+        """
+        whole = gcd(self.reflection.workgroup_size[0], preferred)
+        is_full = self.reflection.matrices or (self.full_subgroups and whole >= LEAST_SUBGROUP_SIZE)
+        return whole if is_full else preferred
 
 
 @dataclass(frozen=True, slots=True)

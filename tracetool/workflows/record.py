@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import tee
-from math import gcd
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.output import check_not_source
@@ -111,8 +110,9 @@ def _with_subgroup_size(dispatch: Dispatch, device: Device) -> Dispatch:
     if not any(name.startswith(("GroupNonUniform", "Subgroup")) for name in kernel.reflection.capabilities):
         return dispatch
     sizes = [device.info.subgroup_size, *reversed(device.info.subgroup_sizes)]
+    fitted = kernel.fitted_subgroup_size(sizes[0])
     if kernel.needs_full_subgroups:
         # These need whole subgroups. Where the device has no such size, lowering gives one that fits the workgroup.
         width = kernel.reflection.workgroup_size[0]
-        sizes = [size for size in sizes if width % size == 0] or [gcd(width, sizes[0])]
+        sizes = [size for size in sizes if width % size == 0 and size >= fitted] or [fitted]
     return replace(dispatch, kernel=replace(kernel, subgroup_size=sizes[0]))

@@ -61,9 +61,7 @@ def _target(device: Capabilities, kernel: Kernel, in_place: bool) -> Target:
     offered = subgroup_sizes_for(device, prod(size)) or [device.subgroup_size]
     lanes = kernel.subgroup_size
     if lanes is None:
-        lanes = device.subgroup_size
-        if kernel.needs_full_subgroups:
-            lanes = min(lanes, size[0] & -size[0])
+        lanes = kernel.fitted_subgroup_size(device.subgroup_size)
     if not 0 < lanes <= MAX_LANES or lanes & lanes - 1:
         raise UnsupportedError(f"the subgroup size {lanes} is no power of two up to {MAX_LANES}")
     # Part of a subgroup is cheaper to emulate than several.
