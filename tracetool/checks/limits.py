@@ -1,19 +1,17 @@
 """`limit`: a dispatch asks for more than its recording device allows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.observation import fits_recording, gives_recording
 from tracetool.devices.base import DeviceInfo
+from tracetool.devices.vulkan.demands import Demand, Limits, kernel_demands, workgroup_demands
 from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace.model import Dispatch, Recorder
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
-
-Limits = Mapping[str, int | tuple[int, ...]]
 
 _GUARANTEED: Limits = {
     "maxComputeWorkGroupCount": (65535, 65535, 65535),
@@ -40,28 +38,16 @@ _GUARANTEED_BY_1_4: Limits = {
 """Vulkan's "Required Limits"."""
 
 _MORE_AXES = "Spread the workgroups over x, y and z, or over several dispatches."
-_SMALLER = "Choose the workgroup and tile sizes by the device's limits."
-_FEWER = "Put several arrays into one buffer, or pass device addresses."
-
-
-class _Demand(NamedTuple):
-    limit: str
-    value: int
-    what: str
-    """With a place for the value."""
-    fix: str
-    axis: int | None = None
-
-    def excess(self, limits: Limits) -> tuple[str, str] | None:
-        """What is asked for and what is allowed, if that is less."""
-        allowed = limits.get(self.limit)
-        if allowed is None:
-            return None
-        bound = allowed[self.axis or 0] if isinstance(allowed, tuple) else allowed
-        if (self.value % max(bound, 1) == 0) if self.limit.startswith("min") else self.value <= bound:
-            return None
-        name = self.limit if self.axis is None else f"{self.limit}[{self.axis}]"
-        return self.what.format(f"{self.value:,}"), f"{name} is {bound:,}"
+_FIXES = {
+    "WorkGroupCount": _MORE_AXES,
+    "PushConstantsSize": "Use a uniform buffer.",
+    "DescriptorSets": "Merge descriptor sets.",
+    "Buffers": "Put several arrays into one buffer, or pass device addresses.",
+    "BufferRange": "Bind only the part that the dispatch uses, or split the buffer.",
+    "Alignment": "Round the descriptor's offset down, and pass the rest to the shader as an index.",
+    "": "Choose the workgroup and tile sizes by the device's limits.",
+}
+"""By the end of a limit's name."""
 
 
 class Limit(Check):
@@ -79,7 +65,8 @@ class Limit(Check):
         demands = list(_demands(self.dispatch, reflection, listed))
         for demand in demands:
             if excess := demand.excess(listed):
-                self.add(Finding(self.kind, "{}, and the device's {}".format(*excess), fix=demand.fix))
+                fix = next(text for end, text in _FIXES.items() if demand.limit.endswith(end))
+                self.add(Finding(self.kind, "{}, and the device's {}".format(*excess), fix=fix))
         guaranteed = _guaranteed(recorder)
         doubts = [excess for each in demands if each.limit not in listed and (excess := each.excess(guaranteed))]
         if doubts and self._is_judged and not self._is_right(run) and not self._lost_groups(run, listed):
@@ -112,40 +99,24 @@ def _guaranteed(recorder: Recorder) -> Limits:
     return {**_GUARANTEED, **(_GUARANTEED_BY_1_4 if recorder.api_version.startswith("1.4") else {})}
 
 
-def _demands(dispatch: Dispatch, reflection: Reflection, listed: Limits) -> Iterator[_Demand]:
+def _demands(dispatch: Dispatch, reflection: Reflection, listed: Limits) -> Iterator[Demand]:
     assert dispatch.kernel
-    size, invocations = reflection.workgroup_size, math.prod(reflection.workgroup_size)
     for axis, name in enumerate("xyz"):
         end = dispatch.base_group[axis] + dispatch.groups[axis]
-        yield _Demand("maxComputeWorkGroupCount", end, f"the dispatch has {{}} workgroups in {name}", _MORE_AXES, axis)
-        yield _Demand("maxComputeWorkGroupSize", size[axis], f"the workgroup size in {name} is {{}}", _SMALLER, axis)
-    yield _Demand("maxComputeWorkGroupInvocations", invocations, "a workgroup has {} invocations", _SMALLER)
+        yield Demand("maxComputeWorkGroupCount", end, f"the dispatch has {{}} workgroups in {name}", axis)
+    yield from workgroup_demands(reflection)
     if dispatch.kernel.subgroup_size_required and (lanes := dispatch.kernel.subgroup_size):
         what = f"a workgroup has {{}} subgroups of the required size {lanes}"
-        yield _Demand("maxComputeWorkgroupSubgroups", -(-invocations // lanes), what, _SMALLER)
-
-    shared, what = reflection.shared_size, "the shader has {} bytes of shared memory"
-    if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
-        limit = "cooperativeMatrixWorkgroupScopeMaxWorkgroupSize"
-        yield _Demand(limit, invocations, "a workgroup that shares matrices has {} invocations", _SMALLER)
-        if isinstance(reserved := listed.get("cooperativeMatrixWorkgroupScopeReservedSharedMemory"), int):
-            shared, what = shared + reserved, f"{what}, with the {reserved:,} that its matrices reserve"
-    yield _Demand("maxComputeSharedMemorySize", shared, what, _SMALLER)
-
-    pushed = max([reflection.push_constant_size, *map(sum, dispatch.push_constant_ranges or ())])
-    yield _Demand("maxPushConstantsSize", pushed, "the push constants have {} bytes", "Use a uniform buffer.")
-    sets = max((each.set + 1 for each in reflection.resources), default=0)
-    yield _Demand("maxBoundDescriptorSets", sets, "the shader needs {} descriptor sets", "Merge descriptor sets.")
+        yield Demand("maxComputeWorkgroupSubgroups", -(-math.prod(reflection.workgroup_size) // lanes), what)
+    yield from kernel_demands(reflection, listed, max(map(sum, dispatch.push_constant_ranges or ()), default=0))
     for kind in ("storage", "uniform"):
         # Arrays are often update-after-bind, which has far higher limits.
         count = sum(each.kind == kind and each.count == 1 for each in reflection.resources)
-        yield _Demand(
-            f"maxPerStageDescriptor{kind.title()}Buffers", count, f"the shader has {{}} {kind} buffers", _FEWER
-        )
+        yield Demand(f"maxPerStageDescriptor{kind.title()}Buffers", count, f"the shader has {{}} {kind} buffers")
     yield from _buffer_demands(dispatch)
 
 
-def _buffer_demands(dispatch: Dispatch) -> Iterator[_Demand]:
+def _buffer_demands(dispatch: Dispatch) -> Iterator[Demand]:
     properties = dispatch.recorder.properties if dispatch.recorder else None
     has_wide_indexes = bool(properties and "shader64BitIndexing" in properties.features)
     has_wide_indexes |= bool(dispatch.kernel and dispatch.kernel.has_64bit_indexing)
@@ -154,9 +125,5 @@ def _buffer_demands(dispatch: Dispatch) -> Iterator[_Demand]:
             continue
         kind = resource.kind.title()
         if not (has_wide_indexes and resource.kind == "storage"):
-            fix = "Bind only the part that the dispatch uses, or split the buffer."
-            yield _Demand(f"max{kind}BufferRange", buffer.size, f"{buffer} has {{}} bytes", fix)
-        fix = "Round the descriptor's offset down, and pass the rest to the shader as an index."
-        yield _Demand(
-            f"min{kind}BufferOffsetAlignment", buffer.resource_offset, f"{buffer} is bound at offset {{}}", fix
-        )
+            yield Demand(f"max{kind}BufferRange", buffer.size, f"{buffer} has {{}} bytes")
+        yield Demand(f"min{kind}BufferOffsetAlignment", buffer.resource_offset, f"{buffer} is bound at offset {{}}")

@@ -3,11 +3,13 @@
 Pure functions of a device's capabilities and a dispatch. They read no buffer's content.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
+from tracetool.devices.vulkan.demands import Demand, kernel_demands, workgroup_demands
 from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
 from tracetool.errors import UnsupportedError
@@ -160,38 +162,29 @@ def _either(sizes: tuple[int, ...]) -> str:
 
 
 def _within(device: Capabilities, limit: str, value: int, what: str, axis: int | None = None) -> None:
-    most = device.properties[limit] if axis is None else device.properties[limit][axis]
-    if value > most:
-        name = limit if axis is None else f"{limit}[{axis}]"
-        raise UnsupportedError(f"{what.format(f'{value:,}')}; the device's {name} is {most:,}")
+    _demand(device, [Demand(limit, value, what, axis)])
+
+
+def _demand(device: Capabilities, demands: Iterable[Demand]) -> None:
+    for each in demands:
+        if excess := each.excess(device.properties):
+            raise UnsupportedError("{}; the device's {}".format(*excess))
 
 
 def check_workgroup_size(device: Capabilities, kernel: Kernel) -> None:
     size = kernel.reflection.workgroup_size
     if not all(size):
         raise UnsupportedError(f"the workgroup size is {'×'.join(map(str, size))}")
-    for axis, extent in enumerate(size):
-        _within(device, "maxComputeWorkGroupSize", extent, f"the workgroup size in {'xyz'[axis]} is {{}}", axis)
-    _within(device, "maxComputeWorkGroupInvocations", prod(size), "the workgroup has {} invocations")
+    _demand(device, workgroup_demands(kernel.reflection))
 
 
 def _check_workgroup(device: Capabilities, kernel: Kernel) -> None:
     check_workgroup_size(device, kernel)
-    reflection = kernel.reflection
-    size, shared = reflection.workgroup_size, reflection.shared_size
-    if any(matrix.scope == "workgroup" for matrix in reflection.matrices):
-        limit = "cooperativeMatrixWorkgroupScopeMaxWorkgroupSize"
-        _within(device, limit, prod(size), "the workgroup has {} invocations")
-        shared += device.properties["cooperativeMatrixWorkgroupScopeReservedSharedMemory"]
-    if "SplitBarrierEXT" in reflection.capabilities:
-        shared += device.properties["splitBarrierReservedSharedMemory"]
-    _within(device, "maxComputeSharedMemorySize", shared, "the kernel needs {} bytes of shared memory")
+    _demand(device, kernel_demands(kernel.reflection, device.properties))
     if (private := private_size(kernel.shader.module, kernel.entry, dict(kernel.specialization))) > PRIVATE_SIZE:
         raise UnsupportedError(f"each invocation has {private:,} bytes of arrays, over the limit of {PRIVATE_SIZE:,}")
-    _within(device, "maxPushConstantsSize", reflection.push_constant_size, "the push constants have {} bytes")
-    for resource in reflection.resources:
+    for resource in kernel.reflection.resources:
         check_kind(resource)
-        _within(device, "maxBoundDescriptorSets", resource.set + 1, "the kernel needs {} descriptor sets")
 
 
 def check_kind(resource: ShaderBinding) -> None:
