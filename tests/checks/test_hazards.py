@@ -339,3 +339,18 @@ def test_a_last_result_that_is_not_made_available_to_the_host(is_visible, after,
     app.add(*after)
     assert app.findings() == []
     assert ["HOST_READ" in each for each in app.notes] == [True] * is_noted
+
+
+@pytest.mark.parametrize(("between", "is_noted"), [([], True), ([IDLE], False)])
+def test_a_refill_that_both_copies_have_seen_is_a_note(between, is_noted):
+    app = Application()
+    staging, first, second, y = app.uploaded(5), app.buffer(), app.buffer(), app.buffer()
+    app.copy(staging, first)
+    app.add(*between)
+    app.rewrite(staging, 5)
+    app.add(Submit(1))
+    app.copy(staging, second)
+    app.add(EVERYTHING)
+    app.double(first, y)
+    assert app.findings() == []
+    assert ["the same 256 mapped bytes" in each for each in app.notes] == [True] * is_noted
