@@ -97,6 +97,18 @@ def test_a_fault_in_one_of_many_workgroups_is_found():
     assert buffer.mismatched > 100 and row // 16 == 5 and column // 16 == 2
 
 
+def test_a_sample_of_workgroups_clears_no_other():
+    """The fault leaves its workgroup with smaller errors than the hardware's rounding gives the others."""
+    product = Product(4096, "positive", side=96)
+    result, exact = product.on("hopper").astype(float), product.a.astype(float) @ product.b
+    assert product.judged(result, DEVICES["hopper"]).reason == "the hopper model gives these bits"
+    dispatch = replace(product.dispatch, recorder=DEVICES["hopper"])
+    hurried = compare(dispatch, {2: InMemory(np.float16(result))}, CompareOptions("reference", timeout=1.2))
+    assert hurried.verdict == "inconclusive" and "36 are in doubt; --timeout" in hurried.reason
+    result[80:, 32:48] = exact[80:, 32:48] * 0.996
+    assert product.judged(result, DEVICES["hopper"]).verdict not in PASSES
+
+
 def test_each_side_of_a_replay_has_its_own_model(lavapipe):
     product = Product(2048, "positive")
     theirs = product.on("rdna3")

@@ -82,7 +82,10 @@ def _opinion(
     if opinion.finding != "right":
         return Opinion("open")
     rest = _doubts_on(dispatch, outputs, replace(settings, hardware=INTEL))
-    return Opinion("open") if rest is None or _has_wrong(rest) else opinion
+    if rest is None or _has_wrong(rest):
+        return Opinion("open")
+    undecided = [each for each in rest if each.compared.undecided.any()]
+    return ask_models(dispatch, undecided, settings, None, HALF_SUM_MODELS, stores=stores) if undecided else opinion
 
 
 def _doubts_on(dispatch: Dispatch, outputs: Outputs, settings: Settings) -> list[Doubt] | None:

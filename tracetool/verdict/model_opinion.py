@@ -23,6 +23,8 @@ _SECONDS_TO_ACCUSE = 1.0
 """Counted work for more workgroups than those that must be emulated."""
 _ELEMENTS_AT_ONCE = 4096
 _SHARE_OF_TIMEOUT = 1 / 4
+_UNJUDGED = float(1 << 20)
+"""The least rank of an element that the bounds have not passed. Only the emulation of its own workgroup clears it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,7 @@ def ask_models(
     if not ranks:
         return Opinion("open")
     groups, views = list(ranks), [each.compared for each in doubts]
-    needed = sum(map(math.isinf, ranks.values()))
+    needed = sum(each >= _UNJUDGED for each in ranks.values())
 
     def run(model: Model, count: int, bounds: bool = False) -> Emulation:
         nonlocal budget
@@ -86,18 +88,25 @@ def ask_models(
         return emulation
 
     own: Emulation | None = None
+    own_count = 1
     for model in models or models_to_try(dispatch, named):
         is_own = named is not None and model is named.model
         last, count = run(model, 1), 1
         own = last if is_own else own
         if last.views and _explains(last, doubts, is_own):
-            count = min(max(needed, _affordable(last, _SECONDS_TO_CLEAR)), len(groups))
+            first, count = last, min(max(_affordable(last, _SECONDS_TO_CLEAR), min(needed, 2)), len(groups))
             last = run(model, count) if count > 1 else last
+            if count < needed and last.views and _explains(last, doubts, is_own):
+                if (last.evaluation.work - first.evaluation.work) / (count - 1) * needed > budget:
+                    rest = f"but {needed:,} are in doubt; --timeout gives it longer"
+                    return Opinion("open", f"{_cleared(last, model, count, dispatch)}, {rest}")
+                last, count = run(model, needed), needed
+            own_count = count if is_own and last.views else own_count
         if not last.views and own and not is_own:
             break
         if not last.views:
             return Opinion("open", f"the {model.name} model did not finish in time; --timeout gives it longer")
-        if _explains(last, doubts, is_own) and _covers_the_unbounded(last, doubts):
+        if _explains(last, doubts, is_own) and _covers_the_unjudged(last, doubts):
             # A device whose model is verified comes merely near it only if something around the products rounds.
             is_near = named and named.is_verified and not all(each.identical.all() for each in last.views)
             if not is_near or _is_within(dispatch, run(model, count, bounds=True)):
@@ -107,7 +116,7 @@ def ask_models(
     if not (named and own):
         return Opinion("open", "no arithmetic model gives such results")
     if named.is_verified:
-        chosen = groups[: _affordable(own, _SECONDS_TO_ACCUSE)]
+        chosen = groups[: max(_affordable(own, _SECONDS_TO_ACCUSE), own_count)]
         is_scaled = all(each.is_float and each.is_scaled for each in own.views)
         if accusation := _accusation(dispatch, views, replace(settings, pins_operands=is_scaled), named.model, chosen):
             return accusation
@@ -124,7 +133,7 @@ def _is_inexact(compared: ViewComparison, some: slice) -> Array:
 
 
 def _ranked(doubt: Doubt) -> Ranked:
-    """By the size of the error. An element that no bound vouches for ranks as infinite."""
+    """By the size of the error, with the undecided ones first. One that no bound vouches for ranks as infinite."""
     compared, at = doubt.compared, np.flatnonzero(doubt.elements)
     view, arrays = compared.view, (compared.actual, compared.expected, compared.low, compared.high)
     if view.type.kind != "float":
@@ -137,7 +146,8 @@ def _ranked(doubt: Doubt) -> Ranked:
     is_vouched_for = ((low <= actual) & (actual <= high) & np.isfinite(errors)) | ~(
         compared.undecided | compared.wrong
     )[at]
-    return Ranked(view, at, np.where(is_vouched_for, np.nan_to_num(errors, posinf=0), np.inf))
+    ranks = np.minimum(np.nan_to_num(errors, posinf=0), _UNJUDGED / 2) + _UNJUDGED * compared.undecided[at]
+    return Ranked(view, at, np.where(is_vouched_for, ranks, np.inf))
 
 
 def _groups_by_rank(
@@ -166,10 +176,10 @@ def _explains(emulation: Emulation, doubts: Sequence[Doubt], is_own: bool) -> bo
     )
 
 
-def _covers_the_unbounded(emulation: Emulation, doubts: Sequence[Doubt]) -> bool:
+def _covers_the_unjudged(emulation: Emulation, doubts: Sequence[Doubt]) -> bool:
     """A stray write is in no workgroup, for example."""
     ranked = zip(emulation.views, map(_ranked, doubts), strict=True)
-    return all(np.isin(each.places[np.isinf(each.ranks)], view.places, kind="table").all() for view, each in ranked)
+    return all(np.isin(each.places[each.ranks >= _UNJUDGED], view.places, kind="table").all() for view, each in ranked)
 
 
 def _cleared(emulation: Emulation, model: Model, count: int, dispatch: Dispatch) -> str:
