@@ -117,6 +117,8 @@ def chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride:
     """With a `stride`, the first index steps over whole pointees."""
     if isinstance(base, MemoryPointer):
         region = base.window.region
+        if stride is not None and region.variable:
+            stride = _implicit_stride(machine, region.variable, base.type) or stride
         offset, type, unknown = _walk(machine, step, region, base.offset, base.type, base.unknown, indexes, stride)
         return MemoryPointer(base.window, offset, type, unknown)
     if isinstance(base, VariablePointer) and stride is None:
@@ -141,6 +143,22 @@ def chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride:
         block = MemoryPointer(base.windows.get(element, nothing), uniform(0, np.int64), base.type, unknown)
         options.append((which == element, chain(machine, step, block, indexes[1:], None)))
     return options[0][1] if len(options) == 1 else Choice(options)
+
+
+def _implicit_stride(machine: Machine, variable: int, item: types.Type) -> int | None:
+    """That of a variable's arrays of `item`. Without an explicit layout, a pointer's ArrayStride is ignored."""
+    held = machine.types.variable_type(variable)
+    if held is None or "Block" in machine.program.module.decorations(held.id):
+        return None
+    strides, pending = set(), {held}
+    while pending:
+        if isinstance(type := pending.pop(), types.Struct):
+            pending.update(member.type for member in type.members)
+        elif isinstance(type, types.Array):
+            if type.item.id == item.id:
+                strides.add(type.stride)
+            pending.add(type.item)
+    return strides.pop() if len(strides) == 1 else None
 
 
 def _walk(
