@@ -1,7 +1,19 @@
-"""`non-uniform`: a cooperative instruction or a barrier that only part of its scope executes, or not alike."""
+"""`non-uniform`: a cooperative instruction or a barrier that only part of its scope executes, or not alike.
+
+Also a value that differs between invocations although it is decorated as uniform.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
 
 from tracetool.checks.base import Check
-from tracetool.reference import SCOPE_AXES, Array, Barrier, Cooperation, Scope, Site, is_all
+from tracetool.reference import LANE, SCOPE_AXES, Array, Barrier, Cooperation, Executed, Scope, Site, Value, is_all
+from tracetool.spirv import grammar
+from tracetool.spirv.specialize import Specialized
+from tracetool.trace.model import Dispatch, Kernel
 from tracetool.verdict.blame import BlameRule
 
 
@@ -12,6 +24,28 @@ class Uniformity(Check):
         can_crash=True,
         fix="Let every invocation reach the instruction: guard its loads and stores, and do not return early.",
     )
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__(dispatch)
+        self._promises, unwatched = _promises(self.kernel) if dispatch.reflection else ({}, [])
+        self.watched = frozenset(self._promises)
+        self.unchecked += [f"whether {each} is uniform, as its decoration promises" for each in unwatched]
+
+    def watch(self, executed: Executed) -> None:
+        if executed.site in self.found:
+            return
+        scope = self._promises[executed.site.instruction.id]
+        for value in _scalars(executed.result):
+            if value.data.ndim > LANE + 1:
+                continue
+            known = executed.active if value.undefined is None else executed.active & (value.undefined == 0)
+            bits, known = np.broadcast_arrays(value.data.view(f"u{value.data.itemsize}"), known)
+            greatest = bits.max(axis=SCOPE_AXES[scope], keepdims=True, where=known, initial=0)
+            if (differing := known & (bits != greatest)).any():
+                message = f"is decorated as uniform in its {scope}, and has another value here than elsewhere in it"
+                fix = "Drop the decoration Uniform or UniformId, or narrow its scope."
+                self.report(executed.site, message, executed.batch.first(differing), fix=fix)
+                return
 
     def cooperation(self, cooperation: Cooperation) -> None:
         site, scope, differing = cooperation.site, cooperation.scope, cooperation.differing
@@ -32,3 +66,33 @@ class Uniformity(Check):
         if absent.any():
             message = f"is executed by only part of a {scope}, and needs all of it; this invocation is missing"
             self.report(site, message, self.batch.first(absent))
+
+
+@lru_cache(maxsize=256)
+def _promises(kernel: Kernel) -> tuple[Mapping[int, Scope], list[str]]:
+    """The scope in which each decorated result must be uniform, and the names of those that cannot be watched."""
+    module = kernel.shader.module
+    watched: dict[int, Scope] = {}
+    unwatched = []
+    for each in module.instructions:
+        decorations = module.decorations(each.id)
+        if not each.id or decorations.keys().isdisjoint(("Uniform", "UniformId")) or "Constant" in each.op:
+            continue
+        scope = "Subgroup"
+        if "UniformId" in decorations:
+            values = Specialized(module, dict(kernel.specialization), matrix_length=lambda _: 1)
+            scope = grammar.name_of("Scope", values.integer(*decorations["UniformId"]))
+        is_pointer = each.type and module.definition(each.type).op.endswith(("Pointer", "PointerKHR"))
+        if scope in ("Subgroup", "Workgroup") and not is_pointer and each.op not in ("OpPhi", "OpFunctionParameter"):
+            watched[each.id] = "subgroup" if scope == "Subgroup" else "workgroup"
+        elif scope != "Invocation":
+            unwatched.append(f"%{each.id} = {each.op}")
+    return watched, unwatched
+
+
+def _scalars(result: Any) -> Iterator[Value]:
+    if isinstance(result, tuple):
+        for part in result:
+            yield from _scalars(part)
+    elif isinstance(result, Value):
+        yield result

@@ -55,7 +55,7 @@ _EXTENSIONS = """
 _DECORATIONS = """
     SpecId Block BufferBlock RowMajor ColMajor ArrayStride MatrixStride Offset BuiltIn Binding DescriptorSet
     RelaxedPrecision FPRoundingMode FPFastMathMode NoContraction SaturatedToLargestFloat8NormalConversionEXT
-    NoSignedWrap NoUnsignedWrap Volatile Coherent CooperativeMatrixTransposeEXT
+    NoSignedWrap NoUnsignedWrap Volatile Coherent Uniform UniformId CooperativeMatrixTransposeEXT
 """
 # Notes for tools, what the compiler may assume of pointers, and the interfaces of other stages.
 _IDLE_DECORATIONS = """

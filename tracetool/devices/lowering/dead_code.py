@@ -20,6 +20,8 @@ from tracetool.spirv.workgroup_size import is_local_size, local_size
 
 _DEBUG_EXTENSIONS = ("SPV_KHR_non_semantic_info", "SPV_KHR_relaxed_extended_instruction")
 _MODES = ("OpExecutionMode", "OpExecutionModeId")
+_UNIFORM = ("Uniform", "UniformId")
+"""These promises are about the kernel's subgroups and control flow, which lowering changes."""
 
 
 def remove_dead_code(module: Module, target: Target) -> Module:
@@ -69,6 +71,8 @@ def _is_kept(module: Module, declaration: Instruction, entry: int) -> bool:
         return declaration.entry_point == entry and not is_local_size(declaration)
     if decoration_of(declaration) == "BuiltIn":
         return grammar.name_of("BuiltIn", *declaration.parameters("decoration")) != "WorkgroupSize"
+    if is_annotation(declaration) and grammar.name_of("Decoration", declaration.decoration) in _UNIFORM:
+        return False
     is_debug = grammar.opcode(declaration.op).category == "Debug" or module.is_non_semantic(declaration)
     return is_annotation(declaration) or not (is_debug or capability_of(declaration) in _DEBUG_EXTENSIONS)
 
