@@ -125,14 +125,15 @@ def test_the_validation_layer_sees_the_applications_hazard_and_nothing_else(
     monkeypatch.setenv("VK_KHRONOS_VALIDATION_ENABLE_MESSAGE_LIMIT", "false")
     # Every pair counts as unordered, so that the sufficient barriers reach the layer too.
     monkeypatch.setattr("tracetool.trace.ordering.Ordering.add_dispatch", lambda _, index, uses: list(range(index)))
-    with open_device(spec) as device:
-        replay(write_then_read([FULL_BARRIER]), device)
-        start = capfd.readouterr().err
-        for name, (between, suffices) in BARRIERS.items():
-            result = replay(write_then_read(between), device, chain=True)
-            assert [each.chain.notes for each in result.dispatches] == [(), ()]
-            messages = validation_messages(start + capfd.readouterr().err)
-            assert messages == ([] if suffices else ["SYNC-HAZARD-READ-AFTER-WRITE"]), name
+    for is_sufficient in (True, False):
+        cases = [between for between, suffices in BARRIERS.values() if suffices == is_sufficient]
+        # All that the layer prints has arrived only once the device is closed.
+        with open_device(spec) as device:
+            for between in cases:
+                result = replay(write_then_read(between), device, chain=True)
+                assert [each.chain.notes for each in result.dispatches] == [(), ()]
+        messages = validation_messages(capfd.readouterr().err)
+        assert messages == ([] if is_sufficient else ["SYNC-HAZARD-READ-AFTER-WRITE"] * len(cases))
 
 
 class Overtaking(Device):

@@ -227,7 +227,7 @@ def test_a_changed_shader_shows_where_the_run_departs_and_how_that_grows(tmp_pat
     ]
     errors = [each["chain"]["drift"]["relative_error"] for each in document["dispatches"]]
     assert errors == pytest.approx([0.01, 1.01**2 - 1, 1.01**4 - 1], rel=1e-3)
-    assert "The run first departs at dispatch 1." in tracetool(*arguments).stdout
+    assert "The run first departs at dispatch 1 (changed.comp)." in tracetool(*arguments).stdout
 
 
 def test_a_trace_without_a_run_is_refused():
