@@ -1,7 +1,7 @@
 """The base of the passes that replace cooperative matrices and vectors with arrays of their elements."""
 
 from tracetool.devices.lowering.rewriter import ARITHMETIC_DECORATIONS, Rewriter, cannot_lower, decoration_of
-from tracetool.spirv import grammar, types
+from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 
 MOVES = {"OpLoad", "OpCopyObject", "OpPhi", "OpUndef", "OpFunctionCall", "OpCompositeExtract", "OpCompositeInsert"}
@@ -51,12 +51,5 @@ class ArrayRewriter(Rewriter):
         arguments = instruction.arguments if function else instruction.operands
         columns = [self.elements(each) if self.is_replaced(each) else [each] * length for each in arguments]
         results = [self.emit(op, item.id, *function, *row) for row in zip(*columns, strict=True)]
-        for name, parameters in self.source.decorations(instruction.id).items():
-            # A shader may state a rounding mode only where it converts to a small float, or straight into a buffer.
-            if name == "FPRoundingMode" and item.element.name not in types.ENCODINGS.values():
-                if grammar.name_of(name, parameters[0]) != "RTE":
-                    raise cannot_lower(instruction, "has a rounding mode of its own")
-            elif name in ARITHMETIC_DECORATIONS:
-                for result in results:
-                    self.decorate(result, name, *parameters)
+        self.copy_arithmetic(instruction, results)
         return results

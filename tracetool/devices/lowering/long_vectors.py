@@ -186,15 +186,7 @@ class _LongVectors(Rewriter):
             columns.append(self._parts(word) if is_value else [word])
         count = max(map(len, columns))
         results = [self.emit(op, type, *(each[at % len(each)] for each in columns)) for at in range(count)]
-        element = types.element_type(self.source.definitions.get(type, instruction))
-        for name, parameters in self.source.decorations(instruction.id).items():
-            # A shader may state a rounding mode only where it converts to a small float, or straight into a buffer.
-            if name == "FPRoundingMode" and not (element and element.name in types.ENCODINGS.values()):
-                if grammar.name_of(name, parameters[0]) != "RTE":
-                    raise cannot_lower(instruction, "has a rounding mode of its own")
-            elif name in ARITHMETIC_DECORATIONS:
-                for result in results:
-                    self.decorate(result, name, *parameters)
+        self.copy_arithmetic(instruction, results)
         return results
 
     def _pairs(self, instruction: Instruction, vectors: Sequence[types.Type]) -> list[int]:

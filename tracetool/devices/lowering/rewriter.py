@@ -89,6 +89,19 @@ class Rewriter(Builder):
         """Let `value` be the result of an instruction that is left out."""
         self.code.append(Instruction("OpCopyObject", instruction.type, instruction.id, (value,)))
 
+    def copy_arithmetic(self, instruction: Instruction, results: Iterable[int]) -> None:
+        """Gives an instruction's arithmetic decorations to the scalars that replace it."""
+        type = self.values.type(instruction.type)
+        element, ids = element_of(type.item if isinstance(type, types.Sequential) else type), list(results)
+        for name, parameters in self.source.decorations(instruction.id).items():
+            # A shader may state a rounding mode only where it converts to a small float, or straight into a buffer.
+            if name == "FPRoundingMode" and not (element and element.name in types.ENCODINGS.values()):
+                if grammar.name_of(name, parameters[0]) != "RTE":
+                    raise cannot_lower(instruction, "has a rounding mode of its own")
+            elif name in ARITHMETIC_DECORATIONS:
+                for id in ids:
+                    self.decorate(id, name, *parameters)
+
     def fold(self, constant: Instruction) -> None:
         """Declares an OpSpecConstantOp as the scalar or vector that it comes to."""
 

@@ -4,7 +4,6 @@ In each storage class that has untyped pointers, every pointer becomes a *place*
 index of its descriptor and its byte offset. A device address stays a pointer, and is cast for each use.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import gcd
@@ -22,6 +21,7 @@ from tracetool.devices.lowering.rewriter import (
 )
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.untyped_memory import Views
+from tracetool.devices.lowering.untyped_roots import POINTER_MOVES, roots_of
 from tracetool.devices.lowering.vector_loops import loop, only_if
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -29,37 +29,11 @@ from tracetool.spirv.module import VARIABLES, Module
 from tracetool.spirv.usage import CHAINS, COPIES, MATRIX_LOADS, STORES, storage_of
 
 _DECLARED = ("UntypedPointersKHR", "SPV_KHR_untyped_pointers")
-_MOVES = ("OpCopyObject", "OpSelect", "OpPhi", "OpFunctionCall", "OpReturnValue", "OpUndef")
 _U64, _BYTE = unsigned(64), unsigned(8)
 
 
 def lower_untyped_pointers(module: Module, target: Target) -> Module:
     return _Untyped(module, target).run() if "UntypedPointersKHR" in module.capabilities else module
-
-
-def _roots(module: Module, places: set[int]) -> dict[int, set[int]]:
-    """For each pointer of these types, the variables that it may point into. 0 stands for all that were stored."""
-    edges: list[tuple[int, int]] = []
-    for function in module.functions.values():
-        for each in function.body:
-            used = [id for id in module.used_ids(each) if module.definition(id).type in places]
-            if each.op == "OpFunctionCall":
-                parameters = (parameter.id for parameter in module.function(each.function).parameters)
-                edges += [*zip(parameters, each.arguments, strict=True), (each.id, each.function)]
-            elif each.op == "OpReturnValue":
-                edges.append((function.definition.id, each.value))
-            elif each.type in places and (each.op in CHAINS or each.op in _MOVES):
-                edges += ((each.id, id) for id in used)
-            elif each.type in places:
-                edges.append((each.id, 0))
-            if each.op == "OpStore" or each.op in VARIABLES or each.op.startswith("OpComposite"):
-                edges += ((0, id) for id in used if each.op != "OpStore" or id == each.object)
-    roots = defaultdict(set, {each.id: {each.id} for each in module.declared(*VARIABLES) if each.type in places})
-    edges += ((0, each.initializer) for each in module.declared("OpVariable") if each.initializer)
-    while news := [(id, source) for id, source in edges if not roots[source] <= roots[id]]:
-        for id, source in news:
-            roots[id] |= roots[source]
-    return roots
 
 
 class _Untyped(Rewriter):
@@ -71,7 +45,7 @@ class _Untyped(Rewriter):
         classes = untyped.keys() - {types.PHYSICAL}
         self.places = {each.id for each in source.declared(*types.POINTERS) if storage_of(each) in classes}
         self.addresses = {each.id for each in source.declared("OpTypeUntypedPointerKHR")} - self.places
-        self.roots, self.views = _roots(source, self.places), Views(self)
+        self.roots, self.views = roots_of(source, self.places), Views(self)
         self.pointees: dict[int, types.Type] = {}
         """What each access chain has reached, with the layout of its matrices."""
 
@@ -93,7 +67,7 @@ class _Untyped(Rewriter):
         op = instruction.op
         used = self.source.used_ids(instruction)[: 1 if op == "OpStore" else None]
         is_ours = op.startswith("OpUntyped") or any(map(self._is_ours, used))
-        if op in _MOVES or op.startswith("OpComposite") or not is_ours:
+        if op in POINTER_MOVES or op.startswith("OpComposite") or not is_ours:
             self.code.append(instruction)
         elif op in CHAINS:
             self.define(instruction, self._chain(instruction))
