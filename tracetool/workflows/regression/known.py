@@ -85,7 +85,7 @@ def trace_name(trace: str) -> str:
 
 
 def _parts(trace: str) -> tuple[str, ...]:
-    parts = tuple(part for part in PurePosixPath(os.path.normpath(trace)).parts if part != "..")
+    parts = tuple(part for part in Path(os.path.normpath(trace)).parts if part != "..")
     return parts[:-1] if parts[-1:] == (MANIFEST,) else parts
 
 
