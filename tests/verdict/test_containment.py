@@ -7,7 +7,7 @@ import pytest
 
 from checks.cases import checked, counting, dispatch, kinds, zeros
 from support import glsl_kernel, tracetool, tracetool_json
-from tracetool import Trace, open_trace, record, write_trace
+from tracetool import Trace, explain, open_trace, record, write_trace
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Buffer, Dispatch, Memory
 
@@ -82,3 +82,11 @@ def test_an_index_that_a_race_decides(index, is_withheld):
     body = f"s[L] = 7; barrier(); b[L] = s[{index}] + b[8]; b[8] = 1;"
     work = dispatch(body, counting(8), zeros(9), shared="shared float s[8];")
     assert bool(checked(work.with_recording({1: InMemory(counting(9))}, None)).withheld) == is_withheld
+
+
+@pytest.mark.parametrize(("start", "is_hidden"), [(16, True), (0, False)])
+def test_explain_hides_what_another_workgroup_has_read_outside(start, is_hidden, lavapipe):
+    """The first workgroup writes the element too, and reads only what it may."""
+    kernel = glsl_kernel(PEEK.replace("[start +", "[gl_WorkGroupID.x * start +"))
+    work = replace(peek(start), kernel=kernel, groups=(2, 1, 1)).with_recording({}, None)
+    assert (explain(Trace((work,)), lavapipe, binding=0, index=0).element.value is None) == is_hidden

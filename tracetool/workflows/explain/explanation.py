@@ -145,11 +145,12 @@ class Explainer:
             number(each.get(view.memory, before).read_range(*place).view(view.type.raw_dtype)[0], view.type)
             for each in contents
         )
-        # A wrong element has been through the judge, which withholds what must not be shown.
+        # The tape is of one workgroup, and any other may have stored foreign bytes here.
         is_hidden = execution.status != "ok" or bool(
             self.device
-            and element.why == "chosen"
-            and why_withheld(dispatch, execution, settings.timeout, tape.evaluation if tape else None)
+            and element.why != "nan"
+            and value != expected
+            and why_withheld(dispatch, execution, settings.timeout)
         )
         buffer = view.buffer
         set, binding = (buffer.set, buffer.binding) if buffer else (None, None)
@@ -181,7 +182,13 @@ class Explainer:
         elif execution:
             self.notes.append(f"On the device the dispatch is `{execution.status}`: {execution.reason}.")
         tape = trial.tape if trial else Tape(dispatch, group, replace(settings, bounds=False))
-        values, notes = values_of(tape, trial, index, wanted, lane_of(tape, local))
+        # Where the whole dispatch has to run, this workgroup may load what another has read outside its memory.
+        withheld = (
+            why_withheld(dispatch, execution, settings.timeout) if trial and execution and not trial.alone else ""
+        )
+        if withheld:
+            self.notes.append(f"The device's values are not shown: {withheld}.")
+        values, notes = values_of(tape, None if withheld else trial, index, wanted, lane_of(tape, local))
         self.notes += notes
         verdict = execution.status if execution and execution.status != "ok" else None
         return self._done(Explanation(verdict, values=values, runs=trial.runs if trial else 0))
