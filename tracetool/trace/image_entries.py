@@ -32,6 +32,7 @@ def read_view(
         width, height, depth = (*entry.extent, 1, 1)[:3]
         layers = entry.layers or (6 if type.startswith("cube") else 1)
         whole = view_of_all(type, format, (width, height, depth), entry.levels, layers)
+        _check_shape(whole, None if entry.view_layers or entry.levels > 1 else shape)
     elif type == "buffer" and size:
         whole = view_of_all(type, format, (max(size // format.size, 1), 1, 1))
     elif not shape or entry.levels > 1:
@@ -41,6 +42,8 @@ def read_view(
     else:
         channels = f" with {format.channels} {format.element} in a texel" if format.channels > 1 else ""
         raise TraceError(f"the shape {list(shape)} is not that of a {type} image of {format}{channels}")
+    if entry.layers not in (None, whole.layers):
+        raise TraceError(f"`layers` is {entry.layers}, but the content has {whole.layers}")
     image = replace(whole.image, format=texel_format(entry.format)) if entry.format else whole.image
     levels, layers_shown = entry.view_levels or (0, image.levels), entry.view_layers or (0, image.layers)
     view = ImageView(image, type, format, *levels, *layers_shown, entry.swizzle)
@@ -48,6 +51,14 @@ def read_view(
     if element and element != format.element and (element.kind != "unsigned" or format.element.kind == "float"):
         raise TraceError(f"the texels are {element}, but {format} holds {format.element}; convert the array")
     return view
+
+
+def _check_shape(view: ImageView, shape: tuple[int, ...] | None) -> None:
+    """With width and height exchanged, the bytes would fit too."""
+    other = view_of_shape(view.type, view.format, shape) if shape else None
+    if other and other.size == view.size and other.shape != view.shape:
+        extent = list(other.image.extent[: other.image.dimensions])
+        raise TraceError(f"an array of the shape {list(shape or ())} has the `extent` {extent}, with the width first")
 
 
 def check_view(view: ImageView) -> None:
@@ -70,6 +81,8 @@ def check_view(view: ImageView) -> None:
         fault = "the faces of a cube must be square"
     elif (view.format.size, view.format.block) != (image.format.size, image.format.block):
         fault = f"the texels of {view.format} do not have the size of those of {image.format}"
+    elif view.format != image.format and {view.format.aspect, image.format.aspect} != {"color"}:
+        fault = "depth and stencil have no view in another format"
     else:
         return
     raise TraceError(fault)

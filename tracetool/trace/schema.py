@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -244,6 +244,19 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **manifest, "$defs": definitions}
 
 
+def _choices(keys: list[str]) -> list[str]:
+    """The words that the last of these keys takes."""
+
+    def words(annotation: object) -> list[str]:
+        return (
+            [annotation] if isinstance(annotation, str) else [x for each in get_args(annotation) for x in words(each)]
+        )
+
+    entry = _ENTRY_UNDER.get(keys[-2]) if keys[1:] else None
+    fields = msgspec.structs.fields(entry) if entry else ()
+    return [*dict.fromkeys(word for each in fields if each.encode_name == keys[-1] for word in words(each.type))]
+
+
 def _explain(text: str) -> SchemaError:
     message, _, path = text.rpartition(" - at ") if " - at `" in text else (text, "", "")
     place: list[str | int] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path)]
@@ -255,6 +268,8 @@ def _explain(text: str) -> SchemaError:
         return SchemaError([*place, unknown[1]], f"`{unknown[1]}` is not a key here{hint}")
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
         return SchemaError(place, f"the key `{missing[1]}` is missing")
+    if message.startswith("Invalid enum value") and (choices := _choices(keys)):
+        message += f"; give one of {', '.join(choices)}"
     for theirs, ours in {
         "array": "list",
         "object": "mapping",
