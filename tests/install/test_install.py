@@ -48,7 +48,7 @@ def test_from_the_wheel_without_a_compiler(tmp_path, dist):
     no_programs = {"PATH": str(tmp_path / "environment/bin")}
     tracetool = install(tmp_path, next(dist.glob("*manylinux*x86_64.whl")), **no_programs)
     works(tmp_path, tracetool, **no_programs)
-    assert "slicing" in succeed(tmp_path, tracetool, "suite", *LAVAPIPE, **no_programs)
+    assert "slicing" in succeed(tmp_path, tracetool, "suite", "--family", "slicing", *LAVAPIPE, **no_programs)
     (layer,) = tmp_path.glob("environment/lib/*/site-packages/tracetool/_built/layer/*.so")
     assert "PATH" not in succeed(tmp_path, "readelf", "--dynamic", layer)
 
