@@ -17,6 +17,7 @@ def case(body, a, expected, *, capabilities="", annotations="", declarations="",
         OpExtension "SPV_KHR_untyped_pointers"
         {'OpExtension "SPV_KHR_cooperative_matrix"' if "CooperativeMatrixKHR" in capabilities else ""}
         {'OpExtension "SPV_KHR_workgroup_memory_explicit_layout"' if "Workgroup" in capabilities else ""}
+        {'OpExtension "SPV_EXT_long_vector"' if "LongVectorEXT" in capabilities else ""}
         OpMemoryModel {"PhysicalStorageBuffer64" if "Physical" in capabilities else "Logical"}
             {"Vulkan" if "VulkanMemoryModel" in capabilities else "GLSL450"}
         OpEntryPoint GLCompute %main "main" %index %a %d {variables}
@@ -154,7 +155,37 @@ def addresses():
     return replace(dispatch, memories=(replace(dispatch.memories[0], address=address), dispatch.memories[1]))
 
 
+def descriptor_arrays():
+    a, second = numbers(8, U32, low=0, high=50), numbers(8, U32, 1, low=0, high=50)
+    annotations = "OpDecorate %both DescriptorSet 0  OpDecorate %both Binding 2"
+    declarations = "%blocks = OpTypeArray %block %c2  %both = OpUntypedVariableKHR %pointer StorageBuffer %blocks"
+    body = """
+        %other = OpUntypedAccessChainKHR %pointer %blocks %both %c1
+        %count = OpUntypedArrayLengthKHR %u32 %block %other 0
+        %own = OpUntypedAccessChainKHR %pointer %words %other %i  %x = OpLoad %u32 %own
+        %sum = OpIAdd %u32 %x %count  OpStore %target %sum"""
+    parts = {"annotations": annotations, "declarations": declarations, "variables": "%both"}
+    dispatch = case(body, a, second + 8, **parts, further=[a[:4], second])
+    return replace(dispatch, buffers=(*dispatch.buffers[:3], replace(dispatch.buffers[3], binding=2, element=1)))
+
+
+def long_dot_products():
+    """Of eight signed bytes that are cast from two words, and saturated."""
+    a, start = numbers((8, 8), np.int8, low=-100, high=100), (1 << 31) - 30000
+    declarations = f"""
+        %s8 = OpTypeInt 8 1  %bytes = OpTypeVector %s8 8  %uvec2 = OpTypeVector %u32 2
+        %pairs = OpTypeRuntimeArray %uvec2
+        %near_the_end = OpConstant %u32 {start}"""
+    body = """
+        %own = OpUntypedAccessChainKHR %pointer %pairs %a %i  %pair = OpLoad %uvec2 %own  %x = OpBitcast %bytes %pair
+        %y = OpVectorShuffle %bytes %x %x 1 0 2 3 4 5 6 15
+        %sum = OpSDotAccSat %u32 %x %y %near_the_end  OpStore %target %sum"""
+    expected = np.minimum((a.astype(int) * a[:, [1, 0, 2, 3, 4, 5, 6, 7]]).sum(1) + start, (1 << 31) - 1).astype(U32)
+    parts = {"annotations": "OpDecorate %pairs ArrayStride 8", "declarations": declarations}
+    return case(body, a, expected, capabilities="Int8 LongVectorEXT DotProduct DotProductInputAll", **parts)
+
+
 CASES = {
     f"untyped {each.__name__}": each
-    for each in (punning, structs, other_storage, copies, comparisons, matrices, addresses)
+    for each in (punning, structs, other_storage, copies, comparisons, matrices, addresses, descriptor_arrays)
 }

@@ -10,6 +10,7 @@ from spirv_tools import run_tool
 from tracetool import RunOptions, Trace, check, open_device, replay
 
 CASES = {name: cache(make) for name, make in (extension_cases.CASES | pointer_cases.CASES).items()}
+CASES["long dot products"] = cache(pointer_cases.long_dot_products)
 INEXACT = {"vector functions"}
 
 
