@@ -98,6 +98,12 @@ def test_if_nothing_was_recorded_it_says_why(tmp_path, words, why):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.parametrize("program", ["pass", "import vulkan as v; v.vkCreateInstance(v.VkInstanceCreateInfo(), None)"])
+def test_it_does_not_advise_a_device_when_one_was_given(tmp_path, program):
+    result = capture([sys.executable, "-c", program], tmp_path / "t", device="lavapipe")
+    assert result.output is None and "--device" not in result.why_empty
+
+
 def test_the_status_of_an_application_that_failed_comes_first(tmp_path):
     assert capturing(tmp_path / "t", "--", "sh", "-c", "exit 5").returncode == 5
 

@@ -52,7 +52,7 @@ def capture(
             try:
                 started()
                 _let_it_start(application, listener)
-                return _collect(application, listener, Path(path), force, options or CaptureOptions())
+                return _collect(application, listener, Path(path), force, options or CaptureOptions(), device)
             finally:
                 listener.close()
                 application.has_ended.wait()
@@ -82,7 +82,9 @@ def _let_it_start(application: Application, listener: Listener) -> None:
         application.look_for_driver()
 
 
-def _collect(application: Application, listener: Listener, path: Path, force: bool, options: CaptureOptions) -> Capture:
+def _collect(
+    application: Application, listener: Listener, path: Path, force: bool, options: CaptureOptions, device: str | None
+) -> Capture:
     from tracetool.capture.collector import Collector
     from tracetool.capture.recording import Recording
     from tracetool.capture.size_limit import LimitedWriter
@@ -118,7 +120,7 @@ def _collect(application: Application, listener: Listener, path: Path, force: bo
             if each.index in limited.kept
         ),
         notes=tuple(limited.notes),
-        why_empty=None if writer.count else _why_empty(application, collector, recording),
+        why_empty=None if writer.count else _why_empty(application, collector, recording, device),
         retry_with=_retry_with(application, recording),
         write_error=write_error,
     )
@@ -148,7 +150,7 @@ def _wait_for_children(application: Application, collector: "Collector") -> None
             collector.disconnect()
 
 
-def _why_empty(application: Application, collector: "Collector", recording: "Recording") -> str:
+def _why_empty(application: Application, collector: "Collector", recording: "Recording", device: str | None) -> str:
     candidates = recording.selection.candidates
     if recording.writer.notes:
         return recording.writer.notes[0].removesuffix(".")
@@ -163,13 +165,15 @@ def _why_empty(application: Application, collector: "Collector", recording: "Rec
     if recording.devices:
         return "the application used Vulkan, but ran no dispatch"
     if collector.has_connected.is_set():
-        return "the application started Vulkan, but created no device; --device lavapipe gives it a driver"
+        advice = f"{device} may lack something that it needs" if device else "--device lavapipe gives it a driver"
+        return f"the application started Vulkan, but created no device; {advice}"
     if application.has_loaded_driver:
         return (
             "the layer was bypassed: the application loaded a Vulkan driver, but not through the Vulkan loader, or "
             "with its environment cleared"
         )
-    return "the application did not use Vulkan; if it found no Vulkan here, --device lavapipe gives it a driver"
+    advice = "" if device else "; if it found no Vulkan here, --device lavapipe gives it a driver"
+    return f"the application did not use Vulkan{advice}"
 
 
 def _retry_with(application: Application, recording: "Recording") -> tuple[str, ...]:
