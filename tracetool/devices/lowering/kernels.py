@@ -68,6 +68,7 @@ def _target(device: Capabilities, kernel: Kernel, in_place: bool) -> Target:
     device_lanes = min((each for each in offered if each >= lanes), default=max(offered))
     shared = device.properties["maxComputeSharedMemorySize"]
     target = Target(kernel.entry, kernel.specialization, size, lanes, device_lanes, shared, in_place)
+    target = replace(target, lacks_uniform_flow="shaderSubgroupUniformControlFlow" not in device.features)
     if device.driver == "llvmpipe":
         # Its compile time grows faster than the code, and lowered matrices make long code.
         return replace(target, rolls_loops=reflection.cooperative, lanes_never_part=True)

@@ -14,6 +14,7 @@ from tracetool.devices.lowering.matrix2 import lower_matrices2
 from tracetool.devices.lowering.matrix_forms import respell_matrices
 from tracetool.devices.lowering.microscaling import lower_microscaling
 from tracetool.devices.lowering.narrow_subgroups import NarrowSubgroups
+from tracetool.devices.lowering.reconvergence import strengthen_reconvergence
 from tracetool.devices.lowering.small_floats import lower_small_floats
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.untyped import lower_untyped_pointers
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[Module, Target], Module], ...] = (
     lower_built_ins,
     lower_subgroups,
     drop_subgroup_waits,
+    strengthen_reconvergence,
 )
 """A pass may write what a later one lowers."""
 

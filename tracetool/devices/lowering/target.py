@@ -21,6 +21,8 @@ class Target:
     """Whether the driver is to ignore the kernel's wishes to unroll."""
     lanes_never_part: bool = False
     """Whether the device runs each instruction for a whole subgroup at once, so that its lanes need no barrier."""
+    lacks_uniform_flow: bool = False
+    """Whether the device lacks shaderSubgroupUniformControlFlow."""
 
     @property
     def invocations(self) -> int:
