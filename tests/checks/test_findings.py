@@ -203,3 +203,10 @@ def test_invalid_spirv():
     [finding] = result.findings
     assert (finding.kind, result.blame) == ("invalid-spirv", "shader")
     assert module.instructions[finding.instruction.position].op == "OpFAdd"
+
+
+def test_the_fraction_of_an_infinity_is_no_nan(lavapipe):
+    x = np.array([np.inf, -np.inf, -2, -2.5, 0.25, 3, -0.0, 1e30], np.float32)
+    work = dispatch("float whole; b[L] = modf(a[L], whole);", x, zeros(8), expected=np.modf(x)[0])
+    for result in (checked(work), checked(work, lavapipe)):
+        assert (result.verdict, result.findings) == ("identical", ())

@@ -237,7 +237,9 @@ def _ldexp(machine: Machine, step: Step, x: Value, exponent: Value) -> Value:
 def _split(machine: Machine, step: Step, x: Value, second: Any) -> tuple[Value, Value]:
     interval, dtype = machine.interval(step, x), x.data.dtype
     if step.name.startswith("Modf"):
-        parts = (_fraction(interval, np.trunc), interval.monotone(np.trunc))
+        rest = _fraction(interval, np.trunc)
+        # As in IEEE 754 it has the sign of x, and is 0 for an infinity. Its range stays open there: GLSL allows NaN.
+        parts = Interval(rest.rules, np.modf(interval.center)[0], rest.low, rest.high), interval.monotone(np.trunc)
         return machine.float_result(step, parts[0], [x], dtype), machine.float_result(step, parts[1], [x], dtype)
     exponent = np.frexp(interval.center)[1]
     moves = (
