@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from chain_cases import COUNT, SIZE, Application, kernel, one_ulp_up, whole
 from support import glsl_kernel, tracetool, tracetool_json
 from tracetool import Buffer, CompareOptions, Memory, Trace, build_dispatch, diff, open_trace, write_trace
+from tracetool.capture.late_dispatches import stand_in_for
+from tracetool.capture.priorities import what_was_left_out
 from tracetool.trace import blobs, events
 from tracetool.trace.data import CHUNK_SIZE, InMemory
-from tracetool.trace.model import Recorder
+from tracetool.trace.model import Recorder, Timeline
 
 RAMP = np.arange(1, COUNT + 1, dtype="f4")
 AFFINE = """#version 450
@@ -268,3 +270,37 @@ def test_a_write_that_overtakes_a_read_is_named(has_one_shader):
 def test_a_harmless_change_of_order_is_not_named():
     found = diff(reordered(False, False, 4), reordered(True, False, 4, RAMP + 1)).first_difference
     assert found is None or "order" not in {each.kind for each in found.differences}
+
+
+def thinned(trace, kept, notes=()):
+    """As a capture that leaves out the other dispatches."""
+    listed = []
+    for each in trace.timeline.events:
+        if not isinstance(each, events.Dispatched):
+            listed.append(each)
+        elif each.index in kept:
+            listed.append(events.Dispatched(kept.index(each.index)))
+        else:
+            listed += stand_in_for(trace.dispatches[each.index])
+    dispatches = tuple(trace.dispatches[index] for index in kept)
+    return Trace(dispatches, notes=notes, timeline=Timeline(tuple(listed), len(kept)))
+
+
+def test_a_dispatch_that_one_capture_left_out_is_no_difference_of_the_runs():
+    def run(error):
+        app = Application()
+        x, y, z = app.buffer(RAMP), app.buffer(), app.buffer()
+        app.dispatch("x[i] + 1.0", lambda values: values + 1 + error, x, y)
+        app.double(y, z)
+        return app.trace
+
+    assert parting(run(0), run(-10)) == (0, "device")
+    assert parting(run(0), thinned(run(-10), [1])) == (1, "undetermined")
+
+
+def test_full_traces_that_kept_different_steps_do_not_blame_the_host():
+    run = Trace((affine(bias=1), affine(bias=2)), timeline=Timeline(tuple(map(events.Dispatched, range(2))), 2))
+    notes = (what_was_left_out(1000, 2, {0}, {}),)
+    assert parting(thinned(run, [0], notes), thinned(run, [1], notes)) == (0, "undetermined")
+    other = replace(run, dispatches=(affine(bias=1), affine(bias=3)))
+    assert parting(thinned(run, [1], notes), thinned(other, [1], notes)) == (0, "host")

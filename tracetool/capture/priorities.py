@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, groupby
 
 from tracetool.trace.data import DIGEST_SIZE, Chunked
-from tracetool.trace.model import Dispatch
+from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.records import dispatch_record
 
 BEFORE_A_CRASH = 4
 # A chunk's digest in a listing, and its slot in an index that has just doubled.
 _PER_CHUNK = DIGEST_SIZE + 96
 _LISTED_RUNS = 8
+_LEFT_OUT = "The size limit of"
 
 
 class Budget:
@@ -74,9 +75,14 @@ def what_was_left_out(limit: int, count: int, kept: set[int], ranked: dict[str, 
         f"{len(set(numbers) & kept):,} of {len(set(numbers)):,} {why}" for why, numbers in ranked.items() if numbers
     ]
     return (
-        f"The size limit of {limit:,} bytes, which --max-size sets, left out {count - len(kept):,} of {count:,} "
+        f"{_LEFT_OUT} {limit:,} bytes, which --max-size sets, left out {count - len(kept):,} of {count:,} "
         f"dispatches: {listed}, as numbered without the limit. Kept: {'; '.join(parts)}."
     )
+
+
+def is_thinned(trace: Trace) -> bool:
+    """Whether its size limit has left out dispatches between those that it has."""
+    return any(note.startswith(_LEFT_OUT) for note in trace.notes)
 
 
 def _runs(numbers: Iterable[int]) -> list[str]:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.capture.priorities import is_thinned
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.text import plural
 from tracetool.trace.byte_sets import ByteSet
-from tracetool.trace.events import Dispatched
+from tracetool.trace.events import Dispatched, Unrecorded
 from tracetool.trace.model import Trace
 from tracetool.trace.writers import ByMemory, Write, Writers
 from tracetool.verdict.views import as_numbers
@@ -25,6 +26,10 @@ from tracetool.workflows.naming import name_of, number_of, shown_type
 _UNRECORDED = (
     "An input differs, and a command whose output the traces do not hold may have written it. "
     "`capture --all` records every dispatch."
+)
+_OTHER_STEPS = (
+    "The size limit has left dispatches out, so these two may be different steps of their runs. "
+    "`capture --dispatches` records the same ones of both."
 )
 _WRITERS = {
     "dispatch": "a buffer that dispatch {0.dispatch} writes",
@@ -77,6 +82,15 @@ class Run:
                 sources = writers.sources(*writers.resources.locate(event.indirect)) if event.indirect else iter(())
                 return any(each.write.kind == "unknown" or each.write.dispatch in self._unjudged for each in sources)
         return False
+
+    def place(self) -> int | None:
+        """How many dispatches ran before this one, recorded or not. None if the trace has no events."""
+        count = 0
+        for event in self.trace.timeline.events if self.trace.timeline else ():
+            if isinstance(event, Dispatched) and event.index == self.index:
+                return count
+            count += isinstance(event, Dispatched) or (isinstance(event, Unrecorded) and "Dispatch" in event.command)
+        return None
 
     def _stores(self, index: int) -> ByMemory | None:
         """A dispatch that wrote the same in both runs is not what set a byte apart, so it counts as writing nothing."""
@@ -134,8 +148,10 @@ def explain(
         fields = [each for each in input_differences(pair.first, pair.second, input) if each.kind == "uniform"]
         differences += fields or [located.difference]
         writes = [run.writer_of(input, offset) for run in runs]
+        # The other run may have that dispatch too, where its trace does not.
+        is_recorded = not any(each and each.kind == "unknown" for each in writes)
         for run, write in zip(runs, writes, strict=True):
-            if write and write.dispatch is not None and write.dispatch in run.unpaired:
+            if is_recorded and write and write.dispatch is not None and write.dispatch in run.unpaired:
                 writer = run.trace.dispatches[write.dispatch]
                 name = name_of(writer.name, writer.kernel)
                 what = f"dispatch {write.dispatch}{f' ({name})' if name else ''} of the {run.side} run"
@@ -164,10 +180,19 @@ def explain(
     cause, message = min(
         causes, key=lambda each: each[0] == "undetermined", default=("device", _of_the_device(result, pair))
     )
+    if cause in ("host", "shader") and _may_be_other_steps(runs):
+        cause, message = "undetermined", _OTHER_STEPS
     if cause == "host" and (swap := swapped(runs[0].trace, runs[1].trace, found.index, runs[1].index - runs[0].index)):
         message = "The same dispatches ran in another order, and one writes what another uses."
         differences = [swap, *(each for each in differences if each.kind not in ("dispatch", "writer"))]
     return replace(found, cause=cause, message=message, differences=tuple(dict.fromkeys(differences)))
+
+
+def _may_be_other_steps(runs: tuple[Run, Run]) -> bool:
+    if not any(is_thinned(run.trace) for run in runs):
+        return False
+    first, second = (run.place() for run in runs)
+    return first is None or first != second
 
 
 def _of_an_input(pair: Pair, located: Located, writes: list[Write | None]) -> tuple[Cause, str]:
