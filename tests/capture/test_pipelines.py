@@ -35,7 +35,7 @@ EMPTY = "#version 460\nvoid main() {}"
 def pipeline(source=EMPTY, device=DEVICE, minor=3, **changes):
     code = bytearray(glsl_kernel(source).shader.code)
     code[5] = minor
-    compiling = protocol.Compiling(1, bytes(code), b"main", [], 0, False, False, 0, 0, 0, True, ())
+    compiling = protocol.Compiling(1, bytes(code), b"main", [], 0, False, False, 0, 0, 0, ())
     return Pipeline(replace(compiling, **changes), device)
 
 

@@ -116,7 +116,6 @@ def test_names_come_from_labels_and_objects_and_hold_no_folder(careful):
     ("scenario", "reason"),
     [
         ("multisampled_image", "a multisampled image"),
-        ("descriptor_buffer", "descriptor buffer"),
         ("inside_a_query", "Query"),
         ("conditional_rendering", "ConditionalRendering"),
         ("sparse_buffer", "a sparse buffer"),

@@ -52,6 +52,10 @@ class Connection:
         match message:
             case protocol.Compiling():
                 pipelines[message.pipeline] = Pipeline(message, self._device)
+            case protocol.Mapped():
+                pipelines[message.pipeline].mapped = message
+            case protocol.Described():
+                self._recorder.meanings.note(message)
             case protocol.Compiled(exists=True):
                 pipelines[message.pipeline].is_compiled = True
             case protocol.Compiled():

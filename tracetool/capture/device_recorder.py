@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tracetool.capture import protocol
 from tracetool.capture.conversions import Conversions
+from tracetool.capture.descriptor_memory import Meanings
 from tracetool.capture.device_properties import recorder_of
 from tracetool.capture.layout import Layouts, LiveRegion
 from tracetool.capture.pending import PendingDispatch
@@ -41,6 +42,7 @@ class DeviceRecorder:
         self._snapshots = SnapshotCache()
         self._waiting: deque[PendingDispatch] = deque()
         self.conversions = Conversions()
+        self.meanings = Meanings()
         self.pipelines: dict[int, Pipeline] = {}
         self._recorder = recorder_of(device)
         self._device_events = DeviceEvents(recording.timeline)
@@ -177,7 +179,7 @@ class DeviceRecorder:
         if not self._rounds:
             self._slots = self._recording.claim_slots()
             self._rounds = Rounds(self._exchange, self._recording.writer, self._recording.threads, self._slots)
-            self._layouts = Layouts(self._rounds, self._device_events)
+            self._layouts = Layouts(self._rounds, self._device_events, self.meanings)
         return self._rounds
 
     def _consider(self, call: protocol.Call, step: int | None, buffers: Buffers) -> bool:
@@ -221,6 +223,7 @@ class DeviceRecorder:
                 resource = self._device_events.number(RESOURCE, call.indirect_buffer)
                 entry.indirect = Range(resource, call.indirect_offset, 12)
             if not refusal:
+                call = self._layouts.with_descriptors(call, pipeline, buffers)
                 entry.dispatch = self._layouts.lay_out(entry.dispatch, call, buffers)
         except TracetoolError as error:
             refusal = str(error)

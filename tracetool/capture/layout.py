@@ -5,8 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
+import msgspec
+
 from tracetool.capture import protocol
+from tracetool.capture.descriptor_memory import AddressSpace, DescriptorReader, Meanings
 from tracetool.capture.images import with_misuse, with_texels
+from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
 from tracetool.capture.timeline import ALLOCATION, RESOURCE, DeviceEvents
@@ -33,10 +37,35 @@ _KEPT_LAYOUTS = 4096
 
 
 class Layouts:
-    def __init__(self, rounds: Rounds, events: DeviceEvents) -> None:
-        self._rounds, self._number = rounds, events.number
+    def __init__(self, rounds: Rounds, events: DeviceEvents, meanings: Meanings) -> None:
+        self._rounds, self._number, self._meanings = rounds, events.number, meanings
+        self._space = AddressSpace({})
         # An application waits while its calls are laid out, and most repeat one of an earlier submit.
         self._known: dict[object, _Bound] = {}
+
+    def with_descriptors(
+        self, call: protocol.Call, pipeline: Pipeline, buffers: Mapping[int, protocol.LiveBuffer]
+    ) -> protocol.Call:
+        """Adds those that lie in descriptor buffers or heaps. Raises UnsupportedError if they cannot be recorded."""
+        if not (memory := call.descriptor_memory) or not pipeline.kernel:
+            return call
+        if self._space.buffers is not buffers:
+            self._space = AddressSpace(buffers)
+        reader, reflection = (
+            DescriptorReader(self._meanings, self._space, memory, self._read),
+            pipeline.kernel.reflection,
+        )
+        if pipeline.mapped:
+            found = list(pipeline.heap_mappings.descriptors(reader, call.push_constants))
+            pipeline.check_limits_of_sets(found)
+            # Push data past the shader's block is there for the mappings.
+            states = call.word_states[: -(-reflection.push_constant_size // 4)]
+            return msgspec.structs.replace(call, descriptors=found, word_states=states)
+        found = list(call.descriptors)
+        for place in memory.places:
+            if resource := reflection.resource(place.set, place.binding):
+                found += reader.in_buffer(place, resource)
+        return msgspec.structs.replace(call, descriptors=found)
 
     def lay_out(self, bare: Dispatch, call: protocol.Call, buffers: Mapping[int, protocol.LiveBuffer]) -> Dispatch:
         """Adds push constants, buffers and memories. Raises UnsupportedError if they cannot be recorded."""
@@ -69,9 +98,12 @@ class Layouts:
         return whole(self._known[key])
 
     def indirect_groups(self, call: protocol.Call, buffer: protocol.LiveBuffer) -> tuple[int, int, int]:
-        [region] = merge([Span.of(buffer, call.indirect_offset, 12)])
-        x, y, z = LiveRegion(region, self._rounds).read().view("<u4").tolist()
+        x, y, z = self._read(buffer, call.indirect_offset, 12).view("<u4").tolist()
         return x, y, z
+
+    def _read(self, buffer: protocol.LiveBuffer, offset: int, size: int) -> Bytes:
+        [region] = merge([Span.of(buffer, offset, size)])
+        return LiveRegion(region, self._rounds).read()
 
     def _bind(self, reflection: Reflection, call: protocol.Call, regions: Sequence[Region]) -> _Bound:
         memories = [

@@ -3,13 +3,18 @@
 import struct
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tracetool.capture import protocol
-from tracetool.errors import TracetoolError
+from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.spirv import binary, grammar
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.scrub import scrub
 from tracetool.trace.model import Kernel, Robustness, Shader
+
+if TYPE_CHECKING:
+    from tracetool.capture.heap_mappings import HeapMappings
+    from tracetool.spirv.heaps import HeapBinding
 
 # VkPipelineRobustnessBufferBehavior: 0 is the device's default, and each value after that is stricter.
 _DISABLED, _ROBUST, _ROBUST_2 = 1, 2, 3
@@ -24,7 +29,37 @@ class Pipeline:
         self._source, self._device = source, device
         self.is_compiled = False
         self.has_run = False
-        self.push_constant_ranges = source.push_constant_ranges
+        self.mapped: protocol.Mapped | None = None
+        self._heap_bindings: list[HeapBinding] = []
+
+    @property
+    def push_constant_ranges(self) -> tuple[tuple[int, int], ...] | None:
+        """A pipeline that uses heaps has no layout."""
+        return None if self.mapped else self._source.push_constant_ranges
+
+    @cached_property
+    def heap_mappings(self) -> "HeapMappings":
+        from tracetool.capture.heap_mappings import HeapMappings
+
+        assert self.kernel and self.mapped
+        return HeapMappings(self.kernel, self.mapped.mappings, self._heap_bindings)
+
+    def check_limits_of_sets(self, descriptors: list[protocol.Descriptor]) -> None:
+        """Heaps are free of these limits, so a dispatch past one must not be recorded as if it broke it."""
+        assert self.kernel
+        reflection, limits = self.kernel.reflection, dict(self._device.limits)
+        kinds = {(each.set, each.binding): each.kind for each in reflection.resources}
+        demands = {
+            "maxBoundDescriptorSets": max((set + 1 for set, _ in kinds), default=0),
+            "maxPushConstantsSize": reflection.push_constant_size,
+        }
+        for kind in ("storage", "uniform"):
+            own = [each for each in descriptors if kinds[each.set, each.binding] == kind]
+            demands[f"max{kind.title()}BufferRange"] = max((each.size for each in own), default=0)
+            demands[f"maxPerStageDescriptor{kind.title()}Buffers"] = len(own)
+        for name, demand in demands.items():
+            if name in limits and demand > limits[name][0]:
+                raise UnsupportedError(f"with descriptor sets in the place of its heaps, it would exceed {name}")
 
     @property
     def kernel(self) -> Kernel | None:
@@ -71,6 +106,8 @@ class Pipeline:
             resources = kernel.reflection.resources
             if kernel.reflection.has_images:
                 kernel = replace(kernel, robust=kernel.robust | self._robust_images())
+        except UnsupportedError as error:
+            return None, str(error)
         except TracetoolError as error:
             return None, f"its shader cannot be read: {error}"
         for resource in resources:
@@ -79,8 +116,6 @@ class Pipeline:
                     kernel,
                     f"it uses {kind} at set {resource.set} binding {resource.binding}, which is not recorded",
                 )
-        if not self._source.has_descriptor_sets and (resources or "DescriptorHeapEXT" in self._capabilities):
-            return kernel, "it takes its descriptors from a descriptor buffer or heap"
         return kernel, None
 
     def _kernel(self) -> Kernel:
@@ -95,6 +130,14 @@ class Pipeline:
             if id in constants
         }
         sizes = {id: len(value) for id, value in source.specialization if id in constants}
+        if (mapped := self.mapped) and "DescriptorHeapEXT" in self._capabilities:
+            from tracetool.spirv.heaps import without_heaps
+
+            of_descriptors = mapped.sampler_size, mapped.image_size, mapped.buffer_size
+            plain, self._heap_bindings = without_heaps(
+                shader.module, protocol.text(source.entry), values, of_descriptors
+            )
+            shader = Shader(plain.to_bytes())
         # From SPIR-V 1.6 on, the driver may vary the size without being asked.
         may_vary = source.allows_varying_subgroups or shader.module.header.version >= (1, 6)
         can_vary = self._device.min_subgroup_size != self._device.max_subgroup_size

@@ -76,9 +76,47 @@ class Compiling(Tagged, frozen=True):
     storage_robustness: int
     uniform_robustness: int
     image_robustness: int
-    has_descriptor_sets: bool
     push_constant_ranges: tuple[tuple[int, int], ...]
     indexing_64bit: bool = False
+
+
+class Mapping(Row, frozen=True):
+    """A VkDescriptorSetAndBindingMappingEXT."""
+
+    set: int
+    first_binding: int
+    count: int
+    resource_types: int
+    source: int
+    data: bytes
+    embedded_sampler: bytes
+    is_extended: bool
+
+
+class Mapped(Tagged, frozen=True):
+    """Follows the Compiling of a pipeline that uses descriptor heaps."""
+
+    pipeline: int
+    sampler_size: int
+    image_size: int
+    buffer_size: int
+    mappings: list[Mapping]
+
+
+class Described(Tagged, frozen=True):
+    """A descriptor that the driver has made for a descriptor buffer or heap."""
+
+    is_for_heap: bool
+    descriptor_type: int
+    content: bytes
+    plane: int
+    offset: int
+    """Without a plane, a device address."""
+    size: int
+    view: bytes
+    sampler: bytes
+    layout: int
+    refusal: bytes
 
 
 class Compiled(Tagged, frozen=True):
@@ -114,6 +152,26 @@ class Descriptor(Row, frozen=True):
     has_wrong_layout: bool = False
 
 
+class Place(Row, frozen=True):
+    """A binding in a descriptor buffer. layer/objects.h has the members, in SetLayout."""
+
+    set: int
+    binding: int
+    type: int
+    count: int
+    address: int
+    stride: int
+    immutable_samplers: list[bytes]
+
+
+class DescriptorMemory(Row, frozen=True):
+    heaps: list[tuple[int, int]]
+    """The address and size of the resource heap and of the sampler heap."""
+    places: list[Place]
+    image_layouts: list[tuple[int, bytes, int | None]]
+    """For each image view that has been described and still has its image: its plane, itself and its layout."""
+
+
 class Call(Row, frozen=True):
     pipeline: int
     names: list[bytes]
@@ -129,6 +187,8 @@ class Call(Row, frozen=True):
     unrecorded: bytes
     """The event that stands for it if it is not recorded."""
     descriptors: list[Descriptor]
+    descriptor_memory: DescriptorMemory | None = None
+    """None if the pipeline uses descriptor sets."""
 
 
 class Step(Row, frozen=True):
@@ -192,7 +252,8 @@ class Lost(Tagged, frozen=True):
     pass
 
 
-Message = Instance | Device | Compiling | Compiled | Destroyed | Question | Batch | Host | Done | Converted | Lost
+_AboutPipelines = Compiling | Mapped | Compiled | Destroyed | Question
+Message = Instance | Device | _AboutPipelines | Described | Batch | Host | Done | Converted | Lost
 
 _DECODER: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 _RESULTS = {-1: "OUT_OF_HOST_MEMORY", -2: "OUT_OF_DEVICE_MEMORY", -4: "DEVICE_LOST", -13: "UNKNOWN"}

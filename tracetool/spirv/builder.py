@@ -1,13 +1,13 @@
 """Builds a modified copy of a module: allocates ids, and declares types and constants once each."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import MAX_BOUND, Instruction, encode_string
 from tracetool.spirv.constants import signed
-from tracetool.spirv.module import Module
+from tracetool.spirv.module import VARIABLES, Module
 
 # The sections of a module, in the order that the specification demands. All else comes after them.
 _SECTIONS = (
@@ -87,3 +87,23 @@ class Builder:
         code = list(functions)  # First, since a generator may declare what it needs as it goes.
         preamble = sorted(self._preamble, key=lambda each: _SECTION_OF.get(each.op, len(_SECTIONS)))
         return Module(self._header._replace(bound=self._bound), (*preamble, *code))
+
+
+def free_binding(module: Module) -> tuple[int, int]:
+    """A set, and a binding of it from which on none is declared."""
+    variables = [each.id for each in module.declared(*VARIABLES) if not module.decoration("DescriptorSet", each.id)]
+    taken = (module.decoration("Binding", id) for id in variables)
+    return 0, 1 + max((each for each in taken if each is not None), default=-1)
+
+
+def with_interface(module: Module, entry: str, added: Sequence[int]) -> Module:
+    """With these resource variables in an entry point's interface, and without the variables that are gone."""
+    function = module.entry_point(entry).function
+
+    def renewed(each: Instruction) -> Instruction:
+        kept = [id for id in each.interface if id in module.definitions]
+        if module.header.version >= (1, 4) and each.entry_point == function:
+            kept += added
+        return each._replace(operands=(*each.operands[: len(each.operands) - len(each.interface)], *kept))
+
+    return Module(module.header, tuple(renewed(x) if x.op == "OpEntryPoint" else x for x in module.instructions))

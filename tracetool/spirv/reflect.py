@@ -100,7 +100,7 @@ def _resources(specialized: Specialized, usage: Usage) -> tuple[ShaderBinding, .
 def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, variables: list[int]) -> ShaderBinding:
     accesses = [access for id in variables for access in usage.variables[id]]
     main = max(variables, key=lambda id: any(access.writes for access in usage.variables[id]))
-    described = {id: _describe(specialized, id) for id in variables}
+    described = {id: describe_variable(specialized, id) for id in variables}
     names, kinds, counts, images = zip(*described.values(), strict=True)
     return ShaderBinding(
         set,
@@ -117,7 +117,9 @@ def _resource(specialized: Specialized, usage: Usage, set: int, binding: int, va
     )
 
 
-def _describe(specialized: Specialized, variable: int) -> tuple[str, DescriptorKind, int | None, ImageType | None]:
+def describe_variable(
+    specialized: Specialized, variable: int
+) -> tuple[str, DescriptorKind, int | None, ImageType | None]:
     """A variable's name, the kind of its descriptors, their number, and their type if they are images."""
     module = specialized.module
     type = specialized.variable_type(variable)

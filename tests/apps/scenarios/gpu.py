@@ -140,7 +140,8 @@ class Gpu:
         self.rng = np.random.default_rng(0)
         # Family 0 can do everything, on all drivers that the tests run on.
         count = min(vk.keep(vk.vkGetPhysicalDeviceQueueFamilyProperties(self.physical))[0].queueCount, 2)
-        self.create_device(all_features(self.physical, robust, features), extensions, count)
+        self.features = all_features(self.physical, robust, features)
+        self.create_device(self.features, extensions, count)
         self.usual_kernel = cache(self.kernel)
 
     def create_device(self, features, extensions, count=1):
@@ -158,7 +159,7 @@ class Gpu:
     def another(self, **options):
         """A second device, for the same scenario."""
         other = Gpu(self.tile, self.lanes, self.log, **{"instance": self.instance, **options})
-        other.rng = self.rng
+        other.rng, other.label = self.rng, self.label
         other.call("vkQueueBeginDebugUtilsLabelEXT", other.queue, self.label)
         return other
 

@@ -1,7 +1,7 @@
 """What a capture cannot record. The application's results must be right all the same."""
 
 import numpy as np
-from gpu import COMPUTE, OPERANDS, SHADER_USAGE, STORAGE, barrier, bind, dispatch, ffi, pointer, vk, write
+from gpu import COMPUTE, OPERANDS, STORAGE, barrier, dispatch, ffi, pointer, vk, write
 from pictures import COMBINED, GENERAL, SAMPLED, picture, sampler
 
 
@@ -21,40 +21,6 @@ def multisampled_image(gpu):
         gpu.update(vk.VkWriteDescriptorSet(dstSet=job.bound, dstBinding=3, descriptorType=COMBINED, pImageInfo=infos))
         check = _run_unrecorded(job, commands)
     check()
-
-
-def descriptor_buffer(gpu):
-    def function(name):
-        return ffi.cast(f"PFN_{name}", vk.lib.vkGetDeviceProcAddr(gpu.device, name.encode()))
-
-    layout = gpu.set_layout(flags=vk.VK_DESCRIPTOR_SET_LAYOUT_CREATE_DESCRIPTOR_BUFFER_BIT_EXT)
-    kernel = gpu.kernel(set_layouts=[layout], flags=vk.VK_PIPELINE_CREATE_DESCRIPTOR_BUFFER_BIT_EXT)
-    sizes = vk.VkPhysicalDeviceDescriptorBufferPropertiesEXT()
-    vk.vkGetPhysicalDeviceProperties2(gpu.physical, vk.VkPhysicalDeviceProperties2(pNext=sizes))
-    usage = SHADER_USAGE | vk.VK_BUFFER_USAGE_RESOURCE_DESCRIPTOR_BUFFER_BIT_EXT
-    job, table, offset = gpu.job(), gpu.buffer(4096, usage=usage), ffi.new("VkDeviceSize*")
-    for binding, buffer in enumerate(job.buffers):
-        function("vkGetDescriptorSetLayoutBindingOffsetEXT")(gpu.device, layout, binding, offset)
-        info = vk.VkDescriptorGetInfoEXT(type=STORAGE)
-        info.data.pStorageBuffer = ffi.addressof(
-            vk.VkDescriptorAddressInfoEXT(address=buffer.address, range=buffer.size)
-        )
-        place = ffi.from_buffer(table.mapped[offset[0] :])
-        function("vkGetDescriptorEXT")(gpu.device, ffi.addressof(info), sizes.storageBufferDescriptorSize, place)
-    with gpu.running() as commands:
-        # A set that is left over from before must not be taken for the descriptors.
-        bind(commands, job.kernel, gpu.job().bound)
-        bind(commands, kernel)
-        gpu.call(
-            "vkCmdBindDescriptorBuffersEXT",
-            commands,
-            1,
-            [vk.VkDescriptorBufferBindingInfoEXT(address=table.address, usage=usage)],
-        )
-        gpu.call("vkCmdSetDescriptorBufferOffsetsEXT", commands, COMPUTE, kernel.layout, 0, 1, [0], [0])
-        vk.vkCmdDispatch(commands, 1, 1, 1)
-        barrier(commands)
-    np.testing.assert_array_equal(job.output.get(job.expected), job.expected)
 
 
 def inside_a_query(gpu):

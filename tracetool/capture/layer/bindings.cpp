@@ -110,6 +110,21 @@ void CmdPushConstants2(VkCommandBuffer handle, const VkPushConstantsInfo* info) 
 }
 HOOK(CmdPushConstants2);
 
+void CmdPushDataEXT(VkCommandBuffer handle, const VkPushDataInfoEXT* given) {
+    CommandBuffer& recording = CommandBuffer::of(handle);
+    if (given->pNext) {
+        return recording.next.CmdPushDataEXT(recording.set_unrepeatable_state("extended push data"), given);
+    }
+    const std::string pushed = note_constants(recording, VK_SHADER_STAGE_COMPUTE_BIT, given->offset,
+                                              uint32_t(given->data.size), given->data.address);
+    recording.set_state({"data", {given->offset, pushed.size()}},
+                        [pushed, info = *given](const Functions& next, VkCommandBuffer step) mutable {
+                            info.data.address = pushed.data();
+                            next.CmdPushDataEXT(step, &info);
+                        });
+}
+HOOK(CmdPushDataEXT);
+
 // Pushes add to what was pushed before with the same layout. Each makes a new set, since earlier calls hold the old
 // one.
 void note_push(CommandBuffer& recording, VkPipelineLayout handle, uint32_t index, const DescriptorWrites& pushed) {

@@ -159,6 +159,10 @@ void CommandBuffer::set_state(StateKey key, Command command) {
     state_.emplace_back(std::move(key), std::move(command));
 }
 
+void CommandBuffer::drop_state(std::string_view kind) {
+    state_.remove_if([&](const auto& earlier) { return earlier.first.first == kind; });
+}
+
 void CommandBuffer::close_scope() {
     if (!scopes_.empty()) scopes_.pop_back();
 }
@@ -188,13 +192,17 @@ VkCommandBuffer CommandBuffer::dispatch(Call call) {
 }
 
 void CommandBuffer::execute(const CommandBuffer& secondary) {
-    // Secondary command buffers neither see this one's state nor leave it defined.
-    forget_state();
+    // Secondary command buffers neither see this one's state nor leave it defined, but they may inherit its heaps.
+    state_.remove_if([](const auto& each) { return each.first.first != HEAP_STATE; });
+    const auto heaps = compute.heaps;
+    compute = {};
+    compute.heaps = heaps;
+    unrepeatable_ = nullptr;
     const std::string refusal = why_whole();
     for (const auto& inner : secondary.steps_) {
         const bool gets_own_step = inner->is_dispatch && refusal.empty();
         if (gets_own_step) start_step();
-        Step& step = open_step();
+        Step& step = step_with_state();
         next.CmdExecuteCommands(step.commands, 1, &inner->commands);
         step.is_dispatch = gets_own_step;
         step.read.insert(inner->read.begin(), inner->read.end());

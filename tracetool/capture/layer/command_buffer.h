@@ -8,6 +8,7 @@
 
 // A state command replaces the earlier one that has the same key.
 using StateKey = std::pair<std::string_view, std::vector<uint64_t>>;
+constexpr std::string_view HEAP_STATE = "heap";
 using Command = std::function<void(const Functions& next, VkCommandBuffer step)>;
 
 // Like the command buffer itself, this is synchronized by the application.
@@ -38,6 +39,7 @@ public:
 
     // Records a command that sets state, here and again in each later step that needs state.
     void set_state(StateKey key, Command command);
+    void drop_state(std::string_view kind);
     void open_scope(const char* command) { scopes_.push_back(command); }
     void close_scope();
     void execute(const CommandBuffer& secondary);

@@ -13,7 +13,7 @@ bool is_read_only(VkImageLayout layout) {
 
 }  // namespace
 
-Description::Description(Device& device, const Batch& batch) {
+Description::Description(Device& device, const Batch& batch) : device_(device) {
     Message submit("Submit", 4);
     submit.object(Kind::QUEUE, uint64_t(batch.queue->handle));
     submit.append(semaphore_uses(device, batch.waits)).append(semaphore_uses(device, batch.signals));
@@ -124,8 +124,8 @@ Description::Reach Description::reach_of(const Call& call) {
 
 void Description::add_call(const Call& call, const Batch& batch, const Message& if_unrecorded) {
     const Pipeline& pipeline = *call.state.pipeline;
-    uses_addresses_ |= pipeline.use.uses_addresses;
-    message.list(11).number(pipeline.id).list(batch.labels.size() + call.labels.size() + 1);
+    uses_addresses_ |= pipeline.use.uses_addresses || !pipeline.has_descriptor_sets;
+    message.list(12).number(pipeline.id).list(batch.labels.size() + call.labels.size() + 1);
     for (const auto* labels : {&batch.labels, &call.labels}) {
         for (const std::string& label : *labels) message.bytes(label);
     }
@@ -138,6 +138,47 @@ void Description::add_call(const Call& call, const Batch& batch, const Message& 
     message.bytes(call.state.push_constants).bytes(call.state.word_states);
     message.bytes(call.refusal).bytes(if_unrecorded.encoded());
     add_descriptors(call.state);
+    add_descriptor_memory(call.state);
+}
+
+void Description::add_descriptor_memory(const ComputeState& state) {
+    if (state.pipeline->has_descriptor_sets) {
+        message.nothing();
+        return;
+    }
+    message.list(3).list(state.heaps.size());
+    for (const VkBindHeapInfoEXT& heap : state.heaps) {
+        message.list(2).number(heap.heapRange.address).number(heap.heapRange.size);
+    }
+
+    Message places;
+    size_t count = 0;
+    for (const auto& [used, is_written] : state.pipeline->use.writes_binding) {
+        auto bound = state.sets.find(used.first);
+        if (bound == state.sets.end() || !bound->second.set || !bound->second.address) continue;
+        const auto& bindings = bound->second.set->layout->bindings;
+        auto found = bindings.find(used.second);
+        if (found == bindings.end()) continue;
+        const SetLayout::Binding& binding = found->second;
+        const VkDeviceAddress start = *bound->second.address;
+        places.list(7).number(used.first).number(used.second).number(binding.type).number(binding.count);
+        places.number(start ? start + binding.offset : 0).number(binding.stride);
+        places.list(binding.immutable_samplers.size());
+        for (const auto& sampler : binding.immutable_samplers) places.bytes(sampler ? *sampler : "");
+        count++;
+    }
+    message.list(count).append(places);
+
+    auto& views = device_.descriptor_memory.views;
+    for (auto each = views.begin(); each != views.end();) {
+        each = each->second->range.buffer->is_alive() ? std::next(each) : views.erase(each);
+    }
+    message.list(views.size());
+    for (const auto& [key, view] : views) {
+        const std::optional<VkImageLayout> layout = view->range.buffer->plane->layout_of(view->part);
+        message.list(3).number(mention(view->range.buffer)).bytes(view->description);
+        message.append(layout ? Message().number(uint32_t(*layout)) : Message().nothing());
+    }
 }
 
 void Description::add_descriptors(const ComputeState& state) {

@@ -20,11 +20,13 @@ private:
     void add_step(const Step& step, const Batch& batch);
     void add_call(const Call& call, const Batch& batch, const Message& if_unrecorded);
     void add_descriptors(const ComputeState& state);
+    void add_descriptor_memory(const ComputeState& state);
     void add_buffer(const Buffer& buffer);
     uint64_t mention(const std::shared_ptr<Buffer>& buffer);
     void add_host_writes();
     static Reach reach_of(const Call& call);
 
+    Device& device_;
     bool uses_addresses_ = false;
     std::map<uint64_t, std::shared_ptr<Buffer>> used_;  // by id
 };

@@ -19,6 +19,7 @@ VkResult CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLayoutC
             layout->bindings[binding.binding].immutable_samplers.push_back(device.samplers.find(each));
         }
     }
+    if (layout->is_for_descriptor_buffers) device.descriptor_memory.lay_out(*layout, *created, *info);
     device.set_layouts.put(*created, layout);
     return result;
 }

@@ -9,6 +9,7 @@ void Device::introduce(const Instance& instance, VkPhysicalDevice physical, cons
         query(physical, format, &properties);
         return properties;
     };
+    descriptor_memory.query_sizes(instance, physical, info);
     auto* group =
         find_in_chain<VkDeviceGroupDeviceCreateInfo>(info.pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
     if (group && group->physicalDeviceCount > 1) refuse("it runs on a group of several physical devices");

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "copier.h"
+#include "descriptor_memory.h"
 #include "events.h"
 #include "functions.h"
 #include "link.h"
@@ -24,6 +25,7 @@ struct Instance {
     PFN_vkGetPhysicalDeviceFeatures2 get_features2;  // each of the rest may be null
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR get_shapes;
     PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV get_flexible_shapes;
+    PFN_vkGetPhysicalDeviceDescriptorSizeEXT get_descriptor_size;
 };
 
 struct Device {
@@ -74,6 +76,7 @@ struct Device {
     Table<VkRenderPass, RenderPass> render_passes;
 
     HostEvents host_events{*this};
+    DescriptorMemory descriptor_memory{*this};
     Copier copier{*this};
     Scheduler scheduler{*this};
 

@@ -59,6 +59,7 @@ VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCall
         using Function = std::remove_reference_t<decltype(function)>;
         if (!function && find_unknown) function = reinterpret_cast<Function>(find_unknown(*handle, name));
     };
+    load_newer(instance->get_descriptor_size, "vkGetPhysicalDeviceDescriptorSizeEXT");
     load_newer(instance->get_shapes, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     load_newer(instance->get_flexible_shapes, "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV");
     for (std::string_view name : Span(info->ppEnabledExtensionNames, info->enabledExtensionCount)) {

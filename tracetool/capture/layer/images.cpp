@@ -209,9 +209,7 @@ VkResult CreateImageView(VkDevice handle, const VkImageViewCreateInfo* info, con
                          VkImageView* created) {
     Device& device = Device::of(handle);
     TRY(device.next.CreateImageView(handle, info, allocator, created));
-    Lock lock(device.state);
-    device.image_views.put(*created,
-                           std::make_shared<View>(view_of(device, device.images.find(info->image).get(), *info)));
+    device.image_views.put(*created, image_view(device, *info));
     return VK_SUCCESS;
 }
 HOOK(CreateImageView);
@@ -223,25 +221,15 @@ void DestroyImageView(VkDevice handle, VkImageView view, const VkAllocationCallb
 }
 HOOK(DestroyImageView);
 
-View view_of(Device& device, const std::shared_ptr<Buffer>& buffer, const VkBufferViewCreateInfo& info) {
-    constexpr uint32_t TEXEL_BUFFER = VK_IMAGE_VIEW_TYPE_CUBE_ARRAY + 1;
-    const std::vector<PlaneFormat> formats = planes_of(info.format);
-    if (!buffer || formats.empty()) return refused_view("a texel buffer whose format is newer than this tracetool");
-    const PlaneFormat& format = formats[0];
-    const VkDeviceSize size = info.range == VK_WHOLE_SIZE ? buffer->size - info.offset : info.range;
-    const uint32_t texels = uint32_t(size / format.block_size);
-    const Plane row{VK_NULL_HANDLE, format, 0, VK_IMAGE_TYPE_1D, {texels, 1, 1}, 1, 1};
-    const VkFormatFeatureFlags features = device.format_properties(info.format).bufferFeatures;
-    const Range range{buffer, info.offset, VkDeviceSize(texels) * format.block_size};
-    return {range, {}, describe_view(row, TEXEL_BUFFER, format.name, {0, 0, 1, 0, 1}, {}, features)};
-}
-
 VkResult CreateBufferView(VkDevice handle, const VkBufferViewCreateInfo* info, const VkAllocationCallbacks* allocator,
                           VkBufferView* created) {
     Device& device = Device::of(handle);
     TRY(device.next.CreateBufferView(handle, info, allocator, created));
-    device.buffer_views.put(*created,
-                            std::make_shared<View>(view_of(device, device.buffers.find(info->buffer), *info)));
+    if (auto buffer = device.buffers.find(info->buffer)) {
+        const Range range{buffer, info->offset,
+                          info->range == VK_WHOLE_SIZE ? buffer->size - info->offset : info->range};
+        device.buffer_views.put(*created, std::make_shared<View>(texel_view(device, info->format, range)));
+    }
     return VK_SUCCESS;
 }
 HOOK(CreateBufferView);
@@ -257,19 +245,7 @@ VkResult CreateSampler(VkDevice handle, const VkSamplerCreateInfo* info, const V
                        VkSampler* created) {
     Device& device = Device::of(handle);
     TRY(device.next.CreateSampler(handle, info, allocator, created));
-    auto* reduction = find_in_chain<VkSamplerReductionModeCreateInfo>(
-        info->pNext, VK_STRUCTURE_TYPE_SAMPLER_REDUCTION_MODE_CREATE_INFO);
-    const float reals[] = {info->mipLodBias, info->minLod, info->maxLod, info->maxAnisotropy};
-    Message sampler;
-    sampler.list(11).number(info->magFilter).number(info->minFilter).number(info->mipmapMode);
-    sampler.list(3).number(info->addressModeU).number(info->addressModeV).number(info->addressModeW);
-    sampler.bytes({reinterpret_cast<const char*>(reals), sizeof reals}).flag(info->anisotropyEnable);
-    sampler.append(info->compareEnable ? Message().number(info->compareOp) : Message().nothing());
-    sampler.number(uint32_t(info->borderColor)).flag(info->unnormalizedCoordinates);
-    sampler.number(reduction ? reduction->reductionMode : 0);
-    sampler.flag(info->flags & ~VK_SAMPLER_CREATE_DESCRIPTOR_BUFFER_CAPTURE_REPLAY_BIT_EXT ||
-                 extends(info->pNext, VK_STRUCTURE_TYPE_SAMPLER_YCBCR_CONVERSION_INFO));
-    device.samplers.put(*created, std::make_shared<std::string>(sampler.encoded()));
+    device.samplers.put(*created, std::make_shared<std::string>(describe_sampler(*info)));
     return VK_SUCCESS;
 }
 HOOK(CreateSampler);
@@ -282,3 +258,36 @@ void DestroySampler(VkDevice handle, VkSampler sampler, const VkAllocationCallba
 HOOK(DestroySampler);
 
 }  // namespace
+
+std::shared_ptr<View> image_view(Device& device, const VkImageViewCreateInfo& info) {
+    Lock lock(device.state);
+    return std::make_shared<View>(view_of(device, device.images.find(info.image).get(), info));
+}
+
+View texel_view(Device& device, VkFormat given, Range range) {
+    constexpr uint32_t TEXEL_BUFFER = VK_IMAGE_VIEW_TYPE_CUBE_ARRAY + 1;
+    const std::vector<PlaneFormat> formats = planes_of(given);
+    if (formats.empty()) return refused_view("a texel buffer whose format is newer than this tracetool");
+    const PlaneFormat& format = formats[0];
+    const uint32_t texels = uint32_t(range.size / format.block_size);
+    const Plane row{VK_NULL_HANDLE, format, 0, VK_IMAGE_TYPE_1D, {texels, 1, 1}, 1, 1};
+    const VkFormatFeatureFlags features = device.format_properties(given).bufferFeatures;
+    range.size = VkDeviceSize(texels) * format.block_size;
+    return {range, {}, describe_view(row, TEXEL_BUFFER, format.name, {0, 0, 1, 0, 1}, {}, features)};
+}
+
+std::string describe_sampler(const VkSamplerCreateInfo& info) {
+    auto* reduction = find_in_chain<VkSamplerReductionModeCreateInfo>(
+        info.pNext, VK_STRUCTURE_TYPE_SAMPLER_REDUCTION_MODE_CREATE_INFO);
+    const float reals[] = {info.mipLodBias, info.minLod, info.maxLod, info.maxAnisotropy};
+    Message sampler;
+    sampler.list(11).number(info.magFilter).number(info.minFilter).number(info.mipmapMode);
+    sampler.list(3).number(info.addressModeU).number(info.addressModeV).number(info.addressModeW);
+    sampler.bytes({reinterpret_cast<const char*>(reals), sizeof reals}).flag(info.anisotropyEnable);
+    sampler.append(info.compareEnable ? Message().number(info.compareOp) : Message().nothing());
+    sampler.number(uint32_t(info.borderColor)).flag(info.unnormalizedCoordinates);
+    sampler.number(reduction ? reduction->reductionMode : 0);
+    sampler.flag(info.flags & ~VK_SAMPLER_CREATE_DESCRIPTOR_BUFFER_CAPTURE_REPLAY_BIT_EXT ||
+                 extends(info.pNext, VK_STRUCTURE_TYPE_SAMPLER_YCBCR_CONVERSION_INFO));
+    return sampler.encoded();
+}

@@ -55,6 +55,10 @@ struct View {
     std::string description;  // a _View of tracetool/capture/images.py
 };
 
+std::shared_ptr<View> image_view(Device& device, const VkImageViewCreateInfo& info);
+View texel_view(Device& device, VkFormat format, Range range);
+std::string describe_sampler(const VkSamplerCreateInfo& info);  // as a _Sampler of tracetool/capture/images.py
+
 // The bytes of these subresources of a plane.
 std::vector<Range> ranges_of(const std::shared_ptr<Buffer>& plane, const VkImageSubresourceRange& part);
 

@@ -63,6 +63,8 @@ struct SetLayout {
         VkDescriptorType type;
         uint32_t count;  // bytes, for an inline uniform block
         std::vector<std::shared_ptr<const std::string>> immutable_samplers;
+        VkDeviceSize offset = 0;  // in a descriptor buffer
+        size_t stride = 0;        // there; 0 if the descriptors are not of a known size, or lie in two parts
 
         bool operator==(const Binding& other) const { return type == other.type && count == other.count; }
     };

@@ -20,7 +20,7 @@ struct Source {
 };
 
 void announce(Device& device, const Pipeline& pipeline, const Source& source) {
-    Message message("compiling", 13);
+    Message message("compiling", 12);
     message.number(pipeline.id).bytes(source.code).bytes(source.entry ? source.entry : "");
 
     const VkSpecializationInfo constants = source.specialization ? *source.specialization : VkSpecializationInfo{};
@@ -41,7 +41,7 @@ void announce(Device& device, const Pipeline& pipeline, const Source& source) {
     auto* robustness = find_in_chain<VkPipelineRobustnessCreateInfo>(source.stage_chain, type);
     if (!robustness) robustness = find_in_chain<VkPipelineRobustnessCreateInfo>(source.pipeline_chain, type);
     message.number(robustness ? robustness->storageBuffers : 0).number(robustness ? robustness->uniformBuffers : 0);
-    message.number(robustness ? robustness->images : 0).flag(pipeline.has_descriptor_sets);
+    message.number(robustness ? robustness->images : 0);
 
     // At most one range of a layout has the compute stage.
     auto computes = [](const VkPushConstantRange& range) { return range.stageFlags & VK_SHADER_STAGE_COMPUTE_BIT; };
@@ -108,6 +108,9 @@ std::shared_ptr<Pipeline> announce_pipeline(Device& device, const VkComputePipel
     }
     if (name && name->pObjectName) pipeline->name = name->pObjectName;
     announce(device, *pipeline, source);
+    if (wide && wide->flags & VK_PIPELINE_CREATE_2_DESCRIPTOR_HEAP_BIT_EXT) {
+        device.descriptor_memory.announce_mappings(*pipeline, stage.pNext);
+    }
     return pipeline;
 }
 
@@ -150,6 +153,9 @@ std::shared_ptr<Pipeline> announce_shader_object(Device& device, const VkShaderC
     source.indexing_64bit = info.flags & VK_SHADER_CREATE_64_BIT_INDEXING_BIT_EXT;
     source.push_ranges = copy_of(info.pPushConstantRanges, info.pushConstantRangeCount);
     announce(device, *pipeline, source);
+    if (info.flags & VK_SHADER_CREATE_DESCRIPTOR_HEAP_BIT_EXT) {
+        device.descriptor_memory.announce_mappings(*pipeline, info.pNext);
+    }
     return pipeline;
 }
 

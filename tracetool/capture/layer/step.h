@@ -2,6 +2,7 @@
 // every candidate dispatch in a step of its own, so that at submission it can stop, and copy buffers, between any two.
 #pragma once
 #include <array>
+#include <optional>
 #include <variant>
 
 #include "objects.h"
@@ -10,6 +11,7 @@ struct BoundSet {
     std::shared_ptr<const DescriptorSet> set;  // read at submission, since it may be updated after it is bound
     std::map<Slot, uint32_t> dynamic_offsets;
     bool is_pushed = false;
+    std::optional<VkDeviceAddress> address;  // if it lies in a descriptor buffer; 0 once that is unbound
 
     uint32_t dynamic_offset(Slot slot) const {
         auto found = dynamic_offsets.find(slot);
@@ -24,6 +26,8 @@ struct ComputeState {
     std::map<uint32_t, BoundSet> sets;
     std::string push_constants;
     std::string word_states;  // a WordState for each four bytes of those
+    std::vector<VkDeviceAddress> descriptor_buffers;
+    std::array<VkBindHeapInfoEXT, 2> heaps{};  // of resources and of samplers
 };
 
 // One dispatch command.

@@ -1,0 +1,68 @@
+"""Descriptor buffers, descriptor heaps and untraceable device addresses, from capture to a reproducer."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+import tracetool
+from apps import own
+from tracetool.devices.drivers import own_loader_environment
+from validation import validation_environment, validation_messages
+
+GROUPS = ["descriptor_buffers", "descriptor_heaps"]
+SCENARIOS = pytest.mark.parametrize(
+    ("group", "scenario"), [(group, name) for group in GROUPS for name in own.scenarios_of(group)]
+)
+
+
+@pytest.fixture(scope="module")
+def captured(tmp_path_factory):
+    @cache
+    def run(group, **options):
+        folder = tmp_path_factory.mktemp(group)
+        environment = validation_environment(folder) | own_loader_environment()
+        # As on a GPU, a round holds many dispatches.
+        return own.run(folder, group, environment=environment, all=True, careful=False, **options)
+
+    return run
+
+
+def trace_of(run, scenario):
+    return replace(run.trace, dispatches=tuple(run.dispatches(scenario)))
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_the_application_succeeds_and_the_validation_layer_is_silent(captured, group):
+    run = captured(group)
+    assert (run.result.exit_code, run.result.notes) == (0, ())
+    assert validation_messages(run.printed) == [], run.printed
+
+
+@SCENARIOS
+def test_the_recording_is_what_the_application_read_and_it_replays(captured, lavapipe, group, scenario):
+    run = captured(group)
+    assert [each.unsupported for each in run.dispatches(scenario) if each.unsupported] == []
+    run.check_outputs(scenario)
+    for device in (lavapipe, tracetool.open_device("reference")):
+        result = tracetool.replay(trace_of(run, scenario), device)
+        assert result.verdict == "identical", result
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_check_raises_no_alarm(captured, group):
+    result = tracetool.check(captured(group).trace)
+    assert [(each.name, each.findings, each.blame) for each in result.dispatches if each.blame != "none"] == []
+    assert result.verdict == "identical"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("group", GROUPS)
+def test_on_a_gpu(captured, gpu, group):
+    tile = next(each.m for each in gpu.info.products if each.m == each.n == each.k and each.c.name == "f32")
+    run = captured(group, tile=tile, lanes=gpu.info.subgroup_size, device=None)
+    if not run.logged and group == "descriptor_heaps" and run.result.exit_code == 2:
+        pytest.skip("the GPU has no descriptor heaps")
+    for scenario in own.scenarios_of(group):
+        run.check_outputs(scenario)
+    assert tracetool.replay(run.trace, gpu).verdict == "identical"
