@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import device_cases
+from checks import cases
 from reference_cases import shader
 from report.cases import with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
+from tracetool.devices.base import RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Recorder, Trace
@@ -61,6 +63,27 @@ def test_a_faulty_devices_recording_is_not_what_the_program_expects(tmp_path, re
     exported = export(Trace((with_wrong_tile(),)), tmp_path / "out")
     assert "64 wrong elements" in exported.notes[0]
     assert reproduce(tmp_path / "out").returncode == 0
+
+
+def test_a_fault_that_only_a_model_shows_does_not_pass(tmp_path, reproduce, lavapipe):
+    """A shader that scales by 1% more stands in for the faulty driver."""
+
+    def scaled(factor):
+        body = f"""MAT_A(float16_t, 8) x; MAT_B(float16_t, 8) y; MAT_C(float16_t, 8) sum = MAT_C(float16_t, 8)(0);
+            for (uint k = 0; k < a.length(); k += 128) {{
+                coopMatLoad(x, a, k, 8, ROWS); coopMatLoad(y, a, k + 64, 8, ROWS); sum = coopMatMulAdd(x, y, sum);
+            }}
+            coopMatStore(sum * float16_t({factor}), b, 0, 8, ROWS);"""
+        operands = np.random.default_rng(0).standard_normal(2048).astype("f2")
+        return cases.dispatch(body, operands, np.zeros(64, "f2"), types=("float16_t",) * 2)
+
+    faulty = lavapipe.run(scaled(1.515), RunOptions())
+    exported = export(Trace((scaled(1.5).with_recording(faulty.outputs, faulty.recorder),)), tmp_path / "out")
+    assert "the reference's values are expected" in exported.notes[0]
+    assert reproduce(tmp_path / "out").returncode == 0
+    next((tmp_path / "out").glob("shader-*")).write_bytes(scaled(1.515).kernel.shader.code)
+    done = reproduce(tmp_path / "out")
+    assert done.returncode == 125 and "off on average" in done.stdout
 
 
 def test_a_crash_or_a_hang_exits_1_and_what_cannot_run_125(tmp_path, reproduce):

@@ -32,7 +32,7 @@ def settle_by_models(
 ) -> Examination:
     """`maker` wrote the actual outputs. With a recording, each side is held to the model of its own device."""
     dispatch, evaluation, verdict = comparison.dispatch, examined.evaluation, examined.judgement.verdict
-    if verdict == "identical" or not evaluation or evaluation.status != "ok" or not _has_float_products(dispatch):
+    if verdict == "identical" or not evaluation or evaluation.status != "ok" or not has_float_products(dispatch):
         return examined
     notable = next((pair for each in examined.views if (pair := (each, notable_deviation(each)))[1]), None)
     if (verdict == "match" and not notable) or _is_undefined(evaluation):
@@ -127,7 +127,7 @@ def _model_for(comparison: Comparison, recorder: Recorder | None, own: Examinati
     return Named(named.model, bool(named.is_verified and is_measured and knows_size))
 
 
-def _has_float_products(dispatch: Dispatch) -> bool:
+def has_float_products(dispatch: Dispatch) -> bool:
     reflection = dispatch.reflection
     return bool(reflection and (reflection.has_vectors or any(p.result.kind == "float" for p in reflection.products)))
 

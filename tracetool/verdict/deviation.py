@@ -12,6 +12,11 @@ NOTABLE = 1 / 150
 """A fault of 1% in every element lies above this root mean square, with room for the device's own bias."""
 
 
+def usual_limits(epsilon: float) -> tuple[float, float]:
+    """The largest root mean square and common factor that raise no doubt, in a type with this epsilon."""
+    return max(NOTABLE, epsilon), max(SLIGHT, 0.75 * epsilon)
+
+
 @dataclass(frozen=True, eq=False)
 class Deviation:
     """Elements count by their error relative to their own magnitude, or to the typical one where that is larger."""
@@ -49,11 +54,11 @@ class Deviation:
 
     @property
     def is_biased(self) -> bool:
-        return abs(self.bias) > max(SLIGHT, 0.75 * self.epsilon)
+        return abs(self.bias) > usual_limits(self.epsilon)[1]
 
     @property
     def is_notable(self) -> bool:
-        return self.is_biased or self.size > max(NOTABLE, self.epsilon)
+        return self.is_biased or self.size > usual_limits(self.epsilon)[0]
 
     def _share(self, first: Array, second: Array) -> float:
         return float(np.sum(first * second) / max(np.sum(self.wanted**2), SLIGHT))

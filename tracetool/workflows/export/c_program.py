@@ -172,12 +172,14 @@ def _output(expectation: Expectation, memory_start: int, folder: Path) -> dict[s
     # In the order of the flags in declarations.c.
     masks = (expectation.has_range, expectation.may_be_nan, expectation.unknown, expectation.undefined, is_sampled)
     arrays["flags"] = np.bitwise_or.reduce([mask.view(np.uint8) << bit for bit, mask in enumerate(masks)])
+    outliers = {name: float(value) for name, value in vars(rule).items() if name != "sample"} if rule else {}
+    outliers.update(zip(("most_rms", "most_bias"), expectation.deviation_limits or (), strict=False))
     return {
         "name": expectation.name,
         "type": view.type.name,
         "start": memory_start + view.offset,
         "count": view.count,
-        "outliers": rule and {name: float(value) for name, value in vars(rule).items() if name != "sample"},
+        "outliers": outliers,
         "files": {name: _store(array, folder) for name, array in arrays.items()},
     }
 

@@ -12,16 +12,26 @@ from tracetool.checks.inspection import inspect
 from tracetool.devices.base import Execution
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
-from tracetool.reference import HARDWARE_BY_VENDOR, UNKNOWN_HARDWARE, Evaluation, Hardware, Settings, hardware_of
+from tracetool.reference import (
+    HARDWARE_BY_VENDOR,
+    UNKNOWN_HARDWARE,
+    Evaluation,
+    Hardware,
+    Settings,
+    format_of,
+    hardware_of,
+)
 from tracetool.spirv.builder import Builder
 from tracetool.spirv.grammar import value_of
 from tracetool.text import plural
 from tracetool.trace.data import InMemory
 from tracetool.trace.limits import PUSH_CONSTANT_SIZE
-from tracetool.trace.model import Dispatch, Kernel, Outputs, Shader
+from tracetool.trace.model import Dispatch, Kernel, Outputs, Recorder, Shader
 from tracetool.verdict.allowed import Allowed, OutlierRule, allowed_in
+from tracetool.verdict.by_model import has_float_products
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.containment import why_withheld
+from tracetool.verdict.deviation import usual_limits
 from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.judge import judge
 from tracetool.verdict.prediction import predict
@@ -47,6 +57,8 @@ class Expectation:
     undefined: Array
     reference: Array | None = None
     outlier_rule: OutlierRule | None = None
+    deviation_limits: tuple[float, float] | None = None
+    """Beyond this root mean square or common factor, the judge asks the arithmetic models, which a program lacks."""
 
     @property
     def name(self) -> str:
@@ -93,7 +105,7 @@ def with_expectations(index: int, original: Dispatch, timeout: float) -> Exporte
     settings = Settings(evaluation.subgroup_size, timeout=timeout, hardware=hardware)
     dispatch = without_host_writes(dispatch, settings)
     is_from_device = dispatch.recorder is not None and dispatch.recorder.executed != "reference"
-    wrong = _wrong_in_recording(dispatch, evaluation, timeout)
+    wrong = _wrong_in_recording(dispatch, evaluation, timeout, original.recorder)
     if wrong and is_from_device:
         notes.append(f"the recording has {plural(wrong, 'wrong element')}, so the reference's values are expected")
     elif wrong:
@@ -141,8 +153,12 @@ def _have_same_bounds(first: Evaluation, second: Evaluation) -> bool:
     return first is second or all(map(np.array_equal, *planes))
 
 
-def _wrong_in_recording(dispatch: Dispatch, evaluation: Evaluation, timeout: float) -> int:
-    recorded = Execution("ok", "native", {**evaluation.outputs, **dispatch.recording})
+def _wrong_in_recording(
+    dispatch: Dispatch, evaluation: Evaluation, timeout: float, maker: Recorder | None = None
+) -> int:
+    """With `maker`, its arithmetic model counts too."""
+    outputs = {**evaluation.outputs, **dispatch.recording}
+    recorded = Execution("ok", "native", outputs, recorder=maker if dispatch.recording else None)
     judged = judge(dispatch, recorded, CompareOptions("reference", timeout=timeout), evaluation).judgement
     return sum(each.mismatched for each in judged.buffers) if judged.verdict == "mismatch" else 0
 
@@ -185,6 +201,7 @@ class _Prober:
             may_be_nan &= ~np.logical_or(*self._rule_on(view, np.where(may_be_nan, expected ^ 1, expected)))
         # Two steps, since one leads from -0 to +0.
         is_bounded, _ = self._rule_on(view, _ordered(_ordered(ends[1], type) + 2, type).view(type.raw_dtype))
+        may_deviate = allowed.outlier_rule and has_float_products(self.dispatch)
         return Expectation(
             view,
             expected,
@@ -196,6 +213,7 @@ class _Prober:
             undefined=self._rule_on(view, expected)[1],
             reference=allowed.reference,
             outlier_rule=allowed.outlier_rule,
+            deviation_limits=usual_limits(format_of(type.dtype).epsilon) if may_deviate else None,
         )
 
     def _last_pass(self, allowed: Allowed, expected: Array, end: Array) -> Array:

@@ -78,8 +78,9 @@ struct output {
     uint32_t vendor; /* The ranges depend on the matrix hardware. 0: any vendor that has no outputs of its own. */
     const char *expected, *flags, *low, *high, *close_low, *close_high, *reference;
     /* Where ranges are wide, an element is inconclusive if it stands out: its error is `factor` times what a `quantile`
-     * of the sampled ones stay under, more than `least_share` of its range, and more than a slight part of its size. */
-    struct { double factor, quantile, least_share, typical, relative, absolute; } outliers;
+     * of the sampled ones stay under, more than `least_share` of its range, and more than a slight part of its size.
+     * So is a product whose relative errors have a larger root mean square or common factor than these, if not 0. */
+    struct { double factor, quantile, least_share, typical, relative, absolute, most_rms, most_bias; } outliers;
 };
 enum { HAS_RANGE = 1, MAY_BE_NAN = 2, OTHER_BITS_MAY_BE_RIGHT = 4, UNDEFINED = 8, SAMPLED = 16 };
 

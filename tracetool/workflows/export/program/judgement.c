@@ -92,6 +92,26 @@ static bool stands_out(const struct output *output, const struct expectation *e,
            difference > size * output->outliers.relative + output->outliers.absolute;
 }
 
+/* Whether the output as a whole is so far from the reference that only a model of the hardware could tell why. */
+static bool deviates(const struct output *output, const struct expectation *e, const uint8_t *actual) {
+    if (!output->outliers.most_rms || !memcmp(actual, e->expected, output->count * types[e->type].size)) return false;
+    double squares = 0, products = 0, weight = 0;
+    for (uint64_t index = 0; index < output->count; index++) {
+        double wanted = value_at(e->reference, e->type, index), size = fmax(fabs(wanted), output->outliers.typical);
+        double error = (value_at(actual, e->type, index) - wanted) / size;
+        if (!(e->flags[index] & SAMPLED) || !isfinite(error)) continue;
+        squares += error * error;
+        products += error * wanted / size;
+        weight += wanted * wanted / (size * size);
+    }
+    if (!weight) return false;
+    double rms = sqrt(squares / weight), bias = products / weight;
+    if (rms <= output->outliers.most_rms && fabs(bias) <= output->outliers.most_bias) return false;
+    printf("  %s: %.1f%% off on average, which wide bounds allow; `tracetool replay` may tell more\n", output->name,
+           100 * rms);
+    return true;
+}
+
 static void print_value(const char *label, const uint8_t *bytes, enum type type, uint64_t index) {
     printf("%s%.*g (0x%0*" PRIx64 ")", label, types[type].digits, value_at(bytes, type, index),
            2 * (int)types[type].size, bits_at(bytes, type, index));
@@ -127,7 +147,7 @@ static enum outcome judge_output(const struct output *output, const uint8_t *act
     }
     if (wrong) printf("    %" PRIu64 " of %" PRIu64 " elements wrong\n", wrong, output->count);
     if (undecided) printf("  %s: %" PRIu64 " elements cannot be judged\n", output->name, undecided);
-    return wrong ? FAILED : undecided ? UNDECIDED : PASSED;
+    return wrong ? FAILED : undecided || deviates(output, &e, actual) ? UNDECIDED : PASSED;
 }
 
 static enum outcome judge(const struct dispatch *d, uint32_t device_vendor, const uint8_t *result) {
