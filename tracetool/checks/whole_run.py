@@ -40,6 +40,9 @@ def amended(run: Run, index: int, checked: Checked) -> Checked:
     # A finding that explains a wrong or undecided result has a consequence.
     withdrawn = run.withdrawn.get(index, set()) if is_clean else set()
     checked = replace(checked, notes=(*checked.notes, *run.notes.get(index, ())))
+    if index in run.downstream and not is_clean and checked.blame == "shader":
+        sentence = f"Its inputs come from the wrong result of dispatch {run.downstream[index]}, so settle that first."
+        checked = replace(checked, blame="undetermined", evidence=sentence)
     if not (added or withdrawn):
         return checked
     kept = [each for each in facts.charges if (each.finding.kind, each.finding.instruction) not in withdrawn]
