@@ -70,6 +70,22 @@ def test_a_table_with_a_dynamic_index(make):
     assert np.array_equal(restore_outputs(dispatch, MOVED, {0: table})[0].read(), dispatch.memories[0].before.read())
 
 
+def test_a_pointer_for_each_pixel(make):
+    source = """
+        layout(buffer_reference) buffer Table { F pixels[]; };
+        layout(push_constant) uniform P { Table table; };
+        void main() { table.pixels[gl_GlobalInvocationID.x].v[0] = 1; }"""
+    offsets, is_second = np.arange(100_000, dtype="<u8") % 61, np.arange(100_000) % 3 == 0
+
+    def table(first, second):
+        return (np.where(is_second, second, first).astype("<u8") + offsets).tobytes()
+
+    dispatch = make(source, quads(C), [b"", b"", table(A, B)])
+    moved = relocate(dispatch, MOVED).memories[2].before
+    assert moved.read().tobytes() == table(MOVED[0], MOVED[1])
+    assert restore_outputs(dispatch, MOVED, {2: moved})[2].read().tobytes() == table(A, B)
+
+
 def test_a_list_is_followed_round_its_cycle(make):
     source = """
         layout(buffer_reference) buffer Node;
@@ -103,7 +119,7 @@ def test_a_null_pointer_stays_null(make):
     source = """
         layout(push_constant) uniform P { uint64_t bias, offset; };
         void main() { if (bias != 0) F(bias + offset).v[0] = 1; }"""
-    assert pointer_slots(make(source, quads(0, 16))) == []
+    assert not pointer_slots(make(source, quads(0, 16)))
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ class Layouts:
             spans = bound_spans(call.descriptors, buffers)
             addressed = [buffer for buffer in buffers.values() if buffer.address and not buffer.refusal]
             offered = merge(spans + [Span.of(buffer, 0, buffer.size) for buffer in addressed])
-            reached = {slot.memory for slot in pointer_slots(whole(self._bind(reflection, call, offered)))}
+            reached = pointer_slots(whole(self._bind(reflection, call, offered))).memories
             spans += [span for index in reached for span in offered[index].spans if not span.descriptor]
             return whole(self._bind(reflection, call, merge(spans)))
         key = (call.pipeline, *call.descriptors, *[buffers.get(each.buffer) for each in call.descriptors])

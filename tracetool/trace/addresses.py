@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,49 +19,17 @@ from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import usage_of
 from tracetool.trace.data import Bytes, Data, InMemory
 from tracetool.trace.model import Dispatch, Kernel, Outputs
+from tracetool.trace.slots import HOLDER_STEP, NO_ROWS, ROW, Holder, Positions, Rows, Slots, Word, among, grouped, union
 
 MAX_CANDIDATES = 1 << 26
 """Places to look at for one load of a pointer."""
 
-Positions = NDArray[np.int64]
 
-
-class Holder(NamedTuple):
-    """An input of a dispatch that can hold a pointer."""
-
-    space: Literal["push constants", "specialization", "memory", "literal"]
-    number: int = 0
-    """The constant's id, the memory's index, or the literal's value."""
-
-    def __str__(self) -> str:
-        names = {"specialization": f"specialization constant {self.number}", "memory": f"memory {self.number}"}
-        return names.get(self.space, "the shader's code" if self.space == "literal" else "the push constants")
-
-
-class Word(NamedTuple):
-    holder: Holder
-    offset: int
-
-    def __str__(self) -> str:
-        return f"byte {self.offset} of {self.holder}"
-
-
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """A 64-bit pointer. Its two words are neighbours, unless the shader joins them itself."""
-
-    low: Word
-    high: Word
-    address: int
-    memory: int
-    """The index of the memory that it points into, or just past."""
-
-
-def pointer_slots(dispatch: Dispatch) -> list[Slot]:
+def pointer_slots(dispatch: Dispatch) -> Slots:
     """The inputs that the shader may use as device addresses. Raises UnsupportedError where that cannot be told."""
     kernel = dispatch.kernel
     if kernel is None or not kernel.reflection.uses_addresses:
-        return []
+        return Slots((), NO_ROWS)
     return _PointerSearch(dispatch, _origins(kernel)).run()
 
 
@@ -82,7 +50,7 @@ def relocate(dispatch: Dispatch, new_addresses: Mapping[int, int]) -> Dispatch:
             content = _patched(InMemory(_constant_bytes(kernel, holder.number)), patches[holder])
             values[holder.number] = int.from_bytes(content.read().tobytes(), "little")
         kernel = replace(kernel, specialization=tuple(sorted(values.items())))
-    pushed = _patched(InMemory(dispatch.push_constants), patches.get(Holder("push constants"), {}))
+    pushed = _patched(InMemory(dispatch.push_constants), patches.get(Holder("push constants"), []))
     return replace(dispatch, kernel=kernel, memories=tuple(memories), push_constants=pushed.read().tobytes())
 
 
@@ -91,41 +59,56 @@ def restore_outputs(dispatch: Dispatch, new_addresses: Mapping[int, int], output
     restored = dict(outputs)
     for holder, words in _patches(dispatch, new_addresses).items():
         if holder.space == "memory" and holder.number in outputs:
-            undo = {offset: (new, old) for offset, (old, new) in words.items()}
+            undo = [Patch(offsets, new, old) for offsets, old, new in words]
             restored[holder.number] = _patched(outputs[holder.number], undo)
     return restored
 
 
-Patch = dict[int, tuple[bytes, bytes]]
-"""The old and the new bytes, by offset."""
+class Patch(NamedTuple):
+    """Whole addresses, or single words of them."""
+
+    offsets: Positions
+    old: NDArray[np.uint64 | np.uint32]
+    new: NDArray[np.uint64 | np.uint32]
 
 
-def _patches(dispatch: Dispatch, new_addresses: Mapping[int, int]) -> dict[Holder, Patch]:
-    patches: dict[Holder, Patch] = defaultdict(dict)
-    written: dict[Word, bytes] = {}
-    for slot in pointer_slots(dispatch):
-        start = dispatch.memories[slot.memory].address or 0
-        moved = slot.address - start + new_addresses.get(slot.memory, start)
-        old, new = slot.address.to_bytes(8, "little"), moved.to_bytes(8, "little")
-        for word, half in ((slot.low, new[:4]), (slot.high, new[4:])):
-            if written.setdefault(word, half) != half:
-                raise UnsupportedError(f"{word} is part of two device addresses, which this device sets apart")
-        if slot.high == Word(slot.low.holder, slot.low.offset + 4):
-            patches[slot.low.holder][slot.low.offset] = old, new
-        else:
-            patches[slot.low.holder][slot.low.offset] = old[:4], new[:4]
-            patches[slot.high.holder][slot.high.offset] = old[4:], new[4:]
+def _patches(dispatch: Dispatch, new_addresses: Mapping[int, int]) -> dict[Holder, list[Patch]]:
+    slots, patches = pointer_slots(dispatch), defaultdict[Holder, list[Patch]](list)
+    if not slots:
+        return patches
+    starts = [memory.address or 0 for memory in dispatch.memories]
+    moves = np.array([(new_addresses.get(n, start) - start) % (1 << 64) for n, start in enumerate(starts)], np.uint64)
+    low, high, old = slots.rows["low"], slots.rows["high"], slots.rows["address"]
+    new = old + moves[slots.rows["memory"]]
+    halves = Patch(np.concatenate([low, high]), _halves(old), _halves(new))
+    _, first, same = np.unique(halves.offsets, return_index=True, return_inverse=True)
+    for key in halves.offsets[halves.new != halves.new[first][same]][:1].tolist():
+        raise UnsupportedError(f"{slots.word(key)} is part of two device addresses, which this device sets apart")
+    is_whole = high == low + 4
+    for patch, used in ((Patch(low, old, new), is_whole), (halves, np.tile(~is_whole, 2))):
+        keys, before, after = patch.offsets[used], patch.old[used], patch.new[used]
+        for holder, chosen in slots.by_holder(keys):
+            patches[holder].append(Patch(keys[chosen] % HOLDER_STEP, before[chosen], after[chosen]))
     return patches
 
 
-def _patched(data: Data, patch: Patch) -> Data:
+def _halves(addresses: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """All low words, then all high ones."""
+    return np.concatenate([addresses, addresses >> np.uint64(32)]).astype(np.uint32)
+
+
+def _patched(data: Data, patches: Iterable[Patch]) -> Data:
     """A pointer that the shader has overwritten stays as it is."""
     content = data.copy()
-    view = memoryview(content.data)
-    for offset, (old, new) in patch.items():
-        if view[offset : offset + len(old)] == old:
-            view[offset : offset + len(old)] = new
+    for offsets, old, new in patches:
+        numbers = _at_every_byte(content, old.itemsize)
+        is_kept = numbers[offsets] == old
+        numbers[offsets[is_kept]] = new[is_kept]
     return InMemory(content)
+
+
+def _at_every_byte(content: Bytes, size: int) -> NDArray[np.uint64 | np.uint32]:
+    return np.ndarray((content.size - size + 1,), f"<u{size}", content.data, strides=(1,))
 
 
 def _constant_bytes(kernel: Kernel, id: int) -> bytes:
@@ -147,97 +130,107 @@ class _PointerSearch:
         self.dispatch = dispatch
         self.origins = origins
         memories = dispatch.memories
-        self.order = [n for _, n in sorted((m.address, n) for n, m in enumerate(memories) if m.address is not None)]
-        self.starts = np.array([memories[n].address for n in self.order], np.uint64)
-        self.ends = self.starts + np.array([memories[n].size for n in self.order], np.uint64)
+        order = [n for _, n in sorted((m.address, n) for n, m in enumerate(memories) if m.address is not None)]
+        self.order = np.array(order, np.int64)
+        self.starts = np.array([memories[n].address for n in order], np.uint64)
+        self.ends = self.starts + np.array([memories[n].size for n in order], np.uint64)
         self.contents: dict[Holder, Bytes] = {}
-        self.hits: dict[Base, set[Slot]] = {}
+        self.holders: dict[Holder, int] = {}
+        self.addresses = np.array([memory.address or 0 for memory in memories], np.uint64)
+        self.hits: dict[Base, Rows] = {}
         self.dangling: dict[Base, str] = {}
         self.readers: dict[Base, list[Base]] = defaultdict(list)
         """For a base: the bases that are loaded through it."""
 
-    def run(self) -> list[Slot]:
-        slots: dict[Word, Slot] = {}
+    def run(self) -> Slots:
         for pointer in self.origins.dereferenced:
             self._check(pointer)
-            slots.update((slot.low, slot) for slot in self._slots(pointer))
+        slots = self._rows(*self.origins.dereferenced)
         may_read_back = any(base.low.space in ("binding", "pointee") for base in self.hits)
-        self._add_related(slots, self.origins.related)
+        slots = self._with_related(slots, self.origins.related)
         halves = self._halves_of(slots)
         if compared := [pair for pair in self.origins.related_words if not halves.isdisjoint(pair)]:
-            self._add_related(slots, compared)
+            slots = self._with_related(slots, compared)
             halves = self._halves_of(slots)
         stored = self.origins.exported + self.origins.exported_pairs if may_read_back else self.origins.exported
         if not halves.isdisjoint(self.origins.exported_words) or any(
-            slot.low in slots or may_read_back for value in stored for slot in self._slots(value)
+            (among(self._rows(value), slots) | may_read_back).any() for value in stored
         ):
             raise UnsupportedError("the shader writes a device address to memory, where it cannot be relocated")
-        for slot in slots.values():
-            if slot.low.holder.space == "literal" or slot.high.holder.space == "literal":
-                raise UnsupportedError(f"the device address {slot.address:#x} is compiled into the shader")
-        return sorted(slots.values(), key=lambda slot: slot.low)
+        found = Slots(tuple(self.holders), slots)
+        if any(holder.space == "literal" for holder in found.words):
+            slot = next(each for each in found if "literal" in (each.low.holder.space, each.high.holder.space))
+            raise UnsupportedError(f"the device address {slot.address:#x} is compiled into the shader")
+        return found
 
-    def _halves_of(self, slots: dict[Word, Slot]) -> set[Value]:
+    def _halves_of(self, slots: Rows) -> set[Value]:
         """The 32-bit numbers that are stored or compared, and that may come from a word of these addresses."""
-        offsets: dict[Holder, list[int]] = defaultdict(list)
-        for slot in slots.values():
-            for word in (slot.low, slot.high):
-                offsets[word.holder].append(word.offset)
-        words = {holder: np.array(found, np.int64) for holder, found in offsets.items()}
+        words = Slots(tuple(self.holders), slots).words
         return self.origins.fed_by(each for each in self.origins.word_inputs if self._may_read(each, words))
 
     def _may_read(self, input: Input, words: Mapping[Holder, Positions]) -> bool:
-        # Each with a start, an end, and a stride by which the start varies.
-        places: set[tuple[Holder, int, int, int]] = set()
+        # Each with its starts, a number to add to them, an end, and a stride by which the starts vary.
+        places: list[tuple[Holder, Positions, int, int, int]] = []
         if input.space != "pointee":
-            places.update((*each, 0) for each in self._ranges(input))
+            places += ((holder, np.array([start]), 0, end, 0) for holder, start, end in self._ranges(input))
         elif any(holder.space == "memory" for holder in words):
             self._find_slots(bases := self.origins.ancestry(Value(input.name[0] or 0)).bases)
             for base in bases:
-                for slot in self.hits[base]:
-                    memory = self.dispatch.memories[slot.memory]
-                    start = slot.address - (memory.address or 0) + base.offset
-                    places.add((Holder("memory", slot.memory), start, memory.size, base.stride))
+                for index, starts in self._targets(self.hits[base]):
+                    size = self.dispatch.memories[index].size
+                    places.append((Holder("memory", index), starts, base.offset, size, base.stride))
         steps = input.offsets.steps
-        for holder, start, end, stride in places:
-            first = start + input.offsets.start
-            if holder not in words or not -(1 << 62) < first < 1 << 62:
+        for holder, starts, shift, end, stride in places:
+            if holder not in words or not -(1 << 61) < shift + input.offsets.start < 1 << 61:
                 continue
+            firsts, ends = starts + (shift + input.offsets.start), np.full(len(starts), end)
             if all(count for _, count in steps) and not stride:
-                end = min(end, first + 4 + sum(step * ((count or 0) - 1) for step, count in steps))
-            found = words[holder][(words[holder] >= (0 if stride else first)) & (words[holder] < end)]
-            if np.any((found - first) % min(math.gcd(stride, *(step for step, _ in steps)) or 4, 1 << 62) == 0):
-                return True
+                length = 4 + sum(step * ((count or 0) - 1) for step, count in steps)
+                ends = np.minimum(ends, firsts + min(length, 1 << 62))
+            period = min(math.gcd(stride, *(step for step, _ in steps)) or 4, 1 << 62)
+            in_phase = dict(grouped(words[holder] % period))
+            for phase, chosen in grouped(firsts % period):
+                if phase in in_phase:
+                    found = np.sort(words[holder][in_phase[phase]])
+                    if np.any(found.searchsorted(0 if stride else firsts[chosen]) < found.searchsorted(ends[chosen])):
+                        return True
         return False
 
-    def _add_related(self, slots: dict[Word, Slot], pairs: Iterable[tuple[Value, Value]]) -> None:
+    def _targets(self, slots: Rows) -> Iterator[tuple[int, Positions]]:
+        """The memories that these point into, each with the distinct offsets."""
+        offsets = (slots["address"] - self.addresses[slots["memory"]]).astype(np.int64)
+        return ((index, np.unique(offsets[chosen])) for index, chosen in grouped(slots["memory"]))
+
+    def _with_related(self, slots: Rows, pairs: Iterable[tuple[Value, Value]]) -> Rows:
         """A limit that a pointer is compared with moves along with it, and belongs to its memory where two touch."""
         for pair in pairs:
             for known, other in (pair, pair[::-1]):
-                for index in {slot.memory for slot in self._slots(known) if slot.low in slots}:
-                    memory = self.dispatch.memories[index]
-                    for slot in self._slots(other):
-                        if slot.address == (memory.address or 0) + memory.size and slot.low not in slots:
-                            slot = replace(slot, memory=index)
-                        slots.setdefault(slot.low, slot)
+                pointers = self._rows(known)
+                if indexes := np.unique(pointers["memory"][among(pointers, slots)]).tolist():
+                    limits = self._rows(other)
+                    for index in indexes:
+                        memory = self.dispatch.memories[index]
+                        limits["memory"][limits["address"] == (memory.address or 0) + memory.size] = index
+                    slots = union(slots, limits)
+        return slots
 
     def _check(self, pointer: Value) -> None:
         ancestry = self.origins.ancestry(pointer)
         if ancestry.untraced:
             raise UnsupportedError(f"cannot trace a device address in the shader further back than {ancestry.untraced}")
-        self._slots(pointer)
+        is_address = self._is_address(pointer)
         for base in ancestry.bases:
             if base.certain and base in self.dangling:
                 raise UnsupportedError(f"{self.dangling[base]}, which is in none of the dispatch's memories")
-        if any(self._slots(value) for value in self.origins.scaled_into(pointer)):
+        if any(map(self._is_address, self.origins.scaled_into(pointer))):
             raise UnsupportedError("the shader scales or scrambles a device address, so it cannot be relocated")
         for addition, certain in ancestry.sums:
-            addresses = sum(bool(self._slots(term.value)) for term in addition.terms)
+            addresses = sum(self._is_address(term.value) for term in addition.terms)
             if addresses > 1:
                 raise UnsupportedError("the shader adds two numbers that both look like device addresses")
             if certain and not addresses:
                 self._check_null([term.value for term in addition.terms])
-        if ancestry.bases and not self._slots(pointer):
+        if ancestry.bases and not is_address:
             self._check_null([pointer])
 
     def _check_null(self, values: list[Value]) -> None:
@@ -247,57 +240,68 @@ class _PointerSearch:
         if all(base in self.dangling for base in given):
             raise UnsupportedError("a device address in the shader comes from none of the dispatch's memories")
 
-    def _slots(self, value: Value) -> set[Slot]:
-        bases = self.origins.ancestry(value).bases
+    def _is_address(self, value: Value) -> bool:
+        self._find_slots(bases := self.origins.ancestry(value).bases)
+        return any(len(self.hits[base]) for base in bases)
+
+    def _rows(self, *values: Value) -> Rows:
+        """The slots that these values may come from."""
+        bases = dict.fromkeys(base for value in values for base in self.origins.ancestry(value).bases)
         self._find_slots(bases)
-        return set().union(*(self.hits[base] for base in bases))
+        return union(*(self.hits[base] for base in bases))
 
     def _find_slots(self, bases: Iterable[Base]) -> None:
         unseen = list(bases)
-        follow: list[tuple[Base, Base, Slot]] = []
+        follow: list[tuple[Base, Base, int, Positions]] = []
+        found: dict[Base, list[Rows]] = defaultdict(list)
+        known: dict[Base, set[int]] = defaultdict(set)
 
-        def add(base: Base, found: Iterable[Slot]) -> None:
-            new = set(found) - self.hits[base]
-            self.hits[base] |= new
-            follow.extend((reader, base, slot) for reader in self.readers[base] for slot in new)
+        def add(base: Base, rows: Rows) -> None:
+            rows = rows[np.array([key not in known[base] for key in rows["low"].tolist()], bool)]
+            known[base].update(rows["low"].tolist())
+            found[base].append(rows)
+            if len(rows) and self.readers[base]:
+                follow.extend((reader, base, *each) for each in self._targets(rows) for reader in self.readers[base])
 
         while unseen:
             base = unseen.pop()
             if base in self.hits:
                 continue
-            self.hits[base] = set()
+            self.hits[base] = NO_ROWS
             if "pointee" not in (base.low.space, base.high.space):
-                add(base, self._read_direct(base))
+                self.hits[base] = union(*self._read_direct(base))
+                add(base, self.hits[base])
                 continue
             if base.high.name != base.low.name or base.high.space != base.low.space:
                 raise UnsupportedError("the shader joins a device address from words behind different pointers")
             for through in self.origins.ancestry(Value(base.low.name[0] or 0)).bases:
                 unseen.append(through)
                 self.readers[through].append(base)
-                follow.extend((base, through, slot) for slot in self.hits.get(through, ()))
+                follow.extend((base, through, *each) for each in self._targets(self.hits.get(through, NO_ROWS)))
 
         swept = set()
         while follow:
-            base, through, slot = follow.pop()
-            memory = self.dispatch.memories[slot.memory]
-            start, moves = slot.address - (memory.address or 0) + through.offset, Offsets()
+            base, through, index, starts = follow.pop()
             if through.stride % 4:
                 raise UnsupportedError("the shader loads a device address from a place that it computes freely")
-            if through.stride:
-                start, moves = start % through.stride, Offsets(0, ((through.stride, None),))
-            if (base, slot.memory, start, moves) not in swept:
-                swept.add((base, slot.memory, start, moves))
-                offsets, holder = moves.then(base.low.offsets), Holder("memory", slot.memory)
-                distance = base.high.offsets.start - base.low.offsets.start
-                positions = _positions(offsets, start, memory.size - max(distance, 0))
-                add(base, self._read(base, holder, positions, holder, positions + distance, not offsets.steps))
+            holder, size = Holder("memory", index), self.dispatch.memories[index].size
+            moves = Offsets(0, ((through.stride, None),)) if through.stride else Offsets()
+            offsets, distance = moves.then(base.low.offsets), base.high.offsets.start - base.low.offsets.start
+            for start in starts.tolist():
+                start = (start + through.offset) % through.stride if through.stride else start + through.offset
+                if (base, index, start, moves) not in swept:
+                    swept.add((base, index, start, moves))
+                    positions = _positions(offsets, start, size - max(distance, 0))
+                    add(base, self._read(base, holder, positions, holder, positions + distance, not offsets.steps))
+        for base, parts in found.items():
+            self.hits[base] = union(self.hits[base], *parts)
 
-    def _read_direct(self, base: Base) -> Iterator[Slot]:
+    def _read_direct(self, base: Base) -> Iterator[Rows]:
         for low, high in zip(self._ranges(base.low), self._ranges(base.high), strict=False):
             lows, highs = _positions(base.low.offsets, *low[1:]), _positions(base.high.offsets, *high[1:])
             count = min(len(lows), len(highs))
             exact = not base.low.offsets.steps and None not in base.low.name
-            yield from self._read(base, low[0], lows[:count], high[0], highs[:count], exact)
+            yield self._read(base, low[0], lows[:count], high[0], highs[:count], exact)
 
     def _ranges(self, input: Input) -> list[tuple[Holder, int, int]]:
         if input.space == "push constants":
@@ -310,27 +314,26 @@ class _PointerSearch:
             if (buffer.set, buffer.binding) == input.name[:2] and input.name[2] in (None, buffer.element)
         ]
 
-    def _read(
-        self, base: Base, low: Holder, lows: Positions, high: Holder, highs: Positions, exact: bool
-    ) -> Iterator[Slot]:
+    def _read(self, base: Base, low: Holder, lows: Positions, high: Holder, highs: Positions, exact: bool) -> Rows:
         if not len(lows):
-            return
+            return NO_ROWS
         values = self._words(low, lows) | self._words(high, highs) << np.uint64(32)
         # Where one memory ends and the next starts, the address belongs to the next.
         nearest = np.searchsorted(self.starts, values, "right") - 1
-        inside = (nearest >= 0) & (values <= self.ends[nearest]) if self.order else np.zeros(len(values), bool)
+        inside = (nearest >= 0) & (values <= self.ends[nearest]) if len(self.order) else np.zeros(len(values), bool)
         if exact and values[0] and not inside[0]:
             self.dangling[base] = f"{Word(low, int(lows[0]))} holds the device address {int(values[0]):#x}"
-        for n in np.flatnonzero(inside & (values != 0)).tolist():
-            yield Slot(Word(low, int(lows[n])), Word(high, int(highs[n])), int(values[n]), self.order[nearest[n]])
+        chosen = np.flatnonzero(inside & (values != 0))
+        rows = np.empty(len(chosen), ROW)
+        for name, holder, positions in (("low", low, lows), ("high", high, highs)):
+            rows[name] = positions[chosen] + self.holders.setdefault(holder, len(self.holders)) * HOLDER_STEP
+        rows["address"], rows["memory"] = values[chosen], self.order[nearest[chosen]]
+        return rows
 
     def _words(self, holder: Holder, positions: Positions) -> NDArray[np.uint64]:
         if holder not in self.contents:
             self.contents[holder] = self._data(holder).read()
-        content = self.contents[holder]
-        at_every_byte = np.ndarray((content.size - 3,), "<u4", content.data, strides=(1,))
-        words: NDArray[np.uint64] = at_every_byte[positions].astype(np.uint64)
-        return words
+        return _at_every_byte(self.contents[holder], 4)[positions].astype(np.uint64)
 
     def _data(self, holder: Holder) -> Data:
         if holder.space == "memory":

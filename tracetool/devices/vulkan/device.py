@@ -175,7 +175,7 @@ class VulkanDevice(Device):
         if isinstance(plan, str):
             raise UnsupportedError(plan)
         check_alignment(self.capabilities, routed)
-        if any("memory" in (slot.low.holder.space, slot.high.holder.space) for slot in pointer_slots(routed)):
+        if any(holder.space == "memory" for holder in pointer_slots(routed).words):
             raise UnsupportedError("one of them loads device addresses from memory")
         return Job(routed, plan, outputs_of(dispatch), alone=True)
 

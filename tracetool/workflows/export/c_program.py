@@ -18,8 +18,9 @@ from tracetool.elements import ElementType
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.reflection_model import Reflection, ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups
-from tracetool.trace.addresses import Word, pointer_slots
+from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import digest
+from tracetool.trace.slots import Word
 from tracetool.workflows.export.expectations import Expectation, ExportedDispatch
 from tracetool.workflows.export.images import image_tables
 from tracetool.workflows.export.layout import Layout, lay_out
@@ -68,7 +69,7 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
     shader = f"shader-{kernel.shader.key[:8]}.spv"
     (folder / shader).write_bytes(kernel.shader.module.to_bytes())
 
-    pointers = pointer_slots(case.dispatch)
+    pointers = list(pointer_slots(case.dispatch))
     known = spec_constants(kernel.shader.module)
     # A constant that holds an address is set even where the trace leaves it at its default.
     holders = {word.holder for slot in pointers for word in (slot.low, slot.high)}

@@ -79,9 +79,9 @@ def pointer_bytes(dispatch: Dispatch) -> list[Mask]:
     """For each memory, the bytes that hold a device address."""
     masks = [np.zeros(memory.size, bool) for memory in dispatch.memories]
     with suppress(UnsupportedError):  # Then no device runs it, and the reference needs only the bytes that it reads.
-        for word in (word for slot in pointer_slots(dispatch) for word in (slot.low, slot.high)):
-            if word.holder.space == "memory":
-                masks[word.holder.number][word.offset : word.offset + 4] = True
+        for holder, offsets in pointer_slots(dispatch).words.items():
+            if holder.space == "memory":
+                masks[holder.number][offsets[:, None] + np.arange(4)] = True
     return masks
 
 
