@@ -19,6 +19,7 @@ def results(tmp_path_factory):
     [
         ("event_set_too_early", "event_set_in_time", "hazard", "not signalled after the first"),
         ("staging_reused_in_flight", "staging_reused_after_a_fence", "hazard", "before it had waited"),
+        ("new_memory_as_it_comes", "new_memory_of_zeros", "uninitialized", "since the memory was allocated"),
         ("flag_in_one_byte", "flag_in_four_bytes", "invalid-usage", "constant 2 (`NEGATE`) in 1 byte"),
     ],
 )

@@ -129,6 +129,7 @@ class Gpu:
         *("KHR_cooperative_matrix", "KHR_push_descriptor", "EXT_shader_object", "EXT_pipeline_robustness"),
         *("KHR_maintenance5", "KHR_maintenance6", "EXT_descriptor_buffer", "EXT_robustness2"),
     )
+    allocation_flags = vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
 
     def __init__(
         self, tile, lanes, log=lambda values: None, *, instance=None, robust=False, extensions=(), features=()
@@ -210,7 +211,7 @@ class Gpu:
     def allocate(self, needs, properties):
         types = vk.keep(vk.vkGetPhysicalDeviceMemoryProperties(self.physical)).memoryTypes
         fits = (n for n in range(32) if needs.memoryTypeBits >> n & 1 and not properties & ~types[n].propertyFlags)
-        flags = vk.VkMemoryAllocateFlagsInfo(flags=vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        flags = vk.VkMemoryAllocateFlagsInfo(flags=self.allocation_flags)
         info = vk.VkMemoryAllocateInfo(pNext=flags, allocationSize=needs.size, memoryTypeIndex=next(fits))
         return vk.vkAllocateMemory(self.device, info, None)
 

@@ -7,6 +7,7 @@ from gpu import FOREVER, OPERANDS, SHADER_USAGE, barrier, bind, copy, ffi, point
 
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 READ, WRITE = vk.VK_ACCESS_SHADER_READ_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
+ZERO_INITIALIZE = 0x8
 
 
 def _dispatch(commands, job):
@@ -77,6 +78,29 @@ def flag_in_one_byte(gpu):
 
 def flag_in_four_bytes(gpu):
     _with_flag(gpu, 4)
+
+
+def _with_new_memory(gpu, flags):
+    """The product is added to memory that is neither mapped nor cleared."""
+    gpu = gpu.another()
+    # The bindings predate this feature, whose structure has one flag like that of shader objects.
+    zeroing = vk.VkPhysicalDeviceShaderObjectFeaturesEXT(sType=1000620000, pNext=gpu.features, shaderObject=True)
+    gpu.create_device(zeroing, ["EXT_zero_initialize_device_memory"])
+    gpu.call("vkQueueBeginDebugUtilsLabelEXT", gpu.queue, gpu.label)
+    job = gpu.job()
+    gpu.allocation_flags |= flags
+    buffers = *job.buffers[:2], gpu.buffer(job.output.size, properties=0)
+    job.bound = gpu.descriptor_set(job.kernel.set_layouts[0], *(each.info() for each in buffers))
+    with gpu.running() as commands:
+        _dispatch(commands, job)
+
+
+def new_memory_as_it_comes(gpu):
+    _with_new_memory(gpu, 0)
+
+
+def new_memory_of_zeros(gpu):
+    _with_new_memory(gpu, ZERO_INITIALIZE)
 
 
 def readback_without_a_barrier(gpu):

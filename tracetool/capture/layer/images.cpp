@@ -133,6 +133,7 @@ void note_image_memory(Device& device, VkImage handle, VkDeviceMemory memory, Vk
         Message allocate("Allocate", 5), bind("BindResource", 5);
         allocate.object(Kind::ALLOCATION, own.id).number(own.size).flag(false).flag(false);
         device.host_events.add(allocate.flag(own.is_external || alias || image->is_attachment));
+        if (backing->starts_as_zeros) device.host_events.add(host_write_event(own, {0, own.size}));
         bind.object(Kind::RESOURCE, plane->id).object(Kind::ALLOCATION, own.id);
         device.host_events.add(bind.number(0).number(own.size).flag(true));
     }

@@ -162,6 +162,9 @@ VkResult AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo* info, const
     event.object(Kind::ALLOCATION, allocation->id).number(allocation->size);
     event.flag(flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT).flag(flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT);
     device.host_events.add(event.flag(allocation->is_external));
+    auto* options = find_in_chain<VkMemoryAllocateFlagsInfo>(info->pNext, VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO);
+    allocation->starts_as_zeros = options && options->flags & VK_MEMORY_ALLOCATE_ZERO_INITIALIZE_BIT_EXT;
+    if (allocation->starts_as_zeros) device.host_events.add(host_write_event(*allocation, {0, allocation->size}));
     device.allocations.put(*memory, allocation);
     return result;
 }

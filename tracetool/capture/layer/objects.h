@@ -25,6 +25,7 @@ struct Allocation {
     VkDeviceSize size = 0;
     bool is_external = false;        // another API or process may write it
     bool has_unseen_writes = false;  // as through the images that lie in it, or by a render pass
+    bool starts_as_zeros = false;    // VK_EXT_zero_initialize_device_memory
     Extent mapped;
     bool is_freed = false;
     uint64_t times_mapped = 0;
