@@ -87,7 +87,11 @@ def test_the_report_crops_the_images_and_shows_them(tmp_path):
     assert [each.image.extent_of() for each in cut.buffers] == [(16, 3, 1)] * 2
     page = (tmp_path / "out/report.html").read_text()
     assert "texel (5, 2), channel 1" in page and "input images of trace.zip" in page
-    expected, actual, wrong, source = (decoded(base64.b64decode(each)) for each in re.findall('base64,(.*?)"', page))
+    pictures = [decoded(base64.b64decode(each)) for each in re.findall('base64,(.*?)"', page)]
+    whole, expected, actual, wrong, source = pictures
+    # Of the rows that were cut, only marks are shown.
+    assert len(np.unique(whole.reshape(-1, 3), axis=0)) == 2 and len(whole) > len(expected) == len(actual) == 3
+    assert "They list none of its values" in page
     assert np.argwhere(expected != actual).tolist() == [[2, 5, 1]]
     assert np.argwhere(wrong[..., 0] == 255).tolist() == [[2, 5]]
     assert np.argwhere(source.any(-1)).tolist() == [[2, 5]]

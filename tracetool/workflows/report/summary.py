@@ -78,7 +78,9 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
     facts.append(("In trace.zip", f"workgroups {sections.groups_text(cut)}; {sections.buffers_text(cut)}"))
 
     # The pages must not give away what minimizing has removed. Then the values shown are those of the cut case.
-    shows_original = failure.source != "device" or minimized.is_whole
+    # A photo is recognizable even in a coarse map.
+    has_picture = any(each.image and original.is_written(each) for each in original.buffers)
+    shows_original = minimized.is_whole or (failure.source != "device" and not has_picture)
     examination = minimized.oracle.examination
     wrong = sections.wrong_outputs(examination.views if examination else (), checked.patterns, shows_original)
     wrong_in_cut, listing = _attached_dispatch(minimized, with_outputs=not shows_original)
