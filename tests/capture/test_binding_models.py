@@ -3,14 +3,17 @@
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 
 import tracetool
 from apps import own
+from spirv_tools import run_tool
 from tracetool.devices.drivers import own_loader_environment
+from tracetool.trace.address_table import translated
 from validation import validation_environment, validation_messages
 
-GROUPS = ["descriptor_buffers", "descriptor_heaps"]
+GROUPS = ["descriptor_buffers", "descriptor_heaps", "untraced_addresses"]
 SCENARIOS = pytest.mark.parametrize(
     ("group", "scenario"), [(group, name) for group in GROUPS for name in own.scenarios_of(group)]
 )
@@ -54,6 +57,39 @@ def test_check_raises_no_alarm(captured, group):
     result = tracetool.check(captured(group).trace)
     assert [(each.name, each.findings, each.blame) for each in result.dispatches if each.blame != "none"] == []
     assert result.verdict == "identical"
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_outputs_are_carried_along_a_chain(captured, lavapipe, group):
+    assert tracetool.replay(captured(group).trace, lavapipe, chain=True).verdict == "identical"
+
+
+def test_an_array_holds_only_live_images_of_its_type(captured):
+    [dispatch] = captured("descriptor_heaps").dispatches("a_shader_that_indexes_images")
+    assert [each.element for each in dispatch.buffers if dispatch.resource_of(each).kind == "sampled image"] == [20]
+
+
+def test_rewritten_shaders_are_valid(captured):
+    shaders = [translated(each).kernel.shader for each in captured("untraced_addresses").trace.dispatches]
+    for shader in shaders + [each.kernel.shader for each in captured("descriptor_heaps").trace.dispatches]:
+        run_tool("spirv-val", shader.module.to_bytes(), "--target-env", "vulkan1.3")
+
+
+def test_translation_counts_as_lowering(captured, lavapipe):
+    trace = trace_of(captured("untraced_addresses"), "scrambled_and_compressed_operands")
+    [lowered] = tracetool.replay(trace, lavapipe).dispatches
+    [native] = tracetool.replay(trace, lavapipe, run=tracetool.RunOptions(native=True)).dispatches
+    assert (lowered.executed, native.verdict) == ("lowered", "unsupported") and "device address" in native.reason
+
+
+def test_an_address_in_no_memory_reaches_only_zeros(captured, lavapipe):
+    [dispatch] = captured("untraced_addresses").dispatches("scrambled_and_compressed_operands")
+    masked, shifted, rotated = np.frombuffer(dispatch.push_constants, np.uint64)
+    stray = replace(dispatch, push_constants=np.uint64([masked ^ np.uint64(1 << 50), shifted, rotated]).tobytes())
+    outputs = lavapipe.run(stray).outputs
+    assert outputs and all(np.array_equal(data.read(), stray.memories[n].before.read()) for n, data in outputs.items())
+    [checked] = tracetool.check(tracetool.Trace((stray,))).dispatches
+    assert "out-of-bounds" in [each.kind for each in checked.findings]
 
 
 @pytest.mark.gpu

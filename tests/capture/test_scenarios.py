@@ -116,6 +116,7 @@ def test_names_come_from_labels_and_objects_and_hold_no_folder(careful):
     ("scenario", "reason"),
     [
         ("multisampled_image", "a multisampled image"),
+        ("bytes_that_are_no_descriptor", "set 0 binding 3 are no storage descriptor"),
         ("inside_a_query", "Query"),
         ("conditional_rendering", "ConditionalRendering"),
         ("sparse_buffer", "a sparse buffer"),

@@ -132,7 +132,7 @@ class DescriptorReader:
             actual = self._layouts[id, meaning.view]
             # Equal bytes may have been made for several layouts, so a stated one proves no mistake.
             layout = actual or layout
-            if is_array and (actual == 0 or view_of(meaning.view).type not in {x.view_type for x in resource.images}):
+            if is_array and actual == 0:
                 return None
         elif offset:
             if not (buffer := self._space.find(offset, meaning.size)):
@@ -140,8 +140,20 @@ class DescriptorReader:
                     raise UnsupportedError(f"the range of {name_of(resource)} ends beyond its buffer")
                 return None
             id, offset = buffer.id, offset - buffer.address
+        if is_array and id and meaning.view and not _fits(meaning.view, resource):
+            return None
         slot = resource.set, resource.binding, element
         return Descriptor(*slot, id, offset, meaning.size, b"", meaning.view, meaning.sampler, layout if id else 0)
+
+
+def _fits(encoded_view: bytes, resource: ShaderBinding) -> bool:
+    """One heap holds the images of all shaders, and each array of it is for one type."""
+    view = view_of(encoded_view)
+    return any(
+        each.view_type == view.type
+        and (not each.sampled_type or (each.sampled_type.kind != "float") == view.format.is_integer)
+        for each in resource.images
+    )
 
 
 def name_of(resource: ShaderBinding) -> str:

@@ -14,8 +14,9 @@ from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
 from tracetool.capture.timeline import ALLOCATION, RESOURCE, DeviceEvents
+from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflection_model import Reflection
-from tracetool.trace.addresses import pointer_slots
+from tracetool.trace.addresses import DanglingAddressError, pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Memory
 from tracetool.trace.validity import check_dispatch
@@ -34,6 +35,8 @@ class LiveRegion(Data):
 
 _Bound = tuple[tuple[Memory, ...], tuple[Buffer, ...]]
 _KEPT_LAYOUTS = 4096
+_MOST_ADDRESSABLE = 1 << 30
+"""The bytes that are recorded for a dispatch that may reach any buffer with an address."""
 
 
 class Layouts:
@@ -87,7 +90,14 @@ class Layouts:
             spans = bound_spans(call.descriptors, buffers)
             addressed = [buffer for buffer in buffers.values() if buffer.address and not buffer.refusal]
             offered = merge(spans + [Span.of(buffer, 0, buffer.size) for buffer in addressed])
-            reached = pointer_slots(whole(self._bind(reflection, call, offered))).memories
+            with_all = whole(self._bind(reflection, call, offered))
+            try:
+                reached = pointer_slots(with_all).memories
+            except DanglingAddressError:
+                raise
+            except UnsupportedError as error:
+                _check_all_can_be_kept(str(error), buffers, offered)
+                return with_all
             spans += [span for index in reached for span in offered[index].spans if not span.descriptor]
             return whole(self._bind(reflection, call, merge(spans)))
         key = (call.pipeline, *call.descriptors, *[buffers.get(each.buffer) for each in call.descriptors])
@@ -129,6 +139,16 @@ class Layouts:
                 memories.append(Memory(Zeros(0)))
         buffers.sort(key=lambda buffer: (buffer.set, buffer.binding, buffer.element))
         return tuple(memories), tuple(buffers)
+
+
+def _check_all_can_be_kept(reason: str, buffers: Mapping[int, protocol.LiveBuffer], regions: Sequence[Region]) -> None:
+    """Otherwise a valid access would look like one out of bounds."""
+    for buffer in buffers.values():
+        if buffer.address and buffer.refusal:
+            raise UnsupportedError(f"{reason}, and it may reach {protocol.text(buffer.refusal)}")
+    size = sum(region.size for region in regions if region.address is not None)
+    if not 0 < size <= _MOST_ADDRESSABLE:
+        raise UnsupportedError(f"{reason}, and the buffers that have an address hold {size:,} bytes")
 
 
 @lru_cache(maxsize=256)

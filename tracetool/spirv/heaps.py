@@ -1,7 +1,7 @@
 """Rewrites a shader that indexes descriptor heaps (SPV_EXT_descriptor_heap) into one with arrays of descriptors."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Generator, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from tracetool.errors import UnsupportedError
@@ -146,13 +146,13 @@ class _HeapRewriter(Builder):
         if op == "OpBufferPointerEXT" and result.op == "OpTypePointer":
             yield from self._element(operands[0], storage_of(result), result.type_, id, type)
         elif op == "OpLoad" and result.op in _DESCRIPTORS[:2]:
-            yield from self._element(instruction.pointer, "UniformConstant", type, pointer := self.new_id())
+            pointer = yield from self._element(instruction.pointer, "UniformConstant", type)
             yield Instruction(op, type, id, (pointer,))
             if pointer in self._varying:
                 self._vary(id)
         elif op == "OpUntypedImageTexelPointerEXT":
             image, place, *rest = operands
-            yield from self._element(place, "UniformConstant", image, pointer := self.new_id())
+            pointer = yield from self._element(place, "UniformConstant", image)
             texel = self.pointer_type("Image", self._source.definition(image).sampled_type)
             yield Instruction("OpImageTexelPointer", texel, id, (pointer, *rest))
             if pointer in self._varying:
@@ -160,8 +160,10 @@ class _HeapRewriter(Builder):
         else:
             raise _unusual(instruction)
 
-    def _element(self, pointer: int, storage: str, item: int, id: int, type: int = 0) -> Iterator[Instruction]:
-        """Defines `id` as a pointer to the descriptor that `pointer` leads to."""
+    def _element(
+        self, pointer: int, storage: str, item: int, id: int = 0, type: int = 0
+    ) -> Generator[Instruction, None, int]:
+        """A pointer to the descriptor that `pointer` leads to, with this id and type if they are given."""
         offset, steps = self._places[pointer]
         stride = math.gcd(*(stride for _, stride in steps))
         u32, indexes = self.declare("OpTypeInt", 32, 0), []
@@ -177,10 +179,14 @@ class _HeapRewriter(Builder):
             indexes.append(total)
         decorations = {*self._source.decorations(pointer), *self._source.decorations(id)}
         variable = self._variable(storage, item, offset, stride, tuple(x for x in _QUALIFIERS if x in decorations))
+        if not indexes and not id:  # The validation layer crashes on an image's chain without indexes.
+            return variable
+        id = id or self.new_id()
         yield Instruction("OpAccessChain", type or self.pointer_type(storage, item), id, (variable, *indexes))
         if indexes:  # The index into a heap may differ between invocations without saying so.
             self._vary(indexes[0])
             self._vary(id)
+        return id
 
     def _variable(self, storage: str, item: int, offset: int, stride: int, qualifiers: tuple[str, ...]) -> int:
         key = storage, item, offset, stride, qualifiers

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.errors import UnsupportedError
+from tracetool.spirv.address_translation import ACTUAL, COLUMNS, TABLE_NAME
 from tracetool.spirv.flow import Input, Value
 from tracetool.spirv.places import Offsets
 from tracetool.spirv.pointers import Base, PointerOrigins
@@ -18,11 +19,15 @@ from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import usage_of
 from tracetool.trace.data import Bytes, Data, InMemory
-from tracetool.trace.model import Dispatch, Kernel, Outputs
+from tracetool.trace.model import Buffer, Dispatch, Kernel, Outputs
 from tracetool.trace.slots import HOLDER_STEP, NO_ROWS, ROW, Holder, Positions, Rows, Slots, Word, among, grouped, union
 
 MAX_CANDIDATES = 1 << 26
 """Places to look at for one load of a pointer."""
+
+
+class DanglingAddressError(UnsupportedError):
+    """A pointer that was traced, and leads into none of the dispatch's memories."""
 
 
 def pointer_slots(dispatch: Dispatch) -> Slots:
@@ -30,7 +35,21 @@ def pointer_slots(dispatch: Dispatch) -> Slots:
     kernel = dispatch.kernel
     if kernel is None or not kernel.reflection.uses_addresses:
         return Slots((), NO_ROWS)
+    for buffer in dispatch.buffers:
+        if (resource := dispatch.resource_of(buffer)) and resource.name == TABLE_NAME:
+            return _table_slots(dispatch, buffer)
     return _PointerSearch(dispatch, _origins(kernel)).run()
+
+
+def _table_slots(dispatch: Dispatch, table: Buffer) -> Slots:
+    """Those of a dispatch from `address_table.translated`."""
+    indices = {memory.address: index for index, memory in enumerate(dispatch.memories) if memory.size}
+    content, found = dispatch.bytes_of(table, before=True), []
+    for offset in range(8 * ACTUAL, table.size - 7, 8 * COLUMNS):
+        address, at = int.from_bytes(content[offset : offset + 8].tobytes(), "little"), table.offset + offset
+        if address in indices:
+            found.append((at, at + 4, address, indices[address]))
+    return Slots((Holder("memory", table.memory),), np.array(found, ROW))
 
 
 def relocate(dispatch: Dispatch, new_addresses: Mapping[int, int]) -> Dispatch:
@@ -221,7 +240,7 @@ class _PointerSearch:
         is_address = self._is_address(pointer)
         for base in ancestry.bases:
             if base.certain and base in self.dangling:
-                raise UnsupportedError(f"{self.dangling[base]}, which is in none of the dispatch's memories")
+                raise DanglingAddressError(f"{self.dangling[base]}, which is in none of the dispatch's memories")
         if any(map(self._is_address, self.origins.scaled_into(pointer))):
             raise UnsupportedError("the shader scales or scrambles a device address, so it cannot be relocated")
         for addition, certain in ancestry.sums:

@@ -140,5 +140,8 @@ def a_shader_that_indexes_images(gpu):
         buffers[1].d[3] = texelFetch(rows[image + 2], 1).x;
     }"""
     texels, out = _pictures(heap)
+    heap.put_image(19, filled(heap.gpu, "R32_UINT", np.ones((1, 1, 1), np.uint32)), SAMPLED_IMAGE)
+    heap.put_image(18, gone := filled(heap.gpu, "R32_SFLOAT", np.ones((1, 1, 1), np.float32)), SAMPLED_IMAGE)
+    vk.vkDestroyImage(heap.gpu.device, gone.handle, None)
     heap.run(heap.pipeline(DIRECT + source, header=HEADER), np.uint32([20, 3]))
     gpu.check(out, texels[[0, 1, 1, 2], [3, 2, 0, 1]])

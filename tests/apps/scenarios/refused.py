@@ -1,5 +1,6 @@
 """What a capture cannot record. The application's results must be right all the same."""
 
+import descriptor_buffers
 import numpy as np
 from gpu import COMPUTE, OPERANDS, STORAGE, barrier, dispatch, ffi, pointer, vk, write
 from pictures import COMBINED, GENERAL, SAMPLED, picture, sampler
@@ -21,6 +22,20 @@ def multisampled_image(gpu):
         gpu.update(vk.VkWriteDescriptorSet(dstSet=job.bound, dstBinding=3, descriptorType=COMBINED, pImageInfo=infos))
         check = _run_unrecorded(job, commands)
     check()
+
+
+def bytes_that_are_no_descriptor(gpu):
+    """The shader does not come to use them."""
+    source = """layout(binding = 3) readonly buffer E { float e; };
+    void main() MULTIPLY(a, b, d, gl_NumWorkGroups.x > 1 ? e : 1.0)"""
+    layout, job = gpu.set_layout([STORAGE] * 4, flags=descriptor_buffers.IN_BUFFER), gpu.job()
+    kernel = gpu.kernel(OPERANDS + source, [layout], flags=descriptor_buffers.FLAGS)
+    table = descriptor_buffers._table(gpu, layout, [*job.buffers, job.output])
+    table.mapped[descriptor_buffers._offset(gpu, layout, 3)] ^= 4
+    with gpu.running() as commands:
+        descriptor_buffers._bind_table(gpu, commands, kernel, table)
+        dispatch(commands, kernel)
+    np.testing.assert_array_equal(job.output.get(job.expected), job.expected)
 
 
 def inside_a_query(gpu):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tracetool.devices.base import Execution, RunOptions
 from tracetool.devices.vulkan.device import Route, VulkanDevice
 from tracetool.devices.vulkan.feature_filter import Plan, plan_for
+from tracetool.errors import UnsupportedError
 from tracetool.spirv.types import ENCODINGS, element_type
 from tracetool.trace.model import Dispatch, Kernel
 
@@ -27,6 +28,8 @@ class LoweringDevice(VulkanDevice):
         native, kernel = super().route(dispatch, options), dispatch.kernel
         if dispatch.unsupported or not kernel or options.native:
             return native
+        if kernel.reflection.uses_addresses and (route := self._with_address_table(dispatch, kernel)):
+            return route
         if isinstance(native.plan, Plan) and not (options.lower and _has_something_to_lower(kernel)):
             return native
 
@@ -43,6 +46,24 @@ class LoweringDevice(VulkanDevice):
         is_understood = not_understood(kernel.shader.module, kernel.entry, kernel.specialization) is None
         advice = "; try `--device reference`" if is_understood else ""
         return Route(dispatch, f"{native.plan}{why_not}{advice}", "native")
+
+    def _with_address_table(self, dispatch: Dispatch, kernel: Kernel) -> Route | None:
+        """For a dispatch whose pointers cannot be relocated. All of it is lowered, since it is judged as that."""
+        from tracetool.trace.address_table import translated, why_translated
+
+        if not (reason := why_translated(dispatch)):
+            return None
+        from tracetool.devices.lowering.kernels import lowered_dispatch
+
+        routed = lowered_dispatch(self.capabilities, dispatch, kernel)
+        try:
+            routed = routed if isinstance(routed, str) else translated(routed)
+        except UnsupportedError as error:
+            routed = str(error)
+        plan = routed if isinstance(routed, str) else plan_for(self.capabilities, routed)
+        if isinstance(routed, Dispatch) and isinstance(plan, Plan):
+            return Route(routed, plan, "lowered")
+        return Route(dispatch, f"{reason}; nor can it be lowered: {plan}", "native")
 
 
 def _has_something_to_lower(kernel: Kernel) -> bool:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from tracetool.errors import TracetoolError
 from tracetool.output import staged_output
+from tracetool.trace.address_table import translated, why_translated
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Trace
 from tracetool.workflows.export import amber, c_program
@@ -51,6 +52,11 @@ def export(
     def exported() -> Iterator[ExportedDispatch]:
         for index in indices:
             dispatch = with_expectations(index, trace.dispatches[index], timeout)
+            if format == "c" and (reason := why_translated(dispatch.dispatch)):
+                table = translated(dispatch.dispatch)
+                assert table.kernel
+                note = f"its shader is rewritten to translate device addresses, because {reason}"
+                dispatch = replace(dispatch, dispatch=table, kernel=table.kernel, notes=(*dispatch.notes, note))
             notes.extend(f"dispatch {index}: {note}" for note in dispatch.notes)
             yield dispatch
             if progress:

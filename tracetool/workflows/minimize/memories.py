@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.types import align
+from tracetool.trace.address_table import why_translated
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
 from tracetool.trace.images import ImageView, view_of_shape
@@ -58,7 +59,10 @@ def cut_bytes(search: Search) -> None:
     touched = [mask | footprint.written[index] for index, mask in enumerate(read)]
     # A shader may ask for an image's size, and normalized coordinates depend on it.
     crops = (True, False) if any(each.image for each in dispatch.buffers) else (False,)
-    for candidate in (*(_shortened(blanked, touched, crops_images) for crops_images in crops), blanked):
+    shortened = [_shortened(blanked, touched, crops_images) for crops_images in crops]
+    if why_translated(dispatch):  # Then it has every buffer that had an address.
+        shortened.insert(0, _without_untouched(shortened[0], touched))
+    for candidate in (*shortened, blanked):
         if _inputs(candidate) == _inputs(dispatch) or search.attempt(candidate):
             return
 
@@ -83,6 +87,12 @@ def pointer_bytes(dispatch: Dispatch) -> list[Mask]:
             if holder.space == "memory":
                 masks[holder.number][offsets[:, None] + np.arange(4)] = True
     return masks
+
+
+def _without_untouched(dispatch: Dispatch, touched: list[Mask]) -> Dispatch:
+    bound = {buffer.memory for buffer in dispatch.buffers}
+    memories = (x if n in bound or touched[n].any() else Memory(Zeros(0)) for n, x in enumerate(dispatch.memories))
+    return replace(dispatch, memories=tuple(memories))
 
 
 def _inputs(dispatch: Dispatch) -> object:
