@@ -10,7 +10,7 @@ from device_cases import wild
 from spirv_tools import run_tool
 from support import ROOT, gemm
 from tracetool import toolchain
-from tracetool.devices.base import RunOptions
+from tracetool.devices.base import Execution, RunOptions
 from tracetool.devices.select import open_device
 from tracetool.errors import TracetoolError
 from tracetool.reference.evaluation import evaluate
@@ -18,7 +18,7 @@ from tracetool.spirv import validation
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Shader, Trace
 from tracetool.trace.reader import open_trace
-from tracetool.workflows.check import check
+from tracetool.workflows.check import check, check_execution
 from tracetool.workflows.record import record
 
 HALVES = ("float16_t", "float16_t")
@@ -275,3 +275,11 @@ def test_without_spirv_val(monkeypatch):
         [each.cache_clear() for each in caches]
     assert right.verdict == "inconclusive" and "spirv-val" in right.unchecked[0]
     assert (wrong.verdict, wrong.blame) == ("mismatch", "undetermined")
+
+
+@pytest.mark.parametrize(("turns", "who"), [(1, "driver"), (4000, "undetermined")])
+def test_a_cpu_driver_is_not_blamed_for_running_out_of_time_on_much_work(lavapipe, turns, who):
+    work = dispatch(f"uint x = 0; for (uint k = 0; k < {turns}; k++) x = x * 3 + L; b[L] = x;", counting(8), zeros(8))
+    recorder = lavapipe.info.recorder("native")
+    late = Execution("timeout", "native", reason="no answer in 2 s", failure_kind="timeout", recorder=recorder)
+    assert check_execution(work, late, lavapipe.info, RunOptions(timeout=2)).blame == who

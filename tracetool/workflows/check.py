@@ -28,6 +28,8 @@ from tracetool.workflows.selection import Progress, Selection, select
 
 _AHEAD = 256
 """Results are small, and one dispatch may take as long as hundreds of others."""
+_SLOWEST_CPU_DRIVER = 20
+"""A correct one is allowed so many times the reference's time."""
 
 
 class Task(NamedTuple):
@@ -163,7 +165,7 @@ def check_with_facts(
             has_result=execution is not None,
             failure_kind=execution.failure_kind if execution else "crash",
             unchecked=inspection.unchecked,
-            suspicions=inspection.suspicions,
+            suspicions=(*inspection.suspicions, *_may_be_slow(execution, device, evaluation.work, run)),
             assumptions=inspection.assumptions,
             loop=inspection.loop,
             cause=mistake or cause,
@@ -189,6 +191,14 @@ def check_with_facts(
         withheld=why_withheld(dispatch, execution, run.timeout, evaluation) if execution else "",
     )
     return checked, facts
+
+
+def _may_be_slow(execution: Execution | None, device: DeviceInfo | None, work: float, run: RunOptions) -> list[str]:
+    """`work` is the reference's counted seconds."""
+    is_on_cpu = execution and execution.status == "timeout" and device and device.kind == "cpu"
+    if not is_on_cpu or work * _SLOWEST_CPU_DRIVER < run.timeout:
+        return []
+    return ["it runs on the CPU, and so much work may need a longer --timeout"]
 
 
 def _is_recording_wrong(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> bool:
