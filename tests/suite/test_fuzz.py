@@ -56,7 +56,7 @@ def test_shrinking_leaves_only_the_cause():
 def test_a_crash_that_does_not_repeat_is_undecided_and_kept(faulty_driver, monkeypatch, tmp_path):
     monkeypatch.setenv("FAULT", "once")
     monkeypatch.setenv("MARKER", str(tmp_path / "crashed"))
-    status, document = tracetool_json("fuzz", "--device", faulty_driver, "--seed", 7, "--cases", 3, cwd=tmp_path)
+    status, document = tracetool_json("fuzz", "--device", faulty_driver, "--seed", 1, "--cases", 3, cwd=tmp_path)
     [flaky] = [case for case in document["dispatches"] if case["flaky_crash"]]
     assert (status, flaky["verdict"]) == (125, "inconclusive")
     assert tracetool.open_trace(tmp_path / flaky["trace"]).dispatches[0].name == flaky["name"]

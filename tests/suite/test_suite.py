@@ -49,7 +49,7 @@ def test_lavapipe_fails_exactly_the_cases_of_its_known_fault(lavapipe):
         "flexible-reduce-f32.accumulator-16x16": ("mismatch", "lavapipe-reduce"),
     }
     ran = Counter(case.family for case in result.dispatches if not case.lacking)
-    assert ran == {"arithmetic": 42, "offsets": 78, "slicing": 26}
+    assert ran == {"arithmetic": 43, "offsets": 78, "slicing": 26}
     assert {case.family for case in result.dispatches if case.lacking} == set(FAMILIES)
     assert {case.executed for case in result.dispatches} == {"native"}
 

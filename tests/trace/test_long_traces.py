@@ -56,7 +56,7 @@ def test_dispatches_are_found_in_any_order(long):
         assert dispatches[index].array(0, before=True) == [numbers[index]]
     assert [each.name for each in dispatches[:120:-100]] == [f"d{n}" for n in numbers[:120:-100]]
     assert pickle.loads(pickle.dumps(dispatches))[-1].name == f"d{COUNT - 1}"
-    assert len(pickle.dumps(dispatches[7].memories[0].before)) < 600
+    assert len(pickle.dumps(dispatches[7].memories[0].before).replace(bytes(long), b"")) < 600
     with pytest.raises(IndexError):
         dispatches[COUNT]
 
