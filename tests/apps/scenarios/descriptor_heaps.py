@@ -27,6 +27,22 @@ def constant_offsets_and_pushed_indices(gpu):
         gpu.check(job.output, job.expected)
 
 
+def inherited_by_a_secondary_command_buffer(gpu):
+    heap = Heaps(gpu)
+    size, jobs = heap.buffer_size, [_job(heap, first, first + 1, first + 2) for first in (0, 3, 6, 9)]
+    pipeline = heap.pipeline(PRODUCT, mapping(0, heaps.PUSH_INDEX, 0, 0, size, size, count=3))
+    with heap.gpu.recording(secondary=True, inherited_chain=heap.inheritance()) as secondary:
+        heap.dispatch(secondary, pipeline, np.uint32([3]), np.uint32([6]))
+    with heap.gpu.running() as commands:
+        heap.bind(commands)
+        heap.dispatch(commands, pipeline, np.uint32([0]))
+        vk.vkCmdExecuteCommands(commands, 1, [secondary])
+        heap.bind(commands)
+        heap.dispatch(commands, pipeline, np.uint32([9]))
+    for job in jobs:
+        gpu.check(job.output, job.expected)
+
+
 def indices_in_memory(gpu):
     heap = Heaps(gpu)
     size, job = heap.buffer_size, _job(heap, 9, 5, 7)

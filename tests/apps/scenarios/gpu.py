@@ -290,11 +290,13 @@ class Gpu:
         return vk.vkCreateCommandPool(self.device, info, None)
 
     @contextmanager
-    def recording(self, *, secondary=False, pool=None, again=None, flags=0):
+    def recording(self, *, secondary=False, pool=None, again=None, flags=0, inherited_chain=None):
         level = vk.VK_COMMAND_BUFFER_LEVEL_SECONDARY if secondary else vk.VK_COMMAND_BUFFER_LEVEL_PRIMARY
         info = vk.VkCommandBufferAllocateInfo(commandPool=pool or self.pool, level=level, commandBufferCount=1)
         commands = again or vk.keep(vk.vkAllocateCommandBuffers(self.device, info))[0]
         inherited = vk.VkCommandBufferInheritanceInfo() if secondary else None
+        if inherited_chain:
+            inherited.pNext = inherited_chain
         vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo(flags=flags, pInheritanceInfo=inherited))
         yield commands
         barrier(commands)

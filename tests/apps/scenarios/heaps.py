@@ -8,6 +8,7 @@ from gpu import COMPUTE, HEADER, SHADER_USAGE, STAGE, STORAGE, barrier, ffi, num
 from tracetool.devices.vulkan.api import TableStruct, chain
 
 TEXELS, IMAGE, RESOURCE, BIND, PUSH, MAPPING, MAPPINGS = range(1000135000, 1000135007)
+INHERITANCE = 1000135010
 CONSTANT, PUSH_INDEX, INDIRECT_INDEX, INDEX_ARRAY, HEAP_DATA, PUSH_DATA, PUSH_ADDRESS, INDIRECT_ADDRESS = range(8)
 ANY_RESOURCE, HEAP_USAGE, HEAP_PIPELINE = 0x7FFFFFFF, 1 << 28, 1 << 36
 OWN_BYTES = 32768
@@ -105,15 +106,28 @@ class Heaps:
         )
         return vk.keep(vk.vkCreateComputePipelines(gpu.device, ffi.NULL, 1, [info], None))[0]
 
-    def run(self, pipeline, *pushes):
+    def _bind_infos(self):
+        for heap in (self.samplers, self.resources):
+            yield address_of(structure(BIND, "4Q", heap.address, heap.size, OWN_BYTES, heap.size - OWN_BYTES))
+
+    def bind(self, commands):
+        for name, info in zip(("Sampler", "Resource"), self._bind_infos(), strict=True):
+            self._call(f"vkCmdBind{name}HeapEXT", number(commands), info)
+
+    def inheritance(self):
+        """For a secondary command buffer."""
+        return ffi.cast("void*", address_of(structure(INHERITANCE, "2P", *self._bind_infos())))
+
+    def dispatch(self, commands, pipeline, *pushes):
         """One dispatch for each array of push data."""
+        vk.vkCmdBindPipeline(commands, COMPUTE, pipeline)
+        for data in pushes:
+            info = structure(PUSH, "IPN", 0, address_of(data), data.nbytes)
+            self._call("vkCmdPushDataEXT", number(commands), address_of(info))
+            vk.vkCmdDispatch(commands, 1, 1, 1)
+            barrier(commands)
+
+    def run(self, pipeline, *pushes):
         with self.gpu.running() as commands:
-            for name, heap in (("Resource", self.resources), ("Sampler", self.samplers)):
-                info = structure(BIND, "4Q", heap.address, heap.size, OWN_BYTES, heap.size - OWN_BYTES)
-                self._call(f"vkCmdBind{name}HeapEXT", number(commands), address_of(info))
-            vk.vkCmdBindPipeline(commands, COMPUTE, pipeline)
-            for data in pushes:
-                info = structure(PUSH, "IPN", 0, address_of(data), data.nbytes)
-                self._call("vkCmdPushDataEXT", number(commands), address_of(info))
-                vk.vkCmdDispatch(commands, 1, 1, 1)
-                barrier(commands)
+            self.bind(commands)
+            self.dispatch(commands, pipeline, *pushes)

@@ -54,9 +54,24 @@ VkResult CommandBuffer::begin(const VkCommandBufferBeginInfo& info) {
     usage_ = info.flags;
     if (!is_primary()) {
         inheritance_ = *info.pInheritanceInfo;
-        if (inheritance_.pNext) unrepeatable_ = "vkBeginCommandBuffer with extended inheritance";
+        if (inheritance_.pNext && !inherit_heaps()) unrepeatable_ = "vkBeginCommandBuffer with extended inheritance";
     }
     return next.BeginCommandBuffer(handle_, &info);
+}
+
+// Copies the chain of `inheritance_` for the later steps. False if it holds more than descriptor heaps.
+bool CommandBuffer::inherit_heaps() {
+    auto* given = find_in_chain<VkCommandBufferInheritanceDescriptorHeapInfoEXT>(
+        inheritance_.pNext, VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_DESCRIPTOR_HEAP_INFO_EXT);
+    if (given != inheritance_.pNext || given->pNext) return false;
+    inherited_heaps_ = *given;
+    inheritance_.pNext = &inherited_heaps_;
+    auto keep = [](const VkBindHeapInfoEXT*& info, VkBindHeapInfoEXT& copy) {
+        if (info) info = &(copy = *info);
+        return !copy.pNext;
+    };
+    return keep(inherited_heaps_.pResourceHeapBindInfo, compute.heaps[0]) &&
+           keep(inherited_heaps_.pSamplerHeapBindInfo, compute.heaps[1]);
 }
 
 VkResult CommandBuffer::end() {

@@ -58,11 +58,13 @@ private:
     Step& open_step();
     Step& step_with_state();
     void forget_state();
+    bool inherit_heaps();
 
     const VkCommandBuffer handle_;
     VkCommandBufferAllocateInfo allocation_;
     VkCommandBufferUsageFlags usage_ = 0;
     VkCommandBufferInheritanceInfo inheritance_{};
+    VkCommandBufferInheritanceDescriptorHeapInfoEXT inherited_heaps_{};
     VkResult error_ = VK_SUCCESS;
 
     std::vector<std::shared_ptr<Step>> steps_;
