@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from checks import cases
 from reference_cases import TABLES, shader
 from support import gemm
 from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Settings, evaluate
@@ -68,6 +69,14 @@ def test_instructions_give_the_same_ranges(compiling, name, has_specials):
         given[:] = np.where(has_specials & (rng.random(given.size) < 0.3), rng.choice(SPECIALS, given.size), given)
     for plain, compiled in both_ways(compiling, with_inputs(dispatch, {0: given}), dtype):
         np.testing.assert_array_equal(compiled, plain)
+
+
+@pytest.mark.parametrize("operand", ["abs(a[L])", "-a[L]"])
+def test_the_inverse_root_of_a_denormal_may_be_infinite(compiling, operand):
+    denormals = np.full(64, -1e-40, "f4")
+    dispatch = cases.dispatch(f"b[L] = inversesqrt({operand});", denormals, cases.zeros(64), lanes=64)
+    _, lows, highs, _ = both_ways(compiling, dispatch, "f4")
+    assert (np.array(lows) > 9e19).all() and np.isposinf(highs).all()
 
 
 @pytest.mark.parametrize("hardware", [UNKNOWN_HARDWARE, INTEL], ids=lambda each: each.name)

@@ -50,6 +50,8 @@ def _inherited(center: Array, formula: Interval) -> Interval:
 
 
 def _inverse_sqrt(x: Interval) -> Interval:
+    if x.low is not x.high:  # A range that starts at -0 holds +0 too, and reaches +inf rather than -inf.
+        x = Interval(x.rules, x.center, x.low + 0.0, x.high)
     return x.monotone(lambda each: 1 / np.sqrt(each), 2)
 
 
