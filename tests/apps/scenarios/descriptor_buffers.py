@@ -22,6 +22,8 @@ IN_BUFFER = vk.VK_DESCRIPTOR_SET_LAYOUT_CREATE_DESCRIPTOR_BUFFER_BIT_EXT
 FLAGS = vk.VK_PIPELINE_CREATE_DESCRIPTOR_BUFFER_BIT_EXT
 USAGE = SHADER_USAGE | COPYABLE | vk.VK_BUFFER_USAGE_RESOURCE_DESCRIPTOR_BUFFER_BIT_EXT
 USAGE |= vk.VK_BUFFER_USAGE_SAMPLER_DESCRIPTOR_BUFFER_BIT_EXT
+MUTABLE = 1000351000
+"""The first number of VK_EXT_mutable_descriptor_type, which the `vulkan` package has wrong."""
 TEXELS = vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER
 NAMES = {STORAGE: "StorageBuffer", UNIFORM: "UniformBuffer", TEXELS: "UniformTexelBuffer", SAMPLER: "Sampler"}
 NAMES |= {COMBINED: "CombinedImageSampler", SAMPLED_IMAGE: "SampledImage", STORAGE_IMAGE: "StorageImage"}
@@ -201,3 +203,46 @@ def images_samplers_and_texel_buffers(gpu):
             gpu.call("vkCmdSetDescriptorBufferOffsetsEXT", commands, COMPUTE, kernel.layout, 1, 1, [0], [8192])
         dispatch(commands, kernel)
     gpu.check(out, np.float32([*texels[[0, 1, 1, 2], 0, [1, 3, 2, 2], 0], 65]))
+
+
+def mutable_descriptors_of_a_shader_object(gpu):
+    """Each element has the room of its largest type."""
+    gpu = gpu.another()
+    features = vk.VkPhysicalDeviceMutableDescriptorTypeFeaturesEXT(sType=MUTABLE, mutableDescriptorType=True)
+    features.pNext, gpu.features.pNext = gpu.features.pNext, ffi.addressof(features)
+    gpu.create_device(gpu.features, ["EXT_mutable_descriptor_type"])
+    gpu.call("vkQueueBeginDebugUtilsLabelEXT", gpu.queue, gpu.label)
+    choices = [vk.VkMutableDescriptorTypeListEXT(pDescriptorTypes=[STORAGE, SAMPLED_IMAGE])]
+    binding = vk.VkDescriptorSetLayoutBinding(descriptorType=MUTABLE, descriptorCount=4, stageFlags=STAGE)
+    more = vk.VkMutableDescriptorTypeCreateInfoEXT(sType=MUTABLE + 2, pMutableDescriptorTypeLists=choices)
+    info = vk.VkDescriptorSetLayoutCreateInfo(pNext=more, flags=IN_BUFFER, pBindings=[binding])
+    layouts = [vk.vkCreateDescriptorSetLayout(gpu.device, info, None)]
+    layout = vk.vkCreatePipelineLayout(gpu.device, vk.VkPipelineLayoutCreateInfo(pSetLayouts=layouts), None)
+    code = gpu.compile("""layout(binding = 0) buffer H { float16_t v[]; } halves[4];
+    layout(binding = 0) buffer F { float v[]; } floats[4];
+    void main() MULTIPLY(halves[1].v, halves[2].v, floats[3].v, 1.0)""")
+    info = vk.VkShaderCreateInfoEXT(
+        flags=vk.VK_SHADER_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT,
+        stage=STAGE,
+        codeType=vk.VK_SHADER_CODE_TYPE_SPIRV_EXT,
+        codeSize=len(code),
+        pCode=code,
+        pName="main",
+        pSetLayouts=layouts,
+    )
+    shader = ffi.new("VkShaderEXT*")
+    _function(gpu, "vkCreateShadersEXT")(gpu.device, 1, ffi.addressof(info), ffi.NULL, shader)
+    job, table, sizes = gpu.job(), _table(gpu, layouts[0], []), _properties(gpu)
+    stride = max(sizes.storageBufferDescriptorSize, sizes.sampledImageDescriptorSize)
+    for element, buffer in enumerate(job.buffers, 1):
+        table.put(_descriptor(gpu, STORAGE, _range(buffer)), _offset(gpu, layouts[0], 0) + element * stride)
+    with gpu.running() as commands:
+        info = vk.VkDescriptorBufferBindingInfoEXT(address=table.address, usage=USAGE)
+        gpu.call("vkCmdBindDescriptorBuffersEXT", commands, 1, [info])
+        info = vk.VkSetDescriptorBufferOffsetsInfoEXT(
+            stageFlags=STAGE, layout=layout, setCount=1, pBufferIndices=[0], pOffsets=[0]
+        )
+        _function(gpu, "vkCmdSetDescriptorBufferOffsets2EXT")(commands, ffi.addressof(info))
+        _function(gpu, "vkCmdBindShadersEXT")(commands, 1, [STAGE], shader)
+        vk.vkCmdDispatch(commands, 1, 1, 1)
+    gpu.check(job.output, job.expected)
