@@ -90,3 +90,12 @@ def test_explain_hides_what_another_workgroup_has_read_outside(start, is_hidden,
     kernel = glsl_kernel(PEEK.replace("[start +", "[gl_WorkGroupID.x * start +"))
     work = replace(peek(start), kernel=kernel, groups=(2, 1, 1)).with_recording({}, None)
     assert (explain(Trace((work,)), lavapipe, binding=0, index=0).element.value is None) == is_hidden
+
+
+def test_explain_lists_no_device_values_if_it_has_to_run_workgroups_that_read_outside(lavapipe):
+    """A workgroup cannot run alone if the shader indexes NumWorkgroups dynamically."""
+    kernel = glsl_kernel(PEEK.replace("[start +", "[gl_WorkGroupID.x * start * gl_NumWorkGroups[start / 16] +"))
+    work = replace(peek(16), kernel=kernel, groups=(2, 1, 1)).with_recording({}, None)
+    found = explain(Trace((work,)), lavapipe, instruction="7")
+    assert found.values.samples and not any(each.actual for each in found.values.samples)
+    assert "values are not shown" in found.notes[0]
