@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from faulty_compiler import with_fault
-from image_dispatches import CASES, HEAD, RESULT, dispatch, numbers
+from image_dispatches import CASES, HEAD, RESULT, dispatch, filtered, numbers
 from support import glsl_kernel
 from tracetool import Trace, build_dispatch, explain
 from tracetool.trace.build import Texels
@@ -81,6 +81,14 @@ def test_a_wrong_texel_is_the_drivers_fault():
     wrong[1, 2, 3] += 2
     memories = (work.memories[0], replace(work.memories[1], after=InMemory(wrong)))
     assert checked(replace(work, memories=memories)).blame == "driver"
+
+
+@pytest.mark.parametrize(("driver", "blame"), [("llvmpipe", "driver"), ("radv", "undetermined")])
+def test_a_filtered_result_accuses_only_a_driver_whose_filter_is_known(driver, blame):
+    right = filtered()
+    wrong = {index: InMemory(np.full(each.size, 0x44, np.uint8)) for index, each in right.recording.items()}
+    [checked] = check(Trace((right.with_recording(wrong, Recorder("A device", driver)),))).dispatches
+    assert (checked.verdict, checked.blame) == ("mismatch", blame)
 
 
 def test_each_lane_picks_its_own_image_and_sampler(lavapipe):

@@ -165,7 +165,11 @@ def check_with_facts(
             has_result=execution is not None,
             failure_kind=execution.failure_kind if execution else "crash",
             unchecked=inspection.unchecked,
-            suspicions=(*inspection.suspicions, *_may_be_slow(execution, device, evaluation.work, run)),
+            suspicions=(
+                *inspection.suspicions,
+                *_may_be_slow(execution, device, evaluation.work, run),
+                *_may_filter_otherwise(dispatch, execution),
+            ),
             assumptions=inspection.assumptions,
             loop=inspection.loop,
             cause=mistake or cause,
@@ -191,6 +195,16 @@ def check_with_facts(
         withheld=why_withheld(dispatch, execution, run.timeout, evaluation) if execution else "",
     )
     return checked, facts
+
+
+def _may_filter_otherwise(dispatch: Dispatch, execution: Execution | None) -> tuple[str, ...]:
+    """Vulkan leaves the arithmetic of filters open, and our bounds for it are verified on lavapipe alone."""
+    if not (execution and execution.status == "ok" and execution.recorder) or execution.recorder.driver == "llvmpipe":
+        return ()
+    samplers = (each.sampler for each in dispatch.buffers if each.sampler)
+    if any("linear" in (each.mag_filter, each.min_filter, each.mipmap_mode) for each in samplers):
+        return ("its texture unit may filter with less precision than tracetool allows; try a nearest filter",)
+    return ()
 
 
 def _may_be_slow(execution: Execution | None, device: DeviceInfo | None, work: float, run: RunOptions) -> list[str]:
