@@ -16,6 +16,7 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.control import MERGES, cases_of, structured_order, successors
 from tracetool.spirv.module import VARIABLES, Block, Function, Module
 from tracetool.spirv.specialize import Specialized
+from tracetool.spirv.unrolling import rolled
 from tracetool.spirv.workgroup_size import is_local_size, local_size
 
 _DEBUG_EXTENSIONS = ("SPV_KHR_non_semantic_info", "SPV_KHR_relaxed_extended_instruction")
@@ -32,7 +33,7 @@ def remove_dead_code(module: Module, target: Target) -> Module:
     reached, code, used = [entry], list[Instruction](), set[int]()
     for id in reached:
         instructions = _Pruner(values, module.function(id)).instructions()
-        code += map(_rolled, instructions) if target.rolls_loops else instructions
+        code += map(rolled, instructions) if target.rolls_loops else instructions
         for each in instructions:
             ids = module.used_ids(each)
             used.update(ids, [each.type])
@@ -51,13 +52,6 @@ def remove_dead_code(module: Module, target: Target) -> Module:
         if each.op == "OpEntryPoint":
             kept.append(local_size(entry, target.workgroup_size))
     return clean_up(Module(module.header, (*kept, *code)))
-
-
-def _rolled(instruction: Instruction) -> Instruction:
-    if instruction.op != "OpLoopMerge" or "Unroll" not in grammar.flags_of("LoopControl", instruction.loop_control):
-        return instruction
-    control = grammar.value_of("LoopControl", "DontUnroll")
-    return instruction._replace(operands=(instruction.merge_block, instruction.continue_target, control))
 
 
 def _is_kept(module: Module, declaration: Instruction, entry: int) -> bool:

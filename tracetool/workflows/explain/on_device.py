@@ -1,13 +1,15 @@
 """From a wrong element of a device's run to the workgroup that causes it, and on to the departure."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
 from tracetool.reference import Settings, Triple
-from tracetool.trace.model import Dispatch, Outputs
+from tracetool.spirv.module import Module
+from tracetool.spirv.unrolling import rolled
+from tracetool.trace.model import Dispatch, Outputs, Shader
 from tracetool.verdict.results import Verdict
 from tracetool.workflows.explain.departure import DepartureSearch
 from tracetool.workflows.explain.results import Departure, Explanation
@@ -36,6 +38,8 @@ class OnDevice:
 
     def explain(self, element: Element) -> tuple[Explanation, Tape | None]:
         """With the tape of the workgroup that writes the element."""
+        if element.why == "wrong" and (quicker := self._with_rolled_loops(element)):
+            return quicker.explain(element)
         self.status("Running the workgroup on the reference", "")
         group = writing_group(self.dispatch, element.view.memory, element.byte, self.settings)
         try:
@@ -44,6 +48,22 @@ class OnDevice:
         except UnsupportedError as error:
             verdict: Verdict | None = "unsupported" if element.why == "chosen" else None
             return Explanation(verdict, notes=(f"No departure was looked for: {error}.",)), None
+
+    def _with_rolled_loops(self, element: Element) -> "OnDevice | None":
+        """Each set of probes is a pipeline, which a CPU driver compiles far sooner so. The fault must stay as it is."""
+        kernel = self.dispatch.kernel
+        assert kernel
+        module = kernel.shader.module
+        code = tuple(map(rolled, module.instructions))
+        if self.device.info.kind != "cpu" or code == tuple(module.instructions):
+            return None
+        shader = Shader(Module(module.header, code).to_bytes())
+        dispatch = replace(self.dispatch, kernel=replace(kernel, shader=shader))
+        execution = self.device.run(dispatch, self.run)
+        is_same = self._bits(element, execution.outputs) == self._bits(element, self.execution.outputs)
+        if (execution.status, execution.executed) != ("ok", self.execution.executed) or not is_same:
+            return None
+        return replace(self, dispatch=dispatch, execution=execution)
 
     def _explain(self, element: Element, own: Trial | None) -> Explanation:
         trial, verdict = own, self._find_symptom(own, element) if own else None

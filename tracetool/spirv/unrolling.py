@@ -1,0 +1,11 @@
+"""Takes back a shader's wishes to unroll. A CPU driver's compile time grows faster than the code."""
+
+from tracetool.spirv import grammar
+from tracetool.spirv.binary import Instruction
+
+
+def rolled(instruction: Instruction) -> Instruction:
+    if instruction.op != "OpLoopMerge" or "Unroll" not in grammar.flags_of("LoopControl", instruction.loop_control):
+        return instruction
+    control = grammar.value_of("LoopControl", "DontUnroll")
+    return instruction._replace(operands=(instruction.merge_block, instruction.continue_target, control))
