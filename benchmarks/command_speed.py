@@ -115,7 +115,8 @@ def main():
     print("No trace")
     show("--help", "--help")
     show("devices", "devices", *LAVAPIPE)
-    show("suite", "suite", *LAVAPIPE)
+    with tempfile.TemporaryDirectory() as failures:  # Lavapipe has known faults.
+        show("suite", "suite", *LAVAPIPE, "-o", Path(failures, "traces"), "--force", status=1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         everything("One dispatch of 16×16×16", folder / "small", 1, 16, 16, 16)
