@@ -1,5 +1,6 @@
 """From `--device` to a driver and a device."""
 
+import json
 import os
 import subprocess
 import sys
@@ -148,3 +149,11 @@ print(open_device("lavapipe").info.driver)
     environment = os.environ | {"PYTHONPATH": "."}
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("False\nllvmpipe\n", "")
+
+
+def test_a_portability_driver_is_listed(tmp_path):
+    """The loader shows a driver whose manifest says this, as MoltenVK's does, only to an instance that asks."""
+    manifest = json.loads(drivers.named_driver("lavapipe").manifest.read_text())
+    manifest["file_format_version"], manifest["ICD"]["is_portability_driver"] = "1.0.1", True
+    (tmp_path / "portable.json").write_text(json.dumps(manifest))
+    assert [each.driver for each in list_devices(str(tmp_path / "portable.json"))] == ["llvmpipe"]
