@@ -63,7 +63,7 @@ CASES = [
     ("extension SPV_XYZ_new", False, beside("OpExtension", *encode_string("SPV_XYZ_new"))),
     ("extension SPV_KHR_quad_control", True, beside("OpExtension", *encode_string("SPV_KHR_quad_control"))),
     ("decoration #9999", False, decorated(9999)),
-    ("decoration Uniform", True, decorated(26)),
+    ("decoration SaturatedConversion", True, decorated(28)),
     ("FP fast math mode bit 0x100000", False, decorated(40, 1 << 20)),
     ("execution mode #9999", False, mode(9999, 1)),
     ("execution mode DerivativeGroupQuadsKHR", True, mode(5289)),
