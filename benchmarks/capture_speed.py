@@ -47,14 +47,19 @@ class Table:
             print(f"{name:36}{medians[name]:7.2f} s{spread:>18}{added:>9}{peak:6} MiB{size:>13}")
 
 
+def chosen_device(named):
+    """The `--device` to use, and its description. By default the machine's GPU, or else lavapipe."""
+    spec = named or (None if any(each.products for each in list_devices()) else "lavapipe")
+    with open_device(spec) as device:
+        return spec, device.info
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help="default: the machine's GPU, or else lavapipe")
     parser.add_argument("--runs", type=int, help="default: 5 on a GPU, 1 on a CPU")
     options = parser.parse_args()
-    spec = options.device or (None if any(each.products for each in list_devices()) else "lavapipe")
-    with open_device(spec) as device:
-        info = device.info
+    spec, info = chosen_device(options.device)
     is_gpu = info.kind != "cpu"
     runs = options.runs or (5 if is_gpu else 1)
     tile = next(each.m for each in info.products if each.m == each.n == each.k and each.c.name == "f32")

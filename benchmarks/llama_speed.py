@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from capture_speed import ALONE, Table
+from capture_speed import ALONE, Table, chosen_device
 from timing import TRACETOOL, timed
 
 from tracetool import open_trace, toolchain
-from tracetool.devices.select import driver_environment, list_devices, open_device
+from tracetool.devices.select import driver_environment
 from tracetool.trace.data import InMemory
 from tracetool.trace.writer import write_trace
 
@@ -48,9 +48,7 @@ def main():
     parser.add_argument("--llama-bench", help="default: conda-forge's, which is fetched")
     parser.add_argument("--runs", type=int, help="default: 3 on a GPU, 1 on a CPU")
     options = parser.parse_args()
-    spec = options.device or (None if any(each.products for each in list_devices()) else "lavapipe")
-    with open_device(spec) as device:
-        info = device.info
+    spec, info = chosen_device(options.device)
     is_gpu = info.kind != "cpu"
     runs = options.runs or (3 if is_gpu else 1)
     blocks, prompt, generated = (16, 512, 16) if is_gpu else (2, 64, 2)

@@ -8,6 +8,7 @@ from tracetool.devices.lowering.matrix_memory import as_index
 from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.tensor_fields import SET_FIELDS
 
 TENSOR_TYPES = ("OpTypeTensorLayoutNV", "OpTypeTensorViewNV")
 TENSOR_STATE = ("OpCreateTensorLayoutNV", "OpCreateTensorViewNV", "OpTensorLayout", "OpTensorView")
@@ -16,13 +17,6 @@ TENSOR_STATE = ("OpCreateTensorLayoutNV", "OpCreateTensorViewNV", "OpTensorLayou
 Fields = dict[str, list[int]]
 
 _MOST_DIMENSIONS = 5
-_SET_FIELDS = {
-    "OpTensorLayoutSetBlockSizeNV": "block",
-    "OpTensorLayoutSetStrideNV": "stride",
-    "OpTensorLayoutSetClampValueNV": "clamp",
-    "OpTensorViewSetStrideNV": "stride",
-    "OpTensorViewSetClipNV": "clip",
-}
 
 
 class TensorType:
@@ -60,8 +54,8 @@ class TensorType:
 
     def _changes(self, instruction: Instruction, fields: Fields, words: list[int]) -> Fields:
         code, u32 = self.code, self.code.u32
-        if instruction.op in _SET_FIELDS:
-            return {_SET_FIELDS[instruction.op]: words}
+        if instruction.op in SET_FIELDS:
+            return {SET_FIELDS[instruction.op]: words}
         if instruction.op == "OpTensorViewSetDimensionNV":
             return {"dimension": words, "stride": _packed_strides(code, words)}
         if instruction.op == "OpTensorLayoutSliceNV":

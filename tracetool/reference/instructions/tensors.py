@@ -21,15 +21,9 @@ from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.tensor_addressing import WORD, Addressing, Clamp, TensorState, View, address, packed_strides
 from tracetool.reference.values import RAW, Value, combined, select, tainted
 from tracetool.spirv import grammar, types
+from tracetool.spirv.tensor_fields import SET_FIELDS
 
 POINTER_ALIGNMENT = 16
-_SET_FIELDS = {
-    "OpTensorLayoutSetBlockSizeNV": "block",
-    "OpTensorLayoutSetStrideNV": "stride",
-    "OpTensorLayoutSetClampValueNV": "clamp",
-    "OpTensorViewSetStrideNV": "stride",
-    "OpTensorViewSetClipNV": "clip",
-}
 
 
 @instruction("OpCreateTensorLayoutNV", "OpCreateTensorViewNV")
@@ -56,10 +50,10 @@ def _setting(machine: Machine, step: Step) -> tuple[TensorState, list[Array]]:
     return state, [value.data.astype(np.int64) for value in values]
 
 
-@instruction(*_SET_FIELDS)
+@instruction(*SET_FIELDS)
 def _set_field(machine: Machine, step: Step) -> TensorState:
     state, words = _setting(machine, step)
-    return state.changed(**{_SET_FIELDS[step.name]: words})
+    return state.changed(**{SET_FIELDS[step.name]: words})
 
 
 @instruction("OpTensorLayoutSetDimensionNV")

@@ -132,15 +132,16 @@ def try_switches(
             steps.append(replace(_step(switch, baseline, request, run), subject=subjects.get(switch, "")))
         except UnsupportedError as error:
             steps.append(SwitchStep(switch, "unsupported", reason=str(error)))
-    verdict = worst(runs.verdict for runs in baseline.dispatches.values())
-    return SwitchSearch(baseline.driver, verdict, tuple(step.switch for step in steps if step.change), tuple(steps))
+    changing = tuple(step.switch for step in steps if step.change)
+    return SwitchSearch(baseline.driver, _verdict_of(baseline), changing, tuple(steps))
 
 
 def _step(
     switch: str, baseline: Measurement, request: Request, run: Callable[[str | None, Request], Measurement]
 ) -> SwitchStep:
     seen = run(switch, request)
-    shown = next(runs for runs in seen.dispatches.values() if runs.verdict == _verdict_of(seen))
+    verdict = _verdict_of(seen)
+    shown = next(runs for runs in seen.dispatches.values() if runs.verdict == verdict)
     changed = _changed(baseline, seen)
     # A failure that comes and goes would otherwise make every switch look like a cure.
     for _ in range(_CONFIRMATIONS if changed else 0):
