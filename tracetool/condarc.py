@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import yaml
 
 from tracetool import system
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 
 _MERGED = ("custom_channels", "custom_multichannels", "mirrored_channels", "proxy_servers")
 

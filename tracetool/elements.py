@@ -1,10 +1,11 @@
 """The element types that buffers and matrices hold. A new type is one row of `ELEMENT_TYPES`."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+
+from tracetool.lazy_dataclass import dataclass
 
 
 @dataclass(frozen=True)

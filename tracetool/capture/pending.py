@@ -1,11 +1,12 @@
 """A chosen dispatch whose memory is still on its way into the trace."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tracetool.capture.layout import LiveRegion
 from tracetool.capture.regions import Region
 from tracetool.capture.rounds import HostActivity, Snapshot
 from tracetool.capture.size_limit import LimitedWriter
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.events import Event, Range
 from tracetool.trace.model import Dispatch, Memory
 

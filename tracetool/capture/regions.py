@@ -1,12 +1,12 @@
 """Merges the ranges that a dispatch can reach into regions of allocations, which become its memories."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tracetool.capture.images import view_of, with_texels
 from tracetool.capture.protocol import Descriptor, LiveBuffer, text
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Buffer
 
 # No device asks more of a descriptor's offset.

@@ -1,8 +1,9 @@
 """The options of a capture, and its result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
+
+from tracetool.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
     from tracetool.trace.model import FailureKind

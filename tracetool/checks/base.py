@@ -5,7 +5,6 @@ A `Check` looks at one dispatch, perhaps in a worker process. A `RunCheck` then 
 
 import pkgutil
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import ClassVar
@@ -19,6 +18,7 @@ from tracetool.checks.locations import location_of
 from tracetool.checks.probe import Touch
 from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import DeviceInfo
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Evaluation, Observer, Region, Settings, Site
 from tracetool.trace.events import Event
 from tracetool.trace.model import Dispatch

@@ -5,9 +5,9 @@ dropped if later commands do read what it was written with, and nothing that the
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tracetool.checks.run import Run
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace import events
 from tracetool.trace.byte_sets import ALL_BYTES, NO_BYTES, ByteSet
 from tracetool.trace.events import Event, Range

@@ -1,10 +1,11 @@
 """What the checks of a whole run keep from one dispatch's run on the reference. It is small, and can be pickled."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Evaluation, Origin, OriginKind, Settings
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.trace.writers import ByMemory

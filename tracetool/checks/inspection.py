@@ -1,6 +1,6 @@
 """Runs every check on one dispatch. None needs Vulkan."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 
 from tracetool.checks.base import ObservedRun
@@ -8,6 +8,7 @@ from tracetool.checks.endless import open_loop
 from tracetool.checks.facts import Facts
 from tracetool.checks.observation import fits_recording, gives_recording, observe, other_subgroup_sizes
 from tracetool.devices.base import DeviceInfo
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Hardware, Settings, hardware_of
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch

@@ -1,7 +1,6 @@
 """`nan`: the first NaN of a run, which an instruction makes or the host uploads."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tracetool.checks.nan_flow import Maker, NanFlow, floats_where, nan_flow
 from tracetool.checks.overflow import Overflow, makes_every_wrong_element
 from tracetool.checks.run import Run, address_in
 from tracetool.devices.base import DeviceInfo
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array
 from tracetool.text import plural
 from tracetool.trace.byte_sets import NO_BYTES

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tracetool.checks.facts import united
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import LANE, Access, Array, Executed, Invocation, Observer, Settings, Site, Value, evaluate
 from tracetool.spirv.module import EXTENDED, Module
 from tracetool.spirv.packing import packed_floats

@@ -1,11 +1,10 @@
 """Runs a dispatch again, to see which instructions touch some bytes, and which outputs depend on them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracetool.checks.locations import location_of
 from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Settings
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory, bound_for_writing

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tracetool.checks.facts import Facts, FindingKey
 from tracetool.checks.probe import Probed, probe
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings, evaluate
 from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.events import Copy, Dispatched, Fill, Update

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import DeviceProperties, Dispatch, FailureKind, Outputs, Recorder

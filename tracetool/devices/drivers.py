@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from tracetool import system, toolchain
 from tracetool.devices.versions import has_version, numbers
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.system import LIBRARY_PATH, LOADER_NAME
 
 if TYPE_CHECKING:

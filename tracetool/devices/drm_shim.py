@@ -9,12 +9,12 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.devices.versions import numbers
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 
 MIRROR_VARIABLE = "TRACETOOL_DEBIAN_MIRROR"
 DEFAULT_SUITE = "sid"

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 
 _NAME = re.compile(r"[A-Za-z][\w.+@-]{0,99}", re.ASCII)
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
     from tracetool.devices.base import DeviceInfo

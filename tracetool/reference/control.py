@@ -1,12 +1,13 @@
 """Structured control flow: all lanes in lockstep, each block under the mask of those that reached it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import hoisting, layout_trials, work
 from tracetool.reference.alternatives import either
 from tracetool.reference.instructions import INSTRUCTIONS

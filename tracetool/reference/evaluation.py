@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 import numpy as np
 
 from tracetool.errors import InternalError, SpirvError, TraceError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import control, variables, work
 from tracetool.reference.dispatch_state import DispatchState
 from tracetool.reference.folding import period_of_x

@@ -1,12 +1,12 @@
 """Which invocation holds which element of a cooperative matrix. Devices choose freely, so there are several."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.lanes import Array
 from tracetool.spirv.types import CooperativeMatrix
 

@@ -1,8 +1,8 @@
 """What is known of how a device's matrix hardware computes. The bounds of products depend on it."""
 
 import re
-from dataclasses import dataclass
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Recorder
 
 

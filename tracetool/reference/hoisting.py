@@ -5,9 +5,9 @@ takes the same objects in each pass, and so does all that is worked out from it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import work
 from tracetool.reference.machine import Machine
 from tracetool.reference.pointers import MemoryPointer, VariablePointer

@@ -1,13 +1,14 @@
 """Interval arithmetic by Vulkan's precision rules. docs/reference.md states the model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, reduce
 from typing import Literal, cast
 
 import numpy as np
 
 from tracetool.elements import BY_NUMPY_NAME
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.compiled.fusion import fused
 from tracetool.reference.lanes import Array
 from tracetool.reference.values import DType, Value

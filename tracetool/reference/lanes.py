@@ -7,12 +7,13 @@ not vary has length 1, so what is uniform stays small. A cooperative matrix adds
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tracetool.lazy_dataclass import dataclass
 
 Array = NDArray[Any]
 Triple = tuple[int, int, int]

@@ -1,11 +1,11 @@
 """Loads and stores of bytes, with their bounds checks."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import work
 from tracetool.reference.images.handles import Handle
 from tracetool.reference.lanes import AXES, Array, is_all, padded, spread_to

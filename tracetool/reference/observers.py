@@ -1,11 +1,11 @@
 """The events that the executor reports to observers. They must not be changed. Arrays broadcast to `Batch.shape`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.lanes import Array, Batch, Invocation, Scope, is_all
 from tracetool.reference.work import UNCOUNTED, Meter
 from tracetool.spirv.binary import Instruction

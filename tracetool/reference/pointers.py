@@ -1,8 +1,8 @@
 """What a pointer is while a shader runs. A device address is a plain 64-bit value."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.cells import Cell
 from tracetool.reference.lanes import Array
 from tracetool.reference.observers import Region

@@ -1,11 +1,12 @@
 """A kernel, prepared for execution: its blocks in the order in which lanes reconverge."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import Any
 
 from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import work
 from tracetool.reference.compiled.fusion import Fusions
 from tracetool.reference.intervals import Rules

@@ -1,8 +1,8 @@
 """How the reference runs a dispatch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.arithmetic.models import Model
 from tracetool.reference.fragment_layout import Layout
 from tracetool.reference.hardware import UNKNOWN_HARDWARE, Hardware

@@ -1,12 +1,13 @@
 """Tensor layouts and views, and where they put the elements of a matrix."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.lanes import AXES, Array, compact, padded, uniform
 
 Clamp = Literal["Undefined", "Constant", "ClampToEdge", "Repeat", "RepeatMirrored"]

@@ -1,12 +1,12 @@
 """The matrix instructions of SPV_NV_cooperative_vector, with their constant operands resolved."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from tracetool.elements import ElementType
 from tracetool.errors import SpirvError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction, number_of
 from tracetool.spirv.module import EXTENDED, VARIABLES

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.control import merge_of, structured_order, successors
 from tracetool.spirv.module import Block, Module

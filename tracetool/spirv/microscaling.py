@@ -5,9 +5,9 @@ looks up in a table.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
 

@@ -1,10 +1,11 @@
 """A module as it is written, before specialization: its instructions, and indexes into them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from tracetool.errors import SpirvError, TraceError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import binary, grammar
 from tracetool.spirv.binary import Header, Instruction
 

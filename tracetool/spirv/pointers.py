@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.flow import LOW, Computed, Flow, Input, Joined, Moved, Origin, Sum, Value

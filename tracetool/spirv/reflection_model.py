@@ -1,10 +1,10 @@
 """The result types of reflection, which describe an entry point after specialization."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 
 DescriptorKind = Literal[
     "storage",

@@ -4,10 +4,11 @@ Each has a `size` in bytes. Offsets and strides are the module's where it states
 scalars' own alignment allows. Types compare by identity; `id` is the one that declares them.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.microscaling import Encoding, encoding_of

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from tracetool.built import load_table
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar
 from tracetool.spirv.allow_lists import ALLOW_LISTS
 from tracetool.spirv.binary import Instruction

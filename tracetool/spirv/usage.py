@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import EXTENDED, VARIABLES, Function, Module

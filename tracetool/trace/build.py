@@ -1,7 +1,7 @@
 """Builds shaders and dispatches from source text and arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tracetool.elements import BY_NUMPY_NAME
 from tracetool.errors import TraceError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.data import InMemory
 from tracetool.trace.images import Sampler, ViewType, view_of_shape

@@ -5,7 +5,6 @@ import math
 import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO, Any
 
@@ -14,6 +13,7 @@ from numpy.lib import format as npy
 
 from tracetool.elements import BY_NUMPY_NAME, ElementType
 from tracetool.errors import TraceError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.bundle import Bundle
 from tracetool.trace.containers import container_of
 from tracetool.trace.data import Bytes, Data, chunk_slices, digest

@@ -6,9 +6,9 @@ it reaches from the view's first texel to its last. So only devices need to know
 """
 
 import math
-from dataclasses import dataclass
 from typing import Literal, get_args
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.texel_formats import TexelFormat
 
 Extent = tuple[int, int, int]

@@ -1,7 +1,7 @@
 """The one in-memory form of a trace, whether it was captured, written by hand or generated."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, lru_cache
 from math import gcd
 from pathlib import Path
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.spirv.reflection_model import MatrixProduct, OptimalShape, Reflection, ShaderBinding

@@ -1,11 +1,12 @@
 """The places in a dispatch's inputs that hold device addresses. There can be one for each pixel, so they are arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tracetool.lazy_dataclass import dataclass
 
 Positions = NDArray[np.int64]
 Rows = NDArray[Any]

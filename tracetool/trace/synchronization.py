@@ -7,11 +7,12 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from operator import or_
 from typing import Literal, NamedTuple
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace import events
 from tracetool.trace.byte_sets import ALL_BYTES, END, NO_BYTES, ByteSet
 from tracetool.trace.events import Dependency, Event, Range, SemaphoreUse

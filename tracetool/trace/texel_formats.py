@@ -1,13 +1,13 @@
 """Vulkan's texel formats. A format's name spells out its encoding, so the name is all that is stored."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from typing import Literal, NamedTuple, cast
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import TraceError
+from tracetool.lazy_dataclass import dataclass
 
 Numeric = Literal["UNORM", "SNORM", "USCALED", "SSCALED", "UINT", "SINT", "UFLOAT", "SFLOAT", "SRGB"]
 

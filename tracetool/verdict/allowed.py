@@ -1,13 +1,14 @@
 """What a correct device may leave in a memory, and whether given bytes are among that."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import FAULTS, RAW, SIGNED, Array, Evaluation, format_of, fused, kind_of_type
 from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes

@@ -1,9 +1,10 @@
 """Assigns the blame for a result. Each answer comes with its evidence, or with what would settle it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.text import plural
 from tracetool.trace.model import FailureKind, Recorder
 from tracetool.verdict.comparison import Examination, ViewComparison

@@ -1,11 +1,11 @@
 """What the judge takes and gives. This imports little, since equal bits need no reference executor."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.results import Judgement

@@ -1,10 +1,9 @@
 """How far a buffer's floats are from the wanted ones as a whole. A bound holds for each element alone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, format_of
 from tracetool.verdict.allowed import SLIGHT, typical_magnitude
 

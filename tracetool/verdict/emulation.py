@@ -1,11 +1,12 @@
 """What an arithmetic model computes in some workgroups, beside what a device wrote there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Evaluation, Model, Settings, Triple, evaluate, format_of
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.allowed import SLIGHT

@@ -1,8 +1,8 @@
 """Faults of a shader, and the results that carry them. The field names are those of the JSON output."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.patterns import Pattern
 from tracetool.verdict.results import DispatchResult, Result

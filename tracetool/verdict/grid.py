@@ -1,10 +1,11 @@
 """Maps a buffer's elements to the rows and columns of a matrix."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tracetool.lazy_dataclass import dataclass
 
 
 @dataclass(frozen=True, slots=True)

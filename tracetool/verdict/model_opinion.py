@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import TRIED_LAYOUT, Array, Model, Named, Settings, StoreLog, Triple, evaluate, models_to_try
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch

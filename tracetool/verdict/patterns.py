@@ -1,13 +1,13 @@
 """Finds patterns in the positions and values of a matrix's wrong elements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.views import as_numbers
 

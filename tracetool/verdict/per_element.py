@@ -1,11 +1,12 @@
 """Compares outputs element by element, with one run of the reference. docs/verdicts.md gives the rules."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import FAULTS, Array, Evaluation
 from tracetool.trace.data import same_bytes
 from tracetool.trace.model import Dispatch, Outputs

@@ -1,7 +1,8 @@
 """A run of the reference whose bounds hold for a shader with races too."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Settings, StoreLog, evaluate
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.races.detector import RaceDetector

@@ -1,8 +1,10 @@
 """Verdicts, and the results that carry them. The field names are those of the JSON output."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from tracetool.lazy_dataclass import dataclass
 
 Verdict = Literal["identical", "match", "inconclusive", "unsupported", "timeout", "crash", "mismatch"]
 

@@ -3,10 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Observer, Settings, evaluate
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.comparison import ViewComparison

@@ -1,11 +1,11 @@
 """Downsamples the map of a matrix's wrong elements to fit a terminal."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.grid import Grid
 
 _MOST_ROWS, _MOST_COLUMNS = 16, 32

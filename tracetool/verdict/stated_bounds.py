@@ -1,12 +1,12 @@
 """Bounds that the author of a dispatch states for its outputs, in place of those that the reference derives."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.views import as_numbers
 
 PerElement = Any

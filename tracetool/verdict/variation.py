@@ -1,11 +1,11 @@
 """Measures the run-to-run variation of one dispatch's outputs."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.results import BufferPlace, Verdict
 from tracetool.verdict.views import View, views_of

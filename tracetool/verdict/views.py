@@ -1,12 +1,13 @@
 """The typed ranges in which a memory is compared."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import Bytes, Data
 from tracetool.trace.model import Buffer, Dispatch
 

@@ -1,11 +1,12 @@
 """Changes a trace's shader, constants, subgroup size or robustness for one run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from pathlib import Path
 
 from tracetool.errors import TraceError, TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import note_input
 from tracetool.spirv.reflect import spec_constants
 from tracetool.trace.build import load_shader, specialize

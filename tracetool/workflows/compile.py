@@ -4,11 +4,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from tracetool.devices.base import Device, Executable, Executed, Execution, RunOptions, Status
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import check_target, staged_output
 from tracetool.trace.model import Dispatch, Kernel, Trace
 from tracetool.verdict.results import EXIT_CODES, worst

@@ -2,7 +2,6 @@
 
 import os
 import platform
-from dataclasses import dataclass
 from importlib.metadata import version
 
 from tracetool.capture.application import LAYER_FOLDER
@@ -10,6 +9,7 @@ from tracetool.devices import drivers
 from tracetool.devices.select import list_capabilities, names_reference
 from tracetool.devices.vulkan.capabilities import Capabilities, Protections
 from tracetool.devices.vulkan.environment import DRIVER_PREFIXES
+from tracetool.lazy_dataclass import dataclass
 
 _LIBRARIES = ("numpy", "ml_dtypes", "vulkan")
 _TOPICS = ("cooperative", "subgroup", "float16", "float8", "int8", "16bit", "8bit", "robust", "memorymodel")

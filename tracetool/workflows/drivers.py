@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +12,7 @@ from tracetool.devices import drivers, drm_shim, registry
 from tracetool.devices.select import driver_devices
 from tracetool.devices.versions import VersionRange, numbers
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 
 _EVERY_LAVAPIPE = VersionRange("lavapipe", numbers(drivers.OLDEST_LAVAPIPE), ())
 

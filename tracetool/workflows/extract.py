@@ -1,11 +1,12 @@
 """Writes a dispatch's buffers and shader as files for other tools."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import staged_output
 from tracetool.spirv.disassembly import disassemble
 from tracetool.trace.model import Buffer, Dispatch, Trace

@@ -1,11 +1,12 @@
 """Run a trace, and store what the device wrote as its recording."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import tee
 
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import check_not_source
 from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Dispatch, Trace

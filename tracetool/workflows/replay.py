@@ -1,12 +1,12 @@
 """Runs dispatches on a device, and compares what they write."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice, tee
 from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Device, RunOptions
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Trace
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge

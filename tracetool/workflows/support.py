@@ -1,11 +1,11 @@
 """Predicts for each dispatch whether a device runs it natively, lowered or not at all. Nothing is run."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from tracetool.devices.base import Device, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
 from tracetool.devices.vulkan.feature_filter import refusal
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Trace
 
 Way = Literal["native", "reference", "lowered", "unsupported"]

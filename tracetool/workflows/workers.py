@@ -8,12 +8,12 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Protocol, TypeVar, cast
 
 from tracetool import system
 from tracetool.errors import InternalError
+from tracetool.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
     from tracetool.devices.base import Device, DeviceInfo

@@ -7,11 +7,11 @@ elements of A and B. A kernel that could count those twice gets them shared out 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
 from tracetool.devices.lowering.rewriter import cannot_lower, component_of
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.specialize import MATRIX_TYPES, Specialized

@@ -1,7 +1,8 @@
 """The parameters of a lowering: all that a lowered module depends on, besides the original."""
 
-from dataclasses import dataclass
 from math import prod
+
+from tracetool.lazy_dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Elements at a byte offset from a pointer, whatever type the pointer has."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from tracetool.devices.lowering.fragment_layout import chain_types, pointee_of
@@ -15,6 +15,7 @@ from tracetool.devices.lowering.rewriter import (
     unsigned,
 )
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.reflect import binding_of

@@ -1,10 +1,11 @@
 """What a physical device can do, as plain data. It needs no NumPy, so that a child reports before that is loaded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 
 Kind = Literal["discrete", "integrated", "virtual", "cpu", "other"]
 KINDS_BEST_FIRST: tuple[Kind, ...] = ("discrete", "integrated", "virtual", "other", "cpu")

@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from tracetool.devices.vulkan.process import ChildLostError, Launch, Starting
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import NoExecutionError, TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import InMemory, Zeros
 from tracetool.trace.model import Dispatch, Memory, Recorder
 

@@ -4,7 +4,7 @@ Pure functions of a device's capabilities and a dispatch. They read no buffer's 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
 
@@ -13,6 +13,7 @@ from tracetool.devices.vulkan.demands import Demand, kernel_demands, workgroup_d
 from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflect import private_size, spec_constants
 from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups

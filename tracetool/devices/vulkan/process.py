@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Literal, cast
@@ -24,6 +24,7 @@ from tracetool.devices.vulkan.memory_bound import MemoryBound, base_bound
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
 from tracetool.devices.vulkan.replies import load_reply
 from tracetool.errors import InternalError, TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.toolchain import wants_confinement, wants_limits
 
 START_TIMEOUT = 60.0

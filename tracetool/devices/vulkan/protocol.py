@@ -1,9 +1,10 @@
 """How a parent and its child talk: frames of a kind and a pickle. replies.py pickles the child's."""
 
 import struct
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import IO
+
+from tracetool.lazy_dataclass import dataclass
 
 GREETING = b"tracetool worker\n"
 """The child's first words. What Python's start-up printed before them is no frame."""

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from tracetool.devices.vulkan.api import vk
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, padded
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import Bytes, Data, for_chunks
 
 SMALLEST_BUDGET = 512 << 20

@@ -6,12 +6,12 @@ broadcasts to the shape of C.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.arithmetic.rounding import NEGLIGIBLE, SINGLE, leading_power, nearest, power_of_two, truncated
 from tracetool.reference.compiled import fusion
 from tracetool.reference.intervals import HALF, Format

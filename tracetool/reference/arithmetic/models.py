@@ -1,7 +1,8 @@
 """The arithmetic models: one row for each kind of hardware."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.arithmetic.adders import Adder, Aligned, Formats, OnesComplement, Sequential
 from tracetool.reference.intervals import HALF, Format
 

@@ -1,11 +1,12 @@
 """The components of a texel for each lane, with their ranges."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.lanes import Array
 from tracetool.reference.values import worst
 

@@ -4,12 +4,13 @@ A position is a range, so a filter's result has the range of all that it gives i
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.images.colors import Color, weighted
 from tracetool.reference.lanes import Array, Mask
 from tracetool.reference.values import worst

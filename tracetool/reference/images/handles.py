@@ -1,9 +1,8 @@
 """What an image, a sampler or a sampled image is while a shader runs."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.lanes import EVERY_LANE, Array
 from tracetool.reference.pointers import MemoryPointer, Window
 from tracetool.reference.values import worst

@@ -1,12 +1,13 @@
 """Samples one image view with one sampler: addressing, depth comparison, and the filters within and between levels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 
 import numpy as np
 
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import work
 from tracetool.reference.images import cubes, formats
 from tracetool.reference.images.colors import Color

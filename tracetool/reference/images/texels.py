@@ -1,11 +1,11 @@
 """Reads and writes the texels of one image view, by integer coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import memory, work
 from tracetool.reference.images import formats
 from tracetool.reference.images.colors import Color

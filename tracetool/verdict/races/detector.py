@@ -3,11 +3,12 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import (
     RACE_HISTORY,
     RACE_PHASE,

@@ -1,13 +1,14 @@
 """Times each dispatch of a trace, or each case of the suite."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from time import time
 from typing import Literal
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.judge import judge_ending
 from tracetool.verdict.results import EXIT_CODES, Judgement, Verdict, is_pass, worst

@@ -1,12 +1,13 @@
 """Times one dispatch: a warm-up, then runs that each start from the same inputs."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import repeat
 from statistics import median, quantiles
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.judge import judge_ending
 from tracetool.verdict.results import Judgement

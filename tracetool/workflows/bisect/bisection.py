@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Trace
 from tracetool.verdict.results import EXIT_CODES
 from tracetool.workflows.bisect.criteria import Bits, Compiles, Criterion, Speed, Verdicts, listed

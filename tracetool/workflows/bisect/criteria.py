@@ -4,10 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
 from tracetool.workflows.bisect.driver_sources import DriverSource

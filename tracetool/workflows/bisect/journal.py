@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import msgspec
 
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import atomic_file, check_target
 from tracetool.trace.data import digest
 from tracetool.trace.limits import DEFAULT_TIMEOUT

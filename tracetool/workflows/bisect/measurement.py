@@ -1,10 +1,11 @@
 """Runs dispatches in one process of one driver, and keeps what happened as data that can be stored or sent."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import digest
 from tracetool.trace.model import Dispatch, Kernel, Trace
 from tracetool.verdict.comparison import CompareOptions

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.workflows.bisect.criteria import Criterion
 
 

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from tracetool.devices.select import open_device
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Trace
 from tracetool.verdict.results import Verdict, is_failure, is_pass, worst
 from tracetool.workflows.bisect.journal import BisectOptions

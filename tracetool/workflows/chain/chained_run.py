@@ -1,7 +1,7 @@
 """Replays a run in order, with each dispatch fed by what the earlier ones wrote on this device."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 
@@ -10,6 +10,7 @@ import numpy as np
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import Data, InMemory, same_bytes
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.trace.ordering import Use

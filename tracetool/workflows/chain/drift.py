@@ -1,13 +1,13 @@
 """Measures how far a dispatch's outputs are from a recording, along a chained replay or a second run."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import Bytes, chunk_slices
 from tracetool.trace.model import Outputs
 from tracetool.verdict.difference import describe

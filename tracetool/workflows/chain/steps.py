@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from tracetool.errors import TraceError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace import events
 from tracetool.trace.events import Dependency, Event, Range
 from tracetool.trace.model import Dispatch, Trace

@@ -1,10 +1,11 @@
 """Enough of each dispatch to align two runs, and to tell equal dispatches without reading their data."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 from msgspec import Struct
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.images import view_of_all
 from tracetool.trace.model import Dispatch, Kernel, Recorder, Trace
 from tracetool.trace.records import StoredDispatches, Summary

@@ -1,11 +1,12 @@
 """Judges one dispatch of the first run against its counterpart in the second."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tracetool.devices.base import Execution
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.addresses import relocate
 from tracetool.trace.data import Data, InMemory
 from tracetool.trace.model import Dispatch

@@ -1,8 +1,8 @@
 """What `diff` gives. The field names are those of the JSON output."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.results import DispatchResult, Number, Result
 from tracetool.workflows.chain.drift import Drift
 

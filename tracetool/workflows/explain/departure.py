@@ -8,11 +8,11 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import accumulate
 from time import monotonic
 
 from tracetool.checks.locations import location_at
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.dependences import closure
 from tracetool.spirv.subgroups import built_in_inputs
 from tracetool.spirv.usage import CHAINS, STORES

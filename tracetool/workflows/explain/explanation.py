@@ -1,10 +1,11 @@
 """Says where a value came from, and at which instruction a device first departs from the reference."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings, Triple, hardware_of
 from tracetool.trace.model import Buffer, Dispatch, Trace
 from tracetool.verdict.containment import why_withheld

@@ -8,11 +8,12 @@ No branch is added, and all ids stay as they are.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tracetool.devices.lowering.rewriter import U32, Rewriter, decoration_of, source_pointer, unsigned
 from tracetool.devices.lowering.target import Target
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Triple
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction

@@ -1,11 +1,11 @@
 """One scalar of a tape, and its value."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import EXTENDED

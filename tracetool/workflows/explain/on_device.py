@@ -1,11 +1,12 @@
 """From a wrong element of a device's run to the workgroup that causes it, and on to the departure."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings, Triple
 from tracetool.spirv.module import Module
 from tracetool.spirv.unrolling import rolled

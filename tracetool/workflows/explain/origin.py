@@ -3,12 +3,13 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from tracetool.checks.locations import location_of
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings
 from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.events import Dispatched

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Value
 from tracetool.spirv import types
 from tracetool.spirv.control import targets_of

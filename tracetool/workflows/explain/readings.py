@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Evaluation, Shadow, Value
 from tracetool.spirv import types
 from tracetool.spirv.usage import STORES

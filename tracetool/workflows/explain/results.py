@@ -1,8 +1,8 @@
 """What `explain` finds. The field names are those of the JSON output."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.findings import Invocation, Location
 from tracetool.verdict.results import EXIT_CODES, Number, Verdict
 

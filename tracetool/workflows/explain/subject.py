@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from tracetool.devices.base import Execution
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings, Triple
 from tracetool.trace.data import InMemory, same_bytes
 from tracetool.trace.model import Buffer, Dispatch

@@ -1,11 +1,12 @@
 """One workgroup on a device, and whether a run of it shows the fault."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Settings, Triple
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.builder import Builder

@@ -1,9 +1,10 @@
 """Finds the workgroup and the instruction that touch a byte, on the reference executor."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tracetool.elements import ELEMENT_TYPES
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Batch, Observer, Settings, Site, StopRun, Triple, evaluate
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.builder import Builder

@@ -1,7 +1,7 @@
 """Works out which results a reproducer passes, by asking the judge about results at the ends of its ranges."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from tracetool.checks.inspection import inspect
 from tracetool.devices.base import Execution
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import (
     HARDWARE_BY_VENDOR,
     UNKNOWN_HARDWARE,

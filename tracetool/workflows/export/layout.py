@@ -1,12 +1,13 @@
 """Places a dispatch's memories in the one buffer that a reproducer has."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.devices.vulkan.placement import ALIGNMENT, Placement, place
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.types import align
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Kernel, Memory

@@ -5,7 +5,7 @@ Replay's own rules give the answer, applied to a device that has everything. Wha
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
@@ -15,6 +15,7 @@ from tracetool.devices.vulkan.image_features import image_needs
 from tracetool.devices.vulkan.needs import add_condition, add_features, add_robustness, shader_needs
 from tracetool.devices.vulkan.table import TABLE, first_met, is_version, member_of, struct_of
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Kernel
 
 Need = Literal["required", "if_present", "if_flexible"]

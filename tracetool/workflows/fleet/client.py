@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from tracetool.devices.base import Device, DeviceInfo
 from tracetool.devices.versions import is_called
 from tracetool.errors import TraceError, TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import Data
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.workflows.fleet.session import DEVICES_VARIABLE, Greeting, OfferedDevice, Session

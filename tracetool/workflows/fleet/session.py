@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from tracetool.devices.drivers import lavapipe_version
 from tracetool.devices.select import list_devices, open_device
 from tracetool.devices.versions import version_in
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.workflows.fleet.shipping import Inbox
 from tracetool.workflows.workers import WorkerLostError
 

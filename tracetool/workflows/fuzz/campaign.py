@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge

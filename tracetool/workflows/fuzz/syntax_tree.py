@@ -1,9 +1,9 @@
 """The syntax tree of generated programs. Every program is valid, and has a defined result."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import MatrixProduct, MatrixType
 from tracetool.workflows.suite.networks import Network
 from tracetool.workflows.suite.tensor_layouts import Slice, Tensor

@@ -1,10 +1,10 @@
 """Lists the user's data that remains in a minimized trace: all that `privacy.public_dispatch` lets through."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
 from tracetool.workflows.minimize.oracle import REFERENCE, Candidate

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tracetool.checks.inspection import Inspection, inspect
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Settings, evaluate, hardware_of
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch, Outputs, Recorder

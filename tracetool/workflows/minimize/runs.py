@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -12,6 +12,7 @@ from tracetool.checks.inspection import inspect
 from tracetool.checks.nan_flow import floats_where
 from tracetool.checks.run import Run, RunCharge
 from tracetool.checks.whole_run import check_run
+from tracetool.lazy_dataclass import dataclass
 from tracetool.text import plural
 from tracetool.trace import events
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet

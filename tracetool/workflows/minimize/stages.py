@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from tracetool import toolchain
 from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import Device, RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings, Triple
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch, Outputs, Trace

@@ -9,13 +9,14 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from tracetool.checks.facts import Facts
 from tracetool.checks.run import Run
 from tracetool.checks.whole_run import amended, check_run
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.findings import Checked

@@ -1,12 +1,13 @@
 """The probe: one dispatch for each kind of float multiply-add that a device lists, and the adder that explains it."""
 
 import base64
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tracetool.devices.base import Device, DeviceInfo, RunOptions
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import MODELS, Adder, Formats, Model, format_of, model_of
 from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.spirv.types import align

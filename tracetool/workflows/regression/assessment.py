@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.results import EXIT_CODES, DispatchResult, is_pass
 from tracetool.workflows.regression.known import KnownFailure, KnownFailures
 from tracetool.workflows.regression.replays import TraceRun

@@ -4,12 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tracetool.devices.base import DeviceInfo
 from tracetool.devices.versions import VersionRange, is_called
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import note_input
 from tracetool.trace.bundle import MANIFEST
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure

@@ -1,8 +1,9 @@
 """Sets the findings that a file of known failures lists apart from the new ones."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from tracetool.devices.base import DeviceInfo
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Trace
 from tracetool.verdict.findings import Checked, CheckResult, Finding
 from tracetool.verdict.results import EXIT_CODES

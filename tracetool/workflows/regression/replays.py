@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 
 from tracetool.devices.base import Device, RunOptions
 from tracetool.errors import TraceError, TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Trace
 from tracetool.trace.reader import open_trace
 from tracetool.verdict.comparison import CompareOptions

@@ -1,8 +1,8 @@
 """The content of a report, as plain text that both pages lay out. The pages can show nothing else."""
 
 from collections import Counter
-from dataclasses import dataclass
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.text import plural
 from tracetool.verdict.results import EXIT_CODES, Verdict
 from tracetool.workflows.report.heatmaps import HeatMap

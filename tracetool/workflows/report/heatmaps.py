@@ -2,12 +2,12 @@
 
 import base64
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.sketch import cell_side, count_by_cell

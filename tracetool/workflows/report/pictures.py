@@ -1,10 +1,10 @@
 """The pictures of a report: a wrong image beside the right one, and the input images of the attached dispatch."""
 
 import base64
-from dataclasses import dataclass
 
 import numpy as np
 
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.comparison import ViewComparison

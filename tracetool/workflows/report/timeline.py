@@ -6,11 +6,11 @@ Kernels have numbers here, and marks have kinds: a name or a value would be the 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from tracetool.errors import TraceError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.text import plural
 from tracetool.trace.model import Kernel, Trace
 from tracetool.workflows.values import MARK_WORDS, ValueWatcher

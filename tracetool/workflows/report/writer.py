@@ -1,11 +1,12 @@
 """Minimizes a trace's failure, and writes the files of its report."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tracetool.devices.base import Device
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.output import check_not_source, check_target, staged_output
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace

@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 
 import numpy as np
 
 from tracetool.built import BUILT
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import MatrixProduct, MatrixType
 from tracetool.trace.build import build_dispatch, load_shader, specialize
 from tracetool.trace.data import InMemory

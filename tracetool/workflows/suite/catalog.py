@@ -1,11 +1,11 @@
 """The catalog of cases for a device, with the topics that it lacks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tracetool.devices.base import DeviceInfo
 from tracetool.errors import TracetoolError
+from tracetool.lazy_dataclass import dataclass
 from tracetool.workflows.suite import FAMILIES, arithmetic, cooperative_vectors, offsets, slicing, small_floats
 from tracetool.workflows.suite.case import SuiteCase, type_names
 from tracetool.workflows.suite.device_profile import compiles, profile_of, standard_profile

@@ -1,11 +1,12 @@
 """Run the suite's cases on a device, and have the judge hold them to NumPy's results."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
 from tracetool.devices.vulkan.feature_filter import refusal
+from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.comparison import CompareOptions

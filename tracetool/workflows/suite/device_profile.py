@@ -1,12 +1,13 @@
 """The shapes and types that cases are made for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import lcm
 
 from tracetool.devices.base import DeviceInfo, VectorProduct
 from tracetool.elements import ELEMENT_TYPES, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import MatrixProduct, MatrixType
 from tracetool.spirv.types import align
 

@@ -1,12 +1,13 @@
 """The expected outputs of a case, with the other results that Vulkan allows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import BY_NUMPY_NAME, ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.stated_bounds import StatedBounds
 
 Array = NDArray[Any]

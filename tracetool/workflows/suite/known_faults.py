@@ -1,11 +1,11 @@
 """The driver faults that cases of the suite are known to meet. Each has a trace in traces/driver-bugs."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tracetool.devices.base import DeviceInfo, Execution
 from tracetool.devices.versions import is_called
+from tracetool.lazy_dataclass import dataclass
 
 
 @dataclass(frozen=True)

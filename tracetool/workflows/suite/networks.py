@@ -1,7 +1,7 @@
 """Small networks of matrix-vector products. Their numbers keep every layer exact."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal, get_args
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from tracetool.devices.base import VectorProduct
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import OptimalLayout, OptimalShape
 from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch, OptimalMatrix

@@ -1,13 +1,14 @@
 """Loads and stores through tensor layouts and views, against NumPy's slicing, padding and reshaping."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
 from tracetool.elements import ELEMENT_TYPES
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import MatrixType
 from tracetool.spirv.types import align
 from tracetool.workflows.suite.case import (

@@ -1,12 +1,13 @@
 """Loads and stores of tiles within a larger matrix, against NumPy's slices of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from typing import Literal
 
 import numpy as np
 
 from tracetool.elements import ElementType
+from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflection_model import MatrixType
 from tracetool.spirv.types import align
 from tracetool.trace.model import Dispatch
