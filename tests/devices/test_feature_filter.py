@@ -9,7 +9,7 @@ from device_cases import IN_AND_OUT, aliased, descriptor_array, kernel, passes, 
 from support import gemm, glsl_kernel
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
-from tracetool.devices.vulkan.feature_filter import plan_for, refusal
+from tracetool.devices.vulkan.feature_filter import plan_for, why_unsupported
 from tracetool.trace.data import Zeros
 from tracetool.trace.model import Buffer, Dispatch, Memory
 
@@ -81,7 +81,9 @@ def test_refuses_with_the_reason(lavapipe, reason):
 def test_a_driver_without_matrices():
     with open_device("lavapipe@25.3.5") as device:
         assert "lacks VK_KHR_cooperative_matrix" in device.run(gemm(), RunOptions(native=True)).reason
-        assert "lacks VK_KHR_cooperative_matrix" in refusal(pickle.loads(pickle.dumps(device.capabilities)), gemm())
+        assert "lacks VK_KHR_cooperative_matrix" in why_unsupported(
+            pickle.loads(pickle.dumps(device.capabilities)), gemm()
+        )
 
 
 def test_another_subgroup_size_only_where_nothing_can_tell(lavapipe):
@@ -92,24 +94,24 @@ def test_another_subgroup_size_only_where_nothing_can_tell(lavapipe):
         "#extension GL_KHR_memory_scope_semantics : require\n"
         "void main() { controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, 0, 0); }",
     ):
-        assert "32 lanes" in refusal(lavapipe.capabilities, only(body, subgroup_size=32))
-        assert refusal(lavapipe.capabilities, only(body, subgroup_size=8)) is None
+        assert "32 lanes" in why_unsupported(lavapipe.capabilities, only(body, subgroup_size=32))
+        assert why_unsupported(lavapipe.capabilities, only(body, subgroup_size=8)) is None
 
 
 def test_a_device_with_several_subgroup_sizes_is_given_one(lavapipe):
     device = with_properties(lavapipe.capabilities, minSubgroupSize=8, maxSubgroupSize=32, subgroupSize=32)
     assert plan_for(device, gemm(lanes=16)).subgroup_size == 16
     assert plan_for(device, with_kernel(gemm(lanes=16), subgroup_size=None)).subgroup_size == 16
-    assert "16 lanes" in refusal(without(device, "subgroupSizeControl"), gemm(lanes=16))
+    assert "16 lanes" in why_unsupported(without(device, "subgroupSizeControl"), gemm(lanes=16))
 
 
 def test_a_missing_class_of_subgroup_operations(lavapipe):
     adding = only(
         "#extension GL_KHR_shader_subgroup_arithmetic : require\nshared uint s; void main() { s = subgroupAdd(I); }"
     )
-    assert refusal(lavapipe.capabilities, adding) is None
+    assert why_unsupported(lavapipe.capabilities, adding) is None
     basic_only = with_properties(lavapipe.capabilities, subgroupSupportedOperations=1)
-    assert "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT" in refusal(basic_only, adding)
+    assert "VK_SUBGROUP_FEATURE_ARITHMETIC_BIT" in why_unsupported(basic_only, adding)
 
 
 def test_only_what_is_needed_is_enabled(lavapipe):
@@ -121,11 +123,11 @@ def test_only_what_is_needed_is_enabled(lavapipe):
     assert matrices.extensions == {"VK_KHR_cooperative_matrix"}
     assert {"cooperativeMatrix", "vulkanMemoryModel", "shaderFloat16"} <= matrices.features
     assert "VK_NV_cooperative_matrix2" in plan_for(device, gemm(tile=(16, 8, 8))).needs.extensions
-    assert "the feature shaderFloat16" in refusal(without(device, "shaderFloat16"), gemm())
+    assert "the feature shaderFloat16" in why_unsupported(without(device, "shaderFloat16"), gemm())
 
     robust = with_kernel(gemm(), robust=frozenset({"matrices"}))
     feature = "cooperativeMatrixRobustBufferAccess"
-    assert feature in refusal(without(device, feature), robust)
+    assert feature in why_unsupported(without(device, feature), robust)
 
 
 def test_a_scalar_layout_needs_its_feature(lavapipe):
@@ -138,8 +140,8 @@ def test_a_scalar_layout_needs_its_feature(lavapipe):
         Dispatch(glsl_kernel(source, defines={"LAYOUT": layout}), (1, 1, 1)) for layout in ("scalar", "std430")
     )
     older = without(lavapipe.capabilities, "scalarBlockLayout")
-    assert refusal(lavapipe.capabilities, scalar) is None and refusal(older, standard) is None
-    assert "lacks the feature scalarBlockLayout" in refusal(older, scalar)
+    assert why_unsupported(lavapipe.capabilities, scalar) is None and why_unsupported(older, standard) is None
+    assert "lacks the feature scalarBlockLayout" in why_unsupported(older, scalar)
 
 
 def test_atomics_need_the_feature_of_their_storage(lavapipe):
@@ -148,8 +150,8 @@ def test_atomics_need_the_feature_of_their_storage(lavapipe):
 layout(binding = 0) buffer B { float sum; };
 void main() { atomicAdd(sum, 1.0); }"""
     dispatch = Dispatch(glsl_kernel(source), (1, 1, 1), (Memory(Zeros(4)),), (Buffer(0, 0, 0, 0, 4),))
-    assert refusal(without(lavapipe.capabilities, "shaderSharedFloat32AtomicAdd"), dispatch) is None
-    assert "shaderBufferFloat32AtomicAdd" in refusal(
+    assert why_unsupported(without(lavapipe.capabilities, "shaderSharedFloat32AtomicAdd"), dispatch) is None
+    assert "shaderBufferFloat32AtomicAdd" in why_unsupported(
         without(lavapipe.capabilities, "shaderBufferFloat32AtomicAdd"), dispatch
     )
 
@@ -162,5 +164,7 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 void main() {}"""
     dispatch = Dispatch(glsl_kernel(source), (1, 1, 1))
     device = with_properties(lavapipe.capabilities, shaderRoundingModeRTEFloat32=1, shaderRoundingModeRTZFloat16=1)
-    assert refusal(with_properties(device, roundingModeIndependence=0), dispatch) is None
-    assert "RoundingModeRTZ for another" in refusal(with_properties(device, roundingModeIndependence=2), dispatch)
+    assert why_unsupported(with_properties(device, roundingModeIndependence=0), dispatch) is None
+    assert "RoundingModeRTZ for another" in why_unsupported(
+        with_properties(device, roundingModeIndependence=2), dispatch
+    )

@@ -19,7 +19,7 @@ from tracetool.capture.settings import DEFAULT_MAX_SIZE, CaptureOptions
 from tracetool.capture.size_limit import LimitedWriter
 from tracetool.devices.lowering import kernels
 from tracetool.devices.lowering.passes import lower
-from tracetool.devices.vulkan.feature_filter import refusal
+from tracetool.devices.vulkan.feature_filter import why_unsupported
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
 from tracetool.spirv.reflect import spec_constants
@@ -156,7 +156,7 @@ def shader(data, scratch):
         with suppress(UnsupportedError):
             export(Trace((dispatch,)), scratch / "exported", force=True, timeout=0.2)
         with mock.patch.object(kernels, "lowered_shader", _lowered_without_cache):
-            if isinstance(refusal(_lavapipe(), dispatch), str) or dispatch.reflection.cooperative:
+            if isinstance(why_unsupported(_lavapipe(), dispatch), str) or dispatch.reflection.cooperative:
                 kernels.lowered_dispatch(_lavapipe(), dispatch, dispatch.kernel)
         return "read"
     return "refused"

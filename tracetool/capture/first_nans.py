@@ -16,7 +16,7 @@ class FirstNans:
     """The two are kept apart, since stale bytes of another type, which no shader loads, look like NaNs in an input."""
 
     def __init__(self) -> None:
-        self.maker: int | None = None
+        self.producer: int | None = None
         self.reader: int | None = None
         self._clean: set[tuple[str, str, int, int]] = set()
 
@@ -30,8 +30,8 @@ class FirstNans:
                 is_read = not resource or resource.reads
                 if self.reader is None and is_read and self._has_nan(view, memory.before):
                     self.reader = number
-                if self.maker is None and memory.after and self._has_nan(view, memory.after, memory.before):
-                    self.maker = number
+                if self.producer is None and memory.after and self._has_nan(view, memory.after, memory.before):
+                    self.producer = number
 
     def _has_nan(self, view: View, data: Data, earlier: Data | None = None) -> bool:
         """One that `earlier` has too does not count."""

@@ -54,7 +54,7 @@ class LateDispatches:
         is_first = any(firsts[-1:] == [number] and budget.admits(dispatch) for firsts, budget in self._budgets)
         if dispatch.failure:
             self._passing.clear()
-        elif not is_first and number not in (self._nans.maker, self._nans.reader):
+        elif not is_first and number not in (self._nans.producer, self._nans.reader):
             self._passing.append(number)
 
     def first_nans(self, early: Trace) -> list[int]:
@@ -62,7 +62,7 @@ class LateDispatches:
         nans = FirstNans()
         for number, dispatch in enumerate(early.dispatches):
             nans.examine(number, dispatch)
-        pairs = (nans.maker, self._nans.maker), (nans.reader, self._nans.reader)
+        pairs = (nans.producer, self._nans.producer), (nans.reader, self._nans.reader)
         firsts = (late if first is None else first for first, late in pairs)
         return [number for number in firsts if number is not None]
 

@@ -67,7 +67,7 @@ def _made_by(module: Module, moves: Moves, id: int, op: str) -> list[Instruction
     """The instruction itself, or those that are stored in the variable which it loads."""
     each = module.definition(id)
     sources = moves.sources(each) if each.op == "OpLoad" else None
-    return [maker for maker in ([each] if sources is None else map(module.definition, sources)) if maker.op == op]
+    return [source for source in ([each] if sources is None else map(module.definition, sources)) if source.op == op]
 
 
 def _name(module: Module, id: int) -> tuple[int, ...]:

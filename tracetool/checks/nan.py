@@ -7,7 +7,7 @@ import numpy as np
 from tracetool.checks.base import Check, ObservedRun, RunCheck
 from tracetool.checks.consequences import reaches_a_result
 from tracetool.checks.facts import FindingKey, united
-from tracetool.checks.nan_flow import Maker, NanFlow, floats_where, nan_flow
+from tracetool.checks.nan_flow import NanFlow, Producer, floats_where, nan_flow
 from tracetool.checks.overflow import Overflow, makes_every_wrong_element
 from tracetool.checks.run import Run, address_in
 from tracetool.devices.base import DeviceInfo
@@ -49,24 +49,24 @@ class Nan(Check):
         non_finite = floats_where(_is_non_finite, dispatch, outputs, stores_in(run.footprint.touches))
         if overflow.suspects or floats_where(np.isnan, dispatch, outputs, non_finite):
             self.flow = nan_flow(dispatch, run.settings)
-        flow, maker = self.flow, self.flow and self.flow.maker
+        flow, producer = self.flow, self.flow and self.flow.producer
         if flow:
-            overflow.leave_out(flow.without_infinity, flow.made if maker and not maker.is_from_infinity else {})
-        if flow and maker:
+            overflow.leave_out(flow.without_infinity, flow.made if producer and not producer.is_from_infinity else {})
+        if flow and producer:
             memory, part = min(flow.made.items())
             address = address_in(dispatch, memory, part, written=True)
-            message = f"{_what_it_does(maker)}, and the NaN reaches {plural(part.size, 'byte')} of {address.object}"
-            self.report(maker.site, message, maker.invocation, address, confined=True, fix=_fix(maker))
-            self.spoiled[maker.site] = flow.made
+            message = f"{_what_it_does(producer)}, and the NaN reaches {plural(part.size, 'byte')} of {address.object}"
+            self.report(producer.site, message, producer.invocation, address, confined=True, fix=_fix(producer))
+            self.spoiled[producer.site] = flow.made
         if non_finite:
             inputs = {index: memory.before for index, memory in enumerate(dispatch.memories)}
             read = floats_where(_is_non_finite, dispatch, inputs, loads_in(run.footprint.touches))
             loaded, carried = (flow.loaded, flow.carried) if flow else ({}, {})
-            self.kept = _Kept(read, loaded, carried, bool(maker and maker.is_from_infinity))
+            self.kept = _Kept(read, loaded, carried, bool(producer and producer.is_from_infinity))
 
     def settle(self, run: ObservedRun) -> None:
         is_overflow = any(each.found for each in run.checks if isinstance(each, Overflow))
-        if is_overflow and self.flow and self.flow.maker and self.flow.maker.is_from_infinity:
+        if is_overflow and self.flow and self.flow.producer and self.flow.producer.is_from_infinity:
             self.found.clear()
 
 
@@ -74,25 +74,25 @@ def _is_non_finite(numbers: Array) -> Array:
     return ~np.isfinite(numbers)
 
 
-def _what_it_does(maker: Maker) -> str:
+def _what_it_does(producer: Producer) -> str:
     """It names no value of the application's."""
     words = [
         str(each) if math.isinf(each) else "0" if not each else "a negative number" if each < 0 else "a positive number"
-        for each in maker.operands
+        for each in producer.operands
     ]
-    if maker.name in _SIGNS:
-        return "computes " + f" {_SIGNS[maker.name]} ".join(words)
-    if maker.is_from_infinity and len(words) > 1:
+    if producer.name in _SIGNS:
+        return "computes " + f" {_SIGNS[producer.name]} ".join(words)
+    if producer.is_from_infinity and len(words) > 1:
         return "multiplies an infinity by 0, or adds infinities of both signs"
-    return f"computes {maker.name.removeprefix('Op')} of {' and '.join(words)}"
+    return f"computes {producer.name.removeprefix('Op')} of {' and '.join(words)}"
 
 
-def _fix(maker: Maker) -> str:
-    if maker.name in ("OpFSub", "OpFAdd"):
+def _fix(producer: Producer) -> str:
+    if producer.name in ("OpFSub", "OpFAdd"):
         return "start a running maximum at a large finite number instead of -inf, or skip what is wholly masked"
-    if maker.is_from_infinity:
+    if producer.is_from_infinity:
         return "mask with a select instead of arithmetic, or with a large finite number instead of an infinity"
-    if maker.name == "OpFDiv" or not any(maker.operands):
+    if producer.name == "OpFDiv" or not any(producer.operands):
         return "add an epsilon to the divisor, or select a result where it is 0"
     return "clamp the operand to the function's domain, as in sqrt(max(x, 0))"
 

@@ -27,7 +27,7 @@ _ACROSS_LANES = ("OpGroup", "OpCooperative", "OpAtomic")
 
 
 @dataclass(frozen=True)
-class Maker:
+class Producer:
     """An instruction that gave a NaN from operands that were none, and the first time that it did."""
 
     site: Site
@@ -43,7 +43,7 @@ class Maker:
 
 @dataclass(frozen=True)
 class NanFlow:
-    maker: Maker | None
+    producer: Producer | None
     """The first whose NaN is stored, preferring one with finite operands."""
     made: ByMemory
     carried: ByMemory
@@ -61,9 +61,11 @@ def nan_flow(dispatch: Dispatch, settings: Settings) -> NanFlow | None:
         return None
     inputs = {index: memory.before for index, memory in enumerate(dispatch.memories)}
     made, carried = (tracer.bytes_of(role, evaluation.outputs) for role in ("made", "carried"))
-    makers = [each for site, each in tracer.makers.items() if site in tracer.stored and made]
-    maker = min(makers, key=lambda each: each.is_from_infinity, default=None)
-    return NanFlow(maker, made, carried, tracer.bytes_of("loaded", inputs), frozenset(tracer.makers) - tracer.overflows)
+    producers = [each for site, each in tracer.producers.items() if site in tracer.stored and made]
+    producer = min(producers, key=lambda each: each.is_from_infinity, default=None)
+    return NanFlow(
+        producer, made, carried, tracer.bytes_of("loaded", inputs), frozenset(tracer.producers) - tracer.overflows
+    )
 
 
 def floats_where(
@@ -113,7 +115,7 @@ class _Tracer(Observer):
         """The latest loads of integers, which may yet be cast to a NaN."""
         self._cast = ELEMENT_TYPES["f32"]
         self._touched: defaultdict[tuple[str, ElementType], Footprint] = defaultdict(lambda: Footprint(dispatch))
-        self.makers: dict[Site, Maker] = {}
+        self.producers: dict[Site, Producer] = {}
         self.overflows: set[Site] = set()
         self.stored: set[Cause] = set()
 
@@ -201,9 +203,9 @@ class _Tracer(Observer):
             self._note("loaded", types, accesses)
         if not is_moved and (found := _is_new(np.isnan, np.isnan, executed, name, results, operands)):
             causes.add(executed.site)
-            if executed.site not in self.makers:
+            if executed.site not in self.producers:
                 where, values = found
-                self.makers[executed.site] = Maker(executed.site, name, executed.batch.first(where), values())
+                self.producers[executed.site] = Producer(executed.site, name, executed.batch.first(where), values())
 
     def _note(self, role: str, types: set[ElementType], accesses: list[Access]) -> None:
         for type in types:

@@ -95,8 +95,8 @@ def _print_result(result: "FuzzResult") -> None:
     for case in (each for each in cases if each.trace):
         print_dispatch(case)
         say(f"  {'shrunk' if is_failure(case.verdict) else 'written'} to {case.trace}")
-    refusals = Counter(case.reason for case in cases if case.verdict == "unsupported")
-    for reason, count in refusals.most_common(3):
+    reasons = Counter(case.reason for case in cases if case.verdict == "unsupported")
+    for reason, count in reasons.most_common(3):
         say(f"{plural(count, 'case')} unsupported: {reason}")
     counts = ", ".join(f"{n:,} {verdict}" for verdict, n in Counter(case.verdict for case in cases).most_common())
     line = f"{result.verdict}: {plural(len(cases), 'case')} of seed {result.seed} on {cases[0].device}: {counts}"

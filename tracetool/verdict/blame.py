@@ -85,7 +85,7 @@ class OpenLoop:
 class Evidence:
     examined: Examination
     """The result, against the reference."""
-    maker: Recorder | None
+    recorder: Recorder | None
     """The device that made the result. None if the trace names none."""
     charges: tuple[Charge, ...] = ()
     has_result: bool = True
@@ -94,7 +94,7 @@ class Evidence:
     suspicions: tuple[str, ...] = ()
     """What may be a fault of the shader or the application."""
     assumptions: tuple[str, ...] = ()
-    """What is taken to be true of the maker, since the trace does not say."""
+    """What is taken to be true of that device, since the trace does not say."""
     loop: OpenLoop | None = None
     cause: str = ""
     """Why the shader does not give the expected values, where that has been shown."""
@@ -141,7 +141,7 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
     timed_out = evidence.examined.judgement.verdict == "timeout"
     # A GPU's watchdog turns a hang into a lost device.
     loop = evidence.loop if timed_out or evidence.failure_kind == "device-lost" else None
-    unending = "The shader does not end on the reference executor" + (" either" if evidence.maker else "")
+    unending = "The shader does not end on the reference executor" + (" either" if evidence.recorder else "")
     if loop and loop.is_endless:
         return "shader", loop.sentence or f"{unending}: {loop.description}."
     for charge in evidence.faults:
@@ -155,7 +155,7 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
             f"The capture ended here, perhaps through no fault of the driver: {evidence.examined.judgement.reason}. "
             "`tracetool check --device` on that machine would settle it."
         )
-    return _blame_maker(evidence, "did not finish" if timed_out else "crashed")
+    return _blame_device(evidence, "did not finish" if timed_out else "crashed")
 
 
 def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
@@ -163,20 +163,20 @@ def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
         if charge.rule.reaches(charge.finding, evidence.examined.views):
             return charge.rule.party, f"{charge.sentence}, which explains the wrong result."
     # A change that makes the shader give the expected values is better evidence than a note's reach.
-    symptom: Symptom = "unintended" if evidence.cause or evidence.maker is None else "wrong"
+    symptom: Symptom = "unintended" if evidence.cause or evidence.recorder is None else "wrong"
     if evidence.cause in ("", NOT_AS_MEANT) and (note := evidence.note_behind(symptom)):
         return _blame_note(note)
     if evidence.cause:
         return "shader", f"{evidence.cause}."
     count = sum(buffer.mismatched for buffer in evidence.examined.judgement.buffers)
     wrong = f"{plural(count, 'element')} outside what a correct device may produce"
-    if evidence.maker is None:
+    if evidence.recorder is None:
         return "undetermined", (
             f"The expected values have {wrong} from this shader, and the trace names no device that made them. If "
             "they are what the shader should compute, `tracetool check --device` shows whether it does. If a device "
             "wrote them, name it under `recorded_on`."
         )
-    return _blame_maker(evidence, f"wrote {wrong}")
+    return _blame_device(evidence, f"wrote {wrong}")
 
 
 def _blame_note(note: Charge) -> tuple[Blame, str]:
@@ -188,11 +188,11 @@ def _blame_note(note: Charge) -> tuple[Blame, str]:
     return note.rule.party, f"{note.sentence}, which reaches every element that differs{detail}."
 
 
-def _blame_maker(evidence: Evidence, event: str) -> tuple[Blame, str]:
-    maker = evidence.maker
-    if maker is None or maker.executed == "reference":
+def _blame_device(evidence: Evidence, event: str) -> tuple[Blame, str]:
+    recorder = evidence.recorder
+    if recorder is None or recorder.executed == "reference":
         return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
-    who = f"{maker.device} with driver {maker.driver_version}" if maker.driver_version else maker.device
+    who = f"{recorder.device} with driver {recorder.driver_version}" if recorder.driver_version else recorder.device
     if evidence.faults:
         obstacle = (
             f". {evidence.faults[0].sentence}, which does not explain that. If it stays once that is fixed, it is "
@@ -202,7 +202,7 @@ def _blame_maker(evidence: Evidence, event: str) -> tuple[Blame, str]:
         obstacle = f", but the shader is not known to be clean. Not checked: {evidence.unchecked[0]}."
     elif evidence.suspicions:
         obstacle = f", but the driver may not be at fault: {evidence.suspicions[0]}. Rule that out first."
-    elif maker.executed == "lowered":
+    elif recorder.executed == "lowered":
         obstacle = (
             ", but it ran tracetool's lowering of the shader, so the fault may be in either. A device that runs it "
             "natively would settle it."

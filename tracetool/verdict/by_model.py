@@ -28,16 +28,16 @@ from tracetool.verdict.views import as_numbers
 
 
 def settle_by_models(
-    comparison: Comparison, examined: Examination, settings: Settings, maker: Recorder | None
+    comparison: Comparison, examined: Examination, settings: Settings, writer: Recorder | None
 ) -> Examination:
-    """`maker` wrote the actual outputs. With a recording, each side is held to the model of its own device."""
+    """`writer` wrote the actual outputs. With a recording, each side is held to the model of its own device."""
     dispatch, evaluation, verdict = comparison.dispatch, examined.evaluation, examined.judgement.verdict
     if verdict == "identical" or not evaluation or evaluation.status != "ok" or not has_float_products(dispatch):
         return examined
     notable = next((pair for each in examined.views if (pair := (each, notable_deviation(each)))[1]), None)
     if (verdict == "match" and not notable) or _is_undefined(evaluation):
         return examined
-    sides = [(comparison.outputs, maker), *([(comparison.recorded, dispatch.recorder)] if comparison.recorded else [])]
+    sides = [(comparison.outputs, writer), *([(comparison.recorded, dispatch.recorder)] if comparison.recorded else [])]
     if verdict == "mismatch" and not any(_may_sum_in_half(dispatch, recorder) for _, recorder in sides):
         return examined
 

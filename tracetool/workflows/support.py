@@ -4,7 +4,7 @@ from typing import Literal
 
 from tracetool.devices.base import Device, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
-from tracetool.devices.vulkan.feature_filter import refusal
+from tracetool.devices.vulkan.feature_filter import why_unsupported
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Trace
 
@@ -43,4 +43,4 @@ def _way(dispatch: Dispatch, device: Device) -> tuple[Way, str]:
     route = device.route(dispatch, RunOptions())
     if isinstance(route.plan, str):
         return "unsupported", route.plan
-    return route.executed, "" if route.executed == "native" else refusal(device.capabilities, dispatch) or ""
+    return route.executed, "" if route.executed == "native" else why_unsupported(device.capabilities, dispatch) or ""

@@ -23,10 +23,10 @@ def lowered_dispatch(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -
     lowered = _lowered_kernel(device, kernel, _works_in_place(dispatch, kernel))
     if isinstance(lowered, str):
         return lowered
-    return _vector_refusal(dispatch, kernel) or replace(dispatch, kernel=lowered)
+    return _why_not_vectors(dispatch, kernel) or replace(dispatch, kernel=lowered)
 
 
-def _vector_refusal(dispatch: Dispatch, kernel: Kernel) -> str | None:
+def _why_not_vectors(dispatch: Dispatch, kernel: Kernel) -> str | None:
     if not kernel.reflection.has_vectors or not all(dispatch.groups):
         return None
     described = {matrix.shape for memory in dispatch.memories for matrix in memory.optimal}

@@ -53,7 +53,7 @@ class Plan:
         return replace(self, needs=needs, compile_only=True)
 
 
-def refusal(device: Capabilities, dispatch: Dispatch) -> str | None:
+def why_unsupported(device: Capabilities, dispatch: Dispatch) -> str | None:
     """Why the device cannot run the dispatch natively, or None if it can."""
     plan = plan_for(device, dispatch)
     return plan if isinstance(plan, str) else None

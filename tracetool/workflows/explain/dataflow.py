@@ -173,7 +173,7 @@ class Dataflow(Storage):
         definitions = (module.definition(word) for word, kind in pairs if kind == "IdRef")
         return [one.id for one in definitions if one.type and one.op != "OpFunction"]
 
-    def maker(self, source: Source) -> Node | None:
+    def producer(self, source: Source) -> Node | None:
         """The instruction that computed a value, or loaded it from outside the workgroup."""
         last = None
         while isinstance(source, Node):

@@ -64,9 +64,9 @@ class Explainer:
 
     def settings(self, dispatch: Dispatch, execution: Execution | None = None) -> Settings:
         stated = dispatch.kernel.subgroup_size if dispatch.kernel else None
-        maker = execution.recorder if execution else dispatch.recorder
+        recorder = execution.recorder if execution else dispatch.recorder
         size = stated or (execution.subgroup_size if execution else None)
-        return Settings(size, timeout=self.run.timeout, hardware=hardware_of(maker))
+        return Settings(size, timeout=self.run.timeout, hardware=hardware_of(recorder))
 
     def element(self, indices: list[int], slot: tuple[int, int] | None, index: int | None) -> Explanation:
         if index is not None:

@@ -114,6 +114,6 @@ def operands_of(flow: Dataflow, node: Node, value_of: Callable[[Node], Number | 
             value = None if flow.scalar(source, "undefined")[0] else value_of(source)
         elif isinstance(source, Outside):
             value = flow.constant(id, node)
-        maker = flow.maker(source) if isinstance(source, Node) and flow.scalar(source)[1] else None
-        found.append(Operand(id, value, tape.location(maker.time) if maker else None))
+        producer = flow.producer(source) if isinstance(source, Node) and flow.scalar(source)[1] else None
+        found.append(Operand(id, value, tape.location(producer.time) if producer else None))
     return tuple(found)

@@ -155,11 +155,11 @@ def _have_same_bounds(first: Evaluation, second: Evaluation) -> bool:
 
 
 def _wrong_in_recording(
-    dispatch: Dispatch, evaluation: Evaluation, timeout: float, maker: Recorder | None = None
+    dispatch: Dispatch, evaluation: Evaluation, timeout: float, recorder: Recorder | None = None
 ) -> int:
-    """With `maker`, its arithmetic model counts too."""
+    """With `recorder`, its arithmetic model counts too."""
     outputs = {**evaluation.outputs, **dispatch.recording}
-    recorded = Execution("ok", "native", outputs, recorder=maker if dispatch.recording else None)
+    recorded = Execution("ok", "native", outputs, recorder=recorder if dispatch.recording else None)
     judged = judge(dispatch, recorded, CompareOptions("reference", timeout=timeout), evaluation).judgement
     return sum(each.mismatched for each in judged.buffers) if judged.verdict == "mismatch" else 0
 

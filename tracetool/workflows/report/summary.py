@@ -86,10 +86,10 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
     wrong_in_cut, listing = _attached_dispatch(minimized, with_outputs=not shows_original)
 
     inputs = input_pictures(cut)
-    maker = ran_on or original.recorder
+    recorder = ran_on or original.recorder
     is_finding = failure.source == "shader"
     what = checked.findings[0].kind if is_finding else checked.verdict
-    where = f" on {shown(public_text(maker.device), 80)}" if maker and not is_finding else ""
+    where = f" on {shown(public_text(recorder.device), 80)}" if recorder and not is_finding else ""
     limit = f"GitHub's limit of {TRACKER_LIMIT // 10**6} MB"
     fit = f"within {limit}" if size <= TRACKER_LIMIT else f"which is over {limit}: share it by a link instead"
     rows = sections.rows_of(survey)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.vulkan.device import VulkanDevice
-from tracetool.devices.vulkan.feature_filter import refusal
+from tracetool.devices.vulkan.feature_filter import why_unsupported
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Dispatch
@@ -90,7 +90,7 @@ def is_lacking(device: Device, dispatch: Dispatch, execution: Execution) -> bool
     return (
         execution.status == "unsupported"
         and isinstance(device, VulkanDevice)
-        and refusal(device.capabilities, dispatch) is not None
+        and why_unsupported(device.capabilities, dispatch) is not None
     )
 
 
