@@ -3,11 +3,13 @@
 import os
 
 import tracetool
+from systems import linux_only
 from tracetool.workflows.compile import compile_trace
 from validation import validation_environment, validation_messages
 
 # A release's backports stay as they are, where sid moves.
 RADV = "radv@navi31+bookworm-backports"
+needs_radv = linux_only("RADV")
 
 
 def compile_validated(trace, folder, monkeypatch, capfd, *, device=RADV):

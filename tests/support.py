@@ -19,7 +19,7 @@ def tracetool(*arguments, env=None, cwd=None, timeout=300):
     """Run the command line as users do. A traceback fails the test."""
     command = [sys.executable, "-m", "tracetool", *map(str, arguments)]
     environment = {**os.environ, "TRACETOOL_DEBUG": "1", **(env or {})}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd, timeout=timeout)
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, cwd=cwd, timeout=timeout)
     assert "Traceback" not in done.stderr and "tracetool: internal error" not in done.stderr, done.stderr
     return done
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 from tracetool import toolchain
 
@@ -18,22 +19,27 @@ def validation_environment(folder, *, shader_accesses=False):
     with them, it reports hazards for writes to read-only bindings, whatever the barriers.
     """
     prefix = toolchain.install(toolchain.VALIDATION_LAYERS)
-    manifest = json.loads((prefix / "share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").read_text())
-    manifest["layer"]["library_path"] = str(prefix / "lib" / manifest["layer"]["library_path"])
-    layers = folder / "validation-layer"
-    layers.mkdir(parents=True, exist_ok=True)
-    (layers / "validation.json").write_text(json.dumps(manifest))
     return {
-        "VK_ADD_LAYER_PATH": str(layers),
+        **_finding(prefix, folder),
         "VK_INSTANCE_LAYERS": LAYER,
-        # NumPy would load the machine's C++ runtime first, which may be too old for the layer.
-        "LD_PRELOAD": str(prefix / "lib/libstdc++.so.6"),
         "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
         "VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": str(shader_accesses).lower(),
         "VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING": "false",
         "VK_KHRONOS_VALIDATION_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_LOG_MSG",
         "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error,warn,info",
     }
+
+
+def _finding(prefix, folder):
+    if sys.platform == "win32":
+        return {"VK_ADD_LAYER_PATH": str(prefix / "Library/bin/VkLayer_khronos_validation.json")}
+    manifest = json.loads((prefix / "share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").read_text())
+    manifest["layer"]["library_path"] = str(prefix / "lib" / manifest["layer"]["library_path"])
+    layers = folder / "validation-layer"
+    layers.mkdir(parents=True, exist_ok=True)
+    (layers / "validation.json").write_text(json.dumps(manifest))
+    # NumPy would load the machine's C++ runtime first, which may be too old for the layer.
+    return {"VK_ADD_LAYER_PATH": str(layers), "LD_PRELOAD": str(prefix / "lib/libstdc++.so.6")}
 
 
 def validation_messages(output):

@@ -14,11 +14,13 @@ import tracetool
 from apps import own, real
 from support import ROOT
 from support import tracetool as cli
+from systems import python
 from tracetool.capture.launcher import capture
 from tracetool.devices.select import driver_environment
 from validation import validation_environment, validation_messages
 
 NCNN = real.command("ncnn-gemm", None)
+CHATTER_AND_RUN = "import subprocess, sys; print('chatter', flush=True); sys.exit(subprocess.call(sys.argv[1:]))"
 
 
 def capturing(path, *words, **options):
@@ -53,7 +55,7 @@ def test_ncnn_on_a_gpu(tmp_path, gpu, name, everything):
 
 def test_ncnn_does_not_slip_past_the_layer_when_one_driver_file_is_named(tmp_path):
     """Nor when the machine has a driver but no loader, so that capture must bring one."""
-    variables = {"VK_DRIVER_FILES": driver_environment("lavapipe")["VK_DRIVER_FILES"].rstrip(":")}
+    variables = {"VK_DRIVER_FILES": driver_environment("lavapipe")["VK_DRIVER_FILES"].rstrip(os.pathsep)}
     assert cli("capture", "-o", tmp_path / "t", "--", *NCNN, env=variables).returncode == 0
 
 
@@ -67,7 +69,7 @@ def test_a_bundle_says_nothing_about_the_machine(tmp_path):
 
 
 def test_with_json_stdout_is_one_document(tmp_path):
-    script = ["sh", "-c", 'echo chatter; exec "$@"', "sh", *own.command("endings.status_7")]
+    script = python(CHATTER_AND_RUN, *own.command("endings.status_7"))
     done = capturing(tmp_path / "t", "--json", "--", *script)
     document = json.loads(done.stdout)
     assert (done.returncode, document["application_status"], document["recorded"]) == (7, 7, 2)
@@ -76,7 +78,7 @@ def test_with_json_stdout_is_one_document(tmp_path):
 
 LOAD_THE_DRIVER = """
 import ctypes, json, os, pathlib, time
-manifest = pathlib.Path(os.environ["VK_DRIVER_FILES"].rstrip(":"))
+manifest = pathlib.Path(os.environ["VK_DRIVER_FILES"].rstrip(os.pathsep))
 ctypes.CDLL(manifest.parent / json.loads(manifest.read_text())["ICD"]["library_path"])
 time.sleep(2)
 """
@@ -85,7 +87,7 @@ time.sleep(2)
 @pytest.mark.parametrize(
     ("words", "why"),
     [
-        (["true"], "did not use Vulkan"),
+        (python("pass"), "did not use Vulkan"),
         ([sys.executable, "-c", LOAD_THE_DRIVER], "the layer was bypassed"),
         ([sys.executable, "-c", "import vulkan as v; v.vkCreateInstance(v.VkInstanceCreateInfo(), None)"], "no device"),
         (own.command("endings.plain"), "2 dispatches, and none is cooperative; --all"),
@@ -105,7 +107,7 @@ def test_it_does_not_advise_a_device_when_one_was_given(tmp_path, program):
 
 
 def test_the_status_of_an_application_that_failed_comes_first(tmp_path):
-    assert capturing(tmp_path / "t", "--", "sh", "-c", "exit 5").returncode == 5
+    assert capturing(tmp_path / "t", "--", *python("raise SystemExit(5)")).returncode == 5
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_the_status_of_an_application_that_failed_comes_first(tmp_path):
 )
 def test_wrong_usage_is_refused_before_the_application_runs(tmp_path, words, message):
     (tmp_path / "taken").write_text("mine")
-    done = cli("capture", *words, "--", "touch", "ran", cwd=tmp_path)
+    done = cli("capture", *words, "--", *python("open('ran', 'w')"), cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr
     assert os.listdir(tmp_path) == ["taken"]
 
@@ -133,18 +135,18 @@ def test_an_application_that_does_not_exist(tmp_path):
 
 def test_force_keeps_the_old_trace_if_nothing_was_recorded(tmp_path):
     (tmp_path / "t.zip").write_text("old")
-    assert cli("capture", "-o", tmp_path / "t.zip", "--force", "--", "true").returncode == 2
+    assert cli("capture", "-o", tmp_path / "t.zip", "--force", "--", *python("pass")).returncode == 2
     assert (tmp_path / "t.zip").read_text() == "old"
 
 
 def test_without_the_layer_it_says_what_is_missing(tmp_path):
     with pytest.raises(tracetool.TracetoolError, match=r"C\+\+17 compiler"):
-        capture(["true"], tmp_path / "t", layer=tmp_path)
+        capture(python("pass"), tmp_path / "t", layer=tmp_path)
 
 
 def test_the_application_gets_its_environment_and_its_input(tmp_path):
-    script = 'read line; echo "$line $MINE ${OPENBLAS_NUM_THREADS-${OPENBLAS_THREAD_TIMEOUT-unset}}"'
-    words = [sys.executable, "-m", "tracetool", "capture", "-o", tmp_path / "t", "--", "sh", "-c", script]
-    environment = {"PATH": os.environ["PATH"], "MINE": "kept"}
+    script = "import os; print(input(), os.environ['MINE'], *(name for name in os.environ if 'BLAS' in name))"
+    words = [sys.executable, "-m", "tracetool", "capture", "-o", tmp_path / "t", "--", *python(script)]
+    environment = {name: value for name, value in os.environ.items() if "BLAS" not in name} | {"MINE": "kept"}
     done = subprocess.run(words, input="typed\n", env=environment, capture_output=True, text=True, timeout=60)
-    assert done.stdout == "typed kept unset\n"
+    assert done.stdout == "typed kept\n"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shlex
 import signal
 import subprocess
@@ -11,41 +10,51 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import tracetool
 from apps import own
 from support import tracetool as cli
+from systems import INTERRUPTED, IS_WINDOWS, KILLED, kill_job, linux_only, press_ctrl_c, start_as_job
 
 # Mesa declares the device lost when a wait takes longer than this many milliseconds.
 LOSING = {"MESA_VK_MAX_TIMEOUT": "2500"}
+ABORTED = 0xC0000409 if IS_WINDOWS else 128 + signal.SIGABRT
 
 
 def start(path, scenario, *options, announces_on="stdout", **popen):
     """Returns once the scenario says that it waits."""
     words = [sys.executable, "-m", "tracetool", "capture", "--device", "lavapipe", "-o", path, *options, "--"]
-    process = subprocess.Popen(
-        [*words, *own.command(scenario)], stdout=subprocess.PIPE, start_new_session=True, **popen
-    )
-    assert getattr(process, announces_on).readline() == b"waiting\n"
+    process = start_as_job([*words, *own.command(scenario)], stdout=subprocess.PIPE, **popen)
+    assert getattr(process, announces_on).readline().strip() == b"waiting"
     return process
 
 
-@pytest.mark.parametrize(("scenario", "status"), [("abort", 134), ("kill", 137), ("status_7", 7)])
+def limit_file_size(process):
+    psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (100_000, 100_000))
+
+
+@pytest.mark.parametrize(("scenario", "status"), [("abort", ABORTED), ("kill", KILLED), ("status_7", 7)])
 def test_a_sudden_end(tmp_path, lavapipe, scenario, status):
     run = own.run(tmp_path, f"endings.{scenario}", careful=False)
-    assert run.result.exit_code == status
+    assert run.result.exit_code % (1 << 32) == status
     run.check_outputs(scenario)
     assert tracetool.replay(run.trace, lavapipe).verdict == "identical"
 
 
 @pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGTERM)]
+    ("send", "status"),
+    [
+        (press_ctrl_c, INTERRUPTED),
+        pytest.param(lambda process: process.send_signal(signal.SIGINT), 130, marks=linux_only("signals")),
+        pytest.param(subprocess.Popen.terminate, 143, marks=linux_only("signals")),
+    ],
 )
-def test_a_signal_ends_the_application_and_keeps_the_trace(tmp_path, send, number):
+def test_a_signal_ends_the_application_and_keeps_the_trace(tmp_path, send, status):
     with start(tmp_path / "t.zip", "endings.sleep") as process:
-        send(process.pid, number)
-        assert process.wait(60) == 128 + number
+        send(process)
+        assert process.wait(60) == status
     assert [bool(each.recording) for each in tracetool.open_trace(tmp_path / "t.zip").dispatches] == [True, True]
     assert os.listdir(tmp_path) == ["t.zip"]
 
@@ -55,7 +64,7 @@ def test_if_tracetool_is_killed_too_its_partial_folder_is_a_trace(tmp_path, lava
         [partial] = tmp_path.glob("t.zip.partial-*")
         while len(tracetool.open_trace(partial).dispatches) < 2:
             time.sleep(0.05)
-        os.killpg(process.pid, signal.SIGKILL)
+        kill_job(process)
     assert tracetool.open_trace(partial).timeline.dispatch_count == 2
     assert [each.verdict for each in tracetool.replay(tracetool.open_trace(partial), lavapipe).dispatches] == [
         "identical"
@@ -65,8 +74,8 @@ def test_if_tracetool_is_killed_too_its_partial_folder_is_a_trace(tmp_path, lava
 def test_ctrl_c_during_a_hang_keeps_the_dispatch_with_its_inputs(tmp_path):
     with start(tmp_path / "t", "endings.hang") as process:
         time.sleep(1)
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(60) == 128 + signal.SIGKILL
+        press_ctrl_c(process)
+        assert process.wait(60) == KILLED
     trace = tracetool.open_trace(tmp_path / "t")
     finished, hung = trace.dispatches
     assert "stopped while the driver ran" in hung.failure and hung.failure_kind == "stopped" and not hung.recording
@@ -82,7 +91,7 @@ def test_a_lost_device_names_the_command_that_catches_the_dispatch(tmp_path):
     assert done.returncode == 9 and len(trace.dispatches) == 1
     assert "VK_ERROR_DEVICE_LOST" in trace.notes[0]
 
-    program, *again = shlex.split(done.stderr.splitlines()[-1])
+    program, *again = (word.strip('"') for word in shlex.split(done.stderr.splitlines()[-1], posix=not IS_WINDOWS))
     assert program == "tracetool" and "--careful" in again
     cli(*again, env=LOSING)
     _, lost = tracetool.open_trace(tmp_path / "a trace").dispatches
@@ -94,7 +103,7 @@ def test_a_lost_device_names_the_command_that_catches_the_dispatch(tmp_path):
 def test_a_dispatch_that_crashes_the_driver_crashes_it_again_in_a_replay(tmp_path, lavapipe):
     run = own.run(tmp_path, "endings.plain", device="lavapipe@26.0.3", all=True)
     [dispatch] = run.trace.dispatches
-    assert run.result.exit_code > 128 and "while the driver ran this dispatch" in dispatch.failure
+    assert run.result.exit_code % (1 << 32) > 128 and "while the driver ran this dispatch" in dispatch.failure
     assert dispatch.failure_kind == "crash" and dispatch.recorder.properties.products is None
     with tracetool.open_device("lavapipe@26.0.3", shader_cache=False) as broken:
         assert tracetool.replay(run.trace, broken).verdict == "crash"
@@ -119,12 +128,13 @@ def test_a_shader_that_the_driver_would_not_compile_is_kept(tmp_path):
     assert "VK_ERROR_UNKNOWN" in failed.failure and "CooperativeVectorNV" in failed.kernel.reflection.capabilities
 
 
+@linux_only("a limit on the size of files")
 def test_when_nothing_more_can_be_written_the_application_runs_on(tmp_path, lavapipe):
     """A limit on the size of files fails a write as a full disk does, and needs no root."""
     with start(
         tmp_path / "t", "endings.pause_then_new_weights", stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        limit_file_size(process)
         _, printed = process.communicate(b"\n", timeout=60)
     assert process.returncode == 0 and b"pause_then_new_weights passed" in printed and b"Traceback" not in printed
     trace = tracetool.open_trace(tmp_path / "t")
@@ -132,13 +142,14 @@ def test_when_nothing_more_can_be_written_the_application_runs_on(tmp_path, lava
     assert tracetool.replay(trace, lavapipe).verdict == "identical"
 
 
+@linux_only("a limit on the size of files")
 def test_a_zip_that_cannot_be_written_leaves_the_capture_beside_it(tmp_path, lavapipe):
     options = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "announces_on": "stderr"}
     with start(tmp_path / "t.zip", "endings.pause_after_new_weights", "--json", **options) as process:
         [partial] = tmp_path.glob("t.zip.partial-*")
         while len(tracetool.open_trace(partial).dispatches) < 2:
             time.sleep(0.05)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+        limit_file_size(process)
         printed, messages = process.communicate(b"\n", timeout=60)
     result = json.loads(printed)
     assert process.returncode == 2 and list(tmp_path.iterdir()) == [partial] == [Path(result["output"])]

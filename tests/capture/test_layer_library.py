@@ -2,8 +2,10 @@
 
 import subprocess
 
+from systems import linux_only
 from tracetool.capture.application import LAYER_FOLDER
 
+pytestmark = linux_only("ELF; tests/install has Windows's library")
 LIBRARY = LAYER_FOLDER / "libcapture_layer.so"
 
 

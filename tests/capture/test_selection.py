@@ -1,7 +1,5 @@
 """Big applications: choosing dispatches, and what they cost."""
 
-import os
-import signal
 import subprocess
 import sys
 
@@ -9,6 +7,7 @@ import pytest
 
 import tracetool
 from apps import own
+from systems import kill_job, linux_only, start_as_job
 from tracetool.trace.events import Dispatched, Unrecorded
 
 
@@ -81,9 +80,9 @@ def test_the_size_limit_bounds_the_disk_too_and_a_kill_leaves_the_first_dispatch
     application = own.command("endings.late_events", "endings.sleep")
     options = ["-o", tmp_path / "t", "--device", "lavapipe", "--max-size", "2500K"]
     words = [sys.executable, "-m", "tracetool", "capture", *options, "--", *application]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as process:
-        assert process.stdout.readline() == b"waiting\n"
-        os.killpg(process.pid, signal.SIGKILL)
+    with start_as_job(words, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().strip() == b"waiting"
+        kill_job(process)
     [partial] = tmp_path.glob("t.partial-*")
     assert sum(file.stat().st_size for file in partial.rglob("*")) < 16 << 20
     trace = tracetool.open_trace(partial)
@@ -106,6 +105,7 @@ print(result.recorded, *(resource.getrusage(who).ru_maxrss for who in (resource.
 """
 
 
+@linux_only("the peak memory of ended processes")
 def test_memory_does_not_grow_with_what_one_submit_touches(tmp_path):
     """The submit's copies come to 1.9 GiB. The limit leaves room for all of the shared memory and for the driver."""
     words = [sys.executable, "-c", PEAK_MEMORY, tmp_path / "t", *own.command("endings.shared_weights")]

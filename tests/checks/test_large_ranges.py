@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from checks.cases import A_GPU, checked, dispatch
+from systems import linux_only
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
@@ -47,6 +48,7 @@ def test_a_wrong_element_is_found_anywhere_in_the_range(wrong):
         assert [each.offset for each in result.patterns] == [0]
 
 
+@linux_only("the peak memory of ended processes")
 def test_memory_follows_the_written_bytes(tmp_path):
     write_trace(Trace((thirds(64 << 20, 50_000_000),)), tmp_path / "trace")
     command = [sys.executable, "-m", "tracetool", "check", "--json", tmp_path / "trace"]

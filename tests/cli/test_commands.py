@@ -1,7 +1,6 @@
 """The contract: commands, JSON and exit codes, on lavapipe."""
 
 import os
-import pty
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from support import gemm, glsl_kernel, tracetool, tracetool_json
+from systems import linux_only
 from tracetool import Trace, build_dispatch, write_trace
 from tracetool.cli import COMMANDS, cli
 
@@ -130,12 +130,13 @@ def test_text_from_a_trace_stays_text(tmp_path):
         assert r"a\x1b[2J\x9b\u202e" in printed and printed.replace("\n", "").isprintable()
 
 
+@linux_only("a pseudo-terminal")
 def test_long_work_shows_progress_on_a_terminal():
     script = """import time
 from tracetool.cli.printing import progress_bar
 with progress_bar("Working", 4) as advance:
     for _ in range(4): time.sleep(0.2); advance()"""
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     environment = {**os.environ, "TERM": "xterm"}
     done = subprocess.run([sys.executable, "-c", script], stderr=terminal, stdout=subprocess.PIPE, env=environment)
     assert b"Working" in os.read(screen, 65536) and not done.stdout

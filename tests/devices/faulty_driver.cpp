@@ -1,8 +1,12 @@
 // A Vulkan driver that is lavapipe, but for its name and for the one fault that the variable FAULT names.
 // LAVAPIPE is the path of the real library.
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
 
 #include <cstdint>
 #include <cstdio>
@@ -16,8 +20,13 @@ constexpr int kDeviceLost = -4;
 constexpr int kDiscreteGpu = 2;
 
 void* real(const char* name) {
+#ifdef _WIN32
+    static HMODULE library = LoadLibraryExA(LAVAPIPE, nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
+    return reinterpret_cast<void*>(GetProcAddress(library, name));
+#else
     static void* library = dlopen(LAVAPIPE, RTLD_NOW);
     return dlsym(library, name);
+#endif
 }
 
 bool is_fault(const char* name) { return getenv("FAULT") && !strcmp(getenv("FAULT"), name); }
@@ -29,7 +38,7 @@ bool is_fault(const char* name) { return getenv("FAULT") && !strcmp(getenv("FAUL
 }
 
 [[noreturn]] void hang() {
-    for (;;) pause();
+    for (;;) sleep(1000);
 }
 
 int lose_device() { return kDeviceLost; }

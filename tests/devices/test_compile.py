@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tracetool
-from radv import RADV, compile_validated
+from radv import RADV, compile_validated, needs_radv
 from support import ROOT, gemm, glsl_kernel, tracetool_json
 from support import tracetool as cli
 from tracetool.devices.drivers import named_driver
@@ -35,6 +35,7 @@ def rdna_gemm(tmp_path):
     return tmp_path / "gemm"
 
 
+@needs_radv
 def test_it_gives_statistics_and_machine_code(rdna_gemm, tmp_path):
     status, result = tracetool_json("compile", rdna_gemm, "--device", RADV, "-o", tmp_path / "code")
     [kernel] = result["kernels"]
@@ -44,6 +45,7 @@ def test_it_gives_statistics_and_machine_code(rdna_gemm, tmp_path):
     assert cli("compile", rdna_gemm, "--device", RADV, "-o", tmp_path / "code").returncode == 2
 
 
+@needs_radv
 def test_two_drivers_differ(rdna_gemm):
     older = RADV.replace("navi31", "navi21")  # RDNA2 has no matrix instructions.
     _, result = tracetool_json("compile", rdna_gemm, "--device", RADV, "--device", older)
@@ -53,6 +55,7 @@ def test_two_drivers_differ(rdna_gemm):
     assert f"+{counts[1] - counts[0]}" in cli("compile", rdna_gemm, "--device", RADV, "--device", older).stdout
 
 
+@needs_radv
 def test_a_driver_that_executes_nothing_passes_and_fails_nothing(radv):
     zeros = np.zeros(32, "u4")
     for values, expected in ((zeros, zeros), (zeros + 1, zeros + 32)):
@@ -63,6 +66,7 @@ def test_a_driver_that_executes_nothing_passes_and_fails_nothing(radv):
     assert done.returncode == 2 and "executes nothing" in done.stderr
 
 
+@needs_radv
 def test_a_report_has_the_machine_code(radv, tmp_path):
     dispatch = gemm(32, 32, 32, tile=(16, 16, 16), lanes=32)
     [(index, right)] = dispatch.recording.items()
@@ -72,6 +76,7 @@ def test_a_report_has_the_machine_code(radv, tmp_path):
     assert "v_wmma_f32_16x16x16_f16" in (tmp_path / "report/report.html").read_text()
 
 
+@needs_radv
 def test_a_subgroup_size_that_matters_is_pinned(radv):
     """Left alone, RADV reports 64 lanes and gives this small workgroup 32."""
     dispatch = tracetool.build_dispatch(glsl_kernel(SUM), (1, 1, 1), [np.ones(32, "u4")])
@@ -88,6 +93,7 @@ def test_lavapipe_shows_its_code_and_its_crash(tmp_path):
     assert "no compiler" in cli("compile", SCALE, "--device", "reference").stderr
 
 
+@needs_radv
 def test_a_compiler_crash_is_bisected_without_a_gpu():
     status, result = tracetool_json("bisect", SCALE, RADV, "lavapipe@26.0.3", "--compile")
     assert (status, result["change"], result["first_after"]) == (0, "broke", "lavapipe@26.0.3")
@@ -95,6 +101,7 @@ def test_a_compiler_crash_is_bisected_without_a_gpu():
     assert status == 125 and "--compile" in result["steps"][0]["reason"]
 
 
+@needs_radv
 def test_a_crash_of_radv_is_reduced_without_its_gpu(radv):
     """Mesa 25.0.7 dies of these matrices in structures and arrays. 26.2 compiles this."""
     source = """#version 450
@@ -125,6 +132,7 @@ def test_a_crash_of_radv_is_reduced_without_its_gpu(radv):
     assert [each.status for each in tracetool.compile_trace(small, [radv]).kernels] == ["crash"]
 
 
+@needs_radv
 def test_a_mesa_build_is_registered_with_its_shim(tmp_path):
     driver, build = named_driver(RADV), tmp_path / "build"
     build.mkdir()
@@ -154,6 +162,7 @@ def test_known_switches_and_the_users_own(faulty_driver, tmp_path):
 
 
 @pytest.mark.apps
+@needs_radv
 def test_every_kernel_of_the_suite_becomes_a_valid_pipeline(radv, tmp_path, monkeypatch, capfd):
     cases = [entry.case for entry in suite_entries(radv.info, lower=True) if entry.case]
     with compiling(cases) as prepare:

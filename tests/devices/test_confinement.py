@@ -15,19 +15,25 @@ import pytest
 
 from device_cases import passes, scale, wild, words
 from support import gemm, glsl_kernel
+from systems import IS_WINDOWS, linux_only, skip_unless_linux
 from tracetool.devices.drivers import named_driver
 from tracetool.devices.select import open_device
 from tracetool.devices.vulkan.control import control_dispatch
 from tracetool.devices.vulkan.file_broker import start_broker
 from tracetool.devices.vulkan.replies import load_reply
 from tracetool.errors import UnsupportedError
-from tracetool.system import sandbox
 from tracetool.toolchain import cache_folder
 from tracetool.tools import run_tool
 from tracetool.trace.build import build_dispatch
 from tracetool.trace.reader import open_trace
 
-needs_landlock = pytest.mark.skipif(not sandbox.landlock_version(), reason="the kernel has no Landlock")
+if not IS_WINDOWS:
+    from tracetool.system import sandbox
+
+confined = linux_only("confinement")
+needs_landlock = (
+    confined if IS_WINDOWS else pytest.mark.skipif(not sandbox.landlock_version(), reason="the kernel has no Landlock")
+)
 
 
 def compile_library(source, library, *flags):
@@ -40,6 +46,7 @@ def compile_library(source, library, *flags):
 
 @pytest.fixture(scope="session")
 def probe_library(tmp_path_factory):
+    skip_unless_linux("confinement")
     source = Path(__file__).with_name("probe.cpp").read_text()
     return compile_library(source, tmp_path_factory.mktemp("probe") / "probe.so")
 
@@ -76,6 +83,7 @@ def process_file(device, name):
     return Path(f"/proc/{device._starting.child._process.pid}/{name}").read_text()
 
 
+@confined
 def test_the_process_has_drivers_variables_and_no_secrets_or_privileges(monkeypatch):
     kept = ["MESA_X", "RADV_DEBUG", "ACO_DEBUG", "INTEL_DEBUG", "NAK_DEBUG", "NVK_DEBUG", "LP_X", "GALLIVM_X"]
     kept += ["__GL_X", "__NV_PRIME_RENDER_OFFLOAD", "VK_X", "DRI_PRIME"]
@@ -127,6 +135,7 @@ def test_a_thread_from_before_the_confinement_is_reached_or_reported(probe_libra
         assert device.capabilities.protections.files == sandbox.can_restrict_all_threads()
 
 
+@confined
 def test_the_broker_opens_a_traces_data_and_not_what_lies_beside_it(tile):
     (tile / "secret").write_text("hunter2")
     pickle.dumps(open_trace(tile).dispatches[0].memories)
@@ -228,6 +237,7 @@ def test_the_memory_bound_is_unsupported_and_grows_with_the_buffers(monkeypatch)
         execution = device.run(build_dispatch(greedy, (1024, 1, 1), [words(0, 0)]))
         assert execution.status == "unsupported" and "memory bound of 600 MiB" in execution.reason
         assert device.run(large).status == "ok"
+        skip_unless_linux("the peak of another process")
         assert int(process_file(device, "status").partition("VmHWM:")[2].split()[0]) > 600 << 10
 
 
@@ -243,6 +253,7 @@ def test_a_tool_reads_only_its_own_folder(tmp_path):
     assert (tmp_path / "a.spv").read_bytes()  # This thread is as free as it was.
 
 
+@confined
 def test_devices_verbose_lists_the_protections():
     command = [sys.executable, "-m", "tracetool", "devices", "--device", "lavapipe", "--verbose", "--json"]
     [device] = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["devices"]
@@ -251,6 +262,7 @@ def test_devices_verbose_lists_the_protections():
 
 
 @pytest.mark.gpu
+@confined
 def test_a_gpu_runs_confined(gpu, tile):
     protections = gpu.capabilities.protections
     assert protections.environment and protections.privileges and protections.network and protections.memory

@@ -1,35 +1,22 @@
 """Crashes and hangs: each is the result of one dispatch, and leaves nothing behind."""
 
 import os
-import resource
-import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 from queue import Empty
 
 import pytest
 
 from device_cases import passes, scale, spin, wild
 from support import ROOT, gemm
+from systems import ABORT, BAD_ACCESS, IS_WINDOWS, children, is_running, kill
 from tracetool import system
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import list_devices, open_device
 from tracetool.devices.vulkan.process import ChildLostError
 from tracetool.errors import UnsupportedError
-
-
-def children(pid):
-    return {int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()}
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_a_crash_in_a_batch_belongs_to_its_dispatch():
@@ -39,7 +26,7 @@ def test_a_crash_in_a_batch_belongs_to_its_dispatch():
         executions = list(device.run_all(dispatches, RunOptions()))
     for dispatch, execution in zip(dispatches, executions, strict=True):
         if dispatch is bad:
-            assert (execution.status, execution.reason) == ("crash", "the driver's process died of SIGSEGV")
+            assert (execution.status, execution.reason) == ("crash", f"the driver's process died of {BAD_ACCESS}")
         else:
             assert passes(dispatch, execution) and not execution.flaky_crash
 
@@ -74,16 +61,25 @@ def test_a_hang_is_a_timeout_and_the_rest_still_run():
     assert children(os.getpid()) == before
 
 
-def test_the_real_regression_of_lavapipe_26_0_3(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture
+def core_dumps():
+    """Allows them, as far as this process may."""
+    if IS_WINDOWS:
+        yield
+        return
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_CORE)
     resource.setrlimit(resource.RLIMIT_CORE, (limits[1], limits[1]))
-    try:
-        with open_device("lavapipe@26.0.3", shader_cache=False) as device:
-            dispatch = gemm()
-            execution = device.run(dispatch)
-    finally:
-        resource.setrlimit(resource.RLIMIT_CORE, limits)
+    yield
+    resource.setrlimit(resource.RLIMIT_CORE, limits)
+
+
+def test_the_real_regression_of_lavapipe_26_0_3(tmp_path, monkeypatch, capfd, core_dumps):
+    monkeypatch.chdir(tmp_path)
+    with open_device("lavapipe@26.0.3", shader_cache=False) as device:
+        dispatch = gemm()
+        execution = device.run(dispatch)
     # Which of the two it is depends on the processor.
     assert execution.status == "crash" or not passes(dispatch, execution)
     assert list(tmp_path.iterdir()) == []
@@ -93,7 +89,7 @@ def test_the_real_regression_of_lavapipe_26_0_3(tmp_path, monkeypatch, capfd):
 @pytest.mark.parametrize(
     ("fault", "status", "reason"),
     [
-        ("compiler crash", "crash", "the driver's process died of SIGABRT: the driver's last words"),
+        ("compiler crash", "crash", f"the driver's process died of {ABORT}: the driver's last words"),
         ("compiler hang", "timeout", "no answer in 2 s"),
         ("lost", "crash", "vkWaitForFences returned VK_ERROR_DEVICE_LOST"),
     ],
@@ -114,7 +110,7 @@ def test_a_crash_that_does_not_come_again_blames_nobody_and_is_not_hidden(faulty
     with open_device(faulty_driver) as device:
         executions = list(device.run_all(dispatches, RunOptions()))
     assert all(map(passes, dispatches, executions))
-    assert ["SIGABRT" in each.flaky_crash for each in executions] == [False, True, False]
+    assert [ABORT in each.flaky_crash for each in executions] == [False, True, False]
 
 
 def test_a_crash_in_the_shape_query_leaves_a_device_without_matrices(faulty_driver, monkeypatch):
@@ -134,7 +130,7 @@ def test_a_driver_that_cannot_start_is_an_error(faulty_driver, monkeypatch):
     monkeypatch.setenv("FAULT", "start")
     with open_device(faulty_driver) as device:
         for _ in range(2):
-            with pytest.raises(UnsupportedError, match=r"failed while it was starting: .*SIGABRT"):
+            with pytest.raises(UnsupportedError, match=f"failed while it was starting: .*{ABORT}"):
                 device.run(scale())
 
 
@@ -143,7 +139,7 @@ def test_a_child_that_is_killed_from_outside_is_not_the_drivers_fault():
     with open_device("lavapipe") as device:
         assert device.run(spin(False)).status == "ok"
         [child] = children(os.getpid()) - before
-        os.kill(child, signal.SIGKILL)
+        kill(child)
         dispatch = scale()
         execution = device.run(dispatch)
     assert passes(dispatch, execution) and not execution.flaky_crash

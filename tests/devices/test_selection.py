@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from device_cases import passes, scale
+from systems import linux_only
 from tracetool.devices import drivers
 from tracetool.devices.select import driver_environment, list_devices, open_device
 from tracetool.errors import TracetoolError
@@ -95,6 +96,7 @@ def test_an_application_sees_only_the_chosen_device(two_devices):
     assert name.startswith("llvmpipe")
 
 
+@linux_only("Windows searches PATH last")
 def test_an_application_gets_no_library_but_the_loader():
     variables = drivers.own_loader_environment()
     folder = Path(variables["LD_LIBRARY_PATH"].split(os.pathsep)[0])

@@ -9,7 +9,7 @@ import pytest
 import extension_cases as cases
 import pointer_cases
 from extension_cases import BF16, F16, F32, MICROSCALING, QCOM, case, numbers
-from radv import compile_validated
+from radv import compile_validated, needs_radv
 from tracetool import CompareOptions, RunOptions, Trace, check, open_trace, replay, write_trace
 from tracetool.devices.vulkan.needs import shader_needs
 from tracetool.spirv.subgroups import depends_on_subgroups
@@ -155,6 +155,7 @@ def test_minimize_keeps_the_mismatch(name):
     assert check(small.trace).verdict == "mismatch"
 
 
+@needs_radv
 def test_radv_compiles_them(tmp_path, monkeypatch, capfd):
     trace = Trace(tuple(make() for make, _ in ONE_OF_EACH.values()))
     usual, lowered, messages = compile_validated(trace, tmp_path, monkeypatch, capfd)

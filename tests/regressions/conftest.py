@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from devices.conftest import faulty_driver  # noqa: F401
+from tracetool.toolchain import cache_folder
 
 
 @pytest.fixture(autouse=True)
 def own_registry(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("TRACETOOL_CACHE", str(cache_folder()))  # On Windows it would move too.
+    for name in ("XDG_CONFIG_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, str(tmp_path / "config"))
 
 
 @pytest.fixture

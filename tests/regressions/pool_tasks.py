@@ -1,10 +1,10 @@
 """Tasks for the pool's tests, in a module that other processes can import. Each ignores what its worker holds."""
 
 import os
-import signal
 import time
 from pathlib import Path
 
+from systems import kill
 from tracetool.errors import TraceError
 
 
@@ -25,10 +25,10 @@ def wait_for_or_touch(task, *_):
 def die_while_there_are_tokens(folder, *_):
     for token in Path(folder).iterdir():
         token.unlink()
-        os.kill(os.getpid(), signal.SIGKILL)
+        kill(os.getpid())
     return "done"
 
 
 def note_pid_and_hang(folder, *_):
     Path(folder, str(os.getpid())).touch()
-    signal.pause()
+    time.sleep(3600)

@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 from device_cases import scale, wild
 from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
+from systems import linux_only
 from tracetool import BisectOptions, CompareOptions, Trace, UnsupportedError, bisect, build_dispatch, open_trace
 from tracetool.cli import cli
 from tracetool.devices.drivers import named_driver
@@ -157,6 +158,7 @@ def test_a_state_file_names_each_driver_to_install(tmp_path):
     assert status == 2 and "another trace" in report["error"] and state.read_bytes() == before
 
 
+@linux_only("the recipe is a shell script")
 def test_git_bisect_run_follows_the_documented_recipe(tmp_path):
     """Each commit selects a real driver. `ninja` puts its manifest where Mesa's build does."""
     recipe = re.search(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs/bisect.md").read_text(), re.S)[1]

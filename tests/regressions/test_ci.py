@@ -1,10 +1,12 @@
 """Many traces, known failures, JUnit XML and the pytest plug-in."""
 
 import re
+import shutil
 import subprocess
 import sys
 import xml.etree.ElementTree as xml
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,7 +40,8 @@ def folder(tmp_path_factory):
     write_trace(Trace((wild(crashes=True),)), root / ".hidden/crash.zip")
     with zipfile.ZipFile(root / "logs.zip", "w") as archive:
         archive.writestr("log.txt", "no trace")
-    (root / "deep/loop").symlink_to(root)
+    with suppress(OSError):  # Windows may refuse a link.
+        (root / "deep/loop").symlink_to(root)
     return root
 
 
@@ -148,7 +151,7 @@ def test_the_documented_jobs_run(folder, tmp_path):
     github, gitlab = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.S))
     lines = [step.get("run", "") for step in github["jobs"]["traces"]["steps"]] + gitlab["traces"]["script"]
     commands = {line for line in lines if line.startswith("tracetool ")}
-    (tmp_path / "traces").symlink_to(folder)
+    shutil.copytree(folder, tmp_path / "traces", symlinks=True)
     (tmp_path / "known-failures.txt").write_text("mixed.zip,mismatch\nimage.zip,unsupported")
     assert commands
     for command in commands:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -10,6 +9,7 @@ import time
 import pytest
 
 from support import ROOT, tracetool
+from systems import LIBRARY_ENDING, linux_only, press_ctrl_c, start_as_job
 from tracetool import TracetoolError, list_devices
 from tracetool.devices.drivers import named_driver
 from tracetool.devices.select import driver_environment
@@ -37,15 +37,15 @@ def test_interrupted_and_concurrent_installs_then_removal(tmp_path):
 
     def start():
         command = [sys.executable, "-m", "tracetool", "drivers", "install", "lavapipe@26.2.3"]
-        return subprocess.Popen(command, env=os.environ | variables, stderr=subprocess.PIPE, text=True)
+        return start_as_job(command, env=os.environ | variables, stderr=subprocess.PIPE, text=True)
 
-    for ending in (signal.SIGINT, signal.SIGKILL):
+    for ending in (press_ctrl_c, subprocess.Popen.kill):
         with start() as process:
             while not prefix.exists() and process.poll() is None:
                 time.sleep(0.005)
-            process.send_signal(ending)
+            ending(process)
         assert process.returncode != 0 and listing("--installed", env=variables) == {}
-        assert ending == signal.SIGKILL or not prefix.exists()
+        assert ending is not press_ctrl_c or not prefix.exists()
 
     processes = [start(), start()]
     assert "".join(each.communicate()[1] for each in processes).count("Fetching mesa-lavapipe") == 1
@@ -76,8 +76,8 @@ def manifest_for(library):
 def test_a_build_folder_gives_its_own_library_and_keeps_its_environment(faulty_driver, tmp_path):
     build = tmp_path / "build/src"
     build.mkdir(parents=True)
-    os.link(faulty_driver.replace(".json", ".so"), build / "libown.so")
-    (build / "lvp_devenv_icd.json").write_text(manifest_for(build / "libown.so"))
+    os.link(faulty_driver.replace(".json", LIBRARY_ENDING), library := build / f"own{LIBRARY_ENDING}")
+    (build / "lvp_devenv_icd.json").write_text(manifest_for(library))
     (build / "a_installed_icd.json").write_text(named_driver("lavapipe").manifest.read_text())
     done = tracetool("drivers", "register", "mine", build.parent, "--env", "LP_NATIVE_VECTOR_WIDTH=128")
     assert done.returncode == 0 and "lvp_devenv_icd.json: Faulty 100" in done.stdout
@@ -85,9 +85,10 @@ def test_a_build_folder_gives_its_own_library_and_keeps_its_environment(faulty_d
     assert listing("--installed")["mine"] == "registered"
     assert "--force" in tracetool("drivers", "register", "mine", build).stderr
     assert tracetool("drivers", "remove", "mine").returncode == 0
-    assert named_driver("mine") is None and (build / "libown.so").exists()
+    assert named_driver("mine") is None and library.exists()
 
 
+@linux_only("LD_LIBRARY_PATH")
 def test_an_unpacked_drivers_library_comes_before_the_systems(faulty_driver, tmp_path, monkeypatch):
     for folder in ("vendor", "system"):
         (tmp_path / folder).mkdir()

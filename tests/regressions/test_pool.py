@@ -1,13 +1,11 @@
 """The pool's one rule, on every kind of worker."""
 
 import os
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +13,7 @@ from device_cases import scale
 from regressions.dask_cluster import Cluster, wait_for
 from regressions.pool_tasks import die_while_there_are_tokens, square, wait_for_or_touch
 from support import ROOT
+from systems import children, is_running, linux_only, press_ctrl_c, start_as_job
 from tracetool import Trace, TraceError, UnsupportedError, open_device, write_trace
 from tracetool.workflows.fleet import client as fleet_client
 from tracetool.workflows.pool import ATTEMPTS, Pool, default_jobs
@@ -109,13 +108,6 @@ def test_a_task_that_kills_every_worker_is_lost(pool, tmp_path, monkeypatch):
         list(pool.map(die_while_there_are_tokens, items))
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
 HANGING = """
 import sys
 from regressions.pool_tasks import note_pid_and_hang
@@ -128,18 +120,14 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_no_process_outlives_its_parent(number, tmp_path):
+@pytest.mark.parametrize("end", [press_ctrl_c, subprocess.Popen.kill])
+def test_no_process_outlives_its_parent(end, tmp_path):
     command = [sys.executable, "-c", HANGING, tmp_path]
-    parent = subprocess.Popen(command, env=os.environ | IMPORTABLE, stderr=subprocess.PIPE, process_group=0)
+    parent = start_as_job(command, env=os.environ | IMPORTABLE, stderr=subprocess.PIPE)
     wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
-    os.killpg(parent.pid, number)
+    end(parent)
     assert parent.communicate()[1] == b""
     wait_for(lambda: not any(is_running(each.name) for each in tmp_path.iterdir()))
-
-
-def children(pid):
-    return {int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in file.read_text().split()}
 
 
 def test_an_early_stop_ends_the_processes_at_work(tmp_path):
@@ -153,15 +141,16 @@ def test_an_early_stop_ends_the_processes_at_work(tmp_path):
 def test_ctrl_c_ends_the_drivers_of_a_replay_without_a_verdict(tmp_path, faulty_driver):
     write_trace(Trace((scale(),)), tmp_path / "a.zip")
     command = [sys.executable, "-m", "tracetool", "replay", *["a.zip"] * 4, "-j", "2", "--device", faulty_driver]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "process_group": 0}
-    parent = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"FAULT": "compiler hang"}, **options)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    parent = start_as_job(command, cwd=tmp_path, env=os.environ | {"FAULT": "compiler hang"}, **options)
     drivers = wait_for(lambda: len(found := children(parent.pid)) == 2 and found)
-    os.killpg(parent.pid, signal.SIGINT)
+    press_ctrl_c(parent)
     output, errors = parent.communicate()
     assert parent.returncode and output == "" and "Traceback" not in errors
     wait_for(lambda: not any(map(is_running, drivers)))
 
 
+@linux_only("control groups")
 def test_the_default_jobs_fit_a_container(tmp_path, monkeypatch):
     monkeypatch.setattr("tracetool.system.posix._CGROUP", tmp_path)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)

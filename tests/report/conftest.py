@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from systems import skip_unless_linux
 from tracetool import toolchain
 from tracetool.devices.drivers import own_loader
 from tracetool.devices.select import driver_environment, open_device
@@ -20,13 +21,14 @@ def broken_lavapipe():
 @pytest.fixture(scope="session")
 def reproduce():
     """Builds an exported program, which must give no warning, and runs it from another folder."""
-    flags = [
-        f"CPPFLAGS=-I{toolchain.install(HEADERS) / 'include'}",
-        f"LDFLAGS=-L{own_loader().parent}",
-        "CFLAGS=-std=c11 -Wall -Wextra -Wpedantic -Wshadow -Werror",
-    ]
 
     def run(folder, *arguments, device="lavapipe", env=None):
+        skip_unless_linux("building an exported program")
+        flags = [
+            f"CPPFLAGS=-I{toolchain.install(HEADERS) / 'include'}",
+            f"LDFLAGS=-L{own_loader().parent}",
+            "CFLAGS=-std=c11 -Wall -Wextra -Wpedantic -Wshadow -Werror",
+        ]
         built = subprocess.run(["make", "-C", folder, *flags], capture_output=True, text=True)
         assert built.returncode == 0, built.stderr
         environment = {**os.environ, **driver_environment(device), **(env or {})}

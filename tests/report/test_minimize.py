@@ -1,4 +1,3 @@
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +9,7 @@ import device_cases
 from apps.real import capture_application
 from report.cases import A_GPU, Miscompiling, holds_any, private_values, reads_too_far, uses_maximum, with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
+from systems import press_ctrl_c, start_as_job
 from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.trace.build import build_dispatch
@@ -189,14 +189,10 @@ def test_ctrl_c_writes_the_result_and_leaves_the_input(tmp_path):
     source = ROOT / "traces/scale"
     before = {file: file.read_bytes() for file in source.iterdir()}
     arguments = ["minimize", source, "-o", tmp_path / "small.zip", "--device", "lavapipe@26.0.3"]
-
-    def heed_interrupts():  # A shell has its background jobs ignore them.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     command = [sys.executable, "-m", "tracetool", *arguments]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts) as process:
+    with start_as_job(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Reducing the shader"))
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
     assert tracetool("replay", tmp_path / "small.zip", "--device", "lavapipe@26.0.3").returncode == 1

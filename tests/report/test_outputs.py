@@ -1,11 +1,10 @@
 """--force replaces an earlier output of the command, and nothing else."""
 
-import stat
-
 import pytest
 
 from report.cases import with_wrong_tile
 from support import tracetool
+from systems import make_link
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
 
@@ -25,9 +24,9 @@ def forced(command, source, output):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_input_is_never_replaced(command, bug, tmp_path):
     before = bug.read_bytes()
-    (tmp_path / "link.zip").symlink_to(bug)
-    for output in (bug, bug.parent, tmp_path / "link.zip"):
-        assert forced(command, bug, output).returncode == 2
+    assert forced(command, bug, bug).returncode == forced(command, bug, bug.parent).returncode == 2
+    make_link(tmp_path / "link.zip", bug)
+    assert forced(command, bug, tmp_path / "link.zip").returncode == 2
     assert bug.read_bytes() == before
 
 
@@ -44,9 +43,10 @@ def test_a_users_own_file_is_kept_even_under_one_of_our_names(command, name, bug
 def test_an_earlier_output_is_replaced_and_stays_private(command, bug, tmp_path):
     assert forced(command, bug, tmp_path / "out").returncode == 0
     (tmp_path / "out").chmod(0o700)
+    mode = (tmp_path / "out").stat().st_mode
     assert tracetool(command, bug, "-o", tmp_path / "out", *COMMANDS[command]).returncode == 2
     assert forced(command, bug, tmp_path / "out").returncode == 0
-    assert stat.S_IMODE((tmp_path / "out").stat().st_mode) == 0o700
+    assert (tmp_path / "out").stat().st_mode == mode
 
 
 def test_an_export_that_was_built_is_replaced_but_not_one_that_was_edited(bug, tmp_path, reproduce):

@@ -9,6 +9,7 @@ import tracetool
 from device_cases import scale, wild
 from support import gemm, tracetool_json
 from support import tracetool as run
+from systems import skip_unless_linux
 from tracetool.workflows.bench.benchmark import bench
 from tracetool.workflows.bench.flop_count import count_flops
 from tracetool.workflows.bench.timing import Timing, TimingOptions
@@ -20,6 +21,7 @@ QUICK = TimingOptions(warmup=1, runs=3)
 
 @pytest.fixture(scope="module")
 def described(tmp_path_factory):
+    skip_unless_linux("the harness starts shell scripts")
     folder = tmp_path_factory.mktemp("harness") / "it's here"
     assert run("bench", "--describe", folder, "--device", "lavapipe").returncode == 0
     return folder

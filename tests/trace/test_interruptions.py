@@ -1,7 +1,6 @@
 """A writer that is killed, or that runs out of room, leaves a trace of all that it was given."""
 
 import random
-import signal
 import subprocess
 import sys
 
@@ -9,13 +8,12 @@ import numpy as np
 import pytest
 
 from support import tracetool_json
+from systems import linux_only
 from tracetool import open_trace
 from tracetool.trace.events import Dispatched
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
-
 WRITER = """
-import os, resource, signal, sys
+import os, signal, sys
 import numpy as np
 from tracetool import Dispatch, Memory, TracetoolError
 from tracetool.trace import events, tables
@@ -75,6 +73,7 @@ def run(script, *arguments):
 
 
 @pytest.mark.parametrize("name", ["t", "t.zip"])
+@linux_only("fork")
 def test_a_kill_at_every_step(tmp_path, name):
     killed = run(KILLED_AT_EACH_STEP, tmp_path, name)
     steps = killed.stdout.split("\n")[1:]
@@ -91,15 +90,17 @@ def test_a_kill_from_outside(tmp_path):
         command = [sys.executable, "-c", WRITER + "write(sys.argv[1], 10**5)", tmp_path / f"{attempt}.zip"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
             added = len(writer.stdout.read(wait))
-            writer.send_signal(signal.SIGKILL)
+            writer.kill()
             added += len(writer.stdout.read())
         [partial] = tmp_path.glob(f"{attempt}.zip.partial-*")
         assert_whole(partial, added)
         assert "was not finished" in open_trace(partial).notes[-1]
 
 
+@linux_only("a limit on the size of files")
 def test_a_zip_that_passes_a_limit_on_file_size_stays_as_a_folder(tmp_path):
     script = """
+import resource
 resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 try:
     write(sys.argv[1], 10, 100_000)

@@ -8,6 +8,7 @@ import pytest
 import zstandard
 
 from support import gemm, glsl_kernel
+from systems import linux_only, make_link
 from tracetool import Dispatch, Memory, Trace, TraceError, open_trace, write_trace
 from tracetool.spirv import binary
 from tracetool.trace import glsl
@@ -87,10 +88,11 @@ def test_an_array_that_is_cut_short(tile):
 
 def test_a_link_that_leads_outside(tile, tmp_path):
     (tile / "a.npy").rename(tmp_path / "a.npy")
-    (tile / "a.npy").symlink_to(tmp_path / "a.npy")
+    make_link(tile / "a.npy", tmp_path / "a.npy")
     assert "leads outside the trace" in refusal(tile)
 
 
+@linux_only("a pipe in a folder")
 def test_a_pipe_is_not_waited_for(tile):
     (tile / "a.npy").unlink()
     os.mkfifo(tile / "a.npy")

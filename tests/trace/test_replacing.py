@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, gemm, tracetool
+from systems import make_link
 from tracetool import Trace, TracetoolError, open_trace, write_trace
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.output import protecting_inputs, staged_output
@@ -36,8 +37,9 @@ def test_a_folder_is_replaced_only_as_it_was_written(tmp_path):
     (tmp_path / "out/main").write_text("built by make")
     (tmp_path / "out").chmod(0o750)
     (tmp_path / "out/main.c").chmod(0o600)
+    modes = mode(tmp_path / "out"), mode(tmp_path / "out/main.c")
     write_folder(tmp_path / "out", "newer")
-    assert (mode(tmp_path / "out"), mode(tmp_path / "out/main.c")) == (0o750, 0o600)
+    assert (mode(tmp_path / "out"), mode(tmp_path / "out/main.c")) == modes
     (tmp_path / "out/Makefile").write_text("all:\n\ttracetool export bug.zip -o . --force\n")
     with pytest.raises(TracetoolError, match="Makefile is not as tracetool wrote it"):
         write_folder(tmp_path / "out")
@@ -54,8 +56,9 @@ def test_a_users_file_with_the_name_of_a_derived_one(tmp_path):
 def test_a_written_trace_is_replaced_and_stays_private(tmp_path, name):
     write_trace(Trace((gemm(),)), tmp_path / name)
     (tmp_path / name).chmod(0o700)
+    private = mode(tmp_path / name)
     write_trace(Trace((gemm(), gemm())), tmp_path / name, force=True)
-    assert len(open_trace(tmp_path / name).dispatches) == 2 and mode(tmp_path / name) == 0o700
+    assert len(open_trace(tmp_path / name).dispatches) == 2 and mode(tmp_path / name) == private
 
 
 @pytest.mark.parametrize("name", ["chunks.zip", "descriptors"])
@@ -80,7 +83,8 @@ def test_a_users_own_file_is_not_replaced_by_a_trace(tile, tmp_path, name):
 @pytest.mark.parametrize("spelling", ["{}", "link", "other/../{}"])
 def test_an_input_is_not_replaced_under_any_name(tmp_path, name, spelling):
     write_trace(Trace((gemm(),)), tmp_path / name)
-    (tmp_path / "link").symlink_to(name)
+    if spelling == "link":
+        make_link(tmp_path / "link", name)
     (tmp_path / "other").mkdir()
     trace, target = open_trace(tmp_path / name), tmp_path / spelling.format(name)
     with pytest.raises(TracetoolError, match="is an input of this command"):
