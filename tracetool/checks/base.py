@@ -4,7 +4,8 @@ A `Check` looks at one dispatch, perhaps in a worker process. A `RunCheck` then 
 """
 
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import ClassVar
@@ -16,14 +17,17 @@ from tracetool.checks.consequences import Shortcut, reaches_a_result
 from tracetool.checks.facts import FindingKey
 from tracetool.checks.locations import location_of
 from tracetool.checks.probe import Touch
+from tracetool.checks.reach import Reach
 from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import DeviceInfo
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Evaluation, Observer, Region, Settings, Site
+from tracetool.trace.byte_sets import NO_BYTES
 from tracetool.trace.events import Event
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.blame import BlameRule, Charge
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Address, Finding, Invocation, Location
 from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.races.detector import RaceDetector
@@ -40,12 +44,8 @@ class ObservedRun:
     footprint: Footprint
 
     @property
-    def charges(self) -> list[Charge]:
-        return [Charge(finding, check.rule_for(finding, self)) for check in self.checks for finding in check.findings]
-
-    @property
     def findings(self) -> list[Finding]:
-        return [charge.finding for charge in self.charges if not charge.rule.is_legal]
+        return [each for check in self.checks for each in check.found.values() if not check.rule_for(each).is_legal]
 
     @property
     def uses_subgroups(self) -> bool:
@@ -79,10 +79,8 @@ class Check(Observer):
         """For the findings that are faults only if the run uses these outputs."""
         self.kept: object = None
         """For a `RunCheck`. It must be small, and is pickled."""
-
-    @property
-    def findings(self) -> list[Finding]:
-        return list(self.found.values())
+        self.reach: Reach | None = None
+        """The outputs that the findings flow into, if the reference does not mark those as unpredictable."""
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
@@ -96,9 +94,19 @@ class Check(Observer):
     def settle(self, run: ObservedRun) -> None:
         """Comes once every check has investigated, to give way to another's finding."""
 
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        """For a check whose findings differ in their party, or in what they can reach."""
+    def rule_for(self, finding: Finding) -> BlameRule:
+        """For a check whose findings differ in their rule."""
         return self.rule
+
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        """Whether a finding can be the cause of the wrong elements, or where there are none, of the undecided ones."""
+        # What a confined fault flows into is unpredictable, so it is never among the elements that are wrong.
+        return self.reach.covers(views) if self.reach else not finding.confined
+
+    def follow(self, run: ObservedRun, marker: Observer) -> Reach:
+        """Sets `reach` to what the marked values flow into."""
+        self.reach = Reach(self.dispatch, run.settings, marker)
+        return self.reach
 
     def locate(self, site: Site) -> Location:
         return location_of(self.module, site)
@@ -114,12 +122,12 @@ class Check(Observer):
         fix: str = "",
     ) -> None:
         invocation = Invocation(who.group, who.local)
-        finding = Finding(self.kind, message, self.locate(site), invocation, address, confined, fix)
+        finding = Finding(self.kind, message, self.locate(site), invocation, address, confined, fix or self.rule.fix)
         self.found.setdefault(site, finding)
 
     def add(self, finding: Finding) -> None:
         """For a finding that belongs to no one execution of an instruction."""
-        self.found.setdefault(finding.message, finding)
+        self.found.setdefault(finding.message, replace(finding, fix=finding.fix or self.rule.fix))
 
 
 class RunCheck:
@@ -149,10 +157,14 @@ class RunCheck:
         events: Iterable[int],
         spoiled: ByMemory | None = None,
     ) -> None:
-        """The keywords are as in `RunCharge`."""
+        """`events` are as in `RunCharge`. `spoiled` are the outputs that the recorded inputs then do not settle."""
         instruction, invocation = (touch.instruction, touch.invocation) if touch else (None, None)
         finding = Finding(self.kind, message, instruction, invocation, address, True, fix or self.rule.fix)
-        self.run.charges[index].append(RunCharge(Charge(finding, self.rule), spoiled or {}, frozenset(events)))
+        facts = self.run.facts[index]
+        # A replay runs the dispatch alone on its recorded inputs, so no fault of the run reaches its result.
+        wrong = {} if facts.is_replayed else facts.wrong
+        reaches = bool(wrong) and not any(part - (spoiled or {}).get(n, NO_BYTES) for n, part in wrong.items())
+        self.run.charges[index].append(RunCharge(Charge(finding, self.rule, reaches), frozenset(events)))
 
     def withdraw_if_dropped(self, index: int, key: FindingKey, shortcut: Shortcut = lambda _: None) -> bool:
         """Makes a note of a dispatch's own finding, if what that spoils reaches no result of the run."""

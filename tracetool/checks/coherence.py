@@ -1,9 +1,7 @@
 """`not-coherent`: an invocation reads from a buffer or image what another wrote, and a cache may hide that from it."""
 
-from dataclasses import replace
-
 from tracetool.checks.base import Check, ObservedRun, address_of
-from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Site
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
@@ -12,7 +10,6 @@ from tracetool.spirv.moves import chain_of, moves_of
 from tracetool.spirv.types import PHYSICAL
 from tracetool.spirv.usage import LOADS, STORES, storage_of
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 _COHERENT = {"Coherent", "Volatile"}
 _MASKS = {"MemoryAccess", "MemoryAccess?"}
@@ -27,7 +24,6 @@ class Coherence(Check):
         fix="Declare the buffer or image `coherent` (`globallycoherent` in HLSL and Slang), or exchange the values "
         "through shared memory. A barrier alone does not make one invocation's stores visible to another.",
     )
-    _reach: Reach | None = None
 
     def conclude(self, run: ObservedRun) -> None:
         raced = {each.site for race in run.races.races.values() for each in (race.earlier, race.later)}
@@ -46,12 +42,8 @@ class Coherence(Check):
                     f"coherent{' between workgroups' if is_far else ''}, so it may see the old value"
                 )
                 self.report(site, message, load.invocation, address)
-        if self.found:
-            marker = MarkAccesses(lambda access: access.active if access.site in self.found else None)
-            self._reach = Reach(self.dispatch, run.settings, marker)
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=self._reach) if self._reach else self.rule
+        sites = set(self.found)
+        self.follow(run, MarkAccesses(lambda access: access.active if access.site in sites else None))
 
 
 def _is_coherent(module: Module, site: Site, need: str, *, is_far: bool) -> bool:

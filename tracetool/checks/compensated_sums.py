@@ -1,10 +1,9 @@
 """A note on a compensated (Kahan) sum whose correction a compiler may simplify to zero."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults, Reach
+from tracetool.checks.reach import MarkResults
 from tracetool.errors import SpirvError
 from tracetool.reference import Executed
 from tracetool.spirv import grammar
@@ -13,7 +12,6 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.moves import Moves, chain_of, moves_of
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 
 class CompensatedSums(Check):
@@ -32,8 +30,8 @@ class CompensatedSums(Check):
             )
             self.report(executed.site, message, self.batch.first(executed.active))
 
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=Reach(self.dispatch, run.settings, MarkResults(self.watched)))
+    def conclude(self, run: ObservedRun) -> None:
+        self.follow(run, MarkResults(self.watched))
 
 
 @lru_cache(maxsize=64)

@@ -1,17 +1,18 @@
-"""A NaN or an overflow that a shader makes of an earlier dispatch's wrong result is no fault of that shader."""
+"""Withdraws the findings that may come from the wrong result of an earlier dispatch, and not from the shader."""
 
 from tracetool.checks.base import RunCheck
+from tracetool.checks.facts import united
+from tracetool.checks.probe import is_steered_by
 from tracetool.checks.run import Run
+from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.events import Dispatched, Event
-from tracetool.verdict.blame import BlameRule
+from tracetool.trace.writers import ByMemory
+from tracetool.verdict.findings import Finding
 from tracetool.verdict.footprint import loads_in
-
-DECIDED_BY_VALUES = ("nan", "overflow")
 
 
 class Downstream(RunCheck):
-    kind, rank = "downstream", 0
-    rule = BlameRule("inputs from a wrong result", explains=())
+    rank = 0
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -21,21 +22,37 @@ class Downstream(RunCheck):
     def step(self, position: int, event: Event) -> None:
         if not isinstance(event, Dispatched) or not (facts := self.run.facts.get(event.index)):
             return
-        index, origin = event.index, self._origin(event.index) if self._origins else None
-        if origin is not None or facts.wrong:
-            self._origins[index] = index if origin is None else origin
-        charges = [each for each in facts.charges if each.finding.kind in DECIDED_BY_VALUES]
-        if origin is not None and charges:
-            self.run.downstream[index] = origin
-            self.run.withdrawn[index].update((each.finding.kind, each.finding.instruction) for each in charges)
-            for each in charges:
-                self.run.note(index, f"{each.description}. Its inputs come from the wrong result of dispatch {origin}")
+        run, index = self.run, event.index
+        origin, inputs = self._wrong_inputs(index) if self._origins else (index, {})
+        if inputs or facts.wrong:
+            self._origins[index] = origin
+        charges = [each for each in facts.charges if inputs and each.finding.invocation and each.rule.party == "shader"]
+        if not all(_is_arithmetic(each.finding) for each in charges) and not is_steered_by(
+            run.dispatch(index), facts.settings, inputs
+        ):
+            charges = [each for each in charges if _is_arithmetic(each.finding)]
+        if charges or (inputs and facts.evidence.loop):
+            run.downstream[index] = origin
+        for each in charges:
+            run.withdrawn[index].add((each.finding.kind, each.finding.instruction))
+            run.note(index, f"{each.description}. Its inputs come from the wrong result of dispatch {origin}")
 
-    def _origin(self, index: int) -> int | None:
-        run = self.run
-        if run.trace.timeline is None:  # Nothing says what feeds what, in a capture of format 1.
-            return min(self._origins.values()) if run.dispatch(index).recorder else None
-        loads, dispatch = loads_in(run.facts[index].touches or {}), run.dispatch(index)
-        sources = (each for memory, part in loads.items() for each in run.writers.sources_of(dispatch, memory, part))
-        writers = {each.write.dispatch for each in sources}
-        return min((origin for each, origin in self._origins.items() if each in writers), default=None)
+    def _wrong_inputs(self, index: int) -> tuple[int, ByMemory]:
+        """The first wrong dispatch behind this one, or else itself, and the bytes that come from any such."""
+        dispatch, touches = self.run.dispatch(index), self.run.facts[index].touches
+        everything = {number: ByteSet.span(0, each.size) for number, each in enumerate(dispatch.memories)}
+        origins, inputs = [index], []
+        for memory, loaded in (everything if touches is None else loads_in(touches)).items():
+            # Nothing says what feeds what, in a capture of format 1.
+            is_untraced = self.run.trace.timeline is None and dispatch.recorder
+            for part, write in self.run.writers.sources_of(dispatch, memory, loaded):
+                writer = min(self._origins) if is_untraced else write.dispatch
+                if writer in self._origins:
+                    origins.append(self._origins[writer])
+                    inputs.append((memory, part))
+        return min(origins), united(inputs)
+
+
+def _is_arithmetic(finding: Finding) -> bool:
+    """Whether the values of operands decide it. The other faults depend on data only through branches and indexes."""
+    return finding.kind in ("nan", "overflow") or (finding.kind == "uninitialized" and not finding.address)

@@ -27,13 +27,12 @@ _EXTRA_SECONDS = 5.0
 def open_loop(dispatch: Dispatch, first: ObservedRun) -> OpenLoop | None:
     """After a timeout, runs the workgroup that was looping once more: alone and unwatched, which is far quicker."""
     assert dispatch.kernel
-    for charge in first.charges if first.evaluation.stopped_at else ():
-        if charge.finding.kind == "endless-loop":
-            return OpenLoop(f"{charge.finding.invocation} never leaves the loop at {charge.finding.instruction}", True)
+    loops = next(each for each in first.checks if isinstance(each, EndlessLoop))
+    for finding in loops.found.values():
+        return OpenLoop(f"{finding.invocation} never leaves the loop at {finding.instruction}", True)
     looping = first.evaluation.looping
     if looping is None:
         return None
-    loops = next(each for each in first.checks if isinstance(each, EndlessLoop))
     where = location_of(dispatch.kernel.shader.module, looping.site)
     if (length := loops.lengths.get(looping.site, 0)) >= _LONG_TURNS:
         return _counted(f"The loop at {where} takes about {length:,} turns in one invocation", length)

@@ -9,7 +9,7 @@ from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Evaluation, Origin, OriginKind, Settings
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.trace.writers import ByMemory
-from tracetool.verdict.blame import Charge
+from tracetool.verdict.blame import Charge, Evidence
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Location
 from tracetool.verdict.footprint import Touches
@@ -24,17 +24,21 @@ class Facts:
     """With which to run the dispatch again."""
     touches: Touches | None = None
     """None if the reference did not finish."""
-    has_result: bool = False
     is_exact: bool = False
     """Whether every device touches just these bytes, and the one that is judged did."""
-    charges: tuple[Charge, ...] = ()
-    """The faults, with rules that cannot tell what they reach."""
+    evidence: Evidence = field(default_factory=Evidence)
     spoiled: Mapping[FindingKey, ByMemory] = field(default_factory=dict)
     """For the findings that are faults only if these outputs are used."""
     wrong: ByMemory = field(default_factory=dict)
-    """The outputs of the recording that are outside their bounds."""
+    """The outputs that are outside their bounds, of the result that later dispatches read."""
+    is_replayed: bool = False
+    """Whether the evidence is about a device's replay. Later dispatches still read the recording, if there is one."""
     kept: Mapping[str, object] = field(default_factory=dict)
     """Each check's `Check.kept`, by its kind."""
+
+    @property
+    def charges(self) -> list[Charge]:
+        return self.evidence.faults
 
 
 def united(parts: Iterable[tuple[int, ByteSet]]) -> dict[int, ByteSet]:

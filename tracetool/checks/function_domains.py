@@ -1,20 +1,18 @@
 """A note on a function that is called where a legal implementation overflows, or has no defined result."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults, Reach
+from tracetool.checks.reach import MarkResults
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Array, Executed, Site
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 
 class _Trap(NamedTuple):
@@ -49,7 +47,6 @@ class FunctionDomains(Check):
         super().__init__(dispatch)
         self._names = _calls(self.module) if dispatch.reflection else {}
         self.watched = frozenset(self._names)
-        self._reach: Reach | None = None
 
     def watch(self, executed: Executed) -> None:
         if executed.site not in self.found and (trapped := self._trapped(executed)):
@@ -61,14 +58,9 @@ class FunctionDomains(Check):
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         """A result that a select throws away is no matter."""
-        if self.found:
-            ids = [site.instruction.id for site in self.found if isinstance(site, Site)]
-            self._reach = Reach(self.dispatch, run.settings, MarkResults(ids, self._lanes))
-            is_void = self._reach.evaluation.status == "ok" and not self._reach.matters
-            self.found = {} if is_void else dict([next(iter(self.found.items()))])
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=self._reach) if self._reach else self.rule
+        if ids := [site.instruction.id for site in self.found if isinstance(site, Site)]:
+            matters = self.follow(run, MarkResults(ids, self._lanes)).matters
+            self.found = dict([next(iter(self.found.items()))]) if matters else {}
 
     def _lanes(self, executed: Executed) -> Array | None:
         trapped = self._trapped(executed)

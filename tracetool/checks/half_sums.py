@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults, Reach
+from tracetool.checks.reach import MarkResults
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, Site, Value
 from tracetool.spirv.binary import Instruction
@@ -85,6 +85,7 @@ class HalfSums(Check):
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         """A device may also round after each product within a multiply-add. Only its result shows what that costs."""
+        self.follow(run, MarkResults(self.watched))
         if self.found or not self._product or device or run.evaluation.status != "ok":
             return
         error = _deviation(self.dispatch, run.evaluation)
@@ -99,9 +100,8 @@ class HalfSums(Check):
             self.report(self._product[0], message, self._product[1])
             self._is_measured = False
 
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        rule = self.rule if self._is_measured else replace(self.rule, name="an f16 accumulator", party="undetermined")
-        return replace(rule, reaches=Reach(self.dispatch, run.settings, MarkResults(self.watched)))
+    def rule_for(self, finding: Finding) -> BlameRule:
+        return self.rule if self._is_measured else replace(self.rule, name="an f16 accumulator", party="undetermined")
 
     def _own(self, array: Array) -> Array:
         """The part of the workgroup that is followed."""

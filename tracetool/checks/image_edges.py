@@ -14,7 +14,6 @@ class ImageEdges(Check):
     rule = BlameRule(
         "a read outside an image",
         explains=("undecided",),
-        reaches=lambda *_: True,
         fix="Clamp the coordinates, guard the read, or enable robustImageAccess.",
     )
 
@@ -29,7 +28,7 @@ class ImageEdges(Check):
                 f"reads {texel_outside(access, outside)}. Without robustImageAccess the value is undefined, though "
                 "most devices give zeros"
             )
-            self.report(access.site, message, self.batch.first(outside), confined=True)
+            self.report(access.site, message, self.batch.first(outside))
 
     def conclude(self, run: ObservedRun) -> None:
         # Where such values meet, one origin survives, and it stands for the others.

@@ -1,23 +1,21 @@
 """A note on an index whose arithmetic wraps around, so that it lands somewhere else and perhaps within bounds."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults, Reach
+from tracetool.checks.reach import MarkResults
 from tracetool.devices.base import DeviceInfo
 from tracetool.errors import SpirvError
-from tracetool.reference import Array, Executed, Value
+from tracetool.reference import Array, Executed, Site, Value
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import moves_of, scalar_type_of
 from tracetool.spirv.usage import CHAINS
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 _OPERATIONS: dict[str, tuple[str, Any]] = {
     "OpIMul": ("{} × {}", lambda a, b: a * b),
@@ -42,7 +40,6 @@ class IndexWrap(Check):
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
         self.watched = _index_arithmetic(self.module) if dispatch.reflection else frozenset()
-        self._reach: Reach | None = None
 
     def watch(self, executed: Executed) -> None:
         if (wraps := self._wraps(executed)) is None or executed.site in self.found:
@@ -61,14 +58,9 @@ class IndexWrap(Check):
         self.report(executed.site, message, self.batch.first(wraps))
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        if self.found:
-            marker = MarkResults((site.instruction.id for site in self.found if not isinstance(site, str)), self._wraps)
-            self._reach = Reach(self.dispatch, run.settings, marker)
-            if self._reach.evaluation.status == "ok" and not self._reach.matters:
-                self.found = {}
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=self._reach) if self._reach else self.rule
+        ids = [site.instruction.id for site in self.found if isinstance(site, Site)]
+        if ids and not self.follow(run, MarkResults(ids, self._wraps)).matters:
+            self.found = {}
 
     def _wraps(self, executed: Executed) -> Array | None:
         instruction, values, result = executed.site.instruction, executed.operands, executed.result

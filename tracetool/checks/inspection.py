@@ -1,38 +1,62 @@
 """Runs every check on one dispatch. None needs Vulkan."""
 
-from dataclasses import field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
-from tracetool.checks.base import ObservedRun
+from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.endless import open_loop
 from tracetool.checks.facts import Facts
 from tracetool.checks.observation import fits_recording, gives_recording, observe, other_subgroup_sizes
-from tracetool.devices.base import DeviceInfo
+from tracetool.devices.base import DeviceInfo, Execution
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Hardware, Settings, hardware_of
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.blame import BlameRule, Charge, OpenLoop
+from tracetool.verdict.blame import Charge, Evidence, Symptom
+from tracetool.verdict.comparison import Examination, ViewComparison
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.subgroup_sizes import can_have_subgroups_of
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """What the checks found in one dispatch, whichever device ran it."""
+
     evaluation: Evaluation
     """With bounds, for the judge to use again."""
-    charges: tuple[Charge, ...] = ()
-    unchecked: tuple[str, ...] = ()
-    """What could not be checked, and why. The shader is clean only if this is empty too."""
-    suspicions: tuple[str, ...] = ()
-    assumptions: tuple[str, ...] = ()
+    facts: Facts
+    checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
-    loop: OpenLoop | None = None
-    facts: Facts = field(default_factory=Facts)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(charge.with_fix for charge in self.charges if not charge.rule.is_legal)
+        return tuple(charge.finding for charge in self.facts.charges)
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        """What could not be checked, and why. The shader is clean only if this is empty too."""
+        return self.facts.evidence.unchecked
+
+    @property
+    def suspicions(self) -> tuple[str, ...]:
+        return self.facts.evidence.suspicions
+
+    def evidence(self, examined: Examination, execution: Execution | None, cause: str = "") -> Evidence:
+        """The evidence about one result. `cause` is why the shader misses its expected values, if that is known."""
+        device = execution.recorder if execution else None
+        symptom: Symptom | None = "undecided" if any(each.undecided.any() for each in examined.views) else None
+        if examined.judgement.verdict == "mismatch":
+            symptom = "unintended" if cause or device is None else "wrong"
+        return replace(
+            self.facts.evidence,
+            judgement=examined.judgement,
+            device=device,
+            charges=_charges(self.checks, symptom, examined.views),
+            has_result=execution is not None,
+            failure_kind=execution.failure_kind if execution else "crash",
+            cause=cause,
+        )
 
 
 def inspect(
@@ -52,7 +76,8 @@ def inspect(
     kernel = dispatch.kernel
     if kernel is None:
         reason = dispatch.unsupported or "the shader was not recorded"
-        return Inspection(Evaluation("unsupported", reason), unchecked=(f"what the shader does: {reason}",))
+        evidence = Evidence(unchecked=(f"what the shader does: {reason}",))
+        return Inspection(Evaluation("unsupported", reason), Facts(evidence=evidence))
     if subgroup_size and not (dispatch.reflection and can_have_subgroups_of(kernel, subgroup_size)):
         subgroup_size = None
     hardware = hardware or hardware_of(device.recorder("native") if device else dispatch.recorder)
@@ -66,40 +91,44 @@ def inspect(
     for check in run.checks:
         check.settle(run)
 
-    evaluation, charges = run.evaluation, tuple(run.charges)
+    evaluation, checks = run.evaluation, run.checks
     if evaluation.stopped_at:
         evaluation = replace(evaluation, reason="the shader does not end")
-    notes = [charge.description for charge in charges if charge.rule.is_legal and not charge.rule.is_quiet]
-    unchecked = [text for check in run.checks for text in check.unchecked]
+    unchecked = [text for check in checks for text in check.unchecked]
     if evaluation.status != "ok":
         advice = "; --timeout gives it longer" if evaluation.status == "timeout" and not evaluation.stopped_at else ""
         unchecked.insert(0, f"what the shader does: {evaluation.reason}{advice}")
-    return Inspection(
-        evaluation,
-        charges,
-        tuple(unchecked),
-        tuple(text for check in run.checks for text in check.suspicions),
-        tuple(text for check in run.checks for text in check.assumptions),
-        (*notes, *(text for check in run.checks for text in check.notes)),
-        open_loop(dispatch, run) if follow_loops else None,
-        _facts_of(run),
+    evidence = Evidence(
+        charges=_charges(checks),
+        unchecked=tuple(unchecked),
+        suspicions=tuple(text for check in checks for text in check.suspicions),
+        assumptions=tuple(text for check in checks for text in check.assumptions),
+        loop=open_loop(dispatch, run) if follow_loops else None,
     )
-
-
-def _facts_of(run: ObservedRun) -> Facts:
-    evaluation = run.evaluation
-    faults = [each for each in run.charges if not each.rule.is_legal]
-    spoiled = ((check.found.get(site), part) for check in run.checks for site, part in check.spoiled.items())
-    return Facts(
+    spoiled = ((check.found.get(site), part) for check in checks for site, part in check.spoiled.items())
+    facts = Facts(
         settings=replace(run.settings, bounds=False),
         touches=run.footprint.touches if evaluation.status == "ok" else None,
-        is_exact=not evaluation.tainted_branches and all(each.finding.confined for each in faults),
-        charges=tuple(
-            Charge(each.with_fix, BlameRule(each.rule.name, each.rule.party, each.rule.can_crash)) for each in faults
-        ),
+        is_exact=not evaluation.tainted_branches and all(each.finding.confined for each in evidence.faults),
+        evidence=evidence,
         spoiled={(finding.kind, finding.instruction): part for finding, part in spoiled if finding and part},
-        kept={check.kind: check.kept for check in run.checks if check.kept},
+        kept={check.kind: check.kept for check in checks if check.kept},
     )
+    notes = [each.description for each in evidence.charges if each.rule.is_legal and not each.rule.is_quiet]
+    return Inspection(evaluation, facts, checks, (*notes, *(text for check in checks for text in check.notes)))
+
+
+def _charges(
+    checks: Sequence[Check], symptom: Symptom | None = None, views: Sequence[ViewComparison] = ()
+) -> tuple[Charge, ...]:
+    """Asking what a finding reaches may cost a run of the reference, so that is done only where it bears on blame."""
+    charges = []
+    for check in checks:
+        for finding in check.found.values():
+            rule = check.rule_for(finding)
+            bears = symptom in (("wrong", "unintended") if rule.explains is None else rule.explains)
+            charges.append(Charge(finding, rule, bears and check.reaches(finding, views)))
+    return tuple(charges)
 
 
 def _with_size_that_ran(dispatch: Dispatch, reported: ObservedRun) -> ObservedRun:

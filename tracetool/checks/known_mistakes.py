@@ -150,7 +150,7 @@ def _load_across_rows(dispatch: Dispatch, first: Evaluation, settings: Settings)
         return where
 
     views = against_reference(dispatch, dispatch.recording, first).views
-    if not (Reach(dispatch, settings, MarkAccesses(crossing))(None, views) and crossings):
+    if not (Reach(dispatch, settings, MarkAccesses(crossing)).covers(views) and crossings):
         return ""
     site, rows = next(iter(crossings.items()))
     return (

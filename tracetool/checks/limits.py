@@ -1,7 +1,7 @@
 """`limit`: a dispatch asks for more than its recording device allows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun
@@ -11,6 +11,7 @@ from tracetool.devices.vulkan.demands import Demand, Limits, kernel_demands, wor
 from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace.model import Dispatch, Recorder
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
 _GUARANTEED: Limits = {
@@ -73,8 +74,11 @@ class Limit(Check):
             what, allowed = doubts[0]
             self.suspicions.append(f"{what}, the trace does not list the device's limits, and the guaranteed {allowed}")
 
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return self.rule if self._is_judged else replace(self.rule, can_crash=False, reaches=lambda *_: False)
+    def rule_for(self, finding: Finding) -> BlameRule:
+        return replace(self.rule, can_crash=self._is_judged)
+
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        return self._is_judged
 
     def _is_right(self, run: ObservedRun) -> bool:
         return self.dispatch.failure is None and fits_recording(self.dispatch, run.evaluation)

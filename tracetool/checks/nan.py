@@ -1,14 +1,15 @@
 """`nan`: the first NaN of a run, which an instruction makes or the host uploads."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun, RunCheck
 from tracetool.checks.consequences import reaches_a_result
 from tracetool.checks.facts import FindingKey, united
-from tracetool.checks.nan_flow import NanFlow, Producer, floats_where, nan_flow
-from tracetool.checks.overflow import Overflow, makes_every_wrong_element
+from tracetool.checks.nan_flow import NanFlow, NanSource, floats_where, nan_flow
+from tracetool.checks.overflow import Overflow, are_wrong_only_where_non_finite
 from tracetool.checks.run import Run, address_in
 from tracetool.devices.base import DeviceInfo
 from tracetool.lazy_dataclass import dataclass
@@ -18,6 +19,8 @@ from tracetool.trace.byte_sets import NO_BYTES
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.writers import ByMemory, Source
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.comparison import ViewComparison
+from tracetool.verdict.findings import Finding
 from tracetool.verdict.footprint import loads_in, stores_in
 
 _SIGNS = {"OpFAdd": "+", "OpFSub": "-", "OpFMul": "*", "OpFDiv": "/", "OpVectorTimesScalar": "*"}
@@ -38,7 +41,7 @@ class Nan(Check):
     """It comes before `overflow`, which leaves it the NaNs that no infinity is behind."""
 
     kind, rank = "nan", 78
-    rule = BlameRule("an operation that makes NaN", reaches=makes_every_wrong_element)
+    rule = BlameRule("an operation that makes NaN")
     flow: NanFlow | None = None
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
@@ -49,24 +52,27 @@ class Nan(Check):
         non_finite = floats_where(_is_non_finite, dispatch, outputs, stores_in(run.footprint.touches))
         if overflow.suspects or floats_where(np.isnan, dispatch, outputs, non_finite):
             self.flow = nan_flow(dispatch, run.settings)
-        flow, producer = self.flow, self.flow and self.flow.producer
+        flow, source = self.flow, self.flow and self.flow.source
         if flow:
-            overflow.leave_out(flow.without_infinity, flow.made if producer and not producer.is_from_infinity else {})
-        if flow and producer:
+            overflow.leave_out(flow.without_infinity, flow.made if source and not source.is_from_infinity else {})
+        if flow and source:
             memory, part = min(flow.made.items())
             address = address_in(dispatch, memory, part, written=True)
-            message = f"{_what_it_does(producer)}, and the NaN reaches {plural(part.size, 'byte')} of {address.object}"
-            self.report(producer.site, message, producer.invocation, address, confined=True, fix=_fix(producer))
-            self.spoiled[producer.site] = flow.made
+            message = f"{_what_it_does(source)}, and the NaN reaches {plural(part.size, 'byte')} of {address.object}"
+            self.report(source.site, message, source.invocation, address, confined=True, fix=_fix(source))
+            self.spoiled[source.site] = flow.made
         if non_finite:
             inputs = {index: memory.before for index, memory in enumerate(dispatch.memories)}
             read = floats_where(_is_non_finite, dispatch, inputs, loads_in(run.footprint.touches))
             loaded, carried = (flow.loaded, flow.carried) if flow else ({}, {})
-            self.kept = _Kept(read, loaded, carried, bool(producer and producer.is_from_infinity))
+            self.kept = _Kept(read, loaded, carried, bool(source and source.is_from_infinity))
+
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        return are_wrong_only_where_non_finite(views)
 
     def settle(self, run: ObservedRun) -> None:
         is_overflow = any(each.found for each in run.checks if isinstance(each, Overflow))
-        if is_overflow and self.flow and self.flow.producer and self.flow.producer.is_from_infinity:
+        if is_overflow and self.flow and self.flow.source and self.flow.source.is_from_infinity:
             self.found.clear()
 
 
@@ -74,25 +80,25 @@ def _is_non_finite(numbers: Array) -> Array:
     return ~np.isfinite(numbers)
 
 
-def _what_it_does(producer: Producer) -> str:
+def _what_it_does(source: NanSource) -> str:
     """It names no value of the application's."""
     words = [
         str(each) if math.isinf(each) else "0" if not each else "a negative number" if each < 0 else "a positive number"
-        for each in producer.operands
+        for each in source.operands
     ]
-    if producer.name in _SIGNS:
-        return "computes " + f" {_SIGNS[producer.name]} ".join(words)
-    if producer.is_from_infinity and len(words) > 1:
+    if source.name in _SIGNS:
+        return "computes " + f" {_SIGNS[source.name]} ".join(words)
+    if source.is_from_infinity and len(words) > 1:
         return "multiplies an infinity by 0, or adds infinities of both signs"
-    return f"computes {producer.name.removeprefix('Op')} of {' and '.join(words)}"
+    return f"computes {source.name.removeprefix('Op')} of {' and '.join(words)}"
 
 
-def _fix(producer: Producer) -> str:
-    if producer.name in ("OpFSub", "OpFAdd"):
+def _fix(source: NanSource) -> str:
+    if source.name in ("OpFSub", "OpFAdd"):
         return "start a running maximum at a large finite number instead of -inf, or skip what is wholly masked"
-    if producer.is_from_infinity:
+    if source.is_from_infinity:
         return "mask with a select instead of arithmetic, or with a large finite number instead of an infinity"
-    if producer.name == "OpFDiv" or not any(producer.operands):
+    if source.name == "OpFDiv" or not any(source.operands):
         return "add an epsilon to the divisor, or select a result where it is 0"
     return "clamp the operand to the function's domain, as in sqrt(max(x, 0))"
 

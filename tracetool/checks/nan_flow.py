@@ -14,11 +14,13 @@ from tracetool.reference import LANE, Access, Array, Executed, Invocation, Obser
 from tracetool.spirv.module import EXTENDED, Module
 from tracetool.spirv.packing import packed_floats
 from tracetool.trace.byte_sets import ByteSet
-from tracetool.trace.data import Data
+from tracetool.trace.data import Data, InMemory
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.footprint import Footprint, loads_in, stores_in
 
+_ORDINARY_BYTE = 0x3C
+"""In any float type, these bytes are a finite, positive number."""
 _LOADED = "loaded"
 Cause = Site | str
 _CASTS = ("OpBitcast", "PackHalf2x16", "UnpackHalf2x16")
@@ -27,7 +29,7 @@ _ACROSS_LANES = ("OpGroup", "OpCooperative", "OpAtomic")
 
 
 @dataclass(frozen=True)
-class Producer:
+class NanSource:
     """An instruction that gave a NaN from operands that were none, and the first time that it did."""
 
     site: Site
@@ -43,7 +45,7 @@ class Producer:
 
 @dataclass(frozen=True)
 class NanFlow:
-    producer: Producer | None
+    source: NanSource | None
     """The first whose NaN is stored, preferring one with finite operands."""
     made: ByMemory
     carried: ByMemory
@@ -55,16 +57,37 @@ class NanFlow:
 
 
 def nan_flow(dispatch: Dispatch, settings: Settings) -> NanFlow | None:
+    """None if the reference does not finish.
+
+    A NaN may vanish and come back: a maximum skips it and stays -inf, and then -inf - -inf is one. So what a dispatch
+    makes only while its inputs hold NaN, it merely carries on.
+    """
+    flow = _traced(dispatch, settings)
+    if not (flow and flow.source and flow.loaded):
+        return flow
+    memories = list(dispatch.memories)
+    for index, part in flow.loaded.items():
+        content = memories[index].before.copy()
+        content[part.mask(0, content.size)] = _ORDINARY_BYTE
+        memories[index] = replace(memories[index], before=InMemory(content))
+    own = _traced(replace(dispatch, memories=tuple(memories)), settings) or flow
+    made = united((index, part & own.made.get(index, ByteSet())) for index, part in flow.made.items())
+    induced = ((index, part - made.get(index, ByteSet())) for index, part in flow.made.items())
+    carried = united([*flow.carried.items(), *induced])
+    return replace(flow, source=own.source if made else None, made=made, carried=carried)
+
+
+def _traced(dispatch: Dispatch, settings: Settings) -> NanFlow | None:
     tracer = _Tracer(dispatch)
     evaluation = evaluate(dispatch, replace(settings, bounds=False, observers=(tracer,)))
     if evaluation.status != "ok":
         return None
     inputs = {index: memory.before for index, memory in enumerate(dispatch.memories)}
     made, carried = (tracer.bytes_of(role, evaluation.outputs) for role in ("made", "carried"))
-    producers = [each for site, each in tracer.producers.items() if site in tracer.stored and made]
-    producer = min(producers, key=lambda each: each.is_from_infinity, default=None)
+    sources = [each for site, each in tracer.sources.items() if site in tracer.stored and made]
+    source = min(sources, key=lambda each: each.is_from_infinity, default=None)
     return NanFlow(
-        producer, made, carried, tracer.bytes_of("loaded", inputs), frozenset(tracer.producers) - tracer.overflows
+        source, made, carried, tracer.bytes_of("loaded", inputs), frozenset(tracer.sources) - tracer.overflows
     )
 
 
@@ -115,7 +138,7 @@ class _Tracer(Observer):
         """The latest loads of integers, which may yet be cast to a NaN."""
         self._cast = ELEMENT_TYPES["f32"]
         self._touched: defaultdict[tuple[str, ElementType], Footprint] = defaultdict(lambda: Footprint(dispatch))
-        self.producers: dict[Site, Producer] = {}
+        self.sources: dict[Site, NanSource] = {}
         self.overflows: set[Site] = set()
         self.stored: set[Cause] = set()
 
@@ -203,9 +226,9 @@ class _Tracer(Observer):
             self._note("loaded", types, accesses)
         if not is_moved and (found := _is_new(np.isnan, np.isnan, executed, name, results, operands)):
             causes.add(executed.site)
-            if executed.site not in self.producers:
+            if executed.site not in self.sources:
                 where, values = found
-                self.producers[executed.site] = Producer(executed.site, name, executed.batch.first(where), values())
+                self.sources[executed.site] = NanSource(executed.site, name, executed.batch.first(where), values())
 
     def _note(self, role: str, types: set[ElementType], accesses: list[Access]) -> None:
         for type in types:

@@ -21,13 +21,14 @@ from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import View, as_numbers
 
 
-def makes_every_wrong_element(_: Finding, views: Sequence[ViewComparison]) -> bool:
+def are_wrong_only_where_non_finite(views: Sequence[ViewComparison]) -> bool:
+    """Whether the reference has an infinity or NaN in each wrong element."""
     return not any(np.isfinite(as_numbers(each.expected[each.wrong], each.view.type)).any() for each in views)
 
 
 class Overflow(Check):
     kind, rank = "overflow", 80
-    rule = BlameRule("an overflow", reaches=makes_every_wrong_element)
+    rule = BlameRule("an overflow")
 
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
@@ -76,6 +77,9 @@ class Overflow(Check):
                 effect = f"reaches no output, but changes {count:,} of the elements of {name}"
                 self.notes.append(f"{where} overflows to infinity, which {effect}")
                 return
+
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        return are_wrong_only_where_non_finite(views)
 
     def _report(self, view: View, cured: Array) -> Site:
         # What follows the harmful one has no finite operands any more, so that one tends to be the last.

@@ -8,6 +8,7 @@ from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Settings
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory, bound_for_writing
+from tracetool.verdict.containment import UnpredictableIndexes
 from tracetool.verdict.findings import Invocation, Location
 from tracetool.verdict.footprint import active_offsets
 
@@ -65,3 +66,10 @@ def probe(dispatch: Dispatch, settings: Settings, chosen: ByMemory) -> Probed:
     dependent = reach.outputs if reach.evaluation.status == "ok" else None
     dependent = bound_for_writing(dispatch) if reach.decides else dependent
     return Probed(observer.first.get(False), observer.first.get(True), dependent, reach.evaluation.work)
+
+
+def is_steered_by(dispatch: Dispatch, settings: Settings, chosen: ByMemory) -> bool:
+    """Whether these bytes decide a branch or an index. True also if the reference does not finish."""
+    indexes = UnpredictableIndexes()
+    reach = Reach(dispatch, settings, _Probe(dispatch, chosen), indexes)
+    return reach.evaluation.status != "ok" or reach.decides or indexes.has_any

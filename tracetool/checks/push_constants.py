@@ -1,6 +1,5 @@
 """`push-constants`: the shader reads what was never pushed, or it and the host disagree about the block."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -32,7 +31,6 @@ _UNUSED_TAIL = 1 / 8
 class PushConstants(Check):
     kind, rank = "push-constants", 4
     rule = BlameRule("push constants that do not fit the shader", "application", can_crash=True, fix=_LAYOUT_FIX)
-    _reach: Reach | None = None
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         dispatch, reflection = self.dispatch, self.dispatch.reflection
@@ -49,9 +47,6 @@ class PushConstants(Check):
             self._find_unpushed(run, pushed)
         elif pushed:
             self._compare_sizes(run, sum(pushed[-1]), reflection.push_constant_size)
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=self._reach) if self._reach else self.rule
 
     def _used_outside(self, ranges: ByteRanges) -> tuple[Field, int] | None:
         """The first field that some instruction may read and the ranges lack, with that instruction's position."""
@@ -81,7 +76,7 @@ class PushConstants(Check):
 
         reach = Reach(self.dispatch, run.settings, MarkAccesses(unpushed))
         # The zeros that stand for the missing values may be why the run did not end.
-        if (reach.matters or reach.evaluation.status != "ok") and reads:
+        if reach.matters and reads:
             site, offset = next(iter(reads.items()))
             field = max(
                 (each for each, _ in _used_fields(self.kernel) if each.offset <= offset), key=lambda f: f.offset
@@ -92,7 +87,7 @@ class PushConstants(Check):
             )
             message = f"reads {_named(field)}, which was never pushed: the application pushed {given}"
             self.add(Finding(self.kind, message, self.locate(site), address=Address("the push constants", offset)))
-            self._reach = reach if reach.evaluation.status == "ok" else None
+            self.reach = reach if reach.evaluation.status == "ok" else None
 
     def _compare_sizes(self, run: ObservedRun, pushed: int, size: int) -> None:
         """Pushing more than the shader has is legal, so it is a finding only beside a sign that fields have moved."""

@@ -11,7 +11,6 @@ from tracetool.reference import Access, Array, Evaluation, Executed, Observer, S
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.comparison import ViewComparison
-from tracetool.verdict.findings import Finding
 
 _MARK = "is being followed"
 
@@ -44,10 +43,10 @@ class MarkAccesses(Observer):
 
 
 class Reach:
-    """It serves as `BlameRule.reaches`."""
+    """What the values that an observer marks flow into."""
 
-    def __init__(self, dispatch: Dispatch, settings: Settings, marker: Observer) -> None:
-        self._dispatch, self._settings = dispatch, replace(settings, bounds=False, observers=(marker,))
+    def __init__(self, dispatch: Dispatch, settings: Settings, *observers: Observer) -> None:
+        self._dispatch, self._settings = dispatch, replace(settings, bounds=False, observers=observers)
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -60,14 +59,16 @@ class Reach:
 
     @property
     def matters(self) -> bool:
-        return self.decides or any(origin.what == _MARK for origin in self.evaluation.reaching())
+        """Whether it changes any output. True also if the run does not finish."""
+        is_open = self.evaluation.status != "ok"
+        return is_open or self.decides or any(origin.what == _MARK for origin in self.evaluation.reaching())
 
     @property
     def outputs(self) -> ByMemory:
         """The bytes that it flows into."""
         return unpredictable_bytes(self.evaluation, "out-of-bounds", lambda origin: origin.what == _MARK)
 
-    def __call__(self, _: Finding | None, views: Sequence[ViewComparison]) -> bool:
+    def covers(self, views: Sequence[ViewComparison]) -> bool:
         """Whether it reaches every wrong element, or where none is wrong, every one that cannot be judged."""
         is_wrong = any(each.wrong.any() for each in views)
         asked = [(each.view, where) for each in views if (where := each.wrong if is_wrong else each.undecided).any()]

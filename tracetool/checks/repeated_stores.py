@@ -1,11 +1,8 @@
 """A note on invocations that store the same value to one place, with nothing to order them."""
 
-from dataclasses import replace
-
 from tracetool.checks.base import Check, ObservedRun, address_of
-from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.checks.reach import MarkAccesses
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 
 class RepeatedStores(Check):
@@ -15,17 +12,14 @@ class RepeatedStores(Check):
     rule = BlameRule("stores of the same value from several invocations", "undetermined", explains=("wrong",))
 
     def conclude(self, run: ObservedRun) -> None:
-        self._sites = run.races.repeated_stores.keys() - run.races.races.keys()
+        sites = run.races.repeated_stores.keys() - run.races.races.keys()
         # One note says it all: unrolled code has dozens of such stores.
         for site, race in run.races.repeated_stores.items():
-            if site in self._sites and not self.found:
+            if site in sites and not self.found:
                 address = address_of(race.region, race.offset)
                 message = (
                     f"stores the same value to {address} from several invocations. That is a data race by Vulkan's "
                     "rules, though most devices forgive it; let one invocation store it"
                 )
                 self.report(site, message, race.later.invocation, address)
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        marker = MarkAccesses(lambda access: access.active if access.site in self._sites else None)
-        return replace(self.rule, reaches=Reach(self.dispatch, run.settings, marker))
+        self.follow(run, MarkAccesses(lambda access: access.active if access.site in sites else None))

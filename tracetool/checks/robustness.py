@@ -1,12 +1,14 @@
 """Notes on accesses past a bound range that robustness makes legal: stores that are dropped, and loads of zeros."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun, address_of, first_of
-from tracetool.checks.reach import MarkAccesses, Reach
+from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Access, Array, Site
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
 _LOADS = BlameRule("a load past the bound range", explains=("unintended", "undecided"), is_quiet=True)
@@ -42,14 +44,15 @@ class Robustness(Check):
             advice = f"If they are meant to be kept, bind at least {end:,} bytes" if end > size else "Guard them"
             message = f"{self.found[site].message}, so robust buffer access drops the stores out of bounds. {advice}"
             self.found[site] = replace(self.found[site], message=message)
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        if finding in self._loads:
-            marker = MarkAccesses(lambda access: _outside(access) if access.kind == "read" else None)
-            return replace(_LOADS, reaches=Reach(self.dispatch, run.settings, marker))
         # Without robustBufferAccess2, a device may instead store anywhere in the buffer.
-        is_loose = any(self.found.get(each.site) is finding for each in run.evaluation.tainted_branches)
-        return replace(self.rule, reaches=lambda *_: is_loose)
+        self._may_land_anywhere = [self.found.get(each.site) for each in run.evaluation.tainted_branches]
+        self.follow(run, MarkAccesses(lambda access: _outside(access) if access.kind == "read" else None))
+
+    def rule_for(self, finding: Finding) -> BlameRule:
+        return _LOADS if finding in self._loads else self.rule
+
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        return super().reaches(finding, views) if finding in self._loads else finding in self._may_land_anywhere
 
 
 def _outside(access: Access) -> Array | None:

@@ -9,10 +9,10 @@ from tracetool.checks.probe import Probed, probe
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Settings, evaluate
 from tracetool.trace.byte_sets import ByteSet
-from tracetool.trace.events import Copy, Dispatched, Fill, Update
+from tracetool.trace.events import Copy, Fill, Update
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.synchronization import Synchronization
-from tracetool.trace.writers import ByMemory, Writers
+from tracetool.trace.writers import ByMemory, Writers, events_or_dispatches
 from tracetool.verdict.blame import Charge
 from tracetool.verdict.findings import Address
 from tracetool.verdict.footprint import Footprint, Touches, loads_in, stores_in
@@ -21,8 +21,6 @@ from tracetool.verdict.footprint import Footprint, Touches, loads_in, stores_in
 @dataclass(frozen=True)
 class RunCharge:
     charge: Charge
-    spoiled: ByMemory
-    """The outputs of its dispatch that the recorded inputs do not settle, because of it."""
     events: frozenset[int]
     """The positions of those that show it, besides the dispatch that it stands on."""
 
@@ -32,7 +30,7 @@ class Run:
         self.trace, self.timeout = trace, timeout
         self.facts = facts
         """Of the dispatches that were checked. Only they get findings."""
-        self.events = trace.timeline.events if trace.timeline else [*map(Dispatched, range(len(trace.dispatches)))]
+        self.events = events_or_dispatches(trace)
         self.writers = Writers(trace, self.exact_stores)
         self.synchronization = Synchronization(self.writers.resources.locate)
         """Both are as of just before the event that the checks are looking at."""
@@ -44,7 +42,7 @@ class Run:
         self.withdrawn: defaultdict[int, set[FindingKey]] = defaultdict(set)
         """Findings of a dispatch alone that the run shows to be none."""
         self.downstream: dict[int, int] = {}
-        """For a dispatch whose findings may come from the wrong result of an earlier one: that one."""
+        """For a dispatch whose withdrawn findings may come from the wrong result of an earlier one: that one."""
         self._touches: dict[int, Touches | None] = {}
         self.probes = probes
 

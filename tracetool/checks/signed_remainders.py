@@ -1,15 +1,13 @@
 """A note on the remainder of a negative integer, which Vulkan leaves undefined without VK_KHR_maintenance8."""
 
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults, Reach
-from tracetool.reference import Array, Executed, Site
+from tracetool.checks.reach import MarkResults
+from tracetool.reference import Array, Executed
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 _MESSAGE = (
     "takes a remainder with a negative operand. That is undefined unless the application enables VK_KHR_maintenance8, "
@@ -32,10 +30,7 @@ class SignedRemainders(Check):
             used = [*evaluation.reaching(), *(each.origin for each in evaluation.tainted_branches)]
             for origin in (each for each in origins if each in used):
                 self.report(origin.site, _MESSAGE, origin.invocation)
-
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        ids = [site.instruction.id for site in self.found if isinstance(site, Site)]
-        return replace(self.rule, reaches=Reach(self.dispatch, run.settings, MarkResults(ids, _negative)))
+            self.follow(run, MarkResults((each.site.instruction.id for each in origins), _negative))
 
 
 def _negative(executed: Executed) -> Array:

@@ -114,7 +114,7 @@ class SubgroupSize(Check):
                 good, bad = (size, given) if faults else (given, size)
                 fault = (faults or second.findings)[0]
                 message = f"works with subgroups of {good} invocations, and with {bad} {fault.message} ({fault.kind})"
-                return replace(fault, kind=self.kind, message=message + _ADVICE, confined=False)
+                return replace(fault, kind=self.kind, message=message + _ADVICE, confined=False, fix="")
             outputs = second.evaluation.outputs
             if not faults and (difference := first_difference(self.dispatch, run.evaluation, outputs, settings)):
                 view, index, count = difference

@@ -1,7 +1,7 @@
 """`invalid-usage`: a pipeline or a descriptor breaks one of Vulkan's valid-usage rules. The numbers are their VUIDs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun, address_of, first_of
@@ -15,6 +15,7 @@ from tracetool.spirv.reflect import spec_constants
 from tracetool.text import plural
 from tracetool.trace.model import LEAST_SUBGROUP_SIZE, DeviceProperties
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Address, Finding
 
 MATRIX_ALIGNMENT = 16
@@ -78,8 +79,8 @@ class ValidUsage(Check):
             self.add(finding)
         self._formal = frozenset(formal)
 
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=lambda *_: False) if finding in self._formal else self.rule
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        return finding not in self._formal
 
     def _subgroup_faults(self, sizes: tuple[int, int] | None) -> Iterator[Finding]:
         kernel, reflection = self.kernel, self.kernel.reflection

@@ -1,6 +1,6 @@
 """`invalid-spirv`: what spirv-val says of a module, and blocks that specialization breaks."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import lru_cache
 
 from tracetool.checks.base import Check, ObservedRun
@@ -11,6 +11,7 @@ from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.validation import validate
 from tracetool.trace.model import Kernel
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
 _OVERLAP_FIX = (
@@ -21,8 +22,7 @@ _OVERLAP_FIX = (
 
 class Validity(Check):
     kind, rank = "invalid-spirv", 90
-    # Much that spirv-val refuses runs as meant on every driver, so it is no evidence of where a wrong value came from.
-    rule = BlameRule("invalid SPIR-V", can_crash=True, reaches=lambda *_: False)
+    rule = BlameRule("invalid SPIR-V", can_crash=True)
 
     def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
         status, message, position = validate(self.kernel.shader.code)
@@ -35,8 +35,9 @@ class Validity(Check):
         elif run.evaluation.status == "ok" and (overlap := _overlap(self.kernel)):
             self.add(Finding(self.kind, f"after specialization, {overlap} [VUID 06849]", fix=_OVERLAP_FIX))
 
-    def rule_for(self, finding: Finding, run: ObservedRun) -> BlameRule:
-        return replace(self.rule, reaches=lambda *_: True) if finding.fix == _OVERLAP_FIX else self.rule
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        """Much that spirv-val refuses runs as meant on every driver, so it is no evidence of a value's origin."""
+        return finding.fix == _OVERLAP_FIX
 
 
 @lru_cache(maxsize=256)

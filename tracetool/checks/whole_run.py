@@ -1,17 +1,15 @@
 """Runs every check of a whole run, and brings the findings and blame of its dispatches up to date."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tracetool.checks.base import registered_run_checks
 from tracetool.checks.facts import Facts
 from tracetool.checks.probe import Probed
-from tracetool.checks.run import Run, RunCharge
-from tracetool.trace.byte_sets import NO_BYTES
+from tracetool.checks.run import Run
 from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Trace
-from tracetool.verdict.blame import Evidence, blame
-from tracetool.verdict.comparison import Examination
+from tracetool.verdict.blame import blame
 from tracetool.verdict.findings import Checked
 from tracetool.verdict.results import Judgement, is_pass
 
@@ -35,52 +33,30 @@ def check_run(
 
 def amended(run: Run, index: int, checked: Checked) -> Checked:
     """The result of a dispatch alone, with what the run adds to it and takes from it."""
-    facts, added = run.facts[index], run.charges.get(index, [])
-    is_clean = is_pass(checked.verdict) or (not facts.has_result and facts.touches is not None)
+    evidence, added = run.facts[index].evidence, [each.charge for each in run.charges.get(index, ())]
+    is_judged = evidence.has_result or run.facts[index].touches is None
+    is_clean = is_pass(checked.verdict) or not is_judged
     # A finding that explains a wrong or undecided result has a consequence.
-    withdrawn = run.withdrawn.get(index, set()) if is_clean else set()
+    withdrawn = run.withdrawn.get(index, ()) if is_clean or index in run.downstream else ()
     checked = replace(checked, notes=(*checked.notes, *run.notes.get(index, ())))
-    if index in run.downstream and not is_clean and checked.blame == "shader":
-        sentence = f"Its inputs come from the wrong result of dispatch {run.downstream[index]}, so settle that first."
-        checked = replace(checked, blame="undetermined", evidence=sentence)
-    if not (added or withdrawn):
+    if not (added or withdrawn or index in run.downstream):
         return checked
-    kept = [each for each in facts.charges if (each.finding.kind, each.finding.instruction) not in withdrawn]
-    charges = (*kept, *(each.charge for each in added))
-    checked = replace(checked, findings=tuple(each.finding for each in charges))
-    if not is_clean:
-        return _with_blame_for_failure(checked, facts, added)
-    judgement = Judgement(checked.verdict, checked.reason)
-    if not (facts.has_result or checked.unchecked):
-        judgement = without_recording(has_findings=bool(charges))
-    who, sentence = blame(Evidence(Examination(judgement), None, charges, has_result=facts.has_result))
-    if added and not kept and facts.has_result:
-        sentence = f"{charges[0].sentence}. The device computed this dispatch rightly from the inputs that it got."
-    return replace(checked, verdict=judgement.verdict, reason=judgement.reason, blame=who, evidence=sentence)
+    kept = [each for each in evidence.charges if (each.finding.kind, each.finding.instruction) not in withdrawn]
+    evidence = replace(evidence, charges=(*kept, *added))
+    faults = evidence.faults
+    if not (is_judged or checked.unchecked):
+        evidence = replace(evidence, judgement=without_recording(has_findings=bool(faults)))
+        checked = replace(checked, verdict=evidence.judgement.verdict, reason=evidence.judgement.reason)
+    who, sentence = blame(evidence)
+    if not (is_clean or faults) and index in run.downstream:
+        who = "undetermined"
+        sentence = f"Its inputs come from the wrong result of dispatch {run.downstream[index]}, so settle that first."
+    elif added and faults == added and is_clean and evidence.has_result:
+        sentence = f"{added[0].sentence}. The device computed this dispatch rightly from the inputs that it got."
+    return replace(checked, findings=tuple(each.finding for each in faults), blame=who, evidence=sentence)
 
 
 def without_recording(*, has_findings: bool) -> Judgement:
     if has_findings:
         return Judgement("inconclusive", "there is no recording to judge")
     return Judgement("match", "there is no recording to judge, so only the shader was checked")
-
-
-def _with_blame_for_failure(checked: Checked, facts: Facts, added: Sequence[RunCharge]) -> Checked:
-    if not added or checked.blame in ("shader", "application"):
-        return checked
-    for each in added:
-        if facts.wrong and not any(part - each.spoiled.get(n, NO_BYTES) for n, part in facts.wrong.items()):
-            sentence = f"{each.charge.sentence}, which reaches every element that is wrong."
-            return replace(checked, blame=each.charge.rule.party, evidence=sentence)
-    first = added[0].charge
-    if checked.blame == "driver":
-        sentence = (
-            f"{first.sentence}, which does not explain this {checked.verdict}. If that stays once it is fixed, it is "
-            "the driver's."
-        )
-        return replace(checked, blame="undetermined", evidence=sentence)
-    if checked.verdict in ("inconclusive", "unsupported"):
-        return replace(
-            checked, blame=first.rule.party, evidence=f"{first.sentence}, so its result cannot be relied on."
-        )
-    return checked

@@ -1,7 +1,7 @@
 """Who last wrote each byte of a run's memory, followed through copies."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -47,8 +47,8 @@ class Source(NamedTuple):
     write: Write
 
 
-def events_or_dispatches(trace: Trace) -> Iterable[Event]:
-    return trace.timeline.events if trace.timeline else map(events.Dispatched, range(len(trace.dispatches)))
+def events_or_dispatches(trace: Trace) -> Sequence[Event]:
+    return trace.timeline.events if trace.timeline else [*map(events.Dispatched, range(len(trace.dispatches)))]
 
 
 def bound_for_writing(dispatch: Dispatch) -> dict[int, ByteSet]:

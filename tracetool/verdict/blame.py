@@ -1,15 +1,14 @@
 """Assigns the blame for a result. Each answer comes with its evidence, or with what would settle it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Literal
 
+from tracetool.devices.base import DeviceInfo, Execution
 from tracetool.lazy_dataclass import dataclass
 from tracetool.text import plural
-from tracetool.trace.model import FailureKind, Recorder
-from tracetool.verdict.comparison import Examination, ViewComparison
+from tracetool.trace.model import Dispatch, FailureKind, Recorder
 from tracetool.verdict.findings import Blame, Finding
-from tracetool.verdict.results import is_pass
+from tracetool.verdict.results import Judgement, is_pass
 
 Symptom = Literal["wrong", "undecided", "unintended"]
 """A device's elements are outside the bounds, or cannot be judged, or the shader misses values that name no device."""
@@ -18,11 +17,11 @@ NOT_AS_MEANT = (
     "The device agrees with the reference executor, so the shader, with these inputs, does not compute the expected "
     "values"
 )
-
-
-def _unless_confined(finding: Finding, _: Sequence[ViewComparison]) -> bool:
-    """What a confined fault flows into is unpredictable, so it is never among the elements that are wrong."""
-    return not finding.confined
+_UNJUDGED = Judgement("inconclusive")
+_SLOWEST_CPU_DRIVER = 20
+"""A correct one is allowed so many times the reference's time."""
+_TESTED_FILTERS = ("llvmpipe",)
+"""Vulkan leaves the arithmetic of linear filters open. Our bounds for it have been tested on these drivers."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,6 @@ class BlameRule:
     """Follows "has" in a sentence: "a data race"."""
     party: Blame = "shader"
     can_crash: bool = False
-    reaches: Callable[[Finding, Sequence[ViewComparison]], bool] = _unless_confined
-    """Whether the finding can be the cause of the wrong elements in these views."""
     explains: tuple[Symptom, ...] | None = None
     """For what is legal and only a note: the results that it takes the blame for, if it reaches them."""
     is_quiet: bool = False
@@ -49,16 +46,16 @@ class BlameRule:
 
 @dataclass(frozen=True)
 class Charge:
+    """A finding or a note, with its rule for blame."""
+
     finding: Finding
     rule: BlameRule
+    reaches: bool = False
+    """Whether it can be the cause of the result's symptom."""
 
     def __str__(self) -> str:
         place = self.finding.instruction
         return f"{self.rule.name} at {place}" if place else self.rule.name
-
-    @property
-    def with_fix(self) -> Finding:
-        return replace(self.finding, fix=self.finding.fix or self.rule.fix)
 
     @property
     def sentence(self) -> str:
@@ -72,29 +69,31 @@ class Charge:
 
 @dataclass(frozen=True)
 class OpenLoop:
-    """A loop that its workgroup did not leave, even with the reference to itself."""
+    """A loop that a workgroup did not leave on the reference, even when it ran alone."""
 
     description: str
     is_endless: bool
-    """Whether it outlasts any device's patience."""
+    """Whether it runs longer than any GPU's watchdog allows."""
     sentence: str = ""
     """In place of the description, where it is known why the loop goes on."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    examined: Examination
-    """The result, against the reference."""
-    recorder: Recorder | None
-    """The device that made the result. None if the trace names none."""
+    """All that the blame for one dispatch rests on. It is small, and can be pickled."""
+
+    judgement: Judgement = _UNJUDGED
+    """Of the result, against the reference."""
+    device: Recorder | None = None
+    """The one that made the result. None if the trace names none."""
     charges: tuple[Charge, ...] = ()
-    has_result: bool = True
+    has_result: bool = False
     failure_kind: FailureKind = "crash"
     unchecked: tuple[str, ...] = ()
     suspicions: tuple[str, ...] = ()
-    """What may be a fault of the shader or the application."""
+    """What else than the driver may be the cause."""
     assumptions: tuple[str, ...] = ()
-    """What is taken to be true of that device, since the trace does not say."""
+    """What is taken to be true of the device, since the trace does not say."""
     loop: OpenLoop | None = None
     cause: str = ""
     """Why the shader does not give the expected values, where that has been shown."""
@@ -103,15 +102,25 @@ class Evidence:
     def faults(self) -> list[Charge]:
         return [charge for charge in self.charges if not charge.rule.is_legal]
 
-    def note_behind(self, symptom: Symptom) -> Charge | None:
-        if symptom == "undecided" and not any(view.undecided.any() for view in self.examined.views):
-            return None
-        notes = (charge for charge in self.charges if symptom in (charge.rule.explains or ()))
-        return next((each for each in notes if each.rule.reaches(each.finding, self.examined.views)), None)
+    @property
+    def explaining_note(self) -> Charge | None:
+        return next((each for each in self.charges if each.rule.is_legal and each.reaches), None)
+
+
+def untestable_causes(
+    dispatch: Dispatch, execution: Execution, device: DeviceInfo | None, work: float, timeout: float
+) -> Iterator[str]:
+    """Why a correct driver may have failed, in ways that no check rules out. `work` is the reference's seconds."""
+    if execution.status == "timeout" and device and device.kind == "cpu" and work * _SLOWEST_CPU_DRIVER >= timeout:
+        yield "it runs on the CPU, and so much work may need a longer --timeout"
+    samplers = (each.sampler for each in dispatch.buffers if each.sampler)
+    filters = any("linear" in (each.mag_filter, each.min_filter, each.mipmap_mode) for each in samplers)
+    if filters and execution.status == "ok" and execution.recorder and execution.recorder.driver not in _TESTED_FILTERS:
+        yield "its texture unit may filter with less precision than tracetool allows; try a nearest filter"
 
 
 def blame(evidence: Evidence) -> tuple[Blame, str]:
-    judgement = evidence.examined.judgement
+    judgement = evidence.judgement
     if judgement.verdict in ("crash", "timeout"):
         return _blame_failure(evidence)
     if judgement.verdict == "mismatch":
@@ -126,7 +135,7 @@ def blame(evidence: Evidence) -> tuple[Blame, str]:
         return "none", "The result is within what a correct device may produce."
     if is_pass(judgement.verdict):
         return "none", "No fault was found in the shader, and there is no result to judge."
-    if note := evidence.note_behind("undecided"):
+    if note := evidence.explaining_note:
         return _blame_note(note)
     reason = judgement.reason.partition("\n")[0].rstrip(".")
     if judgement.verdict == "unsupported":
@@ -138,10 +147,10 @@ def blame(evidence: Evidence) -> tuple[Blame, str]:
 
 
 def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
-    timed_out = evidence.examined.judgement.verdict == "timeout"
+    timed_out = evidence.judgement.verdict == "timeout"
     # A GPU's watchdog turns a hang into a lost device.
     loop = evidence.loop if timed_out or evidence.failure_kind == "device-lost" else None
-    unending = "The shader does not end on the reference executor" + (" either" if evidence.recorder else "")
+    unending = "The shader does not end on the reference executor" + (" either" if evidence.device else "")
     if loop and loop.is_endless:
         return "shader", loop.sentence or f"{unending}: {loop.description}."
     for charge in evidence.faults:
@@ -152,7 +161,7 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
         return "undetermined", loop.sentence or slow
     if evidence.failure_kind == "stopped":
         return "undetermined", (
-            f"The capture ended here, perhaps through no fault of the driver: {evidence.examined.judgement.reason}. "
+            f"The capture ended here, perhaps through no fault of the driver: {evidence.judgement.reason}. "
             "`tracetool check --device` on that machine would settle it."
         )
     return _blame_device(evidence, "did not finish" if timed_out else "crashed")
@@ -160,17 +169,16 @@ def _blame_failure(evidence: Evidence) -> tuple[Blame, str]:
 
 def _blame_mismatch(evidence: Evidence) -> tuple[Blame, str]:
     for charge in evidence.faults:
-        if charge.rule.reaches(charge.finding, evidence.examined.views):
+        if charge.reaches:
             return charge.rule.party, f"{charge.sentence}, which explains the wrong result."
     # A change that makes the shader give the expected values is better evidence than a note's reach.
-    symptom: Symptom = "unintended" if evidence.cause or evidence.recorder is None else "wrong"
-    if evidence.cause in ("", NOT_AS_MEANT) and (note := evidence.note_behind(symptom)):
+    if evidence.cause in ("", NOT_AS_MEANT) and (note := evidence.explaining_note):
         return _blame_note(note)
     if evidence.cause:
         return "shader", f"{evidence.cause}."
-    count = sum(buffer.mismatched for buffer in evidence.examined.judgement.buffers)
+    count = sum(buffer.mismatched for buffer in evidence.judgement.buffers)
     wrong = f"{plural(count, 'element')} outside what a correct device may produce"
-    if evidence.recorder is None:
+    if evidence.device is None:
         return "undetermined", (
             f"The expected values have {wrong} from this shader, and the trace names no device that made them. If "
             "they are what the shader should compute, `tracetool check --device` shows whether it does. If a device "
@@ -189,10 +197,10 @@ def _blame_note(note: Charge) -> tuple[Blame, str]:
 
 
 def _blame_device(evidence: Evidence, event: str) -> tuple[Blame, str]:
-    recorder = evidence.recorder
-    if recorder is None or recorder.executed == "reference":
+    device = evidence.device
+    if device is None or device.executed == "reference":
         return "undetermined", f"No driver made this result, which {event}. `tracetool check --device` judges one."
-    who = f"{recorder.device} with driver {recorder.driver_version}" if recorder.driver_version else recorder.device
+    who = f"{device.device} with driver {device.driver_version}" if device.driver_version else device.device
     if evidence.faults:
         obstacle = (
             f". {evidence.faults[0].sentence}, which does not explain that. If it stays once that is fixed, it is "
@@ -202,7 +210,7 @@ def _blame_device(evidence: Evidence, event: str) -> tuple[Blame, str]:
         obstacle = f", but the shader is not known to be clean. Not checked: {evidence.unchecked[0]}."
     elif evidence.suspicions:
         obstacle = f", but the driver may not be at fault: {evidence.suspicions[0]}. Rule that out first."
-    elif recorder.executed == "lowered":
+    elif device.executed == "lowered":
         obstacle = (
             ", but it ran tracetool's lowering of the shader, so the fault may be in either. A device that runs it "
             "natively would settle it."

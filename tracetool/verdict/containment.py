@@ -59,18 +59,20 @@ def is_moved_apart(dispatch: Dispatch, execution: Execution, timeout: float) -> 
     return depends_on_addresses(dispatch, execution.addresses, Settings(size, timeout=timeout, bounds=False))
 
 
-class _Indexes(Observer):
-    is_unpredictable = False
+class UnpredictableIndexes(Observer):
+    """Notices an index that comes from an unpredictable value."""
+
+    has_any = False
 
     def instruction(self, executed: Executed) -> None:
         if executed.site.instruction.op in CHAINS:
             codes = (each.undefined for each in executed.operands.values() if isinstance(each, Value))
-            self.is_unpredictable |= any(each is not None and ((each != 0) & executed.active).any() for each in codes)
+            self.has_any |= any(each is not None and ((each != 0) & executed.active).any() for each in codes)
 
 
 def _has_unpredictable_index(dispatch: Dispatch, settings: Settings) -> bool:
-    indexes, races = _Indexes(), RaceDetector(dispatch, predict(dispatch, settings).races.contested)
-    return evaluate(dispatch, replace(settings, observers=(races, indexes))).status != "ok" or indexes.is_unpredictable
+    indexes, races = UnpredictableIndexes(), RaceDetector(dispatch, predict(dispatch, settings).races.contested)
+    return evaluate(dispatch, replace(settings, observers=(races, indexes))).status != "ok" or indexes.has_any
 
 
 def _origins_of_differences(outputs: Outputs, evaluation: Evaluation, deciding: list[Origin]) -> list[Origin]:

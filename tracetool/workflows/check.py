@@ -13,7 +13,7 @@ from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.reference import Settings, hardware_of
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.verdict.blame import NOT_AS_MEANT, Evidence, blame
+from tracetool.verdict.blame import NOT_AS_MEANT, blame, untestable_causes
 from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.findings import Checked, CheckResult
@@ -28,8 +28,6 @@ from tracetool.workflows.selection import Progress, Selection, select
 
 _AHEAD = 256
 """Results are small, and one dispatch may take as long as hundreds of others."""
-_SLOWEST_CPU_DRIVER = 20
-"""A correct one is allowed so many times the reference's time."""
 
 
 class Task(NamedTuple):
@@ -140,48 +138,36 @@ def check_with_facts(
     inspection = inspect(dispatch, device, timeout=run.timeout, subgroup_size=size, follow_loops=not has_ended)
     evaluation, notes = inspection.evaluation, [*inspection.suspicions, *inspection.notes]
     settings = Settings(evaluation.subgroup_size or None, timeout=run.timeout)
-    maker = execution.recorder if execution else None
+    recorder = execution.recorder if execution else None
     examined, cause = _examine(dispatch, execution, inspection, run), ""
 
-    misses_expected = examined.judgement.verdict == "mismatch" and maker is None
-    if device and dispatch.recording and is_pass(examined.judgement.verdict):
-        if dispatch.recorder is None:
-            assert execution
-            intended = judge(dispatch, execution, CompareOptions(timeout=run.timeout), evaluation)
-            if misses_expected := intended.judgement.verdict == "mismatch":
-                examined, cause = intended, NOT_AS_MEANT
-            elif Evidence(intended, maker, inspection.charges).note_behind("undecided"):
-                examined = intended
-        elif _is_recording_wrong(dispatch, device, inspection, run):
+    # Later dispatches read the recording, whichever device is judged. Without one they read that device's outputs.
+    wrong = wrong_bytes(examined.views) if examined.judgement.verdict == "mismatch" else {}
+    misses_expected = examined.judgement.verdict == "mismatch" and recorder is None
+    if device and dispatch.recording and dispatch.recorder:
+        recorded = _examine_recording(dispatch, device, inspection, run)
+        wrong = wrong_bytes(recorded.views) if recorded.judgement.verdict == "mismatch" else {}
+        if wrong and is_pass(examined.judgement.verdict):
             notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
+    elif device and dispatch.recording and execution and is_pass(examined.judgement.verdict):
+        intended = judge(dispatch, execution, CompareOptions(timeout=run.timeout), evaluation)
+        if misses_expected := intended.judgement.verdict == "mismatch":
+            examined, cause = intended, NOT_AS_MEANT
+        elif inspection.evidence(intended, execution).explaining_note:
+            examined = intended
     mistake = known_mistake_behind(dispatch, settings) if misses_expected else ""
     notes += [] if mistake else lost_signs(dispatch, evaluation, settings)
 
-    who, sentence = blame(
-        Evidence(
-            examined,
-            maker,
-            inspection.charges,
-            has_result=execution is not None,
-            failure_kind=execution.failure_kind if execution else "crash",
-            unchecked=inspection.unchecked,
-            suspicions=(
-                *inspection.suspicions,
-                *_may_be_slow(execution, device, evaluation.work, run),
-                *_may_filter_otherwise(dispatch, execution),
-            ),
-            assumptions=inspection.assumptions,
-            loop=inspection.loop,
-            cause=mistake or cause,
-        )
-    )
+    evidence = inspection.evidence(examined, execution, mistake or cause)
+    causes = untestable_causes(dispatch, execution, device, evaluation.work, run.timeout) if execution else ()
+    evidence = replace(evidence, suspicions=(*evidence.suspicions, *causes))
+    who, sentence = blame(evidence)
     judged = examined.judgement
     if inspection.unchecked and is_pass(judged.verdict):
         judged = replace(judged, verdict="inconclusive", reason=f"not checked: {inspection.unchecked[0]}")
-    name, executed = (maker.device, maker.executed) if maker else ("reference", "reference")
-    facts = replace(inspection.facts, has_result=execution is not None)
-    if judged.verdict == "mismatch" and not device:
-        facts = replace(facts, is_exact=False, wrong=wrong_bytes(examined.views))
+    name, executed = (recorder.device, recorder.executed) if recorder else ("reference", "reference")
+    is_exact = inspection.facts.is_exact and not wrong
+    facts = replace(inspection.facts, evidence=evidence, is_exact=is_exact, wrong=wrong, is_replayed=bool(device))
     label = name_of(dispatch.name, dispatch.kernel)
     checked = Checked(
         *("", 0, label, name, executed, judged.verdict, judged.reason, judged.buffers),
@@ -197,29 +183,10 @@ def check_with_facts(
     return checked, facts
 
 
-def _may_filter_otherwise(dispatch: Dispatch, execution: Execution | None) -> tuple[str, ...]:
-    """Vulkan leaves the arithmetic of filters open, and our bounds for it are verified on lavapipe alone."""
-    if not (execution and execution.status == "ok" and execution.recorder) or execution.recorder.driver == "llvmpipe":
-        return ()
-    samplers = (each.sampler for each in dispatch.buffers if each.sampler)
-    if any("linear" in (each.mag_filter, each.min_filter, each.mipmap_mode) for each in samplers):
-        return ("its texture unit may filter with less precision than tracetool allows; try a nearest filter",)
-    return ()
-
-
-def _may_be_slow(execution: Execution | None, device: DeviceInfo | None, work: float, run: RunOptions) -> list[str]:
-    """`work` is the reference's counted seconds."""
-    is_on_cpu = execution and execution.status == "timeout" and device and device.kind == "cpu"
-    if not is_on_cpu or work * _SLOWEST_CPU_DRIVER < run.timeout:
-        return []
-    return ["it runs on the CPU, and so much work may need a longer --timeout"]
-
-
-def _is_recording_wrong(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> bool:
+def _examine_recording(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> Examination:
     same_hardware = hardware_of(dispatch.recorder) == hardware_of(device.recorder("native"))
     options = CompareOptions("reference", timeout=run.timeout, narrows=True, withholds=False)
-    examined = judge(dispatch, Execution.recorded(dispatch), options, inspection.evaluation if same_hardware else None)
-    return examined.judgement.verdict == "mismatch"
+    return judge(dispatch, Execution.recorded(dispatch), options, inspection.evaluation if same_hardware else None)
 
 
 def _execute(dispatch: Dispatch, device: Device | None, run: RunOptions) -> tuple[Execution | None, DeviceInfo | None]:
@@ -239,5 +206,7 @@ def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspec
     if evaluation.status == "unsupported":
         return Examination(Judgement("unsupported", evaluation.reason))
     if evaluation.status == "timeout":
-        return Examination(Judgement("timeout" if inspection.loop else "inconclusive", evaluation.reason))
+        return Examination(
+            Judgement("timeout" if inspection.facts.evidence.loop else "inconclusive", evaluation.reason)
+        )
     return Examination(without_recording(has_findings=bool(inspection.findings)))
