@@ -1,6 +1,6 @@
 """Builds a modified copy of a module: allocates ids, and declares types and constants once each."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
@@ -24,18 +24,28 @@ _SECTIONS = (
 )
 _SECTION_OF = {op: index for index, ops in enumerate(_SECTIONS) for op in ops}
 
+MAX_INSTRUCTIONS = 1_000_000
+"""Far more than a driver compiles within a timeout."""
+
 
 class Builder:
-    """Holds what stands before the functions. It starts as `source`'s, less what `keep` rejects."""
+    """What stands before the functions starts as `source`'s, less what `keep` rejects. `emit` adds to `code`."""
 
     def __init__(self, source: Module, keep: Callable[[Instruction], bool] = lambda _: True) -> None:
+        self.source = source
+        self.code: list[Instruction] = []
+        self._helpers: dict[Hashable, int] = {}
+        self._helper_code: list[Instruction] = []
         self._header = source.header
         self._bound = source.header.bound
         self._preamble: list[Instruction] = []
         self._shared: dict[Instruction, int] = {}
         for each in filter(keep, source.preamble):
-            # A decorated type or constant means more than its instruction says, so it cannot stand in for another.
-            self.add(each, share=not source.decorations(each.id))
+            self.copy_declaration(each)
+
+    def copy_declaration(self, instruction: Instruction) -> None:
+        # A decorated type or constant means more than its instruction says, so it cannot stand in for another.
+        self.add(instruction, share=not self.source.decorations(instruction.id))
 
     def new_id(self) -> int:
         if self._bound >= MAX_BOUND:
@@ -57,6 +67,10 @@ class Builder:
             self.add(wanted._replace(id=self.new_id() if grammar.opcode(op).has_result else 0), share=True)
         return self._shared[wanted]
 
+    def distinct(self, op: str, *operands: int) -> int:
+        """A type that nothing else shares, so that it can be decorated."""
+        return self.add(Instruction(op, 0, self.new_id(), operands))
+
     def capability(self, name: str) -> None:
         self.declare("OpCapability", grammar.value_of("Capability", name))
 
@@ -73,6 +87,41 @@ class Builder:
         encodings = (name for name, encoded in types.ENCODINGS.items() if encoded == element.name)
         return self.declare("OpTypeFloat", element.bits, *(grammar.value_of("FPEncoding", name) for name in encodings))
 
+    @property
+    def u32(self) -> int:
+        return self.declare("OpTypeInt", 32, 0)
+
+    @property
+    def boolean(self) -> int:
+        return self.declare("OpTypeBool")
+
+    def array_type(self, item: int, length: int = 0, stride: int = 0) -> int:
+        """Without a length, a runtime array. Only an array in a block has a stride."""
+        if length:
+            array = self.distinct("OpTypeArray", item, self.constant(length))
+        else:
+            array = self.distinct("OpTypeRuntimeArray", item)
+        if stride:
+            self.decorate(array, "ArrayStride", stride)
+        return array
+
+    def block_type(self, member: int, offset: int = 0) -> int:
+        block = self.distinct("OpTypeStruct", member)
+        self.decorate(block, "Block")
+        self.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), offset)
+        return block
+
+    def variable(self, storage: str, type: int, *initializer: int, slot: tuple[int, int] | None = None) -> int:
+        """`slot` is the set and the binding of a descriptor."""
+        if storage == "StorageBuffer" and self._header.version < (1, 3):
+            self.extension("SPV_KHR_storage_buffer_storage_class")
+        operands = (grammar.value_of("StorageClass", storage), *initializer)
+        variable = self.add(Instruction("OpVariable", self.pointer_type(storage, type), self.new_id(), operands))
+        if slot:
+            self.decorate(variable, "DescriptorSet", slot[0])
+            self.decorate(variable, "Binding", slot[1])
+        return variable
+
     def pointer_type(self, storage: str, pointee: int) -> int:
         return self.declare("OpTypePointer", grammar.value_of("StorageClass", storage), pointee)
 
@@ -83,10 +132,42 @@ class Builder:
         words = (bits >> shift & 0xFFFFFFFF for shift in range(0, element.bits, 32))
         return self.declare("OpConstant", *words, type=self.scalar_type(element))
 
+    def emit(self, op: str, type: int = 0, *operands: int) -> int:
+        if len(self.code) > MAX_INSTRUCTIONS:
+            raise UnsupportedError(f"the lowered shader would have more than {MAX_INSTRUCTIONS:,} instructions")
+        id = self.new_id() if type else 0
+        self.code.append(Instruction(op, type, id, operands))
+        return id
+
+    def label(self, id: int) -> None:
+        self.code.append(Instruction("OpLabel", 0, id))
+
+    def typed(self, values: Iterable[int]) -> list[tuple[int, int]]:
+        """Values of the source, each with its type."""
+        return [(id, self.source.definition(id).type) for id in values]
+
+    def call(self, key: Hashable, result: int, arguments: Iterable[tuple[int, int]], body: Callable[..., int]) -> int:
+        """Calls a helper: a function that is written once for each key and signature.
+
+        `arguments` are values with their types. `body` gets the function's parameters, and gives its result.
+        """
+        values, parameters = zip(*arguments, strict=True)
+        signature = self.declare("OpTypeFunction", result, *parameters)
+        if (key, signature) not in self._helpers:
+            caller, self.code = self.code, []
+            self._helpers[key, signature] = self.emit("OpFunction", result, 0, signature)
+            given = [self.emit("OpFunctionParameter", type) for type in parameters]
+            self.label(self.new_id())
+            self.emit("OpReturnValue", 0, body(*given))
+            self.emit("OpFunctionEnd")
+            self._helper_code += self.code
+            self.code = caller
+        return self.emit("OpFunctionCall", result, self._helpers[key, signature], *values)
+
     def build(self, functions: Iterable[Instruction]) -> Module:
         code = list(functions)  # First, since a generator may declare what it needs as it goes.
         preamble = sorted(self._preamble, key=lambda each: _SECTION_OF.get(each.op, len(_SECTIONS)))
-        return Module(self._header._replace(bound=self._bound), (*preamble, *code))
+        return Module(self._header._replace(bound=self._bound), (*preamble, *code, *self._helper_code))
 
 
 def free_binding(module: Module) -> tuple[int, int]:

@@ -1,22 +1,41 @@
 """The structured control flow of a function."""
 
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
 from tracetool.errors import SpirvError
 from tracetool.spirv.binary import Instruction, number_of
 from tracetool.spirv.module import Block, Function, Module
 
 MERGES = ("OpSelectionMerge", "OpLoopMerge")
+Node = TypeVar("Node", bound=Hashable)
+
+
+def closure(first: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """All nodes of a graph that can be reached from the first ones, nearest first."""
+    found = list(dict.fromkeys(first))
+    seen = set(found)
+    for each in found:  # The list grows meanwhile.
+        fresh = [one for one in dict.fromkeys(following(each)) if one not in seen]
+        seen.update(fresh)
+        found += fresh
+    return found
 
 
 def merge_of(block: Block) -> Instruction | None:
     return next((each for each in block.instructions[-2:-1] if each.op in MERGES), None)
 
 
-def successors(module: Module, block: Block) -> list[int]:
-    # Debug information may follow a block's branch.
+def terminator(module: Module, block: Block) -> Instruction:
+    """The last instruction but for debug information, which may follow a block's branch."""
     last = next((each for each in reversed(block.instructions) if not module.is_non_semantic(each)), None)
     if last is None:
-        raise SpirvError(f"the shader's block %{block.label} has no end")
-    return targets_of(module, last)
+        raise SpirvError(f"the shader's block %{block.label} ends without a branch or a return")
+    return last
+
+
+def successors(module: Module, block: Block) -> list[int]:
+    return targets_of(module, terminator(module, block))
 
 
 def targets_of(module: Module, last: Instruction) -> list[int]:

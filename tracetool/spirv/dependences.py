@@ -4,11 +4,11 @@ Instructions are named by their position in the module, since stores and branche
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.control import MERGES, structured_order
+from tracetool.spirv.control import MERGES, closure, structured_order
 from tracetool.spirv.module import VARIABLES, Module
 from tracetool.spirv.types import PHYSICAL, POINTERS
 from tracetool.spirv.usage import CHAINS, INSPECTIONS, STORES, VECTOR_PRODUCTS, storage_of, usage_of
@@ -199,14 +199,3 @@ class Dependences:
     def merge_of(self, label: int) -> Instruction | None:
         before = self.module.instructions[self.end_of[label] - 1]
         return before if before.op in MERGES else None
-
-
-def closure(first: Iterable[int], following: Callable[[int], Iterable[int]]) -> list[int]:
-    """All that can be reached, nearest first."""
-    found = list(dict.fromkeys(first))
-    seen = set(found)
-    for each in found:  # The list grows meanwhile.
-        fresh = [one for one in dict.fromkeys(following(each)) if one not in seen]
-        seen.update(fresh)
-        found += fresh
-    return found

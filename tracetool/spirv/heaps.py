@@ -1,7 +1,7 @@
 """Rewrites a shader that indexes descriptor heaps (SPV_EXT_descriptor_heap) into one with arrays of descriptors."""
 
 import math
-from collections.abc import Generator, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from tracetool.errors import UnsupportedError
@@ -56,13 +56,12 @@ def without_heaps(
         return Instruction("OpConstant", each.type, each.id, (sizes[_DESCRIPTORS.index(type)], 0)[: 1 + is_wide])
 
     rewriter = _HeapRewriter(Module(module.header, tuple(map(sized, module.instructions))), specialization)
-    rewritten = rewriter.build(rewriter.functions())
-    return with_interface(rewritten, entry, list(rewriter.variables.values())), rewriter.bindings
+    return with_interface(rewriter.run(), entry, list(rewriter.variables.values())), rewriter.bindings
 
 
 class _HeapRewriter(Builder):
     def __init__(self, source: Module, specialization: Mapping[int, int]) -> None:
-        self._source, self._values = source, Specialized(source, specialization)
+        self.source, self._values = source, Specialized(source, specialization)
         heaps = [each.id for each in source.declared(*VARIABLES) if source.decoration("BuiltIn", each.id) in _HEAPS]
         self._places = dict.fromkeys(heaps, _Place())
         self._member_offsets = {x.operands[:2]: x.operands[3] for x in source.declared("OpMemberDecorateIdEXT")}
@@ -84,7 +83,7 @@ class _HeapRewriter(Builder):
         self._varying: set[int] = set()
 
     def _is_kept(self, each: Instruction) -> bool:
-        source = self._source
+        source = self.source
         if each.op in ("OpCapability", "OpExtension"):
             name = each.name if each.op == "OpExtension" else grammar.name_of("Capability", each.capability)
             if name in ("UntypedPointersKHR", "SPV_KHR_untyped_pointers"):
@@ -102,8 +101,8 @@ class _HeapRewriter(Builder):
             raise _unusual(each)
         return True
 
-    def functions(self) -> Iterator[Instruction]:
-        source = self._source
+    def run(self) -> Module:
+        source = self.source
         for each in source.instructions[len(source.preamble) :]:
             used = source.used_ids(each)
             if self._places.keys().isdisjoint(used):
@@ -111,16 +110,17 @@ class _HeapRewriter(Builder):
                     raise _unusual(each)
                 if each.op in _DERIVED and not self._varying.isdisjoint(used):
                     self._vary(each.id)
-                yield each
+                self.code.append(each)
             elif CHAINS.get(each.op) == (1, False):
                 self._places[each.id] = self._follow(each)
             elif each.op == "OpCopyObject":
                 self._places[each.id] = self._places[each.operand]
             else:
-                yield from self._use(each)
+                self._use(each)
+        return self.build(self.code)
 
     def _follow(self, chain: Instruction) -> _Place:
-        source = self._source
+        source = self.source
         type, (offset, steps) = source.definition(chain.base_type), self._places[chain.base]
         for index in chain.indexes:
             if type.op == "OpTypeStruct":
@@ -140,49 +140,46 @@ class _HeapRewriter(Builder):
             type = source.definition(type.element_type)
         return _Place(offset, steps)
 
-    def _use(self, instruction: Instruction) -> Iterator[Instruction]:
+    def _use(self, instruction: Instruction) -> None:
         op, type, id, operands = instruction
-        result = self._source.definition(type) if type else instruction
+        result = self.source.definition(type) if type else instruction
         if op == "OpBufferPointerEXT" and result.op == "OpTypePointer":
-            yield from self._element(operands[0], storage_of(result), result.type_, id, type)
+            self._element(operands[0], storage_of(result), result.type_, id, type)
         elif op == "OpLoad" and result.op in _DESCRIPTORS[:2]:
-            pointer = yield from self._element(instruction.pointer, "UniformConstant", type)
-            yield Instruction(op, type, id, (pointer,))
+            pointer = self._element(instruction.pointer, "UniformConstant", type)
+            self.code.append(Instruction(op, type, id, (pointer,)))
             if pointer in self._varying:
                 self._vary(id)
         elif op == "OpUntypedImageTexelPointerEXT":
             image, place, *rest = operands
-            pointer = yield from self._element(place, "UniformConstant", image)
-            texel = self.pointer_type("Image", self._source.definition(image).sampled_type)
-            yield Instruction("OpImageTexelPointer", texel, id, (pointer, *rest))
+            pointer = self._element(place, "UniformConstant", image)
+            texel = self.pointer_type("Image", self.source.definition(image).sampled_type)
+            self.code.append(Instruction("OpImageTexelPointer", texel, id, (pointer, *rest)))
             if pointer in self._varying:
                 self._vary(id)
         else:
             raise _unusual(instruction)
 
-    def _element(
-        self, pointer: int, storage: str, item: int, id: int = 0, type: int = 0
-    ) -> Generator[Instruction, None, int]:
+    def _element(self, pointer: int, storage: str, item: int, id: int = 0, type: int = 0) -> int:
         """A pointer to the descriptor that `pointer` leads to, with this id and type if they are given."""
         offset, steps = self._places[pointer]
         stride = math.gcd(*(stride for _, stride in steps))
-        u32, indexes = self.declare("OpTypeInt", 32, 0), []
+        indexes = []
         for index, step in steps:
             number = self._values.type_of(index)
             if isinstance(number, types.Scalar) and number.element.bits != 32:
-                yield Instruction("OpUConvert", u32, narrow := self.new_id(), (index,))
-                index = narrow
-            yield Instruction("OpIMul", u32, scaled := self.new_id(), (index, self.constant(step // stride)))
-            indexes.append(scaled)
+                index = self.emit("OpUConvert", self.u32, index)
+            indexes.append(self.emit("OpIMul", self.u32, index, self.constant(step // stride)))
         while len(indexes) > 1:
-            yield Instruction("OpIAdd", u32, total := self.new_id(), (indexes.pop(), indexes.pop()))
-            indexes.append(total)
-        decorations = {*self._source.decorations(pointer), *self._source.decorations(id)}
+            indexes.append(self.emit("OpIAdd", self.u32, indexes.pop(), indexes.pop()))
+        decorations = {*self.source.decorations(pointer), *self.source.decorations(id)}
         variable = self._variable(storage, item, offset, stride, tuple(x for x in _QUALIFIERS if x in decorations))
         if not indexes and not id:  # The validation layer crashes on an image's chain without indexes.
             return variable
         id = id or self.new_id()
-        yield Instruction("OpAccessChain", type or self.pointer_type(storage, item), id, (variable, *indexes))
+        self.code.append(
+            Instruction("OpAccessChain", type or self.pointer_type(storage, item), id, (variable, *indexes))
+        )
         if indexes:  # The index into a heap may differ between invocations without saying so.
             self._vary(indexes[0])
             self._vary(id)
@@ -193,21 +190,19 @@ class _HeapRewriter(Builder):
         if key not in self.variables:
             held = item
             if stride:
-                held = self.add(Instruction("OpTypeRuntimeArray", 0, self.new_id(), (item,)))
+                held = self.array_type(item)
                 kind = "storage" if storage == "StorageBuffer" else "uniform"
                 if storage == "UniformConstant":
-                    kind = handle_kind(self._source, self._source.definition(item))
+                    kind = handle_kind(self.source, self.source.definition(item))
                 self.capability(f"{_INDEXING.get(kind, 'SampledImage')}ArrayNonUniformIndexing")
                 self.capability("RuntimeDescriptorArray")
                 self.capability("ShaderNonUniform")
                 self.extension("SPV_EXT_descriptor_indexing")
-            type, operands = self.pointer_type(storage, held), (grammar.value_of("StorageClass", storage),)
-            id = self.variables[key] = self.add(Instruction("OpVariable", type, self.new_id(), operands))
-            self.bindings.append(HeapBinding(self._set, self._first_binding + len(self.bindings), offset, stride))
+            slot = self._set, self._first_binding + len(self.bindings)
+            self.bindings.append(HeapBinding(*slot, offset, stride))
+            self.variables[key] = self.variable(storage, held, slot=slot)
             for name in qualifiers:
-                self.decorate(id, name)
-            self.decorate(id, "DescriptorSet", self._set)
-            self.decorate(id, "Binding", self.bindings[-1].binding)
+                self.decorate(self.variables[key], name)
         return self.variables[key]
 
     def _vary(self, id: int) -> None:

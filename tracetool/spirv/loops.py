@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.control import merge_of, structured_order, successors
+from tracetool.spirv.control import merge_of, structured_order, successors, terminator
 from tracetool.spirv.module import Block, Module
 from tracetool.spirv.moves import OWN_STORAGE, root_of, scalar_type_of, storage_at
 from tracetool.spirv.reflect import binding_of
@@ -126,7 +126,7 @@ class Loop:
             if blocks:
                 for block in part_of.get(blocks.pop(), ()):
                     part_of.pop(block.label)
-                    if (last := _terminator(module, block)).op in ("OpBranchConditional", "OpSwitch"):
+                    if (last := terminator(module, block)).op in ("OpBranchConditional", "OpSwitch"):
                         pending.append(last.operands[0])
                 continue
             if (id := pending.pop()) in seen or id not in self._block_of:
@@ -184,7 +184,7 @@ class Loop:
         return inputs if inputs and not (inputs.state or inputs.rounds or inputs.involves_lanes) else None
 
     def _test(self, block: Block, inside: list[int]) -> Test | None:
-        module, branch = self._module, _terminator(self._module, block)
+        module, branch = self._module, terminator(self._module, block)
         if branch.op != "OpBranchConditional" or len(inside) != 1:
             return None
         comparison = module.definition(branch.condition)
@@ -220,10 +220,6 @@ class Loop:
         each = self._module.definition(id)
         is_whole = each.op == "OpLoad" and self._module.definition(each.pointer).op not in CHAINS
         return int(each.pointer) if is_whole and id in self._block_of else id
-
-
-def _terminator(module: Module, block: Block) -> Instruction:
-    return next(each for each in reversed(block.instructions) if not module.is_non_semantic(each))
 
 
 @lru_cache(maxsize=32)

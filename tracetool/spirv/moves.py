@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
-from tracetool.spirv.usage import CHAINS, storage_of
+from tracetool.spirv.usage import CHAINS, passed_values, storage_of
 
 OWN_STORAGE = ("Function", "Private")
 
@@ -48,23 +48,15 @@ class Moves:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._stored: dict[int, list[int]] = defaultdict(list)
-        self._passed: dict[int, list[int]] = defaultdict(list)
-        """The arguments of each parameter, and the returned values of each function."""
+        self._passed = passed_values(module, module.functions.values())
         self._aliases: dict[int, set[int]] = defaultdict(set)
-        for id, function in module.functions.items():
-            for each in function.body:
-                if each.op == "OpStore":
-                    self._stored[root_of(module, each.pointer).id].append(each.object)
-                elif each.op == "OpReturnValue":
-                    self._passed[id].append(each.value)
-                elif each.op == "OpFunctionCall":
-                    for parameter, argument in zip(
-                        module.function(each.function).parameters, each.arguments, strict=False
-                    ):
-                        self._passed[parameter.id].append(argument)
-                        root = root_of(module, argument).id
-                        self._aliases[parameter.id].add(root)
-                        self._aliases[root].add(parameter.id)
+        for function in module.functions.values():
+            for store in (each for each in function.body if each.op == "OpStore"):
+                self._stored[root_of(module, store.pointer).id].append(store.object)
+            for parameter in function.parameters:
+                for root in (root_of(module, each).id for each in self._passed[parameter.id]):
+                    self._aliases[parameter.id].add(root)
+                    self._aliases[root].add(parameter.id)
 
     def sources(self, value: Instruction) -> Iterable[int] | None:
         """One step back. None if the instruction computes its result, or loads it from outside the invocation."""

@@ -1,6 +1,5 @@
 """Resolves access chains to a part of a variable, or to an offset from a device address."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.constants import signed, width_of
 from tracetool.spirv.module import VARIABLES
 from tracetool.spirv.specialize import Specialized
-from tracetool.spirv.usage import CHAINS, Usage
+from tracetool.spirv.usage import CHAINS, Usage, passed_values
 
 MAX_STEPS = 1_000_000
 _FROM_ANOTHER_LANE = (
@@ -54,16 +53,7 @@ class Places:
         self.specialized = specialized
         self.module = specialized.module
         self._steps = 0
-        self._passed: dict[int, list[int]] = defaultdict(list)
-        """Arguments by parameter, and returned values by function."""
-        for function in usage.functions:
-            for each in function.body:
-                if each.op == "OpFunctionCall":
-                    parameters = self.module.function(each.function).parameters
-                    for parameter, argument in zip(parameters, each.arguments, strict=False):
-                        self._passed[parameter.id].append(argument)
-                elif each.op == "OpReturnValue":
-                    self._passed[function.definition.id].append(each.value)
+        self._passed = passed_values(self.module, usage.functions)
 
     def spend(self, steps: int = 1) -> None:
         self._steps += steps

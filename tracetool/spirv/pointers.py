@@ -8,6 +8,7 @@ from dataclasses import field
 from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.control import closure
 from tracetool.spirv.flow import LOW, Computed, Flow, Input, Joined, Moved, Origin, Sum, Value
 from tracetool.spirv.places import Path
 from tracetool.spirv.specialize import Specialized
@@ -76,33 +77,24 @@ class PointerOrigins:
         ]
         """The first word of each uvec2 among them."""
         self._users: dict[Value | Input, list[Value]] = defaultdict(list)
-        self._link([*self.exported_words, *(each for pair in self.related_words for each in pair)])
+        # One pass for all the values, since a shader has too many comparisons to trace each by itself.
+        closure([*self.exported_words, *(each for pair in self.related_words for each in pair)], self._link)
         self.word_inputs = [each for each in self._users if isinstance(each, Input)]
         """The inputs that any of those 32-bit numbers may come from."""
 
     def fed_by(self, inputs: Iterable[Input]) -> set[Value]:
         """The values that some of `word_inputs` flow into."""
-        found: set[Value] = set()
-        pending: list[Value | Input] = list(inputs)
-        while pending:
-            new = set(self._users.get(pending.pop(), ())) - found
-            found |= new
-            pending += new
-        return found
+        first = (user for each in inputs for user in self._users.get(each, ()))
+        return set(closure(first, lambda value: self._users.get(value, ())))
 
-    def _link(self, pending: list[Value]) -> None:
-        """One pass for all the values, since a shader has too many comparisons to trace each by itself."""
-        seen = set()
-        while pending:
-            if (value := pending.pop()) in seen:
-                continue
-            seen.add(value)
-            for origin in self._flow.origins(value):
-                if isinstance(origin, Input):
-                    self._users[origin].append(value)
-                for step in _steps(origin):
-                    self._users[step.value].append(value)
-                    pending.append(step.value)
+    def _link(self, value: Value) -> Iterator[Value]:
+        """Notes the value as a user of what it comes from, and yields the values among that."""
+        for origin in self._flow.origins(value):
+            if isinstance(origin, Input):
+                self._users[origin].append(value)
+            for step in _steps(origin):
+                self._users[step.value].append(value)
+                yield step.value
 
     def ancestry(self, value: Value) -> Ancestry:
         if value not in self._known:
@@ -111,13 +103,7 @@ class PointerOrigins:
 
     def scaled_into(self, value: Value) -> set[Value]:
         """What reaches the value only through arithmetic other than addition, however many steps of it."""
-        found: set[Value] = set()
-        pending = [value]
-        while pending:
-            new = set(self.ancestry(pending.pop()).scaled) - found
-            found |= new
-            pending += new
-        return found
+        return set(closure(self.ancestry(value).scaled, lambda each: self.ancestry(each).scaled))
 
     def _accessed(self, instruction: Instruction) -> list[int]:
         module = self._flow.module

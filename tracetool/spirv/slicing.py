@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.control import MERGES, targets_of
-from tracetool.spirv.dependences import Dependences, closure
+from tracetool.spirv.control import MERGES, closure, targets_of
+from tracetool.spirv.dependences import Dependences
 from tracetool.spirv.module import VARIABLES, Module
+from tracetool.spirv.moves import OWN_STORAGE
 from tracetool.spirv.usage import storage_of
-
-_OWN_STORAGE = ("Function", "Private")
 
 
 def backward_slice(dependences: Dependences, wanted: Iterable[int]) -> Module:
@@ -67,7 +66,7 @@ class _Needs:
 
     def _is_shared(self, place: object) -> bool:
         variable = self._module.definitions.get(place) if isinstance(place, int) else None
-        return not (variable and variable.op in VARIABLES and storage_of(variable) in _OWN_STORAGE)
+        return not (variable and variable.op in VARIABLES and storage_of(variable) in OWN_STORAGE)
 
 
 def _kept(dependences: Dependences, live: set[int]) -> Iterator[Instruction]:

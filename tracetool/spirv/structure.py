@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar
-from tracetool.spirv.control import targets_of
+from tracetool.spirv.control import targets_of, terminator
 from tracetool.spirv.module import Function, Module
 
 MAX_INLINED = 1 << 22
@@ -29,8 +29,8 @@ def check_structure(module: Module) -> None:
             raise SpirvError(f"the shader's function %{function.definition.id} has no block")
         labels = {block.label for block in function.blocks}
         for block in function.blocks:
-            last = next((each for each in reversed(block.instructions) if not module.is_non_semantic(each)), None)
-            if last is None or not last.op.startswith(_TERMINATORS):
+            last = terminator(module, block)
+            if not last.op.startswith(_TERMINATORS):
                 raise SpirvError(f"the shader's block %{block.label} ends without a branch or a return")
             for label in set(targets_of(module, last)) - labels:
                 raise SpirvError(f"the shader branches to %{label}, which is no block of the function")

@@ -94,6 +94,19 @@ def usage_of(module: Module, function: int) -> Usage:
     return usage
 
 
+def passed_values(module: Module, functions: Iterable[Function]) -> defaultdict[int, list[int]]:
+    """By its id, the arguments that each parameter gets, and the values that each function returns."""
+    passed = defaultdict(list)
+    for function in functions:
+        for each in function.body:
+            if each.op == "OpFunctionCall":
+                for parameter, argument in zip(module.function(each.function).parameters, each.arguments, strict=False):
+                    passed[parameter.id].append(argument)
+            elif each.op == "OpReturnValue":
+                passed[function.definition.id].append(each.value)
+    return passed
+
+
 def element_of(accesses: Iterable[Access]) -> ElementType | None:
     """The type of what is written, or else of what is read. A matrix's type outranks that of plain accesses."""
     ranked = {(each.writes, each.cooperative, each.element) for each in accesses}

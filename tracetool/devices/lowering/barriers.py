@@ -10,11 +10,11 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 
 
-def drop_subgroup_waits(module: Module, target: Target) -> Module:
-    return _Barriers(module, target).run() if target.lanes_never_part else module
+class SubgroupBarriers(Rewriter):
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        return target.lanes_never_part
 
-
-class _Barriers(Rewriter):
     def instruction(self, instruction: Instruction) -> None:
         if instruction.op != "OpControlBarrier" or not has_subgroup_scope(self, instruction):
             self.code.append(instruction)

@@ -19,12 +19,6 @@ _KEPT = ("NumWorkgroups", "WorkgroupId")
 _PRIVATE = grammar.value_of("StorageClass", "Private")
 
 
-def lower_built_ins(module: Module, target: Target) -> Module:
-    if not target.emulates_subgroups and target.workgroup_size[0] % target.lanes == 0:
-        return module
-    return _BuiltIns(module, target).run()
-
-
 def device_place(code: Rewriter) -> int:
     """An invocation's place in the row, by the device's subgroups. Vulkan does not tie those to the local index."""
     start = code.with_constant("OpIMul", code.built_in("SubgroupId"), code.target.device_lanes)
@@ -55,7 +49,11 @@ def needs_other_lanes(code: Rewriter, instruction: Instruction) -> bool:
     return involves_lanes(code.source, instruction)
 
 
-class _BuiltIns(Rewriter):
+class BuiltIns(Rewriter):
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        return target.emulates_subgroups or target.workgroup_size[0] % target.lanes != 0
+
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         inputs = built_in_inputs(source)

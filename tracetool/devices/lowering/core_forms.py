@@ -3,7 +3,7 @@
 They are mixed-float dot products, split barriers, 64-bit indexing and the subgroup operations of Vulkan 1.0.
 """
 
-from tracetool.devices.lowering.rewriter import ARITHMETIC_DECORATIONS, F32, Rewriter, capability_of, decoration_of
+from tracetool.devices.lowering.rewriter import F32, Rewriter, capability_of
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -11,11 +11,6 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.subgroups import LEGACY_OPERATIONS, SUBGROUP_SCOPE
 from tracetool.spirv.usage import MIXED_DOTS, SPLIT_BARRIERS
 
-_DECLARED = (
-    *("DotProductFloat", "DotProductBFloat", "SPV_VALVE_mixed_float_dot_product"),
-    *("SplitBarrierEXT", "SPV_EXT_split_barrier", "Shader64BitIndexingEXT", "SPV_EXT_shader_64bit_indexing"),
-    *("SubgroupBallotKHR", "SubgroupVoteKHR", "SPV_KHR_shader_ballot", "SPV_KHR_subgroup_vote"),
-)
 _IMPLIED = {
     "DotProductFloat16AccFloat32VALVE": ["Float16"],
     "DotProductFloat16AccFloat16VALVE": ["Float16"],
@@ -26,29 +21,32 @@ _WIDE_INDEXES = grammar.value_of("ExecutionMode", "Shader64BitIndexingEXT")
 _RELEASE = grammar.value_of("MemorySemantics", "Release")
 
 
-def lower_to_core(module: Module, target: Target) -> Module:
-    # A pipeline's flag allows 64-bit lengths too, and the module then declares nothing.
-    lengths = (module.definition(each.type) for each in module.instructions if each.op == "OpArrayLength")
-    is_declared = any(capability_of(each).startswith(_DECLARED) for each in module.preamble)
-    return _CoreForms(module, target).run() if is_declared or any(each.width > 32 for each in lengths) else module
+class CoreForms(Rewriter):
+    lowers = (
+        *("DotProductFloat", "DotProductBFloat", "SPV_VALVE_mixed_float_dot_product"),
+        *("SplitBarrierEXT", "SPV_EXT_split_barrier", "Shader64BitIndexingEXT", "SPV_EXT_shader_64bit_indexing"),
+        *("SubgroupBallotKHR", "SubgroupVoteKHR", "SPV_KHR_shader_ballot", "SPV_KHR_subgroup_vote"),
+    )
 
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        # A pipeline's flag allows 64-bit lengths too, and the module then declares nothing.
+        lengths = (module.definition(each.type) for each in module.instructions if each.op == "OpArrayLength")
+        return super().is_needed(module, target) or any(each.width > 32 for each in lengths)
 
-class _CoreForms(Rewriter):
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         if source.capabilities & {"SubgroupBallotKHR", "SubgroupVoteKHR"}:
             self._header = self._header._replace(version=max(source.header.version, (1, 3)))
 
     def declaration(self, instruction: Instruction) -> None:
-        name = capability_of(instruction)
-        if name.startswith(_DECLARED):
-            for implied in _IMPLIED.get(name, ()):
-                self.capability(implied)
-        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS:
-            if self.source.definition(instruction.target).op not in MIXED_DOTS:
-                super().declaration(instruction)
-        elif instruction.op != "OpExecutionMode" or instruction.mode != _WIDE_INDEXES:
+        for implied in _IMPLIED.get(capability_of(instruction), ()):
+            self.capability(implied)
+        if instruction.op != "OpExecutionMode" or instruction.mode != _WIDE_INDEXES:
             super().declaration(instruction)
+
+    def replaces(self, instruction: Instruction) -> bool:
+        return instruction.op in MIXED_DOTS
 
     def instruction(self, instruction: Instruction) -> None:
         op, type, id, operands = instruction

@@ -13,7 +13,7 @@ from tracetool.devices.lowering.target import Target
 from tracetool.errors import SpirvError, UnsupportedError
 from tracetool.spirv import constants, grammar, types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.control import MERGES, cases_of, structured_order, successors
+from tracetool.spirv.control import MERGES, cases_of, closure, structured_order, successors
 from tracetool.spirv.module import VARIABLES, Block, Function, Module
 from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.unrolling import rolled
@@ -72,15 +72,8 @@ def _is_kept(module: Module, declaration: Instruction, entry: int) -> bool:
 
 
 def _with_dependencies(module: Module, used: set[int]) -> set[int]:
-    declarations = {each.id: each for each in module.preamble if each.id}
-    live = used & declarations.keys()
-    pending = list(live)
-    while pending:
-        each = declarations[pending.pop()]
-        found = {each.type, *module.used_ids(each)} & declarations.keys() - live
-        live |= found
-        pending += found
-    return live
+    needs = {each.id: {each.type, *module.used_ids(each)} for each in module.preamble if each.id}
+    return set(closure(used, lambda id: needs.get(id, ())))
 
 
 class _Pruner:

@@ -6,14 +6,14 @@ of its loads through an address becomes a load from the buffer.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property, partial
 
+from tracetool.devices.lowering.control_flow import return_if
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower
-from tracetool.devices.lowering.vector_loops import return_if
 from tracetool.devices.lowering.vector_memory import Buffers, Location, path_to, storage_class
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.control import closure
 from tracetool.spirv.flow import Value
 from tracetool.spirv.pointers import PointerOrigins
 from tracetool.spirv.usage import CHAINS, usage_of
@@ -42,9 +42,9 @@ class Decoders:
             if each.op == "OpCooperativeMatrixLoadTensorNV" and (decoder := tensor_operands(each).get("DecodeFunc")):
                 is_real = storage_class(code, each.pointer) == types.PHYSICAL
                 source = _REAL if is_real else path_to(code, each, each.pointer).variable
-                for function in self._called_from(decoder):
+                for function in closure([decoder], self._callees):
                     self.sources[function].add(source)
-        for function in self._called_from(code.entry.function):
+        for function in closure([code.entry.function], self._callees):
             self.sources[function].add(_REAL)
         self.variables = sorted(set().union(*self.sources.values()) - {_REAL})
         self.loads = {
@@ -97,9 +97,8 @@ class Decoders:
                 return_if(code, code.compare("OpIEqual", name, self._name(variable)), partial(read, variable))
             return read(sources[-1])
 
-        key = ("decoder's load", pointer_type, sources, instruction.operands[1:])
-        function = code.helper(key, type.id, [pointer_type], body)
-        return code.emit("OpFunctionCall", type.id, function, instruction.pointer)
+        key = ("decoder's load", sources, instruction.operands[1:])
+        return code.call(key, type.id, [(instruction.pointer, pointer_type)], body)
 
     def _name(self, variable: int) -> int:
         return _MADE_UP | self.variables.index(variable) << _DESCRIPTOR_BITS
@@ -121,14 +120,10 @@ class Decoders:
     def _body(self, function: int) -> tuple[Instruction, ...]:
         return self.code.source.function(function).body
 
-    def _called_from(self, function: int) -> Iterator[int]:
-        """With the function itself, and with those for reductions and per-element operations."""
-        found = [function]
-        for id in found:
-            yield id
-            calls = (each for each in self._body(id) if each.op != "OpCooperativeMatrixLoadTensorNV")
-            used = {callee for each in calls for callee in self.code.source.used_ids(each)}
-            found += (used & self.code.source.functions.keys()).difference(found)
+    def _callees(self, function: int) -> set[int]:
+        """With the functions for reductions and per-element operations, but without decode functions."""
+        calls = (each for each in self._body(function) if each.op != "OpCooperativeMatrixLoadTensorNV")
+        return {id for each in calls for id in self.code.source.used_ids(each)} & self.code.source.functions.keys()
 
     def _is_address(self, id: int) -> bool:
         definition = self.code.source.definition(id)

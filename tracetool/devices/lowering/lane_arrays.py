@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+from tracetool.devices.lowering.control_flow import LocalArray
 from tracetool.devices.lowering.matrix_memory import as_index, regroup
 from tracetool.devices.lowering.rewriter import cannot_lower
 from tracetool.devices.lowering.staged_operations import StagedOperations
 from tracetool.devices.lowering.staging import COLUMNS, ROWS, Band, Block, Stage
-from tracetool.devices.lowering.vector_loops import LocalArray
 from tracetool.elements import ElementType
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
@@ -29,10 +29,10 @@ class LaneArrays:
         if op == "OpBitCastArrayQCOM":
             return self._recast(instruction, value, given.item.element, given.length, result)
         if op == "OpExtractSubArrayQCOM":
-            function = code.helper((op, given.id, type), type, [given.id, code.u32], partial(self._part, given, result))
-            return code.emit("OpFunctionCall", type, function, value, as_index(code, *start))
+            arguments = (value, given.id), (as_index(code, *start), code.u32)
+            return code.call(op, type, arguments, partial(self._part, given, result))
         body = partial(self._to_matrix if "Construct" in op else self._to_array, instruction, given, result)
-        return code.emit("OpFunctionCall", type, code.helper((op, given.id, type), type, [given.id], body), value)
+        return code.call(op, type, [(value, given.id)], body)
 
     def _recast(self, instruction: Instruction, value: int, element: ElementType, count: int, result: Any) -> int:
         """The same bytes as another type of array."""

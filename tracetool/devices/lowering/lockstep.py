@@ -8,15 +8,15 @@ return only sets the label to that of no block. Constructs without a sync point 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import accumulate
 from typing import Protocol
 
 from tracetool.devices.lowering.cleanup import renamed
+from tracetool.devices.lowering.control_flow import only_if
 from tracetool.devices.lowering.rewriter import U32, Rewriter, element_of
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.control import MERGES, cases_of, merge_of, structured_order, successors
+from tracetool.spirv.control import MERGES, cases_of, closure, merge_of, structured_order, successors
 from tracetool.spirv.module import VARIABLES, Block, Function, Module
 from tracetool.spirv.usage import CHAINS
 
@@ -44,10 +44,8 @@ def find_synchronizing_functions(module: Module, is_sync_point: Callable[[Instru
         for each in function.body:
             if each.op == "OpFunctionCall":
                 callers[each.function].add(id)
-    found = [id for id, function in module.functions.items() if any(map(is_sync_point, function.body))]
-    for id in found:
-        found += callers[id].difference(found)
-    return set(found)
+    found = (id for id, function in module.functions.items() if any(map(is_sync_point, function.body)))
+    return set(closure(found, callers.__getitem__))
 
 
 class Lockstep:
@@ -119,13 +117,13 @@ class Lockstep:
     def _loop(self, start: int, end: int, synchronizes: bool) -> None:
         code = self.code
         header, body, latch, after = (code.new_id() for _ in range(4))
-        self._fall_into(header)
+        code.fall_into(header)
         code.emit("OpLoopMerge", 0, after, latch, 0)
-        self._fall_into(body)
+        code.fall_into(body)
         self._sequence(start, end, in_own_loop=True)
         again = self._wants(self.blocks[start].label)
         again = self.sync_points.anyone(again) if synchronizes else again
-        self._fall_into(latch)
+        code.fall_into(latch)
         code.emit("OpBranchConditional", 0, again, header, after)
         code.label(after)
 
@@ -135,7 +133,7 @@ class Lockstep:
         result: tuple[Instruction, int] | None = None
         for instructions, sync_point in pieces:
             if instructions or result:
-                with self._only_for(block.label):
+                with only_if(code, self._wants(block.label)):
                     if result:
                         code.define(*result)
                         self.in_scope.add(result[0].id)
@@ -143,6 +141,7 @@ class Lockstep:
                         self._straight(instructions)
                     else:
                         self._construct([Block(block.label, instructions), *inner], self.blocks[after].label)
+                self.in_scope.clear()
             result = self._synchronize(sync_point, block.label) if sync_point else None
 
     def _pieces(self, block: Block) -> Iterator[tuple[tuple[Instruction, ...], Instruction | None]]:
@@ -203,17 +202,6 @@ class Lockstep:
             code.emit("OpStore", 0, self.returned, local.value)
         return code.constant(_NO_BLOCK)
 
-    @contextmanager
-    def _only_for(self, label: int) -> Iterator[None]:
-        code = self.code
-        condition, inside, after = self._wants(label), code.new_id(), code.new_id()
-        code.emit("OpSelectionMerge", 0, after, 0)
-        code.emit("OpBranchConditional", 0, condition, inside, after)
-        code.label(inside)
-        yield
-        self._fall_into(after)
-        self.in_scope.clear()
-
     def _copy(self, instruction: Instruction, operands: tuple[int, ...]) -> None:
         self.sync_points.copy(instruction, operands)
         self.in_scope.add(instruction.id)
@@ -273,7 +261,3 @@ class Lockstep:
 
     def _wants(self, label: int) -> int:
         return self.code.compare("OpIEqual", self.code.emit("OpLoad", self.code.u32, self.wanted), label)
-
-    def _fall_into(self, label: int) -> None:
-        self.code.emit("OpBranch", 0, label)
-        self.code.label(label)

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from tracetool.devices.lowering.coopvec import MAX_COMPONENTS
 from tracetool.devices.lowering.matrix_memory import as_index, regroup
 from tracetool.devices.lowering.rewriter import (
-    ARITHMETIC_DECORATIONS,
     Rewriter,
     cannot_lower,
-    capability_of,
     component_of,
-    decoration_of,
+    element_of,
 )
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.vector_formulas import FORMULAS, Formulas
@@ -23,18 +20,24 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.specialize import held_type
 from tracetool.spirv.usage import storage_of
 
-_DECLARED = ("LongVectorEXT", "SPV_EXT_long_vector")
-_REPLICATION = ("ReplicatedCompositesEXT", "SPV_EXT_replicated_composites")
+MAX_COMPONENTS = 1 << 14
 _COMPUTING = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Non-Uniform")
 _SHUFFLES = ("OpVectorShuffle", "OpVectorExtractDynamic", "OpVectorInsertDynamic")
 
 
-def lower_long_vectors(module: Module, target: Target) -> Module:
-    return _LongVectors(module, target).run() if "LongVectorEXT" in module.capabilities else module
+def check_length(vector: Instruction, length: int) -> None:
+    if not 0 < length <= MAX_COMPONENTS:
+        raise cannot_lower(vector, f"is no vector of 1 to {MAX_COMPONENTS:,} components")
 
 
-class _LongVectors(Rewriter):
+class LongVectors(Rewriter):
     """An array needs a stride in a buffer, and must have none in a variable. So each vector becomes two types."""
+
+    lowers = ("LongVectorEXT", "SPV_EXT_long_vector", "ReplicatedCompositesEXT", "SPV_EXT_replicated_composites")
+
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        return "LongVectorEXT" in module.capabilities
 
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
@@ -42,8 +45,7 @@ class _LongVectors(Rewriter):
         for each in source.declared("OpTypeVector", *VECTOR_TYPES):
             vector = self.values.type(each.id)
             if isinstance(vector, types.Vector) and (each.op != "OpTypeVector" or not 2 <= vector.length <= 4):
-                if not 0 < vector.length <= MAX_COMPONENTS:
-                    raise cannot_lower(each, f"is no vector of 1 to {MAX_COMPONENTS:,} components")
+                check_length(each, vector.length)
                 self.vectors[each.id] = vector
         self.strided: dict[int, int] = {}
         self.storage = {"StorageBuffer", "Uniform", "PushConstant", types.PHYSICAL}
@@ -56,6 +58,8 @@ class _LongVectors(Rewriter):
         op, _, id, operands = instruction
         if id in self.vectors:
             vector = self.vectors[id]
+            if element := element_of(vector):
+                self.number_type(element)
             self.add(Instruction("OpTypeArray", 0, id, (vector.item.id, self.constant(vector.length))))
         elif op.startswith("OpType") and self._is_laid_out(id):
             kinds = self.source.operand_kinds(instruction)
@@ -67,17 +71,14 @@ class _LongVectors(Rewriter):
             self.add(self._spelled_out(instruction))
         elif op == "OpSpecConstantOp" and self._involves_vectors(self.source.inner_operation(instruction)):
             self.fold(instruction)
-        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS:
-            if not self._is_computed(self.source.definition(instruction.target)):
-                super().declaration(instruction)
-        elif capability_of(instruction) not in _DECLARED + _REPLICATION:
+        else:
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
         if instruction.op.endswith("ReplicateEXT"):
             instruction = self._spelled_out(instruction)
-        op, type, id, _ = instruction
-        if self._is_computed(instruction):
+        op, type = instruction.op, instruction.type
+        if self.replaces(instruction):
             result, parts = self.values.type(type), self._results(instruction)
             self.define(instruction, self.compose(result, parts) if not isinstance(result, types.Struct) else parts[0])
         elif type in self.vectors and self._is_laid_out(self._container(instruction)):
@@ -88,7 +89,7 @@ class _LongVectors(Rewriter):
             operands[place] = self._to_memory(instruction.object)
             self.code.append(instruction._replace(operands=tuple(operands)))
         elif op == "OpCompositeConstruct" and self._is_laid_out(type):
-            self.code.append(Instruction(op, type, id, tuple(map(self._to_memory, instruction.constituents))))
+            self.construct(instruction, map(self._to_memory, instruction.constituents))
         else:
             self.code.append(instruction)
 
@@ -119,9 +120,7 @@ class _LongVectors(Rewriter):
     def _in_memory(self, type: int) -> int:
         if type in self.vectors and type not in self.strided:
             vector = self.vectors[type]
-            operands = (vector.item.id, self.constant(vector.length))
-            self.strided[type] = self.add(Instruction("OpTypeArray", 0, self.new_id(), operands))
-            self.decorate(self.strided[type], "ArrayStride", vector.item.size)
+            self.strided[type] = self.array_type(vector.item.id, vector.length, vector.item.size)
         return self.strided.get(type, type)
 
     def _to_memory(self, value: int) -> int:
@@ -135,7 +134,7 @@ class _LongVectors(Rewriter):
         used = (self.source.definition(id).type for id in self.source.used_ids(instruction))
         return not self.vectors.keys().isdisjoint([instruction.type, *used])
 
-    def _is_computed(self, instruction: Instruction) -> bool:
+    def replaces(self, instruction: Instruction) -> bool:
         op, type = instruction.op, instruction.type
         is_built = op == "OpCompositeConstruct" and isinstance(self.values.type(type), types.Vector)
         computes = is_built or op in (*_SHUFFLES, "OpExtInst", "OpExpectKHR")
@@ -179,8 +178,7 @@ class _LongVectors(Rewriter):
 
     def _each_component(self, instruction: Instruction, type: int) -> list[int]:
         """Scalars and literals among the operands go to every component."""
-        op = "OpFMul" if instruction.op == "OpVectorTimesScalar" else instruction.op
-        columns: list[list[int]] = []
+        op, columns = self.scalar_op(instruction), list[list[int]]()
         for word, kind in zip(instruction.operands, self.source.operand_kinds(instruction), strict=True):
             is_value = kind == "IdRef" and self.source.definition(word).type
             columns.append(self._parts(word) if is_value else [word])

@@ -1,14 +1,13 @@
 """A cooperative matrix becomes an array of the lane's fragment, and its instructions ordinary arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from tracetool.devices.lowering.arrays import MOVES, ArrayRewriter
-from tracetool.devices.lowering.fragment_layout import Layout, Shape, choose_grid, matrix_type
+from tracetool.devices.lowering.fragment_layout import Layout, choose_grid, matrix_type
 from tracetool.devices.lowering.matrix_memory import Tile, as_index
 from tracetool.devices.lowering.matrix_products import Product, multiply_in_grid
-from tracetool.devices.lowering.rewriter import cannot_lower, capability_of, component_of
+from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, component_of
 from tracetool.devices.lowering.staging import SCOPES
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import types
@@ -23,14 +22,10 @@ _ELEMENT_WISE = {
 }
 
 
-def lower_matrices(module: Module, target: Target) -> Module:
-    if not any(_is_about_matrices(capability_of(each)) for each in module.preamble):
-        return module
-    return Matrices(module, target).run()
-
-
-def _is_about_matrices(name: str) -> bool:
-    return any(part in name for part in ("CooperativeMatrix", "cooperative_matrix", "TensorAddressing", "tensor_addr"))
+_MOVES = {"OpLoad", "OpCopyObject", "OpPhi", "OpUndef", "OpFunctionCall", "OpCompositeExtract", "OpCompositeInsert"}
+"""These instructions work on an array just as on the matrix that it replaces."""
+_FILLS = ("CompositeConstruct", "ConstantComposite", "ReplicateEXT")
+"""The endings of the instructions whose one operand stands for every element."""
 
 
 def changes_use(values: Specialized, instruction: Instruction) -> bool:
@@ -40,9 +35,12 @@ def changes_use(values: Specialized, instruction: Instruction) -> bool:
     return len({each.use for each in ends if isinstance(each, types.CooperativeMatrix)}) > 1
 
 
-class Matrices(ArrayRewriter):
-    noun = "matrix"
-    fills = ("CompositeConstruct", "ConstantComposite", "ReplicateEXT")
+class Matrices(Rewriter):
+    lowers = (
+        *("CooperativeMatrix", "BFloat16CooperativeMatrix", "Float8CooperativeMatrix", "TensorAddressing"),
+        *(f"SPV_{vendor}_cooperative_matrix" for vendor in ("KHR", "EXT", "NV", "QCOM")),
+        "SPV_NV_tensor_addressing",
+    )
 
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
@@ -50,7 +48,6 @@ class Matrices(ArrayRewriter):
         self.fragment = self.lay_out(Specialized(source, specialization, lambda _: 1))
         self.values = Specialized(source, specialization, lambda matrix: self.fragment(matrix).length)
         self.matrices = {each.id: matrix_type(self.values, each.id) for each in source.declared(*MATRIX_TYPES)}
-        self.arrays = {id: (each.item, self.fragment(each).length) for id, each in self.matrices.items()}
         of_subgroups = [id for id, each in self.matrices.items() if each.scope == "subgroup"]
         if of_subgroups and target.invocations % target.lanes:
             reason = f"needs whole subgroups of {target.lanes}, and the workgroup has {target.invocations} invocations"
@@ -74,8 +71,18 @@ class Matrices(ArrayRewriter):
         operation = self.source.inner_operation(instruction) if op == "OpSpecConstantOp" else instruction
         if operation.op == "OpCooperativeMatrixLengthKHR":
             self.add(Instruction("OpConstant", type, id, (self.values.integer(id),)))
-        elif not _is_about_matrices(capability_of(instruction)):
+        elif matrix := self.matrices.get(id):
+            self.number_type(matrix.item.element)
+            self.add(Instruction("OpTypeArray", 0, id, (matrix.item.id, self.constant(self.fragment(matrix).length))))
+        elif type not in self.matrices or operation.op in (*_MOVES, "OpConstantNull"):
             super().declaration(instruction)
+        elif op.endswith(_FILLS):
+            self.add(self._filled(instruction))
+        else:
+            raise cannot_lower(operation, "on a constant matrix has no lowering")
+
+    def replaces(self, instruction: Instruction) -> bool:
+        return instruction.type in self.matrices and instruction.op not in _MOVES
 
     def instruction(self, instruction: Instruction) -> None:
         op, type, id, _ = instruction
@@ -87,19 +94,26 @@ class Matrices(ArrayRewriter):
         elif op == "OpCooperativeMatrixStoreKHR":
             with self.as_one_step(instruction):
                 self._tile(instruction, self.matrix_of(instruction.object)).store(self.elements(instruction.object))
-        elif type not in self.matrices or op in MOVES:
+        elif not self.replaces(instruction):
             self.code.append(instruction)
-        elif op.endswith(self.fills):
-            self.code.append(self.filled(instruction))
+        elif op.endswith(_FILLS):
+            self.code.append(self._filled(instruction))
         elif op == "OpCooperativeMatrixMulAddKHR":
             operands = instruction.a, instruction.b, instruction.c
             parts = [self.matrix_of(each) for each in (*operands, id)]
-            key = (op, *(each.id for each in parts), instruction.cooperative_matrix_operands)
             body = partial(self.multiply_add, Product(self, instruction, parts))
-            function = self.helper(key, type, [each.id for each in parts[:-1]], body)
-            self.define(instruction, self.emit("OpFunctionCall", type, function, *operands))
+            key = (op, instruction.cooperative_matrix_operands)
+            self.define(instruction, self.call(key, type, self.typed(operands), body))
         else:
-            self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(self._elements_of(instruction))))
+            self.construct(instruction, self._elements_of(instruction))
+
+    def _filled(self, instruction: Instruction) -> Instruction:
+        operands = instruction.operands * self.fragment(self.matrices[instruction.type]).length
+        return instruction._replace(op=instruction.op.removesuffix("ReplicateEXT"), operands=operands)
+
+    def elements(self, value: int) -> list[int]:
+        matrix = self.matrix_of(value)
+        return self.split(value, matrix.item.id, self.fragment(matrix).length)
 
     def _coordinate(self, query: Instruction) -> int:
         matrix, index, result = self.matrix_of(query.matrix), as_index(self, query.index_), self.values.type(query.type)
@@ -116,9 +130,17 @@ class Matrices(ArrayRewriter):
             return self._tile(instruction, matrix).load()
         if op not in _ELEMENT_WISE and op != "OpSelect":
             raise cannot_lower(instruction, "on a matrix has no lowering")
-        if any(self.is_replaced(id) and Shape.of(self.matrix_of(id))[:2] != Shape.of(matrix)[:2] for id in operands):
+        self.check_sizes(instruction, operands)
+        length = self.fragment(matrix).length
+        columns = [self.elements(id) if type in self.matrices else [id] * length for id, type in self.typed(operands)]
+        results = [self.emit(self.scalar_op(instruction), matrix.item.id, *row) for row in zip(*columns, strict=True)]
+        self.copy_arithmetic(instruction, results)
+        return results
+
+    def check_sizes(self, instruction: Instruction, operands: Iterable[int]) -> None:
+        given = (self.matrices.get(type) for _, type in self.typed([instruction.id, *operands]))
+        if len({(each.rows, each.columns) for each in given if each}) > 1:
             raise cannot_lower(instruction, "has matrices of different sizes")
-        return self.element_wise(instruction)
 
     @contextmanager
     def as_one_step(self, store: Instruction) -> Iterator[None]:

@@ -7,6 +7,7 @@ alone, so a change of use moves nothing, and what needs other invocations' eleme
 from collections.abc import Callable
 from functools import partial
 
+from tracetool.devices.lowering.control_flow import LocalArray
 from tracetool.devices.lowering.fragment_layout import Fragment, Shape, choose_fragments
 from tracetool.devices.lowering.lane_arrays import ARRAY_OPERATIONS, LaneArrays
 from tracetool.devices.lowering.matrices import Matrices, changes_use
@@ -17,7 +18,6 @@ from tracetool.devices.lowering.staging import COLUMNS, ROWS, Block
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.tensor_addressing import TENSOR_STATE, TENSOR_TYPES
 from tracetool.devices.lowering.tensor_memory import Tensors
-from tracetool.devices.lowering.vector_loops import LocalArray
 from tracetool.devices.lowering.vector_memory import forbids_aliases, storage_class
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
@@ -28,19 +28,18 @@ Matrix = types.CooperativeMatrix
 _OPERATIONS = {f"OpCooperativeMatrix{name}NV" for name in ("Convert", "Transpose", "Reduce", "PerElementOp")}
 
 
-def lower_matrices2(module: Module, target: Target) -> Module:
-    values = Specialized(module, dict(target.specialization), lambda _: 1)
-    matrices = [values.type(each.id) for each in module.declared(*MATRIX_TYPES)]
-    is_needed = (
-        any(module.declared(*TENSOR_TYPES))
-        or "CooperativeMatrixConversionQCOM" in module.capabilities
-        or any(isinstance(each, Matrix) and each.scope == "workgroup" for each in matrices)
-        or (matrices and any(each.op in _OPERATIONS or changes_use(values, each) for each in module.instructions))
-    )
-    return _Matrices2(module, target).run() if is_needed else module
+class Matrices2(Matrices):
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        values = Specialized(module, dict(target.specialization), lambda _: 1)
+        matrices = [values.type(each.id) for each in module.declared(*MATRIX_TYPES)]
+        return bool(
+            any(module.declared(*TENSOR_TYPES))
+            or "CooperativeMatrixConversionQCOM" in module.capabilities
+            or any(isinstance(each, Matrix) and each.scope == "workgroup" for each in matrices)
+            or (matrices and any(each.op in _OPERATIONS or changes_use(values, each) for each in module.instructions))
+        )
 
-
-class _Matrices2(Matrices):
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         self.tensors = Tensors(self, self._block)
@@ -65,8 +64,7 @@ class _Matrices2(Matrices):
     def instruction(self, instruction: Instruction) -> None:
         op, type, id, _ = instruction
         if op.startswith(TENSOR_STATE):
-            words = self.tensors.types[type].result_of(instruction)
-            self.code.append(Instruction("OpCompositeConstruct", type, id, tuple(words)))
+            self.construct(instruction, self.tensors.types[type].result_of(instruction))
         elif id in self.tensors.decoders.loads:
             self.define(instruction, self.tensors.decoders.load(instruction))
         elif op == "OpCooperativeMatrixLoadTensorNV":
@@ -79,10 +77,9 @@ class _Matrices2(Matrices):
         elif op in ARRAY_OPERATIONS:
             self.define(instruction, LaneArrays(self.staged).result_of(instruction))
         elif op in _OPERATIONS:
-            matrix, result = self.matrix_of(instruction.matrix), self.matrices[type]
-            body = self._operation(instruction, matrix, result)
-            function = self.helper((op, matrix.id, type, instruction.operands[1:]), type, [matrix.id], body)
-            self.define(instruction, self.emit("OpFunctionCall", type, function, instruction.matrix))
+            body = self._operation(instruction, self.matrix_of(instruction.matrix), self.matrices[type])
+            key = (op, instruction.operands[1:])
+            self.define(instruction, self.call(key, type, self.typed([instruction.matrix]), body))
         else:
             super().instruction(instruction)
 
@@ -116,15 +113,13 @@ class _Matrices2(Matrices):
 
     def _per_element(self, instruction: Instruction) -> int:
         matrix, (first, function, *further) = self.matrices[instruction.type], instruction.operands
-        operands = [first, *further]
-        given = [self.source.definition(each).type for each in operands]
-        if any(Shape.of(self.matrices[each])[:2] != Shape.of(matrix)[:2] for each in given if each in self.matrices):
-            raise cannot_lower(instruction, "has matrices of different sizes")
+        self.check_sizes(instruction, [first, *further])
+        operands = self.typed([first, *further])
         coordinates = [self.values.type(each.type) for each in self.source.function(function).parameters[:2]]
 
         def body(*parameters: int) -> int:
             found, arrays = LocalArray(self, matrix.id, matrix.item.id), {}
-            for parameter, operand, type in zip(parameters, operands, given, strict=True):
+            for parameter, (operand, type) in zip(parameters, operands, strict=True):
                 if type in self.matrices:
                     arrays[parameter] = LocalArray(self, type, self.matrices[type].item.id, parameter)
                 elif storage_class(self, operand) == types.PHYSICAL:
@@ -138,8 +133,7 @@ class _Matrices2(Matrices):
             self._block(matrix).visit(self, call)
             return found.load()
 
-        helper = self.helper((instruction.op, function, *given), matrix.id, given, body)
-        return self.emit("OpFunctionCall", matrix.id, helper, *operands)
+        return self.call((instruction.op, function), matrix.id, operands, body)
 
     def _block(self, matrix: Matrix) -> Block:
         size = self.fragment(matrix)[:2]

@@ -20,12 +20,14 @@ _DECODE_VECTOR = grammar.value_of("TensorAddressingOperands", "DecodeVectorFunc"
 _A, _B, _ACCUMULATOR = range(3)
 
 
-def respell_matrices(module: Module, target: Target) -> Module:
-    is_needed = module.capabilities & _CAPABILITIES or any(each.op == _CONVERT for each in module.instructions)
-    return remove_dead_code(_MatrixForms(module, target).run(), target) if is_needed else module
+class MatrixForms(Rewriter):
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        return bool(module.capabilities & _CAPABILITIES) or any(each.op == _CONVERT for each in module.instructions)
 
+    def run(self) -> Module:
+        return remove_dead_code(super().run(), self.target)
 
-class _MatrixForms(Rewriter):
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         roles = defaultdict(set)

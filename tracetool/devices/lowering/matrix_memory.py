@@ -8,6 +8,7 @@ from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, ele
 from tracetool.elements import ElementType
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.subgroups import WORKGROUP_SCOPE
 from tracetool.spirv.usage import CHAINS
 
 
@@ -18,7 +19,7 @@ class Tile:
         self, code: Rewriter, instruction: Instruction, element: ElementType, fragment: Fragment, block: tuple[int, int]
     ) -> None:
         """`block` holds the row and the column of this lane's block."""
-        self.code, self.element = code, element
+        self.code, self.element, self.instruction = code, element, instruction
         self.pointee = pointee_of(code.values, instruction.pointer)
         scalar = element_of(self.pointee)
         if not scalar or isinstance(self.pointee, types.CooperativeMatrix):
@@ -45,7 +46,9 @@ class Tile:
         found: dict[int, int] = {}
         for places, start in zip(self.runs, self._line_starts(), strict=True):
             if self.run_size % self.scalar.size:
-                elements = [self._load_part(start, index) for index in range(len(places))]
+                line = ArrayElements(self.instruction, self.memory, self.element, self.access, start)
+                first = self.code.with_constant("OpIMul", self.run_block, len(places))
+                elements = [line.load(self.code.with_constant("OpIAdd", first, n)) for n in range(len(places))]
             else:
                 scalars = []
                 for pointer, type in self._pointers(start):
@@ -81,15 +84,6 @@ class Tile:
                 yield self.memory.pointer(code.emit("OpIAdd", code.u32, start, place)), self.pointee
             else:
                 yield self.memory.scalar_pointer(start, place)
-
-    def _load_part(self, start: int, index: int) -> int:
-        """An element that shares a scalar with another lane's."""
-        code, per_scalar, bits = self.code, self.scalar.size // self.element.size, unsigned(self.scalar.bits)
-        place = code.with_constant("OpIAdd", code.with_constant("OpIMul", self.run_block, len(self.runs[0])), index)
-        pointer, type = self.memory.scalar_pointer(start, code.with_constant("OpUDiv", place, per_scalar))
-        word = code.bitcast(code.emit("OpLoad", type.id, pointer, *self.access), self.scalar, bits)
-        shift = code.with_constant("OpIMul", code.with_constant("OpUMod", place, per_scalar), self.element.bits)
-        return code.resize(code.emit("OpShiftRightLogical", code.number_type(bits), word, shift), bits, self.element)
 
 
 class PointedArray:
@@ -143,6 +137,55 @@ class PointedArray:
         type = code.pointer_type(self.storage, vector.item.id)
         component = code.with_constant("OpUMod", place, vector.length)
         return code.emit("OpAccessChain", type, self.pointer(whole), component), vector.item
+
+
+class ArrayElements:
+    """Single elements of any type, in the scalars of an array from its pointee `start` on. Lanes may share a scalar."""
+
+    def __init__(
+        self, instruction: Instruction, array: PointedArray, element: ElementType, access: list[int], start: int = 0
+    ) -> None:
+        self.instruction, self.array, self.code, self.element = instruction, array, array.code, element
+        self.scalar, self.access, self.start = element_of(array.pointee) or U32, access, start or self.code.constant(0)
+
+    def load(self, position: int) -> int:
+        code, bits = self.code, unsigned(self.scalar.bits)
+        type = code.number_type(self.scalar)
+        scalars = [code.emit("OpLoad", type, pointer, *self.access) for pointer in self._pointers(position)]
+        if self.element.size >= self.scalar.size:
+            return regroup(code, scalars, self.scalar, self.element)[0]
+        word = code.bitcast(scalars[0], self.scalar, bits)
+        shifted = code.emit("OpShiftRightLogical", code.number_type(bits), word, self._shift(position))
+        return code.resize(shifted, bits, self.element)
+
+    def store(self, position: int, value: int) -> None:
+        """For shared memory."""
+        code, pointers = self.code, list(self._pointers(position))
+        if self.element.size >= self.scalar.size:
+            for pointer, scalar in zip(pointers, regroup(code, [value], self.element, self.scalar), strict=True):
+                code.emit("OpStore", 0, pointer, scalar, *self.access)
+            return
+        if self.scalar.kind == "float" or self.scalar.bits != 32:
+            raise cannot_lower(self.instruction, f"stores {self.element} into a shared array of {self.scalar}")
+        # The rest of the word is another invocation's.
+        ones, bits = (
+            code.emit("OpShiftLeftLogical", code.u32, each, self._shift(position))
+            for each in (code.constant((1 << self.element.bits) - 1), code.resize(value, self.element, U32))
+        )
+        for op, word in (("OpAtomicAnd", code.emit("OpNot", code.u32, ones)), ("OpAtomicOr", bits)):
+            operands = code.constant(WORKGROUP_SCOPE), code.constant(0), code.bitcast(word, U32, self.scalar)
+            code.emit(op, code.number_type(self.scalar), *pointers, *operands)
+
+    def _shift(self, position: int) -> int:
+        part = self.code.with_constant("OpUMod", position, self.scalar.size // self.element.size)
+        return self.code.with_constant("OpIMul", part, self.element.bits)
+
+    def _pointers(self, position: int) -> Iterator[int]:
+        """To the scalars that an element lies in."""
+        by, count = self.code.with_constant, max(self.element.size // self.scalar.size, 1)
+        first = by("OpIMul", by("OpUDiv", position, max(self.scalar.size // self.element.size, 1)), count)
+        for index in range(count):
+            yield self.array.scalar_pointer(self.start, by("OpIAdd", first, index))[0]
 
 
 def _contiguous_levels(indexed: Sequence[types.Type], size: int) -> list[types.Sequential]:

@@ -4,52 +4,35 @@ import struct
 from functools import partial
 
 from tracetool.devices.lowering.rewriter import (
-    ARITHMETIC_DECORATIONS,
     F32,
     U32,
     Rewriter,
     cannot_lower,
-    capability_of,
-    decoration_of,
     unsigned,
 )
-from tracetool.devices.lowering.target import Target
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.microscaling import Encoding, encoding_of
-from tracetool.spirv.module import Module
 
-_DECLARED = (
-    *("Float4EXT", "Float6EXT", "Float8UnsignedE8M0EXT", "MXInt8EXT", "BitcastExtractEXT"),
-    "SPV_EXT_ocp_microscaling_types",
-)
 _BYTE = unsigned(8)
-
-
-def lower_microscaling(module: Module, target: Target) -> Module:
-    is_declared = any(capability_of(each) in _DECLARED for each in module.preamble)
-    return _Microscaling(module, target).run() if is_declared else module
 
 
 def _bits_of(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little")
 
 
-class _Microscaling(Rewriter):
+class Microscaling(Rewriter):
+    lowers = ("Float4EXT", "Float6EXT", "Float8UnsignedE8M0EXT", "MXInt8EXT", "BitcastExtractEXT", "SPV_EXT_ocp_micro")
+
     def declaration(self, instruction: Instruction) -> None:
         if encoding := encoding_of(instruction):
             (self.stored_type if encoding.bits == 8 else self.number_type)(_BYTE)
             self.add(Instruction("OpTypeInt", 0, instruction.id, (8, 0)))
-        elif instruction.op == "OpSpecConstantOp" and self._converts(self.source.inner_operation(instruction)):
-            self.fold(instruction)
-        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS:
-            if not self._converts(self.source.definition(instruction.target)):
-                super().declaration(instruction)
-        elif capability_of(instruction) not in _DECLARED:
+        else:
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
-        if not self._converts(instruction):
+        if not self.replaces(instruction):
             self.code.append(instruction)
             return
         operand, *offset = instruction.operands
@@ -68,7 +51,7 @@ class _Microscaling(Rewriter):
             parts = self._regrouped(parts, source, result)
         self.define(instruction, self.compose(wanted, parts))
 
-    def _converts(self, instruction: Instruction) -> bool:
+    def replaces(self, instruction: Instruction) -> bool:
         if instruction.op not in ("OpFConvert", "OpBitcast"):
             return instruction.op == "OpBitcastExtractEXT"
         ends = instruction.type, self.source.definition(instruction.operands[0]).type
@@ -76,8 +59,9 @@ class _Microscaling(Rewriter):
 
     def _convert(self, instruction: Instruction, value: int, encoding: Encoding, result: types.Scalar) -> int:
         f32 = self.scalar_type(F32)
-        function = self.helper(encoding, f32, [self.u32], partial(self._decoder, encoding))
-        number = self.emit("OpFunctionCall", f32, function, self.resize(value, _BYTE, U32))
+        number = self.call(
+            encoding, f32, [(self.resize(value, _BYTE, U32), self.u32)], partial(self._decoder, encoding)
+        )
         if result.element == F32:
             return number
         converted = self.emit("OpFConvert", result.id, number)

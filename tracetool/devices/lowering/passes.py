@@ -3,21 +3,21 @@
 from collections.abc import Callable
 
 from tracetool.devices.faults import internal_error
-from tracetool.devices.lowering.barriers import drop_subgroup_waits
-from tracetool.devices.lowering.built_ins import lower_built_ins
-from tracetool.devices.lowering.coopvec import lower_vectors
-from tracetool.devices.lowering.core_forms import lower_to_core
+from tracetool.devices.lowering.barriers import SubgroupBarriers
+from tracetool.devices.lowering.built_ins import BuiltIns
+from tracetool.devices.lowering.coopvec import CooperativeVectors
+from tracetool.devices.lowering.core_forms import CoreForms
 from tracetool.devices.lowering.dead_code import remove_dead_code
-from tracetool.devices.lowering.long_vectors import lower_long_vectors
-from tracetool.devices.lowering.matrices import lower_matrices
-from tracetool.devices.lowering.matrix2 import lower_matrices2
-from tracetool.devices.lowering.matrix_forms import respell_matrices
-from tracetool.devices.lowering.microscaling import lower_microscaling
+from tracetool.devices.lowering.long_vectors import LongVectors
+from tracetool.devices.lowering.matrices import Matrices
+from tracetool.devices.lowering.matrix2 import Matrices2
+from tracetool.devices.lowering.matrix_forms import MatrixForms
+from tracetool.devices.lowering.microscaling import Microscaling
 from tracetool.devices.lowering.narrow_subgroups import NarrowSubgroups
-from tracetool.devices.lowering.reconvergence import strengthen_reconvergence
-from tracetool.devices.lowering.small_floats import lower_small_floats
+from tracetool.devices.lowering.reconvergence import Reconvergence
+from tracetool.devices.lowering.small_floats import SmallFloats
 from tracetool.devices.lowering.target import Target
-from tracetool.devices.lowering.untyped import lower_untyped_pointers
+from tracetool.devices.lowering.untyped import UntypedPointers
 from tracetool.devices.lowering.wide_subgroups import WideSubgroups
 from tracetool.errors import TraceError, UnsupportedError
 from tracetool.spirv.module import Module
@@ -31,19 +31,19 @@ def lower_subgroups(module: Module, target: Target) -> Module:
 
 PASSES: tuple[Callable[[Module, Target], Module], ...] = (
     remove_dead_code,
-    lower_untyped_pointers,
-    lower_to_core,
-    lower_microscaling,
-    respell_matrices,
-    lower_matrices2,
-    lower_matrices,
-    lower_vectors,
-    lower_long_vectors,
-    lower_small_floats,
-    lower_built_ins,
+    UntypedPointers.apply,
+    CoreForms.apply,
+    Microscaling.apply,
+    MatrixForms.apply,
+    Matrices2.apply,
+    Matrices.apply,
+    CooperativeVectors.apply,
+    LongVectors.apply,
+    SmallFloats.apply,
+    BuiltIns.apply,
     lower_subgroups,
-    drop_subgroup_waits,
-    strengthen_reconvergence,
+    SubgroupBarriers.apply,
+    Reconvergence.apply,
 )
 """A pass may write what a later one lowers."""
 

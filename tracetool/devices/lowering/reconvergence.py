@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower, capability_of
+from tracetool.devices.lowering.rewriter import Rewriter, cannot_lower
 from tracetool.devices.lowering.target import Target
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
@@ -11,15 +11,15 @@ from tracetool.spirv.module import Function, Module
 
 _UNIFORM_FLOW = grammar.value_of("ExecutionMode", "SubgroupUniformControlFlowKHR")
 _MAXIMAL = grammar.value_of("ExecutionMode", "MaximallyReconvergesKHR")
-_EXTENSION = "SPV_KHR_subgroup_uniform_control_flow"
 
 
-def strengthen_reconvergence(module: Module, target: Target) -> Module:
-    is_declared = any(capability_of(each) == _EXTENSION for each in module.preamble)
-    return _Reconvergence(module, target).run() if is_declared and target.lacks_uniform_flow else module
+class Reconvergence(Rewriter):
+    lowers = ("SPV_KHR_subgroup_uniform_control_flow",)
 
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        return target.lacks_uniform_flow and super().is_needed(module, target)
 
-class _Reconvergence(Rewriter):
     def declaration(self, instruction: Instruction) -> None:
         if instruction.op == "OpExecutionMode" and instruction.mode == _UNIFORM_FLOW:
             if "MaximallyReconvergesKHR" not in self.entry.modes:
@@ -27,7 +27,7 @@ class _Reconvergence(Rewriter):
                 self.declare("OpExecutionMode", instruction.entry_point, _MAXIMAL)
                 for function in self.source.functions.values():
                     _check_joins(self.source, function)
-        elif capability_of(instruction) != _EXTENSION:
+        else:
             super().declaration(instruction)
 
 

@@ -1,6 +1,6 @@
 """The base class of the lowering passes, with helpers that emit SPIR-V."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable
 
 from tracetool.devices.lowering.cleanup import clean_up
 from tracetool.devices.lowering.target import Target
@@ -16,8 +16,6 @@ from tracetool.spirv.subgroups import WORKGROUP_SCOPE, built_in_inputs
 from tracetool.spirv.usage import CHAINS
 
 U32, F32 = ELEMENT_TYPES["u32"], ELEMENT_TYPES["f32"]
-MAX_INSTRUCTIONS = 1_000_000
-"""Far more than a driver compiles within a timeout."""
 
 _ARITHMETIC = {"f16": "Float16", "f64": "Float64"} | {
     f"{sign}{bits}": f"Int{bits}" for sign in "su" for bits in (8, 16, 64)
@@ -40,26 +38,43 @@ def cannot_lower(instruction: Instruction, reason: str = "") -> UnsupportedError
 class Rewriter(Builder):
     """Copies a module. A pass overrides `declaration`, `prologue` and `instruction`."""
 
+    lowers: tuple[str, ...] = ()
+    """The capabilities and extensions that the pass takes away, by the start of their names."""
+
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, keep=lambda _: False)
-        self.source, self.target = source, target
+        self.target = target
         self.values = Specialized(source, dict(target.specialization))
         self.entry = source.entry_point(target.entry)
-        self.code: list[Instruction] = []
-        self._helpers: dict[Hashable, int] = {}
-        self._helper_code: list[Instruction] = []
         self.inputs = {name: id for id, name in built_in_inputs(source).items()}
+
+    @classmethod
+    def apply(cls, module: Module, target: Target) -> Module:
+        return cls(module, target).run() if cls.is_needed(module, target) else module
+
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        return any(name.startswith(cls.lowers) for name in module.capabilities | module.extensions)
 
     def run(self) -> Module:
         for each in self.source.preamble:
             self.declaration(each)
         for function in self.source.functions.values():
             self.function(function)
-        return clean_up(self.build([*self.code, *self._helper_code]))
+        return clean_up(self.build(self.code))
 
     def declaration(self, instruction: Instruction) -> None:
-        # A decorated type or constant means more than its instruction says, so it cannot stand in for another.
-        self.add(instruction, share=not self.source.decorations(instruction.id))
+        is_arithmetic = decoration_of(instruction) in ARITHMETIC_DECORATIONS
+        if is_arithmetic and self.replaces(self.source.definitions.get(instruction.target, instruction)):
+            return
+        if instruction.op == "OpSpecConstantOp" and self.replaces(self.source.inner_operation(instruction)):
+            self.fold(instruction)
+        elif not capability_of(instruction).startswith(self.lowers):
+            self.copy_declaration(instruction)
+
+    def replaces(self, instruction: Instruction) -> bool:
+        """Whether the pass computes this result another way. It loses its arithmetic decorations, or is folded."""
+        return False
 
     def function(self, function: Function) -> None:
         label, *body = function.body
@@ -78,21 +93,23 @@ class Rewriter(Builder):
     def instruction(self, instruction: Instruction) -> None:
         self.code.append(instruction)
 
-    def emit(self, op: str, type: int = 0, *operands: int) -> int:
-        if len(self.code) > MAX_INSTRUCTIONS:
-            raise UnsupportedError(f"the lowered shader would have more than {MAX_INSTRUCTIONS:,} instructions")
-        id = self.new_id() if type else 0
-        self.code.append(Instruction(op, type, id, operands))
-        return id
+    def construct(self, instruction: Instruction, parts: Iterable[int]) -> None:
+        """Let a composite of these parts be the result of an instruction that is left out."""
+        self.code.append(Instruction("OpCompositeConstruct", instruction.type, instruction.id, tuple(parts)))
 
     def define(self, instruction: Instruction, value: int) -> None:
         """Let `value` be the result of an instruction that is left out."""
         self.code.append(Instruction("OpCopyObject", instruction.type, instruction.id, (value,)))
 
+    def scalar_op(self, instruction: Instruction) -> str:
+        """The opcode that does to one component what an instruction does to a vector or a matrix."""
+        if not instruction.op.endswith("TimesScalar"):
+            return instruction.op
+        return "OpFMul" if (element_of(self.values.type(instruction.type)) or F32).kind == "float" else "OpIMul"
+
     def copy_arithmetic(self, instruction: Instruction, results: Iterable[int]) -> None:
         """Gives an instruction's arithmetic decorations to the scalars that replace it."""
-        type = self.values.type(instruction.type)
-        element, ids = element_of(type.item if isinstance(type, types.Sequential) else type), list(results)
+        element, ids = element_of(self.values.type(instruction.type)), list(results)
         for name, parameters in self.source.decorations(instruction.id).items():
             # A shader may state a rounding mode only where it converts to a small float, or straight into a buffer.
             if name == "FPRoundingMode" and not (element and element.name in types.ENCODINGS.values()):
@@ -121,25 +138,9 @@ class Rewriter(Builder):
 
         self.add(plain(self.values.type(constant.type), self.values.constant(constant.id))._replace(id=constant.id))
 
-    def helper(self, key: Hashable, result: int, parameters: Sequence[int], body: Callable[..., int]) -> int:
-        """A function that is written once for each key. `body` gets its parameters, and gives its result."""
-        if key not in self._helpers:
-            caller, self.code = self.code, []
-            self._helpers[key] = self.emit("OpFunction", result, 0, self.declare("OpTypeFunction", result, *parameters))
-            arguments = [self.emit("OpFunctionParameter", type) for type in parameters]
-            self.label(self.new_id())
-            self.emit("OpReturnValue", 0, body(*arguments))
-            self.emit("OpFunctionEnd")
-            self._helper_code += self.code
-            self.code = caller
-        return self._helpers[key]
-
-    def label(self, id: int) -> None:
-        self.code.append(Instruction("OpLabel", 0, id))
-
-    def variable(self, storage: str, type: int, *initializer: int) -> int:
-        operands = (grammar.value_of("StorageClass", storage), *initializer)
-        return self.add(Instruction("OpVariable", self.pointer_type(storage, type), self.new_id(), operands))
+    def fall_into(self, label: int) -> None:
+        self.emit("OpBranch", 0, label)
+        self.label(label)
 
     def built_in(self, name: str) -> int:
         """The value of a scalar input, as u32."""
@@ -161,14 +162,6 @@ class Rewriter(Builder):
             names += ["MakeAvailable", "MakeVisible"]
         semantics = sum(grammar.value_of("MemorySemantics", name) for name in names)
         self.emit("OpControlBarrier", 0, *map(self.constant, (scope, WORKGROUP_SCOPE, semantics)))
-
-    @property
-    def u32(self) -> int:
-        return self.scalar_type(U32)
-
-    @property
-    def boolean(self) -> int:
-        return self.declare("OpTypeBool")
 
     def number_type(self, element: ElementType) -> int:
         """With the capability to compute in it."""

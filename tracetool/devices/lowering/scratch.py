@@ -1,8 +1,7 @@
 """Shared memory that a pass adds to a kernel."""
 
 from tracetool.devices.lowering.rewriter import Rewriter
-from tracetool.spirv import grammar, types
-from tracetool.spirv.binary import Instruction
+from tracetool.spirv import types
 from tracetool.spirv.usage import storage_of
 
 
@@ -15,17 +14,12 @@ def spare_words(code: Rewriter) -> int:
 
 def shared_words(code: Rewriter, count: int) -> tuple[int, ...]:
     """Declares an array of u32, and gives the start of an access chain to its items."""
-    array = code.add(Instruction("OpTypeArray", 0, code.new_id(), (code.u32, code.constant(count))))
     held = _shared_variables(code)
     if not _are_blocks(code, held):
-        return (code.variable("Workgroup", array),)
+        return (code.variable("Workgroup", code.array_type(code.u32, count)),)
     # Blocks all start at the same address, and where one variable is a block all must be.
-    block = code.add(Instruction("OpTypeStruct", 0, code.new_id(), (array,)))
     offset = types.align(max(type.size for type in held.values()), 4)
-    code.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), offset)
-    code.decorate(array, "ArrayStride", 4)
-    code.decorate(block, "Block")
-    variable = code.variable("Workgroup", block)
+    variable = code.variable("Workgroup", code.block_type(code.array_type(code.u32, count, stride=4), offset))
     for each in (variable, *held):
         code.decorate(each, "Aliased")
     return variable, code.constant(0)

@@ -4,14 +4,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tracetool.devices.lowering.rewriter import (
-    ARITHMETIC_DECORATIONS,
     F32,
     SATURATED,
     U32,
     Rewriter,
     cannot_lower,
-    capability_of,
-    decoration_of,
     element_of,
     unsigned,
 )
@@ -38,37 +35,30 @@ _FORMATS = {
 _F32_FRACTION_BITS, _F32_BIAS, _F32_INFINITY, _F32_NAN = 23, 127, 0x7F800000, 0x7FC00000
 
 _CONVERSIONS = ("OpFConvert", "OpConvertFToS", "OpConvertFToU", "OpConvertSToF", "OpConvertUToF")
-_DECLARED = ("BFloat16", "Float8", "SPV_KHR_bfloat16", "SPV_EXT_float8")
-
-
-def lower_small_floats(module: Module, target: Target) -> Module:
-    is_declared = any(capability_of(each).startswith(_DECLARED) for each in module.preamble)
-    if not is_declared and not any(_is_small(types.element_type(each)) for each in module.declared("OpTypeFloat")):
-        return module
-    return _SmallFloats(module, target).run()
 
 
 def _is_small(element: ElementType | None) -> bool:
     return bool(element and element.name in _FORMATS)
 
 
-class _SmallFloats(Rewriter):
+class SmallFloats(Rewriter):
+    lowers = ("BFloat16", "Float8", "SPV_KHR_bfloat16", "SPV_EXT_float8")
+
+    @classmethod
+    def is_needed(cls, module: Module, target: Target) -> bool:
+        floats = map(types.element_type, module.declared("OpTypeFloat"))
+        return super().is_needed(module, target) or any(map(_is_small, floats))
+
     def declaration(self, instruction: Instruction) -> None:
-        op, _, id, _ = instruction
         element = types.element_type(instruction)
         if element and _is_small(element):
             self.stored_type(unsigned(element.bits))
-            self.add(Instruction("OpTypeInt", 0, id, (element.bits, 0)))
-        elif op == "OpSpecConstantOp" and self._converts(self.source.inner_operation(instruction)):
-            self._fold(instruction)
-        elif decoration_of(instruction) in ARITHMETIC_DECORATIONS:
-            if not self._converts(self.source.definition(instruction.target)):
-                super().declaration(instruction)
-        elif not capability_of(instruction).startswith(_DECLARED):
+            self.add(Instruction("OpTypeInt", 0, instruction.id, (element.bits, 0)))
+        else:
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
-        if not self._converts(instruction):
+        if not self.replaces(instruction):
             self.code.append(instruction)
             return
         result = self.values.type(instruction.type)
@@ -87,7 +77,7 @@ class _SmallFloats(Rewriter):
             converted = [self._convert(each, source, element, instruction) for each in arguments[0]]
             self.define(instruction, self.compose(result, converted))
 
-    def _converts(self, instruction: Instruction) -> bool:
+    def replaces(self, instruction: Instruction) -> bool:
         if instruction.op not in (*_CONVERSIONS, "OpDot"):
             return False
         ends = self.values.type(instruction.type), self._source_type(instruction)
@@ -98,10 +88,10 @@ class _SmallFloats(Rewriter):
         value, *_ = instruction.operands
         return self.values.type_of(value)
 
-    def _fold(self, instruction: Instruction) -> None:
-        if self.source.decorations(instruction.id).keys() & {SATURATED, "FPRoundingMode"}:
-            raise cannot_lower(instruction)
-        self.fold(instruction)
+    def fold(self, constant: Instruction) -> None:
+        if self.source.decorations(constant.id).keys() & {SATURATED, "FPRoundingMode"}:
+            raise cannot_lower(constant)
+        super().fold(constant)
 
     def _convert(self, value: int, source: ElementType, result: ElementType, instruction: Instruction) -> int:
         """Through f32, which holds every small float exactly."""
@@ -121,8 +111,7 @@ class _SmallFloats(Rewriter):
         f32, bits = self.scalar_type(F32), self.resize(value, unsigned(element.bits), U32)
         if element.name == "bf16":
             return self.bitcast(self.with_constant("OpShiftLeftLogical", bits, 16), U32, F32)
-        function = self.helper(("decode", element), f32, [self.u32], partial(self._decoder, _FORMATS[element.name]))
-        return self.emit("OpFunctionCall", f32, function, bits)
+        return self.call(element, f32, [(bits, self.u32)], partial(self._decoder, _FORMATS[element.name]))
 
     def _decoder(self, format: _Format, bits: int) -> int:
         f32, by = self.scalar_type(F32), self.with_constant
@@ -145,8 +134,9 @@ class _SmallFloats(Rewriter):
         if mode not in ("RTE", "RTZ"):
             raise cannot_lower(instruction, f"rounds to {element} in the mode {mode}, which Vulkan does not have")
         settings = element, mode == "RTZ", SATURATED in self.source.decorations(instruction.id)
-        function = self.helper(("encode", *settings), self.u32, [self.u32], partial(self._encoder, *settings))
-        bits = self.emit("OpFunctionCall", self.u32, function, self.bitcast(value, F32, U32))
+        bits = self.call(
+            settings, self.u32, [(self.bitcast(value, F32, U32), self.u32)], partial(self._encoder, *settings)
+        )
         return self.resize(bits, U32, unsigned(element.bits))
 
     def _encoder(self, element: ElementType, truncates: bool, saturates: bool, bits: int) -> int:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from tracetool.devices.lowering.control_flow import UNROLL, Local, LocalArray, for_each
 from tracetool.devices.lowering.matrix_products import Product
 from tracetool.devices.lowering.rewriter import Rewriter
 from tracetool.devices.lowering.staging import COLUMNS, ROWS, Band, Block, Scratch, Stage
-from tracetool.devices.lowering.vector_loops import UNROLL, Local, LocalArray, for_each
 from tracetool.spirv import types
 
 Matrix = types.CooperativeMatrix

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from tracetool.devices.lowering.control_flow import UNROLL, for_each, for_range, repeat
 from tracetool.devices.lowering.matrix_memory import regroup
 from tracetool.devices.lowering.rewriter import U32, Rewriter
 from tracetool.devices.lowering.scratch import shared_words, spare_words
-from tracetool.devices.lowering.vector_loops import UNROLL, for_each, loop, only_if, repeat
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import grammar, types
@@ -55,7 +55,7 @@ class Block(NamedTuple):
         ends = by("OpIAdd", self.corner[axis], self.size[axis]), by("OpIAdd", band.first, band.lines)
         first, end = code.extended("UMax", u32, self.corner[axis], band.first), code.extended("UMin", u32, *ends)
 
-        def line(number: int) -> tuple[int, int]:
+        def line(number: int) -> None:
             start = by("OpIMul", code.emit("OpISub", u32, number, self.corner[axis]), steps[axis])
             in_band = code.emit("OpISub", u32, number, band.first)
 
@@ -64,11 +64,8 @@ class Block(NamedTuple):
                 body(index, in_band, code.emit("OpIAdd", u32, self.corner[1 - axis], place))
 
             for_each(code, self.size[1 - axis], element, unroll)
-            following = by("OpIAdd", number, 1)
-            return following, code.emit("OpULessThan", code.boolean, following, end)
 
-        with only_if(code, code.emit("OpULessThan", code.boolean, first, end)):
-            loop(code, first, line)
+        for_range(code, first, end, line)
 
 
 class Scratch:

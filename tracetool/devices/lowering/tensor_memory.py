@@ -1,21 +1,20 @@
 """An invocation's fragment of a tensor load or store, as a loop of ordinary loads and stores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 
+from tracetool.devices.lowering.control_flow import UNROLL, Local, LocalArray, only_if
 from tracetool.devices.lowering.decoding import Decoders, tensor_operands
 from tracetool.devices.lowering.fragment_layout import pointee_of
-from tracetool.devices.lowering.matrix_memory import PointedArray, regroup
-from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, element_access, element_of, unsigned
+from tracetool.devices.lowering.matrix_memory import ArrayElements, PointedArray
+from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, element_access, element_of
 from tracetool.devices.lowering.staging import Block
 from tracetool.devices.lowering.tensor_addressing import TENSOR_TYPES, Addressing, TensorType
-from tracetool.devices.lowering.vector_loops import UNROLL, Local, LocalArray, only_if
 from tracetool.devices.lowering.vector_memory import Buffers, Location, storage_class
 from tracetool.elements import ElementType
 from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.subgroups import WORKGROUP_SCOPE
 
 Matrix = types.CooperativeMatrix
 
@@ -35,54 +34,7 @@ class _InBuffer:
         return code.emit("OpIAdd", code.u32, self.buffers.first_index(self.place, self.element), position)
 
 
-class _InSharedMemory:
-    """It has no second view, so this takes the array's own scalars apart."""
-
-    def __init__(self, instruction: Instruction, array: PointedArray, element: ElementType, access: Instruction):
-        self.instruction, self.array, self.code, self.element = instruction, array, array.code, element
-        self.pointee = pointee_of(self.code.values, instruction.pointer)
-        self.scalar, self.access = element_of(self.pointee) or U32, element_access(access, None)
-
-    def load(self, position: int) -> int:
-        code, bits = self.code, unsigned(self.scalar.bits)
-        type = code.number_type(self.scalar)
-        scalars = [code.emit("OpLoad", type, pointer, *self.access) for pointer in self._pointers(position)]
-        if self.element.size >= self.scalar.size:
-            return regroup(code, scalars, self.scalar, self.element)[0]
-        word = code.bitcast(scalars[0], self.scalar, bits)
-        shifted = code.emit("OpShiftRightLogical", code.number_type(bits), word, self._shift(position))
-        return code.resize(shifted, bits, self.element)
-
-    def store(self, position: int, value: int) -> None:
-        code, pointers = self.code, list(self._pointers(position))
-        if self.element.size >= self.scalar.size:
-            for pointer, scalar in zip(pointers, regroup(code, [value], self.element, self.scalar), strict=True):
-                code.emit("OpStore", 0, pointer, scalar, *self.access)
-            return
-        if self.scalar.kind == "float" or self.scalar.bits != 32:
-            raise cannot_lower(self.instruction, f"stores {self.element} into a shared array of {self.scalar}")
-        # The rest of the word is another invocation's.
-        ones, bits = (
-            code.emit("OpShiftLeftLogical", code.u32, each, self._shift(position))
-            for each in (code.constant((1 << self.element.bits) - 1), code.resize(value, self.element, U32))
-        )
-        for op, word in (("OpAtomicAnd", code.emit("OpNot", code.u32, ones)), ("OpAtomicOr", bits)):
-            operands = code.constant(WORKGROUP_SCOPE), code.constant(0), code.bitcast(word, U32, self.scalar)
-            code.emit(op, code.number_type(self.scalar), *pointers, *operands)
-
-    def _shift(self, position: int) -> int:
-        part = self.code.with_constant("OpUMod", position, self.scalar.size // self.element.size)
-        return self.code.with_constant("OpIMul", part, self.element.bits)
-
-    def _pointers(self, position: int) -> Iterator[int]:
-        """To the scalars that an element lies in."""
-        by, count = self.code.with_constant, max(self.element.size // self.scalar.size, 1)
-        first = by("OpIMul", by("OpUDiv", position, max(self.scalar.size // self.element.size, 1)), count)
-        for index in range(count):
-            yield self.array.scalar_pointer(self.code.constant(0), by("OpIAdd", first, index))[0]
-
-
-Memory = _InBuffer | _InSharedMemory
+Memory = _InBuffer | ArrayElements
 
 
 class Tensors:
@@ -107,16 +59,12 @@ class Tensors:
             move = partial(self._load, decoder) if instruction.type else self._store
             return move(matrix, memory, addressing, old)
 
+        def in_buffer(places: list[Location], *rest: int) -> int:
+            return body(_InBuffer(self.buffers, places[0], element, access), *rest)
+
         if storage_class(code, instruction.pointer) != "Workgroup":
             place = self.buffers.locate(instruction, instruction.pointer)
-            key = (instruction.op, access, decoder)
-            return self.buffers.call(
-                key,
-                result,
-                [place],
-                values,
-                lambda at, *rest: body(_InBuffer(self.buffers, at[0], element, access), *rest),
-            )
+            return self.buffers.call((instruction.op, access, decoder), result, [place], values, in_buffer)
         pointee = pointee_of(code.values, instruction.pointer)
         array = PointedArray(code, instruction, pointee)
         if not array.levels or code.source.definition(array.origin.base).op != "OpVariable" or not element_of(pointee):
@@ -129,10 +77,11 @@ class Tensors:
             inner, names = copy(array), dict(zip(indexes, parameters, strict=False))
             inner.first = first
             inner.origin = array.origin._replace(operands=tuple(names.get(id, id) for id in array.origin.operands))
-            return body(_InSharedMemory(instruction, inner, element, access), *parameters[len(indexes) :])
+            return body(
+                ArrayElements(instruction, inner, element, element_access(access, None)), *parameters[len(indexes) :]
+            )
 
-        function = code.helper(instruction, result, [code.u32, *indexes.values(), *values.values()], enter)
-        return code.emit("OpFunctionCall", result, function, array.first, *indexes, *values)
+        return code.call(instruction, result, [(array.first, code.u32), *indexes.items(), *values.items()], enter)
 
     def _load(self, decoder: int | None, matrix: Matrix, memory: Memory, addressing: Addressing, old: int) -> int:
         code = self.code

@@ -4,16 +4,18 @@ In each storage class that has untyped pointers, every pointer becomes a *place*
 index of its descriptor and its byte offset. A device address stays a pointer, and is cast for each use.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import gcd
 from typing import Any
 
+from tracetool.devices.lowering.control_flow import for_range
+from tracetool.devices.lowering.matrix_memory import as_index
 from tracetool.devices.lowering.rewriter import (
     U32,
     Rewriter,
     cannot_lower,
-    capability_of,
     component_of,
     decoration_of,
     element_access,
@@ -21,22 +23,36 @@ from tracetool.devices.lowering.rewriter import (
 )
 from tracetool.devices.lowering.target import Target
 from tracetool.devices.lowering.untyped_memory import Views
-from tracetool.devices.lowering.untyped_roots import POINTER_MOVES, roots_of
-from tracetool.devices.lowering.vector_loops import loop, only_if
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.control import closure
 from tracetool.spirv.module import VARIABLES, Module
-from tracetool.spirv.usage import CHAINS, COPIES, MATRIX_LOADS, STORES, storage_of
+from tracetool.spirv.usage import CHAINS, COPIES, MATRIX_LOADS, STORES, passed_values, storage_of
 
-_DECLARED = ("UntypedPointersKHR", "SPV_KHR_untyped_pointers")
+_POINTER_MOVES = ("OpCopyObject", "OpSelect", "OpPhi", "OpFunctionCall", "OpReturnValue", "OpUndef")
+_STORED = 0
+"""In place of an id: all pointers that were stored."""
 _U64, _BYTE = unsigned(64), unsigned(8)
 
 
-def lower_untyped_pointers(module: Module, target: Target) -> Module:
-    return _Untyped(module, target).run() if "UntypedPointersKHR" in module.capabilities else module
+def _pointer_sources(module: Module, places: set[int]) -> defaultdict[int, list[int]]:
+    """What each pointer of these types may be made from."""
+    sources = passed_values(module, module.functions.values())
+    sources[_STORED] += (each.initializer for each in module.declared("OpVariable") if each.initializer)
+    for each in (each for function in module.functions.values() for each in function.body):
+        used = [id for id in module.used_ids(each) if module.definition(id).type in places]
+        if each.op == "OpFunctionCall":
+            sources[each.id].append(each.function)
+        elif each.type in places:
+            sources[each.id] += used if each.op in CHAINS or each.op in _POINTER_MOVES else [_STORED]
+        if each.op == "OpStore" or each.op in VARIABLES or each.op.startswith("OpComposite"):
+            sources[_STORED] += (id for id in used if each.op != "OpStore" or id == each.object)
+    return sources
 
 
-class _Untyped(Rewriter):
+class UntypedPointers(Rewriter):
+    lowers = ("UntypedPointersKHR", "SPV_KHR_untyped_pointers")
+
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         untyped = {storage_of(each): each for each in source.declared("OpTypeUntypedPointerKHR")}
@@ -45,7 +61,8 @@ class _Untyped(Rewriter):
         classes = untyped.keys() - {types.PHYSICAL}
         self.places = {each.id for each in source.declared(*types.POINTERS) if storage_of(each) in classes}
         self.addresses = {each.id for each in source.declared("OpTypeUntypedPointerKHR")} - self.places
-        self.roots, self.views = roots_of(source, self.places), Views(self)
+        self.sources, self.views = _pointer_sources(source, self.places), Views(self)
+        self.variables = {each.id for each in source.declared(*VARIABLES) if each.type in self.places}
         self.pointees: dict[int, types.Type] = {}
         """What each access chain has reached, with the layout of its matrices."""
 
@@ -60,14 +77,14 @@ class _Untyped(Rewriter):
         elif decoration_of(instruction):
             if self.places.isdisjoint([instruction.target, self.source.definition(instruction.target).type]):
                 super().declaration(instruction)
-        elif capability_of(instruction) not in _DECLARED:
+        else:
             super().declaration(instruction)
 
     def instruction(self, instruction: Instruction) -> None:
         op = instruction.op
         used = self.source.used_ids(instruction)[: 1 if op == "OpStore" else None]
         is_ours = op.startswith("OpUntyped") or any(map(self._is_ours, used))
-        if op in POINTER_MOVES or op.startswith("OpComposite") or not is_ours:
+        if op in _POINTER_MOVES or op.startswith("OpComposite") or not is_ours:
             self.code.append(instruction)
         elif op in CHAINS:
             self.define(instruction, self._chain(instruction))
@@ -149,7 +166,8 @@ class _Untyped(Rewriter):
     def _at(self, pointer: int, place: int, result: int, values: dict[int, int], body: Callable[..., int]) -> int:
         """`body` gets a root, the descriptor's index, the offset and the values, which map their ids to their types."""
         storage = storage_of(self.source.definition(self._type(pointer)))
-        roots = sorted(each for each in self.roots[pointer] if self.views.storage(each) == storage)
+        reached = self.variables.intersection(closure([pointer], self.sources.__getitem__))
+        roots = sorted(each for each in reached if self.views.storage(each) == storage)
         if len(roots) == 1:
             return body(roots[0], *self.split(place, self.u32, 3)[1:], *values)
 
@@ -164,8 +182,7 @@ class _Untyped(Rewriter):
             self.label(after)
             return self.emit("OpUndef", result)
 
-        function = self.helper(object(), result, [self._type(pointer), *values.values()], choose)
-        return self.emit("OpFunctionCall", result, function, place, *values)
+        return self.call(object(), result, [(place, self._type(pointer)), *values.items()], choose)
 
     def _cast(self, address: int, pointee: int) -> int:
         typed = self.pointer_type(types.PHYSICAL, pointee)
@@ -247,18 +264,13 @@ class _Untyped(Rewriter):
                 if access(pointer, 1):
                     self.decorate(parameter, "Aliased")
 
-            def step(index: int) -> tuple[int, int]:
+            def move_byte(index: int) -> None:
                 move(byte, moved_by(copy.target, target, index), moved_by(copy.source, source, index))
-                following = self.with_constant("OpIAdd", index, 1)
-                return following, self.emit("OpULessThan", self.boolean, following, size)
 
-            with only_if(self, self.compare("OpINotEqual", size, 0)):
-                loop(self, self.constant(0), step)
+            for_range(self, self.constant(0), size, move_byte)
             return size
 
-        function = self.helper(copy, self.u32, [*map(self._type, ends), self.u32], copy_bytes)
-        size: Any = self.values.type_of(copy.size)
-        self.emit("OpFunctionCall", self.u32, function, *ends, self.resize(copy.size, size.element, U32))
+        self.call(copy, self.u32, [*self.typed(ends), (as_index(self, copy.size), self.u32)], copy_bytes)
 
     def _compare(self, comparison: Instruction) -> int:
         op, type, _, pointers = comparison

@@ -2,9 +2,10 @@
 
 from tracetool.devices.lowering.rewriter import U32, Rewriter, cannot_lower, unsigned
 from tracetool.elements import ElementType
-from tracetool.spirv import grammar, types
+from tracetool.spirv import types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import VARIABLES
+from tracetool.spirv.reflect import DESCRIPTOR_STORAGE, binding_of
 from tracetool.spirv.specialize import held_type
 from tracetool.spirv.usage import storage_of
 
@@ -87,12 +88,8 @@ class Views:
             item, stride = code.number_type(scalar), scalar.size
             if storage == "Uniform":
                 item, stride, size = code.vector_type(item, 4), 16, _UNIFORM_SIZE
-            length = [] if storage == "StorageBuffer" else [code.constant(-(-size // stride))]
-            array = self._distinct("OpTypeArray" if length else "OpTypeRuntimeArray", item, *length)
-            code.decorate(array, "ArrayStride", stride)
-            block = self._views[-root, scalar] = self._distinct("OpTypeStruct", array)
-            code.decorate(block, "Block")
-            code.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), 0)
+            length = 0 if storage == "StorageBuffer" else -(-size // stride)
+            self._views[-root, scalar] = code.block_type(code.array_type(item, length, stride))
         return self._views[-root, scalar]
 
     def _declare(self, root: int, scalar: ElementType) -> int:
@@ -107,13 +104,10 @@ class Views:
             code.stored_type(scalar)
         type = self._block_type(root, scalar)
         if descriptors:
-            length = [code.constant(descriptors.length)] if descriptors.length else []
-            type = self._distinct("OpTypeArray" if length else "OpTypeRuntimeArray", type, *length)
+            type = code.array_type(type, descriptors.length)
         zeros = [code.declare("OpConstantNull", type=type)] if any(each.initializer for each in sharers) else []
-        view = code.variable(storage, type, *zeros)
-        for name in ("DescriptorSet", "Binding"):
-            if (value := source.decoration(name, root)) is not None:
-                code.decorate(view, name, value)
+        slot = binding_of(source, root) if storage in DESCRIPTOR_STORAGE else None
+        view = code.variable(storage, type, *zeros, slot=slot)
         if storage not in READ_ONLY:
             code.decorate(view, "Aliased")
         members = [(each, index) for each in blocks for index in range(len(source.definition(each).operands))]
@@ -121,6 +115,3 @@ class Views:
             if any(name in source.decorations(*each) for each in [(root, None), *members]):
                 code.decorate(view, name)
         return view
-
-    def _distinct(self, op: str, *operands: int) -> int:
-        return self.code.add(Instruction(op, 0, self.code.new_id(), operands))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from tracetool.devices.lowering.fragment_layout import chain_types, pointee_of
@@ -19,7 +20,6 @@ from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv import grammar, types
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.reflect import binding_of
-from tracetool.spirv.specialize import held_type
 
 _PLAIN_LOAD = Instruction("OpLoad", operands=(0,))
 
@@ -63,7 +63,7 @@ class Buffers:
 
     def __init__(self, code: Rewriter) -> None:
         self.code = code
-        self._declared: dict[Hashable, int] = {}
+        self._alias, self._stepping_pointer = cache(self._declare_alias), cache(self._declare_stepping_pointer)
 
     def locate(self, instruction: Instruction, pointer: int, offset: int | None = None) -> Location:
         code, at = self.code, as_index(self.code, offset) if offset else self.code.constant(0)
@@ -96,10 +96,8 @@ class Buffers:
             return body(inner, *parameters[2 * len(places) :])
 
         arguments = [pair for each in places for pair in ((each.base, each.base_type), (each.offset, code.u32))]
-        ids, parameter_types = zip(*arguments, *values.items(), strict=True)
         reached = tuple((each.variable, each.is_non_uniform) for each in places)
-        function = code.helper((key, reached, parameter_types), result, parameter_types, enter)
-        return code.emit("OpFunctionCall", result, function, *ids)
+        return code.call((key, reached), result, [*arguments, *values.items()], enter)
 
     def pointer(self, place: Location, index: int, element: ElementType) -> int:
         """To the element with this index, counted from where the place's offset counts."""
@@ -107,7 +105,7 @@ class Buffers:
         item = code.stored_type(element)
         if not place.variable:
             return self.advanced(place.base, index, element, element.size)
-        alias = self._once((place.variable, element), lambda: self._alias(place.variable, element))
+        alias = self._alias(place.variable, element)
         is_array = not isinstance(code.values.variable_type(place.variable), types.Struct)
         indexes = [place.base, code.constant(0), index] if is_array else [code.constant(0), index]
         pointer = code.emit("OpAccessChain", code.pointer_type("StorageBuffer", item), alias, *indexes)
@@ -117,7 +115,7 @@ class Buffers:
 
     def advanced(self, address: int, steps: int, element: ElementType, stride: int) -> int:
         """A physical pointer to an element, so many strides further on."""
-        type = self._once((element, stride), lambda: self._stepping_pointer(element, stride))
+        type = self._stepping_pointer(element, stride)
         return self.code.emit("OpPtrAccessChain", type, self.code.emit("OpBitcast", type, address), steps)
 
     def first_index(self, place: Location, element: ElementType) -> int:
@@ -136,34 +134,18 @@ class Buffers:
         pointer = self.pointer(place, index, bits)
         self.code.emit("OpStore", 0, pointer, self.code.bitcast(value, element, bits), *operands)
 
-    def _once(self, key: Hashable, declare: Callable[[], int]) -> int:
-        if key not in self._declared:
-            self._declared[key] = declare()
-        return self._declared[key]
-
-    def _distinct(self, op: str, *operands: int) -> int:
-        return self.code.add(Instruction(op, 0, self.code.new_id(), operands))
-
-    def _stepping_pointer(self, element: ElementType, stride: int) -> int:
+    def _declare_stepping_pointer(self, element: ElementType, stride: int) -> int:
         storage = grammar.value_of("StorageClass", types.PHYSICAL)
-        type = self._distinct("OpTypePointer", storage, self.code.number_type(element))
+        type = self.code.distinct("OpTypePointer", storage, self.code.number_type(element))
         self.code.decorate(type, "ArrayStride", stride)
         return type
 
-    def _alias(self, variable: int, element: ElementType) -> int:
+    def _declare_alias(self, variable: int, element: ElementType) -> int:
         code = self.code
-        array = self._distinct("OpTypeRuntimeArray", code.number_type(element))
-        code.decorate(array, "ArrayStride", element.size)
-        type = block = self._distinct("OpTypeStruct", array)
-        code.decorate(block, "Block")
-        code.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), 0)
-        held = code.source.definition(held_type(code.source, code.source.definition(variable)))
-        if held.op != "OpTypeStruct":
-            length = [held.length] if held.op == "OpTypeArray" else []
-            type = self._distinct(held.op, block, *length)
-        alias = code.variable("StorageBuffer", type)
-        for name, value in zip(("DescriptorSet", "Binding"), binding_of(code.source, variable), strict=True):
-            code.decorate(alias, name, value)
+        type = code.block_type(code.array_type(code.number_type(element), stride=element.size))
+        if isinstance(descriptors := code.values.variable_type(variable), types.Sequential):
+            type = code.array_type(type, descriptors.length)
+        alias = code.variable("StorageBuffer", type, slot=binding_of(code.source, variable))
         for each in (alias, variable):
             code.decorate(each, "Aliased")
         return alias

@@ -1,8 +1,8 @@
 """The products and sums of cooperative vectors. A matrix in an optimal layout is read as a trace holds it."""
 
+from tracetool.devices.lowering.control_flow import LocalArray, loop, repeat
 from tracetool.devices.lowering.matrix_memory import as_index, regroup
 from tracetool.devices.lowering.rewriter import F32, U32, Rewriter, cannot_lower
-from tracetool.devices.lowering.vector_loops import loop, repeat
 from tracetool.devices.lowering.vector_memory import Buffers, Location
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.spirv import grammar
@@ -33,7 +33,7 @@ class Products:
         wide = F32 if result.kind == "float" else U32
 
         def body(places: list[Location], vector: int, stride: int) -> int:
-            results = self._variable(instruction.type)
+            results = LocalArray(code, instruction.type, code.number_type(result))
             inputs = self._inputs(product, vector)
 
             def compute_row(row: int) -> None:
@@ -42,13 +42,10 @@ class Products:
                     place, type = places[1], product.bias.type
                     index = code.emit("OpIAdd", code.u32, self.buffers.first_index(place, type), row)
                     total = self._apply("Add", wide, total, self._widen(self.buffers.load(place, index, type), type))
-                pointer_type = code.pointer_type("Function", code.number_type(result))
-                target = code.emit("OpAccessChain", pointer_type, results, row)
-                narrowed = self._convert(total, F32, result) if wide == F32 else code.resize(total, U32, result)
-                code.emit("OpStore", 0, target, narrowed)
+                results[row] = self._convert(total, F32, result) if wide == F32 else code.resize(total, U32, result)
 
             repeat(code, matrix.rows, compute_row)
-            return code.emit("OpLoad", instruction.type, results)
+            return results.load()
 
         places = [self.buffers.locate(instruction, each.pointer, each.offset) for each in stored]
         values = {product.input: code.source.definition(product.input).type, self._stride(matrix): code.u32}
@@ -79,14 +76,11 @@ class Products:
         array = code.declare("OpTypeArray", f32, code.constant(len(rows) + len(columns)))
 
         def body(places: list[Location], given: int) -> int:
-            [sums], factors = places, self._variable(array)
-            code.emit("OpStore", 0, factors, given)
+            [sums], factors = places, LocalArray(code, array, f32, given)
 
             def term(element: int) -> int:
                 row, column = (code.with_constant(op, element, len(columns)) for op in ("OpUDiv", "OpUMod"))
-                indexes = row, code.with_constant("OpIAdd", column, len(rows))
-                chains = [code.emit("OpAccessChain", code.pointer_type("Function", f32), factors, n) for n in indexes]
-                return self._apply("Mul", F32, *(code.emit("OpLoad", f32, each) for each in chains))
+                return self._apply("Mul", F32, factors[row], factors[code.with_constant("OpIAdd", column, len(rows))])
 
             def add_word(word: int) -> None:
                 index = code.emit("OpIAdd", code.u32, self.buffers.first_index(sums, U32), word)
@@ -113,10 +107,6 @@ class Products:
         scope, relaxed = self._relaxed()
         found = code.emit("OpAtomicCompareExchange", code.u32, pointer, scope, relaxed, relaxed, wanted, seen)
         return found, code.emit("OpINotEqual", code.boolean, found, seen)
-
-    def _variable(self, type: int) -> int:
-        storage = grammar.value_of("StorageClass", "Function")
-        return self.code.emit("OpVariable", self.code.pointer_type("Function", type), storage)
 
     def _relaxed(self) -> tuple[int, int]:
         return self.code.constant(_QUEUE_FAMILY), self.code.constant(0)

@@ -13,7 +13,7 @@ from time import monotonic
 
 from tracetool.checks.locations import location_at
 from tracetool.lazy_dataclass import dataclass
-from tracetool.spirv.dependences import closure
+from tracetool.spirv.control import closure
 from tracetool.spirv.subgroups import built_in_inputs
 from tracetool.spirv.usage import CHAINS, STORES
 from tracetool.workflows.explain.dataflow import Dataflow

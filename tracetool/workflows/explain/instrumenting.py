@@ -110,18 +110,9 @@ class BufferAdder(Rewriter):
         self._added = 0
 
     def add_buffer(self, item: int, stride: int) -> int:
-        if self.source.header.version < (1, 3):
-            self.extension("SPV_KHR_storage_buffer_storage_class")
-        array = self.add(Instruction("OpTypeRuntimeArray", 0, self.new_id(), (item,)))
-        block = self.add(Instruction("OpTypeStruct", 0, self.new_id(), (array,)))
-        self.decorate(array, "ArrayStride", stride)
-        self.decorate(block, "Block")
-        self.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), 0)
-        variable = self.variable("StorageBuffer", block)
-        self.decorate(variable, "DescriptorSet", self.slot[0])
-        self.decorate(variable, "Binding", self.slot[1] + self._added)
+        slot = self.slot[0], self.slot[1] + self._added
         self._added += 1
-        return variable
+        return self.variable("StorageBuffer", self.block_type(self.array_type(item, stride=stride)), slot=slot)
 
     def item(self, buffer: int, type: int, index: int) -> int:
         return self.emit("OpAccessChain", self.pointer_type("StorageBuffer", type), buffer, self.constant(0), index)

@@ -9,8 +9,7 @@ import numpy as np
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Value
 from tracetool.spirv import types
-from tracetool.spirv.control import targets_of
-from tracetool.spirv.dependences import closure
+from tracetool.spirv.control import closure, targets_of
 from tracetool.spirv.subgroups import WORKGROUP_SCOPE
 from tracetool.spirv.usage import CHAINS, STORES
 from tracetool.workflows.explain.fragments import indexed_matrix

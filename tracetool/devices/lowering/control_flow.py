@@ -1,4 +1,4 @@
-"""Loops, branches and variables in lowered code. They start or change blocks, so they are for helpers only."""
+"""Loops, branches and variables in lowered code. They start or change blocks, so they are for new functions only."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,28 +14,35 @@ UNROLL = 4
 def repeat(code: Rewriter, count: int, body: Callable[[int], object]) -> None:
     """Runs `body` for each index below `count`, which is at least 1."""
 
+    _count_up(code, code.constant(0), code.constant(count), body)
+
+
+def for_range(code: Rewriter, first: int, end: int, body: Callable[[int], object]) -> None:
+    """Runs `body` for each index from `first` to before `end`, which are values."""
+    with only_if(code, code.emit("OpULessThan", code.boolean, first, end)):
+        _count_up(code, first, end, body)
+
+
+def _count_up(code: Rewriter, first: int, end: int, body: Callable[[int], object]) -> None:
     def step(index: int) -> tuple[int, int]:
         body(index)
         following = code.with_constant("OpIAdd", index, 1)
-        return following, code.compare("OpULessThan", following, count)
+        return following, code.emit("OpULessThan", code.boolean, following, end)
 
-    loop(code, code.constant(0), step)
+    loop(code, first, step)
 
 
 def loop(code: Rewriter, first: int, step: Callable[[int], tuple[int, int]]) -> None:
     """Carries a u32. `step` gives its next value, and whether to go on."""
     before, header, body, latch, after, carried, following = (code.new_id() for _ in range(7))
-    for label in (before, header):
-        code.emit("OpBranch", 0, label)
-        code.label(label)
+    code.fall_into(before)
+    code.fall_into(header)
     code.code.append(Instruction("OpPhi", code.u32, carried, (first, before, following, latch)))
     code.emit("OpLoopMerge", 0, after, latch, grammar.value_of("LoopControl", "DontUnroll"))
-    code.emit("OpBranch", 0, body)
-    code.label(body)
+    code.fall_into(body)
     value, goes_on = step(carried)
     code.code.append(Instruction("OpCopyObject", code.u32, following, (value,)))
-    code.emit("OpBranch", 0, latch)
-    code.label(latch)
+    code.fall_into(latch)
     code.emit("OpBranchConditional", 0, goes_on, header, after)
     code.label(after)
 
@@ -71,8 +78,7 @@ def only_if(code: Rewriter, condition: int | None) -> Iterator[None]:
     code.emit("OpBranchConditional", 0, condition, inside, after)
     code.label(inside)
     yield
-    code.emit("OpBranch", 0, after)
-    code.label(after)
+    code.fall_into(after)
 
 
 def return_if(code: Rewriter, condition: int, value: Callable[[], int]) -> None:
