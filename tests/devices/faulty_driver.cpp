@@ -37,6 +37,8 @@ bool is_fault(const char* name) { return getenv("FAULT") && !strcmp(getenv("FAUL
     abort();
 }
 
+[[noreturn]] void give_up() { exit(1); }
+
 [[noreturn]] void hang() {
     for (;;) sleep(1000);
 }
@@ -115,6 +117,7 @@ void* replace(const char* name, void* found) {
     if (is("vkCreateInstance") && is_fault("start")) return reinterpret_cast<void*>(die);
     if (is("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR") && is_fault("shapes")) return reinterpret_cast<void*>(die);
     if (is("vkCreateComputePipelines") && is_fault("compiler crash")) return reinterpret_cast<void*>(die);
+    if (is("vkCreateComputePipelines") && is_fault("compiler exit")) return reinterpret_cast<void*>(give_up);
     if (is("vkCreateComputePipelines") && is_fault("compiler hang")) return reinterpret_cast<void*>(hang);
     if (is("vkWaitForFences") && is_fault("lost")) return reinterpret_cast<void*>(lose_device);
     return found;

@@ -18,6 +18,8 @@ from tracetool.devices.select import list_devices, open_device
 from tracetool.devices.vulkan.process import ChildLostError
 from tracetool.errors import UnsupportedError
 
+EXITED = "died of a call of exit()" if IS_WINDOWS else "ended with status 1"
+
 
 def test_a_crash_in_a_batch_belongs_to_its_dispatch():
     good, bad = wild(False), wild(True)
@@ -90,6 +92,7 @@ def test_the_real_regression_of_lavapipe_26_0_3(tmp_path, monkeypatch, capfd, co
     ("fault", "status", "reason"),
     [
         ("compiler crash", "crash", f"the driver's process died of {ABORT}: the driver's last words"),
+        ("compiler exit", "crash", f"the driver's process {EXITED}"),
         ("compiler hang", "timeout", "no answer in 2 s"),
         ("lost", "crash", "vkWaitForFences returned VK_ERROR_DEVICE_LOST"),
     ],

@@ -33,6 +33,7 @@ ENDING_SIGNALS = (signal.SIGINT, signal.SIGBREAK)
 APART_FROM_TERMINAL: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 _CONTROL_C_EXIT = 0xC000013A
+_OWN_EXIT = 0xE0000E17  # in the range that is left to applications
 _EXCEPTIONS = {
     0x80000003: "STATUS_BREAKPOINT",
     0xC0000005: "STATUS_ACCESS_VIOLATION",
@@ -43,6 +44,7 @@ _EXCEPTIONS = {
     0xC0000374: "STATUS_HEAP_CORRUPTION",
     0xC0000409: "STATUS_STACK_BUFFER_OVERRUN",  # also what abort() gives
     0xE06D7363: "STATUS_CPP_EH_EXCEPTION",
+    _OWN_EXIT: "a call of exit()",
 }
 # Whoever terminates a process chooses its status: Task Manager and taskkill 1, PowerShell -1, os.kill a signal.
 _FROM_OUTSIDE = (1, 0xFFFFFFFF, signal.SIGTERM, _CONTROL_C_EXIT, 0xC0000017, 0xC000012D)  # the last two: no memory
@@ -229,12 +231,21 @@ def _family(pid: int) -> list[int]:
     return family
 
 
+@ctypes.CFUNCTYPE(None)
+def _end_with_own_status() -> None:
+    _winapi.TerminateProcess(_winapi.GetCurrentProcess(), _OWN_EXIT)
+
+
 def prepare_driver_process() -> None:
-    """It also gives up an administrator's integrity level, so that the loader takes the driver that it is given."""
+    """It also gives up an administrator's integrity level, so that the loader takes the driver that it is given.
+
+    A driver's `exit(1)`, as after a fatal error of LLVM, would look like a kill, so it gets another status.
+    """
     no_error_dialogs, adjust_default, integrity_group = 0x3, 0x80, 0x20
     for number in ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     kernel32.SetErrorMode(no_error_dialogs)
+    ctypes.cdll.ucrtbase._crt_atexit(_end_with_own_status)
     if is_elevated():
         sid = ctypes.create_string_buffer(struct.pack("<2B5xBI", 1, 1, 16, _MEDIUM_INTEGRITY))  # S-1-16-8192
         label = struct.pack("PI0P", ctypes.addressof(sid), integrity_group)

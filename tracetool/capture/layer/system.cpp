@@ -43,6 +43,19 @@ bool transfer_all(Function read_or_write, intptr_t pipe, Byte* content, size_t s
     return size == 0;
 }
 
+template <typename Function>
+Function* from_ntdll(const char* name) {
+    const auto found = reinterpret_cast<void (*)()>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), name));
+    return reinterpret_cast<Function*>(found);
+}
+
+// With the time of its start, since Windows soon gives an ended thread's number to another.
+ThreadId id_of(HANDLE thread) {
+    FILETIME start{}, unused[3];
+    GetThreadTimes(thread, &start, &unused[0], &unused[1], &unused[2]);
+    return ThreadId(start.dwLowDateTime) << 32 | GetThreadId(thread);
+}
+
 }  // namespace
 
 // A named pipe, because a socket drops what is still unread when its process dies.
@@ -102,12 +115,47 @@ void Channel::map_shared(intptr_t memory) {
 
 void prefault(uint8_t*, size_t) {}
 
-// A thread inherits nothing here that would tell the driver's from the application's.
-ThreadId own_thread() { return GetCurrentThreadId(); }
-std::set<ThreadId> all_threads() { return {}; }
-uint64_t cpu_nanoseconds(ThreadId) { return 0; }
+ThreadId own_thread() { return id_of(GetCurrentThread()); }
+
+// A Toolhelp snapshot would list the threads of the whole machine, which takes milliseconds.
+std::set<ThreadId> all_threads() {
+    constexpr LONG NO_MORE_ENTRIES = LONG(0x8000001A);
+    static const auto next = from_ntdll<LONG WINAPI(HANDLE, HANDLE, DWORD, ULONG, ULONG, HANDLE*)>("NtGetNextThread");
+    if (!next) return {};
+    std::set<ThreadId> found;
+    for (HANDLE last = nullptr, thread;; last = thread) {
+        const LONG status = next(GetCurrentProcess(), last, THREAD_QUERY_LIMITED_INFORMATION, 0, 0, &thread);
+        if (last) CloseHandle(last);
+        if (status != 0) return status == NO_MORE_ENTRIES ? found : std::set<ThreadId>();
+        found.insert(id_of(thread));
+    }
+}
+
+uint64_t cpu_time(ThreadId thread) {
+    ULONG64 cycles = 0;
+    if (const HANDLE opened = OpenThread(THREAD_QUERY_LIMITED_INFORMATION, FALSE, DWORD(thread))) {
+        if (!QueryThreadCycleTime(opened, &cycles)) cycles = 0;
+        CloseHandle(opened);
+    }
+    return cycles;
+}
+
+// A thread inherits nothing here. It counts as marked if its first function is in a Vulkan driver's library.
 bool set_thread_mark(bool) { return false; }
-bool has_thread_mark(ThreadId) { return false; }
+
+bool has_thread_mark(ThreadId thread) {
+    constexpr int START_ADDRESS = 9;
+    constexpr DWORD LOOKUP = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    static const auto query = from_ntdll<LONG WINAPI(HANDLE, int, void*, ULONG, ULONG*)>("NtQueryInformationThread");
+    const HANDLE opened = query ? OpenThread(THREAD_QUERY_INFORMATION, FALSE, DWORD(thread)) : nullptr;
+    if (!opened) return false;
+    const wchar_t* start = nullptr;
+    const bool is_known = query(opened, START_ADDRESS, &start, sizeof start, nullptr) == 0 && start;
+    CloseHandle(opened);
+    HMODULE module;
+    if (!is_known || !GetModuleHandleExW(LOOKUP, start, &module)) return false;
+    return GetProcAddress(module, "vk_icdGetInstanceProcAddr") != nullptr;
+}
 
 #else
 
@@ -235,7 +283,7 @@ std::set<ThreadId> all_threads() {
 }
 
 // Linux derives the clock from the thread's id, as pthread_getcpuclockid does.
-uint64_t cpu_nanoseconds(ThreadId thread) {
+uint64_t cpu_time(ThreadId thread) {
     constexpr uint32_t SCHEDULER_TIME_OF_THREAD = 6;
     timespec time{};
     clock_gettime(clockid_t(~thread << 3 | SCHEDULER_TIME_OF_THREAD), &time);

@@ -44,13 +44,13 @@ private:
 // Maps shared pages in one call, instead of a fault for each. It is only a hint.
 void prefault(uint8_t* start, size_t size);
 
-using ThreadId = uint32_t;
+using ThreadId = uint64_t;
 
 ThreadId own_thread();
 // Those of this process. Empty if the system cannot tell.
 std::set<ThreadId> all_threads();
-// 0 if the thread has ended.
-uint64_t cpu_nanoseconds(ThreadId thread);
+// In nanoseconds or cycles. 0 if the thread has ended, or the system cannot tell.
+uint64_t cpu_time(ThreadId thread);
 // A mark that the threads inherit which the calling thread starts. Returns whether it had the mark.
 bool set_thread_mark(bool is_marked);
 bool has_thread_mark(ThreadId thread);

@@ -12,9 +12,9 @@ std::set<ThreadId>& helpers = *new std::set<ThreadId>;
 // Some sandboxes count CPU time in ticks of milliseconds, which a thread that mostly sleeps never gets.
 bool clocks_are_exact() {
     static const bool are_exact = [] {
-        const uint64_t first = cpu_nanoseconds(own_thread());
+        const uint64_t first = cpu_time(own_thread());
         all_threads();
-        const uint64_t passed = cpu_nanoseconds(own_thread()) - first;
+        const uint64_t passed = cpu_time(own_thread()) - first;
         return passed % 1'000'000 != 0;
     }();
     return are_exact;
@@ -31,12 +31,12 @@ ThreadTimes::ThreadTimes() {
         each = threads.erase(*each) ? std::next(each) : helpers.erase(each);
     }
     threads.erase(own_thread());
-    for (ThreadId thread : threads) nanoseconds_[thread] = cpu_nanoseconds(thread);
+    for (ThreadId thread : threads) times_[thread] = cpu_time(thread);
 }
 
 bool ThreadTimes::have_advanced() {
     const ThreadTimes before = std::exchange(*this, ThreadTimes());
-    return !is_complete_ || nanoseconds_ != before.nanoseconds_ || (!nanoseconds_.empty() && !clocks_are_exact());
+    return !is_complete_ || times_ != before.times_ || (!times_.empty() && !clocks_are_exact());
 }
 
 // The mark tells the driver's threads from those that the application starts elsewhere at the same time.

@@ -14,7 +14,7 @@ public:
     bool have_advanced();
 
 private:
-    std::map<ThreadId, uint64_t> nanoseconds_;
+    std::map<ThreadId, uint64_t> times_;
     bool is_complete_ = true;
 };
 
