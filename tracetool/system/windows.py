@@ -231,9 +231,7 @@ def _family(pid: int) -> list[int]:
     return family
 
 
-@ctypes.CFUNCTYPE(None)
-def _end_with_own_status() -> None:
-    _winapi.TerminateProcess(_winapi.GetCurrentProcess(), _OWN_EXIT)
+_end_with_own_status = ctypes.CFUNCTYPE(None)(lambda: _winapi.TerminateProcess(_winapi.GetCurrentProcess(), _OWN_EXIT))
 
 
 def prepare_driver_process() -> None:
