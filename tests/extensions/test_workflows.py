@@ -131,6 +131,19 @@ def test_what_the_specifications_leave_undefined_accuses_nobody():
         assert result.verdict != "mismatch" and result.blame != "driver"
 
 
+@pytest.mark.parametrize(
+    ("between", "message"),
+    [
+        ("controlBarrierWait(); controlBarrierArrive();", None),
+        ("controlBarrierArrive();", "arrives again without having waited"),
+        ("controlBarrierWait();", "waits without having arrived"),
+    ],
+)
+def test_the_halves_of_a_split_barrier_take_turns(between, message):
+    result = checked(cases.split_barrier(between=f"float own = a[i] * 2; {between}"))
+    assert [each.message for each in result.findings] == ([message] if message else [])
+
+
 def test_a_split_barrier_of_the_workgroup_does_not_fix_the_subgroup_size():
     assert not depends_on_subgroups(cases.split_barrier().kernel.shader.module, "main", {})
 

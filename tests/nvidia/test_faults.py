@@ -1,5 +1,7 @@
 """What `check` finds in shaders that use the two extensions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -79,6 +81,13 @@ def test_robust_access_does_not_cover_vectors():
 )
 def test_faults_of_tensors(body, outside, kinds):
     assert list(found(matrix_work(body, outside=outside))) == kinds
+
+
+@pytest.mark.parametrize(("is_wide", "kinds"), [(False, []), (True, ["out-of-bounds"])])
+def test_a_tensors_index_wraps_only_without_64_bit_indexing(is_wide, kinds):
+    """Row 2²⁸ starts at element 2³²."""
+    work = matrix_work(TENSOR.format(0).replace("20", "1 << 29") + LOAD.format(0, "1 << 28", "") + PUT)
+    assert list(found(replace(work, kernel=replace(work.kernel, indexing_64bit=is_wide)))) == kinds
 
 
 @pytest.mark.parametrize(("between", "kinds"), [("barrier();", []), ("", ["race"])])

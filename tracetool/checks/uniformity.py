@@ -1,6 +1,7 @@
 """`non-uniform`: a cooperative instruction or a barrier that only part of its scope executes, or not alike.
 
-Also a value that differs between invocations although it is decorated as uniform.
+Also a value that differs between invocations although it is decorated as uniform, and the halves of a split barrier
+out of turn.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,19 @@ from typing import Any
 import numpy as np
 
 from tracetool.checks.base import Check
-from tracetool.reference import LANE, SCOPE_AXES, Array, Barrier, Cooperation, Executed, Scope, Site, Value, is_all
+from tracetool.reference import (
+    LANE,
+    SCOPE_AXES,
+    Array,
+    Barrier,
+    Batch,
+    Cooperation,
+    Executed,
+    Scope,
+    Site,
+    Value,
+    is_all,
+)
 from tracetool.spirv import grammar
 from tracetool.spirv.specialize import Specialized
 from tracetool.trace.model import Dispatch, Kernel
@@ -30,6 +43,10 @@ class Uniformity(Check):
         self._promises, unwatched = _promises(self.kernel) if dispatch.reflection else ({}, [])
         self.watched = frozenset(self._promises)
         self.unchecked += [f"whether {each} is uniform, as its decoration promises" for each in unwatched]
+
+    def begin(self, batch: Batch) -> None:
+        super().begin(batch)
+        self._has_arrived: dict[str | None, Array] = {}
 
     def watch(self, executed: Executed) -> None:
         if executed.site in self.found:
@@ -58,6 +75,17 @@ class Uniformity(Check):
         # A subgroup barrier waits only for the invocations that are active.
         if barrier.execution == "Workgroup":
             self._check_whole(barrier.site, "workgroup", barrier.active)
+        if barrier.half:
+            self._check_turns(barrier)
+
+    def _check_turns(self, barrier: Barrier) -> None:
+        """In each scope an invocation arrives and waits in turn [13559 to 13561]."""
+        before, arrives = self._has_arrived.get(barrier.execution, np.asarray(False)), barrier.half == "arrive"
+        self._has_arrived[barrier.execution] = np.where(barrier.active, arrives, before)
+        if (wrong := barrier.active & self.batch.exists & (before == arrives)).any():
+            message = "arrives again without having waited" if arrives else "waits without having arrived"
+            fix = "Follow each arrival at a split barrier with one wait of the same scope."
+            self.report(barrier.site, message, self.batch.first(wrong), fix=fix)
 
     def _check_whole(self, site: Site, scope: Scope, active: Array) -> None:
         if is_all(active) or site in self.found:

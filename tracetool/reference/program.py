@@ -175,6 +175,7 @@ class Program:
             raise UnsupportedError(str(unknown))
         self.entry = self.module.entry_point(kernel.entry)
         self.workgroup_size = kernel.reflection.workgroup_size
+        self.has_64bit_indexing = kernel.has_64bit_indexing
         self.invocations = math.prod(self.workgroup_size)
         if not 0 < self.invocations <= MAX_WORKGROUP_SIZE:
             raise UnsupportedError(

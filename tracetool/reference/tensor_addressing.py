@@ -63,11 +63,13 @@ class Addressing(NamedTuple):
     clipped: Array
     outside: Array
     """Whether a coordinate lies outside the tensor, before any clamping."""
+    has_64bit_indexing: bool = False
 
     @property
     def position(self) -> Array:
         """In components, or in blocks."""
-        return np.asarray(reduce(np.add, self.terms) & WORD)
+        total = reduce(np.add, self.terms)
+        return np.asarray(total if self.has_64bit_indexing else total & WORD)
 
     def lines(self, axis: int, length: int) -> Array | None:
         """The position of the first element along an axis, if the others follow it without a gap."""

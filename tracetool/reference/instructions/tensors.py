@@ -144,6 +144,7 @@ def _tiles(machine: Machine, step: Step) -> Iterator[_Tile]:
             _, has_dimensions, *permutation = _type_parameters(machine, optional["TensorView"])
             view = View(viewed[0], bool(has_dimensions), permutation)
         places = address(layout, view, (type.rows, type.columns), clamp, machine.run.tensor_slices)
+        places = places._replace(has_64bit_indexing=machine.program.has_64bit_indexing)
         active = padded(scopes, AXES + 2) & ~places.clipped
         if clamp == "Constant":
             active = active & ~places.outside
