@@ -22,9 +22,9 @@ from faulty_compiler import miscompiled, with_fault
 from tracetool import RunOptions, Trace, explain, open_device, open_trace
 from tracetool.errors import UnsupportedError
 from tracetool.reference import Settings
+from tracetool.workflows.explain.boxes import box_of
 from tracetool.workflows.explain.probes import Probes
 from tracetool.workflows.explain.tape import Tape
-from tracetool.workflows.explain.trial import box_of
 
 RUN = RunOptions(timeout=30)
 

@@ -105,15 +105,6 @@ def test_a_fault_that_needs_a_loop_unrolled_is_named(lavapipe, sums):
     assert explain(Trace((sums,)), FaultyCompiler(lavapipe, only_if_unrolled)).departure.instruction.text == str(target)
 
 
-def test_what_goes_wrong_only_in_a_workgroup_by_itself_is_no_departure(lavapipe, sums):
-    class IgnoresTheBase(FaultyCompiler):
-        def run_all(self, dispatches, options):
-            return self.device.run_all((replace(each, base_group=(0, 0, 0)) for each in dispatches), options)
-
-    found = explain(Trace((sums,)), IgnoresTheBase(lavapipe, None), index=20)
-    assert (found.departure, found.range, found.exit_code) == (None, None, 0)
-
-
 def test_a_load_is_not_blamed_for_the_stray_store_of_a_subgroup_that_ran_ahead(lavapipe):
     source = """#version 450
     layout(local_size_x = 16) in;

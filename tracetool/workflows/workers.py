@@ -82,8 +82,8 @@ class ProcessWorker(Worker):
     Unlike those of `multiprocessing`, it does not import the user's main module, and its death spoils no other task.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, label: str = "") -> None:
+        super().__init__(label=label)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
         self._lock = threading.Lock()

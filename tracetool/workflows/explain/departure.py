@@ -30,6 +30,7 @@ PROBES_AT_ONCE = 40
 COPIES_AT_ONCE = 64
 """The same, where loops are unrolled."""
 MAX_RUNS = 100
+_TRIES_OF_OTHER_FORMS = 6
 MAX_TIMEOUTS = 5
 """No run starts once the search has taken this many times the timeout of one."""
 
@@ -60,7 +61,11 @@ class DepartureSearch:
         self._within: set[int] | None = None
         """Once a stray store explains the earliest wrong load: what its address depends on."""
         self._obstacle = ""
-        self._unrolls, self._tries_to_unroll = False, 4
+        trial.forms.append(trial.forms[-1]._replace(unrolls=True))
+        self._forms, self._tries = trial.forms, _TRIES_OF_OTHER_FORMS
+        self._probes.is_rolled = self._forms[0].is_light
+        self.is_free_of_layout = False
+        """Whether the search ended before any invocation looked at its share of a matrix."""
         self._deadline = min(deadline, monotonic() + MAX_TIMEOUTS * trial.run.timeout)
 
     def run(self) -> Departure | Range:
@@ -76,6 +81,8 @@ class DepartureSearch:
                     goal, self._within = self._goal(rival), set(closure([rival.probe.position], self._probes.inputs))
                     break
                 if is_complete or self._is_plain(found):
+                    touches = filter(self._probes.touches_element, self._dependences.block_of)
+                    self.is_free_of_layout = found.horizon < (self._tape.first_after(touches, -1) or math.inf)
                     return self._conclude(found, reading)
                 if self._is_nearer(found, goal):
                     goal = found
@@ -174,18 +181,18 @@ class DepartureSearch:
                 pending += [(frozenset(ordered), has_paths), (chosen, False)]
 
     def _read(self, goal: _Goal, chosen: frozenset[Probe], has_paths: bool) -> Reading | str:
-        """Probes make a loop longer, so a driver may no longer unroll it, and then compiles other code."""
-
-        def read(unrolled: frozenset[int]) -> Reading | str:
+        """Where the fault does not show, in the shader's other forms. One in which it does is tried first next time."""
+        reading: Reading | str = ""
+        for count, form in enumerate(self._forms):
+            if count and (not self._tries or (form.unrolls and not self._probes.short_loops(chosen))):
+                continue
+            self._tries -= bool(count)
             log = Log(self._trial, self._probes, chosen, goal.horizon, has_paths)
-            return log.read(goal.horizon if goal.is_shared and goal.lead else -1, unrolled)
-
-        loops = self._probes.short_loops(chosen)
-        reading = read(loops if self._unrolls else frozenset())
-        if isinstance(reading, str) and loops and not self._unrolls and self._tries_to_unroll:
-            self._tries_to_unroll -= 1
-            reading = read(loops)
-            self._unrolls = isinstance(reading, Reading)
+            reading = log.read(form, goal.horizon if goal.is_shared and goal.lead else -1)
+            if isinstance(reading, Reading):
+                self._forms.insert(0, self._forms.pop(count))
+                self._probes.is_rolled = form.is_light
+                break
         return reading
 
     def _core(self, goal: _Goal) -> frozenset[Probe]:

@@ -6,11 +6,12 @@ from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Settings, Triple, hardware_of
+from tracetool.reference import Evaluation, Settings, Triple, hardware_of
 from tracetool.trace.model import Buffer, Dispatch, Trace
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.results import EXIT_CODES, Verdict, worst
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.explain.head_start import HeadStart, head_start
 from tracetool.workflows.explain.on_device import OnDevice
 from tracetool.workflows.explain.origin import OriginSearch
 from tracetool.workflows.explain.results import Explanation, Subject
@@ -80,8 +81,15 @@ class Explainer:
             dispatch = self.trace.dispatches[each]
             if len(indices) > 1 and slot and not any((one.binding, one.set) == slot for one in dispatch.buffers):
                 continue
-            buffer, execution = slot and dispatch.buffer(*slot), self._execute(dispatch)
-            if wrong := self._wrong_element(each, execution, buffer, verdicts):
+            buffer = slot and dispatch.buffer(*slot)
+            execution, trial, whole = (
+                head_start(dispatch, buffer, self.device, self.run, self.status)
+                if self.device and len(indices) == 1
+                else HeadStart(self._execute(dispatch))
+            )
+            if trial and trial.symptom:
+                return self._explain(each, execution, trial.symptom.element, "mismatch", trial)
+            if wrong := self._wrong_element(each, execution, whole, buffer, verdicts):
                 return self._explain(each, execution, wrong, "mismatch")
             if not nan and execution.status == "ok":
                 found = first_nan(dispatch, execution, buffer, only_new=len(indices) > 1)
@@ -101,12 +109,12 @@ class Explainer:
         return replace(computed, outputs={**computed.outputs, **dispatch.recording}, recorder=dispatch.recorder)
 
     def _wrong_element(
-        self, index: int, execution: Execution, buffer: Buffer | None, verdicts: list[Verdict]
+        self, index: int, execution: Execution, whole: Evaluation | None, buffer: Buffer | None, verdicts: list[Verdict]
     ) -> Element | None:
         dispatch = self.trace.dispatches[index]
         if execution.status == "ok" and not (self.device or dispatch.recording):
             return None
-        examined = examine(dispatch, execution, self.settings(dispatch, execution), may_sample=bool(self.device))
+        examined = examine(dispatch, execution, self.run.timeout, whole)
         judged = examined.judgement
         is_first = (
             all(EXIT_CODES[each] < EXIT_CODES[judged.verdict] for each in verdicts) and EXIT_CODES[judged.verdict]
@@ -117,27 +125,29 @@ class Explainer:
             self.notes.append(f"Dispatch {index} is `{judged.verdict}`: {judged.reason}. `check` says more.")
         return wrong
 
-    def _explain(self, index: int, execution: Execution, element: Element, verdict: Verdict | None) -> Explanation:
+    def _explain(
+        self, index: int, execution: Execution, element: Element, verdict: Verdict | None, trial: Trial | None = None
+    ) -> Explanation:
         dispatch, view = self.trace.dispatches[index], element.view
-        settings, found, tape = self.settings(dispatch, execution), Explanation(verdict), None
+        settings, found = self.settings(dispatch, execution), Explanation(verdict)
         if execution.status != "ok":
             self.notes.append(f"Dispatch {index} is `{execution.status}`: {execution.reason}.")
             found = Explanation(execution.status)
         elif self.device and element.why != "nan" and view.memory in dispatch.written:
             on_device = OnDevice(dispatch, index, execution, settings, self.device, self.run, self.status)
-            found, tape = on_device.explain(element)
+            found, trial = on_device.explain(element, trial)
             self.notes += found.notes
             found = replace(found, verdict=found.verdict or verdict)
         elif element.why == "wrong":
             self.notes.append("The chain has the reference's values. --device finds where a device departs from them.")
         self.status("Following the value back", "")
         search = OriginSearch(self.trace, lambda each: self.settings(each, execution if each is dispatch else None))
-        ending = search.run(index, view.memory, element.byte, view.type, tape)
-        subject = self._subject(index, execution, element, search.first_tape, settings)
+        ending = search.run(index, view.memory, element.byte, view.type, trial.tape if trial else None)
+        subject = self._subject(index, execution, element, search.first_tape, trial)
         return self._done(replace(found, element=subject, origin=ending.origin, chain=ending.chain))
 
     def _subject(
-        self, index: int, execution: Execution, element: Element, tape: Tape | None, settings: Settings
+        self, index: int, execution: Execution, element: Element, tape: Tape | None, trial: Trial | None
     ) -> Subject:
         dispatch, view = self.trace.dispatches[index], element.view
         before, place = dispatch.memories[view.memory].before, (element.byte, element.byte + view.type.size)
@@ -146,12 +156,15 @@ class Explainer:
             number(each.get(view.memory, before).read_range(*place).view(view.type.raw_dtype)[0], view.type)
             for each in contents
         )
-        # The tape is of one workgroup, and any other may have stored foreign bytes here.
+        # Any workgroup may have stored foreign bytes here, unless one that reads none leaves the same by itself.
+        symptom = trial.symptom if trial and trial.alone else None
+        is_own = symptom and symptom.element == replace(element, why="wrong") and symptom.has_bits_of(execution.outputs)
         is_hidden = execution.status != "ok" or bool(
             self.device
             and element.why != "nan"
             and value != expected
-            and why_withheld(dispatch, execution, settings.timeout)
+            and not is_own
+            and why_withheld(dispatch, execution, self.run.timeout)
         )
         buffer = view.buffer
         set, binding = (buffer.set, buffer.binding) if buffer else (None, None)
@@ -179,7 +192,7 @@ class Explainer:
         execution = self.device.run(dispatch, self.run) if self.device else None
         settings, trial = self.settings(dispatch, execution), None
         if self.device and execution and execution.status == "ok":
-            trial = Trial(dispatch, group, settings, self.device, self.run)
+            trial = OnDevice(dispatch, index, execution, settings, self.device, self.run).trial(group)
         elif execution:
             self.notes.append(f"On the device the dispatch is `{execution.status}`: {execution.reason}.")
         tape = trial.tape if trial else Tape(dispatch, group, replace(settings, bounds=False))

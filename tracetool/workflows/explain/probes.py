@@ -36,6 +36,8 @@ class Probes:
         self.tape, self._dependences, self._at = tape, tape.dependences, tape.module.instructions
         self._readable: dict[Probe, bool] = {}
         self._incomparable: set[int] = set()
+        self.is_rolled = False
+        """Whether the device is given the shader without its wishes to unroll."""
         if addresses_moved:
             self._incomparable.update(self._addresses())
         if not knows_layout:
@@ -146,7 +148,9 @@ class Probes:
         dependences = self._dependences
         label = dependences.block_of[position]
         found = max(map(self.copies, dependences.users[dependences.function_of[label]]), default=1)
-        return found * math.prod(turns for _, control, turns in self._loops(position) if control & UNROLL)
+        return found * math.prod(
+            turns for _, control, turns in self._loops(position) if control & UNROLL and not self.is_rolled
+        )
 
     def short_loops(self, probes: Iterable[Probe]) -> frozenset[int]:
         """Those that a driver may unroll unasked, until these probes make them too long for that."""
@@ -199,7 +203,7 @@ class Probes:
 
     def touches_element(self, position: int) -> bool:
         """Whether it indexes an invocation's fragment of a matrix."""
-        return indexed_matrix(self.tape, position) is not None
+        return indexed_matrix(self.tape.types, self._at[position]) is not None
 
     def successors(self, end: int) -> list[int]:
         """The terminators of the blocks that a branch leads to, and of those after the loops around it."""

@@ -16,6 +16,7 @@ from tracetool.trace.data import InMemory, Zeros
 from tracetool.trace.model import Outputs
 from tracetool.verdict.allowed import Allowed
 from tracetool.verdict.views import View
+from tracetool.workflows.explain.forms import Form
 from tracetool.workflows.explain.instrumenting import (
     Instrumenter,
     LogPlan,
@@ -105,9 +106,9 @@ class Log:
         self._last_good = np.full(self._lanes, -1)
         self._is_astray = np.zeros(self._lanes, bool)
 
-    def read(self, at_least: int = -1, unrolled: frozenset[int] = frozenset()) -> Reading | str:
+    def read(self, form: Form, at_least: int = -1) -> Reading | str:
         """Stops after the first window with something wrong in it, unless that ends before `at_least`."""
-        trial, kernel, tape = self._trial, self._trial.subject.kernel, self._tape
+        trial, kernel, tape = self._trial, form.dispatch.kernel, self._tape
         assert kernel
         totals = np.cumsum(np.vstack([[0, 0, 0], self._sizes[self._events[:, 1]]]), axis=0)
         spare = int(self._sizes[:, 1:].max(initial=4))
@@ -118,10 +119,11 @@ class Log:
         pairs = zip(self._chosen, self._subjects, strict=True)
         planned = [(probe._replace(position=probe.position + shift), *subject) for probe, subject in pairs]
         hashed = self._probes.hashed if self.reading.has_paths else frozenset()
+        unrolled = self._probes.short_loops(self._chosen) if form.unrolls else frozenset()
         plan = LogPlan(
             planned, hashed, records, words, spare, self._subgroups, None if trial.alone else tape.group, unrolled
         )
-        instrumenter = Instrumenter(trial.subject, module, tape.batch.subgroup_size, plan)
+        instrumenter = Instrumenter(form.dispatch, module, tape.batch.subgroup_size, plan)
         instrumented, start = instrumenter.run(), 0
         logs = [Zeros(16 * self._lanes * (records + 1)), Zeros(4 * (self._subgroups + 1) * (words + spare))]
         trial.runs += 1
@@ -129,7 +131,7 @@ class Log:
             room = totals[start] + [records, words, words]
             end = min(int(np.searchsorted(totals[:, log], room[log], "right")) - 1 for log in range(3))
             cursors = InMemory(np.pad(-self._used, [(0, 0), (0, 1)], constant_values=1).astype(np.int32))
-            outputs = trial.execute(with_buffers(trial.subject, instrumented, [cursors, *logs], instrumenter.slot))
+            outputs = trial.execute(with_buffers(form.dispatch, instrumented, [cursors, *logs], instrumenter.slot))
             if isinstance(outputs, str):
                 return outputs
             self._compare(self._events[start:end], outputs)
@@ -139,7 +141,7 @@ class Log:
                 return self.reading
 
     def _compare(self, events: Array, outputs: Outputs) -> None:
-        tape, first, lanes = self._tape, len(self._trial.subject.memories), np.arange(self._lanes)
+        tape, first, lanes = self._tape, len(self._trial.whole.memories), np.arange(self._lanes)
         records = outputs[first + 1].read().view(np.uint32).reshape(self._lanes, -1, 4)
         times, which = events.T
         active = np.ones((len(events), self._lanes), bool)

@@ -1,8 +1,5 @@
 """Chooses the element to explain: the one that is asked for, else the first wrong one, else the first NaN."""
 
-import itertools
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -11,20 +8,13 @@ import numpy as np
 from tracetool.devices.base import Execution
 from tracetool.errors import TracetoolError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Settings, Triple
-from tracetool.trace.data import InMemory, same_bytes
+from tracetool.reference import Evaluation
+from tracetool.trace.data import Data
 from tracetool.trace.model import Buffer, Dispatch
 from tracetool.verdict.comparison import CompareOptions, Examination
-from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.judge import judge
-from tracetool.verdict.prediction import predict
-from tracetool.verdict.views import View, as_numbers, views_of
-from tracetool.workflows.explain.writers import writing_group
+from tracetool.verdict.views import View
 from tracetool.workflows.naming import shown_type
-
-_FEW_GROUPS = 8
-_SMALL = 1 << 20
-"""A dispatch with few workgroups, or with less memory than this, is judged whole at once."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +26,9 @@ class Element:
     @property
     def byte(self) -> int:
         return self.view.offset + self.index * self.view.type.size
+
+    def bits_in(self, content: Data) -> bytes:
+        return content.read_range(self.byte, self.byte + self.view.type.size).tobytes()
 
 
 def view_of(dispatch: Dispatch, buffer: Buffer) -> View:
@@ -54,46 +47,21 @@ def chosen_element(dispatch: Dispatch, buffer: Buffer | None, index: int) -> Ele
     return Element(view, index, "chosen")
 
 
-def examine(dispatch: Dispatch, execution: Execution, settings: Settings, *, may_sample: bool) -> Examination:
-    """Judges against the reference. With `may_sample` it stops if a few workgroups of a large dispatch are wrong.
+def examine(
+    dispatch: Dispatch,
+    execution: Execution,
+    timeout: float,
+    evaluation: Evaluation | None = None,
+    *,
+    other_layouts: bool = True,
+) -> Examination:
+    """Judges against the reference. A mismatch takes two more runs of it to show that no matrix layout explains it.
 
-    A race with the other workgroups looks the same, so the caller must see the wrong workgroup fail by itself.
+    Without `other_layouts` those are left out, so that a mismatch only says where to look.
     """
-    options = CompareOptions("reference", timeout=settings.timeout)
-    is_large = math.prod(dispatch.groups) > _FEW_GROUPS and sum(each.size for each in dispatch.memories) > _SMALL
-    if may_sample and is_large and execution.status == "ok" and dispatch.reflection:
-        footprint, groups = Footprint(dispatch), list(dict.fromkeys(_likely_wrong(dispatch, execution, settings)))
-        prediction = predict(dispatch, replace(settings, groups=groups, observers=(footprint,)))
-        evaluation = prediction.evaluation
-        if evaluation.status == "ok" and not _may_meet_others(footprint) and not prediction.races.contested:
-            outputs = {
-                memory: InMemory(np.where(footprint.written[memory], each.read(), evaluation.outputs[memory].read()))
-                for memory, each in execution.outputs.items()
-                if memory in evaluation.outputs
-            }
-            examined = judge(dispatch, replace(execution, outputs=outputs), options, evaluation)
-            if examined.judgement.verdict == "mismatch":
-                return examined
-    return judge(dispatch, execution, options)
-
-
-def _may_meet_others(footprint: Footprint) -> bool:
-    """Atomic operations make an element the work of several workgroups."""
-    return any(kind == "atomic" for _, kind in footprint.touches)
-
-
-def _likely_wrong(dispatch: Dispatch, execution: Execution, settings: Settings) -> Iterator[Triple]:
-    """The one furthest from the recording, and the corners, which have the edge tiles."""
-    for memory, recorded in dispatch.recording.items():
-        if memory in execution.outputs and not same_bytes(recorded.read(), execution.outputs[memory].read()):
-            view = views_of(dispatch, memory)[0]
-            ours, theirs = (view.bits(each.read()) for each in (recorded, execution.outputs[memory]))
-            if (places := np.flatnonzero(ours != theirs)).size:
-                apart = np.subtract(*(as_numbers(each[places], view.type).astype(float) for each in (ours, theirs)))
-                byte = view.offset + int(places[np.abs(apart).argmax()]) * view.type.size
-                yield from filter(None, [writing_group(dispatch, memory, byte, settings)])
-    ends = ((base, base + count - 1) for base, count in zip(dispatch.base_group, dispatch.groups, strict=True))
-    yield from ((x, y, z) for x, y, z in itertools.product(*ends))
+    if evaluation and not other_layouts:
+        evaluation = replace(evaluation, uses_layout=False)
+    return judge(dispatch, execution, CompareOptions("reference", timeout=timeout), evaluation)
 
 
 def first_wrong(examined: Examination, buffer: Buffer | None = None, like: Element | None = None) -> Element | None:

@@ -7,19 +7,15 @@ import numpy as np
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Array, Settings, Triple
-from tracetool.spirv.binary import Instruction
-from tracetool.spirv.builder import Builder
-from tracetool.spirv.module import Module
-from tracetool.spirv.subgroups import built_in_inputs
-from tracetool.spirv.usage import CHAINS
-from tracetool.trace.model import Dispatch, Outputs, Shader
+from tracetool.reference import Array, DeviceLayout, Settings, Triple
+from tracetool.trace.model import Buffer, Dispatch, Outputs
 from tracetool.verdict.allowed import Allowed
-from tracetool.verdict.comparison import CompareOptions, Examination
-from tracetool.verdict.judge import judge
-from tracetool.verdict.views import View, as_numbers
-from tracetool.workflows.explain.dataflow import Dataflow
-from tracetool.workflows.explain.fragments import device_layout
+from tracetool.verdict.comparison import Examination
+from tracetool.verdict.results import Verdict
+from tracetool.verdict.views import as_numbers
+from tracetool.workflows.explain.boxes import box_of, wrong_in_both
+from tracetool.workflows.explain.forms import Form, light_form
+from tracetool.workflows.explain.subject import Element, examine, first_wrong
 from tracetool.workflows.explain.tape import Tape
 
 _SAME_PLACES = 0.8
@@ -34,31 +30,26 @@ class Symptom:
     bits: Array
     """Of the whole view."""
     is_alone: bool
-    is_stored: bool
-    """Whether the workgroup should store the element."""
+
+    @property
+    def element(self) -> Element:
+        return Element(self.allowed.view, self.index, "wrong")
+
+    def has_bits_of(self, outputs: Outputs) -> bool:
+        return self.element.bits_in(outputs[self.allowed.view.memory]) == bytes(self.bits[self.index].tobytes())
 
     def shows_in(self, outputs: Outputs) -> bool:
         """Probes may change what is fused, so it need only be as wrong, or wrong along with the same others."""
+        if self.has_bits_of(outputs):
+            return True
         view, place = self.allowed.view, slice(self.index, self.index + 1)
         theirs = view.bits(outputs[view.memory].read())
-        if theirs[self.index] == self.bits[self.index]:
-            return True
         outside, arrays = self._outside(theirs), (theirs, self.bits, self.allowed.reference)
         new, old, right = (float(as_numbers(each[place], view.type)[0]) for each in arrays)
         if outside[self.index] and (abs(new - old) <= abs(old - right) / 8 or (np.isnan(new) and np.isnan(old))):
             return True
         # A fault that reads stale memory gives other values in each run, in much the same places.
         return self.is_alone and bool((outside & self._wrong).sum() > _SAME_PLACES * (outside | self._wrong).sum())
-
-    def is_also_in(self, outputs: Outputs) -> bool:
-        """For those of the whole dispatch, whose other workgroups store where the reference has not."""
-        view = self.allowed.view
-        theirs = view.bits(outputs[view.memory].read())
-        if theirs[self.index] == self.bits[self.index]:
-            return True
-        patched = self.allowed.reference.copy()
-        patched[self.index] = theirs[self.index]
-        return self.is_stored and bool(self._outside(patched)[self.index])
 
     @cached_property
     def _wrong(self) -> Array:
@@ -69,41 +60,71 @@ class Symptom:
 
 
 class Trial:
-    def __init__(self, dispatch: Dispatch, group: Triple, settings: Settings, device: Device, run: RunOptions) -> None:
+    def __init__(
+        self,
+        dispatch: Dispatch,
+        group: Triple,
+        settings: Settings,
+        device: Device,
+        run: RunOptions,
+        layout: DeviceLayout | None,
+    ) -> None:
+        """Uses no device yet. `layout` is the device's, if that is known."""
         self.device, self.run, self.runs = device, run, 0
         self.whole = dispatch.with_recording({}, None)
         self.alone = box_of(self.whole, group, (1, 1, 1))
-        self.subject = self.alone or self.whole
-        """What is instrumented."""
-        self.tape = Tape(dispatch, group, settings)
-        self.knows_layout = not self.tape.evaluation.uses_layout
+        self.forms = [Form(self.alone or self.whole)]
+        """Those that may have the fault, the quickest to compile first."""
+        self.tape = Tape(dispatch, group, replace(settings, layout=layout or settings.layout, tries_layout=True))
+        self.knows_layout = layout is not None or not self.tape.evaluation.uses_layout
         """Whether an invocation of the reference holds the same elements of a matrix as on the device."""
-        if not self.knows_layout and (layout := device_layout(self.tape, self.subject, device, run)):
-            self.tape, self.knows_layout = Tape(dispatch, group, replace(settings, layout=layout)), True
         self.symptom: Symptom | None = None
 
     @cached_property
     def baseline(self) -> Execution:
-        return self.device.run(self.subject, self.run)
+        """A run without probes."""
+        return self.device.run(self.forms[0].dispatch, self.run)
 
-    def judge_alone(self) -> Examination | None:
+    def find_symptom(self, whole: Execution, like: Element | None, buffer: Buffer | None = None) -> Verdict | None:
+        """Runs the workgroup by itself, and gives its verdict. None if it cannot, or only goes wrong by itself."""
         if self.alone is None:
             return None
-        return judge(
-            self.alone, self.baseline, CompareOptions("reference", timeout=self.run.timeout), self.tape.evaluation
-        )
+        plain, light = Form(self.alone), light_form(self.alone, self.tape)
+        is_compiled = (self.alone.kernel, self.alone.base_group) == (self.whole.kernel, self.whole.base_group)
+        is_cpu = self.device.info.kind == "cpu"  # There the plain form, with probes, may take minutes to compile.
+        if light and (is_cpu or not is_compiled):
+            self._run_alone(light, whole, like, buffer)
+            if self.symptom and self.symptom.has_bits_of(whole.outputs) and self.baseline.executed == whole.executed:
+                self.forms = [light] if is_cpu else [light, plain]
+                return "mismatch"
+            light = None
+        self.forms = [light, plain] if light else [plain]
+        return self._run_alone(plain, whole, like, buffer)
 
-    def use_whole(self, execution: Execution) -> None:
+    def _run_alone(self, form: Form, whole: Execution, like: Element | None, buffer: Buffer | None) -> Verdict | None:
+        self.baseline, self.symptom = self.device.run(form.dispatch, self.run), None
+        examined = self.judge_alone(other_layouts=not self.knows_layout)
+        if examined.judgement.verdict != "mismatch" or examined.withheld:
+            return examined.judgement.verdict
+        in_both = replace(examined, views=tuple(wrong_in_both(form.dispatch, examined, whole.outputs)))
+        if wrong := first_wrong(in_both, buffer, like):
+            self._look_for(wrong)
+        return "mismatch" if wrong else None
+
+    def judge_alone(self, *, other_layouts: bool) -> Examination:
+        assert self.alone
+        return examine(self.alone, self.baseline, self.run.timeout, self.tape.evaluation, other_layouts=other_layouts)
+
+    def use_whole(self, execution: Execution, element: Element) -> None:
         """For a fault that needs the other workgroups."""
-        self.subject, self.alone = self.whole, None
-        self.__dict__["baseline"] = execution
+        self.forms, self.alone, self.baseline = [Form(self.whole)], None, execution
+        self._look_for(element)
+        if (light := light_form(self.whole, self.tape)) and not isinstance(self.execute(light.dispatch), str):
+            self.forms = [light] if self.device.info.kind == "cpu" else [light, *self.forms]
 
-    def look_for(self, view: View, index: int) -> None:
-        bits = view.bits(self.baseline.outputs[view.memory].read())
-        stored = Dataflow(self.tape).store_to(
-            view.memory, 0, view.offset + index * view.type.size, len(self.tape.positions)
-        )
-        self.symptom = Symptom(Allowed(view, self.tape.evaluation), index, bits, self.alone is not None, bool(stored))
+    def _look_for(self, wrong: Element) -> None:
+        bits = wrong.view.read(self.baseline.outputs[wrong.view.memory])
+        self.symptom = Symptom(Allowed(wrong.view, self.tape.evaluation), wrong.index, bits, self.alone is not None)
 
     @property
     def is_left_unwritten(self) -> bool:
@@ -122,44 +143,3 @@ class Trial:
         if self.symptom and not self.symptom.shows_in(execution.outputs):
             return "the fault goes away when more is read from the device"
         return execution.outputs
-
-
-def box_of(dispatch: Dispatch, base: Triple, groups: Triple) -> Dispatch | None:
-    """Only these workgroups, which still see the whole dispatch's NumWorkgroups. Instructions keep their order."""
-    assert dispatch.kernel
-    module = dispatch.kernel.shader.module
-    frozen = module if groups == dispatch.groups else _with_group_count(module, dispatch.groups, groups)
-    if frozen is None:
-        return None
-    kernel = dispatch.kernel if frozen is module else replace(dispatch.kernel, shader=Shader(frozen.to_bytes()))
-    return replace(dispatch, kernel=kernel, base_group=base, groups=groups)
-
-
-def _with_group_count(module: Module, groups: Triple, running: Triple) -> Module | None:
-    """The module itself if it cannot tell the difference, since a driver has compiled that already."""
-    variables = {id for id, name in built_in_inputs(module).items() if name == "NumWorkgroups"}
-    if not variables:
-        return module
-    builder, code, axes = Builder(module), [], dict[int, int]()
-    is_read_whole = False
-    for each in module.instructions[len(module.preamble) :]:
-        if each.op in CHAINS and each.base in variables:
-            indexes = [module.definition(id) for id in each.indexes]
-            if [one.op for one in indexes] != ["OpConstant"] or indexes[0].value > 2:
-                return None
-            axes[each.id] = indexes[0].value
-        elif each.op == "OpLoad" and each.pointer in axes:
-            constant = builder.declare("OpConstant", groups[axes[each.pointer]], type=each.type)
-            each = Instruction("OpCopyObject", each.type, each.id, (constant,))
-        elif each.op == "OpLoad" and each.pointer in variables:
-            is_read_whole = True
-            parts = [
-                builder.declare("OpConstant", one, type=module.definition(each.type).component_type) for one in groups
-            ]
-            constant = builder.declare("OpConstantComposite", *parts, type=each.type)
-            each = Instruction("OpCopyObject", each.type, each.id, (constant,))
-        elif not module.is_non_semantic(each) and {*variables, *axes} & set(module.used_ids(each)):
-            return None
-        code.append(each)
-    can_tell = is_read_whole or any(groups[axis] != running[axis] for axis in axes.values())
-    return builder.build(code) if can_tell else module

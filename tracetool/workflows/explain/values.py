@@ -39,7 +39,7 @@ def values_of(tape: Tape, trial: Trial | None, index: int, wanted: str, lane: in
     if trial and shown:
         probes = Probes(tape, trial.knows_layout, bool(trial.baseline.addresses))
         chosen = probes.readable(_probe(tape, each) for each in positions)
-        read = Log(trial, probes, chosen, shown[-1], True, set(shown)).read(shown[-1]) if chosen else ""
+        read = Log(trial, probes, chosen, shown[-1], True, set(shown)).read(trial.forms[0], shown[-1]) if chosen else ""
         reading = read if isinstance(read, Reading) else None
         if reading is None:
             notes.append(f"The device's values could not be read{f': {read}' if read else ''}.")

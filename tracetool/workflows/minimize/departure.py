@@ -7,13 +7,16 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import types
+from tracetool.spirv.module import Module
 from tracetool.spirv.slicing import backward_slice
+from tracetool.spirv.unrolling import rolled
 from tracetool.trace.data import Zeros
 from tracetool.trace.model import Dispatch, Shader
 from tracetool.workflows.explain.instrumenting import Instrumenter, LogPlan, Probe, log_sizes, with_buffers
 from tracetool.workflows.explain.probes import Probes
 from tracetool.workflows.explain.results import Departure
-from tracetool.workflows.explain.tape import Tape, dependences_of, places_of
+from tracetool.workflows.explain.tape import dependences_of, places_of
+from tracetool.workflows.explain.trial import Trial
 from tracetool.workflows.minimize.search import Search
 from tracetool.workflows.minimize.shader import simplified
 
@@ -26,11 +29,11 @@ def slice_by_departure(search: Search) -> Departure | None:
     device, dispatch, oracle = search.oracle.device, search.dispatch, search.oracle
     if not (device and dispatch.kernel and search.best.actual and len(dispatch.kernel.shader.code) > _WORTH_SLICING):
         return None
-    found, tape = oracle.explain(dispatch, search.best.actual, search.remaining * 0.75)
+    found, trial = oracle.explain(dispatch, search.best.actual, search.remaining * 0.75)
     departure = found.departure
-    if departure and tape and tape.group == departure.invocation.group:
+    if departure and trial and trial.tape.group == departure.invocation.group:
         try:
-            candidates = (simplified(each, search.remaining) for each in _slices(dispatch, tape, departure))
+            candidates = (simplified(each, search.remaining) for each in _slices(dispatch, trial, departure))
             any(search.attempt(each, invented=_invented(search, each)) for each in candidates)
         except UnsupportedError:  # The shader has no room for a probe.
             pass
@@ -41,8 +44,9 @@ def _invented(search: Search, sliced: Dispatch) -> frozenset[int]:
     return search.best.invented.union(range(len(search.dispatch.memories), len(sliced.memories)))
 
 
-def _slices(dispatch: Dispatch, tape: Tape, departure: Departure) -> Iterator[Dispatch]:
+def _slices(dispatch: Dispatch, trial: Trial, departure: Departure) -> Iterator[Dispatch]:
     """Without the barriers that the values do not need, and then with them."""
+    tape = trial.tape
     probes, position = Probes(tape, True, False), departure.instruction.position
     departing = tape.module.instructions[position]
     if departure.following:  # The tag at the end counts how often an invocation went on rightly.
@@ -68,7 +72,10 @@ def _slices(dispatch: Dispatch, tape: Tape, departure: Departure) -> Iterator[Di
     plan = LogPlan(
         subjects, hashed, int(size[0]), words, words, subgroups, None, starts=[*(-earlier * size).tolist(), 1]
     )
-    instrumenter = Instrumenter(alone, tape.module, tape.batch.subgroup_size, plan)
+    module = tape.module
+    if trial.forms[0].is_light:
+        module = Module(module.header, tuple(map(rolled, module.instructions)))
+    instrumenter = Instrumenter(alone, module, tape.batch.subgroup_size, plan)
     logs = [Zeros(16 * tape.lanes * (int(size[0]) + 1)), Zeros(8 * (subgroups + 1) * words)]
     probed = with_buffers(alone, instrumenter.run(), [Zeros(16), *logs], instrumenter.slot)
     if isinstance(type := subjects[0][2], types.CooperativeMatrix):

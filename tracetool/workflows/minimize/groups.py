@@ -5,9 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tracetool.reference import Triple
-from tracetool.verdict.comparison import Examination
-from tracetool.workflows.explain.on_device import with_axis
-from tracetool.workflows.minimize.oracle import Candidate
+from tracetool.workflows.explain.boxes import with_axis, wrong_in_both
 from tracetool.workflows.minimize.search import Search
 
 
@@ -36,23 +34,11 @@ def _halve(search: Search, axis: int) -> bool:
 
 
 def _try_box(search: Search, base: Triple, groups: Triple) -> bool:
-    before, original = search.best, search.oracle.examination
+    before = search.best
     if not search.attempt(replace(search.dispatch, base_group=base, groups=groups)):
         return False
-    if original and base != before.dispatch.base_group and not _has_same_fault(search.best, original):
+    cut = search.best
+    is_moved = base != before.dispatch.base_group
+    if is_moved and cut.examined and cut.actual and not wrong_in_both(cut.dispatch, cut.examined, before.actual):
         search.best = before
     return search.best is not before
-
-
-def _has_same_fault(cut: Candidate, original: Examination) -> bool:
-    """A driver that mishandles the base fails too, but in elements that were right."""
-    if not (cut.actual and cut.outputs == "reference" and cut.dispatch.recording):
-        return True
-    old = new = 0
-    for each in original.views:
-        if (memory := each.view.memory) in cut.actual:
-            actual, right = each.view.read(cut.actual[memory]), each.view.read(cut.dispatch.recording[memory])
-            is_changed = (actual != right) & (actual != each.actual)
-            old += int((each.wrong & (actual != right)).sum())
-            new += int((is_changed & ~each.wrong).sum())
-    return old >= new

@@ -21,7 +21,7 @@ from tracetool.verdict.judge import judge
 from tracetool.verdict.prediction import predict
 from tracetool.workflows.explain.on_device import OnDevice
 from tracetool.workflows.explain.results import Explanation
-from tracetool.workflows.explain.tape import Tape
+from tracetool.workflows.explain.trial import Trial
 from tracetool.workflows.minimize.survey import Failure
 from tracetool.workflows.privacy import public_failure
 
@@ -44,6 +44,8 @@ class Candidate:
     """The wrong outputs, if the failure is a mismatch."""
     withheld: str = ""
     """Why it has no outputs, if they may come from outside its memory."""
+    examined: Examination | None = None
+    """Of `actual`, if a device has run this very dispatch."""
 
     @cached_property
     def footprint(self) -> Footprint | None:
@@ -93,7 +95,7 @@ class Oracle:
         options = CompareOptions("recorded" if self.failure.source == "difference" else "reference")
         return judge(dispatch, execution, options, evaluation)
 
-    def explain(self, dispatch: Dispatch, outputs: Outputs, seconds: float) -> tuple[Explanation, Tape | None]:
+    def explain(self, dispatch: Dispatch, outputs: Outputs, seconds: float) -> tuple[Explanation, Trial | None]:
         """Where the device departs on its way to these wrong outputs. No run starts after so many seconds."""
         assert self.device
         execution = Execution(
@@ -141,7 +143,7 @@ class Oracle:
         examined = judge(candidate.dispatch, execution, CompareOptions("reference", timeout=timeout), evaluation)
         if examined.judgement.verdict != wanted.verdict:
             return None
-        return replace(candidate, actual={} if examined.withheld else execution.outputs)
+        return replace(candidate, actual={} if examined.withheld else execution.outputs, examined=examined)
 
     def _inspect(self, dispatch: Dispatch, best: Candidate, timeout: float) -> Inspection:
         """Gives up on a step that takes far longer than those before it, since that has likely made a loop endless."""

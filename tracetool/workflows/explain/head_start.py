@@ -1,0 +1,85 @@
+"""Starts on a large dispatch while the driver still compiles it.
+
+The reference takes about as long for one workgroup as for all, since Python's cost is by the instruction. So it runs
+both at once: the first workgroup for the search, in case that is wrong, and the whole dispatch for the verdict.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from operator import call
+from typing import Any, NamedTuple
+
+from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.errors import UnsupportedError
+from tracetool.reference import Evaluation, Settings, hardware_of
+from tracetool.trace.model import Buffer, Dispatch
+from tracetool.verdict.prediction import predict
+from tracetool.verdict.subgroup_sizes import can_have_subgroups_of
+from tracetool.workflows.explain.fragments import device_layout
+from tracetool.workflows.explain.on_device import OnDevice
+from tracetool.workflows.explain.subject import examine, first_wrong
+from tracetool.workflows.explain.trial import Trial
+from tracetool.workflows.pool import Pool, default_jobs
+from tracetool.workflows.selection import Status
+from tracetool.workflows.workers import ProcessWorker, Worker
+
+_FEW_GROUPS = 8
+_SMALL = 1 << 20
+"""A dispatch with few workgroups, or with less memory than this, is judged whole at once."""
+_PROCESS = "process"
+
+
+class HeadStart(NamedTuple):
+    execution: Execution
+    wrong: Trial | None = None
+    """A workgroup that has its symptom."""
+    whole: Evaluation | None = None
+
+
+def head_start(dispatch: Dispatch, buffer: Buffer | None, device: Device, run: RunOptions, status: Status) -> HeadStart:
+    """With `buffer`, only its elements count as wrong."""
+    kernel = dispatch.kernel
+    is_large = math.prod(dispatch.groups) > _FEW_GROUPS and sum(each.size for each in dispatch.memories) > _SMALL
+    if not (is_large and kernel and dispatch.reflection and not dispatch.unsupported):
+        return HeadStart(device.run(dispatch, run))
+    size = kernel.subgroup_size or device.info.subgroup_size
+    if not (size and can_have_subgroups_of(kernel, size)):
+        return HeadStart(device.run(dispatch, run))
+    settings = Settings(size, timeout=run.timeout, hardware=hardware_of(device.info.recorder("native")))
+    whole, has_core = partial(_evaluation, dispatch, settings), default_jobs(2) > 1
+    layout = device_layout(dispatch, size, device, run, with_code=False)
+    tasks: list[Callable[[], Any]] = [
+        partial(device.run, dispatch, run),
+        partial(_first_trial, dispatch, dispatch.base_group, settings, device, run, layout),
+        *([whole] if has_core else []),
+    ]
+    with Pool([Worker(), Worker(), ProcessWorker(label=_PROCESS)]) as pool:
+        results: Iterator[Any] = pool.map(
+            call, tasks, label=lambda task: _PROCESS if task is whole else "", lost=lambda *_: None
+        )
+        execution: Execution = next(results)
+        ran_with = kernel.subgroup_size or execution.subgroup_size, hardware_of(execution.recorder)
+        if execution.status != "ok" or ran_with != (size, settings.hardware):
+            return HeadStart(execution)
+        on_device = OnDevice(dispatch, 0, execution, settings, device, run, status)
+        first = next(results)
+        if first and execution.executed != "lowered" and first.find_symptom(execution, None, buffer) and first.symptom:
+            return HeadStart(execution, first)
+        evaluation = next(results, None) or whole()
+    if wrong := first_wrong(examine(dispatch, execution, run.timeout, evaluation, other_layouts=False), buffer):
+        with suppress(UnsupportedError):
+            if (own := on_device.trial_for(wrong)) and own.find_symptom(execution, wrong, buffer) and own.symptom:
+                return HeadStart(execution, own)
+    return HeadStart(execution, whole=evaluation)
+
+
+def _first_trial(*arguments: Any) -> Trial | None:
+    with suppress(UnsupportedError):
+        return Trial(*arguments)
+    return None
+
+
+def _evaluation(dispatch: Dispatch, settings: Settings) -> Evaluation:
+    return predict(dispatch, settings).evaluation
