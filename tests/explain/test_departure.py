@@ -176,6 +176,17 @@ def test_the_command_names_lavapipes_reduction():
     assert "row 8, column 0" in tracetool("explain", BUGS / "lavapipe-reduce", "--device", "lavapipe").stdout
 
 
+def test_a_sampler_that_averages_levels_departs_at_the_first_sample(lavapipe):
+    found = explain(open_trace(BUGS / "lavapipe-mip-reduction"), lavapipe).departure
+    assert "OpImageSampleExplicitLod" in found.instruction.text
+    assert (found.instruction.line, found.expected, found.actual) == (9, 1, 1.5)
+
+
+def test_a_crash_has_no_departure(lavapipe):
+    found = explain(open_trace(BUGS / "lavapipe-list-walk"), lavapipe)
+    assert (found.verdict, found.departure, found.range) == ("crash", None, None)
+
+
 def test_a_subgroup_that_stops_departs_at_the_barrier_that_it_last_reached(lavapipe):
     found = explain(open_trace(BUGS / "lavapipe-barriers"), lavapipe).departure
     assert (found.kind, found.instruction.text, found.actual) == ("control", "OpControlBarrier", "stops")

@@ -30,8 +30,10 @@ def test_a_fault_is_the_drivers(reference, path):
     assert tracetool.replay(trace, reference).exit_code == 0
 
 
-def test_lavapipe_has_its_known_fault(lavapipe):
-    [dispatch] = tracetool.replay(
-        tracetool.open_trace(ROOT / "traces/driver-bugs/lavapipe-reduce"), lavapipe
-    ).dispatches
-    assert (dispatch.verdict, dispatch.executed) == ("mismatch", "native")
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("reduce", "mismatch"), ("mip-reduction", "mismatch"), ("list-walk", "crash")]
+)
+def test_lavapipe_has_its_known_faults(lavapipe, name, verdict):
+    trace = tracetool.open_trace(ROOT / f"traces/driver-bugs/lavapipe-{name}")
+    [dispatch] = tracetool.replay(trace, lavapipe).dispatches
+    assert (dispatch.verdict, dispatch.executed) == (verdict, "native")

@@ -4,7 +4,6 @@ The reference takes about as long for one workgroup as for all, since Python's c
 both at once: the first workgroup for the search, in case that is wrong, and the whole dispatch for the verdict.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -25,9 +24,8 @@ from tracetool.workflows.pool import Pool, default_jobs
 from tracetool.workflows.selection import Status
 from tracetool.workflows.workers import ProcessWorker, Worker
 
-_FEW_GROUPS = 8
 _SMALL = 1 << 20
-"""A dispatch with few workgroups, or with less memory than this, is judged whole at once."""
+"""A dispatch with less memory than this is judged whole at once."""
 _PROCESS = "process"
 
 
@@ -41,7 +39,7 @@ class HeadStart(NamedTuple):
 def head_start(dispatch: Dispatch, buffer: Buffer | None, device: Device, run: RunOptions, status: Status) -> HeadStart:
     """With `buffer`, only its elements count as wrong."""
     kernel = dispatch.kernel
-    is_large = math.prod(dispatch.groups) > _FEW_GROUPS and sum(each.size for each in dispatch.memories) > _SMALL
+    is_large = 0 not in dispatch.groups and sum(each.size for each in dispatch.memories) > _SMALL
     if not (is_large and kernel and dispatch.reflection and not dispatch.unsupported):
         return HeadStart(device.run(dispatch, run))
     size = kernel.subgroup_size or device.info.subgroup_size
