@@ -127,11 +127,12 @@ def test_more_kernels_than_are_kept(lavapipe):
     assert passes(first, last)
 
 
-def test_robustness_is_the_kernels_own(lavapipe):
+@pytest.mark.parametrize("kind", ["buffers", "buffers2"])
+def test_robustness_is_the_kernels_own(lavapipe, kind):
     """The output's range ends after two of the tile's eight rows. Without robust access, lavapipe writes them all."""
     whole = gemm(8, 8, 8)
     plain = replace(whole, buffers=(*whole.buffers[:2], replace(whole.buffers[2], size=64)))
-    robust = replace(plain, kernel=replace(plain.kernel, robust=frozenset({"buffers2"})))
+    robust = replace(plain, kernel=replace(plain.kernel, robust=frozenset({kind})))
     _, *executions = lavapipe.run_all([null_descriptor(), robust, plain, robust, plain], RunOptions())
     assert [each.outputs[2].read()[64:].any() for each in executions] == [False, True, False, True]
 
@@ -215,7 +216,7 @@ def test_damaged_data_raises_at_its_dispatch(lavapipe, tmp_path):
     assert passes(good, lavapipe.run(good))
 
 
-def test_stored_inputs_are_read_while_the_driver_starts(tmp_path):
+def test_stored_inputs_are_read_ahead(tmp_path):
     store = BlobStore(tmp_path)
     tables = [
         Memory(store.store(np.arange(first, first + 300_000, dtype=np.uint32).view(np.uint8))) for first in range(3)

@@ -54,8 +54,9 @@ class Blob(Chunked):
     def read_range(self, start: int, stop: int) -> Bytes:
         return self.read()[start:stop] if self.size <= CHUNK_SIZE else super().read_range(start, stop)
 
-    def read_chunk_into(self, number: int, out: Bytes) -> None:
-        _checked_chunk(self.bundle, self.digests[number], out.size, out)
+    def read_chunk_into(self, number: int, out: Bytes, *, check: bool = True) -> None:
+        """Without `check`, it is the caller who compares the chunk with its digest."""
+        _checked_chunk(self.bundle, self.digests[number], out.size, out, check)
 
 
 def read_chunk(bundle: Bundle, name: bytes, size: int) -> bytes:
@@ -66,13 +67,13 @@ def _read_frame(bundle: Bundle, name: bytes, size: int) -> bytes:
     return (packs.read_frame if _is_packed(bundle) else format1.read_frame)(bundle, name, 2 * size + 1024)
 
 
-def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = None) -> Bytes:
+def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = None, check: bool = True) -> Bytes:
     frame = _read_frame(bundle, name, size)
     try:
         chunk = frames.decompress(frame, size, out)
     except ValueError as error:
         raise TraceError(f"{FOLDER}/{name.hex()} {error}") from None
-    if digest(chunk) != name:
+    if check and digest(chunk) != name:
         raise TraceError(f"{FOLDER}/{name.hex()} was altered: its content does not have the hash in its name")
     return chunk
 

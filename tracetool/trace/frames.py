@@ -55,14 +55,13 @@ def decompress(frame: bytes, size: int, out: Bytes | None = None) -> Bytes:
         # The size is checked first, since the decompressor allocates what the frame claims.
         if zstandard.frame_content_size(packed) != size:
             raise ValueError(f"does not hold the {size:,} bytes that trace.yaml gives it")
-        content = np.frombuffer(_codecs.decompressor.decompress(packed, allow_extra_data=False), np.uint8)
+        if out is None and not is_split:
+            return np.frombuffer(_codecs.decompressor.decompress(packed, allow_extra_data=False), np.uint8)
+        out = np.empty(size, np.uint8) if out is None else out
+        if _codecs.decompressor.stream_reader(packed).readinto((_codecs.planes if is_split else out).data) != size:
+            raise zstandard.ZstdError
     except zstandard.ZstdError:
         raise ValueError("is damaged or cut short") from None
-    if out is None and not is_split:
-        return content
-    out = np.empty(size, np.uint8) if out is None else out
     if is_split:
-        np.einsum("pw,p->w", content.reshape(4, -1), _WEIGHTS, out=out.view("<u4"))
-    else:
-        out[:] = content
+        np.einsum("pw,p->w", _codecs.planes, _WEIGHTS, out=out.view("<u4"))
     return out

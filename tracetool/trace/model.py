@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, wraps
 from math import gcd
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, TypeVarTuple
 
 from numpy.typing import NDArray
 
@@ -21,6 +21,9 @@ from tracetool.trace.lazy import LazySequence
 
 if TYPE_CHECKING:  # The driver's process needs no events, and so need not load msgspec.
     from tracetool.trace.events import Event
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 Robustness = Literal["buffers", "buffers2", "matrices", "images", "images2"]
 """Vulkan's robustBufferAccess, robustBufferAccess2, cooperativeMatrixRobustBufferAccess, robustImageAccess and
@@ -78,6 +81,9 @@ class Kernel:
     indexing_64bit: bool = False
     """The pipeline's flag of VK_EXT_shader_64bit_indexing."""
 
+    def __hash__(self) -> int:
+        return hash((self.shader.code, self.specialization, self.robust))
+
     @cached_property
     def reflection(self) -> Reflection:
         return _reflect(self.shader, self.entry, self.specialization)
@@ -85,8 +91,16 @@ class Kernel:
     @property
     def fixes_subgroup_size(self) -> bool:
         """False if the pipeline leaves the size to the driver, which need not run the one that it reports."""
-        is_full_size = self.full_subgroups and self.reflection.version < (1, 6)
+        is_full_size = self.full_subgroups and self.full_means_fixed
         return self.subgroup_size is not None and (self.subgroup_size_required is not False or is_full_size)
+
+    @property
+    def full_means_fixed(self) -> bool:
+        """Before SPIR-V 1.6, a pipeline that requires full subgroups gets the size that its device reports.
+
+        From 1.6 on the size may vary in any pipeline, and subgroups are full without being required to be.
+        """
+        return self.reflection.version < (1, 6)
 
     @property
     def has_robust_images(self) -> bool:
@@ -101,6 +115,11 @@ class Kernel:
     def needs_full_subgroups(self) -> bool:
         """Cooperative matrices need them, whether or not the application asked."""
         return self.full_subgroups or bool(self.reflection.matrices)
+
+    @property
+    def asks_full_subgroups(self) -> bool:
+        """Whether its pipeline is to require them. SPIR-V 1.6 implies those that matrices need [10770]."""
+        return self.full_subgroups or (self.needs_full_subgroups and self.full_means_fixed)
 
     def fitted_subgroup_size(self, preferred: int) -> int:
         """`preferred`, or where the subgroups must be full, its largest divisor that divides the workgroup's width.
@@ -263,6 +282,8 @@ class Dispatch:
     """
     upstream: Upstream | None = field(default=None, compare=False, repr=False)
     """Tells the judge to allow for the rounding of earlier dispatches. It is not stored."""
+    form: "Form | None" = field(default=None, init=False, compare=False, repr=False)
+    """If it was made from one. A changed copy has none."""
 
     @property
     def recorded_subgroup_range(self) -> tuple[int, int] | None:
@@ -333,6 +354,53 @@ class Dispatch:
         return replace(
             self, memories=tuple(memories), recorder=recorder, failure=None, failure_kind="crash", upstream=None
         )
+
+
+class Form:
+    """What many dispatches of a long trace have in common.
+
+    They differ only in their names, groups, push constants and data, and in where the data lay in the run.
+    """
+
+    def __init__(self, example: Dispatch) -> None:
+        self.example = example
+        self.known: dict[object, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def filled(
+        self,
+        groups: tuple[int, int, int],
+        base_group: tuple[int, int, int],
+        push_constants: bytes,
+        memories: tuple[Memory, ...],
+        buffers: tuple[Buffer, ...],
+        name: str = "",
+    ) -> Dispatch:
+        common = self.example
+        dispatch = Dispatch(
+            *(common.kernel, groups, memories, buffers, push_constants, base_group, name, common.recorder),
+            *(common.unsupported, common.failure, common.failure_kind, common.push_constant_ranges, common.pushed),
+        )
+        # One without groups does not run, and so is unlike the others in most respects.
+        object.__setattr__(dispatch, "form", self if all(groups) else None)
+        return dispatch
+
+
+def once_per_form(function: Callable[[Dispatch, *Arguments], T]) -> Callable[[Dispatch, *Arguments], T]:
+    """Keeps the results of a function that looks at nothing in which the dispatches of a form differ."""
+
+    @wraps(function)
+    def remembering(dispatch: Dispatch, *arguments: *Arguments) -> T:
+        if dispatch.form is None:
+            return function(dispatch, *arguments)
+        known, key = dispatch.form.known, (function, *arguments)
+        if key not in known:
+            known[key] = function(dispatch, *arguments)
+        return known[key]  # type: ignore[no-any-return]
+
+    return remembering
 
 
 class LazyDispatches(LazySequence[Dispatch]):

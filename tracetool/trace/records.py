@@ -20,7 +20,17 @@ from tracetool.trace.data import DIGEST_SIZE, Data
 from tracetool.trace.entries import buffer_keys, encodable, memory_keys, padded_to_words, plain_number, state_keys
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.lazy import LazySequence
-from tracetool.trace.model import Dispatch, Kernel, LazyDispatches, Recorder, Timeline
+from tracetool.trace.model import (
+    Buffer,
+    Dispatch,
+    Form,
+    Kernel,
+    LazyDispatches,
+    Memory,
+    Recorder,
+    Timeline,
+    once_per_form,
+)
 from tracetool.trace.schema import BufferEntry, DispatchEntry, MemoryEntry, RunEntry, Unsigned, Word
 from tracetool.trace.tables import Table
 from tracetool.trace.timeline import check_event
@@ -134,7 +144,7 @@ class StoredDispatches(LazyDispatches):
     ) -> None:
         self._bundle, self._name, self._read, self._devices = bundle, name, read, devices
         self._table = Table(bundle, "dispatches", limits.DISPATCHES)
-        self._form = _cached_by_form(self._read_form)
+        self._form = _cached_by_form(lambda encoded: Form(self._read_form(encoded)))
         super().__init__(len(self._table), lru_cache(_KEPT_DISPATCHES)(self._dispatch), chained)
 
     def outlines(
@@ -157,7 +167,7 @@ class StoredDispatches(LazyDispatches):
 
     def summaries(self, describe: Callable[[Dispatch], T]) -> Iterator[tuple[Summary, T]]:
         """Each dispatch as its record has it, and `describe` of its form. Far quicker than making the dispatch."""
-        described = _cached_by_form(lambda encoded: ((form := self._form(encoded)), describe(form)))
+        described = _cached_by_form(lambda encoded: ((form := self._form(encoded).example), describe(form)))
         for index in range(len(self)):
             try:
                 record = _RECORD.decode(self._table[index])
@@ -188,41 +198,42 @@ class StoredDispatches(LazyDispatches):
         try:
             record = _RECORD.decode(self._table[index])
             dispatch = self._filled(self._form(record.form), record)
-            check_dispatch(dispatch)
+            _check_once(dispatch, len(dispatch.push_constants))
         except _DAMAGE as error:
             raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
         return dispatch
 
-    def _filled(self, form: Dispatch, record: _Record) -> Dispatch:
-        if (len(record.contents), len(record.resources)) != (len(form.memories), len(form.buffers)):
+    def _filled(self, form: Form, record: _Record) -> Dispatch:
+        """`replace` would take most of the time that a small dispatch costs."""
+        bundle, example = self._bundle, form.example
+        if (len(record.contents), len(record.resources)) != (len(example.memories), len(example.buffers)):
             raise TraceError("its record is damaged")
-        if not self.has_placeholders and any(content.chained for content in record.contents):
-            raise TraceError("it has a `chained` memory, which `run` in trace.yaml does not announce")
-        memories = tuple(
-            replace(
-                memory,
-                before=Blob(self._bundle, content.before.hex(), memory.size) if content.before else memory.before,
-                after=Blob(self._bundle, content.after.hex(), memory.size) if content.after else None,
-                allocation=content.allocation,
-                allocation_offset=content.allocation_offset,
-                host_active=content.host_active,
-                chained=content.chained,
-            )
-            for memory, content in zip(form.memories, record.contents, strict=True)
-        )
-        buffers = tuple(
-            buffer if resource is None else replace(buffer, resource=resource, resource_offset=offset)
-            for buffer, (resource, offset) in zip(form.buffers, record.resources, strict=True)
-        )
-        return replace(
-            form,
-            name=record.name,
-            groups=record.groups,
-            base_group=record.base_group,
-            push_constants=padded_to_words(record.push_constants),
-            memories=memories,
-            buffers=buffers,
-        )
+        memories = []
+        for memory, own in zip(example.memories, record.contents, strict=True):
+            if own.chained and not self.has_placeholders:
+                raise TraceError("it has a `chained` memory, which `run` in trace.yaml does not announce")
+            if (own.after is None) != (memory.after is None):
+                form = Form(example)  # It is not like the others.
+            size = memory.before.size
+            before = Blob(bundle, own.before.hex(), size) if own.before else memory.before
+            after = Blob(bundle, own.after.hex(), size) if own.after else None
+            place = own.allocation, own.allocation_offset
+            memories.append(Memory(before, after, memory.address, memory.optimal, *place, own.host_active, own.chained))
+        buffers = tuple(map(_in_resource, example.buffers, record.resources))
+        pushed = padded_to_words(record.push_constants)
+        return form.filled(record.groups, record.base_group, pushed, tuple(memories), buffers, record.name)
+
+
+def _in_resource(each: Buffer, place: tuple[int | None, int]) -> Buffer:
+    if place[0] is None:
+        return each
+    descriptor = each.set, each.binding, each.memory, each.offset, each.size, each.element, each.type, each.shape
+    return Buffer(*descriptor, *place, each.image, each.sampler, each.misuse)
+
+
+@once_per_form
+def _check_once(dispatch: Dispatch, _pushed_size: int) -> None:
+    check_dispatch(dispatch)
 
 
 class _StoredEvents(LazySequence[Event]):

@@ -5,8 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Execution
-from tracetool.trace.data import same_bytes
-from tracetool.trace.model import Dispatch, Outputs
+from tracetool.trace.data import Data, Overlay, differing_chunks, same_bytes
+from tracetool.trace.model import Dispatch, Outputs, once_per_form
 from tracetool.verdict.comparison import CompareOptions, Examination, recorded_outputs
 from tracetool.verdict.difference import unchanged
 from tracetool.verdict.results import Judgement, is_pass
@@ -29,8 +29,7 @@ def judge(
     options = options or CompareOptions()
     expected = recorded_outputs(dispatch, options)
     if evaluation is None and _has_expected_bits(dispatch, execution.outputs, expected, options):
-        views = (view for index in sorted(expected) for view in views_of(dispatch, index))
-        examined = Examination(Judgement("identical", buffers=tuple(unchanged(v) for v in views if not v.stray)))
+        examined = _identical(dispatch, tuple(sorted(expected)))
     else:
         # The reference executor takes longer to load than most replays take.
         from tracetool.verdict.differing_bits import examine_differing_bits
@@ -68,8 +67,23 @@ def compare(
     ).judgement
 
 
+@once_per_form
+def _identical(dispatch: Dispatch, memories: tuple[int, ...]) -> Examination:
+    views = (view for index in memories for view in views_of(dispatch, index))
+    return Examination(Judgement("identical", buffers=tuple(unchanged(view) for view in views if not view.stray)))
+
+
+@once_per_form
+def _written(dispatch: Dispatch) -> set[int]:
+    return set(dispatch.written)
+
+
 def _has_expected_bits(dispatch: Dispatch, outputs: Outputs, expected: Outputs, options: CompareOptions) -> bool:
-    if not set(dispatch.written) <= expected.keys() or (options.against == "reference" and not expected):
+    if not _written(dispatch) <= expected.keys() or (options.against == "reference" and not expected):
         return False
-    pairs = ((outputs[index], wanted) for index, wanted in expected.items())
-    return all(ours is wanted or same_bytes(ours.read(), wanted.read()) for ours, wanted in pairs)
+    return all(outputs[index] is wanted or _same(outputs[index], wanted) for index, wanted in expected.items())
+
+
+def _same(ours: Data, wanted: Data) -> bool:
+    """An overlay is a small part of a large range, and its base is known by its hashes."""
+    return not differing_chunks(ours, wanted) if isinstance(ours, Overlay) else same_bytes(ours.read(), wanted.read())

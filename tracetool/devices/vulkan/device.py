@@ -15,15 +15,15 @@ from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.control import control_dispatch
 from tracetool.devices.vulkan.environment import FAILS_CONFINED
 from tracetool.devices.vulkan.feature_filter import Plan, plan_for
-from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, joined, outputs_of, resident_inputs
+from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, Patch, Pooling, joined, outputs_of, resident_inputs
 from tracetool.devices.vulkan.placement import check_alignment
 from tracetool.devices.vulkan.process import ChildLostError, Launch, Starting
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.shapes import device_info
 from tracetool.errors import NoExecutionError, TracetoolError, UnsupportedError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.trace.data import InMemory, Zeros
-from tracetool.trace.model import Dispatch, Memory, Recorder
+from tracetool.trace.data import Data, InMemory, Overlay, Zeros
+from tracetool.trace.model import Dispatch, Memory, Recorder, once_per_form
 
 # How far to read ahead: in dispatches, and in the bytes of data that is held in memory.
 WINDOW = 512
@@ -31,7 +31,8 @@ WINDOW_BYTES = 128 << 20
 # Bounds the outputs that may wait here. The child is given a few jobs even so, or it would idle between large ones.
 SENT_BYTES = 128 << 20
 _FEWEST_SENT = 2
-PREFETCH_BYTES = 256 << 20
+# While outputs equal their recordings none comes back, and the child is given more, to read their data ahead.
+_SENT_AHEAD = 8
 _FRAME = 128
 _KEPT_KERNELS = 2048
 # For the child's work that a dispatch's timeout does not cover: reading data, and creating a logical device.
@@ -55,6 +56,7 @@ class _Request:
     outputs: list[int]
     held_bytes: int = 0
     output_bytes: int = 0
+    returned_bytes: int = 0
     executed: Executed = "native"
     job: Job | None = None
     result: Execution | TracetoolError | None = None
@@ -77,14 +79,17 @@ class VulkanDevice(Device):
         """The needs of dispatches that were read ahead, which the child has yet to hear of."""
         self._merges_needs = True
         """Whether one logical device is made for many dispatches. Not after a crash that this may have caused."""
+        self._pooling: Pooling | None = Pooling()
+        """None once the driver has failed in our own shader."""
         self._reset()
-        self._is_running = self._is_new = True
+        self._is_running = True
 
     def _reset(self) -> None:
         self._is_running = False
         self._packer = Packer()
         self._busy: tuple[int, float] | None = None
         """How many of the oldest unanswered requests the driver has, and since when."""
+        self._is_hashing = False
         self._ran: list[Dispatch] = []
         """Up to two different dispatches that this child has run."""
 
@@ -125,7 +130,8 @@ class VulkanDevice(Device):
         source = iter(dispatches)
         unsent: deque[_Request] = deque()
         sent: deque[_Request] = deque()
-        held = awaited = 0
+        held = awaited = returned = 0
+        has_passed = False
         try:
             while True:
                 if (count := len(sent) + len(unsent)) <= WINDOW // 2 and held <= WINDOW_BYTES // 2:
@@ -137,9 +143,10 @@ class VulkanDevice(Device):
                             break
                     self._plan(fresh)
                     unsent.extend(fresh)
-                if unsent and (awaited <= SENT_BYTES // 2 or len(sent) < _FEWEST_SENT):
+                limit = SENT_BYTES * (_SENT_AHEAD if has_passed and returned < SENT_BYTES // _SENT_AHEAD else 1)
+                if unsent and (awaited <= limit * 3 // 4 or len(sent) < _FEWEST_SENT):
                     first = len(sent)
-                    while unsent and (awaited <= SENT_BYTES or len(sent) < _FEWEST_SENT):
+                    while unsent and (awaited <= limit or len(sent) < _FEWEST_SENT):
                         sent.append(unsent.popleft())
                         awaited += sent[-1].output_bytes
                     self._enqueue([request for request in islice(sent, first, None) if request.job])
@@ -147,6 +154,8 @@ class VulkanDevice(Device):
                     return
                 execution = self._wait_for(sent[0])
                 held -= sent[0].held_bytes
+                has_passed |= not sent[0].returned_bytes
+                returned += sent[0].returned_bytes
                 awaited -= sent.popleft().output_bytes
                 yield execution
         finally:
@@ -191,9 +200,6 @@ class VulkanDevice(Device):
         if not requests:
             return
         self._check_open()
-        if self._is_new:
-            self._is_new = False
-            self._prefetch(requests)
         for request in requests:
             try:
                 routed, plan, request.executed = self.route(request.dispatch, request.options)
@@ -203,31 +209,23 @@ class VulkanDevice(Device):
                 routed, plan = request.dispatch, str(internal_error(error))
             if isinstance(plan, Plan):
                 plan = plan.for_compiling(self.capabilities) if request.options.compile_only else plan
-                request.job = Job(routed, plan, request.outputs, alone=False, timed=request.options.timed)
+                pooled, passing = self._pooling.choose(routed, request.outputs) if self._pooling else ((), ())
+                request.job = Job(routed, plan, request.outputs, False, request.options.timed, pooled, passing)
             else:
                 request.result = Execution("unsupported", request.executed, reason=plan)
         self._coming.update(dict.fromkeys(request.job.plan.needs for request in requests if request.job))
 
     def _enqueue(self, requests: list[_Request]) -> None:
+        for request in requests if self._pooling is None else ():
+            request.job = request.job and request.job.plain()
         self._unanswered.extend(requests)
         if self._is_running:
             self._send(requests)
 
-    def _prefetch(self, requests: list[_Request]) -> None:
-        """Has the child read large stored inputs while its driver starts."""
-        wanted, total = {}, 0
-        for request in (request for request in requests if not request.dispatch.unsupported):
-            for data in resident_inputs(request.dispatch, request.outputs).values():
-                if not isinstance(data, InMemory) and data.key not in wanted and total + data.size <= PREFETCH_BYTES:
-                    wanted[data.key] = data
-                    total += data.size
-        self._starting.child.send(Kind.PREFETCH, list(wanted.values()))
-
     def _send(self, requests: Iterable[_Request]) -> None:
         child = self._starting.child
         jobs = [request.job for request in requests if request.job]
-        for job in jobs:
-            child.memory.allow(sum(memory.size for memory in job.dispatch.memories))
+        child.memory.allow(max((_size_of(job.dispatch) for job in jobs), default=0))
         if jobs and self._merges_needs:
             child.send(Kind.PREPARE, list(dict.fromkeys(job.plan.needs for job in jobs) | self._coming))
             self._coming.clear()
@@ -245,11 +243,13 @@ class VulkanDevice(Device):
             return
         child, timeout = self._starting.child, self._unanswered[0].options.timeout
         try:
-            kind, reply, arrival = child.receive(timeout, self._busy[1]) if self._busy else child.receive(_SETUP_LIMIT)
+            limit = timeout if self._busy else _CONTROL_TIMEOUT if self._is_hashing else _SETUP_LIMIT
+            kind, reply, arrival = child.receive(limit, self._busy[1] if self._busy else None)
         except ChildLostError as loss:
             self._handle_loss(loss)
             return
         self._busy = (reply, arrival) if kind is Kind.BUSY else None
+        self._is_hashing = kind is Kind.HASHING
         if kind is Kind.RESULTS:
             for outcome in reply:
                 request = self._unanswered.popleft()
@@ -264,18 +264,26 @@ class VulkanDevice(Device):
         if isinstance(outcome, TracetoolError):
             return outcome
         self._fails_confined = False
-        recording = request.dispatch.recording
+        outputs: dict[int, Data] = {}
+        for index, output in outcome.outputs.items():
+            memory = request.dispatch.memories[index]
+            base = memory.after or memory.before
+            if isinstance(output, Patch):
+                start, content = output
+                outputs[index] = content if content.size == base.size else Overlay(base, start, content.read())
+                request.returned_bytes += content.size
+            else:
+                outputs[index] = output or base
+                request.returned_bytes += output.size if output else 0
         plan = request.job.plan if request.job and request.executed == "native" else None
-        required, kernel = plan.subgroup_size if plan else None, request.dispatch.kernel
-        is_free = plan and kernel and not required and not (plan.full_subgroups and kernel.reflection.version < (1, 6))
         return Execution(
             "ok",
             request.executed,
-            {index: recording[index] if data is None else data for index, data in outcome.outputs.items()},
+            outputs,
             flaky_crash=request.flaky_crash,
             seconds=outcome.seconds,
-            subgroup_size=required or self.capabilities.subgroup_size,
-            subgroup_range=self.capabilities.subgroup_range if is_free else None,
+            subgroup_size=(plan and plan.subgroup_size) or self.capabilities.subgroup_size,
+            subgroup_range=plan.subgroup_range if plan else None,
             executables=outcome.executables,
             recorder=self._recorders[request.executed],
             addresses=outcome.addresses,
@@ -286,10 +294,16 @@ class VulkanDevice(Device):
 
         Otherwise the suspects run again, one by one. The first of them then has a new child to itself.
         """
+        if self._is_hashing:
+            self._reset()
+            self._pooling = None
+            for request in self._unanswered:
+                request.job = request.job and request.job.plain()
+            return
         suspects = list(islice(self._unanswered, self._busy[0] if self._busy else 1))
         first = suspects[0]
         is_alone = all(dispatch is first.dispatch for dispatch in self._ran)
-        if self._busy and loss.kind == "timeout" and not resident_inputs(first.dispatch, first.outputs):
+        if self._busy and loss.kind == "timeout" and not resident_inputs(first.dispatch):
             is_alone = True  # A second wait is dear, and others could only have made it hang through shared inputs.
         if not self._busy and self._merges_needs and not self._ran:
             is_alone = self._merges_needs = False
@@ -302,7 +316,7 @@ class VulkanDevice(Device):
             first.result = self._failed(first, loss)
             return
         for request in suspects:
-            request.job = request.job and request.job._replace(alone=True)
+            request.job = request.job and request.job.plain()._replace(alone=True)
         if loss.kind in ("crash", "device-lost"):
             where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
             suspects[-1].flaky_crash = f"the driver crashed in {where}, but not on a second try ({loss})"
@@ -351,6 +365,11 @@ def _runs_control(launch: Launch, timeout: float) -> bool:
     return False
 
 
+@once_per_form
+def _size_of(dispatch: Dispatch) -> int:
+    return sum(memory.size for memory in dispatch.memories)
+
+
 def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
     if dispatch.unsupported:
         return _Request(dispatch, options, [])
@@ -359,7 +378,9 @@ def _request(dispatch: Dispatch, options: RunOptions) -> _Request:
         return _Request(replace(dispatch, groups=(0, 0, 0), memories=empty), options, [])
     outputs = outputs_of(dispatch)
     memories = dispatch.memories
-    held = sum(each.size for each in memories if isinstance(each.before, InMemory) or isinstance(each.after, InMemory))
-    for data in resident_inputs(dispatch, outputs).values():
-        _ = data.key  # Hashed once, here. The key travels with each copy that the child gets.
+    held = 0
+    if dispatch.form is None:  # Or else it is stored.
+        held = sum(m.size for m in memories if isinstance(m.before, InMemory) or isinstance(m.after, InMemory))
+        for index in resident_inputs(dispatch):
+            _ = memories[index].before.key  # Hashed once, here. The key travels with each copy that the child gets.
     return _Request(dispatch, options, outputs, held, sum(memories[index].size for index in outputs))

@@ -10,14 +10,15 @@ from math import prod
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
 from tracetool.devices.vulkan.demands import Demand, kernel_demands, workgroup_demands
-from tracetool.devices.vulkan.needs import add_features, add_robustness, needs_of
+from tracetool.devices.vulkan.needs import add_robustness, needs_of
 from tracetool.devices.vulkan.placement import descriptor_counts, place
+from tracetool.devices.vulkan.table import add_features
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflect import private_size, spec_constants
 from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups
-from tracetool.trace.model import Dispatch, Kernel
+from tracetool.trace.model import Dispatch, Kernel, once_per_form
 
 PRIVATE_SIZE = 4 << 20
 """Vulkan has no limit for this, but a compiler may take all of the machine's memory for larger arrays."""
@@ -47,6 +48,8 @@ class Plan:
     """The bytes of each of the kernel's specialization constants. With them, the child need not parse the shader."""
     has_base: bool = False
     compile_only: bool = False
+    subgroup_range: tuple[int, int] | None = None
+    """The sizes among which the driver is then free to choose, if it is."""
 
     def for_compiling(self, device: Capabilities) -> "Plan":
         needs = add_features(device, self.needs, device.features & {EXECUTABLE_INFO}, "the compiler's statistics")
@@ -63,6 +66,19 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
     """A plan, or the reason why there is none."""
     if dispatch.unsupported or not dispatch.kernel:
         return dispatch.unsupported or "the dispatch has no shader"
+    plan = _form_plan(dispatch, device)
+    if isinstance(plan, str) or not all(dispatch.groups):
+        return plan
+    try:
+        _check_groups(device, dispatch)
+    except UnsupportedError as error:
+        return str(error)
+    return replace(plan, has_base=True) if any(dispatch.base_group) else plan
+
+
+@once_per_form
+def _form_plan(dispatch: Dispatch, device: Capabilities) -> Plan | str:
+    assert dispatch.kernel
     plan = _kernel_plan(device, dispatch.kernel)
     if isinstance(plan, str):
         return plan
@@ -70,7 +86,6 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
         _check_descriptors(device, dispatch, dispatch.kernel)
         if not all(dispatch.groups):
             return plan
-        _check_groups(device, dispatch)
         if dispatch.kernel.reflection.has_vectors:
             from tracetool.devices.vulkan.coopvec_features import check_optimal
 
@@ -86,7 +101,7 @@ def plan_for(device: Capabilities, dispatch: Dispatch) -> Plan | str:
             plan = replace(plan, needs=add_robustness(device, plan.needs, ["nullDescriptor"], "a null descriptor"))
     except UnsupportedError as error:
         return str(error)
-    return replace(plan, has_base=True) if any(dispatch.base_group) else plan
+    return plan
 
 
 def has_null_descriptor(dispatch: Dispatch, kernel: Kernel) -> bool:
@@ -108,7 +123,9 @@ def _kernel_plan(device: Capabilities, kernel: Kernel) -> Plan | str:
     except UnsupportedError as error:
         return str(error)
     constants = spec_constants(kernel.shader.module) if kernel.specialization else {}
-    return Plan(needs, size, is_full, tuple(constants[id].size for id, _ in kernel.specialization))
+    sizes = tuple(constants[id].size for id, _ in kernel.specialization)
+    is_fixed = size or (is_full and kernel.full_means_fixed)
+    return Plan(needs, size, is_full, sizes, subgroup_range=None if is_fixed else device.subgroup_range)
 
 
 def subgroup_sizes_for(device: Capabilities, invocations: int) -> list[int]:
@@ -122,8 +139,7 @@ def _subgroups(device: Capabilities, kernel: Kernel) -> tuple[int | None, bool]:
     reflection = kernel.reflection
     width, invocations = reflection.workgroup_size[0], prod(reflection.workgroup_size)
     sizes = subgroup_sizes_for(device, invocations)
-    # A driver need not run the size that it reports, unless the subgroups are full and the SPIR-V is older than 1.6.
-    varies = device.subgroup_range is not None and not (kernel.needs_full_subgroups and reflection.version < (1, 6))
+    varies = device.subgroup_range is not None and not (kernel.needs_full_subgroups and kernel.full_means_fixed)
     matters = depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization))
     if matters and not device.properties["subgroupSupportedStages"] & COMPUTE_STAGE:
         raise UnsupportedError("the device has no subgroup operations in compute shaders")
@@ -153,9 +169,8 @@ def _subgroups(device: Capabilities, kernel: Kernel) -> tuple[int | None, bool]:
         raise UnsupportedError(
             f"the kernel needs subgroups of {size} lanes; the device's have {_either(device.subgroup_sizes)}"
         )
-    # Matrices need full subgroups, which SPIR-V 1.6 implies [10770]. The flag is only valid for a whole width [02757].
-    is_full = kernel.full_subgroups or (wants_full and reflection.version < (1, 6))
-    return size if is_required else None, is_full and width % size == 0
+    # The flag is only valid for a whole width [02757].
+    return size if is_required else None, kernel.asks_full_subgroups and width % size == 0
 
 
 def _either(sizes: tuple[int, ...]) -> str:

@@ -1,7 +1,7 @@
 """The feature filter's part for images, samplers and texel buffers."""
 
 from tracetool.devices.vulkan.capabilities import Capabilities, Needs
-from tracetool.devices.vulkan.needs import add_condition, add_features
+from tracetool.devices.vulkan.table import add_condition, add_features
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.trace.images import ImageView, Sampler

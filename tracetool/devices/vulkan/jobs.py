@@ -5,20 +5,33 @@ import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tracetool.devices.base import Executable, MemoryBarrier
 from tracetool.devices.vulkan.feature_filter import Plan
 from tracetool.errors import TracetoolError, UnsupportedError
-from tracetool.trace.data import Data
-from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader
+from tracetool.trace.blobs import Blob
+from tracetool.trace.bundle import Bundle
+from tracetool.trace.data import CHUNK_SIZE, Data, InMemory
+from tracetool.trace.model import Buffer, Dispatch, Form, Kernel, Memory, Shader, once_per_form
+from tracetool.trace.packs import FOLDER
 
 RESIDENT_FROM = 64 * 1024
 """Inputs of this size and more stay on the device. Smaller ones cost less to copy than to keep track of."""
+POOLED_FROM = 2 * CHUNK_SIZE + 1
+"""Stored memories of this size and more go through the pool of chunks. That takes submits of its own."""
+_KEPT_KEYS = 1 << 14
+
+
+class Patch(NamedTuple):
+    """An output that is its recording, or without one its earlier content, but for these bytes."""
+
+    start: int
+    content: InMemory
 
 
 class Done(NamedTuple):
-    outputs: dict[int, Data | None]
+    outputs: dict[int, Data | Patch | None]
     """None for one that equals its recording."""
     seconds: float | None
     addresses: dict[int, int]
@@ -38,12 +51,26 @@ class Job(NamedTuple):
     alone: bool
     """It shares its submit with no other job, as when it is a suspect in a crash."""
     timed: bool = False
+    pooled: tuple[int, ...] = ()
+    """The memories that come from the pool of chunks. Without any, the driver sees no shader of ours."""
+    passing: tuple[int, ...] = ()
+    """Those of them that are put together for this job only, and do not stay on the device."""
     followers: "tuple[Job | MemoryBarrier, ...]" = ()
     """Commands that follow the dispatch on the same memories, with no barrier of ours between them."""
 
     @property
     def members(self) -> "list[Job]":
         return [each for each in (self, *self.followers) if isinstance(each, Job)]
+
+    def blob(self, index: int) -> Blob:
+        """The content of a pooled memory."""
+        return cast(Blob, self.dispatch.memories[index].before)
+
+    def recorded_blob(self, index: int) -> Blob | None:
+        return cast(Blob | None, self.dispatch.memories[index].after)
+
+    def plain(self) -> "Job":
+        return self._replace(pooled=(), passing=())
 
 
 def joined(first: Job, followers: Sequence[Job | MemoryBarrier]) -> Job:
@@ -58,56 +85,121 @@ def joined(first: Job, followers: Sequence[Job | MemoryBarrier]) -> Job:
     return job._replace(plan=replace(first.plan, needs=needs), outputs=outputs)
 
 
+@once_per_form
 def outputs_of(dispatch: Dispatch) -> list[int]:
     return sorted({*dispatch.written, *dispatch.recording})
 
 
+@once_per_form
 def uses_addresses(dispatch: Dispatch) -> bool:
     reflection = dispatch.kernel and dispatch.kernel.reflection
     return bool(reflection and (reflection.reads_addresses or reflection.writes_addresses))
 
 
+@once_per_form
 def converts_matrices(dispatch: Dispatch) -> bool:
     """Whether matrices must go into the driver's optimal layouts. A lowered kernel reads the trace's own form."""
     has_optimal = any(memory.optimal for memory in dispatch.memories)
     return has_optimal and bool(dispatch.kernel and dispatch.kernel.reflection.has_vectors)
 
 
-def resident_inputs(dispatch: Dispatch, outputs: list[int]) -> dict[int, Data]:
+@once_per_form
+def resident_inputs(dispatch: Dispatch) -> list[int]:
     """The memories that may stay on the device. Where pointers are in play, their content depends on their place."""
     if not all(dispatch.groups) or uses_addresses(dispatch):
-        return {}
+        return []
+    outputs = outputs_of(dispatch)
     large = ((index, each) for index, each in enumerate(dispatch.memories) if each.size >= RESIDENT_FROM)
-    return {index: each.before for index, each in large if index not in outputs and not each.optimal}
+    return [index for index, each in large if index not in outputs and not each.optimal]
+
+
+@once_per_form
+def _poolable(dispatch: Dispatch) -> list[int]:
+    if not all(dispatch.groups) or uses_addresses(dispatch):
+        return []
+    return [index for index, each in enumerate(dispatch.memories) if each.size >= POOLED_FROM and not each.optimal]
+
+
+class Pooling:
+    """Chooses how large stored memories get to the device, from the dispatches that it has seen so far."""
+
+    def __init__(self) -> None:
+        self._written: set[int] = set()
+        self._seen: set[str] = set()
+
+    def choose(self, dispatch: Dispatch, outputs: list[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """`Job.pooled` and `Job.passing`. An input that dispatches write is not kept whole until it comes again."""
+        if len(self._seen) + len(self._written) > _KEPT_KEYS:
+            self._seen, self._written = set(), set()
+        pooled, passing = [], []
+        for index in _poolable(dispatch):
+            memory = dispatch.memories[index]
+            if isinstance(memory.before, Blob) and isinstance(memory.after, Blob | None):
+                pooled.append(index)
+                if index in outputs or (memory.allocation in self._written and memory.before.key not in self._seen):
+                    passing.append(index)
+                if index not in outputs:
+                    self._seen.add(memory.before.key)
+                elif memory.allocation is not None:
+                    self._written.add(memory.allocation)
+        return tuple(pooled), tuple(passing)
 
 
 class Packer:
-    """Pickles jobs for one child. Each shader and kernel travels once, with its reflection, and then by number."""
+    """Pickles jobs for one child. Each shader, form and kernel with its reflection travels once, then by number."""
 
     def __init__(self) -> None:
-        self.numbers: dict[Shader | Kernel, int] = {}
+        self.numbers: dict[Shader | Kernel | Form, int] = {}
 
     def pack(self, jobs: list[Job]) -> memoryview:
         stream = io.BytesIO()
         pickler = pickle.Pickler(stream, pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = {Shader: self._once, Kernel: self._once, **_BY_CONSTRUCTOR}
+        pickler.dispatch_table = {Shader: self._once, Kernel: self._once, Form: self._once, **_REDUCERS}
         pickler.dump(jobs)
         return stream.getbuffer()
 
-    def _once(self, value: Shader | Kernel) -> tuple[Any, ...]:
+    def _once(self, value: Shader | Kernel | Form) -> tuple[Any, ...]:
         if value in self.numbers:
             return _known, (self.numbers[value],)
         self.numbers[value] = len(self.numbers)
-        return _learn, (self.numbers[value], type(value), vars(value))
+        state = {"example": value.example, "known": {}} if isinstance(value, Form) else vars(value)
+        return _learn, (self.numbers[value], type(value), state)
 
 
 def _by_constructor(type: Any) -> Callable[[Any], tuple[Any, ...]]:
     """Pickles a dataclass as a call of its constructor, which is several times as fast for frozen ones with slots."""
-    values = attrgetter(*(field.name for field in fields(type)))
+    values = attrgetter(*(field.name for field in fields(type) if field.init))
     return lambda instance: (type, values(instance))
 
 
-_BY_CONSTRUCTOR: dict[type, Any] = {type: _by_constructor(type) for type in (Dispatch, Memory, Buffer)}
+_whole_dispatch = _by_constructor(Dispatch)
+
+
+def _reduce_dispatch(dispatch: Dispatch) -> tuple[Any, ...]:
+    """One of a form travels as little more than the keys of its data."""
+    if dispatch.form is None:
+        return _whole_dispatch(dispatch)
+    bundle, keys = None, []
+    for memory in dispatch.memories:
+        for data in (memory.before, memory.after):
+            if isinstance(data, Blob):
+                bundle = data.bundle
+            keys.append(data.key if isinstance(data, Blob) else None)
+    if bundle:
+        bundle.share(FOLDER)
+    return _of_form, (dispatch.form, dispatch.groups, dispatch.base_group, dispatch.push_constants, bundle, keys)
+
+
+def _of_form(form: Form, groups: Any, base_group: Any, pushed: bytes, bundle: Bundle, keys: list[str]) -> Dispatch:
+    memories = []
+    for each, before, after in zip(form.example.memories, keys[::2], keys[1::2], strict=True):
+        size = each.before.size
+        data = Blob(bundle, before, size) if before else each.before, Blob(bundle, after, size) if after else None
+        memories.append(Memory(*data, each.address, each.optimal))
+    return form.filled(groups, base_group, pushed, tuple(memories), form.example.buffers)
+
+
+_REDUCERS: dict[type, Any] = {Dispatch: _reduce_dispatch} | {type: _by_constructor(type) for type in (Memory, Buffer)}
 _learned: dict[int, object] = {}
 
 

@@ -19,10 +19,12 @@ from tracetool.devices.vulkan.api import (
     vk,
 )
 from tracetool.devices.vulkan.capabilities import Capabilities, Needs
-from tracetool.devices.vulkan.table import member_of, struct_of
+from tracetool.devices.vulkan.table import add_features, member_of, struct_of
 from tracetool.errors import NoExecutionError, UnsupportedError
 
 _FOREVER = 2**64 - 1
+PIPELINE_ROBUSTNESS = "pipelineRobustness"
+_SWITCHABLE = ({"robustBufferAccess"}, {"robustBufferAccess", "cooperativeMatrixRobustBufferAccess"})
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 
 
@@ -96,6 +98,23 @@ class LogicalDevice:
         self._region[0] = (source_offset, target_offset, size)
         lib.vkCmdCopyBuffer(self.commands, source, target, 1, self._region)
 
+    def copy_all(self, source: Handle, target: Handle, regions: Iterable[tuple[int, int, int]]) -> None:
+        """Each region is a source offset, a target offset and a size. Neighbours are joined."""
+        joined: list[list[int]] = []
+        ends = None
+        for source_offset, target_offset, size in regions:
+            if (source_offset, target_offset) == ends:
+                joined[-1][2] += size
+            else:
+                joined.append([source_offset, target_offset, size])
+            ends = source_offset + size, target_offset + size
+        if joined:
+            lib.vkCmdCopyBuffer(self.commands, source, target, len(joined), ffi.new("VkBufferCopy[]", joined))
+
+    def zero(self, buffer: Handle, offset: int, size: int) -> None:
+        if size:
+            lib.vkCmdFillBuffer(self.commands, buffer, offset, size, 0)
+
     def barrier(self) -> None:
         """Orders all earlier copies and dispatches before all later ones."""
         self._barrier(self._stages, self._between)
@@ -133,20 +152,40 @@ class LogicalDevices:
         with suppress(UnsupportedError):  # The first dispatch meets it again, and has it as its result.
             self.get(coming[0])
 
+    def serving(self, needs: Needs) -> LogicalDevice | None:
+        """A device that exists already."""
+        device = self._devices.get(self._kind(needs))
+        if not device or not device.needs.covers(needs):
+            return None
+        can_switch = PIPELINE_ROBUSTNESS in device.needs.features
+        return device if can_switch or device.needs.robustness == needs.robustness else None
+
+    def _kind(self, needs: Needs) -> frozenset[str]:
+        """An application can mix kernels with and without robust buffers only by turning that off in pipelines.
+
+        A replay does the same, since each logical device would need its own copy of the data.
+        """
+        if not needs.robustness and PIPELINE_ROBUSTNESS in self.capabilities.features:
+            return next((kind for kind in self._expected if kind in _SWITCHABLE), needs.robustness)
+        return needs.robustness
+
     def get(self, needs: Needs) -> LogicalDevice:
         """May close a device that an earlier call returned."""
-        device = self._devices.get(needs.robustness)
-        if device and device.needs.covers(needs):
+        if device := self.serving(needs):
             return device
-        if device:
-            self._devices.pop(needs.robustness).close()
         self.expect([needs])
-        for attempt in dict.fromkeys([self._expected[needs.robustness], needs]):
+        kind = self._kind(needs)
+        merged = self._expected[kind]
+        if frozenset() in self._expected and self._kind(Needs()) == kind and kind:
+            merged = add_features(self.capabilities, merged | self._expected[frozenset()], [PIPELINE_ROBUSTNESS], "")
+        for attempt in dict.fromkeys([merged, needs]):
+            if device := self._devices.pop(attempt.robustness, None):
+                device.close()
             try:
-                device = self._devices[needs.robustness] = LogicalDevice(self._physical, self.capabilities, attempt)
+                device = self._devices[attempt.robustness] = LogicalDevice(self._physical, self.capabilities, attempt)
                 return device
             except VulkanError as error:
-                self._expected.pop(needs.robustness, None)
+                self._expected.pop(kind, None)
                 failure = error
         raise UnsupportedError(f"the driver gave no device for the kernel's features: {failure}")
 

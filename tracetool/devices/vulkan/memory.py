@@ -34,14 +34,15 @@ class Allocation:
         self.address = 0
         self.start = 0
         """The first offset whose device address is a multiple of ALIGNMENT. `size` bytes follow it."""
-        largest = device.capabilities.properties["maxMemoryAllocationSize"]
-        if size + ALIGNMENT > min(largest, device.capabilities.properties.get("maxBufferSize", largest)):
+        self.is_mapped = use != "shader" or device.capabilities.kind == "cpu"
+        if size > self.largest(device):
             raise OutOfMemoryError(f"{size:,} bytes are more than it can allocate at once")
 
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         is_addressed = use == "shader" and "bufferDeviceAddress" in device.needs.features
         if use == "shader":
-            usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+            usage |= vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
             usage |= vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
         if is_addressed:
             usage |= lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
@@ -49,7 +50,7 @@ class Allocation:
         requirements = ffi.new("VkMemoryRequirements*")
         lib.vkGetBufferMemoryRequirements(device.handle, self.buffer, requirements)
         try:
-            self._memory = allocate(device, requirements, use, is_addressed)
+            self._memory = allocate(device, requirements, "upload" if self.is_mapped else use, is_addressed)
         except OutOfMemoryError:
             device.destroy("Buffer", self.buffer)
             raise
@@ -58,10 +59,16 @@ class Allocation:
         if is_addressed:
             self.address = device.address_of(self.buffer)
             self.start = -self.address % ALIGNMENT
-        if use != "shader":
+        if self.is_mapped:
             mapped = ffi.new("void**")
-            check(lib.vkMapMemory(device.handle, self._memory, 0, size, 0, mapped), "vkMapMemory")
-            self.bytes: Bytes = np.frombuffer(ffi.buffer(mapped[0], size), np.uint8)
+            check(lib.vkMapMemory(device.handle, self._memory, 0, self.start + size, 0, mapped), "vkMapMemory")
+            self.bytes: Bytes = np.frombuffer(ffi.buffer(mapped[0], self.start + size), np.uint8)
+
+    @staticmethod
+    def largest(device: LogicalDevice) -> int:
+        properties = device.capabilities.properties
+        largest = properties["maxMemoryAllocationSize"]
+        return int(min(largest, properties.get("maxBufferSize", largest))) - ALIGNMENT
 
     def free(self) -> None:
         self._device.destroy("Buffer", self.buffer)

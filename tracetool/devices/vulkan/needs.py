@@ -1,12 +1,10 @@
 """The Vulkan extensions and features that a kernel needs, from its SPIR-V and its robustness."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from tracetool.devices.vulkan.capabilities import COMPUTE_STAGE, Capabilities, Needs
 from tracetool.devices.vulkan.shapes import matrix_features
-from tracetool.devices.vulkan.table import TABLE, first_met, member_of, spelled, struct_of, with_dependencies
+from tracetool.devices.vulkan.table import TABLE, add_condition, add_features, first_met, member_of, spelled
 from tracetool.devices.vulkan.usage import conflicting_modes, implied_features, needed_properties, possible_features
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
@@ -102,23 +100,6 @@ def _check_vector_lengths(device: Capabilities, kernel: Kernel) -> None:
 def add_robustness(device: Capabilities, needs: Needs, features: list[str], purpose: str) -> Needs:
     extensions = add_features(device, needs, features, purpose).extensions
     return Needs(extensions, needs.features, needs.robustness.union(features))
-
-
-def add_features(device: Capabilities, needs: Needs, features: Iterable[str], purpose: str) -> Needs:
-    for feature in sorted(features):
-        struct = struct_of(feature, device.offers)
-        if not struct or feature not in device.features:
-            raise UnsupportedError(f"the device lacks the feature {member_of(feature)}, for {purpose}")
-        needs = add_condition(device, needs, TABLE["structs"][struct]["condition"], purpose)
-        needs = replace(needs, features=needs.features | {feature})
-    return needs
-
-
-def add_condition(device: Capabilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
-    met = first_met(condition, device.offers)
-    if met is None:
-        raise UnsupportedError(f"the device lacks {spelled(condition)}, for {purpose}")
-    return replace(needs, extensions=needs.extensions | with_dependencies([met], device.offers))
 
 
 def _add_capability(device: Capabilities, needs: Needs, capability: str, extensions: frozenset[str]) -> Needs:

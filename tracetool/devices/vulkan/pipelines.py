@@ -10,7 +10,7 @@ from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import round_up
 from tracetool.devices.vulkan.placement import descriptor_counts
 from tracetool.spirv.reflection_model import ShaderBinding
-from tracetool.trace.model import Dispatch, Kernel
+from tracetool.trace.model import Dispatch, Kernel, once_per_form
 
 _KEPT = 512
 _INDEXING_64BIT = 1 << 43
@@ -161,7 +161,11 @@ class Pipeline:
             flags |= lib.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
             flags |= lib.VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR
         wide = vk.VkPipelineCreateFlags2CreateInfoKHR(flags=flags | _INDEXING_64BIT) if kernel.indexing_64bit else None
-        info = vk.VkComputePipelineCreateInfo(pNext=wide, flags=flags, stage=stage, layout=self._layout)
+        following = wide
+        if plan.needs.robustness != self._device.needs.robustness:
+            off = vk.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT
+            following = vk.VkPipelineRobustnessCreateInfoEXT(pNext=wide, storageBuffers=off, uniformBuffers=off)
+        info = vk.VkComputePipelineCreateInfo(pNext=following, flags=flags, stage=stage, layout=self._layout)
         handle = create("vkCreateComputePipelines", "VkPipeline", self._device.handle, ffi.NULL, 1, pointer(info))
         if handle == ffi.NULL:
             raise VulkanError("vkCreateComputePipelines gave no pipeline")
@@ -183,6 +187,12 @@ def _fill(array: Handle, resource: ShaderBinding, texels: Mapping[Slot, Texels])
         array[element] = (each or spare).view if resource.kind.endswith("texel buffer") else each or spare
 
 
+@once_per_form
+def _descriptor_counts(dispatch: Dispatch) -> tuple[int, ...]:
+    assert dispatch.kernel
+    return descriptor_counts(dispatch, dispatch.kernel)
+
+
 class Pipelines:
     """The pipeline cache and the descriptor pool of one logical device."""
 
@@ -196,7 +206,7 @@ class Pipelines:
     def get(self, dispatch: Dispatch, plan: Plan) -> Pipeline:
         kernel = dispatch.kernel
         assert kernel
-        counts = descriptor_counts(dispatch, kernel)
+        counts = _descriptor_counts(dispatch)
         key = kernel, plan.has_base, plan.compile_only, counts
         pipeline = self._pipelines.pop(key, None) or Pipeline(self._device, kernel, plan, counts)
         self._pipelines[key] = pipeline

@@ -16,8 +16,6 @@ class Kind(IntEnum):
     # To the child.
     START = auto()
     """A `Start`."""
-    PREFETCH = auto()
-    """Data that the first dispatches will read."""
     PREPARE = auto()
     """Needs that the coming dispatches have, so that one logical device serves them all."""
     RUN = auto()
@@ -32,8 +30,10 @@ class Kind(IntEnum):
     """The shapes of the next of the devices that were asked for."""
     BUSY = auto()
     """The driver is about to be given this many jobs, the oldest unanswered ones."""
+    HASHING = auto()
+    """The driver is about to be given our own shader, whose failure is no job's."""
     IDLE = auto()
-    """The driver is done with them."""
+    """The driver is done with either."""
     RESULTS = auto()
     """The outcomes of the oldest unanswered jobs."""
     FAILED = auto()

@@ -1,15 +1,13 @@
 """Caches large inputs in device memory, by their content and within a budget."""
 
-import threading
 from collections.abc import Iterable
 from dataclasses import field
 from typing import NamedTuple
 
 from tracetool.devices.vulkan.api import vk
 from tracetool.devices.vulkan.logical import LogicalDevice
-from tracetool.devices.vulkan.memory import Allocation, padded
+from tracetool.devices.vulkan.memory import Allocation
 from tracetool.lazy_dataclass import dataclass
-from tracetool.trace.data import Bytes, Data, for_chunks
 
 SMALLEST_BUDGET = 512 << 20
 # Allocations are slow and limited in number, so inputs share slabs, which leave whole.
@@ -29,10 +27,7 @@ class Key(NamedTuple):
     content: str
     size: int
     shift: int
-
-    @property
-    def room(self) -> int:
-        return padded(self.shift, self.size)
+    room: int
 
 
 @dataclass(eq=False)
@@ -101,31 +96,3 @@ class Residents:
             del self._places[key]
         self._slabs.remove(slab)
         slab.allocation.free()
-
-
-class Prefetched:
-    """Inputs that another thread reads while the driver starts, until the first of them is asked for."""
-
-    def __init__(self) -> None:
-        self._contents: dict[tuple[str, int], Bytes] = {}
-        self._lock = threading.Lock()
-        self._is_late = False
-
-    def load(self, wanted: Iterable[Data]) -> None:
-        for data in wanted:
-            with self._lock:
-                if self._is_late:
-                    return
-                self._contents[data.key, data.size] = data.read()
-
-    def take(self, data: Data, out: Bytes) -> bool:
-        """Whether the data was here, and is now in `out`."""
-        self._is_late = True
-        with self._lock:
-            content = self._contents.pop((data.key, data.size), None)
-        if content is not None:
-            for_chunks(data.size, lambda part: out.__setitem__(part, content[part]))
-        return content is not None
-
-
-PREFETCHED = Prefetched()

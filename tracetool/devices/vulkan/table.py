@@ -1,9 +1,12 @@
 """Queries on the table of features, extensions and structs that codegen/vulkan_table.py makes from vk.xml."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 from tracetool.built import load_table
+from tracetool.devices.vulkan.capabilities import Capabilities, Needs
+from tracetool.errors import UnsupportedError
 
 TABLE: dict[str, dict[str, Any]] = load_table("vulkan")
 
@@ -46,3 +49,20 @@ def spelled(condition: list[str]) -> str:
         f"Vulkan {name.removeprefix('VK_VERSION_').replace('_', '.')}" if is_version(name) else name
         for name in condition
     )
+
+
+def add_features(device: Capabilities, needs: Needs, features: Iterable[str], purpose: str) -> Needs:
+    for feature in sorted(features):
+        struct = struct_of(feature, device.offers)
+        if not struct or feature not in device.features:
+            raise UnsupportedError(f"the device lacks the feature {member_of(feature)}, for {purpose}")
+        needs = add_condition(device, needs, TABLE["structs"][struct]["condition"], purpose)
+        needs = replace(needs, features=needs.features | {feature})
+    return needs
+
+
+def add_condition(device: Capabilities, needs: Needs, condition: list[str], purpose: str) -> Needs:
+    met = first_met(condition, device.offers)
+    if met is None:
+        raise UnsupportedError(f"the device lacks {spelled(condition)}, for {purpose}")
+    return replace(needs, extensions=needs.extensions | with_dependencies([met], device.offers))

@@ -34,14 +34,13 @@ def main() -> None:
     gc.disable()
     sys.setswitchinterval(_BRIEF_TURN)
     frames: Frames = SimpleQueue()
-    prefetches: Frames = SimpleQueue()
-    threading.Thread(target=_listen, args=[requests, frames, prefetches], daemon=True).start()
+    threading.Thread(target=_listen, args=[requests, frames], daemon=True).start()
 
     def send(kind: Kind, message: object) -> None:
         write_frame(replies, kind, dump_reply(message))
 
     try:
-        _serve(frames, prefetches, send)
+        _serve(frames, send)
     except TracetoolError as error:
         send(Kind.ERROR, error)
     except Exception as error:
@@ -61,7 +60,7 @@ def _detach() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
-def _listen(requests: IO[bytes], frames: Frames, prefetches: Frames) -> None:
+def _listen(requests: IO[bytes], frames: Frames) -> None:
     """Always reads, so it sees the parent go even while the main thread hangs in the driver."""
     try:
         while frame := read_frame(requests):
@@ -69,12 +68,12 @@ def _listen(requests: IO[bytes], frames: Frames, prefetches: Frames) -> None:
                 from tracetool.devices.vulkan.confinement import confine_reader
 
                 confine_reader()
-            (prefetches if frame[0] is Kind.PREFETCH else frames).put(frame)
+            frames.put(frame)
     finally:
         os._exit(0)
 
 
-def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
+def _serve(frames: Frames, send: Send) -> None:
     start: Start = pickle.loads(frames.get()[1])
     if os.environ.get("VK_DRIVER_FILES") and system.is_elevated():
         raise TracetoolError(
@@ -94,7 +93,7 @@ def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
     from tracetool.devices.vulkan.logical import LogicalDevices
 
     # No sooner than the instance: NumPy loads the system's C++ runtime, and a driver may bring a newer one.
-    importer = threading.Thread(target=_import_and_prefetch, args=[prefetches, imported := threading.Event()])
+    importer = threading.Thread(target=_import_runner)
     try:
         instance = physical.create_instance()
         protections = Protections() if start.broker is None else _confine(start.broker)
@@ -113,7 +112,7 @@ def _serve(frames: Frames, prefetches: Frames, send: Send) -> None:
         send(Kind.SHAPES, shapes)
     if not start.survey:
         try:
-            _run(LogicalDevices(handles[index], devices[index]), imported, frames, send)
+            _run(LogicalDevices(handles[index], devices[index]), importer, frames, send)
         except VulkanError as error:
             send(Kind.FAILED, (str(error), isinstance(error, DeviceLostError)))
 
@@ -126,21 +125,17 @@ def _confine(broker: int) -> Protections:
     return confine()
 
 
-def _import_and_prefetch(prefetches: Frames, imported: threading.Event) -> None:
+def _import_runner() -> None:
     with suppress(Exception):  # The main thread meets the same fault, and reports it.
-        try:
-            from tracetool.devices.vulkan import resident, runner  # noqa: F401
-        finally:
-            imported.set()
-        resident.PREFETCHED.load(pickle.loads(prefetches.get()[1]))
+        from tracetool.devices.vulkan import runner  # noqa: F401
 
 
-def _run(devices: "LogicalDevices", imported: threading.Event, frames: Frames, send: Send) -> None:
+def _run(devices: "LogicalDevices", importer: threading.Thread, frames: Frames, send: Send) -> None:
     # The first logical device needs nothing from the other thread's imports, and is the slowest step on a GPU.
     kind, payload = frames.get()
     if kind is Kind.PREPARE:
         devices.prepare(pickle.loads(payload))
-    imported.wait()
+    importer.join()
     from tracetool.devices.vulkan import jobs
     from tracetool.devices.vulkan.runner import Runner
 
@@ -154,5 +149,8 @@ def _run(devices: "LogicalDevices", imported: threading.Event, frames: Frames, s
         elif kind is Kind.FORGET:
             jobs.forget_kernels()
         else:
-            runner.run(pickle.loads(payload))
+            runner.add(pickle.loads(payload))
+        # Jobs that have come are taken in first, so that their data is read ahead.
+        while frames.empty() and runner.run_next():
+            pass
         kind, payload = frames.get()

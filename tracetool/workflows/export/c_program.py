@@ -87,7 +87,7 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
         "depends_on_subgroups": depends_on_subgroups(kernel.shader.module, kernel.entry, dict(kernel.specialization)),
         "wants_full_subgroups": kernel.needs_full_subgroups,
         # From SPIR-V 1.6 on, they are full without being asked for.
-        "asks_full_subgroups": kernel.full_subgroups or (kernel.needs_full_subgroups and reflection.version < (1, 6)),
+        "asks_full_subgroups": kernel.asks_full_subgroups,
         "subgroup_operations": requirements.subgroup_operations,
         "extensions": requirements.extensions,
         "features": requirements.features,

@@ -12,8 +12,16 @@ from typing import Literal
 from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.feature_filter import check_kind, has_null_descriptor
 from tracetool.devices.vulkan.image_features import image_needs
-from tracetool.devices.vulkan.needs import add_condition, add_features, add_robustness, shader_needs
-from tracetool.devices.vulkan.table import TABLE, first_met, is_version, member_of, struct_of
+from tracetool.devices.vulkan.needs import add_robustness, shader_needs
+from tracetool.devices.vulkan.table import (
+    TABLE,
+    add_condition,
+    add_features,
+    first_met,
+    is_version,
+    member_of,
+    struct_of,
+)
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Kernel
