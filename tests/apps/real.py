@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tracetool import toolchain
+from tracetool import system, toolchain
 from tracetool.capture.launcher import capture
 from tracetool.capture.settings import CaptureOptions
 
@@ -26,7 +26,7 @@ def command(name, folder, tile=8, lanes=8):
     model = Path(folder, "random.gguf")
     if not model.exists():
         subprocess.run([sys.executable, HERE / "random_llama.py", model], check=True)
-    program = toolchain.install(LLAMA_CPP) / "bin/llama-bench"
+    program = toolchain.install(LLAMA_CPP) / system.PROGRAM_FILE.format("llama-bench")
     return [program, "-m", model, "-ngl", "99", "-p", "64", "-n", "0", "-r", "1", "--no-warmup"]
 
 

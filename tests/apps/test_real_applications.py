@@ -7,6 +7,7 @@ import tracetool
 from apps import real
 from radv import compile_validated
 from support import tracetool as cli
+from systems import IS_WINDOWS
 from tracetool.devices.select import driver_environment
 
 pytestmark = pytest.mark.apps
@@ -21,6 +22,8 @@ def test_it_replays_by_default_and_with_all_and_compiles_on_radv(tmp_path, lavap
     assert [(each.kernel, each.groups) for each in cooperative] == [
         (each.kernel, each.groups) for each in chosen.dispatches
     ]
+    if IS_WINDOWS:  # It has no RADV.
+        return
     usual, lowered, messages = compile_validated(every, tmp_path, monkeypatch, capfd)
     assert [each.reason for each in usual + lowered if each.status != "ok"] == []
     assert messages == []
