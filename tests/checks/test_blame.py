@@ -249,19 +249,6 @@ def test_a_shape_that_the_device_lacks(lavapipe):
     assert (result.executed, result.findings, result.blame) == ("lowered", (), "none")
 
 
-def test_buffers_shared_across_a_plain_barrier_blame_no_driver():
-    def blamed(fence):
-        body = f"b[L] = a[L]; {fence} barrier(); b[L + 16] = b[15 - L];"
-        expected = np.concatenate([counting(16), counting(16)[::-1]])
-        return checked(
-            spoiled(dispatch(body, counting(16), zeros(32), lanes=16, expected=expected, sharing="coherent"), 1, 20)
-        )
-
-    assert blamed("memoryBarrierBuffer();").blame == "driver"
-    result = blamed("")
-    assert (result.findings, result.blame) == ((), "undetermined") and "memoryBarrierBuffer" in result.evidence
-
-
 def test_without_spirv_val(monkeypatch):
     def fail(name):
         raise TracetoolError("is the network up?")

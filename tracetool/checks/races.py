@@ -1,11 +1,17 @@
 """`race`: two invocations access the same bytes, one of them writes, and no barrier lies between."""
 
+from collections.abc import Sequence
+
 from tracetool.checks.base import Check, ObservedRun, address_of
+from tracetool.checks.reach import MarkAccesses
+from tracetool.reference import Site
 from tracetool.spirv.grammar import named_operands
 from tracetool.spirv.moves import root_of
 from tracetool.spirv.reflect import binding_of
 from tracetool.spirv.usage import LOADS, STORES
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.comparison import ViewComparison
+from tracetool.verdict.findings import Finding
 from tracetool.verdict.races import ordering
 from tracetool.verdict.races.detector import Race
 
@@ -28,20 +34,35 @@ class Races(Check):
 
     def conclude(self, run: ObservedRun) -> None:
         for site, race in run.races.races.items():
-            address = address_of(race.region, race.offset)
-            message, fix = self._describe(race), ""
-            if aliases := self._aliases(race):
-                message += f". The application binds the same memory as {aliases}"
-                fix = f"If the shader is not meant to work in place, bind separate memory. Otherwise: {self.rule.fix}"
-            self.report(site, message, race.later.invocation, address, confined=True, fix=fix)
-        if run.races.unfenced:
-            self.suspicions.append(
-                f"{self.locate(run.races.unfenced)} shares buffer memory across a barrier that orders only shared "
-                "memory; it needs memoryBarrierBuffer() too"
-            )
+            self._report(site, race, confined=True)
+        # The reference marks no values for these, since every device executes the two accesses in order.
+        unfenced = {site: race for site, race in run.races.unfenced.items() if site not in self.found}
+        sites = {site for site, race in unfenced.items() if race.earlier.kind != "read"}
+        self.follow(run, MarkAccesses(lambda access: access.active if access.site in sites else None))
+        for site, race in unfenced.items():
+            if site in sites:
+                self._report(site, race, confined=False)
+            elif not self.suspicions:  # A load has nearly always ended by the time of the barrier.
+                self.suspicions.append(
+                    f"{self.locate(site)} {self._describe(race)}; it needs {_fence_for(race)[1]} too"
+                )
         if possible := run.races.possible_race:
             where = self.locate(possible.later.site)
             self.suspicions.append(f"{where} {self._describe(possible)}, unless the shader's atomics do")
+
+    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+        return not finding.confined and super().reaches(finding, views)
+
+    def _report(self, site: Site, race: Race, *, confined: bool) -> None:
+        message, fix = self._describe(race), self.rule.fix
+        if race.is_unfenced and not race.overlaps_itself:
+            fix = f"Put {_fence_for(race)[1]} before the barrier, or add that storage class to its semantics."
+        if aliases := self._aliases(race):
+            message += f". The application binds the same memory as {aliases}"
+            fix = f"If the shader is not meant to work in place, bind separate memory. Otherwise: {fix}"
+        self.report(
+            site, message, race.later.invocation, address_of(race.region, race.offset), confined=confined, fix=fix
+        )
 
     def _aliases(self, race: Race) -> str:
         """The two bindings, if the accesses go through different ones."""
@@ -65,4 +86,12 @@ class Races(Check):
         who = (
             f"the matrix access of subgroup {other.subgroup} of workgroup {other.group}" if earlier.is_matrix else other
         )
-        return f"{does} {address}, which {who} {did} at {self.locate(earlier.site)}, {_BETWEEN[race.distance]}"
+        unfenced = f"and the barrier between them does not order {_fence_for(race)[0]} memory"
+        between = unfenced if race.is_unfenced else _BETWEEN[race.distance]
+        return f"{does} {address}, which {who} {did} at {self.locate(earlier.site)}, {between}"
+
+
+def _fence_for(race: Race) -> tuple[str, str]:
+    """The kind of memory, and GLSL's memory barrier for it."""
+    kind = {"Workgroup": "shared", "Image": "image"}.get(race.region.storage, "buffer")
+    return kind, f"memoryBarrier{kind.title()}()"

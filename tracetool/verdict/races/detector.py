@@ -31,7 +31,10 @@ from tracetool.verdict.races.ordering import ATOMIC, MATRIX, SUBGROUP_APART, Ord
 from tracetool.verdict.races.phases import Phases, Tree
 
 _WAITING_BYTES = 32 << 20
-_BUFFER_SEMANTICS = frozenset({"UniformMemory"})
+_SEMANTICS = {"Workgroup": "WorkgroupMemory", "Image": "ImageMemory"}
+"""By storage class, the flag with which a barrier orders it. All others are buffers, with UniformMemory."""
+_GLSLANG, _FIRST_WITH_SEMANTICS = (8, 13), 3
+"""Generator ids. Until 2017, glslang gave barrier() no semantics, so drivers supply them."""
 _LOCKS = ("OpAtomicExchange", "OpAtomicCompareExchange", "OpAtomicLoad", "OpAtomicStore")
 _ORDERINGS = sum(
     grammar.value_of("MemorySemantics", name)
@@ -57,6 +60,8 @@ class Race:
     """The widest barrier that they lack, as ordering.py numbers them."""
     overlaps_itself: bool
     """The rows or columns of one matrix store overlap in memory."""
+    is_unfenced: bool
+    """A control barrier lies between them, but no memory barrier for their storage class."""
 
 
 @dataclass
@@ -66,6 +71,8 @@ class _Watched:
     key: Hashable
     history: History
     is_shared: bool
+    ordering: Ordering
+    """For a buffer or an image, by control barriers alone: the fences between its accesses are checked apart."""
     waiting: list[tuple[int, Access]] = field(default_factory=list)
     """Reads that are not in the history yet. Most never need to be: a barrier comes before the next write."""
     waiting_bytes: int = 0
@@ -84,8 +91,8 @@ class RaceDetector(Observer):
         """The first at each instruction."""
         self.possible_race: Race | None = None
         """The first that the shader's atomics may rule out. This detector does not follow locks."""
-        self.unfenced: Site | None = None
-        """The first access to share buffer memory across a barrier that orders only shared memory."""
+        self.unfenced: dict[Site, Race] = {}
+        """The first at each instruction where only a memory barrier for a buffer or an image is missing."""
         self.repeated_stores: dict[Site, Race] = {}
         """The first at each instruction where unordered invocations store the same value."""
         self.exchanges: dict[Site, Race] = {}
@@ -97,10 +104,14 @@ class RaceDetector(Observer):
         """Indexed by time - 1: the instruction, and the kind of its access."""
         self._spreads: dict[tuple[int, bool], int] = {}
         self._batches: list[tuple[int, Batch]] = []
-        self._fences_buffers = False
+        self._has_waited = False
+        generator, version = divmod(self.module.header.generator, 1 << 16)
+        self._states_semantics = generator not in _GLSLANG or version >= _FIRST_WITH_SEMANTICS
         self._last_atomic = self._last_lock = self._last_fence = 0
         """The times of the latest, before the access that is being checked."""
         self._writable = _writable_ranges(dispatch)
+        has_images = dispatch.reflection and dispatch.reflection.has_images
+        self._semantics = ["WorkgroupMemory", "UniformMemory", *(["ImageMemory"] if has_images else [])]
         self._clean_phases: dict[int, Tree] = defaultdict(dict)
         self._has_conflict = False
         """Whether the access that is being examined has met an unordered one, even with the same value."""
@@ -108,6 +119,11 @@ class RaceDetector(Observer):
     def begin(self, batch: Batch) -> None:
         self.batch = batch
         self._ordering = Ordering(batch, self._now)
+        self._fenced = {
+            each: Ordering(batch, self._now, each if self._states_semantics else None) for each in self._semantics
+        }
+        for each in self._watched.values():
+            each.ordering = self._ordering
         # A copy, without the large arrays that a batch caches.
         self._batches.append((self._now, replace(batch)))
 
@@ -120,14 +136,16 @@ class RaceDetector(Observer):
 
     def barrier(self, barrier: Barrier) -> None:
         self.relies_on_subgroups |= barrier.execution == "Subgroup"
-        if barrier.execution is None or barrier.semantics & _BUFFER_SEMANTICS:
+        self._has_waited |= bool(barrier.execution)
+        if barrier.execution is None or barrier.semantics & {"UniformMemory", "ImageMemory"}:
             self._last_fence = self._now
-        self._fences_buffers |= bool(barrier.semantics & _BUFFER_SEMANTICS)
+        shared = self._fenced["WorkgroupMemory"]
         for each in self._watched.values():
             if each.phases:
-                each.phases.barrier(barrier)
-        self._ordering.note(barrier, self._now)
-        settled = self._ordering.settled
+                each.phases.barrier(barrier, is_whole=shared.is_whole(barrier))
+        for ordering in (self._ordering, *self._fenced.values()):
+            ordering.note(barrier, self._now)
+        settled = shared.settled
         for each in self._watched.values():
             if each.is_shared and each.waiting and each.waiting[-1][0] < settled:
                 each.waiting, each.waiting_bytes = [], 0
@@ -175,7 +193,7 @@ class RaceDetector(Observer):
         return Taint("race", "takes part in a data race", where) if where.any() else None
 
     def _defer_read(self, watched: _Watched, time: int, access: Access) -> None:
-        if watched.history.writes.time >= (self._ordering.settled if watched.is_shared else 1):
+        if watched.history.writes.time >= (watched.ordering.settled if watched.is_shared else 1):
             self._read(watched, time, access)
         watched.waiting.append((time, access))
         watched.waiting_bytes += access.offsets.nbytes + access.active.nbytes + access.inside.nbytes + 1000
@@ -200,7 +218,8 @@ class RaceDetector(Observer):
                 size = _pitch(access) * self.batch.group_index.size
             else:
                 size = self.dispatch.memories[region.memory].size
-            watched = self._watched[key] = _Watched(key, History(size), is_shared)
+            ordering = self._fenced["WorkgroupMemory"] if is_shared else self._ordering
+            watched = self._watched[key] = _Watched(key, History(size), is_shared, ordering)
             if is_shared:
                 watched.phases = Phases(self._clean_phases[region.variable], partial(self._examine, watched))
         return self._watched[key]
@@ -226,7 +245,7 @@ class RaceDetector(Observer):
         for time, access in watched.waiting:
             units, stamps = self._units(watched, time, access)
             if units.size:
-                watched.history.reads.add(units, stamps, self._ordering)
+                watched.history.reads.add(units, stamps, watched.ordering)
                 watched.history.reads.time = time
         watched.waiting, watched.waiting_bytes = [], 0
 
@@ -243,7 +262,7 @@ class RaceDetector(Observer):
             self._keep(self.exchanges, watched, access, units, latest, stamps, is_foreign)
         if other.any():
             # Several invocations wrote. Plain stores all had the same value, so one of them is enough to wait for.
-            several = self._ordering.distance(other, latest) != 0
+            several = watched.ordering.distance(other, latest) != 0
             before = self._racing(watched, other, stamps)
             low, high, ours = lanes_of(other), lanes_of(latest), lanes_of(stamps)
             is_among = (times_of(other) == times_of(latest)) & (low <= ours) & (ours <= high)
@@ -252,6 +271,7 @@ class RaceDetector(Observer):
             racing &= are_atomic | ~several | (before & ~is_among)
             self._report(watched, access, units, other, stamps, before & are_atomic)
         self._report(watched, access, units, latest, stamps, racing)
+        self._check_fence(watched, access, units, latest, stamps, ~racing & ((other == 0) | (latest & ATOMIC != 0)))
 
     def _write(self, watched: _Watched, time: int, access: Access) -> None:
         units, stamps = self._units(watched, time, access)
@@ -259,20 +279,22 @@ class RaceDetector(Observer):
             return
         history = watched.history
         values, data = history.values.view(f"u{history.unit}"), self._data(access, history.unit)
-        since = self._ordering.settled if watched.is_shared else 1
+        since = watched.ordering.settled if watched.is_shared else 1
         repeats = np.zeros(units.size, bool)
         if history.writes.time >= since and (latest := history.writes.latest[units]).any():
             differs = ~repeats if data is None else values[units] != data
             for earlier in (latest, history.writes.other[units]):
                 racing = self._racing(watched, earlier, stamps)
                 self._report(watched, access, units, earlier, stamps, racing & differs)
+                self._check_fence(watched, access, units, earlier, stamps, ~racing & differs)
                 repeats |= racing & ~differs
                 self._keep(self.repeated_stores, watched, access, units, earlier, stamps, racing & ~differs)
         if history.reads.time >= since:
             for earlier in (history.reads.latest[units], history.reads.other[units]):
                 racing = self._racing(watched, earlier, stamps, after_read=True)
                 self._report(watched, access, units, earlier, stamps, racing & ~repeats)
-        last = history.writes.add(units, stamps, self._ordering)
+                self._check_fence(watched, access, units, earlier, stamps, ~racing, after_read=True)
+        last = history.writes.add(units, stamps, watched.ordering)
         history.writes.time = time
         if data is not None:
             values[units] = data
@@ -297,23 +319,28 @@ class RaceDetector(Observer):
         return (data if chosen.all() else data[np.broadcast_to(chosen, runs)]).ravel()
 
     def _racing(self, watched: _Watched, earlier: Array, later: Array, *, after_read: bool = False) -> Array:
-        if self._ordering.are_own(earlier, later):
-            return np.zeros(earlier.size, bool)
-        distance = self._ordering.distance(earlier, later)
-        if not watched.is_shared and not self._fences_buffers and not self.unfenced:
-            self._note_unfenced(earlier, later, distance)
-        racing: Array = (distance != 0) & (earlier & later & ATOMIC == 0)
-        if after_read:
-            # A matrix access brings its subgroup together, so no lane's store overtakes an earlier load.
-            racing &= (distance != SUBGROUP_APART) | ((earlier | later) & MATRIX == 0)
+        racing = watched.ordering.conflicts(earlier, later, after_read=after_read)
         self._has_conflict |= bool(racing.any())
         return racing
 
-    def _note_unfenced(self, earlier: Array, later: Array, distance: Array) -> None:
-        size = self.batch.subgroup_size
-        crossing = (distance == 0) & (earlier != 0) & (lanes_of(earlier) // size != lanes_of(later) // size)
-        if crossing.any():
-            self.unfenced = self._events[-1][0]
+    def _check_fence(
+        self,
+        watched: _Watched,
+        access: Access,
+        units: Array,
+        earlier: Array,
+        later: Array,
+        ordered: Array,
+        after_read: bool = False,
+    ) -> None:
+        """`ordered` marks the pairs that do not race even if only control barriers count."""
+        if watched.is_shared or access.site in self.unfenced or not self._has_waited:
+            return
+        fenced = self._fenced[_SEMANTICS.get(access.region.storage, "UniformMemory")]
+        unfenced = ordered & fenced.conflicts(earlier, later, after_read=after_read)
+        self._keep(
+            self.unfenced, watched, access, units, earlier, later, unfenced & (times_of(earlier) > self._last_lock)
+        )
 
     def _report(
         self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array, racing: Array
@@ -327,7 +354,9 @@ class RaceDetector(Observer):
             return
         race = self._race(watched, access, units, earlier, later, 0)
         resets_counter = race.earlier.kind == "atomic" and access.kind == "write"
-        if self._may_synchronize(int(times_of(earlier[:1])[0]), resets_counter=resets_counter):
+        # A compare-and-swap loop usually starts from a plain load, and corrects whatever that gave.
+        is_first_guess = race.earlier.kind == "read" and access.site.instruction.op == "OpAtomicCompareExchange"
+        if is_first_guess or self._may_synchronize(int(times_of(earlier[:1])[0]), resets_counter=resets_counter):
             self.possible_race = self.possible_race or race
         else:
             self.races[access.site] = race
@@ -353,8 +382,9 @@ class RaceDetector(Observer):
             self._racing_access(ours),
             access.region,
             byte % _pitch(access) if watched.is_shared else byte - access.region.start,
-            max(int(self._ordering.distance(theirs, ours)[0]), SUBGROUP_APART),
+            max(distance := int(self._ordering.distance(theirs, ours)[0]), SUBGROUP_APART),
             overlaps_itself=bool(theirs[0] == ours[0]),
+            is_unfenced=not distance,
         )
 
     def _contest(self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array) -> None:
@@ -363,7 +393,7 @@ class RaceDetector(Observer):
         both_write = np.array([self._events[time - 1][1] != "read" for time in times])[which] & (access.kind != "read")
         writes = earlier if access.kind == "read" else later
         writers = np.where(both_write | (writes & MATRIX != 0), NO_LANE, lanes_of(writes))
-        since = np.minimum(times_of(earlier), self._ordering.last_barrier(later)) if watched.is_shared else 0
+        since = np.minimum(times_of(earlier), watched.ordering.last_barrier(later)) if watched.is_shared else 0
         unit = watched.history.unit
         self.contested[watched.key].add(units * unit, unit, writers, both_write, since, int(times_of(later).max()))
 

@@ -17,6 +17,8 @@ _LANE_SHIFT, _TIME_SHIFT = 6, 30
 ORDERED, SUBGROUP_APART, WORKGROUP_APART, DISPATCH_APART = range(4)
 """The widest barrier that two accesses lack between them. No barrier spans workgroups."""
 
+_NARROW = ("Subgroup", "Invocation")
+
 
 def stamps_of(time: int, lanes: Array, kind: int) -> Array:
     return np.asarray(lanes << _LANE_SHIFT | (time << _TIME_SHIFT | kind))
@@ -30,15 +32,38 @@ def times_of(stamps: Array) -> Array:
     return np.asarray(stamps >> _TIME_SHIFT)
 
 
+class _Passed:
+    """For each workgroup or subgroup, the time of its first access after the latest barrier of each sort."""
+
+    def __init__(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
+        self._axes = axes
+        self.ordered, self._arrived, self._waited, self._fenced = np.zeros((4, *shape), np.int64)
+
+    def note(self, barrier: Barrier, now: int, *, waits: bool, fences: bool) -> None:
+        """It takes a control barrier and a memory barrier. Shaders write them as one, or as two in either order."""
+        where = barrier.active.any(axis=self._axes, keepdims=True)
+        if waits and fences and not barrier.half:
+            np.copyto(self.ordered, now, where=where)
+            return
+        if fences:
+            np.copyto(self._fenced, now, where=where)
+        if waits and barrier.half != "wait":
+            np.copyto(self._arrived, now, where=where)
+        if waits and barrier.half != "arrive":
+            np.copyto(self._waited, self._arrived, where=where)
+        np.maximum(self.ordered, np.minimum(self._waited, self._fenced), out=self.ordered)
+
+
 class Ordering:
-    def __init__(self, batch: Batch, start: int) -> None:
-        """`start` is the time of the batch's first access."""
-        self.batch, self.start = batch, start
+    """The order of the accesses to one storage class, or without one, the order in which they execute."""
+
+    def __init__(self, batch: Batch, start: int, semantics: str | None = None) -> None:
+        """`start` is the time of the batch's first access. `semantics` is the flag that a memory barrier needs."""
+        self.batch, self.start, self._semantics = batch, start, semantics
         self.group_lanes = math.prod(batch.shape[SUBGROUP:])
-        # The time of the first access after the latest barrier.
-        self._groups = np.zeros((*batch.shape[:SUBGROUP], 1, 1), np.int64)
-        self._subgroups = np.zeros((*batch.shape[:LANE], 1), np.int64)
-        self._arrivals: dict[bool, Array] = {}
+        self._by_group = _Passed((*batch.shape[:SUBGROUP], 1, 1), (SUBGROUP, LANE))
+        self._by_subgroup = _Passed((*batch.shape[:LANE], 1), (LANE,))
+        self._groups, self._subgroups = self._by_group.ordered, self._by_subgroup.ordered
 
     @property
     def settled(self) -> int:
@@ -49,25 +74,34 @@ class Ordering:
         """When the workgroup of each of these accesses last passed a barrier."""
         return np.asarray(self._groups.ravel()[lanes_of(stamps) // self.group_lanes])
 
+    def is_whole(self, barrier: Barrier) -> bool:
+        """Whether this one instruction orders its workgroup."""
+        return barrier.execution not in (None, "Subgroup") and not barrier.half and self._fences(barrier, _NARROW)
+
     def note(self, barrier: Barrier, now: int) -> None:
-        if not barrier.execution:
-            return
-        is_narrow = barrier.execution == "Subgroup"
-        passed = self._subgroups if is_narrow else self._groups
-        where = barrier.active.any(axis=LANE if is_narrow else (SUBGROUP, LANE), keepdims=True)
-        if not barrier.half:
-            np.copyto(passed, now, where=where)
-            return
-        arrivals = self._arrivals.setdefault(is_narrow, np.zeros_like(passed))
-        if barrier.half == "arrive":
-            np.copyto(arrivals, now, where=where)
-        else:
-            np.maximum(passed, arrivals, out=passed, where=where)
+        waits = barrier.execution not in (None, *_NARROW)
+        self._by_group.note(barrier, now, waits=waits, fences=self._fences(barrier, _NARROW))
+        if not self.is_whole(barrier):
+            self._by_subgroup.note(barrier, now, waits=bool(barrier.execution), fences=self._fences(barrier, ()))
+
+    def _fences(self, barrier: Barrier, too_narrow: tuple[str, ...]) -> bool:
+        return not self._semantics or (self._semantics in barrier.semantics and barrier.memory not in too_narrow)
 
     def are_own(self, earlier: Array, later: Array) -> bool:
         """Whether each lane meets nothing but its own earlier access, as in a kernel that works in place."""
         is_foreign = ((earlier ^ later) & (1 << _TIME_SHIFT) - 1 - ATOMIC != 0) | (earlier < self.start << _TIME_SHIFT)
         return not (is_foreign & (earlier != 0)).any()
+
+    def conflicts(self, earlier: Array, later: Array, *, after_read: bool) -> Array:
+        """The pairs of stamps that are unordered, and not both atomic."""
+        if self.are_own(earlier, later):
+            return np.zeros(earlier.size, bool)
+        distance = self.distance(earlier, later)
+        found: Array = (distance != 0) & (earlier & later & ATOMIC == 0)
+        if after_read:
+            # A matrix access brings its subgroup together, so no lane's store overtakes an earlier load.
+            found &= (distance != SUBGROUP_APART) | ((earlier | later) & MATRIX == 0)
+        return found
 
     def distance(self, earlier: Array, later: Array) -> Array:
         """For pairs of stamps, of which the later one is of this batch."""

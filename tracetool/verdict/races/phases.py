@@ -46,16 +46,16 @@ class Phases:
         elif self._has_write:
             self._follow(self._place)
 
-    def barrier(self, barrier: Barrier) -> None:
-        """Comes before the barrier takes effect."""
-        if barrier.execution == "Subgroup" or barrier.half:
-            self._place = None
-            self._catch_up()
-        elif barrier.execution:
+    def barrier(self, barrier: Barrier, *, is_whole: bool) -> None:
+        """Comes before the barrier takes effect. A whole one orders its workgroup's shared memory by itself."""
+        if is_whole:
             groups = _groups_at(barrier)
             if groups is not None and (self._groups is None or (self._groups & ~groups).any()):
                 self._catch_up()
             self._begin(groups)
+        elif barrier.execution:
+            self._place = None
+            self._catch_up()
 
     def _begin(self, groups: Array | None) -> None:
         """`groups` are those whose phase begins."""
