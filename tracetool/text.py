@@ -1,5 +1,7 @@
 """Numbers and foreign text, as people read them in a terminal or a report."""
 
+from collections.abc import Iterable, Sequence
+
 
 def printable(text: str) -> str:
     if text.isprintable():
@@ -17,3 +19,20 @@ def byte_size(size: float) -> str:
             return f"{size:.4g} {unit}"
         size /= 1024
     return f"{size:.4g} GiB"
+
+
+def dimensions(numbers: Iterable[int]) -> str:
+    return "×".join(map(str, numbers))
+
+
+def dispatch_title(index: int, name: str) -> str:
+    return f"dispatch {index} ({name})" if name else f"dispatch {index}"
+
+
+def first_few(items: Sequence[object], most: int, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + more
+
+
+def dispatch_list(indices: Sequence[int]) -> str:
+    return f"{'dispatches' if len(indices) > 1 else 'dispatch'} {first_few(indices, 5)}"

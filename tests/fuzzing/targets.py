@@ -155,7 +155,7 @@ def shader(data, scratch):
         dispatch = _dispatch_of(data)
         with suppress(UnsupportedError):
             export(Trace((dispatch,)), scratch / "exported", force=True, timeout=0.2)
-        with mock.patch.object(kernels, "lowered_shader", _lowered_without_cache):
+        with mock.patch.object(kernels, "lowered_shader", _lowered_without_cache), suppress(UnsupportedError):
             if isinstance(why_unsupported(_lavapipe(), dispatch), str) or dispatch.reflection.cooperative:
                 kernels.lowered_dispatch(_lavapipe(), dispatch, dispatch.kernel)
         return "read"

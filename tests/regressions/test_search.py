@@ -1,11 +1,14 @@
 """The search alone, on histories that no few real drivers have. Each answer is checked against the history."""
 
 import random
+from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracetool import BisectOptions, CompareOptions, Dispatch, Trace, bisect
+from image_dispatches import filtered
+from tracetool import BisectOptions, CompareOptions, Dispatch, Sampler, Trace, TracetoolError, bisect
 from tracetool.workflows.bisect.driver_sources import DriverSource
 from tracetool.workflows.bisect.measurement import AS_RECORDED, Measurement, Runs
 
@@ -103,3 +106,13 @@ def test_a_change_in_speed_is_found_through_noise_and_noise_alone_is_none():
             assert not result.change or int(result.last_before) < 5 <= int(result.first_after)
         assert run(noisy([1] * 8, seed), 8, slower=0.2).change is None
     assert answer(run(noisy([1] * 5 + [1.5] * 3, 0), 8, slower=0.2)) == ("broke", "4", "5")
+
+
+def test_a_state_file_is_not_resumed_with_another_sampler(tmp_path):
+    linear, state, source = filtered(), tmp_path / "state.json", History(lambda version, _: "identical")
+    nearest = replace(
+        linear, buffers=tuple(replace(each, sampler=each.sampler and Sampler()) for each in linear.buffers)
+    )
+    bisect(Trace((linear,)), ["1", "2"], state=state, source=source)
+    with pytest.raises(TracetoolError, match="another trace"):
+        bisect(Trace((nearest,)), ["1", "2"], state=state, source=source)

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tracetool import open_trace, replay
+from tracetool import disk_cache, glsl_shader, open_trace, replay
 from tracetool.elements import ELEMENT_TYPES
 
 COPY = """#version 450
@@ -132,3 +132,11 @@ dispatches:
     buffers: [{{binding: 0, values: [-3], expected: [10]}}]
 """)
     assert replay(open_trace(tmp_path), lavapipe).verdict == "identical"
+
+
+def test_glsl_is_compiled_again_if_its_cached_module_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
+    code = glsl_shader(COPY).code
+    [cached] = (tmp_path / "glsl").iterdir()
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert glsl_shader(COPY).code == code

@@ -148,13 +148,16 @@ def _check_criterion(values: dict[str, Any]) -> None:
 
 
 def _print_switches(found: "SwitchSearch") -> None:
-    from tracetool.workflows.bisect.criteria import listed
+    from tracetool.text import dispatch_list
 
     rows = [(step.switch, step.verdict, step.subject, _short(step.reason)) for step in found.steps]
     print_table([("switch", "verdict", "bears on", ""), ("none", found.verdict, "", ""), *rows])
     for step in found.steps:
         if step.change:
-            say(f"{step.switch} {step.change} {listed(step.dispatches)}", "red" if step.change == "broke" else "green")
+            say(
+                f"{step.switch} {step.change} {dispatch_list(step.dispatches)}",
+                "red" if step.change == "broke" else "green",
+            )
     if not found.switches:
         say(f"no switch changes the verdict on {found.driver}", "yellow")
 
@@ -192,14 +195,14 @@ def _details(step: "Step") -> str:
 
 
 def _headline(change: "Change", subject: str) -> str:
-    from tracetool.workflows.bisect.criteria import listed
+    from tracetool.text import dispatch_list
 
     what = {
         "verdict": change.change,
         "bits": "bits changed",
         "speed": "slower" if change.change == "broke" else "faster",
     }[subject]
-    return f"{what} between {change.last_before} and {change.first_after}: {listed(change.dispatches)}"
+    return f"{what} between {change.last_before} and {change.first_after}: {dispatch_list(change.dispatches)}"
 
 
 def _without_change(result: "Bisection", subject: str) -> str:

@@ -82,7 +82,7 @@ def command(
 
 
 def _print_compilation(result: "Compilation", device_count: int, output: Path | None) -> None:
-    from tracetool.workflows.bisect.criteria import listed
+    from tracetool.text import dispatch_list
 
     for place, each in enumerate(result.kernels[:device_count], 1):
         say(f"driver {place}: {each.driver} on {each.device}")
@@ -90,7 +90,7 @@ def _print_compilation(result: "Compilation", device_count: int, output: Path | 
     for number, group in groupby(result.kernels, lambda each: each.kernel):
         row = list(group)
         say()
-        say(f"kernel {number}, shader {row[0].shader}: {listed(row[0].dispatches)}", "cyan")
+        say(f"kernel {number}, shader {row[0].shader}: {dispatch_list(row[0].dispatches)}", "cyan")
         _print_kernel(row, set(differences.get(number, ())))
     say()
     for place in range(device_count):

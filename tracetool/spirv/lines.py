@@ -13,6 +13,15 @@ class SourceLine(NamedTuple):
     line: int
 
 
+def source_files(module: Module) -> list[int]:
+    """The OpStrings that name the source files, the main one first."""
+    files = [each.file for each in module.declared("OpSource") if each.file]
+    for each in module.declared(*EXTENDED):
+        if module.extended_name(each) == (DEBUG_INFO, "DebugSource"):
+            files += each.arguments[:1]
+    return files
+
+
 def with_lines(module: Module, block: Block) -> Iterator[tuple[Instruction, SourceLine | None]]:
     """The instructions of a block that do something, each with its line. A line ends with its block."""
     line = None

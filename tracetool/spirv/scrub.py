@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from tracetool.spirv import binary, grammar
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.module import DEBUG_INFO, EXTENDED, Module
+from tracetool.spirv.lines import source_files
+from tracetool.spirv.module import Module
 
 _TEXT_OPERANDS = {
     "OpString": "string_",
@@ -89,11 +90,7 @@ def _file_ids(module: Module) -> set[int]:
     """The OpStrings that name source files."""
     if not any(module.declared("OpString")):
         return set()
-    files = {each.file for each in module.instructions if each.op in ("OpLine", "OpSource") and each.file}
-    for each in module.declared(*EXTENDED):
-        if module.extended_name(each) == (DEBUG_INFO, "DebugSource"):
-            files.update(each.arguments[:1])
-    return files
+    return {*source_files(module), *(each.file for each in module.instructions if each.op == "OpLine")}
 
 
 def _scrubbed(clean: Callable[[str], str], first: Instruction, *continuations: Instruction) -> list[Instruction]:

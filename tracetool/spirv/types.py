@@ -26,7 +26,6 @@ class Type:
     alignment: int
 
 
-@dataclass(frozen=True, eq=False)
 class Bool(Type):
     """It takes 4 bytes, as Vulkan counts it in workgroup memory."""
 
@@ -51,27 +50,22 @@ class Sequential(Type):
     stride: int
 
 
-@dataclass(frozen=True, eq=False)
 class Vector(Sequential):
     pass
 
 
-@dataclass(frozen=True, eq=False)
 class CooperativeVector(Sequential):
     pass
 
 
-@dataclass(frozen=True, eq=False)
 class Matrix(Sequential):
     """Its items are columns. As a struct's member it has that member's layout, which may spread a column out."""
 
 
-@dataclass(frozen=True, eq=False)
 class Array(Sequential):
     pass
 
 
-@dataclass(frozen=True, eq=False)
 class RuntimeArray(Sequential):
     """Its length and size are 0."""
 

@@ -33,11 +33,11 @@ class Validation(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def validate(code: bytes, seconds: float = 60) -> Validation:
+def validate(code: bytes) -> Validation:
     if reason := _why_missing():
         return Validation("unchecked", reason)
     try:
-        done = run_tool("spirv-val", [*_OPTIONS, "-"], input=code, timeout=seconds)
+        done = run_tool("spirv-val", [*_OPTIONS, "-"], input=code, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Validation("unchecked", f"spirv-val did not run to its end ({type(error).__name__})")
     if done.returncode == 0:

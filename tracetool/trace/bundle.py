@@ -100,12 +100,9 @@ class Bundle(ABC):
         with _reading(name):
             return self._read(*self._within(name, limit))
 
-    def read_into(self, name: str, start: int, parts: Iterable[memoryview]) -> None:
-        """Fills the parts, one after another, with the file's bytes from `start` on."""
-        with self.open(name) as file:
-            file.read(start)
-            for part in parts:
-                part[:] = _whole(file.read(len(part)), len(part))
+    @abstractmethod
+    def parts(self, name: str, start: int, sizes: Iterable[int]) -> Iterator[bytes]:
+        """Consecutive parts of a file, from `start` on."""
 
     def _within(self, name: str, limit: int) -> tuple[Any, int]:
         place, size = self._locate(_inside(name))
@@ -130,13 +127,13 @@ class _Folder(Bundle):
             access.share(self._resolve(_inside(name), name))
             self._shared.add(name)
 
-    def read_into(self, name: str, start: int, parts: Iterable[memoryview]) -> None:
+    def parts(self, name: str, start: int, sizes: Iterable[int]) -> Iterator[bytes]:
         """The file stays open: many dispatches may share it, and a driver's process asks its parent for each open."""
         file = self.random_access(_inside(name))
         with _reading(name):
-            for part in parts:
-                part[:] = _whole(file.read(start, len(part)), len(part))
-                start += len(part)
+            for size in sizes:
+                yield _whole(file.read(start, size), size)
+                start += size
 
     def _random_access(self, name: str) -> RandomAccessFile:
         descriptor = access.open_file(self._locate(name)[0])
@@ -190,6 +187,11 @@ class _Zip(Bundle):
 
     def share(self, name: str) -> None:
         access.share(self._identity[0])
+
+    def parts(self, name: str, start: int, sizes: Iterable[int]) -> Iterator[bytes]:
+        with self.open(name) as file:
+            file.seek(start)
+            yield from (_whole(file.read(size), size) for size in sizes)
 
     def _random_access(self, name: str) -> RandomAccessFile:
         entry, size = self._within(name, limits.TABLE_SIZE)

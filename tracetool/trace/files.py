@@ -4,9 +4,8 @@ import io
 import math
 import tokenize
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -63,10 +62,9 @@ class File(Data):
         return vars(self)
 
     def read_into(self, out: Bytes) -> None:
-        header = self._header
-        parts = (out[part].data for part in chunk_slices(self.size))
-        self._bundle.read_into(self.name, header.start if header else 0, parts)
-        if header:
+        for part, content in zip(chunk_slices(self.size), self._chunks(0, self.size), strict=True):
+            out[part].data[:] = content
+        if header := self._header:
             values = out.view(f"u{header.dtype.itemsize}")
             if header.dtype.byteorder == ">":
                 values.byteswap(inplace=True)
@@ -76,29 +74,18 @@ class File(Data):
     def read_range(self, start: int, stop: int) -> Bytes:
         if not self._is_in_order:
             return super().read_range(start, stop)
-        with self._stream(start) as stream:
-            return self._next(stream, stop - start)
+        return np.frombuffer(b"".join(self._chunks(start, stop - start)), np.uint8)
 
     def chunk_digests(self) -> list[bytes]:
-        if not self._is_in_order:
-            return super().chunk_digests()
-        with self._stream(0) as stream:
-            return [digest(self._next(stream, part.stop - part.start)) for part in chunk_slices(self.size)]
+        return list(map(digest, self._chunks(0, self.size))) if self._is_in_order else super().chunk_digests()
 
     @property
     def _is_in_order(self) -> bool:
         return not (self._header and (self._header.fortran_order or self._header.dtype.byteorder == ">"))
 
-    @contextmanager
-    def _stream(self, start: int) -> Iterator[IO[bytes]]:
-        with self._bundle.open(self.name) as stream:
-            stream.seek(start + (self._header.start if self._header else 0))
-            yield stream
-
-    def _next(self, stream: IO[bytes], count: int) -> Bytes:
-        if len(content := stream.read(count)) != count:
-            raise TraceError(f"{self.name} has become shorter since the trace was opened")
-        return np.frombuffer(content, np.uint8)
+    def _chunks(self, start: int, size: int) -> Iterator[bytes]:
+        sizes = (part.stop - part.start for part in chunk_slices(size))
+        return self._bundle.parts(self.name, start + (self._header.start if self._header else 0), sizes)
 
 
 def _header_bytes(start: bytes) -> bytes:

@@ -5,14 +5,13 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tracetool import toolchain
+from tracetool.disk_cache import cached
 from tracetool.errors import TraceError
-from tracetool.output import atomic_file
 from tracetool.tools import run_tool
-from tracetool.trace.data import digest
 
 COMPILE_SECONDS = 20
 COMPILE_MEMORY = 1 << 30
@@ -39,16 +38,8 @@ def compile_glsl(
         arguments.append(f"-D{key}={value}")
     if re.search(r"GL_NV_cooperative_(matrix2|vector)", source):
         arguments[1] = "vulkan1.3"
-    if not cache:
-        return _compile(name, source, arguments)
-    key = digest("\0".join([toolchain.GLSLANG, name, source, *arguments]).encode()).hex()
-    cached = toolchain.cache_folder() / "glsl" / f"{key}.spv"
-    if cached.exists():
-        return cached.read_bytes()
-    code = _compile(name, source, arguments)
-    with suppress(OSError), atomic_file(cached) as staged:  # a cache that is read-only costs only time
-        staged.write_bytes(code)
-    return code
+    make = partial(_compile, name, source, arguments)
+    return cached("glsl", "\0".join([toolchain.GLSLANG, name, source, *arguments]), make) if cache else make()
 
 
 def _compile(name: str, source: str, arguments: list[str]) -> bytes:

@@ -30,6 +30,11 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=_RANK.__getitem__, default="inconclusive")
 
 
+def exit_code_of(statuses: Iterable[Verdict | Literal["ok"]]) -> int:
+    """The exit code for runs whose outputs are not compared, so that `ok` is a pass."""
+    return EXIT_CODES[worst("identical" if each == "ok" else each for each in statuses)]
+
+
 def is_pass(verdict: Verdict) -> bool:
     return EXIT_CODES[verdict] == 0
 

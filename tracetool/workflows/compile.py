@@ -3,16 +3,16 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
 from pathlib import Path
 
-from tracetool.devices.base import Device, Executable, Executed, Execution, RunOptions, Status
+from tracetool.devices.base import Device, Executed, Execution, RunOptions, Status
 from tracetool.errors import TracetoolError
 from tracetool.lazy_dataclass import dataclass
 from tracetool.output import check_target, staged_output
-from tracetool.trace.model import Dispatch, Kernel, Trace
-from tracetool.verdict.results import EXIT_CODES, worst
+from tracetool.trace.model import Kernel, Trace
+from tracetool.verdict.results import exit_code_of
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress, Selection, select
 
@@ -54,7 +54,7 @@ class Compilation:
 
     @property
     def exit_code(self) -> int:
-        return EXIT_CODES[worst("identical" if each.status == "ok" else each.status for each in self.kernels)]
+        return exit_code_of(each.status for each in self.kernels)
 
 
 def compile_trace(
@@ -82,7 +82,7 @@ def compile_trace(
 
     def on(device: Device) -> list[Execution]:
         executions = []
-        for execution in compile_dispatches(device, firsts, run):
+        for execution in device.run_all(firsts, replace(run or RunOptions(), compile_only=True)):
             executions.append(execution)
             if progress:
                 progress()
@@ -103,13 +103,6 @@ def compile_trace(
     return Compilation(tuple(each for row in rows for each in row), tuple(filter(None, map(_difference, rows))))
 
 
-def compile_dispatches(
-    device: Device, dispatches: Sequence[Dispatch], run: RunOptions | None = None
-) -> Iterator[Execution]:
-    run = run or RunOptions()
-    return device.run_all(dispatches, RunOptions(run.timeout, run.native, run.lower, compile_only=True))
-
-
 def _labels(devices: Sequence[Device]) -> list[str]:
     """The devices' names, numbered if some are the same."""
     names = [device.info.name for device in devices]
@@ -120,8 +113,8 @@ def _compiled(
     number: int, kernel: Kernel, indices: list[int], label: str, device: Device, execution: Execution
 ) -> CompiledKernel:
     executables = execution.executables
-    prefixes = _prefixes(executables)
-    named = list(zip(prefixes, executables, strict=True))
+    # Intel's compiler may make one executable for each SIMD width.
+    named = [(f"{each.name}: " if len(executables) > 1 else "", each) for each in executables]
     return CompiledKernel(
         *(number, kernel.shader.key[:16], tuple(indices), label, f"{device.info.driver} {device.info.driver_version}"),
         *(execution.status, execution.executed, execution.reason or execution.flaky_crash),
@@ -129,11 +122,6 @@ def _compiled(
         statistics={prefix + name: value for prefix, each in named for name, value in each.statistics.items()},
         code={prefix + name: text for prefix, each in named for name, text in each.code.items()},
     )
-
-
-def _prefixes(executables: Sequence[Executable]) -> list[str]:
-    """Intel's compiler may make one executable for each SIMD width."""
-    return [f"{each.name}: " if len(executables) > 1 else "" for each in executables]
 
 
 def _difference(row: Sequence[CompiledKernel]) -> Difference | None:

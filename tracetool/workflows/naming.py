@@ -9,7 +9,7 @@ from msgspec import Struct
 from tracetool.elements import ElementType
 from tracetool.errors import TraceError
 from tracetool.spirv.fields import Field, block_fields
-from tracetool.spirv.module import DEBUG_INFO, EXTENDED
+from tracetool.spirv.lines import source_files
 from tracetool.spirv.packing import packed_floats
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.scrub import file_name
@@ -47,10 +47,7 @@ def name_of(label: str, kernel: Kernel | None) -> str:
 def _kernel_name(kernel: Kernel) -> str:
     try:
         module = kernel.shader.module
-        files = [each.file for each in module.declared("OpSource") if each.file]
-        for each in module.declared(*EXTENDED):
-            if module.extended_name(each) == (DEBUG_INFO, "DebugSource"):
-                files += each.arguments[:1]
+        files = source_files(module)
         file = file_name(module.string(files[0])) if files else ""
     except TraceError:  # The shader of an unsupported dispatch may be unreadable.
         file = ""
@@ -85,16 +82,11 @@ def shown_type(dispatch: Dispatch, buffer: Buffer) -> ElementType:
     type, kernel = dispatch.type_of(buffer), dispatch.kernel
     if type.kind == "float" or not (kernel and dispatch.reflection):
         return type
-    return _packed(kernel).get((buffer.set, buffer.binding), type)
+    return packed_floats(kernel.shader.module, kernel.entry).get((buffer.set, buffer.binding), type)
 
 
 def number_of(value: float) -> Number:
     return value if math.isfinite(value) else str(value)
-
-
-@lru_cache(maxsize=4096)
-def _packed(kernel: Kernel) -> dict[tuple[int, int], ElementType]:
-    return dict(packed_floats(kernel.shader.module, kernel.entry))
 
 
 def _fields(dispatch: Dispatch, slot: tuple[int, int] | None) -> tuple[Field, ...]:

@@ -18,13 +18,13 @@ def can_be_shown(view: ImageView | None) -> bool:
     return view is not None and not view.is_buffer and not view.format.is_compressed
 
 
-def texels_of(view: ImageView, content: NDArray[Any], level: int = 0) -> NDArray[Any]:
-    """Rows, columns and elements of a level. `content` has an entry for each byte or each element of the range."""
-    part, unit = view.range_of(level), view.size // content.size
+def texels_of(view: ImageView, content: NDArray[Any]) -> NDArray[Any]:
+    """The first level as rows, columns and elements. `content` has an entry for each byte or element of the range."""
+    part, unit = view.range_of(0), view.size // content.size
     level_content = content[part.start // unit : part.stop // unit]
     if content.dtype == np.uint8:
         level_content = level_content.view(view.format.element.raw_dtype)
-    return level_content.reshape(-1, view.extent_of(level)[0], view.format.channels)
+    return level_content.reshape(-1, view.extent_of(0)[0], view.format.channels)
 
 
 def colors_of(view: ImageView, images: Sequence[NDArray[Any]]) -> tuple[list[Bytes], tuple[float, float]]:

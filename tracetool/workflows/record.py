@@ -4,26 +4,19 @@ import os
 from dataclasses import replace
 from functools import partial
 from itertools import tee
+from typing import Literal
 
-from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.devices.base import Device, Execution, RunOptions, Status
 from tracetool.lazy_dataclass import dataclass
 from tracetool.output import check_not_source
 from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.writer import TraceWriter
 from tracetool.verdict.containment import why_withheld
-from tracetool.verdict.results import EXIT_CODES, Verdict, worst
+from tracetool.verdict.results import exit_code_of
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress
-
-_VERDICTS: dict[str, Verdict] = {
-    "ok": "identical",
-    "withheld": "inconclusive",
-    "unsupported": "unsupported",
-    "timeout": "timeout",
-    "crash": "crash",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +25,8 @@ class Recorded:
     name: str
     device: str
     executed: str
-    status: str
-    """`ok`, `crash`, `timeout`, `unsupported`, or `withheld` if the outputs may hold foreign bytes."""
+    status: Status | Literal["withheld"]
+    """`withheld` if the outputs may hold foreign bytes."""
     reason: str
 
 
@@ -67,7 +60,8 @@ def record(
         for index, ((dispatch, execution), withheld) in enumerate(zip(runs, screened, strict=True)):
             if execution.flaky_crash:
                 execution = replace(execution, status="crash", outputs={}, reason=execution.flaky_crash)
-            status, reason = ("withheld", withheld) if withheld else (execution.status, execution.reason)
+            status: Status | Literal["withheld"] = "withheld" if withheld else execution.status
+            reason = withheld or execution.reason
             for event in events:
                 writer.add_event(event)
                 if isinstance(event, Dispatched):
@@ -80,8 +74,8 @@ def record(
             writer.note(note)
         if nothing_ran := all(result.status == "unsupported" for result in results):
             writer.discard()
-    verdict = worst(_VERDICTS[result.status] for result in results)
-    return Recording(None if nothing_ran else str(output), EXIT_CODES[verdict], tuple(results))
+    exit_code = exit_code_of("inconclusive" if each.status == "withheld" else each.status for each in results)
+    return Recording(None if nothing_ran else str(output), exit_code, tuple(results))
 
 
 def _screen(timeout: float, run: tuple[Dispatch, Execution]) -> str:

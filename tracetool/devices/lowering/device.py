@@ -28,42 +28,33 @@ class LoweringDevice(VulkanDevice):
         native, kernel = super().route(dispatch, options), dispatch.kernel
         if dispatch.unsupported or not kernel or options.native:
             return native
-        if kernel.reflection.uses_addresses and (route := self._with_address_table(dispatch, kernel)):
-            return route
-        if isinstance(native.plan, Plan) and not (options.lower and _has_something_to_lower(kernel)):
-            return native
+        untraced = None
+        if kernel.reflection.uses_addresses:
+            from tracetool.trace.address_table import translated, why_translated
 
+            # Pointers that cannot be relocated get a table. All of the kernel is then lowered, as it is judged as that.
+            untraced = why_translated(dispatch)
+        if isinstance(native.plan, Plan) and not (untraced or (options.lower and _has_something_to_lower(kernel))):
+            return native
         from tracetool.devices.lowering.kernels import lowered_dispatch
         from tracetool.spirv.understanding import not_understood
 
-        lowered = lowered_dispatch(self.capabilities, dispatch, kernel)
-        plan = lowered if isinstance(lowered, str) else plan_for(self.capabilities, lowered)
-        if isinstance(lowered, Dispatch) and isinstance(plan, Plan):
+        try:
+            lowered = lowered_dispatch(self.capabilities, dispatch, kernel)
+            lowered = translated(lowered) if untraced else lowered
+            plan = plan_for(self.capabilities, lowered)
+        except UnsupportedError as error:
+            plan = str(error)
+        if isinstance(plan, Plan):
             return Route(lowered, plan, "lowered")
+        if untraced:
+            return Route(dispatch, f"{untraced}; nor can it be lowered: {plan}", "native")
         if isinstance(native.plan, Plan):
             return Route(dispatch, f"it cannot be lowered: {plan}", "lowered")
         why_not = "" if plan == native.plan else f"; nor can it be lowered: {plan}"
         is_understood = not_understood(kernel.shader.module, kernel.entry, kernel.specialization) is None
         advice = "; try `--device reference`" if is_understood else ""
         return Route(dispatch, f"{native.plan}{why_not}{advice}", "native")
-
-    def _with_address_table(self, dispatch: Dispatch, kernel: Kernel) -> Route | None:
-        """For a dispatch whose pointers cannot be relocated. All of it is lowered, since it is judged as that."""
-        from tracetool.trace.address_table import translated, why_translated
-
-        if not (reason := why_translated(dispatch)):
-            return None
-        from tracetool.devices.lowering.kernels import lowered_dispatch
-
-        routed = lowered_dispatch(self.capabilities, dispatch, kernel)
-        try:
-            routed = routed if isinstance(routed, str) else translated(routed)
-        except UnsupportedError as error:
-            routed = str(error)
-        plan = routed if isinstance(routed, str) else plan_for(self.capabilities, routed)
-        if isinstance(routed, Dispatch) and isinstance(plan, Plan):
-            return Route(routed, plan, "lowered")
-        return Route(dispatch, f"{reason}; nor can it be lowered: {plan}", "native")
 
 
 def _has_something_to_lower(kernel: Kernel) -> bool:

@@ -18,25 +18,26 @@ MAX_LANES = 128
 """Vulkan's limit, and the bits of a ballot."""
 
 
-def lowered_dispatch(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch | str:
-    """The lowered dispatch, or why it cannot be lowered."""
+def lowered_dispatch(device: Capabilities, dispatch: Dispatch, kernel: Kernel) -> Dispatch:
+    """Raises UnsupportedError if it cannot be lowered."""
     lowered = _lowered_kernel(device, kernel, _works_in_place(dispatch, kernel))
     if isinstance(lowered, str):
-        return lowered
-    return _why_not_vectors(dispatch, kernel) or replace(dispatch, kernel=lowered)
+        raise UnsupportedError(lowered)
+    if kernel.reflection.has_vectors and all(dispatch.groups):
+        _check_vectors(dispatch, kernel)
+    return replace(dispatch, kernel=lowered)
 
 
-def _why_not_vectors(dispatch: Dispatch, kernel: Kernel) -> str | None:
-    if not kernel.reflection.has_vectors or not all(dispatch.groups):
-        return None
+def _check_vectors(dispatch: Dispatch, kernel: Kernel) -> None:
     described = {matrix.shape for memory in dispatch.memories for matrix in memory.optimal}
     for shape in sorted(optimal_shapes(kernel) - described, key=str):
-        return f"the shader uses a {shape}, and the trace holds it only in the recording device's own form"
+        raise UnsupportedError(
+            f"the shader uses a {shape}, and the trace holds it only in the recording device's own form"
+        )
     if "CooperativeVectorTrainingNV" in kernel.reflection.capabilities:
         for buffer in dispatch.buffers:
             if buffer.size % 4 and dispatch.is_written(buffer):
-                return f"lowered sums add to whole words, and {buffer} ends within one"
-    return None
+                raise UnsupportedError(f"lowered sums add to whole words, and {buffer} ends within one")
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.judge import judge_ending
-from tracetool.verdict.results import EXIT_CODES, Judgement, Verdict, is_pass, worst
+from tracetool.verdict.results import Judgement, Verdict, exit_code_of, is_pass
 from tracetool.workflows.bench.flop_count import FlopCount, count_flops
 from tracetool.workflows.bench.timing import Timing, TimingOptions, time_dispatch, why_untimed
 from tracetool.workflows.chain import resolved
@@ -53,8 +53,7 @@ class Benchmark:
     exit_code: int = field(init=False)
 
     def __post_init__(self) -> None:
-        verdicts: list[Verdict] = ["identical" if each.status == "ok" else each.status for each in self.dispatches]
-        object.__setattr__(self, "exit_code", EXIT_CODES[worst(verdicts)])
+        object.__setattr__(self, "exit_code", exit_code_of(each.status for each in self.dispatches))
 
 
 def bench(

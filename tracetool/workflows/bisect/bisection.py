@@ -9,9 +9,10 @@ from typing import Literal
 from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.lazy_dataclass import dataclass
+from tracetool.text import dispatch_list
 from tracetool.trace.model import Trace
 from tracetool.verdict.results import EXIT_CODES
-from tracetool.workflows.bisect.criteria import Bits, Compiles, Criterion, Speed, Verdicts, listed
+from tracetool.workflows.bisect.criteria import Bits, Compiles, Criterion, Speed, Verdicts
 from tracetool.workflows.bisect.driver_sources import DriverSource, NotInstalledError, ReinstalledDrivers
 from tracetool.workflows.bisect.journal import BisectOptions, Journal, State, fingerprint, resume, write_state
 from tracetool.workflows.bisect.measurement import NOT_RUN, Measurement, Request
@@ -137,7 +138,7 @@ def _runnable(trace: Trace, options: BisectOptions, notes: list[str]) -> list[in
         cause = trace.dispatches[chosen[0]].unsupported if chosen else "it has none"
         raise UnsupportedError(f"no dispatch of {trace.name or 'the trace'} can be run: {cause}")
     if left_out := sorted(set(chosen) - set(indices)):
-        notes.append(f"{listed(left_out)} did not run: {trace.dispatches[left_out[0]].unsupported}")
+        notes.append(f"{dispatch_list(left_out)} did not run: {trace.dispatches[left_out[0]].unsupported}")
     return indices
 
 
@@ -146,11 +147,11 @@ def _answer(criterion: Criterion, found: Search, notes: list[str]) -> Bisection:
     notes = notes + criterion.notes(found.followed)
     for version, runs in criterion.journal.runs.items():
         if not_run := [index for index, each in runs.items() if each.reason == NOT_RUN]:
-            notes.append(f"{listed(not_run)} did not run on {version}: {NOT_RUN}; --dispatches follows others")
+            notes.append(f"{dispatch_list(not_run)} did not run on {version}: {NOT_RUN}; --dispatches follows others")
     for other in (_change(criterion, boundary) for boundary in found.others):
         where = f"between {other.last_before} and {other.first_after}"
         what = "broke" if other.change == "broke" else "got fixed"
-        notes.append(f"{listed(other.dispatches)} {what} {where}; --dispatches follows that")
+        notes.append(f"{dispatch_list(other.dispatches)} {what} {where}; --dispatches follows that")
     if changes and not criterion.options.every:
         notes += _unexplained(criterion, found)
     steps = _steps(criterion, found.followed)
@@ -164,12 +165,12 @@ def _unexplained(criterion: Criterion, found: Search) -> list[str]:
     notes = []
     if elsewhere := sorted(set(found.followed) - set(boundary.subjects)):
         when = "broke later" if boundary.broke else "got fixed earlier"
-        notes.append(f"{listed(elsewhere)} {when}; --dispatches follows that")
+        notes.append(f"{dispatch_list(elsewhere)} {when}; --dispatches follows that")
     changed = {*found.followed, *(subject for other in found.others for subject in other.subjects)}
     ends = criterion.versions[0], criterion.versions[-1]
     rest = [subject for subject in criterion.subjects() if subject not in changed]
     if failing := [each for each in rest if any((seen := criterion.outcome(end, each)) and seen.level for end in ends)]:
-        notes.append(f"{listed(failing)} failed too, but passed at neither end, and did not count")
+        notes.append(f"{dispatch_list(failing)} failed too, but passed at neither end, and did not count")
     return notes
 
 

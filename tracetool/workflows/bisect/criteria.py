@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Literal
 
 from tracetool.lazy_dataclass import dataclass
+from tracetool.text import dispatch_list
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.results import EXIT_CODES, Verdict, is_failure, worst
 from tracetool.workflows.bisect.driver_sources import DriverSource
@@ -134,7 +135,9 @@ class Bits(Verdicts):
         left_out = defaultdict(list)
         for index in self.indices:
             left_out[self._why_unstable(index)].append(index)
-        return super().notes(subjects) + [f"{listed(each)} left out: {why}" for why, each in left_out.items() if why]
+        return super().notes(subjects) + [
+            f"{dispatch_list(each)} left out: {why}" for why, each in left_out.items() if why
+        ]
 
     def _outcome_of(self, runs: Runs, subject: int) -> Outcome:
         outcome, baseline = super()._outcome_of(runs, subject), self._baseline(subject)
@@ -235,10 +238,3 @@ def _spread(samples: Sequence[float]) -> tuple[float, float]:
     """Bounds the true time. Noise adds time, so of many samples the quickest third tell."""
     ordered = sorted(samples)
     return ordered[0], ordered[len(samples) // 3 if len(samples) >= _MANY_SAMPLES else -1]
-
-
-def listed(indices: Sequence[int]) -> str:
-    """Names the first few of some dispatches."""
-    noun = "dispatches" if len(indices) > 1 else "dispatch"
-    more = f" and {len(indices) - 5:,} more" if len(indices) > 5 else ""
-    return f"{noun} {', '.join(map(str, indices[:5]))}{more}"

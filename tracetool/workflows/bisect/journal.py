@@ -108,5 +108,6 @@ def fingerprint(trace: Trace) -> str:
             parts += kernel.shader.key, kernel.entry, kernel.specialization, kernel.subgroup_size, sorted(kernel.robust)
         parts += each.groups, each.base_group, each.push_constants
         parts += [(b.set, b.binding, b.element, b.memory, b.offset, b.size) for b in each.buffers]
+        parts += [repr((b.image, b.sampler)) for b in each.buffers if b.image or b.sampler]
         parts += [(m.before.key, m.after and m.after.key, m.address, m.allocation) for m in each.memories]
     return digest(msgspec.json.encode(parts)).hex()

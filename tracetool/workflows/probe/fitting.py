@@ -21,10 +21,9 @@ class Sample(NamedTuple):
 
 def same_results(first: Array, second: Array) -> Array:
     """Bit for bit, but a NaN's sign and payload are the device's choice."""
+    bits = f"u{first.itemsize}"
     with np.errstate(invalid="ignore"):
-        return np.asarray((first.view(f"u{first.itemsize}") == second.view(f"u{first.itemsize}")) | (
-            np.isnan(first) & np.isnan(second)
-        ))  # fmt: skip
+        return np.asarray((first.view(bits) == second.view(bits)) | (np.isnan(first) & np.isnan(second)))
 
 
 def share_given(adder: Adder, samples: Sequence[Sample], depth: int) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from tracetool.elements import ElementType
 from tracetool.workflows.suite.case import Random
 from tracetool.workflows.suite.expected import Array
+from tracetool.workflows.suite.inputs import any_bits
 
 Shape = tuple[int, ...]
 
@@ -68,8 +69,7 @@ def operands(kind: str, rng: Random, sizes: tuple[int, int, int], types: tuple[E
     m, n, k = sizes
     shapes = (m, k), (k, n), (m, n)
     if types[0].kind != "float":
-        pairs = zip(shapes, types, strict=True)
-        return Operands(*(rng.integers(0, 1 << t.bits, shape, t.raw_dtype).view(t.dtype) for shape, t in pairs))
+        return Operands(*(any_bits(rng, type, shape) for shape, type in zip(shapes, types, strict=True)))
     a, b, c = (KINDS[kind](rng, *each) for each in zip(shapes, types, (True, True, False), strict=True))
     if kind == "cancelling":
         # Two large products cancel, which leaves what the adder has kept of the small ones, even in an f16 result.

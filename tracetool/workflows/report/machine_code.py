@@ -5,7 +5,6 @@ from dataclasses import replace
 from tracetool.devices.base import Device, RunOptions
 from tracetool.text import printable
 from tracetool.trace.model import Dispatch
-from tracetool.workflows.compile import compile_dispatches
 from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report.content import Content
 
@@ -17,7 +16,7 @@ def with_machine_code(content: Content, published: Dispatch, device: Device) -> 
     """The driver is given only the published dispatch, so its answer holds nothing else of the user's."""
     if device.info.kind in ("reference", "cpu"):
         return content
-    [execution] = compile_dispatches(device, [published], RunOptions(_TIMEOUT))
+    execution = device.run(published, RunOptions(_TIMEOUT, compile_only=True))
     lines = []
     for each in execution.executables:
         lines += [f"; {each.name}", *(f"; {name}: {value}" for name, value in each.statistics.items())]

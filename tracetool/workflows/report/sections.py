@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tracetool.elements import ElementType
 from tracetool.errors import TracetoolError
 from tracetool.spirv.disassembly import instruction_texts
-from tracetool.text import byte_size, plural, printable
+from tracetool.text import byte_size, dimensions, plural, printable
 from tracetool.trace.model import Buffer, Dispatch, Recorder, Shader
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import BufferPattern, Checked, Finding
@@ -33,10 +33,6 @@ def shown(text: str, most: int = _LONGEST_TEXT) -> str:
     return printable(text if len(text) <= most else f"{text[:most]}…")
 
 
-def by(numbers: Iterable[int]) -> str:
-    return "×".join(map(str, numbers))
-
-
 def device_text(recorder: Recorder) -> str:
     driver = " ".join(filter(None, [recorder.driver, recorder.driver_version]))
     parts = [recorder.device, driver and f"driver {driver}", recorder.api_version and f"Vulkan {recorder.api_version}"]
@@ -45,7 +41,11 @@ def device_text(recorder: Recorder) -> str:
 
 
 def groups_text(dispatch: Dispatch) -> str:
-    return f"{by(dispatch.groups)} from {dispatch.base_group}" if any(dispatch.base_group) else by(dispatch.groups)
+    return (
+        f"{dimensions(dispatch.groups)} from {dispatch.base_group}"
+        if any(dispatch.base_group)
+        else dimensions(dispatch.groups)
+    )
 
 
 def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
@@ -54,7 +54,7 @@ def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
         return
     subgroups = f", in subgroups of {kernel.subgroup_size}" if kernel.subgroup_size else ""
     robust = f"; robust access: {', '.join(sorted(kernel.robust))}" if kernel.robust else ""
-    invocations = by(reflection.workgroup_size)
+    invocations = dimensions(reflection.workgroup_size)
     yield "Workgroups", f"{groups_text(dispatch)}, each of {invocations} invocations{subgroups}{robust}"
     matrices = [str(each) for each in reflection.matrices]
     if shapes := [str(each) for each in reflection.products] or matrices:
@@ -64,7 +64,7 @@ def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
 
 def buffers_text(dispatch: Dispatch) -> str:
     def content(each: Buffer) -> str:
-        size = by(each.shape) if each.shape and each.shape[1:] else byte_size(each.size)
+        size = dimensions(each.shape) if each.shape and each.shape[1:] else byte_size(each.size)
         return each.texels_text or f"{dispatch.type_of(each)} {size}"
 
     texts = [f"{each}: {content(each)} {'out' if dispatch.is_written(each) else 'in'}" for each in dispatch.buffers]
