@@ -164,7 +164,7 @@ def _cause(error: Exception) -> str:
 
 
 def _run(work: Callable[[], Awaitable[T]]) -> T:
-    """In a thread of its own, since the caller's may already run an event loop, as a notebook's does."""
+    """Runs a coroutine in a new thread, since the caller's may already run an event loop, as a notebook's does."""
 
     async def started() -> T:
         return await work()

@@ -61,7 +61,7 @@ def without_credentials(text: str) -> str:
 
 
 def _files() -> list[Path]:
-    """In conda's order, where a later file overrides an earlier one."""
+    """The configuration files in conda's order, where a later file overrides an earlier one."""
     roots = [os.environ.get(name) for name in ("CONDA_ROOT", "MAMBA_ROOT_PREFIX")]
     if program := os.environ.get("CONDA_EXE"):
         roots.append(os.path.dirname(os.path.dirname(program)))

@@ -53,14 +53,14 @@ class ElementType:
 
     @property
     def digits(self) -> int:
-        """As many as tell a float type's values apart. 0 for an integer."""
+        """How many decimal digits tell a float type's values apart. 0 for an integer."""
         return {8: 6, 16: 5, 32: 9, 64: 17}[self.bits] if self.kind == "float" else 0
 
     def spell(self, number: float | str) -> str:
         return f"{number:.{self.digits}g}" if isinstance(number, float) else str(number)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the cached dtype, which would make a device's process load ml_dtypes."""
+        """Pickles without the cached dtype, which would make a device's process load ml_dtypes."""
         return ElementType, (self.name, self.kind, self.bits, self.numpy_name)
 
     def __str__(self) -> str:

@@ -79,7 +79,7 @@ def install(spec: str, fetch: Callable[[Path], None] | None = None, source: str 
 
 
 def uninstall(spec: str) -> None:
-    """Also drops the downloads that no other prefix shares, since a prefix is only hard links to those."""
+    """Removes a prefix, and the downloads that no other shares, since a prefix is only hard links to those."""
     with _changing(f"remove {spec}"):
         _begin(prefix_of(spec))
         (prefix_of(spec) / _COMPLETE).unlink(missing_ok=True)
@@ -125,7 +125,7 @@ def _changing(purpose: str) -> Iterator[None]:
 
 
 def _remove_incomplete() -> None:
-    """Only what we began, since TRACETOOL_CACHE may name a folder that holds other things."""
+    """Removes the half-made prefixes that we began. TRACETOOL_CACHE may name a folder that holds other things."""
     for mark in cache_folder().glob(f"packages/*{_CHANGING}"):
         prefix = mark.with_suffix("")
         if not (prefix / _COMPLETE).exists():

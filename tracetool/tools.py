@@ -17,7 +17,7 @@ def run_tool(
     folder: str | None = None,
     memory: int | None = None,
 ) -> "subprocess.CompletedProcess[bytes]":
-    """As `subprocess.run` does it. The tool starts in `folder`, and can read and write no other files.
+    """Runs a tool as `subprocess.run` does. It starts in `folder`, and can read and write no other files.
 
     `memory` bounds what it can allocate.
     """

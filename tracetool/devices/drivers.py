@@ -167,7 +167,7 @@ def machine_may_have_drivers() -> bool:
 
 
 def machine_environment() -> dict[str, str]:
-    """For an application on the machine's drivers. Without a loader there are no layers: ncnn loads a driver itself."""
+    """Variables for an application on the machine's drivers. Without a loader, as in ncnn, no layer is loaded."""
     return own_loader_environment() if not machine_has_loader() and machine_may_have_drivers() else {}
 
 
@@ -199,7 +199,7 @@ def device_filter_environment(vendor: int, device: int, driver: int | None = Non
 
 
 def _driver_list(files: str) -> str:
-    """With exactly one file in the list, ncnn loads the driver itself, past the loader and every layer."""
+    """The list with a separator at its end. Given exactly one file, ncnn loads it past the loader and every layer."""
     return files.rstrip(os.pathsep) + os.pathsep
 
 

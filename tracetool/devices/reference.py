@@ -18,7 +18,7 @@ class ReferenceDevice(Device):
 
     @property
     def info(self) -> DeviceInfo:
-        """It lists no matrix shapes, since it has them all."""
+        """Lists no matrix shapes, since the reference has them all."""
         name = f"reference@{self.model.name}" if self.model else "reference"
         return DeviceInfo(
             name, "reference", "tracetool", subgroup_size=DEFAULT_SUBGROUP_SIZE, subgroup_sizes=SUBGROUP_SIZES

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def names_reference(spec: str | None) -> bool:
-    """With or without an arithmetic model."""
+    """Whether `spec` names the reference, with or without an arithmetic model."""
     return spec is not None and spec.partition("@")[0] == "reference"
 
 

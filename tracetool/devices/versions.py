@@ -55,7 +55,7 @@ class VersionRange:
         return VersionRange(found["family"] or "", first, last)
 
     def pick(self, versions: Iterable[str]) -> list[str]:
-        """Those in the range, oldest first, as `family@version`."""
+        """The versions in the range, oldest first, as `family@version`."""
         inside = [
             version
             for version in set(filter(is_version, versions))

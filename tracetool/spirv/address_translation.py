@@ -65,7 +65,7 @@ class _Translator(Builder):
         return []
 
     def _translated(self, pointer: Instruction) -> int:
-        """Its access chains are repeated from a moved base, since they carry the layout of a struct's matrices."""
+        """The pointer at its actual address. Its access chains are repeated, since they carry matrices' layouts."""
         recorded = self.emit("OpConvertPtrToU", self._u64, pointer.id)
         actual = self.call("lookup", self._u64, [(recorded, self._u64)], self._lookup)
         chains = []

@@ -81,7 +81,7 @@ class Builder:
         self.declare("OpDecorate", id, grammar.value_of("Decoration", decoration), *parameters)
 
     def scalar_type(self, element: ElementType) -> int:
-        """Its capability is the caller's to declare."""
+        """The type of a scalar. Its capability is the caller's to declare."""
         if element.kind != "float":
             return self.declare("OpTypeInt", element.bits, int(element.kind == "signed"))
         encodings = (name for name, encoded in types.ENCODINGS.items() if encoded == element.name)
@@ -96,7 +96,7 @@ class Builder:
         return self.declare("OpTypeBool")
 
     def array_type(self, item: int, length: int = 0, stride: int = 0) -> int:
-        """Without a length, a runtime array. Only an array in a block has a stride."""
+        """A new array type, which without a length is a runtime array. Only an array in a block has a stride."""
         if length:
             array = self.distinct("OpTypeArray", item, self.constant(length))
         else:
@@ -178,7 +178,7 @@ def free_binding(module: Module) -> tuple[int, int]:
 
 
 def with_interface(module: Module, entry: str, added: Sequence[int]) -> Module:
-    """With these resource variables in an entry point's interface, and without the variables that are gone."""
+    """The module with these resource variables in an entry point's interface, and without those that are gone."""
     function = module.entry_point(entry).function
 
     def renewed(each: Instruction) -> Instruction:

@@ -15,7 +15,7 @@ Constant: TypeAlias = int | tuple["Constant", ...]
 
 
 def _quotient(a: int, b: int) -> int:
-    """Rounded towards zero. Dividing by zero is undefined, and shaders do it in branches that they do not take."""
+    """Divides towards zero. Dividing by zero is undefined, and shaders do it in branches that they do not take."""
     return 0 if b == 0 else abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
 
 

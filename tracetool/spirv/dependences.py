@@ -149,7 +149,7 @@ class Dependences:
         return bool(definition and definition.type and self.module.definition(definition.type).op in _IMAGES)
 
     def places(self, pointer: int) -> Places:
-        """Nothing, for an id that is neither a pointer nor an image."""
+        """The places that a pointer or an image may reach. Nothing, for any other id."""
         if pointer not in self._places:
             roots = closure([pointer], self._sources) if self.is_pointer(pointer) or self._is_image(pointer) else ()
             self._places[pointer] = frozenset().union(*map(self._own_places, roots))

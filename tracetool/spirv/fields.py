@@ -30,7 +30,7 @@ class Field(NamedTuple):
 def block_fields(
     module: Module, entry: str, specialization: tuple[tuple[int, int], ...], slot: tuple[int, int] | None = None
 ) -> tuple[Field, ...]:
-    """Of the block at this set and binding, or of the push constants."""
+    """The fields of the block at this set and binding, or of the push constants."""
     specialized = Specialized(module, dict(specialization), matrix_length=lambda _: 1)
     for id in usage_of(module, module.entry_point(entry).function).variables:
         storage = storage_of(module.definition(id))

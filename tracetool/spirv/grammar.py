@@ -66,7 +66,7 @@ def is_mask(kind: str) -> bool:
 
 
 def name_of(kind: str, value: int) -> str:
-    """For example, `name_of("StorageClass", 12)` is "StorageBuffer"."""
+    """The name of an enumerant: `name_of("StorageClass", 12)` is "StorageBuffer"."""
     return enumeration(kind).names.get(value) or f"#{value}"
 
 

@@ -19,7 +19,7 @@ _NUMERIC = {"": "UNORM", "Snorm": "SNORM", "f": "SFLOAT", "i": "SINT", "ui": "UI
 
 
 def image_type(module: Module, definition: Instruction) -> ImageType | None:
-    """That of an OpTypeImage or an OpTypeSampledImage."""
+    """What an OpTypeImage or an OpTypeSampledImage declares. None for any other type."""
     if definition.op == "OpTypeSampledImage":
         definition = module.definition(definition.image_type)
     if definition.op != "OpTypeImage":

@@ -69,7 +69,7 @@ def first_overlap(specialized: Specialized) -> str | None:
 
 
 def _extent(type: types.Type) -> int:
-    """Without the padding after an array's last item."""
+    """A type's size without the padding after an array's last item."""
     if isinstance(type, types.Array):
         return (type.length - 1) * type.stride + _extent(type.item)
     return type.size

@@ -67,7 +67,7 @@ class Loop:
 
     @cached_property
     def tests(self) -> tuple[Test, ...]:
-        """Nothing unless every exit is one."""
+        """The loop's exits as comparisons of a changing integer with a fixed one. Nothing unless all are."""
         found = [self._test(block, inside) for block, inside in self._exits]
         return tuple(filter(None, found)) if all(found) else ()
 
@@ -118,7 +118,7 @@ class Loop:
         return {block.label: part for part, _ in self._parts for block in part}
 
     def _inputs(self, values: Iterable[int], labels: Iterable[int] = ()) -> Inputs | None:
-        """For these values, and for whether these blocks run."""
+        """What these values depend on, and what decides whether these blocks run."""
         module, found, seen = self._module, Inputs(), set()
         part_of = dict(self._part_of)
         pending, blocks = list(values), list(labels)
@@ -152,7 +152,7 @@ class Loop:
         return found
 
     def _stores_behind(self, load: Instruction, found: Inputs) -> list[tuple[int, Instruction]] | None:
-        """Those of the loop that a load may see. None if that is not all that changes its result."""
+        """The loop's stores that a load may see. None if more than those changes its result."""
         module = self._module
         root = root_of(module, load.pointer)
         storage = storage_at(module, root)
@@ -216,7 +216,7 @@ class Loop:
         return tuple(found)
 
     def _name(self, id: int) -> int:
-        """For a load of a whole variable inside the loop, that variable."""
+        """The variable, if the id is a load of a whole one inside the loop. Otherwise the id."""
         each = self._module.definition(id)
         is_whole = each.op == "OpLoad" and self._module.definition(each.pointer).op not in CHAINS
         return int(each.pointer) if is_whole and id in self._block_of else id
@@ -224,7 +224,7 @@ class Loop:
 
 @lru_cache(maxsize=32)
 def loops_of(module: Module) -> Mapping[int, Loop]:
-    """By the label of the header."""
+    """The module's loops, by the label of the header."""
     found = {}
     for function in module.functions.values():
         if any(each.op == "OpLoopMerge" for each in function.body):

@@ -21,7 +21,7 @@ class Encoding:
 
     @cached_property
     def numbers(self) -> tuple[float, ...]:
-        """By bit pattern."""
+        """The value of each bit pattern."""
         return tuple(map(self._number, range(1 << self.bits)))
 
     @property

@@ -168,7 +168,7 @@ class Reflection:
 
     @property
     def has_nv_matrices(self) -> bool:
-        """Those of SPV_NV_cooperative_matrix, for which a device has a list of shapes of their own."""
+        """Whether it uses SPV_NV_cooperative_matrix, for which a device has a separate list of shapes."""
         return "CooperativeMatrixNV" in self.capabilities
 
     @property

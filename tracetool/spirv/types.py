@@ -27,7 +27,7 @@ class Type:
 
 
 class Bool(Type):
-    """It takes 4 bytes, as Vulkan counts it in workgroup memory."""
+    """A Boolean takes 4 bytes, as Vulkan counts it in workgroup memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class CooperativeVector(Sequential):
 
 
 class Matrix(Sequential):
-    """Its items are columns. As a struct's member it has that member's layout, which may spread a column out."""
+    """A sequence of columns. As a struct's member it has that member's layout, which may spread a column out."""
 
 
 class Array(Sequential):
@@ -67,7 +67,7 @@ class Array(Sequential):
 
 
 class RuntimeArray(Sequential):
-    """Its length and size are 0."""
+    """An array whose length and size are 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class Struct(Type):
-    """Its size is the end of its last member, without padding."""
+    """A struct, whose size is the end of its last member, without padding."""
 
     members: tuple[Member, ...] = field(repr=False)
 
@@ -94,7 +94,7 @@ class Pointer(Type):
 
 @dataclass(frozen=True, eq=False)
 class CooperativeMatrix(Type):
-    """Its size is that of the whole matrix, over all invocations."""
+    """A cooperative matrix, whose size is that of the whole matrix, over all invocations."""
 
     item: Scalar
     rows: int

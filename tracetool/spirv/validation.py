@@ -55,7 +55,7 @@ def validate(code: bytes) -> Validation:
 
 @cache
 def _why_missing() -> str:
-    """Remembered, so that a machine without a network fails to fetch it only once."""
+    """Why there is no spirv-val. Cached, so that a machine without a network fails to fetch it only once."""
     try:
         toolchain.program("spirv-val")
     except TracetoolError as error:

@@ -15,7 +15,7 @@ def is_local_size(instruction: Instruction) -> bool:
 
 
 def with_literal_size(module: Module, entry: str, size: tuple[int, int, int]) -> Module:
-    """With `size` as the entry point's LocalSize, in place of its LocalSize or LocalSizeId."""
+    """The module with `size` as the entry point's LocalSize, in place of its LocalSize or LocalSizeId."""
     function = module.entry_point(entry).function
     instructions = (
         local_size(function, size) if is_local_size(each) and each.entry_point == function else each

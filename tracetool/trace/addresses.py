@@ -42,7 +42,7 @@ def pointer_slots(dispatch: Dispatch) -> Slots:
 
 
 def _table_slots(dispatch: Dispatch, table: Buffer) -> Slots:
-    """Those of a dispatch from `address_table.translated`."""
+    """The pointer slots of a dispatch from `address_table.translated`."""
     indices = {memory.address: index for index, memory in enumerate(dispatch.memories) if memory.size}
     content, found = dispatch.bytes_of(table, before=True), []
     for offset in range(8 * ACTUAL, table.size - 7, 8 * COLUMNS):

@@ -164,7 +164,7 @@ class _Folder(Bundle):
         return open(place, "rb", opener=access.open_file)
 
     def _read(self, place: str, size: int) -> bytes:
-        """With half the system calls of `open`. Each hands over the GIL, which is slow with a thread on every core."""
+        """Reads with half the system calls of `open`. Each hands over the GIL, which is slow among many threads."""
         file = access.open_file(place)
         try:
             content = b""

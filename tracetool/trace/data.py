@@ -142,7 +142,7 @@ class Overlay(Data):
 
 
 def differing_chunks(first: Data, second: Data) -> list[int]:
-    """Their numbers, for data of one size."""
+    """The numbers of the chunks in which two data of one size differ."""
     pairs = () if first is second else zip(first.chunk_digests(), second.chunk_digests(), strict=True)
     return [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
 
@@ -170,7 +170,7 @@ def for_chunks(size: int, job: Callable[[slice], T]) -> list[T]:
 
 
 def for_each(items: Sequence[Item], job: Callable[[Item], T]) -> list[T]:
-    """For jobs of a chunk or a few. Hashing, compression, copying and file access release the GIL: all cores."""
+    """Maps jobs of a chunk or a few over all cores. Hashing, compression, copying and file access release the GIL."""
     if len(items) < 3:
         return [job(item) for item in items]
     waiting = iter(list(enumerate(items)))
@@ -194,7 +194,7 @@ def for_each(items: Sequence[Item], job: Callable[[Item], T]) -> list[T]:
 
 @cache
 def thread_count() -> int:
-    """For work on chunks. More would only queue for the GIL."""
+    """How many threads work on chunks. More would only queue for the GIL."""
     return min(os.cpu_count() or 1, 8)
 
 

@@ -76,7 +76,7 @@ def padded_to_words(content: bytes) -> bytes:
 
 
 def encodable(text: str) -> str:
-    """Without the lone surrogates by which Python keeps bytes that are not UTF-8."""
+    """The text without the lone surrogates by which Python keeps bytes that are not UTF-8."""
     return text.encode(errors="replace").decode()
 
 
@@ -186,7 +186,7 @@ def _flow(value: Any, key: object = "") -> str:
 
 @lru_cache(maxsize=1024)
 def _text(text: str) -> str:
-    """As a YAML scalar on one line."""
+    """The text as a YAML scalar on one line."""
     if re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and text.lower() not in _YAML_WORDS:
         return text
     quoted = yaml.dump(encodable(text), Dumper=yaml.CSafeDumper, default_style='"', width=1 << 30, allow_unicode=True)

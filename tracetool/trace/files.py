@@ -33,7 +33,7 @@ class File(Data):
     """A raw file as it is, or an array as little-endian values in row-major order."""
 
     def __init__(self, bundle: Bundle, name: str, is_raw: bool = False) -> None:
-        """With `is_raw`, it is taken as it is, whatever it looks like."""
+        """With `is_raw`, the file is taken as it is, whatever it looks like."""
         self._bundle = bundle
         self.name = name
         # NumPy would read as much as a header claims before it refuses a long one.

@@ -15,7 +15,7 @@ def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
 
 
 def failure_kind(text: str) -> FailureKind:
-    """From the words that version 0.2.0 used. A hand-written `failure` without a kind is read in the same way."""
+    """The kind of a failure, from the words that version 0.2.0 used. Also for a hand-written one without a kind."""
     if text.startswith(("no answer", "the reference did not finish")):
         return "timeout"
     if re.search(r"the (application (was stopped|exited|died of SIG(KILL|TERM|INT|HUP|PIPE))|process ended)", text):

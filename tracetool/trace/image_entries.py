@@ -54,7 +54,7 @@ def read_view(
 
 
 def _check_shape(view: ImageView, shape: tuple[int, ...] | None) -> None:
-    """With width and height exchanged, the bytes would fit too."""
+    """Refuses an array with width and height exchanged, whose bytes would fit too."""
     other = view_of_shape(view.type, view.format, shape) if shape else None
     if other and other.size == view.size and other.shape != view.shape:
         extent = list(other.image.extent[: other.image.dimensions])

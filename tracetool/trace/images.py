@@ -65,7 +65,7 @@ class Image:
         return max(width >> level, 1), max(height >> level, 1), max(depth >> level, 1)
 
     def blocks_of(self, level: int) -> Extent:
-        """Like `extent_of`, in the blocks of a compressed format."""
+        """A level's extent in the blocks of a compressed format."""
         (width, height, depth), (across, down) = self.extent_of(level), self.format.block
         return -(-width // across), -(-height // down), depth
 
@@ -113,14 +113,14 @@ class ImageView:
 
     @property
     def size(self) -> int:
-        """Up to its last texel. A view of several levels but not all layers has others' texels in between."""
+        """Its bytes up to its last texel. A view of several levels but not all layers has others' in between."""
         return self.offset_of(self.levels - 1, self.layers)
 
     def extent_of(self, level: int = 0) -> Extent:
         return self.image.extent_of(self.base_level + level)
 
     def offset_of(self, level: int, layer: int = 0) -> int:
-        """In the descriptor's range."""
+        """Where a level's layer starts in the descriptor's range."""
         return self.image.offset_of(self.base_level + level, self.base_layer + layer) - self.start
 
     def range_of(self, level: int) -> slice:
@@ -135,7 +135,7 @@ class ImageView:
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """That of the whole range, which has one only if it is a single level."""
+        """The shape of the whole range, which has one only if it is a single level."""
         return self.shape_of() if self.levels == 1 else None
 
     def __str__(self) -> str:

@@ -108,7 +108,7 @@ class Kernel:
 
     @property
     def has_64bit_indexing(self) -> bool:
-        """By the pipeline's flag or by the shader's execution mode, which mean the same."""
+        """Whether the pipeline's flag or the shader's execution mode asks for it. They mean the same."""
         return self.indexing_64bit or "Shader64BitIndexingEXT" in self.shader.module.entry_point(self.entry).modes
 
     @property

@@ -242,7 +242,7 @@ class _StoredEvents(LazySequence[Event]):
         super().__init__(count, self._event)
 
     def __iter__(self) -> Iterator[Event]:
-        """Only this can check that the dispatches come in order."""
+        """Yields the events, and checks that the dispatches come in order, which random access cannot."""
         seen = 0
         for index in range(len(self)):
             event = self._event(index, seen)

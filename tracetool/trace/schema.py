@@ -236,7 +236,7 @@ def validate(document: Any) -> Manifest:
 
 
 def json_schema() -> dict[str, Any]:
-    """For editors. `python -m tracetool.trace.schema` prints it."""
+    """The JSON Schema of trace.yaml, for editors. `python -m tracetool.trace.schema` prints it."""
     _, definitions = msgspec.json.schema_components([Manifest])
     manifest = definitions.pop("Manifest") | {"title": "tracetool trace", "patternProperties": {"^x-": {}}}
     # A define may have no value.

@@ -43,14 +43,14 @@ class Access:
 
 
 def first_scope(stages: int) -> int:
-    """These stages, and the logically earlier ones."""
+    """The first synchronization scope: these stages, and the logically earlier ones."""
     if stages & (Stage.ALL | Stage.BOTTOM):
         return ~Stage.HOST
     return _with_parts(stages) | (Stage.INDIRECT if stages & (Stage.COMPUTE | Stage.GRAPHICS) else 0)
 
 
 def second_scope(stages: int) -> int:
-    """These stages, and the logically later ones."""
+    """The second synchronization scope: these stages, and the logically later ones."""
     if stages & (Stage.ALL | Stage.TOP):
         return ~Stage.HOST
     stages = _with_parts(stages)

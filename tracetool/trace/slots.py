@@ -66,7 +66,7 @@ class Slots:
 
     @property
     def memories(self) -> list[int]:
-        """Those that they point into."""
+        """The memories that the slots point into."""
         return list(np.unique(self.rows["memory"]).tolist())
 
     @property
@@ -88,7 +88,7 @@ def grouped(numbers: Positions) -> Iterator[tuple[int, Positions]]:
 
 
 def union(*parts: Rows) -> Rows:
-    """In the order of their low words. Of several rows with the same one, the first stays."""
+    """All rows, in the order of their low words. Of several with the same one, the first stays."""
     rows = np.concatenate([NO_ROWS, *parts])
     return np.take(rows, np.unique(rows["low"], return_index=True)[1])
 

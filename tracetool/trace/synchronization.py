@@ -59,7 +59,7 @@ class Shortfall(NamedTuple):
 
 @dataclass(slots=True)
 class _Signal:
-    """It follows what its queue was given before `position`. That is the end of a batch, so it is known only later."""
+    """A signal of what its queue was given before `position`. That is a batch's end, so it is known only later."""
 
     queue: int
     position: int = END
@@ -254,7 +254,7 @@ class Synchronization:
                 self._host_wait(position, None)
 
     def shortfall(self, earlier: Operation, later: Operation, chosen: ByteSet) -> Shortfall | None:
-        """For bytes that both touch and one writes. `later` comes after all the events so far."""
+        """How the order falls short, for bytes that both touch and one writes. `later` follows all events so far."""
         if earlier.position < self._complete[earlier.queue]:
             return None
         if earlier.barrier and later.barrier and earlier.queue == later.queue:  # A queue changes layouts in order.
@@ -309,7 +309,7 @@ class Synchronization:
         )
 
     def _host_wait(self, position: int, source: _Signal | None) -> None:
-        """Without a source it stands for any wait whose signal is unknown, which may follow all the work so far."""
+        """Notes a wait of the host. Without a source its signal is unknown, and may follow all the work so far."""
         self._host_waits[source.queue if source else None] = position
         if source is None:
             self._links.append(_Link(position, None, _HOST, ()))

@@ -118,12 +118,12 @@ class TableWriter:
 
 
 def no_room(count: int, what: str) -> OSError:
-    """Like a full disk, a reader's limit stops the writer, and leaves what was added as a trace that can be read."""
+    """The error at a reader's limit. As on a full disk, the writer stops, and what it has added can be read."""
     return OSError(errno.EFBIG, f"a trace has room for only {count:,} of these {what}")
 
 
 def _records(page: bytes) -> list[bytes]:
-    """Without one at the end that a killed writer left unfinished."""
+    """The records of a page, without one at the end that a killed writer left unfinished."""
     records, end = [], 0
     while (start := end + _LENGTH.size) < len(page):
         end = start + _LENGTH.unpack_from(page, end)[0]

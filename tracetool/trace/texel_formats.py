@@ -66,7 +66,7 @@ class TexelFormat:
 
 @cache
 def texel_format(name: str) -> TexelFormat:
-    """By Vulkan's name, such as R8G8B8A8_UNORM. An image has one aspect or plane, so formats with several are none."""
+    """The format with this Vulkan name, such as R8G8B8A8_UNORM. None has several aspects or planes, as no image has."""
     name = re.sub(r"^(ASTC_\d+)X", r"\1x", name.upper().removeprefix("VK_FORMAT_"))
     if match := _COMPRESSED.fullmatch(name):
         block = int(match[2] or 4), int(match[3] or 4)

@@ -29,7 +29,7 @@ _TYPE_NAMES = {
 
 
 def element_type(name: str) -> ElementType:
-    """By our name for it, NumPy's or GLSL's."""
+    """The element type with this name: ours, NumPy's or GLSL's."""
     if name.lower() not in _TYPE_NAMES:
         raise TraceError(f"{name!r} is not a type; use one of {' '.join(ELEMENT_TYPES)}")
     return _TYPE_NAMES[name.lower()]

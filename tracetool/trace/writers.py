@@ -113,7 +113,7 @@ class Writers:
         return self
 
     def sources(self, allocation: int, chosen: ByteSet) -> Iterator[Source]:
-        """By the events alone, so without reading any data."""
+        """Who last wrote these bytes, by the events alone, so without reading any data."""
         for label, part in self._written[allocation].split(chosen):
             # In a trace that does not say how an allocation came to be, its content is given.
             write = self._writes[label] if label >= 0 else Write("host", -1, allocation)
@@ -129,7 +129,7 @@ class Writers:
                     yield Source(piece, write._replace(host_at=host_at))
 
     def sources_of(self, dispatch: Dispatch, memory: int, chosen: ByteSet) -> Iterator[Source]:
-        """For bytes of a memory of the dispatch that runs next. Offsets, and so `shift`, count in that memory.
+        """Who last wrote bytes of a memory of the next dispatch. Offsets, and so `shift`, count in that memory.
 
         Where the host may have written over a dispatch's values or a fill, the recorded contents tell whether it did.
         """

@@ -19,7 +19,7 @@ _LAST_FOR_A_JOB = 4
 
 
 def jobs_for(dispatches: Iterable[Dispatch]) -> int:
-    """As many as the cores allow, and as fit in memory if each has the largest dispatch."""
+    """How many processes the cores allow, and fit in memory if each has the largest dispatch."""
     count, tasks, largest = 0, 0, list[tuple[int, int, Dispatch]]()
     for count, each in enumerate(dispatches, 1):
         size = sum(memory.size for memory in each.memories)
@@ -32,7 +32,7 @@ def jobs_for(dispatches: Iterable[Dispatch]) -> int:
 
 
 def in_order_for(dispatches: Sequence[Dispatch], indices: Sequence[int], jobs: int) -> list[int]:
-    """Of the last ones, those with the most MiB of input come first, so that the jobs end together."""
+    """The order of checking. Among the last, those with the most input come first, so that the jobs end together."""
 
     def input_size(index: int) -> int:
         each = dispatches[index]

@@ -67,7 +67,7 @@ def push_constants_of(dispatch: Dispatch) -> list[FieldValue]:
 
 
 def uniforms_of(dispatch: Dispatch, buffer: Buffer) -> list[FieldValue]:
-    """Nothing for a storage buffer."""
+    """The fields of a uniform block, with their values. Nothing for a storage buffer."""
     resource = dispatch.resource_of(buffer)
     if not resource or resource.kind != "uniform":
         return []

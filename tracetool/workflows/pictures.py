@@ -63,7 +63,7 @@ def colors_of(view: ImageView, images: Sequence[NDArray[Any]]) -> tuple[list[Byt
 
 
 def png(colors: Bytes) -> bytes:
-    """Of rows, columns and RGB."""
+    """The PNG file of an array of rows, columns and RGB."""
 
     def chunk(content: bytes) -> bytes:
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))

@@ -54,12 +54,12 @@ class Pool:
 
     @classmethod
     def of_threads(cls, jobs: int) -> Self:
-        """For tasks that wait for a subprocess, such as a compiler."""
+        """A pool for tasks that wait for a subprocess, such as a compiler."""
         return cls([Worker() for _ in range(max(jobs, 1))])
 
     @classmethod
     def of_processes(cls, jobs: int) -> Self:
-        """For tasks that need the interpreter. They and their results are pickled. One job means this process."""
+        """A pool for tasks that need the interpreter. They and their results are pickled. One job: this process."""
         return cls([ProcessWorker() for _ in range(jobs)] if jobs > 1 else [Worker()])
 
     @classmethod

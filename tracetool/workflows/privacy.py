@@ -161,7 +161,7 @@ def _public_kernel(kernel: Kernel) -> Kernel:
 
 @lru_cache(maxsize=256)
 def _public_shader(shader: Shader, entry: str) -> Shader:
-    """Of the debug information, only line numbers and their files' names are kept, since findings point at them."""
+    """The shader without debug information, but for line numbers and file names, at which findings point."""
     module = shader.module
     builder = Builder(module, lambda each: not (_has_private_text(each) or _is_debug(module, each)))
     for number, each in enumerate(module.entry_points):

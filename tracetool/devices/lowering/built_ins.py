@@ -38,7 +38,7 @@ def lanes_below(code: Rewriter, count: int) -> list[int]:
 
 
 def has_subgroup_scope(code: Rewriter, instruction: Instruction) -> bool:
-    """Of a barrier: its execution scope, or its memory scope if it has no other."""
+    """Whether a barrier's execution scope, or its memory scope if it has no other, is the subgroup."""
     scope = instruction.execution if instruction.op == "OpControlBarrier" else instruction.memory
     return code.values.integer(scope) == SUBGROUP_SCOPE
 

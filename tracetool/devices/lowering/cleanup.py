@@ -32,7 +32,7 @@ def _decorated(annotation: Instruction) -> int:
 
 
 def renamed(module: Module, instruction: Instruction, names: Mapping[int, int]) -> Instruction:
-    """With other ids for its type and among its operands."""
+    """The instruction with other ids for its type and among its operands."""
     operands = instruction.operands
     if not names.keys().isdisjoint(operands):
         pairs = zip(operands, module.operand_kinds(instruction), strict=True)
@@ -64,7 +64,7 @@ def _merge_types(module: Module) -> Module:
 
 
 def _with_interface(module: Module, entry: Instruction) -> Instruction:
-    """From SPIR-V 1.4 on it lists every variable, and before that the inputs."""
+    """The entry point with its interface renewed: every variable from SPIR-V 1.4 on, and before that the inputs."""
     variables = module.declared(*VARIABLES)
     listed = [each.id for each in variables if module.header.version >= (1, 4) or storage_of(each) == "Input"]
     head = entry.operands[: len(entry.operands) - len(entry.interface)]

@@ -63,7 +63,7 @@ class CoreForms(Rewriter):
             self.code.append(instruction)
 
     def _dot(self, instruction: Instruction) -> None:
-        """In f32, where the products are exact. The accumulator comes last, and the sum is rounded once."""
+        """A mixed dot product in f32, where products are exact. The accumulator comes last, and it rounds once."""
         f32 = self.scalar_type(F32)
 
         def widened(value: int) -> list[int]:
@@ -80,7 +80,7 @@ class CoreForms(Rewriter):
         self.define(instruction, self.emit("OpFConvert", instruction.type, total) if is_narrow else total)
 
     def _barrier(self, half: Instruction) -> None:
-        """To arrive only releases, and the wait becomes a whole barrier. That orders more, and never less."""
+        """Half a split barrier: arriving only releases, and waiting is a whole barrier. That never orders less."""
         if "Wait" in half.op:
             self.emit("OpControlBarrier", 0, *half.operands)
         elif self.values.integer(half.semantics) & _RELEASE:

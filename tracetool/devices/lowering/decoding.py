@@ -121,7 +121,7 @@ class Decoders:
         return self.code.source.function(function).body
 
     def _callees(self, function: int) -> set[int]:
-        """With the functions for reductions and per-element operations, but without decode functions."""
+        """The functions that it calls, for reductions and per-element operations too, but not to decode."""
         calls = (each for each in self._body(function) if each.op != "OpCooperativeMatrixLoadTensorNV")
         return {id for each in calls for id in self.code.source.used_ids(each)} & self.code.source.functions.keys()
 

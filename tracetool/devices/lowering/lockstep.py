@@ -38,7 +38,7 @@ class SyncPoints(Protocol):
 
 
 def find_synchronizing_functions(module: Module, is_sync_point: Callable[[Instruction], bool]) -> set[int]:
-    """Those with a sync point, and those that call them."""
+    """The functions with a sync point, and those that call them."""
     callers = defaultdict(set)
     for id, function in module.functions.items():
         for each in function.body:
@@ -128,7 +128,7 @@ class Lockstep:
         code.label(after)
 
     def _block(self, block: Block, inner: Sequence[Block] = (), after: int | None = None) -> None:
-        """With `after`, the block heads a construct that stays whole: `inner`, which ends at that place."""
+        """Writes a block. With `after`, it heads a construct that stays whole: `inner`, which ends at that place."""
         code, pieces = self.code, self._pieces(block)
         result: tuple[Instruction, int] | None = None
         for instructions, sync_point in pieces:

@@ -73,7 +73,7 @@ class Tile:
             yield code.emit("OpIMul", code.u32, code.with_constant("OpIAdd", first, line), self.stride)
 
     def _pointers(self, start: int) -> Iterator[tuple[int, types.Type]]:
-        """To the whole pointees of a run, or else to its scalars."""
+        """Pointers to the whole pointees of a run, or else to its scalars."""
         code = self.code
         is_whole = self.run_size % self.pointee.size == 0
         count = self.run_size // (self.pointee.size if is_whole else self.scalar.size)
@@ -159,7 +159,7 @@ class ArrayElements:
         return code.resize(shifted, bits, self.element)
 
     def store(self, position: int, value: int) -> None:
-        """For shared memory."""
+        """Stores an element into shared memory."""
         code, pointers = self.code, list(self._pointers(position))
         if self.element.size >= self.scalar.size:
             for pointer, scalar in zip(pointers, regroup(code, [value], self.element, self.scalar), strict=True):
@@ -181,7 +181,7 @@ class ArrayElements:
         return self.code.with_constant("OpIMul", part, self.element.bits)
 
     def _pointers(self, position: int) -> Iterator[int]:
-        """To the scalars that an element lies in."""
+        """Pointers to the scalars that an element lies in."""
         by, count = self.code.with_constant, max(self.element.size // self.scalar.size, 1)
         first = by("OpIMul", by("OpUDiv", position, max(self.scalar.size // self.element.size, 1)), count)
         for index in range(count):

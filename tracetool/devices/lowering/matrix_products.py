@@ -67,7 +67,7 @@ class Product:
         return self.code.emit(op, self.code.number_type(result), value)
 
     def _saturating_add(self, product: int, addend: int) -> int:
-        """To the range of the result. A product outside that range is undefined, so only this sum can overflow."""
+        """The sum, clamped to the result's range. A product outside that is undefined, so only this can overflow."""
         code, type, bits = self.code, self.type, self.result.bits
 
         def constant(number: int) -> int:

@@ -71,7 +71,7 @@ class Microscaling(Rewriter):
         return converted
 
     def _decoder(self, encoding: Encoding, bits: int) -> int:
-        """To f32, which holds each of them exactly."""
+        """Converts the bits to f32, which holds each value exactly."""
         f32, by = self.scalar_type(F32), self.with_constant
         if encoding.name == "e8m0":
             power = self.extended("UMax", self.u32, by("OpShiftLeftLogical", bits, 23), self.constant(1 << 22))

@@ -164,13 +164,13 @@ class Rewriter(Builder):
         self.emit("OpControlBarrier", 0, *map(self.constant, (scope, WORKGROUP_SCOPE, semantics)))
 
     def number_type(self, element: ElementType) -> int:
-        """With the capability to compute in it."""
+        """A scalar type, with the capability to compute in it."""
         if element.name in _ARITHMETIC:
             self.capability(_ARITHMETIC[element.name])
         return self.scalar_type(element)
 
     def stored_type(self, element: ElementType) -> int:
-        """With the capabilities to compute in it, and to keep it in a storage buffer."""
+        """A scalar type, with the capabilities to compute in it and to keep it in a storage buffer."""
         type = self.number_type(element)
         if element.bits in (8, 16):
             self.capability(f"StorageBuffer{element.bits}BitAccess")
@@ -190,7 +190,7 @@ class Rewriter(Builder):
         return self.emit(op, self.boolean, value, self.constant(number))
 
     def select(self, condition: int, then: int, otherwise: int) -> int:
-        """Between two u32."""
+        """An OpSelect between two u32."""
         return self.emit("OpSelect", self.u32, condition, then, otherwise)
 
     def extended(self, name: str, type: int, *arguments: int) -> int:
@@ -213,7 +213,7 @@ class Rewriter(Builder):
         return [self.emit("OpCompositeExtract", item, value, index) for index in range(count)]
 
     def components(self, value: int, type: types.Type) -> list[int]:
-        """Of a vector. A scalar is its own."""
+        """The components of a vector. A scalar is its own."""
         return self.split(value, type.item.id, type.length) if isinstance(type, types.Vector) else [value]
 
     def compose(self, type: types.Type, components: Iterable[int]) -> int:

@@ -84,7 +84,7 @@ class SmallFloats(Rewriter):
         return any(_is_small(element_of(type)) for type in ends)
 
     def _source_type(self, instruction: Instruction) -> types.Type:
-        """Of a conversion's only operand, or a dot product's first."""
+        """The type of a conversion's only operand, or of a dot product's first."""
         value, *_ = instruction.operands
         return self.values.type_of(value)
 
@@ -94,7 +94,7 @@ class SmallFloats(Rewriter):
         super().fold(constant)
 
     def _convert(self, value: int, source: ElementType, result: ElementType, instruction: Instruction) -> int:
-        """Through f32, which holds every small float exactly."""
+        """Converts by way of f32, which holds every small float exactly."""
         if (source.name, result.name) == ("e5m2", "f16"):
             # Its subnormals must survive, and a device may flush those that a conversion to f16 yields.
             high_byte = self.with_constant("OpShiftLeftLogical", self.resize(value, unsigned(8), U32), 8)

@@ -103,7 +103,7 @@ class StagedOperations:
     def _line_totals(
         self, matrix: Matrix, block: Block, elements: LocalArray, axis: int, function: int, wanted: Block
     ) -> LocalArray:
-        """Of the lines that cross `wanted`. All combine the parts of a line in one order, and so get the same bits."""
+        """Reduces the lines that cross `wanted`. All combine a line's parts in one order, and get the same bits."""
         code, by, other = self.code, self.code.with_constant, 1 - axis
         steps, holders = (block.size[COLUMNS], 1), block.matrix[other] // block.size[other]
         parts, totals = (

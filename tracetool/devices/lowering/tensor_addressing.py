@@ -20,7 +20,7 @@ _MOST_DIMENSIONS = 5
 
 
 class TensorType:
-    """Of a layout or a view."""
+    """The type of a tensor layout or view."""
 
     def __init__(self, code: Rewriter, definition: Instruction) -> None:
         self.code, self.id = code, definition.id
@@ -72,7 +72,7 @@ class TensorType:
 
 
 class Address(NamedTuple):
-    """Of one element, by the ids of values."""
+    """Where one element lies in a tensor, by the ids of values."""
 
     position: int
     """In components, or in blocks."""

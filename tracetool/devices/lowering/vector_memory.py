@@ -100,7 +100,7 @@ class Buffers:
         return code.call((key, reached), result, [*arguments, *values.items()], enter)
 
     def pointer(self, place: Location, index: int, element: ElementType) -> int:
-        """To the element with this index, counted from where the place's offset counts."""
+        """A pointer to the element with this index, counted from where the place's offset counts."""
         code = self.code
         item = code.stored_type(element)
         if not place.variable:
@@ -189,7 +189,7 @@ class SharedArray:
 
 
 def forbids_aliases(code: Rewriter, declaration: Instruction) -> bool:
-    """Such a decoration has to go, since `Buffers` reaches buffers through aliases."""
+    """Whether it decorates a buffer as Restrict. That has to go, since `Buffers` reaches buffers through aliases."""
     if declaration.op == "OpMemberDecorate":
         return grammar.name_of("Decoration", declaration.decoration) == "Restrict"
     return decoration_of(declaration) == "Restrict" and storage_class(code, declaration.target) == "StorageBuffer"

@@ -130,7 +130,7 @@ class Products:
         return total
 
     def _inputs(self, product: Multiplication, vector: int) -> list[int]:
-        """As the product reads them, in f32 or u32."""
+        """The input vector's components as the product reads them, in f32 or u32."""
         code, given, read_as = self.code, product.input_type, product.input_as
         declared, count = components(code.values, product.input)
         values = code.split(vector, code.number_type(declared), count)

@@ -30,7 +30,7 @@ class TimingOptions:
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """The statistics of a dispatch's runs, in seconds."""
 
     runs: int
     median: float

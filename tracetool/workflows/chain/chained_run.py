@@ -83,7 +83,7 @@ class ChainedRun:
             yield each, link
 
     def _run_member(self, member: Member) -> tuple[Judged, Link, InOrder]:
-        """It is judged with the recorded bytes in what it cannot read, so that its drift is in its own results."""
+        """Runs and judges a dispatch. What it cannot read has the recorded bytes, so its drift is its own results'."""
         dispatch = member.dispatch
         fed = self._fed(dispatch, [use for use in member.uses if use.reads])
         whole = self._fed(fed, [use for use in member.uses if not use.reads])

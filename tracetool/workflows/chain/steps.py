@@ -26,7 +26,7 @@ class Copy(NamedTuple):
 
 
 class Overwrite(NamedTuple):
-    """These bytes are the recording's again, whatever the device had left there."""
+    """Bytes that are the recording's again, whatever the device had left there."""
 
     target: Span
 

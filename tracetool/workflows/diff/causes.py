@@ -57,7 +57,7 @@ class Run:
         self._writers: dict[bool, Writers] = {}
 
     def writer_of(self, input: Input, offset: int, *, counts_paired: bool = False) -> Write | None:
-        """Of a byte in the input's range. None if the trace does not say how its dispatches share memory.
+        """Who wrote a byte in the input's range. None if the trace does not say how its dispatches share memory.
 
         With `counts_paired`, any dispatch counts as writing what it has bound for writing.
         """
@@ -104,7 +104,7 @@ class Run:
 
 
 def inputs_that_are_read(pair: Pair, inputs: Sequence[Input], timeout: float) -> list[Located]:
-    """Those whose differing bytes the shader loads. A bound range may hold much else."""
+    """The inputs whose differing bytes the shader loads. A bound range may hold much else."""
     if not inputs:
         return []
     from tracetool.reference import Settings, evaluate

@@ -28,7 +28,7 @@ def swapped(first: Trace, second: Trace, index: int, shift: int) -> Difference |
 
 
 def _permutation(ours: dict[int, object], theirs: dict[int, object], index: int) -> dict[int, int]:
-    """Of the shortest stretch around `index` that has the same work in both runs: where each of ours is in theirs."""
+    """Where each of our dispatches is in theirs, in the shortest stretch around `index` with the same work."""
     surplus: Counter[object] = Counter()
     stretch: list[tuple[int, int]] = []
     for i, j in zip(ours, theirs, strict=True):

@@ -129,7 +129,7 @@ def binding_order(dispatch: Dispatch) -> list[int]:
 
 
 def in_binding_order(dispatch: Dispatch) -> Dispatch:
-    """So that the memories of two traces pair up by index."""
+    """Orders the memories by binding, so that those of two traces pair up by index."""
     order = binding_order(dispatch)
     place = {old: new for new, old in enumerate(order)}
     buffers = sorted(dispatch.buffers, key=lambda buffer: (buffer.set, buffer.binding, buffer.element))

@@ -231,7 +231,7 @@ def _lines(values: Any) -> Iterator[Any]:
 
 
 def _numbers(values: NDArray[Any]) -> str:
-    """To Amber, a number without a point is an integer."""
+    """The values as Amber reads them: to it, a number without a point is an integer."""
     if values.dtype.kind != "f":
         return " ".join(map(str, values.tolist()))
     return " ".join(text if "." in text else text.replace("e", ".0e") for text in map(repr, values.tolist()))

@@ -186,7 +186,7 @@ def _output(expectation: Expectation, memory_start: int, folder: Path) -> dict[s
 
 
 def _store(array: NDArray[Any], folder: Path) -> str | None:
-    """Named by its content, so dispatches share their weights. Zeros need no file."""
+    """Writes a file that is named by its content, so dispatches share their weights. Zeros need no file."""
     content = np.ascontiguousarray(array).view(np.uint8)
     if not content.any():
         return None

@@ -157,7 +157,7 @@ def _have_same_bounds(first: Evaluation, second: Evaluation) -> bool:
 def _wrong_in_recording(
     dispatch: Dispatch, evaluation: Evaluation, timeout: float, recorder: Recorder | None = None
 ) -> int:
-    """With `recorder`, its arithmetic model counts too."""
+    """How many recorded elements are wrong. With `recorder`, its arithmetic model counts too."""
     outputs = {**evaluation.outputs, **dispatch.recording}
     recorded = Execution("ok", "native", outputs, recorder=recorder if dispatch.recording else None)
     judged = judge(dispatch, recorded, CompareOptions("reference", timeout=timeout), evaluation).judgement

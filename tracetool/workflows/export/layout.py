@@ -50,7 +50,7 @@ def lay_out(dispatch: Dispatch, kernel: Kernel) -> Layout:
 
 
 def _best_placement(dispatch: Dispatch, kernel: Kernel) -> Placement:
-    """For the coarsest alignment that can be met, and so for the most devices."""
+    """The placement for the coarsest alignment that can be met, and so for the most devices."""
     alignment = ALIGNMENT
     while True:
         try:

@@ -46,7 +46,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Requirements:
-    """Of a device with Vulkan 1.3."""
+    """What a reproducer asks of a device with Vulkan 1.3."""
 
     features: tuple[Feature, ...]
     extensions: tuple[tuple[str, Need], ...]

@@ -89,7 +89,7 @@ class Inbox:
 
 
 def _chunks_of(data: Data) -> Iterator[Data]:
-    """As a bundle stores them: longer data has the list of its chunks' digests as a further chunk."""
+    """The chunks as a bundle stores them: longer data has the list of its chunks' digests as a further one."""
     parts = chunk_slices(data.size)
     if len(parts) <= 1:
         yield data

@@ -32,7 +32,7 @@ def share_given(adder: Adder, samples: Sequence[Sample], depth: int) -> float:
 
 
 def best_adder(samples: Sequence[Sample], depth: int) -> Adder:
-    """Of adders that do equally well, a model's comes first. The first two samples sort out the hopeless ones."""
+    """The adder that fits best; among equals, a model's. The first two samples sort out the hopeless ones."""
     known = list(dict.fromkeys(each for model in MODELS.values() for each in model.adders))
     for adder in known:
         if share_given(adder, samples[:1], depth) == 1 and share_given(adder, samples, depth) == 1:

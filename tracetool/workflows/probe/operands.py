@@ -65,7 +65,7 @@ KINDS: dict[str, Callable[[Random, Shape, ElementType, bool], Array]] = {
 
 
 def operands(kind: str, rng: Random, sizes: tuple[int, int, int], types: tuple[ElementType, ...]) -> Operands:
-    """For an M×N×K product with these types of A, B and C. Integers have any bits, whatever the kind."""
+    """Operands of an M×N×K product with these types of A, B and C. Integers have any bits, whatever the kind."""
     m, n, k = sizes
     shapes = (m, k), (k, n), (m, n)
     if types[0].kind != "float":

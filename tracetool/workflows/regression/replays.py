@@ -68,7 +68,7 @@ class TraceRun:
 def run_traces(
     paths: Sequence[Path], hosts: Sequence[DeviceHost], job: ReplayJob, progress: Progress | None = None
 ) -> list[TraceRun]:
-    """In the order of `paths`, then of the hosts' labels. A trace that cannot be read does not stop the others."""
+    """Replays by the order of `paths`, then of the hosts' labels. An unreadable trace does not stop the others."""
     by_label = {host.label: host for host in hosts}
     tasks = [(path, label) for path in paths for label in by_label]
     with Pool([Worker(host, label=host.label) for host in hosts]) as pool:

@@ -26,7 +26,7 @@ class Picture:
 
 
 def output_pictures(compared: ViewComparison, *, with_values: bool) -> list[Picture]:
-    """Without values, they show only where the wrong texels are."""
+    """Pictures of a wrong image. Without values, they show only where the wrong texels are."""
     image = compared.view.buffer.image if compared.view.buffer else None
     if not (image and can_be_shown(image) and compared.view.size == image.size):
         return []
@@ -45,7 +45,7 @@ def output_pictures(compared: ViewComparison, *, with_values: bool) -> list[Pict
 
 
 def input_pictures(public: Dispatch) -> tuple[Picture, ...]:
-    """Only for a dispatch whose data is published with them."""
+    """Pictures of the input images. Only for a dispatch whose data is published with them."""
     pictures: list[Picture] = []
     for buffer in public.buffers:
         image, binding = buffer.image, public.resource_of(buffer)

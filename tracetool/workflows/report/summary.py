@@ -161,7 +161,7 @@ def _of_the_original(wrong: Sequence[WrongOutput]) -> str:
 
 
 def _reproducing_command(failure: Failure, device_spec: str | None, timeout: float) -> str:
-    """It names the device only if anyone can have that: an index or a path means nothing on another machine."""
+    """The command to repeat the failure. It names only a device that anyone can have, and no index or path."""
     if failure.source == "shader" or (failure.source == "recording" and failure.dispatch.recorder):
         return "tracetool check trace.zip"
     words = ["tracetool replay trace.zip"]

@@ -113,7 +113,7 @@ def _chain(lanes: int, matrix: MatrixType, rng: Random) -> CaseData:
 
 
 def _float_chain(x: Array) -> Expected:
-    """Only the division is inexact. The subtraction after it keeps its error."""
+    """The chain's results in f16. Only the division is inexact. The subtraction after it keeps its error."""
     steps = np.stack([2 * x, 2 * x**2, 2 * x, x])
     ulps = np.array([0, 0, _DIVISION_ULPS, 2 * _DIVISION_ULPS])[:, None, None, None]
     return rounded(steps, _F16, ("add", "multiply", "divide", "subtract"), ulps=ulps)

@@ -32,7 +32,7 @@ def product_case(
     storage: Storage = "typed",
     local_size_id: bool = True,
 ) -> SuiteCase:
-    """With workgroup scope, `local_size_id` chooses between LocalSizeId and the WorkgroupSize built-in."""
+    """A whole product. With workgroup scope, `local_size_id` chooses LocalSizeId over the WorkgroupSize built-in."""
     per_workgroup = product.scope == "workgroup"
 
     def make_data(rng: Random) -> CaseData:
