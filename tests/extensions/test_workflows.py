@@ -3,12 +3,14 @@
 import subprocess
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import extension_cases as cases
 import pointer_cases
-from extension_cases import BF16, F16, F32, MICROSCALING, QCOM, case, numbers
+from checks.cases import A_GPU
+from extension_cases import BF16, F16, F32, MICROSCALING, MINIFLOATS, QCOM, case, numbers
 from radv import compile_validated, needs_radv
 from tracetool import CompareOptions, RunOptions, Trace, check, open_trace, replay, write_trace
 from tracetool.devices.vulkan.needs import shader_needs
@@ -122,6 +124,15 @@ def test_faults_through_the_new_instructions():
         if (i < 4) vectorToCoopmatQCOM(v, m);
         coopMatStore(m, d, 0, 8, ROWS);"""
     assert "non-uniform" in kinds(case(QCOM, body, [a], np.ones(64, F32)))
+
+
+@pytest.mark.parametrize("name", MINIFLOATS)
+def test_a_device_may_flush_the_denormals_of_fp4_and_fp6_and_no_other_numbers(name):
+    work = cases.minifloat_fields(name)
+    right, least = work.array(1), ml_dtypes.finfo(getattr(ml_dtypes, MINIFLOATS[name][1])).smallest_normal
+    for is_zero, is_wrong in ((abs(right) < least, False), (abs(right) <= least, True)):
+        result = checked(work.with_recording({1: InMemory(np.where(is_zero, F32(0), right))}, A_GPU))
+        assert (result.verdict == "mismatch", result.blame == "driver") == (is_wrong, is_wrong)
 
 
 def test_what_the_specifications_leave_undefined_accuses_nobody():

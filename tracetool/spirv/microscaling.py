@@ -29,6 +29,11 @@ class Encoding:
         """The bit pattern that Vulkan gives no meaning."""
         return 0x80 if self.name == "mxint8" else None
 
+    @property
+    def least_normal(self) -> float:
+        """0 for the types that have no denormals."""
+        return self.numbers[1 << self.fraction_bits] if self.fraction_bits else 0.0
+
     def _number(self, bits: int) -> float:
         if self.name == "e8m0":
             return math.nan if bits == 0xFF else 2.0 ** (bits - 127)

@@ -29,9 +29,15 @@ def _convert(machine: Machine, step: Step) -> Any:
     if not encoding or _scalar(step.type).encoding:
         raise UnsupportedError(f"{step.site} converts to a microscaling type, which Vulkan does not allow")
     table = np.array(encoding.numbers, np.float32)
+    # Vulkan lets a device flush any denormal operand. DenormPreserve is only for IEEE 754's types.
+    flushed = np.where(np.abs(table) < encoding.least_normal, 0, table)
 
     def decoded(machine: Machine, step: Step, bits: Value) -> Value:
-        number = tainted(Value(table.take(bits.data, mode="wrap")), machine.unpredictable(step, bits, "bits"))
+        number = Value(table.take(bits.data, mode="wrap"))
+        if machine.bounds and encoding.least_normal:
+            other = flushed.take(bits.data, mode="wrap")
+            number = Value(number.data, np.minimum(number.data, other), np.maximum(number.data, other))
+        number = tainted(number, machine.unpredictable(step, bits, "bits"))
         if encoding.undefined is not None:
             what = f"converts the {encoding.name} {encoding.undefined:#x}, which has no meaning"
             number = machine.mark(step, number, bits.data == encoding.undefined, what)
