@@ -30,6 +30,7 @@ def test_a_mistake_and_its_correction(results, mistake, correction, kind, says):
     assert {(each.findings, each.notes, each.blame) for each in results(correction)} == {((), (), "none")}
 
 
-def test_a_readback_without_a_barrier_is_a_note(results):
-    [result] = results("readback_without_a_barrier")
-    assert result.findings == () and ["HOST_READ" in each for each in result.notes] == [True]
+@pytest.mark.parametrize(("lacking", "says"), [("barrier", "HOST_READ"), ("wait", "unmaps before it has waited")])
+def test_a_readback_without_a_barrier_or_a_wait_is_a_note(results, lacking, says):
+    [result] = results(f"readback_without_a_{lacking}")
+    assert result.findings == () and [says in each for each in result.notes] == [True]

@@ -34,6 +34,7 @@ from tracetool.trace.events import (
     Free,
     HostSignal,
     HostWait,
+    HostWrite,
     Range,
     ReleaseResource,
     SetEvent,
@@ -327,7 +328,6 @@ def test_a_write_that_no_destination_access_names_is_a_note(access, is_noted):
         (True, [barrier(target=(HOST, HOST_READ), range=whole(Y)), IDLE], False),
         (True, [barrier(target=(HOST, HOST_READ)), IDLE], False),
         (True, [Unrecorded("vkCmdDraw"), IDLE], False),
-        (True, [], False),
         (False, [IDLE], False),
     ],
 )
@@ -339,6 +339,30 @@ def test_a_last_result_that_is_not_made_available_to_the_host(is_visible, after,
     app.add(*after)
     assert app.findings() == []
     assert ["HOST_READ" in each for each in app.notes] == [True] * is_noted
+
+
+UNMAP = HostWrite(Y, 0, SIZE)
+
+
+@pytest.mark.parametrize(
+    ("after", "says"),
+    [
+        ([], "never waits"),
+        ([UNMAP, IDLE], "unmaps before it has waited"),
+        ([IDLE, UNMAP, IDLE], None),
+        ([UNMAP, Submit(1), IDLE], None),
+        ([HostWrite(Y, SIZE, SIZE), IDLE], None),
+        ([Unrecorded("end of recording")], None),
+    ],
+)
+def test_a_result_that_the_host_does_not_wait_for(after, says):
+    app = Application()
+    x, y = app.uploaded(), app.buffer()
+    app.add(Allocate(y, 2 * SIZE, host_visible=True))
+    app.double(x, y)
+    app.add(barrier(target=(HOST, HOST_READ)), *after)
+    assert app.findings() == []
+    assert [says in each for each in app.notes] == [True] * bool(says)
 
 
 @pytest.mark.parametrize(("between", "is_noted"), [([], True), ([IDLE], False)])

@@ -89,7 +89,8 @@ def test_explain_hides_what_another_workgroup_has_read_outside(start, is_hidden,
     """The first workgroup writes the element too, and reads only what it may."""
     kernel = glsl_kernel(PEEK.replace("[start +", "[gl_WorkGroupID.x * start +"))
     work = replace(peek(start), kernel=kernel, groups=(2, 1, 1)).with_recording({}, None)
-    assert (explain(Trace((work,)), lavapipe, binding=0, index=0).element.value is None) == is_hidden
+    value = explain(Trace((work,)), lavapipe, binding=0, index=0).element.value
+    assert value == 1 or (is_hidden and value is None)  # Either workgroup may write last.
 
 
 def test_explain_lists_no_device_values_if_it_has_to_run_workgroups_that_read_outside(lavapipe):

@@ -31,7 +31,8 @@ def recording(host_active=True, **changes):
 )
 def test_only_bytes_that_the_shader_leaves_alone_are_excused(work, verdict, lavapipe):
     trace, quiet = Trace((work(),)), Trace((recording(host_active=False),))
-    assert checked(work()).verdict == verdict
+    result = checked(work())
+    assert result.verdict == verdict and ("application's threads" in result.reason) == (verdict == "identical")
     assert replay(trace, lavapipe).verdict == replay(trace, lavapipe, comparison=CompareOptions(exact=True)).verdict
     assert replay(trace, lavapipe).verdict == diff(trace, quiet).verdict == diff(quiet, trace).verdict == verdict
 

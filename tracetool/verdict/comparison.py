@@ -1,6 +1,7 @@
 """What the judge takes and gives. This imports little, since equal bits need no reference executor."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Outputs
-from tracetool.verdict.results import Judgement
+from tracetool.verdict.results import Judgement, Verdict
 from tracetool.verdict.stated_bounds import StatedBounds
 from tracetool.verdict.views import View
 
@@ -74,6 +75,13 @@ class Examination:
     """The run of the reference, if one was needed."""
     withheld: str = ""
     """Why the outputs must be neither shown nor stored. There are then no views, and the buffers have no values."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
+
+    def with_verdict(self, verdict: Verdict, reason: str) -> "Examination":
+        return replace(self, judgement=replace(self.judgement, verdict=verdict, reason=reason))
 
 
 def recorded_outputs(dispatch: Dispatch, options: CompareOptions) -> Outputs:

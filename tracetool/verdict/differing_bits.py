@@ -17,6 +17,9 @@ from tracetool.verdict.results import is_pass
 from tracetool.verdict.subgroup_sizes import can_have_subgroups_of, other_sizes
 
 _OTHER_LAYOUTS: tuple[Layout, ...] = ("scattered", "columns")
+_HOST_WROTE = (
+    "recorded bytes that the shader does not store have changed, which is put down to the application's threads"
+)
 
 
 def examine_differing_bits(
@@ -39,6 +42,8 @@ def examine_differing_bits(
         }
         comparison = Comparison(settled, outputs, options)
         examined = comparison.examine(evaluation)
+        if is_pass(examined.judgement.verdict):
+            examined = examined.with_verdict(examined.judgement.verdict, _HOST_WROTE)
     if examined.judgement.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
         examined = _allow_for_choices(comparison, examined, settings, execution.subgroup_range)
     if options.uses_bounds and options.asks_models:
@@ -84,7 +89,7 @@ def _allow_for_choices(
         reason = "the result depends on which invocation holds which element of a matrix, which each device chooses"
     else:
         return examined
-    return replace(examined, judgement=replace(examined.judgement, verdict="inconclusive", reason=reason))
+    return examined.with_verdict("inconclusive", reason)
 
 
 def _two_sizes(

@@ -103,6 +103,17 @@ def new_memory_of_zeros(gpu):
     _with_new_memory(gpu, ZERO_INITIALIZE)
 
 
+def readback_without_a_wait(gpu):
+    job = gpu.job()
+    with gpu.recording() as commands:
+        job.dispatch(commands)
+    _submit(gpu, commands)
+    while not np.array_equal(job.output.get(job.expected), job.expected):
+        time.sleep(0.001)
+    vk.vkUnmapMemory(gpu.device, job.output.memory)
+    vk.vkQueueWaitIdle(gpu.queue)
+
+
 def readback_without_a_barrier(gpu):
     job = gpu.job()
     info = vk.VkCommandBufferAllocateInfo(commandPool=gpu.pool, commandBufferCount=1)
