@@ -9,7 +9,7 @@ import pytest
 from checks import cases
 from reference_cases import TABLES, shader
 from support import gemm
-from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Settings, evaluate
+from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Settings, evaluate, products
 from tracetool.reference.compiled import fusion, native
 from tracetool.reference.compiled.tracing import UntraceableError
 from tracetool.trace.data import InMemory
@@ -88,9 +88,28 @@ def test_chains_of_products_give_the_same_ranges(compiling, output, scale, hardw
         sizes = [dispatch.memories[index].size // 2 for index in (0, 1)]
         dispatch = with_inputs(dispatch, dict(enumerate(np.float16(rng.normal(0, scale, each)) for each in sizes)))
     for plain, compiled in both_ways(compiling, dispatch, f"f{int(output[1:]) // 8}", Settings(hardware=hardware)):
-        # The compiled kernel sums the magnitudes for an f16 accumulator in f32, which may tip the rounding of an end.
-        np.testing.assert_allclose(compiled, plain, rtol=2**-10 if output == "f16" else 0, atol=0)
-        assert np.mean(compiled.view(np.uint8) != plain.view(np.uint8)) < 0.01 or np.isnan(plain).any()
+        np.testing.assert_array_equal(compiled, plain)
+
+
+@pytest.mark.parametrize("tile", [(16, 16, 16), (8, 8, 8), (32, 32, 16)])
+@pytest.mark.parametrize("scale", [1, 1e-4, 60])
+def test_large_sums_of_f16_are_bounded_in_f32_as_in_f64(monkeypatch, tile, scale):
+    rng, dispatch = np.random.default_rng(3), gemm(64, 96, 208, output="f16", tile=tile)
+    a, b = (np.float16(rng.normal(0, scale, each)) for each in (64 * 208, 208 * 96))
+    found = []
+    for least in (math.inf, 0):
+        monkeypatch.setattr(products, "_LEAST_IN_SINGLE", least)
+        evaluation = evaluate(with_inputs(dispatch, {0: a, 1: b}))
+        bits, shadow = evaluation.outputs[2].read(), evaluation.shadows[2]
+        found.append([each.view("f2") for each in (bits, bits ^ shadow.low, bits ^ shadow.high)])
+    (center, low, high), (our_center, our_low, our_high) = found
+    np.testing.assert_allclose(our_center, center, rtol=2**-10, atol=2**-24 + 1e-4 * scale**2)
+    assert np.array_equal(np.isnan(low), np.isnan(our_low))
+    known = np.isfinite(low) & np.isfinite(high)
+    assert known.any() == (scale != 60) or known.mean() < 0.5
+    assert (our_low <= low)[known].all() and (our_high >= high)[known].all()
+    widths = [np.float64(top[known]) - bottom[known] for bottom, top in ((low, high), (our_low, our_high))]
+    assert widths[1].sum() <= 1.002 * widths[0].sum()
 
 
 def test_rounding_to_f16_happens_once(compiling):

@@ -30,8 +30,10 @@ class Format:
         return 2.0**-self.fraction_bits
 
     def ulp(self, magnitude: Array) -> Array:
-        exponent = np.clip(magnitude, self.tiny, self.largest).view(np.int64) & (0x7FF << 52)
-        return cast(Array, exponent.view(np.float64) * self.epsilon)
+        """Of f64, or of f32 for a narrower format."""
+        bits, mask = (np.int64, 0x7FF << 52) if magnitude.itemsize == 8 else (np.int32, 0xFF << 23)
+        exponent = np.clip(magnitude, self.tiny, self.largest).view(bits) & mask
+        return cast(Array, exponent.view(magnitude.dtype) * self.epsilon)
 
     def down(self, numbers: Array) -> Array:
         """The greatest number of this format that is not above each, still as f64."""

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tracetool.reference.compiled.chains import from_panels, panels, run_chain
+from tracetool.reference.compiled.chains import from_panels, panel_width, panels, run_chain
 from tracetool.reference.compiled.fusion import fused, loop_of
-from tracetool.reference.compiled.native import CALL_HEAT
+from tracetool.reference.compiled.native import CALL_HEAT, is_available
 from tracetool.reference.compiled.tracing import Graph, Trace
-from tracetool.reference.compiled.vector_code import WIDTH
+from tracetool.reference.compiled.vector_code import DOUBLE, SINGLE
 from tracetool.reference.hardware import Hardware
 from tracetool.reference.intervals import HALF, Format, Interval, Rules, format_of
 from tracetool.reference.lanes import AXES, Array
@@ -26,7 +26,9 @@ FLOAT8_EPSILON = 2.0**-13
 
 _PENDING_DEPTH, _PENDING_STEPS = 128, 4
 """Of the products that wait. Their factors should stay in the cache, and the sums should seldom pass through it."""
-_SINGLE = format_of(np.dtype(np.float32))
+_SINGLE = format_of(SINGLE)
+_LEAST_IN_SINGLE = 1 << 12
+"""Sums of f16 with so many elements are worked out in f32, which holds their products and has 13 bits to spare."""
 
 Overflow = Callable[[Array], bool]
 """Is told where finite operands overflow, and says whether to saturate."""
@@ -46,7 +48,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 class _Terms(NamedTuple):
-    """Numbers in f64. Without bounds, only `center` is there."""
+    """Numbers in f64 or f32. Without bounds, only `center` is there."""
 
     center: Array
     size: Array
@@ -54,51 +56,42 @@ class _Terms(NamedTuple):
     """The size, plus how far a device's number may be from it."""
 
     @property
-    def are_paired(self) -> bool:
-        """Whether `size` and `widest` are one array, which has both as f32. That is enough beside the errors of f16."""
-        return self.size.dtype.kind == "u"
-
-    def plane(self, index: int) -> Array:
-        return _unpaired(self.size)[index - 1] if index and self.are_paired else self[index]
-
-    @property
     def whole(self) -> bool:
-        return not self.are_paired and all(
-            np.array_equal(*each) for each in ((self.center, np.rint(self.center)), (self.size, self.widest))
-        )
+        is_double = self.center.dtype == DOUBLE
+        return is_double and _is_whole(self.center) and np.array_equal(self.size, self.widest)
 
 
-def _with_radius(value: Value) -> tuple[Array, Array | None]:
-    center = value.data.astype(np.float64)
-    low, high = (center, center) if value.low is None else (end.astype(np.float64) for end in value.ends())
+def _is_whole(numbers: Array) -> bool:
+    return np.array_equal(numbers, np.rint(numbers))
+
+
+def _may_be_whole(factor: Value) -> bool:
+    return _is_whole(factor.data[(0,) * AXES])
+
+
+def _with_radius(value: Value, dtype: DType = DOUBLE) -> tuple[Array, Array | None]:
+    center = value.data.astype(dtype)
+    low, high = (center, center) if value.low is None else (end.astype(dtype) for end in value.ends())
     low, high = format_of(value.data.dtype).flushable(low, high)
     return center, None if low is high else np.where(low == high, 0.0, np.maximum(high - center, center - low))
 
 
 @fused
-def _terms(value: Value, bounds: bool, paired: bool) -> _Terms:
-    center, radius = _with_radius(value) if bounds else (value.data.astype(np.float64), None)
+def _terms(value: Value, bounds: bool, dtype: DType) -> _Terms:
+    center, radius = _with_radius(value, dtype) if bounds else (value.data.astype(dtype), None)
     size = np.abs(center) if bounds else center
-    widest = size if radius is None else size + radius
-    if paired:
-        low, high = (each.astype(np.float32).view(np.uint32).astype(np.uint64) for each in (size, widest))
-        size = widest = low | high << 32
-    return _Terms(center, size, widest)
+    return _Terms(center, size, size if radius is None else size + radius)
 
 
-def _unpaired(pairs: Array) -> list[Array]:
-    return [each.astype(np.uint32).view(np.float32).astype(np.float64) for each in (pairs, pairs >> 32)]
-
-
-def _factor(value: Value, bounds: bool, paired: bool, *, in_panels: bool) -> _Terms:
-    """A tile is multiplied with several others, so it keeps its terms."""
+def _factor(value: Value, bounds: bool, dtype: DType, width: int = 0) -> _Terms:
+    """In panels, if they have a width. A tile is multiplied with several others, so it keeps its terms."""
     known = getattr(value, "terms", None)
-    if known is None or known[0] != (bounds, paired, in_panels):
+    if known is None or known[0] != (bounds, dtype, width):
         plain = Value(value.data, value.low, value.high, kinds=value.kinds)
-        terms = _terms(plain.map(panels) if in_panels else plain, bounds, paired)
+        terms = _terms(plain.map(lambda array: panels(array, width)) if width else plain, bounds, dtype)
         if len({each.shape for each in terms}) > 1:
             terms = _Terms(*np.broadcast_arrays(*terms))
-        known = value.terms = (bounds, paired, in_panels), terms
+        known = value.terms = (bounds, dtype, width), terms
     return cast(_Terms, known[1])
 
 
@@ -131,7 +124,8 @@ class _Step(NamedTuple):
     whole: bool
     """Every term so far was a whole number."""
     whole_factors: bool
-    is_paired: bool
+    dtype: DType
+    """In which all this is worked out."""
 
 
 class _Partial(NamedTuple):
@@ -139,11 +133,18 @@ class _Partial(NamedTuple):
     radius: Array
     whole: bool
 
+    def held_in(self, dtype: DType) -> "_Partial":
+        if self.total.dtype == dtype:
+            return self
+        total = self.total.astype(dtype)
+        radius = (self.radius + np.abs(self.total - total)) * (1 + _SINGLE.epsilon * (dtype == SINGLE))
+        return _Partial(total, radius.astype(dtype), self.whole)
+
 
 class Sum(Value):
     """An accumulator whose elements are worked out when something other than a multiply-add looks at them.
 
-    A chain of multiply-adds then stays in f64, and several steps along K run as one compiled loop. The bounds are
+    A chain of multiply-adds then stays in a wide type, and several steps along K run as one compiled loop. The bounds are
     those of `hardware`, and without it there are none.
     """
 
@@ -164,16 +165,25 @@ class Sum(Value):
             self._partial, self._pending, self._depth = c._partial, c._pending, c._depth
         else:
             center, radius = _with_radius(c) if bounds else (c.data.astype(np.float64), None)
-            is_whole = bounds and (radius is None or not radius.any()) and np.array_equal(center, np.rint(center))
+            is_whole = bounds and (radius is None or not radius.any()) and _is_whole(center)
             self._partial = _Partial(center, np.zeros_like(center) if radius is None else radius, is_whole)
-        paired = bounds and not self._partial.whole and a.data.dtype == b.data.dtype == format.dtype == HALF.dtype
-        left = _factor(a, bounds, paired, in_panels=False)
-        right = _factor(b, bounds, paired, in_panels=b.data.shape[-1] % WIDTH == 0)
-        product = _Product(left, right, inputs, overflow)
+        dtype = SINGLE if self._fits_single(a, b) else DOUBLE
+        right = _factor(b, bounds, dtype, panel_width(b.data.shape[-1], dtype))
+        product = _Product(_factor(a, bounds, dtype), right, inputs, overflow)
         self._pending += (product,)
         self._depth += product.depth
         if self._depth >= max(_PENDING_DEPTH, _PENDING_STEPS * product.depth):
             self.settle()
+
+    def _fits_single(self, a: Value, b: Value) -> bool:
+        """It does not depend on what has been compiled so far, so neither does the result."""
+        if not a.data.dtype == b.data.dtype == self._format.dtype == HALF.dtype:
+            return False
+        size = math.prod(map(max, a.data.shape[:AXES], b.data.shape[:AXES])) * a.data.shape[-2] * b.data.shape[-1]
+        if size < _LEAST_IN_SINGLE or not is_available():
+            return False
+        is_whole = self._partial.whole and not (self._pending and self._pending[-1].a.center.dtype == SINGLE)
+        return not (is_whole and _may_be_whole(a) and _may_be_whole(b))
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("data", "low", "high"):
@@ -204,18 +214,19 @@ class Sum(Value):
             matters = whole or bool(hardware and hardware.half_partial_sums)
             whole_factors = matters and all(each.a.whole and each.b.whole for each in products)
             whole &= whole_factors
-            step = _Step(
-                self._format, hardware, products[0].inputs, depth, whole, whole_factors, products[0].a.are_paired
-            )
+            dtype = products[0].a.center.dtype
+            step = _Step(self._format, hardware, products[0].inputs, depth, whole, whole_factors, dtype)
             yield (step, [(each.a.center.shape, each.b.center.shape) for each in products]), products
 
     def _add_compiled(self, step: _Step, chain: list[list[_Product]]) -> bool:
-        first, (total, radius, _) = chain[0][0], self._partial
+        first, (total, radius, _) = chain[0][0], self._partial.held_in(step.dtype)
         shapes = {(each.a.center.shape, each.b.center.shape) for each in chain[0]}
-        heat = len(chain) * (CALL_HEAT + max(total.size, first.a.center.size))
-        if len(shapes) > 1 or not first.has_panels or not loop_of(graph := _graph(step)).heat.is_worth_compiling(heat):
+        if len(shapes) > 1 or not first.has_panels:
             return False
-        count = 3 - step.is_paired if step.hardware else 1
+        graph, heat = _graph(step), len(chain) * (CALL_HEAT + max(total.size, first.a.center.size))
+        if step.dtype == DOUBLE and not loop_of(graph).heat.is_worth_compiling(heat):
+            return False
+        count = 3 if step.hardware else 1
         factors = [[(each.a[:count], each.b[:count]) for each in products] for products in chain]
         after = run_chain(graph, [total, radius][: len(graph.outputs)], factors)
         if after is not None:
@@ -225,13 +236,15 @@ class Sum(Value):
     def _add(self, step: _Step, products: list[_Product]) -> None:
         def joined(arrays: list[Array], axis: int) -> Array:
             lanes = np.broadcast_shapes(*(each.shape[:AXES] for each in arrays))
-            return np.concatenate([np.broadcast_to(each, lanes + each.shape[AXES:]) for each in arrays], axis)
+            return np.concatenate(
+                [np.broadcast_to(each, lanes + each.shape[AXES:]) for each in arrays], axis, dtype=DOUBLE
+            )
 
         def factors(plane: int) -> tuple[Array, Array]:
-            rights = [from_panels(each.b.plane(plane)) if each.has_panels else each.b.plane(plane) for each in products]
-            return joined([each.a.plane(plane) for each in products], -1), joined(rights, -2)
+            rights = [from_panels(each.b[plane]) if each.has_panels else each.b[plane] for each in products]
+            return joined([each.a[plane] for each in products], -1), joined(rights, -2)
 
-        (before, radius, _), format, (a, b) = self._partial, step.format, factors(0)
+        (before, radius, _), format, (a, b) = self._partial.held_in(DOUBLE), step.format, factors(0)
         total = before + matmul(a, b)
         if not max(total.max(), -total.min()) <= format.largest:
             beyond = ~np.isfinite(total.astype(format.dtype))
@@ -241,9 +254,9 @@ class Sum(Value):
             total = np.where(saturates, format.saturated(total), np.where(beyond, total * np.inf, total))
         if step.hardware:
             size = widest = matmul(*factors(1))
-            if step.is_paired or any(terms.size is not terms.widest for each in products for terms in (each.a, each.b)):
+            if any(terms.size is not terms.widest for each in products for terms in (each.a, each.b)):
                 widest = matmul(*factors(2))
-            radius = _radius(step, before, radius, total, size, widest)
+            radius = _radius(step._replace(dtype=DOUBLE), before, radius, total, size, widest)
         self._partial = _Partial(total, radius, step.whole)
 
 
@@ -251,6 +264,7 @@ class Sum(Value):
 def _rounded(total: Array, radius: Array | None, format: Format) -> tuple[Array, Array | None, Array | None]:
     if radius is None:
         return total.astype(format.dtype), None, None
+    total, radius = total.astype(DOUBLE), radius.astype(DOUBLE)
     interval = Interval(Rules(format, bounds=True), total).within(total, total, total, radius)
     return total.astype(format.dtype), interval.low.astype(format.dtype), interval.high.astype(format.dtype)
 
@@ -259,9 +273,8 @@ def _rounded(total: Array, radius: Array | None, format: Format) -> tuple[Array,
 def _graph(step: _Step) -> Graph:
     """What `Sum._add` does with its products, as long as nothing overflows."""
     trace = Trace(takes_shortcuts=False)
-    types = "dddQ" if step.is_paired else "ddddd" if step.hardware else "dd"
-    before, *rest = (cast(Any, trace.input(number, np.ones(1, type))) for number, type in enumerate(types))
-    rest += _unpaired(rest.pop()) if step.is_paired else []
+    numbers = range(5 if step.hardware else 2)
+    before, *rest = (cast(Any, trace.input(number, np.ones(1, step.dtype))) for number in numbers)
     total = before + rest[1 if step.hardware else 0]
     (~(abs(total) <= step.format.largest)).forbid()
     state: list[Any] = [total, _radius(step, before, rest[0], total, *rest[2:])] if step.hardware else [total]
@@ -270,15 +283,15 @@ def _graph(step: _Step) -> Graph:
 
 def _radius(step: _Step, before: Array, radius: Array, total: Array, size: Array, widest: Array) -> Array:
     """How far from `total` a device may be after a step. `size` and `widest` are products of those of `_Terms`."""
-    format, hardware, inputs, depth, whole, whole_factors, is_paired = step
+    format, hardware, inputs, depth, whole, whole_factors, dtype = step
     assert hardware
-    if is_paired:  # Their terms were rounded to f32, and perhaps summed so.
-        slack = (depth + 2) * _SINGLE.epsilon / 2
-        size, widest = size * (1 - slack), widest * (1 + slack)
     size, radius = widest, radius + (widest - size)
 
     # No partial sum, in any order, is larger: at worst all products of one sign come first.
     peak = np.maximum(np.abs(before), np.abs(total)) + size / 2 + radius
+    # In f32, each of our own sums has rounded too, and none exceeds twice that.
+    own = peak * ((2 * depth + 8) * 2 * _SINGLE.epsilon) if dtype == SINGLE else None
+    peak = peak if own is None else peak + own
     epsilon = max(format.epsilon, FLOAT8_EPSILON if inputs.itemsize == 1 else 0)
     if format.dtype.itemsize < 4:
         # Each product and each addition may round to nearest, and the result may be flushed.
@@ -289,12 +302,14 @@ def _radius(step: _Step, before: Array, radius: Array, total: Array, size: Array
         if format.dtype != np.float16:  # SPV_KHR_bfloat16 allows that on top of the rest.
             # RDNA3 flushes the sum after every two products.
             error = error + (ulp + depth / 2 * format.tiny)
-        flushed = np.where(np.abs(total) < format.tiny + radius + error, format.tiny, 0.0)
+        flushed = np.where(np.abs(total) < format.tiny + radius + error, dtype.type(format.tiny), 0)
         error = error + (depth * format.tiny * epsilon / 2 + flushed)
     else:
         # Each product may be truncated, and the sum of every four of them once more.
         error = peak * ((1.25 * depth + 2) * epsilon) + depth * format.tiny
 
+    if own is not None:
+        error = error + own
     if whole and hardware.exact_whole_numbers:
         error = error * ((peak > 2 / epsilon) | (radius != 0))
     elif whole and format.dtype in (np.float16, np.float32) and inputs.itemsize > 1:

@@ -15,22 +15,24 @@ import numpy as np
 from tracetool.reference.compiled import native
 from tracetool.reference.compiled.loops import FORBIDDEN, Shape
 from tracetool.reference.compiled.tracing import Graph
-from tracetool.reference.compiled.vector_code import DOUBLE, WIDTH, Function, vector
+from tracetool.reference.compiled.vector_code import WIDTH, DType, Function
 from tracetool.reference.lanes import AXES, Array, common_shape, spread_to
 from tracetool.trace.data import for_each
 
 _PRODUCTS_FOR_A_THREAD = 1 << 22
 """About half a millisecond of work."""
 Factors = tuple[Sequence[Array], Sequence[Array]]
-"""Some left matrices of f64, and as many right ones, in `panels`. The first of each are multiplied, and so on.
-
-A matrix of u64 holds two of f32, element by element, which take one instruction together. So does their product.
-"""
+"""Some left matrices, and as many right ones, in `panels`. The first of each are multiplied, and so on."""
 
 
-def panels(matrices: Array) -> Array:
-    """A view with WIDTH columns at a time, row after row."""
-    return matrices.reshape(*matrices.shape[:-1], -1, WIDTH).swapaxes(-2, -3)
+def panel_width(columns: int, dtype: DType) -> int:
+    """The elements of a vector, or 0 if the rows are no whole number of them."""
+    return next((each for each in (WIDTH * 8 // dtype.itemsize, WIDTH) if columns % each == 0), 0)
+
+
+def panels(matrices: Array, width: int) -> Array:
+    """A view with so many columns at a time, row after row."""
+    return matrices.reshape(*matrices.shape[:-1], -1, width).swapaxes(-2, -3)
 
 
 def from_panels(matrices: Array) -> Array:
@@ -41,19 +43,20 @@ def run_chain(graph: Graph, state: Sequence[Array], steps: Sequence[Sequence[Fac
     """The state after the last step, or None if the graph forbids that.
 
     The graph's inputs are the state and then the step's products, each summed over its factors. Its outputs are the
-    next state. All steps have factors of the same number and shapes.
+    next state. All steps have factors of the same number and shapes, and all arrays have one type.
     """
     lefts, rights = steps[0][0]
-    (rows, depth), columns = lefts[0].shape[AXES:], rights[0].shape[AXES] * WIDTH
+    (rows, depth), (vectors, _, width), dtype = lefts[0].shape[AXES:], rights[0].shape[AXES:], lefts[0].dtype
+    columns = vectors * width
     lanes = common_shape(tuple(each.shape[:AXES] for each in (*state, lefts[0], rights[0])))
     shape = (*lanes, rows, columns)
     before = [np.ascontiguousarray(spread_to(each, shape)) for each in state]
-    after = [np.empty(shape) for _ in state]
+    after = [np.empty(shape, dtype) for _ in state]
     factors = [np.ascontiguousarray(each) for step in steps for pair in step for side in pair for each in side]
     table = np.array([id(each) for each in factors])
     places = _places(lefts[0].shape, rights[0].shape, lanes)
-    kernel = _kernel(graph, tuple(each.dtype != DOUBLE for each in lefts), *_tile(rows, columns // WIDTH))
-    words = [rows, columns, depth, len(steps), len(steps[0]), *map(id, (places, table, *before, *after))]
+    kernel = _kernel(graph, len(lefts), dtype, depth, columns, width, *_tile(rows, vectors, width * dtype.itemsize))
+    words = [rows, len(steps), len(steps[0]), *map(id, (places, table, *before, *after))]
     share = -(-_PRODUCTS_FOR_A_THREAD // (rows * columns * depth * len(steps) * len(steps[0])))
     if os.environ.get("OPENBLAS_NUM_THREADS") == "1":  # As in a pool's processes, which fill the cores themselves.
         share = len(places)
@@ -63,25 +66,32 @@ def run_chain(graph: Graph, state: Sequence[Array], steps: Sequence[Sequence[Fac
 
 @lru_cache(maxsize=64)
 def _places(left: Shape, right: Shape, lanes: Shape) -> Array:
-    """For each matrix of the result, where its two factors start."""
+    """For each matrix of the result: where its two factors start, and its number.
+
+    Those that share a matrix of the larger factor come together, so that it passes through the cache once.
+    """
     starts = (np.arange(0, math.prod(each), math.prod(each[AXES:])).reshape(each[:AXES]) for each in (left, right))
-    return np.stack([np.broadcast_to(each, lanes).ravel() for each in starts], axis=1)
+    places = np.stack([*(np.broadcast_to(each, lanes).ravel() for each in starts), np.arange(math.prod(lanes))], axis=1)
+    return np.asarray(places[np.argsort(places[:, int(math.prod(right) > math.prod(left))], kind="stable")])
 
 
-def _tile(rows: int, vectors: int) -> tuple[int, int]:
-    """Three products of it fit the registers."""
+def _tile(rows: int, vectors: int, vector_size: int) -> tuple[int, int]:
+    """Its rows, and the vectors in each. Three products of it fit the registers."""
     if "avx512f" not in native.features():
-        return math.gcd(rows, 2), 1
-    width = math.gcd(vectors, 2)
-    return math.gcd(rows, 8 // width), width
+        return math.gcd(rows, 128 // vector_size), 1
+    length = math.gcd(vectors, 2)
+    return math.gcd(rows, 8 // length), length
 
 
 @lru_cache(maxsize=256)
-def _kernel(graph: Graph, are_pairs: tuple[bool, ...], height: int, width: int) -> native.Kernel:
-    code, states, products = Function(), len(graph.outputs), len(are_pairs)
-    first, matrices, rows, columns, depth, steps, parts = (code.word(index) for index in range(7))
-    places, table, *pointers = (code.array(7 + index) for index in range(2 + 2 * states))
-    cells = list(product(range(height), range(width)))
+def _kernel(
+    graph: Graph, products: int, dtype: DType, depth: int, columns: int, width: int, height: int, length: int
+) -> native.Kernel:
+    code, states, size = Function(width), len(graph.outputs), dtype.itemsize
+    first, matrices, rows, steps, parts = (code.word(index) for index in range(5))
+    places, table, *pointers = (code.array(5 + index) for index in range(2 + 2 * states))
+    joins_rows = columns == width < 64 // size and height % 2 == 0 and "avx512f" in native.features()
+    cells, type = list(product(range(height), range(length))), code.vector(dtype)
 
     def place(*terms: tuple[int | str, int | str]) -> str:
         """A sum of products."""
@@ -92,44 +102,43 @@ def _kernel(graph: Graph, are_pairs: tuple[bool, ...], height: int, width: int) 
 
     def add_products(sums: list[str], factors: str, left: str, right: str) -> None:
         starts = [code.array(place((factors, 2 * products), (n, 1)), table) for n in range(2 * products)]
-        a_rows = [[code.at(a, place((left, 1), (n, depth)), 8) for n in range(height)] for a in starts[:products]]
-        b_panels = [
-            [code.at(b, place((right, 1), (n * WIDTH, depth)), 8) for n in range(width)] for b in starts[products:]
-        ]
-        with code.loop(depth, carried=sums) as k:
-            for which in range(products):
-                a = [code.load(code.at(each, k, 8), DOUBLE, splat=True) for each in a_rows[which]]
-                b = [code.load(code.at(each, k, 8 * WIDTH), DOUBLE) for each in b_panels[which]]
+        a_tiles = [code.at(each, left, size) for each in starts[:products]]
+        b_tiles = [code.at(each, right, size) for each in starts[products:]]
+        with code.loop(depth, carried=sums, type=type) as k:
+            for which, (a_tile, b_tile) in enumerate(zip(a_tiles, b_tiles, strict=True)):
+                a_row, b_row = code.at(a_tile, k, size), code.at(b_tile, k, size * width)
+                b = [code.load(code.at(b_row, x * width * depth, size), dtype) for x in range(length)]
+                a = [code.load(code.at(a_row, y * depth, size), dtype, splat=True) for y in range(height)]
                 for at, (y, x) in enumerate(cells, which * len(cells)):
-                    terms = a[y], b[x], sums[at]
-                    sums[at] = code.paired_fma(*terms) if are_pairs[which] else code.intrinsic("fma", DOUBLE, terms)
+                    sums[at] = code.intrinsic("fma", dtype, (a[y], b[x], sums[at]))
 
     def apply_graph(sums: list[str], sources: list[str], corner: str) -> None:
-        forbidden = []
-        for cell, (y, x) in enumerate(cells):
-            at = place((corner, 1), (y, columns), (x, WIDTH))
-            given = [code.load(code.at(each, at, 8), DOUBLE) for each in sources] + sums[cell :: len(cells)]
-            values = {
-                index: code.let(f"bitcast {vector(DOUBLE)} {given[node.number]} to {vector(node.dtype)}")
-                for index, node in enumerate(graph.nodes)
-                if node.operation == "input"
-            }
+        forbidden, chosen = [], cells
+        if joins_rows:  # Rows of half a register, which lie side by side.
+            order = f"<{2 * width} x i32> <{', '.join(f'i32 {n}' for n in range(2 * width))}>"
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [code.let(f"shufflevector {type} {a}, {type} {b}, {order}") for a, b in pairs]
+            code.width, chosen = 2 * width, cells[::2]
+        for cell, (y, x) in enumerate(chosen):
+            at = place((corner, 1), (y, columns), (x, width))
+            given = [code.load(code.at(each, at, size), dtype) for each in sources] + sums[cell :: len(chosen)]
+            values = {index: given[node.number] for index, node in enumerate(graph.nodes) if node.operation == "input"}
             code.compute(graph, values)
             forbidden += [values[index] for index in graph.forbidden]
             for index, pointer in zip(graph.outputs, pointers[states:], strict=True):
-                code.store(code.at(pointer, at, 8), values[index], DOUBLE)
+                code.store(code.at(pointer, at, size), values[index], dtype)
         code.return_if_any(forbidden, FORBIDDEN)
 
-    with code.loop(matrices) as counter, code.loop(columns, width * WIDTH) as column, code.loop(rows, height) as row:
-        matrix = place((first, 1), (counter, 1))
-        left, right = (code.word(place((matrix, 2), (side, 1)), table=places) for side in range(2))
-        left, right = place((left, 1), (row, depth)), place((right, 1), (column, depth))
-        corner = place((place((matrix, rows), (row, 1)), columns), (column, 1))
-        with code.loop(steps) as step:
-            sums, is_first = ["zeroinitializer"] * (products * len(cells)), code.let(f"icmp eq i64 {step}, 0")
-            with code.loop(parts, carried=sums) as part:
-                add_products(sums, place((step, parts), (part, 1)), left, right)
-            both = zip(pointers[:states], pointers[states:], strict=True)
-            apply_graph(sums, [code.let(f"select i1 {is_first}, ptr {a}, ptr {b}") for a, b in both], corner)
+    with code.loop(matrices) as counter, code.loop(steps) as step:
+        left, right, matrix = (code.word(place((first, 3), (counter, 3), (n, 1)), table=places) for n in range(3))
+        is_first, both = code.let(f"icmp eq i64 {step}, 0"), zip(pointers[:states], pointers[states:], strict=True)
+        sources = [code.let(f"select i1 {is_first}, ptr {a}, ptr {b}") for a, b in both]
+        # The right factor's panels stay in the first cache while the rows pass.
+        with code.loop(columns, length * width) as column, code.loop(rows, height) as row:
+            sums = ["zeroinitializer"] * (products * len(cells))
+            with code.loop(parts, carried=sums, type=type) as part:
+                tiles = place((left, 1), (row, depth)), place((right, 1), (column, depth))
+                add_products(sums, place((step, parts), (part, 1)), *tiles)
+            apply_graph(sums, sources, place((place((matrix, rows), (row, 1)), columns), (column, 1)))
     code.do("ret i64 0")
     return native.compiled(code.text)

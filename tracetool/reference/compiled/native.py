@@ -29,7 +29,7 @@ def features() -> frozenset[str]:
 
 
 @cache
-def _is_available() -> bool:
+def is_available() -> bool:
     """The code converts f16 and fuses multiply-adds without a library, which the oldest x86 processors cannot."""
     if not find_spec("llvmlite"):  # It has no wheel for Intel Macs.
         return False
@@ -45,7 +45,7 @@ class Heat:
     def is_worth_compiling(self, elements: int) -> bool:
         """Whether those, with this call's, have taken about as long as compiling does."""
         self._count += elements
-        return self._count >= COMPILING_HEAT and _is_available()
+        return self._count >= COMPILING_HEAT and is_available()
 
 
 @cache

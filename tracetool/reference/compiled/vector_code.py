@@ -1,4 +1,4 @@
-"""Writes LLVM IR for the nodes of a graph, WIDTH elements at a time. Each operation rounds as NumPy's does."""
+"""Writes LLVM IR for the nodes of a graph, a vector at a time. Each operation rounds as NumPy's does."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,20 +25,20 @@ def scalar(dtype: DType) -> str:
     return {BOOL: "i1", SINGLE: "float", DOUBLE: "double"}.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
-def vector(dtype: DType) -> str:
-    return f"<{WIDTH} x {scalar(dtype)}>"
-
-
 class Function:
     """The text of `i64 kernel(ptr %words)`. Its arguments are 64-bit words in that array."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int = WIDTH) -> None:
+        self.width = width
         self._lines, self._declared = ["entry:"], dict[str, None]()
         self._block = "entry"
 
     @property
     def text(self) -> str:
         return "\n".join([*self._declared, "define i64 @kernel(ptr noalias %words) nounwind {", *self._lines, "}"])
+
+    def vector(self, dtype: DType) -> str:
+        return f"<{self.width} x {scalar(dtype)}>"
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -59,9 +59,7 @@ class Function:
         return self.let(f"getelementptr [{size} x i8], ptr {pointer}, i64 {index}")
 
     @contextmanager
-    def loop(
-        self, end: int | str, step: int = 1, carried: list[str] | None = None, type: str = vector(DOUBLE)
-    ) -> Iterator[str]:
+    def loop(self, end: int | str, step: int = 1, carried: list[str] | None = None, type: str = "") -> Iterator[str]:
         """Runs at least once, and gives the counter. `carried` holds values of `type` that the body replaces."""
         carried = [] if carried is None else carried
         before, first, header = self._block, list(carried), f"b{len(self._lines)}"
@@ -89,36 +87,29 @@ class Function:
 
     def return_if_any(self, masks: Sequence[str], result: int | str) -> None:
         if masks:
-            either = reduce(lambda a, b: self.let(f"or {vector(BOOL)} {a}, {b}"), masks)
-            bits = self.let(f"bitcast {vector(BOOL)} {either} to i{WIDTH}")
-            with self.when(self.let(f"icmp ne i{WIDTH} {bits}, 0"), returns=True):
+            either = reduce(lambda a, b: self.let(f"or {self.vector(BOOL)} {a}, {b}"), masks)
+            bits = self.let(f"bitcast {self.vector(BOOL)} {either} to i{self.width}")
+            with self.when(self.let(f"icmp ne i{self.width} {bits}, 0"), returns=True):
                 self.do(f"ret i64 {result}")
 
     def load(self, pointer: str, dtype: DType, *, splat: bool = False) -> str:
-        """WIDTH elements, or one for all."""
+        """A vector of elements, or one for all."""
         stored = np.dtype(np.uint8) if dtype == BOOL else dtype
-        found = self.let(f"load {scalar(stored) if splat else vector(stored)}, ptr {pointer}, align 1")
+        found = self.let(f"load {scalar(stored) if splat else self.vector(stored)}, ptr {pointer}, align 1")
         if splat:
-            first = self.let(f"insertelement {vector(stored)} poison, {scalar(stored)} {found}, i32 0")
-            both = f"{vector(stored)} {first}, {vector(stored)} poison"
-            found = self.let(f"shufflevector {both}, {vector(WORD)} zeroinitializer")
-        return self.let(f"trunc {vector(stored)} {found} to {vector(BOOL)}") if dtype == BOOL else found
+            first = self.let(f"insertelement {self.vector(stored)} poison, {scalar(stored)} {found}, i32 0")
+            both = f"{self.vector(stored)} {first}, {self.vector(stored)} poison"
+            found = self.let(f"shufflevector {both}, {self.vector(WORD)} zeroinitializer")
+        return self.let(f"trunc {self.vector(stored)} {found} to {self.vector(BOOL)}") if dtype == BOOL else found
 
     def store(self, pointer: str, value: str, dtype: DType) -> None:
         stored = np.dtype(np.uint8) if dtype == BOOL else dtype
-        self.do(f"store {vector(stored)} {self._cast(value, dtype, stored)}, ptr {pointer}, align 1")
+        self.do(f"store {self.vector(stored)} {self._cast(value, dtype, stored)}, ptr {pointer}, align 1")
 
     def intrinsic(self, name: str, dtype: DType, operands: Sequence[str]) -> str:
-        type, callee = vector(dtype), f"@llvm.{name}.v{WIDTH}f{8 * dtype.itemsize}"
+        type, callee = self.vector(dtype), f"@llvm.{name}.v{self.width}f{8 * dtype.itemsize}"
         self._declared[f"declare {type} {callee}({', '.join([type] * len(operands))})"] = None
         return self.let(f"call {type} {callee}({', '.join(f'{type} {each}' for each in operands)})")
-
-    def paired_fma(self, *operands: str) -> str:
-        """Each f64 of the operands and of the result stands for two f32."""
-        type, callee = f"<{2 * WIDTH} x float>", f"@llvm.fma.v{2 * WIDTH}f32"
-        self._declared[f"declare {type} {callee}({type}, {type}, {type})"] = None
-        given = ", ".join(f"{type} {self.let(f'bitcast {vector(DOUBLE)} {each} to {type}')}" for each in operands)
-        return self.let(f"bitcast {type} {self.let(f'call {type} {callee}({given})')} to {vector(DOUBLE)}")
 
     def compute(self, graph: Graph, values: dict[int, str], indices: Iterable[int] | None = None) -> None:
         """Adds to `values` each of the nodes that it lacks and whose operands it has. Inputs are the caller's."""
@@ -137,11 +128,11 @@ class Function:
         if name == "constant":
             return _constant(node.number, node.dtype)
         dtype = operands[-1].dtype
-        type, is_float, sign = vector(dtype), dtype.kind == "f", "s" if dtype.kind == "i" else "u"
+        type, is_float, sign = self.vector(dtype), dtype.kind == "f", "s" if dtype.kind == "i" else "u"
         if name == "cast":
             return self._cast(given[0], dtype, node.dtype)
         if name == "view":
-            return self.let(f"bitcast {type} {given[0]} to {vector(node.dtype)}")
+            return self.let(f"bitcast {type} {given[0]} to {self.vector(node.dtype)}")
         if name == "where":
             return self._select(dtype, *given)
         if name in _INTRINSICS:
@@ -163,28 +154,30 @@ class Function:
         return self.let(f"{opcode} {type} {given[0]}, {given[1]}")
 
     def _select(self, dtype: DType, condition: str, first: str, second: str) -> str:
-        return self.let(f"select {vector(BOOL)} {condition}, {vector(dtype)} {first}, {vector(dtype)} {second}")
+        return self.let(
+            f"select {self.vector(BOOL)} {condition}, {self.vector(dtype)} {first}, {self.vector(dtype)} {second}"
+        )
 
     def _extreme(self, node: Node, second: Node, a: str, b: str) -> str:
         """NaN wins, but in `fmin`."""
         dtype, relation = node.dtype, "ogt" if node.operation == "maximum" else "olt"
-        found = self._select(dtype, self.let(f"fcmp {relation} {vector(dtype)} {b}, {a}"), b, a)
+        found = self._select(dtype, self.let(f"fcmp {relation} {self.vector(dtype)} {b}, {a}"), b, a)
         if node.operation != "fmin" and second.operation == "constant" and not np.isnan(_number(second.number, dtype)):
             return found
         tested = a if node.operation == "fmin" else b
-        return self._select(dtype, self.let(f"fcmp uno {vector(dtype)} {tested}, {tested}"), b, found)
+        return self._select(dtype, self.let(f"fcmp uno {self.vector(dtype)} {tested}, {tested}"), b, found)
 
     def _cast(self, value: str, source: DType, target: DType) -> str:
-        half = f"<{WIDTH} x half>"
+        half = f"<{self.width} x half>"
         if source == target:
             return value
         if source == HALF:
-            value = self.let(f"bitcast {vector(HALF)} {value} to {half}")
-            return self._cast(self.let(f"fpext {half} {value} to {vector(SINGLE)}"), SINGLE, target)
+            value = self.let(f"bitcast {self.vector(HALF)} {value} to {half}")
+            return self._cast(self.let(f"fpext {half} {value} to {self.vector(SINGLE)}"), SINGLE, target)
         if target == HALF:
             value = value if source == SINGLE else self._to_odd(self._cast(value, source, DOUBLE))
             return self.let(
-                f"bitcast {half} {self.let(f'fptrunc {vector(SINGLE)} {value} to {half}')} to {vector(HALF)}"
+                f"bitcast {half} {self.let(f'fptrunc {self.vector(SINGLE)} {value} to {half}')} to {self.vector(HALF)}"
             )
         if source.kind == "f":
             opcode = "fpext" if target == DOUBLE else "fptrunc"
@@ -194,15 +187,15 @@ class Function:
             opcode = "sext" if source.kind == "i" else "zext"
         else:
             opcode = "bitcast" if source.itemsize == target.itemsize else "trunc"
-        return self.let(f"{opcode} {vector(source)} {value} to {vector(target)}")
+        return self.let(f"{opcode} {self.vector(source)} {value} to {self.vector(target)}")
 
     def _to_odd(self, value: str) -> str:
         """The f32 that is truncated, and odd unless it is exact. Rounding that to f16 is like rounding once."""
-        wide, dropped = f"<{WIDTH} x i64>", (1 << 29) - 1
-        bits, mask = self.let(f"bitcast {vector(DOUBLE)} {value} to {wide}"), f"splat (i64 {dropped})"
+        wide, dropped = f"<{self.width} x i64>", (1 << 29) - 1
+        bits, mask = self.let(f"bitcast {self.vector(DOUBLE)} {value} to {wide}"), f"splat (i64 {dropped})"
         sticky = self.let(f"add {wide} {self.let(f'and {wide} {bits}, {mask}')}, {mask}")
         odd = self.let(f"and {wide} {self.let(f'or {wide} {bits}, {sticky}')}, splat (i64 {~dropped})")
-        return self._cast(self.let(f"bitcast {wide} {odd} to {vector(DOUBLE)}"), DOUBLE, SINGLE)
+        return self._cast(self.let(f"bitcast {wide} {odd} to {self.vector(DOUBLE)}"), DOUBLE, SINGLE)
 
 
 def _number(bits: int, dtype: DType) -> Any:
