@@ -10,6 +10,7 @@ import numpy as np
 from tracetool.elements import BY_NUMPY_NAME
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.compiled.fusion import fused
+from tracetool.reference.compiled.tracing import are_at_least, are_at_most, rounded_down
 from tracetool.reference.lanes import Array
 from tracetool.reference.values import DType, Value
 
@@ -37,18 +38,15 @@ class Format:
 
     def down(self, numbers: Array) -> Array:
         """The greatest number of this format that is not above each, still as f64."""
-        dropped = (1 << 52 - self.fraction_bits) - 1
-        bits = numbers.view(np.int64)
-        rounded: Array = ((bits + (bits >> 63 & dropped)) & ~dropped).view(np.float64)
-        size = np.abs(numbers)
-        usual = (size <= self.largest) & ((size >= self.tiny) | (size == 0))
-        if usual.all():
-            return rounded
-        if (beyond := ~(size <= self.largest)).any():
+        fits, are_normal = are_at_most(numbers, self.largest), are_at_least(numbers, self.tiny)
+        rounded: Array = rounded_down(numbers, self.fraction_bits + 1)
+        if not fits:
             outside = np.where(numbers < 0, -np.inf, np.where(np.isfinite(numbers), self.largest, numbers))
-            rounded = np.where(beyond, outside, rounded)
+            rounded = np.where(np.abs(numbers) <= self.largest, rounded, outside)
         step = self.tiny * self.epsilon
-        return np.where(size < self.tiny, np.floor(numbers / step) * step, rounded)
+        return (
+            rounded if are_normal else np.where(np.abs(numbers) < self.tiny, np.floor(numbers / step) * step, rounded)
+        )
 
     def up(self, numbers: Array) -> Array:
         return -self.down(-numbers)
@@ -69,10 +67,9 @@ class Format:
 
     def flushable(self, low: Array, high: Array) -> tuple[Array, Array]:
         """A range that holds zero too wherever it holds a denormal."""
-        above, below = (low > 0) & (low < self.tiny), (high < 0) & (high > -self.tiny)
-        if above.any() or below.any():
-            return np.where(above, 0.0, low), np.where(below, 0.0, high)
-        return low, high
+        if are_at_least(low, self.tiny) and (high is low or are_at_least(high, self.tiny)):
+            return low, high
+        return np.where((low > 0) & (low < self.tiny), 0.0, low), np.where((high < 0) & (high > -self.tiny), 0.0, high)
 
     def sums_exactly(self, size: Array, terms: Sequence[Array]) -> Array:
         """Whether every order of summation is exact, given the sum of the terms' magnitudes."""
@@ -358,7 +355,7 @@ class Interval:
 def _neighbours(rules: Rules, low: Array, high: Array, slack: Array | float | None) -> tuple[Array, Array]:
     format = rules.format
     if slack is not None:
-        low, high = low - slack, high + slack
+        low, high = low - slack, -(-high - slack)
         if format.fraction_bits == 52:
             inexact = np.greater(slack, 0)
             low = np.where(inexact, np.nextafter(low, -np.inf), low)

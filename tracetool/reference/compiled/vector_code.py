@@ -142,7 +142,7 @@ class Function:
         if name == "invert":
             return self.let(f"xor {type} {given[0]}, {_constant(-1, dtype)}")
         if name in ("minimum", "maximum", "fmin"):
-            return self._extreme(node, operands[1], *given)
+            return self._extreme(node, *given)
         if name in _RELATIONS:
             relation = _RELATIONS[name]
             floats = f"fcmp {'u' if relation == 'ne' else 'o'}{relation}"
@@ -158,11 +158,11 @@ class Function:
             f"select {self.vector(BOOL)} {condition}, {self.vector(dtype)} {first}, {self.vector(dtype)} {second}"
         )
 
-    def _extreme(self, node: Node, second: Node, a: str, b: str) -> str:
+    def _extreme(self, node: Node, a: str, b: str) -> str:
         """NaN wins, but in `fmin`."""
         dtype, relation = node.dtype, "ogt" if node.operation == "maximum" else "olt"
         found = self._select(dtype, self.let(f"fcmp {relation} {self.vector(dtype)} {b}, {a}"), b, a)
-        if node.operation != "fmin" and second.operation == "constant" and not np.isnan(_number(second.number, dtype)):
+        if node.number:
             return found
         tested = a if node.operation == "fmin" else b
         return self._select(dtype, self.let(f"fcmp uno {self.vector(dtype)} {tested}, {tested}"), b, found)
