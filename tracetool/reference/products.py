@@ -144,8 +144,8 @@ class _Partial(NamedTuple):
 class Sum(Value):
     """An accumulator whose elements are worked out when something other than a multiply-add looks at them.
 
-    A chain of multiply-adds then stays in a wide type, and several steps along K run as one compiled loop. The bounds are
-    those of `hardware`, and without it there are none.
+    A chain of multiply-adds then stays in a wide type, and several steps along K run as one compiled loop. The
+    bounds are those of `hardware`, and without it there are none.
     """
 
     __slots__ = ("_depth", "_format", "_hardware", "_partial", "_pending")

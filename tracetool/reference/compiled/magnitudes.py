@@ -1,4 +1,4 @@
-"""What holds for every element of a node in a graph. Most tests in the formulas for bounds are settled by that alone."""
+"""What holds for every element of a node in a graph. That alone settles most tests in the formulas for bounds."""
 
 import math
 from functools import cache
