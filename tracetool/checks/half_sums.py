@@ -203,6 +203,11 @@ def _additions(module: Module) -> frozenset[int]:
             return False
         return bool(type.width == 16 or "RelaxedPrecision" in module.decorations(each.id))
 
+    def is_decoding(each: Instruction) -> bool:
+        """An offset on a quantized weight is no sum."""
+        ops = {module.definition(id).op for id in each.operands} if each.op in ("OpFAdd", "OpFSub") else {""}
+        return ops <= {"OpConvertUToF", "OpConvertSToF", "OpConstant", "OpConstantComposite"}
+
     if not any(each.op == "OpLoopMerge" for each in module.instructions):
         return frozenset()
-    return frozenset(each.id for each in module.instructions if adds(each) and is_half(each))
+    return frozenset(each.id for each in module.instructions if adds(each) and is_half(each) and not is_decoding(each))

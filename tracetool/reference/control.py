@@ -8,8 +8,9 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import hoisting, layout_trials, work
+from tracetool.reference import fused_steps, hoisting, layout_trials, scheduling, work
 from tracetool.reference.alternatives import either
+from tracetool.reference.forwarding import forwarding_of
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.reference.instructions.composites import taint_all
 from tracetool.reference.lanes import AXES, Array, Mask, uniform
@@ -68,7 +69,7 @@ class _Frame:
 
     def _run(self, until: int | None) -> None:
         machine, waiting, meter = self.machine, self.waiting, self.machine.run.meter
-        reports, watched, loop_end = machine.run.reports_instructions, machine.run.unhoisted, self.routine.loop_end
+        reports, loop_end = machine.run.reports_instructions, self.routine.loop_end
         while waiting and (index := min(waiting)) != until:
             node, arrived = self.routine.node(index), waiting.pop(index)
             meter.charge(work.BLOCK, arrived.mask.array.size)
@@ -85,17 +86,27 @@ class _Frame:
                 self._define(step, value)
                 if reports:
                     self._report(step, value)
-            if watched not in node.stretches:
-                node.stretches[watched] = hoisting.stretches_of(machine.program, node.steps, watched)
-            for stretch in node.stretches[watched]:
-                if stretch.is_pure and not reports:
-                    hoisting.run_pure(machine, stretch, self._execute)
-                else:
-                    self._execute(stretch.steps)
+            if reports:
+                self._execute(node.steps)
+            elif node.steps:
+                self._run_stretches(index, node)
             machine.step = node.last
             if reports:
                 self._report(node.last, None)
             self._leave(index, node)
+
+    def _run_stretches(self, index: int, node: PreparedBlock) -> None:
+        machine = self.machine
+        if (stretches := node.stretches.get(watching := machine.run.watching)) is None:
+            stretches = scheduling.stretches_of(machine.program, self.routine, index, *watching)
+            node.stretches[watching] = stretches
+        for stretch in stretches:
+            if stretch.kind == "plain":
+                self._execute(stretch.steps)
+            elif stretch.kind == "pure":
+                hoisting.run_pure(machine, stretch, self._execute)
+            else:
+                fused_steps.run_fused(machine, stretch, self._execute)
 
     def _execute(self, steps: Sequence[Step]) -> None:
         machine, run = self.machine, self.machine.run
@@ -166,6 +177,8 @@ class _Frame:
         def value_of(id: int) -> Any:
             if id in phis:
                 return phis[id]
+            if id in forwarding_of(machine.program, self.routine).temporaries:
+                return ()
             pointer = machine[id]
             return pointer.cell.load(mask, machine.merge) if isinstance(pointer, VariablePointer) else None
 

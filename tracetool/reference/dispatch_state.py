@@ -50,7 +50,8 @@ class DispatchState:
             observer.meter = self.meter
             for id in observer.watched:
                 self.watchers.setdefault(id, []).append(observer)
-        self.unhoisted = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)
+        each_time = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)
+        self.watching = frozenset(self.watchers), each_time
         self.access_observers = len(self.listeners["access"])
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))

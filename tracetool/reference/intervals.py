@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, reduce
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -32,8 +32,8 @@ class Format:
 
     def ulp(self, magnitude: Array) -> Array:
         """Of f64, or of f32 for a narrower format."""
-        bits, mask = (np.int64, 0x7FF << 52) if magnitude.itemsize == 8 else (np.int32, 0xFF << 23)
-        exponent = np.clip(magnitude, self.tiny, self.largest).view(bits) & mask
+        mask: Any = np.int64(0x7FF << 52) if magnitude.itemsize == 8 else np.int32(0xFF << 23)
+        exponent = np.clip(magnitude, self.tiny, self.largest).view(mask.dtype) & mask
         return cast(Array, exponent.view(magnitude.dtype) * self.epsilon)
 
     def down(self, numbers: Array) -> Array:

@@ -205,7 +205,10 @@ class Turn:
     """How often they have done so since the loop was entered."""
     active: Array
     value_of: Callable[[int], Any]
-    """What a phi of the header or a variable holds, as in `Executed`. None for a variable that lives in memory."""
+    """What a phi of the header or a variable holds, as in `Executed`. None for a variable that lives in memory.
+
+    A variable that is always stored before it is loaded holds nothing, which is an empty tuple.
+    """
 
 
 FIRST_REPORTED_TURN, REPORTED_TURNS = 32, 8

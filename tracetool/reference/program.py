@@ -1,6 +1,7 @@
 """A kernel, prepared for execution: its blocks in the order in which lanes reconverge."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -29,6 +30,8 @@ MAX_REGISTER_PARTS = 512
 """A variable with more scalars lives in memory, where a store does not copy all of it."""
 TRANSPOSED, MICROSCALED = "transposed ", "microscaled "
 """These start the name of a step whose decoration, or whose type, gives its instruction another meaning."""
+FORWARDED = "forwarded OpLoad"
+"""Its operands are the value that the variable has just been given, and the indexes of a part."""
 _COMPUTING = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Non-Uniform")
 
 
@@ -45,6 +48,8 @@ class Step:
     """The result's `types.Type`, if it has one."""
     operands: tuple[int, ...]
     """For an OpExtInst, its arguments."""
+    used: Sequence[int]
+    """Those that are ids."""
     decorations: Decorations
     cost: float = 0
     """The work that does not depend on the number of lanes."""
@@ -82,8 +87,8 @@ class PreparedBlock:
     last: Step
     selection_merge: int | None
     is_loop_header: bool
-    stretches: dict[frozenset[int], Any] = field(default_factory=dict)
-    """Its steps as `hoisting` divides them, by the ids that observers watch."""
+    stretches: dict[Any, Any] = field(default_factory=dict)
+    """Its steps as `scheduling` divides them, by the ids that observers watch."""
 
 
 class Routine:
@@ -223,7 +228,8 @@ class Program:
         elif type and name in ("OpFConvert", "OpBitcast"):
             name = MICROSCALED + name if any(map(types.is_microscaled, (type, self.types.type_of(*operands)))) else name
         parts = self.parts(type) if type else 1
-        step = Step(site, each, name, each.id, type, operands, self.module.decorations(each.id))
+        used = operands if each.op in EXTENDED else self.module.used_ids(each)
+        step = Step(site, each, name, each.id, type, operands, used, self.module.decorations(each.id))
         step.cost = work.INSTRUCTION.fixed + work.INSTRUCTION.per_element * parts
         if _computes(each.op):
             step.cost += work.COMPUTATION.fixed * parts

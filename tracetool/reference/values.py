@@ -305,6 +305,10 @@ def reinterpret(values: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
     """The same bytes as elements of another type, lowest first."""
     if values[0].data.itemsize == dtype.itemsize:
         return tuple(each if each.data.dtype == dtype else Value.of_planes(each.planes(), dtype) for each in values)
+    if values[0].data.itemsize > dtype.itemsize and all(each.low is None is each.undefined for each in values):
+        words = [raw(each.data) for each in values]
+        shifts = range(0, 8 * words[0].itemsize, 8 * dtype.itemsize)
+        return tuple(Value((word >> by).astype(RAW[dtype.itemsize]).view(dtype)) for word in words for by in shifts)
     planes = combine_planes(values, lambda each: side_by_side(each).view(RAW[dtype.itemsize]))
     return unstack(Value.of_planes(planes, dtype))
 

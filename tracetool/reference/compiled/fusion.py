@@ -26,7 +26,7 @@ Fusions = dict[Hashable, "_Fusion"]
 
 TRACING_HEAT = 20_000
 _SAMPLE = 64
-_MOST_TRACES = 6
+_MOST_TRACES = 8
 """The last one takes no shortcuts."""
 
 
@@ -78,12 +78,15 @@ class Call:
     def is_suitable(self) -> bool:
         return self.size >= WIDTH and TYPES.issuperset([each.dtype for each in self.arrays])
 
-    def fused(self, function: Callable[..., Any], known: Fusions, key: Hashable = None) -> Any:
-        """The function's result, or None if NumPy has to give it. `key` is all else that it depends on."""
+    def fused(self, function: Callable[..., Any], known: Fusions, key: Hashable = None, haste: int = 1) -> Any:
+        """The function's result, or None if NumPy has to give it. `key` is all else that it depends on.
+
+        With `haste` it is compiled so many times sooner.
+        """
         key = (key, *self.form)
         if (fusion := known.get(key)) is None:
             fusion = known[key] = _Fusion()
-        return fusion.run(function, self)
+        return fusion.run(function, self, haste * (native.CALL_HEAT + self.size))
 
 
 def fused(function: F) -> F:
@@ -105,8 +108,7 @@ class _Fusion:
         self._samples: list[Array] = []
         self._traced: tuple[Loop, Builder] | None = None
 
-    def run(self, function: Callable[..., Any], call: Call) -> Any:
-        heat = native.CALL_HEAT + call.size
+    def run(self, function: Callable[..., Any], call: Call, heat: int) -> Any:
         self._heat += heat
         if not self._traces and self._heat >= TRACING_HEAT:
             self._trace(function, call, np.arange(_SAMPLE) * 2654435761 % call.size)
@@ -133,10 +135,12 @@ class _Fusion:
         inputs = [trace.input(*each) for each in enumerate(samples)]
         outputs: list[Traced] = []
 
-        def place_of(result: Any) -> int:
+        def place_of(result: Any) -> int | None:
             """Among the inputs and outputs. Equal ends of a range are one array, which spares the next loop work."""
             if not isinstance(result, Traced):
-                raise UntraceableError("a result that depends on no argument")
+                if result.size > 1:
+                    raise UntraceableError("a result that depends on no argument")
+                return None
             for place, each in enumerate(inputs + outputs):
                 if each.index == result.index or (place >= len(inputs) and _has_same_bits(each, result)):
                     return place
@@ -159,10 +163,10 @@ def _has_same_bits(first: Traced, second: Traced) -> bool:
     return not (first.view(bits) != second.view(bits)).any()
 
 
-def _builder(template: Any, place_of: Callable[[Any], int]) -> Builder:
+def _builder(template: Any, place_of: Callable[[Any], int | None]) -> Builder:
     """A function that makes the like of `template` from a list of arrays."""
     if isinstance(template, np.ndarray | Traced):
-        return itemgetter(place_of(template))
+        return (lambda _: template) if (place := place_of(template)) is None else itemgetter(place)
     if isinstance(template, tuple | list):
         parts, make = [_builder(part, place_of) for part in template], getattr(template, "_make", type(template))
         return lambda arrays: make([part(arrays) for part in parts])

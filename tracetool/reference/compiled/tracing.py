@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tracetool.reference.compiled.magnitudes import Magnitudes, limits_of, of_constant, of_result, power_below
-from tracetool.reference.lanes import Array
+from tracetool.reference.lanes import AXES, Array
 
 TYPES = frozenset(map(np.dtype, "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()))  # noqa: SIM905
 _BOOL, _HALF, _SINGLE = np.dtype(bool), np.dtype(np.float16), np.dtype(np.float32)
@@ -141,8 +141,7 @@ class Traced(NDArrayOperatorsMixin):
     """Stands in for an array."""
 
     __slots__ = ("index", "sample", "trace")
-    ndim = size = 1
-    shape = ()
+    ndim, shape, size = AXES, (), 1
     RECORD = None
 
     def __init__(self, trace: Trace, index: int, sample: Array) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 from tracetool.reference import work
 from tracetool.reference.fragments import Patched, patches_of, share_of
 from tracetool.reference.instructions.table import instruction
-from tracetool.reference.lanes import AXES, SCOPE_AXES, Array, padded, uniform
+from tracetool.reference.lanes import AXES, SCOPE_AXES, UNIFORM, Array, padded, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, Region
-from tracetool.reference.program import Step
+from tracetool.reference.program import FORWARDED, Step
 from tracetool.reference.values import Value, select, stack, tainted, worst
 from tracetool.spirv import types
 
@@ -171,8 +171,14 @@ def _insert(machine: Machine, step: Step) -> Any:
 
 @instruction("OpVectorExtractDynamic")
 def _extract_dynamic(machine: Machine, step: Step) -> Any:
-    vector, index = step.operands
-    return extract(machine, step, machine[vector], machine.types.type_of(vector), [machine[index]])
+    vector, index = machine.operands(step)
+    is_exact = index.low is None and index.undefined is None
+    if is_exact and index.data.shape != UNIFORM and not machine.mask.any(index.data >= len(vector)):
+        found = vector[0]
+        for place, part in enumerate(vector[1:], 1):
+            found = machine.merge(index.data == place, part, found, step.type)
+        return found
+    return extract(machine, step, vector, machine.types.type_of(step.operands[0]), [index])
 
 
 @instruction("OpVectorInsertDynamic")
@@ -208,6 +214,14 @@ def _transpose(machine: Machine, step: Step) -> Any:
 def _copy(machine: Machine, step: Step) -> Any:
     value, *_ = step.operands
     return machine[value]
+
+
+@instruction(FORWARDED)
+def _forwarded(machine: Machine, step: Step) -> Any:
+    value = machine[step.operands[0]]
+    for index in step.operands[1:]:
+        value = value[index]
+    return value
 
 
 @instruction("OpUndef")

@@ -15,6 +15,7 @@ from tracetool.reference.instructions.table import componentwise, each_component
 from tracetool.reference.intervals import Interval, multiply_add
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
+from tracetool.reference.scheduling import FUSED_FUNCTIONS
 from tracetool.reference.values import Value
 
 Formula = Callable[..., Interval]
@@ -26,8 +27,6 @@ _PRODUCTS: dict[str, Callable[..., list[tuple[Value, Value]]]] = {
     "FMix": lambda x, y, share: [(x, share), (y, share)],
     "Exp": lambda x: [(x, Value(np.array(math.log2(math.e))))],
 }
-_FUSED = {"Fma", "FAbs", "FMin", "FMax", "FClamp", "Floor", "Ceil", "Trunc", "Round", "RoundEven", "Sqrt"}
-"""Those that are common, and need no function from NumPy's library."""
 
 
 def apply(formula: Formula, machine: Machine, step: Step, *operands: Value) -> Value:
@@ -42,7 +41,7 @@ def formulas(table: Mapping[str, Formula]) -> None:
         return regrouping.with_products(machine, step, value, products(*operands)) if products else value
 
     componentwise(*table)(scalar)
-    componentwise(*table.keys() & _FUSED)(fused_step(scalar))
+    componentwise(*table.keys() & FUSED_FUNCTIONS)(fused_step(scalar))
 
 
 def _remainder(exactly: Callable[..., Any], whole: Callable[..., Any]) -> Formula:
