@@ -37,7 +37,7 @@ class ElementType:
 
         return ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
 
-    @property
+    @cached_property
     def raw_dtype(self) -> np.dtype[Any]:
         """The type as bits."""
         return np.dtype(f"u{self.size}")

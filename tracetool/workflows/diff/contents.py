@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from tracetool.elements import ElementType
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, same_bytes
-from tracetool.trace.model import Buffer, Dispatch, Memory
+from tracetool.trace.model import Buffer, Dispatch, Memory, once_per_form
 from tracetool.verdict.difference import describe, unchanged
 from tracetool.verdict.results import BufferResult
 from tracetool.verdict.views import View, views_of
@@ -81,10 +82,10 @@ def compare_outputs(first: Dispatch, second: Dispatch, has_same_layout: bool) ->
     outputs = sorted(
         {*first.written, *first.recording, *((*second.written, *second.recording) if has_same_layout else ())}
     )
-    theirs = {(each.set, each.binding, each.element): each for each in second.buffers}
+    theirs = {} if has_same_layout else {(each.set, each.binding, each.element): each for each in second.buffers}
     results, error, paired = [], 0.0, set()
     is_whole = True
-    for view in (view for index in outputs for view in views_of(first, index)):
+    for view, shown in _views(first, tuple(outputs)):
         buffer, memory, offset = view.buffer, view.memory, view.offset
         if not has_same_layout:
             other = buffer and theirs.get((buffer.set, buffer.binding, buffer.element))
@@ -97,8 +98,8 @@ def compare_outputs(first: Dispatch, second: Dispatch, has_same_layout: bool) ->
             view = replace(view, size=size)
             memory, offset = other.memory, other.offset
             paired.add(other)
-        if buffer and view.size % (type := shown_type(first, buffer)).size == 0 and type is not view.type:
-            view = replace(view, type=type)
+        if shown is not view.type and view.size % shown.size == 0:
+            view = replace(view, type=shown)
         result, relative = _compare(view, first.memories[view.memory], second.memories[memory], offset)
         error = max(error, relative)
         if result.mismatched or not view.stray:
@@ -111,6 +112,13 @@ def compare_outputs(first: Dispatch, second: Dispatch, has_same_layout: bool) ->
     return Outputs(tuple(results), error, is_whole)
 
 
+@once_per_form
+def _views(dispatch: Dispatch, memories: tuple[int, ...]) -> list[tuple[View, ElementType]]:
+    """Each with the type in which it is shown."""
+    views = (view for index in memories for view in views_of(dispatch, index))
+    return [(view, shown_type(dispatch, view.buffer) if view.buffer else view.type) for view in views]
+
+
 def _changes_past(dispatch: Dispatch, buffer: Buffer, start: int) -> bool:
     memory = dispatch.memories[buffer.memory]
     before = Bound(memory.before, buffer.offset + start, buffer.size - start)
@@ -120,7 +128,7 @@ def _changes_past(dispatch: Dispatch, buffer: Buffer, start: int) -> bool:
 def _compare(view: View, ours: Memory, theirs: Memory, their_offset: int) -> tuple[BufferResult, float]:
     width = view.type.size
     before = Bound(ours.before, view.offset, view.size), Bound(theirs.before, their_offset, view.size)
-    after = before[0]._replace(data=ours.after or ours.before), before[1]._replace(data=theirs.after or theirs.before)
+    after = Bound(ours.after or ours.before, *before[0][1:]), Bound(theirs.after or theirs.before, *before[1][1:])
     changed = [*suspect_parts(before[0], after[0]), *suspect_parts(before[1], after[1])]
     apart = suspect_parts(*after)
     if not (changed and apart):

@@ -6,8 +6,9 @@ from dataclasses import asdict, replace
 from msgspec import Struct
 
 from tracetool.lazy_dataclass import dataclass
+from tracetool.trace import model
 from tracetool.trace.images import view_of_all
-from tracetool.trace.model import Dispatch, Kernel, Recorder, Trace
+from tracetool.trace.model import Dispatch, Kernel, Recorder, Trace, once_per_form
 from tracetool.trace.records import StoredDispatches, Summary
 from tracetool.verdict.difference import unchanged
 from tracetool.verdict.results import BufferResult
@@ -101,6 +102,7 @@ class Outliner:
         )
 
 
+@once_per_form
 def layout_of(dispatch: Dispatch) -> tuple[object, ...]:
     """Where this is equal, the bytes of two dispatches in binding order correspond."""
     return (
@@ -110,6 +112,7 @@ def layout_of(dispatch: Dispatch) -> tuple[object, ...]:
     )
 
 
+@once_per_form
 def texel_state(dispatch: Dispatch) -> tuple[tuple[str, str], ...]:
     """What a shader can tell of its views and samplers: a name and a value for each thing."""
     state = []
@@ -123,13 +126,28 @@ def texel_state(dispatch: Dispatch) -> tuple[tuple[str, str], ...]:
     return tuple(state)
 
 
+@once_per_form
 def binding_order(dispatch: Dispatch) -> list[int]:
     buffers = sorted(dispatch.buffers, key=lambda buffer: (buffer.set, buffer.binding, buffer.element))
     return list(dict.fromkeys([*(buffer.memory for buffer in buffers), *range(len(dispatch.memories))]))
 
 
 def in_binding_order(dispatch: Dispatch) -> Dispatch:
-    """Orders the memories by binding, so that those of two traces pair up by index."""
+    """Orders the memories by binding, so that those of two traces pair up by index. Resources may be lost."""
+    if dispatch.form is None:
+        return _reordered(dispatch)
+    form, memories = _reordered_form(dispatch), tuple([dispatch.memories[n] for n in binding_order(dispatch)])
+    work = dispatch.groups, dispatch.base_group, dispatch.push_constants
+    return form.filled(*work, memories, form.example.buffers, dispatch.name)
+
+
+@once_per_form
+def _reordered_form(dispatch: Dispatch) -> model.Form:
+    assert dispatch.form
+    return model.Form(_reordered(dispatch.form.example))
+
+
+def _reordered(dispatch: Dispatch) -> Dispatch:
     order = binding_order(dispatch)
     place = {old: new for new, old in enumerate(order)}
     buffers = sorted(dispatch.buffers, key=lambda buffer: (buffer.set, buffer.binding, buffer.element))

@@ -133,15 +133,11 @@ class _Walk:
         if judged.verdict == "identical":  # What differs is what the application's own threads wrote.
             return replace(result, buffers=judged.buffers)
         compared = sum(each.compared for each in outputs.buffers)
-        result = replace(
-            result,
-            verdict=judged.verdict,
-            reason=judged.reason,
-            buffers=judged.buffers or outputs.buffers,
-            cause=_cause([*state, *new], bool(inputs)),
-            drift=self._meter.add(compared, outputs.differing, outputs.relative_error) if outputs.differing else None,
-            differences=(*state, *new),
-        )
+        drift = self._meter.add(compared, outputs.differing, outputs.relative_error) if outputs.differing else None
+        where = result.trace, result.index, result.name, result.device, result.executed
+        judgement = judged.verdict, judged.reason, judged.buffers or outputs.buffers
+        cause = _cause([*state, *new], bool(inputs))
+        result = Diffed(*where, *judgement, result.second_index, None, cause, drift, (*state, *new))
         self._inheritance.add(pair)
         if not (found := self.first_difference):
             found = self.first_difference = explain(result, pair, state, located, self._runs(result))
