@@ -22,9 +22,11 @@ from support import glsl_kernel
 from tracetool.devices.base import Device, RunOptions
 from tracetool.devices.select import open_device
 from tracetool.trace import events
-from tracetool.trace.data import InMemory
+from tracetool.trace.data import CHUNK_SIZE, InMemory
 from tracetool.trace.events import Barrier, Dependency
-from tracetool.trace.model import Dispatch, Memory, Timeline, Trace
+from tracetool.trace.model import Buffer, Dispatch, Memory, Timeline, Trace
+from tracetool.trace.reader import open_trace
+from tracetool.trace.writer import write_trace
 from tracetool.workflows.chain.steps import WINDOW, steps_of
 from tracetool.workflows.replay import replay
 from validation import validation_environment, validation_messages
@@ -180,6 +182,34 @@ def test_overlapping_bindings_alone_do_not_accuse_the_application(lavapipe):
     last = replay(app.trace, Unsteady(lavapipe), chain=True).dispatches[1]
     assert last.verdict == "inconclusive"
     assert "no bytes that they share" in last.reason
+
+
+def wide_run(folder, places):
+    """Each dispatch has an allocation bound from its start to the end, and doubles the floats at its source there."""
+    content, dispatches = np.random.default_rng(0).standard_normal(6 * CHUNK_SIZE // 4 + 9, np.float32), []
+    for start, origin, target in places:
+        before, content = content, content.copy()
+        content[target : target + COUNT] = 2 * before[origin : origin + COUNT]
+        data = InMemory(before[start:]), InMemory(content[start:])
+        memory = Memory(*data, allocation=1, allocation_offset=4 * start)
+        read = Buffer(0, 0, 0, 4 * (origin - start), SIZE)
+        shader = glsl_kernel(source("2.0 * x[i]").replace("y[i] =", f"y[i + {target - start}] ="))
+        dispatches.append(Dispatch(shader, (1, 1, 1), (memory,), (read, Buffer(0, 1, 0, 0, memory.size))))
+    timeline = Timeline([events.Dispatched(index) for index in range(len(places))], len(places))
+    write_trace(Trace(tuple(dispatches), timeline=timeline), folder / "wide")
+    return open_trace(folder / "wide")
+
+
+@pytest.mark.parametrize("starts", [(0, CHUNK_SIZE // 4), (0, 1024), (CHUNK_SIZE // 4, 0), (64, 1024)])
+@pytest.mark.parametrize("is_dependent", [False, True])
+def test_stored_ranges_that_reach_far_past_what_is_written(lavapipe, tmp_path, starts, is_dependent):
+    first, middle, last = (number * CHUNK_SIZE // 4 + 128 for number in (1, 3, 5))
+    trace = wide_run(tmp_path, [(starts[0], first, middle), (starts[1], middle if is_dependent else first, last)])
+    results = replay(trace, lavapipe, chain=True).dispatches
+    assert [(each.verdict, each.chain.notes) for each in results] == [("identical", ())] * 2
+    overtaken = replay(trace, Overtaking(lavapipe), chain=True).dispatches[1]
+    assert overtaken.verdict == ("inconclusive" if is_dependent else "identical")
+    assert (f"{COUNT} of its elements" in overtaken.reason) == is_dependent
 
 
 def test_dispatches_that_cannot_run_together_say_so(lavapipe):

@@ -121,6 +121,7 @@ class Overlay(Data):
     def __init__(self, base: Data, start: int, content: Bytes) -> None:
         self._base, self._start, self._content = base, start, content
         self.size = base.size
+        self._digests: list[bytes] | None = None
 
     def read_into(self, out: Bytes) -> None:
         self._base.read_into(out)
@@ -135,16 +136,38 @@ class Overlay(Data):
         return found
 
     def chunk_digests(self) -> list[bytes]:
-        names, parts = list(self._base.chunk_digests()), chunk_slices(self.size)
-        for number in range(self._start // CHUNK_SIZE, -(-(self._start + self._content.size) // CHUNK_SIZE)):
-            names[number] = digest(self.read_range(parts[number].start, parts[number].stop))
-        return names
+        if self._digests is None:
+            names, parts = list(self._base.chunk_digests()), chunk_slices(self.size)
+            own = slice(self._start // CHUNK_SIZE, -(-(self._start + self._content.size) // CHUNK_SIZE))
+            names[own] = for_each(parts[own], lambda part: digest(self.read_range(part.start, part.stop)))
+            self._digests = names
+        return self._digests
 
 
 def differing_chunks(first: Data, second: Data) -> list[int]:
     """The numbers of the chunks in which two data of one size differ."""
     pairs = () if first is second else zip(first.chunk_digests(), second.chunk_digests(), strict=True)
     return [number for number, (ours, theirs) in enumerate(pairs) if ours != theirs]
+
+
+def differing_span(first: Data, first_start: int, second: Data, second_start: int, size: int) -> tuple[int, int] | None:
+    """A start and a stop within two ranges of one size, outside which they are equal. None if all of them is.
+
+    Where both have their chunks at the same places, those are compared by their digests.
+    """
+    lead = min(-first_start % CHUNK_SIZE, size) if (first_start - second_start) % CHUNK_SIZE == 0 else size
+    count = (size - lead) // CHUNK_SIZE
+    spans = []
+    for start, stop in ((0, lead), (lead + count * CHUNK_SIZE, size)) if count else ((0, size),):
+        ours = first.read_range(first_start + start, first_start + stop)
+        if not same_bytes(ours, second.read_range(second_start + start, second_start + stop)):
+            spans.append((start, stop))
+    if count:
+        left = first.chunk_digests()[(first_start + lead) // CHUNK_SIZE :]
+        right = second.chunk_digests()[(second_start + lead) // CHUNK_SIZE :]
+        starts = (lead + number * CHUNK_SIZE for number in range(count) if left[number] != right[number])
+        spans += [(start, start + CHUNK_SIZE) for start in starts]
+    return (min(spans)[0], max(spans)[1]) if spans else None
 
 
 def digest(content: Bytes | bytes) -> bytes:

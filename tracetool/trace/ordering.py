@@ -1,5 +1,6 @@
 """The ranges that a dispatch has bound, and the dispatches whose ranges a run's barriers leave unordered."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 from tracetool.trace.byte_sets import ByteSet
@@ -70,29 +71,44 @@ def uses_of(dispatch: Dispatch) -> list[Use]:
     return uses
 
 
+class _Pending(NamedTuple):
+    dispatch: int
+    span: Span
+    operation: Operation
+
+
 class Ordering:
     """Follows the dispatches and barriers of one queue."""
 
     def __init__(self) -> None:
         self._synchronization, self._position = Synchronization(), 0
-        self._pending: list[tuple[int, Span, Operation]] = []
+        self._pending: list[_Pending] = []
+        self._unsettled: dict[int, list[_Pending]] = {}
+        """For each kind of access, those that it may still conflict with. Barriers soon settle most, for good."""
 
     def add_dispatch(self, index: int, uses: list[Use]) -> list[int]:
         """Returns the earlier dispatches whose bound ranges conflict with these, with no sufficient barrier between."""
         self._position += 1
         added = [
-            (index, each.span, Operation(self._position, 0, Stage.COMPUTE, each.access, each.span.allocation))
+            _Pending(index, each.span, Operation(self._position, 0, Stage.COMPUTE, each.access, each.span.allocation))
             for each in uses
         ]
-        unordered = {
-            dispatch
-            for dispatch, theirs, earlier in self._pending
-            for _, ours, later in added
-            if theirs.overlaps(ours)
-            and (earlier.writes or later.writes)
-            and self._synchronization.shortfall(earlier, later, theirs.bytes & ours.bytes)
-        }
-        self._pending += added
+        unordered = set()
+        for _, ours, later in added:
+            unsettled = []
+            for each in self._unsettled.get(later.access, self._pending):
+                dispatch, theirs, earlier = each
+                if not (earlier.writes or later.writes):
+                    continue
+                if theirs.overlaps(ours):
+                    if not self._synchronization.shortfall(earlier, later, theirs.bytes):
+                        continue
+                    if self._synchronization.shortfall(earlier, later, theirs.bytes & ours.bytes):
+                        unordered.add(dispatch)
+                unsettled.append(each)
+            self._unsettled[later.access] = unsettled
+        for pending in (self._pending, *self._unsettled.values()):
+            pending += added
         return sorted(unordered)
 
     def add_barrier(self, dependencies: list[tuple[Dependency, Span | None]]) -> None:
@@ -102,4 +118,5 @@ class Ordering:
         self._synchronization.add_barrier(self._position, placed)
 
     def forget_before(self, index: int) -> None:
-        self._pending = [each for each in self._pending if each[0] >= index]
+        for pending in (self._pending, *self._unsettled.values()):
+            del pending[: bisect_left(pending, index, key=lambda each: each.dispatch)]

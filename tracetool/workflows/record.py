@@ -1,9 +1,10 @@
 """Run a trace, and store what the device wrote as its recording."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import tee
+from itertools import chain, tee
 from typing import Literal
 
 from tracetool.devices.base import Device, Execution, RunOptions, Status
@@ -17,6 +18,8 @@ from tracetool.verdict.results import exit_code_of
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.pool import Pool
 from tracetool.workflows.selection import Progress
+
+_Run = tuple[Dispatch, Execution]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ def record(
     with TraceWriter(output, force, trace.description) as writer, Pool.of_processes(jobs) as pool:
         to_run, dispatches = tee(_with_subgroup_size(dispatch, device) for dispatch in trace.dispatches)
         to_screen, runs = tee(zip(dispatches, device.run_all(to_run, run), strict=True))
-        screened = pool.map(partial(_screen, run.timeout), to_screen, progress=progress)
+        screened = _screened(to_screen, pool, run.timeout, progress)
         for index, ((dispatch, execution), withheld) in enumerate(zip(runs, screened, strict=True)):
             if execution.flaky_crash:
                 execution = replace(execution, status="crash", outputs={}, reason=execution.flaky_crash)
@@ -78,11 +81,25 @@ def record(
     return Recording(None if nothing_ran else str(output), exit_code, tuple(results))
 
 
-def _screen(timeout: float, run: tuple[Dispatch, Execution]) -> str:
+def _screened(runs: Iterator[_Run], pool: Pool, timeout: float, progress: Progress | None) -> Iterator[str]:
+    """Why each one's outputs are withheld, or nothing. The pool's processes start with the first that needs a look."""
+    needed = (run if _may_leak(*run) else None for run in runs)
+    for run in needed:
+        if run:
+            yield from pool.map(partial(_screen, timeout), chain([run], needed), progress=progress)
+        else:
+            if progress:
+                progress()
+            yield ""
+
+
+def _may_leak(dispatch: Dispatch, execution: Execution) -> bool:
     """Outputs that the trace holds already, and those of the reference, can give nothing away."""
-    dispatch, execution = run
-    is_known = execution.executed == "reference" or execution.outputs == dispatch.recording
-    return "" if is_known or execution.flaky_crash else why_withheld(dispatch, execution, timeout)
+    return not (execution.executed == "reference" or execution.outputs == dispatch.recording or execution.flaky_crash)
+
+
+def _screen(timeout: float, run: _Run | None) -> str:
+    return why_withheld(*run, timeout) if run else ""
 
 
 def _with_execution(dispatch: Dispatch, execution: Execution) -> Dispatch:

@@ -82,7 +82,9 @@ def joined(first: Job, followers: Sequence[Job | MemoryBarrier]) -> Job:
             raise UnsupportedError("they need different kinds of robustness, which one logical device cannot give")
         needs |= member.plan.needs
     outputs = sorted({index for member in job.members for index in member.outputs})
-    return job._replace(plan=replace(first.plan, needs=needs), outputs=outputs)
+    is_poolable = not any(uses_addresses(member.dispatch) for member in job.members)
+    pooled = tuple(_poolable(first.dispatch) if is_poolable else ())
+    return job._replace(plan=replace(first.plan, needs=needs), outputs=outputs, pooled=pooled, passing=pooled)
 
 
 @once_per_form
@@ -114,10 +116,16 @@ def resident_inputs(dispatch: Dispatch) -> list[int]:
 
 
 @once_per_form
-def _poolable(dispatch: Dispatch) -> list[int]:
+def _large_memories(dispatch: Dispatch) -> list[int]:
     if not all(dispatch.groups) or uses_addresses(dispatch):
         return []
-    return [index for index, each in enumerate(dispatch.memories) if each.size >= POOLED_FROM and not each.optimal]
+    large = ((index, each) for index, each in enumerate(dispatch.memories) if each.size >= POOLED_FROM)
+    return [index for index, each in large if not each.optimal]
+
+
+def _poolable(dispatch: Dispatch) -> list[int]:
+    memories = ((index, dispatch.memories[index]) for index in _large_memories(dispatch))
+    return [index for index, each in memories if isinstance(each.before, Blob) and isinstance(each.after, Blob | None)]
 
 
 class Pooling:
@@ -131,17 +139,15 @@ class Pooling:
         """`Job.pooled` and `Job.passing`. An input that dispatches write is not kept whole until it comes again."""
         if len(self._seen) + len(self._written) > _KEPT_KEYS:
             self._seen, self._written = set(), set()
-        pooled, passing = [], []
-        for index in _poolable(dispatch):
+        pooled, passing = _poolable(dispatch), []
+        for index in pooled:
             memory = dispatch.memories[index]
-            if isinstance(memory.before, Blob) and isinstance(memory.after, Blob | None):
-                pooled.append(index)
-                if index in outputs or (memory.allocation in self._written and memory.before.key not in self._seen):
-                    passing.append(index)
-                if index not in outputs:
-                    self._seen.add(memory.before.key)
-                elif memory.allocation is not None:
-                    self._written.add(memory.allocation)
+            if index in outputs or (memory.allocation in self._written and memory.before.key not in self._seen):
+                passing.append(index)
+            if index not in outputs:
+                self._seen.add(memory.before.key)
+            elif memory.allocation is not None:
+                self._written.add(memory.allocation)
         return tuple(pooled), tuple(passing)
 
 

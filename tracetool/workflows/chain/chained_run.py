@@ -1,9 +1,10 @@
 """Replays a run in order, with each dispatch fed by what the earlier ones wrote on this device."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
+from itertools import chain, islice, repeat, tee
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from tracetool.verdict.views import views_of
 from tracetool.workflows.chain.differences import Differences, same_words
 from tracetool.workflows.chain.drift import Drift, DriftMeter
 from tracetool.workflows.chain.shared_buffers import resolve, why_not_carried
-from tracetool.workflows.chain.steps import Copy, Group, Member, Overwrite, events_of, steps_of
+from tracetool.workflows.chain.steps import Copy, Group, Member, Overwrite, Step, events_of, steps_of
 from tracetool.workflows.chain.together import InOrder, run_together
 from tracetool.workflows.repeats import Judged, judge_runs
 
@@ -50,18 +51,42 @@ class ChainedRun:
         """What takes the place of a recording for the producers of a hand-written trace."""
         self._meter = DriftMeter()
         self.differences = Differences()
+        self._has_departed = False
+        self._ahead: Iterator[Execution] = iter(())
+        """The runs of the next dispatches on their recorded inputs."""
 
     def run(self, indices: Sequence[int]) -> Iterator[tuple[Judged, Link]]:
         if self._trace.has_placeholders:
             self._trace, self._stand_ins = resolve(self._trace, self._run_stand_in, indices)
-        for step in steps_of(self._trace, self._events, set(indices)):
-            match step:
-                case Copy(source, target):
-                    self.differences.copy(source, target)
-                case Overwrite(target):
-                    self.differences.clear(target)
-                case _:
-                    yield from self._run_group(step)
+        steps, coming = tee(steps_of(self._trace, self._events, set(indices)))
+        self._ahead = self._device.run_all(self._until_departure(coming), self._run)
+        del coming  # Once it is no longer read, it must not keep the steps.
+        try:
+            for step in steps:
+                match step:
+                    case Copy(source, target):
+                        self.differences.copy(source, target)
+                    case Overwrite(target):
+                        self.differences.clear(target)
+                    case _:
+                        yield from self._run_group(step)
+        finally:
+            self._ahead = iter(())  # The device drops what it has read ahead now, not when a cycle is collected.
+
+    def _until_departure(self, steps: Iterator[Step]) -> Iterator[Dispatch]:
+        """While the device reproduces the recording, its inputs are known beforehand, so it can read ahead."""
+        for member in (member for step in steps if isinstance(step, list) for member in step):
+            if self._has_departed:
+                return
+            yield from repeat(member.dispatch, self._repeat)
+
+    def _executions(self, member: Member, fed: Dispatch) -> Iterator[Execution]:
+        self._has_departed = self._has_departed or self.differences.size > 0
+        ahead = islice(self._ahead, self._repeat)
+        if fed is member.dispatch and (first := next(ahead, None)):
+            return chain([first], ahead)
+        deque(ahead, maxlen=0)
+        return self._device.run_all(repeat(fed, self._repeat), self._run)
 
     def _run_stand_in(self, dispatch: Dispatch) -> Execution:
         execution = ReferenceDevice().run(dispatch, self._run)
@@ -90,8 +115,7 @@ class ChainedRun:
         for use in member.uses:
             if use.writes:
                 self.differences.clear(use.span)
-        executions = self._device.run_all(repeat(fed, self._repeat), self._run)
-        judged = judge_runs(fed, executions, partial(self._judge, member, fed))
+        judged = judge_runs(fed, self._executions(member, fed), partial(self._judge, member, fed))
         execution, examined = judged.execution, judged.examined
         link = Link(fed is not dispatch, None, member.skipped, tuple(member.unordered_with))
         if execution.status != "ok":

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tracetool.devices.base import Device, MemoryBarrier, RunOptions
 from tracetool.errors import UnsupportedError
-from tracetool.trace.data import Bytes, InMemory, same_bytes
+from tracetool.trace.data import Data, Overlay, Zeros, differing_span
 from tracetool.trace.model import Dispatch, Memory, Outputs
 from tracetool.trace.ordering import Span, Use
 from tracetool.verdict.views import views_of
@@ -113,16 +113,16 @@ class _SharedMemory:
                 span = last._replace(end=max(last.end, span.end))
             self._spans.append(span)
 
-        initial = [np.zeros(span.end - span.start, np.uint8) for span in self._spans]
-        for run in reversed(runs):
-            self._write(initial, run, {n: each.before for n, each in enumerate(run.fed.memories)})
-        self._final = [content.copy() for content in initial]
+        initial = [self._initial(span, runs) for span in self._spans]
+        self._final = list(initial)
         for run in runs:
-            for use in run.member.uses:
-                given = run.fed.memories[use.memory].before.read()[use.range]
-                if not same_bytes(self._range(self._final, use.span), given):
+            places = [(use, self._place(use.span)[0]) for use in run.member.uses]
+            for use, number in places:
+                if _difference(self._final[number], self._spans[number], use, run.fed.memories[use.memory].before):
                     raise UnsupportedError(f"something else wrote to the inputs of dispatch {run.member.index}")
-            self._write(self._final, run, run.outputs or {})
+            for use, number in places:
+                if run.outputs and (output := run.outputs.get(use.memory)):
+                    self._final[number] = _written(self._final[number], self._spans[number], use, output)
 
         addresses: dict[int, int] = {}
         for memory in every:
@@ -130,7 +130,7 @@ class _SharedMemory:
                 number, offset = self._place(_span_of(memory))
                 if addresses.setdefault(number, memory.address - offset) != memory.address - offset:
                     raise UnsupportedError("they reach the same memory at two device addresses")
-        self._memories = tuple(Memory(InMemory(each), address=addresses.get(n)) for n, each in enumerate(initial))
+        self._memories = tuple(Memory(each, address=addresses.get(n)) for n, each in enumerate(initial))
 
     def bind(self, dispatch: Dispatch) -> Dispatch:
         places = [self._place(_span_of(memory)) for memory in dispatch.memories]
@@ -152,7 +152,9 @@ class _SharedMemory:
 
     def count_differences(self, runs: Sequence[InOrder], outputs: Outputs) -> dict[int, int]:
         """An element counts for the last dispatch that may write it."""
-        differs = {number: data.read() != self._final[number] for number, data in outputs.items()}
+        if not any(differing_span(data, 0, self._final[number], 0, data.size) for number, data in outputs.items()):
+            return {}
+        differs = {number: data.read() != self._final[number].read() for number, data in outputs.items()}
         counts: dict[int, int] = {}
         for member, dispatch, _ in reversed(runs):
             for index in dispatch.written if member.uses else ():
@@ -168,14 +170,36 @@ class _SharedMemory:
         """The shared memory that holds a span, and its offset there."""
         return next((n, span.start - own.start) for n, own in enumerate(self._spans) if own.covers(span))
 
-    def _range(self, contents: list[Bytes], span: Span) -> Bytes:
-        number, offset = self._place(span)
-        return contents[number][offset : offset + span.end - span.start]
+    @staticmethod
+    def _initial(span: Span, runs: Sequence[InOrder]) -> Data:
+        """Each byte as the first dispatch that uses it got it. Stored data that has them all stays unread."""
+        content: Data = Zeros(span.end - span.start)
+        parts = []
+        for use, fed in ((use, run.fed) for run in runs for use in run.member.uses if span.covers(use.span)):
+            before = fed.memories[use.memory].before
+            if use.span == span and before.size == content.size:
+                content = before
+                break
+            parts.append((use, before))
+        for use, before in reversed(parts):
+            content = _written(content, span, use, before)
+        return content
 
-    def _write(self, contents: list[Bytes], run: InOrder, memories: Outputs) -> None:
-        for use in run.member.uses:
-            if use.memory in memories:
-                self._range(contents, use.span)[:] = memories[use.memory].read()[use.range]
+
+def _difference(content: Data, span: Span, use: Use, memory: Data) -> tuple[int, int] | None:
+    """Where, within a use, the content of a span is not that of the dispatch's memory."""
+    start, size = use.span.start - span.start, use.span.end - use.span.start
+    if memory is content and start == use.range.start:
+        return None
+    return differing_span(content, start, memory, use.range.start, size)
+
+
+def _written(content: Data, span: Span, use: Use, memory: Data) -> Data:
+    if not (found := _difference(content, span, use, memory)):
+        return content
+    start, stop = found
+    part = memory.read_range(use.range.start + start, use.range.start + stop)
+    return Overlay(content, use.span.start - span.start + start, part)
 
 
 def _span_of(memory: Memory) -> Span:
