@@ -164,7 +164,10 @@ def test_push_constants(run):
 
 def test_the_device_is_described_as_a_replay_finds_it(run, lavapipe):
     """The application has not enabled flexible dimensions."""
-    assert run.trace.dispatches[0].recorder.properties == replace(lavapipe.info.properties, flexible_products=())
+    properties = run.trace.dispatches[0].recorder.properties
+    assert replace(properties, enabled_features=None) == replace(lavapipe.info.properties, flexible_products=())
+    assert "cooperativeMatrix" in properties.enabled_features
+    assert "robustBufferAccess" in properties.features - properties.enabled_features
 
 
 def test_a_capture_that_stops_says_so(tmp_path):

@@ -22,11 +22,7 @@ DEVICE = protocol.Device(
     frozenset(),
     None,
     None,
-    True,
-    False,
-    False,
-    False,
-    False,
+    frozenset({"robustBufferAccess"}),
     [b"VK_KHR_cooperative_matrix"],
 )
 EMPTY = "#version 460\nvoid main() {}"

@@ -149,3 +149,10 @@ def test_a_feature_that_the_device_lacks_explains_a_crash_and_no_wrong_value():
     assert result.blame == "application" and "shaderFloat64" in result.findings[0].message
     assert wrong_on(lacking, work).blame == "undetermined"
     assert wrong_on(gpu(features=frozenset({"robustBufferAccess", "shaderFloat64"})), work).blame == "driver"
+
+
+@pytest.mark.parametrize(("enabled", "blame"), [((), "undetermined"), (("shaderFloat64",), "driver")])
+def test_a_feature_that_the_application_left_off_keeps_the_driver_from_blame(enabled, blame):
+    recorder = gpu(features=frozenset({"robustBufferAccess", "shaderFloat64"}), enabled_features=frozenset(enabled))
+    result = wrong_on(recorder, plain("b[L] = float(double(a[L]) / 3);"))
+    assert (result.findings, result.blame) == ((), blame) and ("does not enable" in result.evidence) != bool(enabled)

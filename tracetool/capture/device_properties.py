@@ -1,5 +1,7 @@
 """Turns the layer's description of a device into the trace's Recorder."""
 
+from dataclasses import replace
+
 from tracetool.capture import protocol
 from tracetool.devices.vulkan.capabilities import Capabilities, Row, Shapes
 from tracetool.devices.vulkan.shapes import device_info
@@ -21,7 +23,9 @@ def recorder_of(device: protocol.Device) -> Recorder:
     rows = _rows(device.shapes, "Size"), _rows(device.flexible_shapes, "Granularity")
     shapes = Shapes(*rows) if is_known else Shapes(problem="the layer did not ask for them")
     offered = Capabilities(name, "other", driver, driver_version, version, frozenset(), device.features, values, shapes)
-    return Recorder(name, driver, driver_version, version, properties=device_info(offered).properties)
+    properties = device_info(offered).properties
+    properties = properties and replace(properties, enabled_features=device.enabled & properties.features)
+    return Recorder(name, driver, driver_version, version, properties=properties)
 
 
 def _rows(shapes: list[list[int | bool]] | None, measure: str) -> tuple[Row, ...]:

@@ -155,19 +155,20 @@ class Pipeline:
             indexing_64bit=source.indexing_64bit,
         )
 
+    def _default_robustness(self, feature: str) -> int:
+        enabled = self._device.enabled
+        return _ROBUST_2 if f"{feature}2" in enabled else _ROBUST if feature in enabled else _DISABLED
+
     def _robust_images(self) -> set[Robustness]:
-        device = self._device
-        default = _ROBUST_2 if device.robust_images2 else _ROBUST if device.robust_images else _DISABLED
-        level = self._source.image_robustness or default
+        level = self._source.image_robustness or self._default_robustness("robustImageAccess")
         return {"images2"} if level >= _ROBUST_2 else {"images"} if level == _ROBUST else set()
 
     def _robust(self) -> frozenset[Robustness]:
-        device, source = self._device, self._source
-        default = _ROBUST_2 if device.robust_buffers2 else _ROBUST if device.robust_buffers else _DISABLED
+        source, default = self._source, self._default_robustness("robustBufferAccess")
         level = max(source.storage_robustness or default, source.uniform_robustness or default)
         settings: dict[Robustness, bool] = {
             "buffers": level >= _ROBUST,
             "buffers2": level >= _ROBUST_2,
-            "matrices": level >= _ROBUST and device.robust_matrices,
+            "matrices": level >= _ROBUST and "cooperativeMatrixRobustBufferAccess" in self._device.enabled,
         }
         return frozenset(name for name, is_on in settings.items() if is_on)

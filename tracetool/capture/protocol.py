@@ -56,11 +56,7 @@ class Device(Tagged, frozen=True):
     shapes: list[list[int | bool]] | None
     flexible_shapes: list[list[int | bool]] | None
     """None if the layer did not ask for them. The rest is what the application enabled."""
-    robust_buffers: bool
-    robust_buffers2: bool
-    robust_matrices: bool
-    robust_images: bool
-    robust_images2: bool
+    enabled: frozenset[str]
     extensions: list[bytes]
 
 

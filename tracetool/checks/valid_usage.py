@@ -62,7 +62,7 @@ class ValidUsage(Check):
         sizes = listed.subgroup_range if listed else None
         for finding in (*self._subgroup_faults(sizes), *self._constant_faults(), *self._descriptor_faults(run)):
             self.add(finding)
-        formal = list(self._missing_features(listed))
+        formal = list(self._missing_features(listed, is_recorded=not device))
         for finding in misused_images(self.kind, self.dispatch, run.settings):
             self.add(finding)
             formal += [finding] if device else []  # A replay has valid layouts, and its device has the features.
@@ -141,7 +141,8 @@ class ValidUsage(Check):
             for site, (message, address, fix) in observer.faults.items():
                 yield Finding(self.kind, message, self.locate(site), address=address, fix=fix)
 
-    def _missing_features(self, listed: DeviceProperties | None) -> Iterator[Finding]:
+    def _missing_features(self, listed: DeviceProperties | None, *, is_recorded: bool) -> Iterator[Finding]:
+        """A replay enables what the shader needs, so the application's choice bears only on its recording."""
         # Every device has robustBufferAccess, so a list without it is not a whole one.
         if not listed or "robustBufferAccess" not in listed.features:
             return
@@ -155,3 +156,6 @@ class ValidUsage(Check):
             if listed.features.isdisjoint(features):
                 fix = "Ask for the feature with vkGetPhysicalDeviceFeatures2, and keep a shader that does without."
                 yield Finding(self.kind, f"{need}, and the device lacks that feature [VUID 08740]", fix=fix)
+            elif is_recorded and listed.enabled_features is not None and listed.enabled_features.isdisjoint(features):
+                # Most drivers compile such a shader all the same, and enabling an extension implies a few features.
+                self.suspicions.append(f"{need}, and the application does not enable that feature [VUID 08740]")

@@ -230,6 +230,8 @@ class DeviceProperties:
     """None: unknown."""
     flexible_products: tuple[MatrixProduct, ...] = field(default=(), hash=False)
     """Multiples of these sizes work too, through VK_NV_cooperative_matrix2."""
+    enabled_features: frozenset[str] | None = None
+    """Those of `features` that the captured application enabled. None: unknown."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ def read_recorder(entry: RecorderEntry) -> Recorder:
         entry.subgroup_range,
         None if entry.shapes is None else tuple(map(_product, entry.shapes)),
         tuple(map(_product, entry.flexible_shapes)),
+        None if entry.enabled_features is None else frozenset(entry.enabled_features),
     )
     is_listed = entry.limits is not None or properties != DeviceProperties()
     names = (entry.device, entry.driver, entry.driver_version, entry.api_version)
@@ -49,6 +50,7 @@ def recorder_entry(recorder: Recorder) -> RecorderEntry:
         device_id=properties.device_id,
         limits=dict(properties.limits),
         features=tuple(sorted(properties.features)),
+        enabled_features=None if properties.enabled_features is None else tuple(sorted(properties.enabled_features)),
         subgroup_range=properties.subgroup_range,
         shapes=None if properties.products is None else tuple(map(_shape, properties.products)),
         flexible_shapes=tuple(map(_shape, properties.flexible_products)),

@@ -138,6 +138,7 @@ class RecorderEntry(_Entry, kw_only=True, frozen=True):
     subgroup_range: tuple[Word, Word] | None = None
     limits: dict[str, int | tuple[int, int, int]] | None = None
     features: tuple[str, ...] = ()
+    enabled_features: tuple[str, ...] | None = None
     shapes: tuple[ShapeEntry, ...] | None = None
     flexible_shapes: tuple[ShapeEntry, ...] = ()
 

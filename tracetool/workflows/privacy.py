@@ -132,12 +132,13 @@ def public_text(text: str) -> str:
 def _public_properties(properties: DeviceProperties) -> DeviceProperties:
     """Blame depends on these. They are the same for all devices of a model."""
     members = {name for struct in TABLE["structs"].values() for name in struct["members"]}
-    limits = properties.limits.items()
+    limits, features = properties.limits.items(), properties.features & {*members, *TABLE["features"]}
     return DeviceProperties(
         vendor_id=properties.vendor_id,
         device_id=properties.device_id,
         limits={name: value for name, value in limits if name in members or re.fullmatch(r"(max|min)[A-Z]\w+", name)},
-        features=properties.features & {*members, *TABLE["features"]},
+        features=features,
+        enabled_features=properties.enabled_features and properties.enabled_features & features,
         subgroup_range=properties.subgroup_range,
         products=properties.products,
         flexible_products=properties.flexible_products,

@@ -13,6 +13,21 @@ bool has_enabled(const VkDeviceCreateInfo& info, std::string_view extension) {
     return std::find(names.begin(), names.end(), extension) != names.end();
 }
 
+using Names = std::set<std::string_view>;
+
+// Every structure of features is a header and then flags, as VkPhysicalDeviceFeatures2 is.
+void add_set_flags(Names& found, const FeatureStructure& structure, const VkPhysicalDeviceFeatures* first) {
+    auto* flag = reinterpret_cast<const VkBool32*>(first);
+    for (const char* name : structure.members) {
+        if (*flag++) found.insert(name);
+    }
+}
+
+void describe_names(Message& message, const Names& names) {
+    message.list(names.size());
+    for (std::string_view name : names) message.text(name);
+}
+
 class PhysicalDevice {
 public:
     PhysicalDevice(const Instance& instance, VkPhysicalDevice handle) : instance_(instance), handle_(handle) {
@@ -83,9 +98,9 @@ public:
         }
     }
 
-    std::set<std::string_view> features() const {
+    Names features() const {
         VkPhysicalDeviceFeatures2 head{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
-        // Each structure is a header and then flags, as this one is, and none has more flags.
+        // No structure has more flags than this one.
         std::list<std::pair<const FeatureStructure*, VkPhysicalDeviceFeatures2>> parts;
         for (const FeatureStructure& each : feature_structures()) {
             auto is_offered = [&](const char* extension) { return offers(each.version, extension); };
@@ -96,12 +111,9 @@ public:
         if (instance_.get_features2) instance_.get_features2(handle_, &head);
         instance_.get_features(handle_, &head.features);
 
-        std::set<std::string_view> found;
+        Names found;
         for (const auto& [structure, part] : parts) {
-            auto* flag = reinterpret_cast<const VkBool32*>(&(part.sType == head.sType ? head : part).features);
-            for (const char* name : structure->members) {
-                if (*flag++) found.insert(name);
-            }
+            add_set_flags(found, *structure, &(part.sType == head.sType ? head : part).features);
         }
         return found;
     }
@@ -156,23 +168,15 @@ private:
 };
 
 void describe_enabled(Message& message, const VkDeviceCreateInfo& info) {
-    auto* features2 =
-        find_in_chain<VkPhysicalDeviceFeatures2>(info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
-    auto* robustness2 = find_in_chain<VkPhysicalDeviceRobustness2FeaturesKHR>(
-        info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ROBUSTNESS_2_FEATURES_KHR);
-    auto* matrices = find_in_chain<VkPhysicalDeviceCooperativeMatrixFeaturesKHR>(
-        info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
-    const VkPhysicalDeviceFeatures* features = features2 ? &features2->features : info.pEnabledFeatures;
-
-    message.flag(features && features->robustBufferAccess);
-    message.flag(robustness2 && robustness2->robustBufferAccess2);
-    message.flag(matrices && matrices->cooperativeMatrixRobustBufferAccess);
-    auto* core = find_in_chain<VkPhysicalDeviceVulkan13Features>(info.pNext,
-                                                                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
-    auto* images = find_in_chain<VkPhysicalDeviceImageRobustnessFeatures>(
-        info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_IMAGE_ROBUSTNESS_FEATURES);
-    message.flag((core && core->robustImageAccess) || (images && images->robustImageAccess));
-    message.flag(robustness2 && robustness2->robustImageAccess2);
+    Names found;
+    for (const FeatureStructure& each : feature_structures()) {
+        if (auto* part = find_in_chain<VkPhysicalDeviceFeatures2>(info.pNext, each.type)) {
+            add_set_flags(found, each, &part->features);
+        } else if (each.type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2 && info.pEnabledFeatures) {
+            add_set_flags(found, each, info.pEnabledFeatures);
+        }
+    }
+    describe_names(message, found);
     message.list(info.enabledExtensionCount);
     for (const char* name : Span(info.ppEnabledExtensionNames, info.enabledExtensionCount)) message.bytes(name);
 }
@@ -181,12 +185,10 @@ void describe_enabled(Message& message, const VkDeviceCreateInfo& info) {
 
 Message describe_device(const Instance& instance, VkPhysicalDevice handle, const VkDeviceCreateInfo& info) {
     const PhysicalDevice physical(instance, handle);
-    Message message("device", 20);
+    Message message("device", 16);
     physical.describe_driver(message);
     physical.describe_limits(message);
-    const std::set<std::string_view> features = physical.features();
-    message.list(features.size());
-    for (std::string_view name : features) message.text(name);
+    describe_names(message, physical.features());
     physical.describe_shapes(message, info);
     describe_enabled(message, info);
     return message;
