@@ -71,8 +71,7 @@ def kill_job(process):
 
 
 def kill(pid):
-    """As the system's task manager does."""
-    os.kill(pid, 1 if IS_WINDOWS else signal.SIGKILL)
+    psutil.Process(pid).kill()
 
 
 def children(pid):

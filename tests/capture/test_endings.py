@@ -35,7 +35,9 @@ def limit_file_size(process):
     psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (100_000, 100_000))
 
 
-@pytest.mark.parametrize(("scenario", "status"), [("abort", ABORTED), ("kill", KILLED), ("status_7", 7)])
+@pytest.mark.parametrize(
+    ("scenario", "status"), [("abort", ABORTED), ("kill", 15 if IS_WINDOWS else KILLED), ("status_7", 7)]
+)
 def test_a_sudden_end(tmp_path, lavapipe, scenario, status):
     run = own.run(tmp_path, f"endings.{scenario}", careful=False)
     assert run.result.exit_code % (1 << 32) == status

@@ -158,7 +158,7 @@ for execution in open_device("lavapipe").run_all([spin(False), spin(True)], RunO
 """
     with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT / "tests", stdout=subprocess.PIPE) as parent:
         try:
-            assert parent.stdout.readline() == b"ok\n"
+            assert parent.stdout.readline().strip() == b"ok"
             [child] = children(parent.pid)
         finally:
             parent.kill()

@@ -122,9 +122,8 @@ def test_no_device_names_the_ways_out(monkeypatch, tmp_path):
 )
 def test_a_wrong_driver_is_explained(spec, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("broken.json").write_text(
-        '{"file_format_version": "1.0.0", "ICD": {"library_path": "./gone.so", "api_version": "1.3.0"}}'
-    )
+    driver = {"library_path": str(tmp_path / "gone"), "api_version": "1.3.0"}
+    Path("broken.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
     with pytest.raises(TracetoolError, match=message):
         name_of(spec)
 
@@ -155,7 +154,9 @@ print(open_device("lavapipe").info.driver)
 
 def test_a_portability_driver_is_listed(tmp_path):
     """The loader shows a driver whose manifest says this, as MoltenVK's does, only to an instance that asks."""
-    manifest = json.loads(drivers.named_driver("lavapipe").manifest.read_text())
+    original = drivers.named_driver("lavapipe").manifest
+    manifest = json.loads(original.read_text())
+    manifest["ICD"]["library_path"] = os.path.normpath(original.parent / manifest["ICD"]["library_path"])
     manifest["file_format_version"], manifest["ICD"]["is_portability_driver"] = "1.0.1", True
     (tmp_path / "portable.json").write_text(json.dumps(manifest))
     assert [each.driver for each in list_devices(str(tmp_path / "portable.json"))] == ["llvmpipe"]

@@ -25,7 +25,7 @@ def abort(gpu):
 
 def kill(gpu):
     _twice(gpu)
-    os.kill(os.getpid(), getattr(signal, "SIGKILL", 1))  # Windows takes the status.
+    os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))  # On Windows, that becomes the status.
 
 
 def status_7(gpu):
