@@ -17,6 +17,7 @@ class History(DriverSource):
     """`behave(version, dispatch)` gives one run's verdict, or its output or time where those are measured."""
 
     def __init__(self, behave):
+        super().__init__()
         self.behave = behave
 
     def check(self, versions):

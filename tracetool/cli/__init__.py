@@ -1,10 +1,12 @@
 """The command line. Each command is `command` in the module of its name, and imports its work only when it runs."""
 
+import atexit
 import gc
 import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -13,6 +15,7 @@ import click
 from tracetool import system
 from tracetool.cli.printing import print_json, warn
 from tracetool.errors import InternalError, TracetoolError, UnsupportedError
+from tracetool.frame_stack import in_one_block
 from tracetool.output import protecting_inputs
 
 COMMANDS = (
@@ -105,7 +108,20 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A large trace is millions of objects without cycles, which the collector would otherwise walk again and again.
     gc.set_threshold(200_000, 20, 20)
+    status: list[int] = []
+    atexit.register(_exit_at_once, status)  # Before the command's handlers, so that it runs after them.
     try:
-        cli(prog_name="tracetool")
-    finally:
-        gc.freeze()  # Spares the exit a walk over every object.
+        in_one_block(lambda: cli(prog_name="tracetool"))
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            status.append(ending.code)
+        raise
+
+
+def _exit_at_once(status: list[int]) -> None:
+    """Spares the interpreter taking apart every module and object. Python reports output that cannot be written."""
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if status:
+            os._exit(status[0])

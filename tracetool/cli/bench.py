@@ -12,7 +12,7 @@ from tracetool.errors import TracetoolError
 from tracetool.workflows.suite import FAMILIES
 
 if TYPE_CHECKING:
-    from tracetool.devices.base import RunOptions
+    from tracetool.devices.base import Device, RunOptions
     from tracetool.workflows.bench.arm_harness import EnableFile
     from tracetool.workflows.bench.benchmark import Benchmark, TimedDispatch
     from tracetool.workflows.bench.timing import TimingOptions
@@ -59,28 +59,29 @@ def command(
     """
     if sum(map(bool, (path, families or names, describe))) > 1 or (dispatches and not path):
         raise click.UsageError("give a trace (--dispatches), or cases of the suite (--family, --name), or --describe")
-    import tracetool
-    from tracetool.workflows.bench import arm_harness
-    from tracetool.workflows.bench.benchmark import bench
-    from tracetool.workflows.bench.timing import TimingOptions
-    from tracetool.workflows.selection import select
-
-    timing = TimingOptions(warmup, runs)
     if describe:
+        from tracetool.workflows.bench import arm_harness
+
         arm_harness.write_descriptions(describe, device, force)
         print_json({"output": str(describe)}) if as_json else say(f"Described {len(FAMILIES)} families in {describe}")
         return
     if path:
-        trace, run = tracetool.open_trace(path), tracetool.RunOptions(timeout, native)
-        with tracetool.open_device(device) as opened, progress_bar("Timing", len(select(trace, dispatches))) as advance:
-            result = bench(trace, opened, dispatches=dispatches, run=run, timing=timing, progress=advance)
+        from tracetool.devices.select import open_device
+
+        with open_device(device) as opened:  # First, so that the driver starts while the rest loads.
+            result = _bench_trace(path, opened, dispatches, timeout, native, warmup, runs)
         status = result.exit_code
     else:
+        from tracetool.devices.base import RunOptions
+        from tracetool.workflows.bench import arm_harness
+        from tracetool.workflows.bench.timing import TimingOptions
+
+        timing = TimingOptions(warmup, runs)
         enabled = arm_harness.read_enable_file(os.environ, families or FAMILIES, warn)
         if not (enabled or families or names):
             raise click.UsageError("give a trace, or --family or --name for cases of the suite")
         try:
-            result = _bench_suite(device, families, names, enabled, tracetool.RunOptions(timeout, True), timing)
+            result = _bench_suite(device, families, names, enabled, RunOptions(timeout, True), timing)
         except TracetoolError as error:
             if enabled:
                 arm_harness.write_results(enabled, str(error))
@@ -88,6 +89,26 @@ def command(
         status = arm_harness.write_results(enabled, result) if enabled else result.exit_code
     print_json(result) if as_json else _print_result(result)
     sys.exit(status)
+
+
+def _bench_trace(
+    path: Path,
+    device: "Device",
+    dispatches: list[slice] | None,
+    timeout: float,
+    native: bool,
+    warmup: int,
+    runs: int | None,
+) -> "Benchmark":
+    from tracetool.devices.base import RunOptions
+    from tracetool.trace.reader import open_trace
+    from tracetool.workflows.bench.benchmark import bench
+    from tracetool.workflows.bench.timing import TimingOptions
+    from tracetool.workflows.selection import select
+
+    trace, run, timing = open_trace(path), RunOptions(timeout, native), TimingOptions(warmup, runs)
+    with progress_bar("Timing", len(select(trace, dispatches))) as advance:
+        return bench(trace, device, dispatches=dispatches, run=run, timing=timing, progress=advance)
 
 
 def _bench_suite(

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,8 +55,8 @@ def check_apart(source: Path, output: Path) -> None:
 
 
 @contextmanager
-def failing_device(spec: str | None) -> "Iterator[Device | None]":
-    """None on a machine without a device, where a recording can still be cut."""
+def failing_device(spec: str | None, workflow: str) -> "Iterator[Device | None]":
+    """None on a machine without a device, where a recording can still be cut. `workflow` loads while it starts."""
     from tracetool.devices.select import open_device
     from tracetool.devices.vulkan.process import NoDeviceError
 
@@ -63,6 +64,8 @@ def failing_device(spec: str | None) -> "Iterator[Device | None]":
         try:
             # Without the driver's cache, which each of hundreds of candidate shaders would otherwise stay in.
             device: Device | None = stack.enter_context(open_device(spec, shader_cache=False))
+            for module in ("trace.reader", f"workflows.{workflow}"):
+                import_module(f"tracetool.{module}")
             _ = device and device.info
         except NoDeviceError:
             if spec is not None:

@@ -25,16 +25,18 @@ def command(
     Example:
       tracetool record traces/gemm -o gemm.zip --device lavapipe
     """
-    from tracetool.devices.base import RunOptions
     from tracetool.devices.select import open_device
-    from tracetool.trace.reader import open_trace
-    from tracetool.workflows.pool import default_jobs
-    from tracetool.workflows.record import record
 
-    trace = open_trace(path)
-    with open_device(device) as opened, progress_bar("Recording", len(trace.dispatches)) as advance:
+    with open_device(device) as opened:  # First, so that the driver starts while the rest loads.
+        from tracetool.devices.base import RunOptions
+        from tracetool.trace.reader import open_trace
+        from tracetool.workflows.pool import default_jobs
+        from tracetool.workflows.record import record
+
+        trace = open_trace(path)
         run, jobs = RunOptions(timeout, native), default_jobs(len(trace.dispatches), tasks_per_job=12)
-        recording = record(trace, opened, output, force=force, run=run, jobs=jobs, progress=advance)
+        with progress_bar("Recording", len(trace.dispatches)) as advance:
+            recording = record(trace, opened, output, force=force, run=run, jobs=jobs, progress=advance)
         name = opened.info.name
     if as_json:
         print_json(recording)

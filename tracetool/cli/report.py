@@ -1,4 +1,5 @@
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,15 @@ def command(
     Run it on the machine that fails. Ctrl-C ends the minimizing early, and the report is still written.
     """
     minimizing.check_apart(path, output)
-    with minimizing.failing_device(device) as opened, minimizing.status_line() as status:
+    with ExitStack() as stack:
+        opened = stack.enter_context(minimizing.failing_device(device, "report"))
+        from tracetool.devices.select import open_device
         from tracetool.trace.reader import open_trace
         from tracetool.workflows.report import report
 
+        status = stack.enter_context(minimizing.status_line())
+        # On the CPU, compiling the probe's shaders takes a third of a small report, unless they come from the cache.
+        probed = stack.enter_context(open_device(device)) if opened and opened.info.kind == "cpu" else None
         written = report(
             open_trace(path),
             output,
@@ -45,6 +51,7 @@ def command(
             force=force,
             device_spec=device,
             status=status,
+            probed=probed,
         )
     if as_json:
         print_json(written)

@@ -13,7 +13,6 @@ from tracetool.output import check_not_source
 from tracetool.trace.events import Dispatched
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.writer import TraceWriter
-from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.results import exit_code_of
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.pool import Pool
@@ -99,6 +98,8 @@ def _may_leak(dispatch: Dispatch, execution: Execution) -> bool:
 
 
 def _screen(timeout: float, run: _Run | None) -> str:
+    from tracetool.verdict.containment import why_withheld  # It loads the reference.
+
     return why_withheld(*run, timeout) if run else ""
 
 

@@ -1,5 +1,6 @@
 """The kinds of worker in a pool: a thread, which may hold a device here or on a fleet, and a process."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -13,6 +14,7 @@ from typing import IO, TYPE_CHECKING, Protocol, TypeVar, cast
 
 from tracetool import system
 from tracetool.errors import InternalError
+from tracetool.frame_stack import in_one_block
 from tracetool.lazy_dataclass import dataclass
 
 if TYPE_CHECKING:
@@ -138,6 +140,7 @@ def serve() -> None:
     """The main function of a worker's process. It ends when its stdin closes, so it never outlives its parent."""
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a task prints must not be read as an answer.
+    gc.set_threshold(200_000, 20, 20)  # As in the command line.
     tasks: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
@@ -150,7 +153,7 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     with suppress(BrokenPipeError):
         while True:
-            _send(answers, _answer(tasks.get()))
+            _send(answers, in_one_block(lambda: _answer(tasks.get())))
 
 
 def _answer(task: bytes) -> bytes:

@@ -17,6 +17,7 @@ from tracetool.devices.vulkan.capabilities import Protections, Shapes, choose
 from tracetool.devices.vulkan.protocol import GREETING, Kind, Start, read_frame, write_frame
 from tracetool.devices.vulkan.replies import dump_reply
 from tracetool.errors import TracetoolError, UnsupportedError
+from tracetool.frame_stack import in_one_block
 
 if TYPE_CHECKING:
     from tracetool.devices.vulkan.logical import LogicalDevices
@@ -40,7 +41,7 @@ def main() -> None:
         write_frame(replies, kind, dump_reply(message))
 
     try:
-        _serve(frames, send)
+        in_one_block(lambda: _serve(frames, send))
     except TracetoolError as error:
         send(Kind.ERROR, error)
     except Exception as error:
@@ -93,7 +94,7 @@ def _serve(frames: Frames, send: Send) -> None:
     from tracetool.devices.vulkan.logical import LogicalDevices
 
     # No sooner than the instance: NumPy loads the system's C++ runtime, and a driver may bring a newer one.
-    importer = threading.Thread(target=_import_runner)
+    importer = threading.Thread(target=in_one_block, args=[_import_runner])
     try:
         instance = physical.create_instance()
         protections = Protections() if start.broker is None else _confine(start.broker)

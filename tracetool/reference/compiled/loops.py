@@ -34,7 +34,7 @@ class Loop:
     """A graph's machine code, for each way in which its inputs have been laid out."""
 
     def __init__(self, graph: Graph) -> None:
-        self.heat = native.Heat()
+        self.heat = native.Heat(len(graph.nodes))
         self._inputs = graph.inputs
         self._dtypes = [graph.nodes[index].dtype for index in graph.outputs]
         self._kernel = cache(lambda readings: native.compiled(_text(graph, readings)))

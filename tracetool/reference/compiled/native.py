@@ -15,6 +15,8 @@ Kernel = Callable[[Iterable[int]], int]
 CALL_HEAT = 2_000
 """The elements that take as long as NumPy's calls themselves."""
 COMPILING_HEAT = 150_000
+_LOADING = 800
+"""Loading LLVM and the first kernels takes 40 ms and 50 MiB, which so many operations on COMPILING_HEAT repay."""
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _lock = threading.Lock()
 _engines: list[Any] = []
@@ -39,13 +41,17 @@ def is_available() -> bool:
 class Heat:
     """Counts the elements that NumPy has worked on in a kernel's place."""
 
-    def __init__(self) -> None:
-        self._count = 0
+    _work = 0
+    """Of all kernels together: their elements times their operations."""
+
+    def __init__(self, operations: int = 1) -> None:
+        self._count, self._operations = 0, operations
 
     def is_worth_compiling(self, elements: int) -> bool:
         """Whether those, with this call's, have taken about as long as compiling does."""
         self._count += elements
-        return self._count >= COMPILING_HEAT and is_available()
+        Heat._work += elements * self._operations
+        return self._count >= COMPILING_HEAT and Heat._work >= _LOADING * COMPILING_HEAT and is_available()
 
 
 @cache

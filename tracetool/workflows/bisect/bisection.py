@@ -129,6 +129,8 @@ def bisect(
     except NotInstalledError as missing:
         steps = _steps(criterion, criterion.subjects())
         return Bisection(steps=steps, versions=tuple(versions), next=missing.version, notes=(*notes, str(missing)))
+    finally:
+        source.close()
 
 
 def _runnable(trace: Trace, options: BisectOptions, notes: list[str]) -> list[int]:

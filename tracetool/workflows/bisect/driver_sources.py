@@ -1,13 +1,15 @@
 """Provides the drivers of a bisection: side by side on this machine, or one at a time as the user installs them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
-from tracetool.devices.drivers import names_a_driver
+from tracetool.devices.base import Device
+from tracetool.devices.drivers import lavapipe_package, lavapipe_version, names_a_driver
 from tracetool.devices.select import list_devices, names_reference, open_device
 from tracetool.devices.versions import has_version, is_version
 from tracetool.errors import TracetoolError
-from tracetool.toolchain import NoSuchPackageError
+from tracetool.toolchain import NoSuchPackageError, is_installed
 from tracetool.trace.model import Trace
 from tracetool.workflows.bisect.measurement import Measurement, Request, measure
 
@@ -22,6 +24,22 @@ class NotInstalledError(Exception):
 
 class DriverSource:
     """Opens each version as `--device` does."""
+
+    def __init__(self) -> None:
+        self._expected: list[str] = []
+        self._started: dict[str, Device] = {}
+
+    def expect(self, *versions: str) -> None:
+        """These come next, so each may start while the one before it runs.
+
+        Only an installed lavapipe does: a GPU that one driver hangs could fail the start of the next.
+        """
+        known = ((each, lavapipe_version(each)) for each in versions)
+        self._expected = [each for each, number in known if number and is_installed(lavapipe_package(number))]
+
+    def close(self) -> None:
+        while self._started:
+            self._started.popitem()[1].close()
 
     def offered(self) -> list[str] | None:
         """Lists the versions that a range picks from. None: the drivers that can be installed or are registered."""
@@ -53,7 +71,12 @@ class DriverSource:
         try:
             # No shader cache, so that the compiler is tested too. Timings take many processes, and so use the folder
             # that a named driver has to itself.
-            device = open_device(spec, shader_cache=request.kind == "time" and names_a_driver(spec or ""))
+            is_timed = request.kind == "time"
+            device = self._started.pop(version, None) or open_device(
+                spec, shader_cache=is_timed and names_a_driver(spec or "")
+            )
+            if not is_timed:
+                self._start_after(version)
             _ = device.info
         except TracetoolError as error:
             if isinstance(error, NoSuchPackageError) and version in (self._versions[0], self._versions[-1]):
@@ -61,6 +84,12 @@ class DriverSource:
             return Measurement(problem=str(error))
         with device:
             return measure(request, trace, device)
+
+    def _start_after(self, version: str) -> None:
+        self._expected = [each for each in self._expected if each != version]
+        if self._expected and not self._started:
+            with suppress(TracetoolError):  # Its own step meets that again.
+                self._started[self._expected[0]] = open_device(self._expected[0], shader_cache=False)
 
     def _spec_of(self, version: str) -> str | None:
         return version
@@ -70,6 +99,7 @@ class ReinstalledDrivers(DriverSource):
     """Runs a version that names no driver on the machine's own device, once that reports this version."""
 
     def __init__(self, device: str | None) -> None:
+        super().__init__()
         self._device = device
 
     def _check_unnamed(self, version: str) -> None:

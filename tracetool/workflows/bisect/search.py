@@ -35,6 +35,7 @@ def search(criterion: Criterion) -> Search:
 
 
 def _test_every(criterion: Criterion) -> Search:
+    criterion.source.expect(*criterion.versions)
     for version in criterion.versions:
         criterion.measure(version, criterion.indices)
     positions = range(len(criterion.versions))
@@ -53,6 +54,7 @@ def _test_ends(criterion: Criterion) -> list[Boundary]:
     """While the ends show no change, an end that cannot run a subject gives way to its neighbour."""
     versions = criterion.versions
     low, high = 0, len(versions) - 1
+    criterion.source.expect(versions[high], versions[high // 2])
     criterion.measure(versions[low], criterion.indices)
     criterion.measure(versions[high], criterion.indices)
     open_low = open_high = criterion.subjects()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from tracetool.devices.vulkan.placement import descriptor_counts
@@ -25,6 +24,7 @@ from tracetool.workflows.export.expectations import Expectation, ExportedDispatc
 from tracetool.workflows.export.images import image_tables
 from tracetool.workflows.export.layout import Layout, lay_out
 from tracetool.workflows.export.requirements import requirements_of
+from tracetool.workflows.templates import environment_of
 
 FILES = (
     "Makefile",
@@ -42,12 +42,7 @@ _SCOPES = {"workgroup": 2, "subgroup": 3}
 
 def write_c_program(cases: Iterator[ExportedDispatch], folder: Path) -> None:
     (folder / "data").mkdir()
-    environment = Environment(
-        loader=PackageLoader(__package__, "program"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = environment_of(__package__, "program", keep_trailing_newline=True)
     environment.filters["string_literal"] = _string_literal
     environment.globals["source"] = _source
     tables = [_tables(case, folder) for case in cases]

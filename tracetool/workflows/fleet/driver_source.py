@@ -15,6 +15,7 @@ from tracetool.workflows.pool import Pool
 
 class FleetDrivers(DriverSource):
     def __init__(self, hosts: Sequence[FleetHost]) -> None:
+        super().__init__()
         self._hosts = hosts
 
     def offered(self) -> list[str]:

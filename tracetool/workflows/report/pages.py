@@ -5,12 +5,11 @@ import hashlib
 import re
 from dataclasses import asdict
 from importlib.resources import files
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tracetool.workflows.report.content import Content
+from tracetool.workflows.templates import environment_of
 
 # Besides Markdown's own marks, trackers act on mentions, references to issues, emoji codes, formulas and addresses.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])")
@@ -21,22 +20,18 @@ _WORD_JOINER = "\u2060"
 
 
 def markdown(content: Content) -> str:
-    return _environment(finalize=_as_markdown).get_template("report.md.jinja").render(content=content)
+    environment = environment_of(__package__, "templates", finalize=_as_markdown)
+    return environment.get_template("report.md.jinja").render(content=content)
 
 
 def html(content: Content) -> str:
     script = (files(__package__) / "templates/heatmaps.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment = _environment(autoescape=True)
+    environment = environment_of(__package__, "templates", autoescape=True)
     environment.filters["fields"] = asdict
     return environment.get_template("report.html.jinja").render(
         content=content, script=Markup(script), script_hash=script_hash
     )
-
-
-def _environment(**options: Any) -> Environment:
-    loader = PackageLoader(__package__, "templates")
-    return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, **options)
 
 
 def _as_markdown(value: object) -> str:

@@ -48,8 +48,12 @@ def report(
     force: bool = False,
     device_spec: str | None = None,
     status: Status = quiet,
+    probed: Device | None = None,
 ) -> Report:
-    """`device_spec` is how `--device` named the device, for the command that reproduces the failure."""
+    """`device_spec` is how `--device` named the device, for the command that reproduces the failure.
+
+    `probed` is the same device, opened once more, on which the arithmetic is then measured. It can have a shader cache.
+    """
     if not trace.dispatches:
         raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to report on")
     check_not_source(output, trace.source)
@@ -66,7 +70,8 @@ def report(
             content = summary.without_failure(survey)
             size, notes = None, tuple(f"Not judged: {reason}." for reason in survey.undecided[:1])
         if device and not (minimized and minimized.interrupted):
-            content = replace(content, facts=(*content.facts, *(("Arithmetic", str(each)) for each in probe(device))))
+            arithmetic = (("Arithmetic", str(each)) for each in probe(probed or device))
+            content = replace(content, facts=(*content.facts, *arithmetic))
             if minimized and minimized.failure.source != "shader":
                 content = with_machine_code(content, minimized.dispatch, device)
         (folder / "report.md").write_text(pages.markdown(content), "utf-8")
