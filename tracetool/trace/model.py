@@ -316,10 +316,7 @@ class Dispatch:
     @property
     def written(self) -> list[int]:
         """The memories that the shader may write."""
-        found = {buffer.memory for buffer in self.buffers if buffer.size and self.is_written(buffer)}
-        if self.reflection and self.reflection.writes_addresses:
-            found.update(index for index, memory in enumerate(self.memories) if memory.address is not None)
-        return sorted(found)
+        return sorted(_written(self))
 
     def type_of(self, buffer: Buffer) -> ElementType:
         """The texel format's type, else the stated one, else the shader's, else words or bytes."""
@@ -403,6 +400,14 @@ def once_per_form(function: Callable[[Dispatch, *Arguments], T]) -> Callable[[Di
         return known[key]  # type: ignore[no-any-return]
 
     return remembering
+
+
+@once_per_form
+def _written(dispatch: Dispatch) -> set[int]:
+    found = {buffer.memory for buffer in dispatch.buffers if buffer.size and dispatch.is_written(buffer)}
+    if dispatch.reflection and dispatch.reflection.writes_addresses:
+        found.update(index for index, memory in enumerate(dispatch.memories) if memory.address is not None)
+    return found
 
 
 class LazyDispatches(LazySequence[Dispatch]):

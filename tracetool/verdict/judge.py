@@ -73,13 +73,8 @@ def _identical(dispatch: Dispatch, memories: tuple[int, ...]) -> Examination:
     return Examination(Judgement("identical", buffers=tuple(unchanged(view) for view in views if not view.stray)))
 
 
-@once_per_form
-def _written(dispatch: Dispatch) -> set[int]:
-    return set(dispatch.written)
-
-
 def _has_expected_bits(dispatch: Dispatch, outputs: Outputs, expected: Outputs, options: CompareOptions) -> bool:
-    if not _written(dispatch) <= expected.keys() or (options.against == "reference" and not expected):
+    if not set(dispatch.written) <= expected.keys() or (options.against == "reference" and not expected):
         return False
     return all(outputs[index] is wanted or _same(outputs[index], wanted) for index, wanted in expected.items())
 

@@ -18,7 +18,7 @@ from tracetool.devices.vulkan.resident import budget
 from tracetool.trace.blobs import Blob
 from tracetool.trace.data import CHUNK_SIZE, InMemory
 
-_LARGEST = 1 << 30
+_SMALLEST, _LARGEST = 256 << 20, 1 << 30
 _KEPT_PROMISES = 1 << 16
 
 
@@ -47,7 +47,7 @@ class ChunkPool:
     def __init__(self, device: LogicalDevice, hasher: Hasher) -> None:
         self._device, self._hasher = device, hasher
         self._reader = ReadAhead(device)
-        self._capacity = min(budget(device) // 2, _LARGEST, Allocation.largest(device)) // CHUNK_SIZE
+        self._capacity = min(max(budget(device) // 4, _SMALLEST), _LARGEST, Allocation.largest(device)) // CHUNK_SIZE
         self._slots: OrderedDict[bytes, int] = OrderedDict()
         """The offset of each chunk, from the one that was used longest ago."""
         self._free = list(range((self._capacity - 1) * CHUNK_SIZE, -1, -CHUNK_SIZE))

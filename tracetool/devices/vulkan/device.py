@@ -15,7 +15,8 @@ from tracetool.devices.vulkan.capabilities import Capabilities, Needs
 from tracetool.devices.vulkan.control import control_dispatch
 from tracetool.devices.vulkan.environment import FAILS_CONFINED
 from tracetool.devices.vulkan.feature_filter import Plan, plan_for
-from tracetool.devices.vulkan.jobs import Job, Outcome, Packer, Patch, Pooling, joined, outputs_of, resident_inputs
+from tracetool.devices.vulkan.jobs import Job, Outcome, Patch, Pooling, joined, outputs_of, resident_inputs
+from tracetool.devices.vulkan.packing import Packer
 from tracetool.devices.vulkan.placement import check_alignment
 from tracetool.devices.vulkan.process import ChildLostError, Launch, Starting
 from tracetool.devices.vulkan.protocol import Kind

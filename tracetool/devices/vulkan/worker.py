@@ -128,7 +128,7 @@ def _confine(broker: int) -> Protections:
 
 def _import_runner() -> None:
     with suppress(Exception):  # The main thread meets the same fault, and reports it.
-        from tracetool.devices.vulkan import runner  # noqa: F401
+        from tracetool.devices.vulkan import packing, runner  # noqa: F401
 
 
 def _run(devices: "LogicalDevices", importer: threading.Thread, frames: Frames, send: Send) -> None:
@@ -137,7 +137,7 @@ def _run(devices: "LogicalDevices", importer: threading.Thread, frames: Frames, 
     if kind is Kind.PREPARE:
         devices.prepare(pickle.loads(payload))
     importer.join()
-    from tracetool.devices.vulkan import jobs
+    from tracetool.devices.vulkan import packing
     from tracetool.devices.vulkan.runner import Runner
 
     gc.freeze()
@@ -148,7 +148,7 @@ def _run(devices: "LogicalDevices", importer: threading.Thread, frames: Frames, 
         if kind is Kind.PREPARE:
             devices.expect(pickle.loads(payload))
         elif kind is Kind.FORGET:
-            jobs.forget_kernels()
+            packing.forget_kernels()
         else:
             runner.add(pickle.loads(payload))
         # Jobs that have come are taken in first, so that their data is read ahead.
