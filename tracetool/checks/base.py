@@ -61,6 +61,7 @@ class Check(Observer):
     """If it says that what the check finds is legal, that is shown as a note."""
     rank: ClassVar[int]
     """Checks report in this order, causes before their effects: a race, for one, also leaves values undefined."""
+    sees_repeated_accesses = False
     batch: Batch
 
     def __init__(self, dispatch: Dispatch) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.reach import MarkResults
 from tracetool.devices.base import DeviceInfo
-from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, Site, Value
+from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, Site, Value, is_all
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import scalar_type_of
@@ -42,6 +42,8 @@ class _Sum(NamedTuple):
     terms: int = 0
     size: float = 0
     """The largest root mean square so far, so that cancellation does not count as a loss."""
+    factors: tuple[tuple[Array, Array], ...] = ()
+    """Of the matrix products that are yet to be added. They are worked out together."""
 
 
 class HalfSums(Check):
@@ -67,7 +69,7 @@ class HalfSums(Check):
         if self._batches > 1:
             return
         self._group = 0, 0, 0
-        if not (active := executed.active[0, 0, 0]).any():
+        if not (is_all(active := executed.active[0, 0, 0]) or active.any()):
             if not (running := np.argwhere(executed.active.any(axis=tuple(range(3, executed.active.ndim))))).size:
                 return
             self._group = tuple(running[-1])
@@ -133,27 +135,47 @@ class HalfSums(Check):
         """An accumulator is known by its identity, since the reference works out its elements only on demand."""
         a, b, c = operands
         self._product = self._product or (executed.site, self.batch.first(executed.active))
-        rows, columns = self._own(a.data)[0, 0, :_CORNER], self._own(b.data)[0, 0, :, :_CORNER]
-        if rows.shape[1] == columns.shape[0]:
-            so_far = self._taken((type(c), id(c))) or _started(self._own(c.data)[0, 0, :_CORNER, :_CORNER])
-            term = rows.astype(np.float32) @ columns.astype(np.float32)
-            key = type(executed.result), id(executed.result)
-            self._open.pop(key, None)  # That was of an earlier object at the same address.
-            self._continue(executed, so_far, term, key)
+        rows, columns = self._corner(a.data)[:_CORNER], self._corner(b.data)[:, :_CORNER]
+        if rows.shape[1] != columns.shape[0]:
+            return
+        so_far = self._taken((type(c), id(c))) or _started(self._corner(c.data)[:_CORNER, :_CORNER])
+        if so_far.factors and [each.shape for each in so_far.factors[0]] != [rows.shape, columns.shape]:
+            so_far = self._with_products(executed, so_far)
+        so_far = _Sum(*so_far[:-1], (*so_far.factors, (rows.copy(), columns.copy())))
+        if (so_far.terms + len(so_far.factors)) % _JUDGED_EVERY == 0:
+            so_far = self._with_products(executed, so_far)
+        key = type(executed.result), id(executed.result)
+        self._open.pop(key, None)  # That was of an earlier object at the same address.
+        self._keep(key, so_far)
+
+    def _corner(self, matrices: Array) -> Array:
+        return matrices[0, 0, 0, 0, 0] if self._group == (0, 0, 0) else self._own(matrices)[0, 0]  # type: ignore[no-any-return]
+
+    def _with_products(self, executed: Executed, so_far: _Sum) -> _Sum:
+        left, right = (np.array(each).astype(np.float32) for each in zip(*so_far.factors, strict=True))
+        return self._with_terms(executed, so_far, left @ right)
 
     def _continue(self, executed: Executed, so_far: _Sum, term: Array, key: object) -> None:
-        rounded, exact = (so_far.rounded + term.astype(np.float64)).astype(np.float16), so_far.exact + term
-        terms, size = so_far.terms + 1, so_far.size
+        self._keep(key, self._with_terms(executed, so_far, term[None]))
+
+    def _with_terms(self, executed: Executed, so_far: _Sum, added: Array) -> _Sum:
+        rounded, added = so_far.rounded, added.astype(np.float64)
+        for term in added:
+            rounded = (rounded + term).astype(np.float16)
+        exact, terms, size = so_far.exact + added.sum(axis=0), so_far.terms + len(added), so_far.size
         if terms % _JUDGED_EVERY == 0:
             size = max(size, float(np.linalg.norm(exact)))
             error = float(np.linalg.norm(rounded - exact)) / size if terms >= _LEAST_TERMS and size else 0
             # An overflow is a finding of its own.
             if self._worst < error < np.inf:
                 self._note(executed, terms, error)
+        return _Sum(rounded, exact, terms, size)
+
+    def _keep(self, key: object, found: _Sum) -> None:
         if len(self._open) >= _MOST_OPEN:
-            self._open = {key: each for key, each in self._open.items() if each[-1].terms > 2}
+            self._open = {key: each for key, each in self._open.items() if each[-1].terms + len(each[-1].factors) > 2}
             self._open = self._open if len(self._open) < _MOST_OPEN // 2 else {}
-        self._open.setdefault(key, deque(maxlen=_MOST_ALIKE)).append(_Sum(rounded, exact, terms, size))
+        self._open.setdefault(key, deque(maxlen=_MOST_ALIKE)).append(found)
 
     def _note(self, executed: Executed, terms: int, error: float) -> None:
         instruction = executed.site.instruction

@@ -40,7 +40,7 @@ from tracetool.reference.observers import (
 )
 from tracetool.reference.optimal_layouts import MatrixFinder
 from tracetool.reference.settings import Settings
-from tracetool.reference.spaces import mark_runs
+from tracetool.reference.spaces import any_marked, mark_runs
 from tracetool.reference.store_log import StoreLog
 from tracetool.reference.values import RAW, SIGNED, Value, kind_of_type
 from tracetool.reference.work import RACE_HISTORY, RACE_PHASE
@@ -97,6 +97,7 @@ __all__ = [
     "Triple",
     "Turn",
     "Value",
+    "any_marked",
     "default_subgroup_size",
     "evaluate",
     "format_of",

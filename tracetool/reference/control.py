@@ -28,7 +28,7 @@ _QUERIES = ("OpCooperativeMatrixLength", "OpCooperativeMatrixGetCoordinate")
 MAX_TRIED_BLOCKS = 32
 
 
-@dataclass
+@dataclass(slots=True)
 class _Waiting:
     """The lanes that have reached a block, and the values of its phis for them."""
 
@@ -72,7 +72,7 @@ class _Frame:
         reports, loop_end = machine.run.reports_instructions, self.routine.loop_end
         while waiting and (index := min(waiting)) != until:
             node, arrived = self.routine.node(index), waiting.pop(index)
-            meter.charge(work.BLOCK, arrived.mask.array.size)
+            meter.spend(work.BLOCK.fixed + work.BLOCK.per_element * arrived.mask.array.size)
             machine.mask = arrived.mask
             while self.loops and not (header := next(reversed(self.loops))) <= index < loop_end[header]:
                 del self.loops[header]
@@ -138,7 +138,9 @@ class _Frame:
         if not routine.element_loops.get(index, True) or end - index > MAX_TRIED_BLOCKS or end in self.waiting:
             return
         blocks = [routine.node(each) for each in range(index, end)]
-        routine.element_loops[index] = layout_trials.reaches_elements(machine.program, blocks)
+        if index not in routine.element_loops:
+            has_effect = any(_has_effect(step) for block in blocks for step in block.steps)
+            routine.element_loops[index] = not has_effect and layout_trials.reaches_elements(machine.program, blocks)
         if not (routine.element_loops[index] and _only_sets_variables(machine, routine, index, end, may_loop=True)):
             return
 
@@ -195,15 +197,15 @@ class _Frame:
         machine, step = self.machine, node.last
         name, branch = step.name, step.instruction
         if name == "OpBranch":
-            self._go(step, branch.target_label, machine.mask)
+            self._go(step, step.operands[0], machine.mask)
         elif name == "OpBranchConditional":
-            condition = machine[branch.condition]
+            condition, true_label, false_label = machine[step.operands[0]], *step.operands[1:3]
             if (codes := machine.unpredictable(step, condition, "a condition")) is not None:
                 self._try_other_branch(index, node, codes)
             if condition.data.size == 1:
-                self._go(step, branch.true_label if condition.data.item() else branch.false_label, machine.mask)
+                self._go(step, true_label if condition.data.item() else false_label, machine.mask)
             else:
-                self._split(step, [(condition.data, branch.true_label), (~condition.data, branch.false_label)])
+                self._split(step, [(condition.data, true_label), (~condition.data, false_label)])
         elif name == "OpSwitch":
             selector = machine[branch.selector]
             machine.taint_branch(step, machine.unpredictable(step, selector, "a selector"), "a branch")
@@ -319,12 +321,14 @@ def _only_sets_variables(machine: Machine, routine: Routine, start: int, end: in
         if not following or not all((start if may_loop else index + 1) <= each <= end for each in following):
             return False
         for step in node.steps:
-            has_effect = step.name.startswith(_EFFECTS) and not step.name.startswith(_QUERIES)
-            if has_effect or step.name in ("OpFunctionCall", "Modf", "Frexp"):
-                return False
-            if step.name == "OpStore" and not _is_register(machine, step.instruction.pointer):
+            if _has_effect(step) or (step.name == "OpStore" and not _is_register(machine, step.instruction.pointer)):
                 return False
     return True
+
+
+def _has_effect(step: Step) -> bool:
+    is_noticed = step.name.startswith(_EFFECTS) and not step.name.startswith(_QUERIES)
+    return is_noticed or step.name in ("OpFunctionCall", "Modf", "Frexp")
 
 
 def _is_register(machine: Machine, pointer: int) -> bool:

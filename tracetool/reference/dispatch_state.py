@@ -43,6 +43,7 @@ class DispatchState:
         self.settings = settings
         self.meter = Meter(_budget(dispatch, settings.timeout))
         self.listeners = {event: self._listeners(event) for event in _FREQUENT_EVENTS}
+        self.listeners["repeated access"] = [each for each in self.listeners["access"] if each.sees_repeated_accesses]
         self.reports_instructions = bool(self.listeners["instruction"])
         self.reports_turns = bool(self.listeners["turn"])
         self.watchers: dict[int, list[Observer]] = {}
@@ -52,7 +53,6 @@ class DispatchState:
                 self.watchers.setdefault(id, []).append(observer)
         each_time = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)
         self.watching = frozenset(self.watchers), each_time
-        self.access_observers = len(self.listeners["access"])
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))
         self.lent: dict[int, Window] = {}

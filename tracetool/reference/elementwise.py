@@ -143,7 +143,7 @@ class _Band(Observer):
         offsets, active, inside = map(flattened, (access.offsets, access.active, access.inside))
         data = None if access.data is None else flattened(access.data)
         how = MatrixAccess(self.matrix, False, uniform(0, np.int64), gathered=True)
-        whole = replace(access, offsets=offsets, active=active, inside=inside, matrix=how, data=data)
+        whole = replace(access, offsets=offsets, active=active, inside=inside, matrix=how, data=data, first=None)
         taints = [taint for observer in self.machine.listeners("access") if (taint := observer.access(whole))]
         if not taints:
             return None

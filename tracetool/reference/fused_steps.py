@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from tracetool.reference import work
 from tracetool.reference.compiled.fusion import Call, Fusions
 from tracetool.reference.compiled.tracing import TYPES, Traced, UntraceableError
-from tracetool.reference.lanes import UNIFORM, common_shape
+from tracetool.reference.lanes import common_shape
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.scheduling import Stretch, linked
@@ -108,12 +108,16 @@ def _is_defined(values: tuple[Any, ...]) -> bool:
 def _by_shape(machine: Machine, stretch: Stretch) -> list[Stretch]:
     shapes = {id: Call((machine[id],)).shape for id in stretch.operands}
     alike: dict[tuple[int, ...], list[Step]] = {}
+    constants = []
     for step in stretch.steps:
-        shapes[step.id] = common_shape(tuple(shapes.get(id, UNIFORM) for id in step.used))
+        if not (given := tuple(shapes[id] for id in step.used if id in shapes)):
+            constants.append(step)
+            continue
+        shapes[step.id] = common_shape(given)
         alike.setdefault(shapes[step.id], []).append(step)
-    if len(alike) == 1:
+    if len(alike) < 2:
         return [stretch]
-    groups = [alike[shape] for shape in sorted(alike, key=math.prod)]
+    groups = [constants + alike[shape] for shape in sorted(alike, key=math.prod)]
     # Other shapes mostly give the same parts, whose loops are compiled already.
     if (key := tuple(tuple(step.id for step in each) for each in groups)) not in stretch.parts:
         local = {id for step in stretch.steps for id in step.frees}

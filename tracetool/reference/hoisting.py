@@ -38,6 +38,9 @@ def run_pure(machine: Machine, stretch: Stretch, execute: Callable[[Sequence[Ste
         if run.hoisted_size > _MOST_REMEMBERED:
             run.forget_hoisted()
         run.hoisted[key] = results
+        for each in results.values():
+            if each.__class__ is MemoryPointer and each.transfers is None:
+                each.transfers = {}
 
 
 def _size(value: Any) -> int:

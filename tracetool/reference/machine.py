@@ -56,8 +56,8 @@ class Machine(dict[int, Any]):
         self.observers: Sequence[Observer] = run.settings.observers
         self.mask = Mask(batch.exists)
         self.cells: dict[int, Cell] = {}
-        self.last_stored: dict[Space, tuple[MemoryPointer, tuple[Value, ...]]] = {}
-        """The latest floats with a factorization that went into each space."""
+        self.last_stored: dict[Space, tuple[MemoryPointer, tuple[Factorization | None, ...]]] = {}
+        """Of the latest floats that went into each space with any."""
         self.overlay: Any = None
         """The window that all blocks of workgroup memory share."""
         self.step: Step | None = None

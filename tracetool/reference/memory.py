@@ -1,5 +1,7 @@
 """Loads and stores of bytes, with their bounds checks."""
 
+from collections.abc import Hashable
+from dataclasses import field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +14,10 @@ from tracetool.reference.lanes import AXES, Array, is_all, padded, spread_to
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Access, MatrixAccess, OriginKind, Region
 from tracetool.reference.optimal_layouts import refuse_plain_access
+from tracetool.reference.packing import Packed
 from tracetool.reference.pointers import MemoryPointer, TexelPointer
 from tracetool.reference.program import Step, dtype_of
+from tracetool.reference.spaces import WorkgroupSpace
 from tracetool.reference.values import (
     BOOL,
     DATA,
@@ -24,9 +28,7 @@ from tracetool.reference.values import (
     Planes,
     Value,
     bytes_of,
-    combine_planes,
     select,
-    side_by_side,
     tainted,
     unstack,
     words_of,
@@ -36,6 +38,7 @@ from tracetool.spirv import types
 
 _BUFFERS = ("StorageBuffer", "Uniform", "Image")
 _DESCRIPTORS = ("Image", "UniformConstant")
+_MOST_TRANSFERS, _MOST_LOADED = 8, 32
 _YES = np.ones((1,) * (AXES + 1), bool)
 
 
@@ -53,6 +56,21 @@ class Transfer:
     matrix: MatrixAccess | None = None
     opaque: bool = False
     """The instruction expects a matrix in an optimal layout here."""
+    first: Access | None = field(default=None, init=False)
+    """As observers were first told of it, if all its runs lie inside their region."""
+
+
+def known_transfer(machine: Machine, pointer: Any, *key: Hashable) -> Transfer | None:
+    """One that has been checked, through the same pointer and in the same lanes. `key` is all else that it takes."""
+    known = getattr(pointer, "transfers", None)
+    transfer = known and known.get((machine.mask.full or machine.mask, *key))
+    return transfer if transfer and transfer.first else None
+
+
+def remembered(machine: Machine, transfer: Transfer, pointer: MemoryPointer, *key: Hashable) -> Transfer:
+    if pointer.transfers is not None and len(pointer.transfers) < _MOST_TRANSFERS:
+        pointer.transfers[machine.mask.full or machine.mask, *key] = transfer
+    return transfer
 
 
 def read(machine: Machine, transfer: Transfer) -> Value:
@@ -61,11 +79,15 @@ def read(machine: Machine, transfer: Transfer) -> Value:
     dtype, count = transfer.dtype, transfer.count
     offsets, inside, taints = locate(machine, transfer, "read")
     if inside is _YES:
-        value = Value.of_planes(space.gather(offsets + _with_runs(start), dtype.itemsize, count), dtype)
+        loaded = space.loaded if transfer.matrix and isinstance(space, WorkgroupSpace) else {}
+        if (value := loaded.get(transfer)) is None:
+            value = Value.of_planes(space.gather(_from(start, offsets), dtype.itemsize, count), dtype)
+            if len(loaded) < _MOST_LOADED:
+                loaded[transfer] = value
     else:
         value = Value(np.zeros((*offsets.shape, 1), dtype))
         if inside.any():
-            planes = space.gather(np.where(inside, offsets, 0) + _with_runs(start), dtype.itemsize, 1)
+            planes = space.gather(_from(start, np.where(inside, offsets, 0)), dtype.itemsize, 1)
             value = select(inside[..., None], Value.of_planes(planes, dtype), value)
         outside = transfer.active & ~inside
         robustness = _robustness(machine, transfer)
@@ -104,7 +126,7 @@ def _write_planes(machine: Machine, transfer: Transfer, planes: Planes) -> None:
         drop_outside_writes(machine, transfer, offsets, inside)
     active = transfer.active if inside is _YES else transfer.active & inside
     if is_all(active) or active.any():
-        space.scatter(offsets + _with_runs(start), planes, active)
+        space.scatter(_from(start, offsets), planes, active)
 
 
 def drop_outside_writes(machine: Machine, transfer: Transfer, offsets: Array, inside: Array) -> None:
@@ -141,26 +163,27 @@ def locate(
     """
     region, offsets, element = transfer.pointer.window.region, transfer.offsets, transfer.dtype.itemsize
     size, inside = element * transfer.count, _YES
+    first = transfer.first if transfer.first and transfer.first.kind == kind else None
     if region.memory is not None and machine.run.dispatch.memories[region.memory].optimal and not transfer.opaque:
         refuse_plain_access(machine, transfer.step.site, region, offsets, size, transfer.active)
-    if int(offsets.view(np.uint64).max()) + size > region.size:  # Or one is negative.
+    if not first and int(offsets.view(np.uint64).max()) + size > region.size:  # Or one is negative.
         offsets = (offsets[..., None] + np.arange(0, size, element)).reshape(*offsets.shape[:AXES], -1)
         size, inside = element, (offsets >= 0) & (offsets <= region.size - element)
     meter, taints = machine.run.meter, None
     meter.spend(work.ACCESS.fixed + offsets.size * (work.ACCESS.per_element + size * work.MOVED_BYTE))
     if machine.observers:
-        meter.spend(
-            machine.run.access_observers
-            * (work.OBSERVED_ACCESS.fixed + offsets.size * work.OBSERVED_ACCESS.per_element)
-        )
+        listeners = machine.listeners("repeated access" if first else "access")
+        meter.spend(len(listeners) * (work.OBSERVED_ACCESS.fixed + offsets.size * work.OBSERVED_ACCESS.per_element))
         if data is not None:
             data = np.ascontiguousarray(data).view(np.uint8).reshape(*data.shape[:AXES], -1, size)
-        robust, alignment = bool(_robustness(machine, transfer)), transfer.alignment or element
-        where = (region, offsets, size, transfer.active, inside)
-        access = Access(transfer.step.site, kind, *where, robust, alignment, transfer.matrix, data)
+        robust = first.robust if first else bool(_robustness(machine, transfer))
+        where = (region, offsets, size, transfer.active, inside, robust, transfer.alignment or element)
+        access = Access(transfer.step.site, kind, *where, transfer.matrix, data, None, first)
         if isinstance(pointer := transfer.pointer, TexelPointer) and pointer.level is not None:
             access.texel = pointer.coordinates, pointer.level
-        for observer in machine.listeners("access"):
+        if not first and inside is _YES:
+            transfer.first = Access(access.site, kind, *where, transfer.matrix)
+        for observer in listeners:
             taint = observer.access(access)
             if taint and (hit := taint.where & transfer.active).any():
                 codes = hit * np.uint8(machine.code(transfer.step, taint.kind, taint.what, hit, (region, offsets)))
@@ -195,9 +218,8 @@ def load(machine: Machine, step: Step, pointer: MemoryPointer, alignment: int = 
         return Handle.at(pointer)
     if not (count := _run_length(type)):
         return tuple(load(machine, step, part) for part in _parts(pointer))
-    dtype, active = dtype_of(type), machine.mask.array[..., None]
-    stored = RAW[4] if dtype == BOOL else dtype
-    value = read(machine, Transfer(step, pointer, pointer.offset[..., None], stored, count, active, alignment))
+    dtype = dtype_of(type)
+    value = read(machine, _transfer(machine, step, pointer, RAW[4] if dtype == BOOL else dtype, count, alignment))
     parts = unstack(value.map(lambda array: array[..., 0, :]))
     if machine.last_stored:
         _forward(machine, pointer, parts)
@@ -209,18 +231,23 @@ def load(machine: Machine, step: Step, pointer: MemoryPointer, alignment: int = 
 
 def store(machine: Machine, step: Step, pointer: MemoryPointer, value: Any, alignment: int = 0) -> None:
     if not (count := _run_length(pointer.type)):
-        for part, each in zip(_parts(pointer), value, strict=True):
+        for part, each in zip(_parts(pointer), value.unpacked() if isinstance(value, Packed) else value, strict=True):
             store(machine, step, part, each)
         return
-    parts = value if isinstance(value, tuple) else (value,)
-    if parts[0].data.dtype == BOOL:
-        parts = tuple(each.map(lambda array: array.astype(np.uint32)) for each in parts)
-    dtype, offsets, active = parts[0].data.dtype, pointer.offset[..., None], machine.mask.array[..., None]
-    assert dtype.itemsize * len(parts) == pointer.type.size, "the value is not of the pointer's type"
-    planes = combine_planes(parts, lambda each: side_by_side(each)[..., None, :])
-    _write_planes(machine, Transfer(step, pointer, offsets, dtype, count, active, alignment), planes)
-    if any(each.factorization for each in parts):
-        machine.last_stored[pointer.window.space] = (pointer, parts)
+    packed = value if isinstance(value, Packed) else Packed.of(value)
+    assert packed.dtype.itemsize * packed.length == pointer.type.size, "the value is not of the pointer's type"
+    _write_planes(machine, _transfer(machine, step, pointer, packed.dtype, count, alignment), packed.planes())
+    if packed.factorizations:
+        machine.last_stored[pointer.window.space] = (pointer, packed.factorizations)
+
+
+def _transfer(
+    machine: Machine, step: Step, pointer: MemoryPointer, dtype: DType, count: int, alignment: int
+) -> Transfer:
+    if step.name == "OpCopyMemory" or not (transfer := known_transfer(machine, pointer, step)):
+        offsets, active = pointer.offset[..., None], machine.mask.array[..., None]
+        transfer = remembered(machine, Transfer(step, pointer, offsets, dtype, count, active, alignment), pointer, step)
+    return transfer
 
 
 def _forward(machine: Machine, pointer: MemoryPointer, loaded: tuple[Value, ...]) -> None:
@@ -228,7 +255,7 @@ def _forward(machine: Machine, pointer: MemoryPointer, loaded: tuple[Value, ...]
     place, stored = machine.last_stored.get(pointer.window.space, (None, ()))
     if place and place.type is pointer.type and np.array_equal(place.offset, pointer.offset):
         for ours, theirs in zip(loaded, stored, strict=True):
-            ours.factorization = theirs.factorization
+            ours.factorization = theirs
 
 
 def demand_alignment(
@@ -287,8 +314,10 @@ def _parts(pointer: MemoryPointer) -> list[MemoryPointer]:
     return [MemoryPointer(pointer.window, pointer.offset + offset, part, pointer.unknown) for offset, part in parts]
 
 
-def _with_runs(start: Array | int) -> Array | int:
-    return start if isinstance(start, int) else start[..., None]
+def _from(start: Array | int, offsets: Array) -> Array:
+    if isinstance(start, int):
+        return offsets + start if start else offsets
+    return offsets + start[..., None]
 
 
 def _by_runs(array: Array, elements: int, count: int) -> Array:

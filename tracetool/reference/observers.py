@@ -84,6 +84,8 @@ class Access:
     """For a write, its bytes, along one further axis."""
     texel: tuple[tuple[Array, ...], Array] | None = None
     """In an image, the coordinates and the mip level of each lane. Outside the view, its offsets are negative."""
+    first: "Access | None" = None
+    """An earlier one of this batch that differs in nothing but its data."""
 
     @property
     def is_inside(self) -> bool:
@@ -230,6 +232,9 @@ class Observer:
 
     Otherwise it comes for those again only after the FIRST_REPORTED_TURN of a loop.
     """
+
+    sees_repeated_accesses = True
+    """Whether `access` must come for those that have a `first`, all of whose runs lie inside their region."""
 
     def begin(self, batch: Batch) -> None:
         """Workgroup memory is new from here on."""

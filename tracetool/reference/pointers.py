@@ -1,6 +1,8 @@
 """What a pointer is while a shader runs. A device address is a plain 64-bit value."""
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from dataclasses import field
+from typing import Any, NamedTuple
 
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.cells import Cell
@@ -27,6 +29,8 @@ class MemoryPointer:
     type: Type
     unknown: Array | None = None
     """The codes of origins, where the offset is unpredictable."""
+    transfers: dict[Hashable, Any] | None = field(default=None, init=False)
+    """For one that is remembered: the accesses through it that have been checked, and may come again."""
 
 
 @dataclass(slots=True, eq=False)

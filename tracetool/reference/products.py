@@ -179,11 +179,11 @@ class Sum(Value):
         """It does not depend on what has been compiled so far, so neither does the result."""
         if not a.data.dtype == b.data.dtype == self._format.dtype == HALF.dtype:
             return False
+        if (self._pending[-1].a.center if self._pending else self._partial.total).dtype == SINGLE:
+            return True
         size = math.prod(map(max, a.data.shape[:AXES], b.data.shape[:AXES])) * a.data.shape[-2] * b.data.shape[-1]
-        if size < _LEAST_IN_SINGLE or not is_available():
-            return False
-        is_whole = self._partial.whole and not (self._pending and self._pending[-1].a.center.dtype == SINGLE)
-        return not (is_whole and _may_be_whole(a) and _may_be_whole(b))
+        is_large = size >= _LEAST_IN_SINGLE and is_available()
+        return is_large and not (self._partial.whole and _may_be_whole(a) and _may_be_whole(b))
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("data", "low", "high"):

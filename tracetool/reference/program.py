@@ -32,6 +32,8 @@ TRANSPOSED, MICROSCALED = "transposed ", "microscaled "
 """These start the name of a step whose decoration, or whose type, gives its instruction another meaning."""
 FORWARDED = "forwarded OpLoad"
 """Its operands are the value that the variable has just been given, and the indexes of a part."""
+PACKING = "packing OpStore"
+"""Lays out the floats of a store as they go into memory."""
 _COMPUTING = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Non-Uniform")
 
 
@@ -107,7 +109,7 @@ class Routine:
         self.position = {block.label: index for index, block in enumerate(self.blocks)}
         self._nodes: dict[int, PreparedBlock] = {}
         self.element_loops: dict[int, bool] = {}
-        """By header, once it is known: whether a loop reaches the elements of a matrix."""
+        """By header, once it is known: whether a loop reaches the elements of a matrix, and may be tried twice."""
 
         # Literals are taken for ids too, which only keeps a value for longer.
         home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}

@@ -13,7 +13,7 @@ from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.compiled.fusion import Fusions
 from tracetool.reference.compiled.tracing import TYPES
 from tracetool.reference.forwarding import forwarding_of
-from tracetool.reference.program import FORWARDED, Program, Routine, Step, dtype_of
+from tracetool.reference.program import FORWARDED, PACKING, Program, Routine, Step, dtype_of
 from tracetool.spirv import grammar, types
 
 Kind = Literal["plain", "pure", "fused"]
@@ -27,6 +27,7 @@ _UNPACKING = {"OpBitwiseAnd", "OpBitwiseOr", "OpBitwiseXor", "OpShiftLeftLogical
 _UNPACKING |= {"OpISub", "OpIMul", "OpUConvert", "OpSConvert", "OpBitcast", "OpVectorExtractDynamic", *_MOVES}
 _CATEGORIES = ("Arithmetic", "Bit", "Relational_and_Logical")
 _INDEXING = {"OpAccessChain", "OpInBoundsAccessChain", "OpUConvert", "OpSConvert", "OpBitcast", "UMin", "UMax", *_MOVES}
+_MEMORIES = ("Workgroup", "StorageBuffer", types.PHYSICAL)
 _WINDOW = 160
 """Steps move no further, so that few more values are held at once."""
 _MOST_FLOATS = 48
@@ -59,6 +60,7 @@ def stretches_of(
     local = {id for step in given for id in step.frees}
     steps = forwarding_of(program, routine).applied(given)
     keys = _keys(program, steps, local, watched, each_time)
+    steps = list(_with_packing(program, steps, keys, local))
     windows = (steps[start : start + _WINDOW] for start in range(0, len(steps), _WINDOW))
     groups = []
     for kind, alike in groupby((each for window in windows for each in _groups(window, keys)), lambda each: each[0]):
@@ -111,6 +113,22 @@ def _keys(
         else:
             needed.update(step.used)
     return keys
+
+
+def _with_packing(program: Program, steps: list[Step], keys: dict[int, Hashable], local: set[int]) -> Iterator[Step]:
+    """A loop that works out floats for a store also gives their planes. Those get ids that the module lacks."""
+    for step in steps:
+        is_fused = step.name == "OpStore" and keys.get(value := step.operands[1]) == "fused"
+        if (
+            is_fused
+            and _storage_of(program, step) in _MEMORIES
+            and not isinstance(program.types.type_of(value), types.Matrix)
+        ):
+            keys[id := -1 - step.site.position] = "fused"
+            local.add(id)
+            yield replace(step, name=PACKING, id=id, operands=(value,), used=(value,))
+            step = replace(step, operands=(step.operands[0], id), used=(step.operands[0], id))
+        yield step
 
 
 def _groups(steps: list[Step], keys: dict[int, Hashable]) -> Iterator[tuple[Kind, list[Step]]]:
@@ -194,5 +212,5 @@ def _is_index(type: types.Type) -> bool:
     return isinstance(type, types.Bool) or (isinstance(type, types.Scalar) and type.element.kind != "float")
 
 
-def _storage_of(program: Program, load: Step) -> str:
-    return getattr(program.types.type_of(load.operands[0]), "storage", "")
+def _storage_of(program: Program, access: Step) -> str:
+    return getattr(program.types.type_of(access.operands[0]), "storage", "")

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracetool.reference.compiled import runs
 from tracetool.reference.lanes import AXES, SUBGROUP, Array, common_shape, is_all, spread_to
-from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, DType, Planes
+from tracetool.reference.values import DATA, RAW, UNDEFINED, UNWRITTEN, DType, Planes, Value
 from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, InMemory, Overlay, Zeros
 
 _SMALL = 4 * CHUNK_SIZE
@@ -116,6 +116,8 @@ class WorkgroupSpace(Space):
         super().__init__(Zeros(stride), unwritten=unwritten)
         self._stride, self._groups = stride, groups
         self._starts: Array = np.zeros((1,) * (AXES + 1), np.int64)
+        self.loaded: dict[object, Value] = {}
+        """Some matrices that have been loaded since the last store."""
 
     def gather(self, offsets: Array, size: int, count: int) -> Planes:
         return super().gather(offsets + self._starts, size, count)
@@ -132,7 +134,8 @@ class WorkgroupSpace(Space):
         return plain, self._starts[..., 0] + start
 
     def _spread(self, shapes: set[tuple[int, ...]]) -> None:
-        """Gives workgroups copies of their own along these axes."""
+        """Gives workgroups copies of their own along these axes, for a store."""
+        self.loaded = {}
         old = self._starts.shape[:SUBGROUP]
         if (new := tuple(map(max, old, *shapes))) != old:
             self.planes[:] = [
@@ -150,6 +153,10 @@ def mark_runs(mask: Array, offsets: Array, length: int) -> None:
         runs.mark(mask, offsets, length)
     elif offsets.size:
         _runs(mask, length)[offsets] = np.ones(length, np.uint8).view(_run_type(length))
+
+
+def any_marked(mask: Array, offsets: Array, length: int) -> bool:
+    return bool(_runs(mask, length)[offsets].view(np.uint8).any())
 
 
 def _reach(offsets: Array, length: int) -> range:

@@ -40,11 +40,13 @@ class Value:
     `factorization` is what a float has just been made of. It is no part of the bits, so `planes` lack it.
     """
 
-    __slots__ = ("data", "factorization", "high", "kinds", "low", "shares", "terms", "undefined")
+    __slots__ = ("data", "factorization", "high", "kinds", "low", "shares", "terms", "transposed", "undefined")
     shares: Any
     """A matrix's elements by index and holder, if a loop has asked for them."""
     terms: Any
     """What a matrix product has worked out from it, if it has been a factor."""
+    transposed: "Value"
+    """If it has been loaded or stored by columns."""
 
     def __init__(
         self,

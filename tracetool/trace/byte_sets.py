@@ -43,7 +43,12 @@ class ByteSet:
     @staticmethod
     def of_mask(mask: Mask, start: int = 0, size: int = 1) -> "ByteSet":
         """The mask has an item for each `size` bytes from `start` on."""
-        return ByteSet(np.flatnonzero(np.diff(mask, prepend=False, append=False)) * size + start)
+        ends = (
+            np.flatnonzero(mask[:1]),
+            np.flatnonzero(mask[1:] != mask[:-1]) + 1,
+            np.flatnonzero(mask[-1:]) + mask.size,
+        )
+        return ByteSet(np.concatenate(ends) * size + start)
 
     @property
     def start(self) -> int:

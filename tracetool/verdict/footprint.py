@@ -57,6 +57,8 @@ def active_offsets(access: Access) -> Array:
 class Footprint(Observer):
     """Ask it once the run has ended."""
 
+    sees_repeated_accesses = False
+
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
         self._runs: dict[tuple[int, TouchKind, int, int], _Runs] = {}

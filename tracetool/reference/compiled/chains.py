@@ -21,10 +21,13 @@ from tracetool.trace.data import for_each
 
 _PRODUCTS_FOR_A_THREAD = 1 << 22
 """About half a millisecond of work."""
+_TOGETHER = 1 << 13
+"""Elements of results."""
 Factors = tuple[Sequence[Array], Sequence[Array]]
 """Some left matrices, and as many right ones, in `panels`. The first of each are multiplied, and so on."""
 
 
+@lru_cache(maxsize=64)
 def panel_width(columns: int, dtype: DType) -> int:
     """The elements of a vector, or 0 if the rows are no whole number of them."""
     return next((each for each in (WIDTH * 8 // dtype.itemsize, WIDTH) if columns % each == 0), 0)
@@ -129,7 +132,7 @@ def _kernel(
                 code.store(code.at(pointer, at, size), values[index], dtype)
         code.return_if_any(forbidden, FORBIDDEN)
 
-    with code.loop(matrices) as counter, code.loop(steps) as step:
+    def add_step(counter: str, step: str) -> None:
         left, right, matrix = (code.word(place((first, 3), (counter, 3), (n, 1)), table=places) for n in range(3))
         is_first, both = code.let(f"icmp eq i64 {step}, 0"), zip(pointers[:states], pointers[states:], strict=True)
         sources = [code.let(f"select i1 {is_first}, ptr {a}, ptr {b}") for a, b in both]
@@ -140,5 +143,13 @@ def _kernel(
                 tiles = place((left, 1), (row, depth)), place((right, 1), (column, depth))
                 add_products(sums, place((step, parts), (part, 1)), *tiles)
             apply_graph(sums, sources, place((place((matrix, rows), (row, 1)), columns), (column, 1)))
+
+    # Small matrices take each step together, so that their factors are read in long runs.
+    together = -(-_TOGETHER // columns**2)
+    with code.loop(matrices, together) as start, code.loop(steps) as step:
+        rest = code.let(f"sub i64 {matrices}, {start}")
+        count = code.let(f"select i1 {code.let(f'icmp slt i64 {rest}, {together}')}, i64 {rest}, i64 {together}")
+        with code.loop(count) as counter:
+            add_step(place((start, 1), (counter, 1)), step)
     code.do("ret i64 0")
     return native.compiled(code.text)

@@ -25,7 +25,7 @@ Fusions = dict[Hashable, "_Fusion"]
 """What is known of the calls from one place."""
 
 TRACING_HEAT = 20_000
-_SAMPLE = 64
+_SAMPLE = 256
 _MOST_TRACES = 8
 """The last one takes no shortcuts."""
 
@@ -157,7 +157,7 @@ class _Fusion:
 
 
 def _has_same_bits(first: Traced, second: Traced) -> bool:
-    if first.dtype != second.dtype or first.dtype.kind == "b":
+    if first.dtype != second.dtype or first.dtype.kind != "f":
         return False
     bits = f"u{first.itemsize}"
     return not (first.view(bits) != second.view(bits)).any()

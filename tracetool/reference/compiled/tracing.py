@@ -20,6 +20,8 @@ from tracetool.reference.lanes import AXES, Array
 TYPES = frozenset(map(np.dtype, "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()))  # noqa: SIM905
 _BOOL, _HALF, _SINGLE = np.dtype(bool), np.dtype(np.float16), np.dtype(np.float32)
 
+_COMMON = 2.0**-20
+"""Numbers below a greater limit, such as the denormals of f16, turn up sooner or later."""
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 _OPERATIONS = {
@@ -314,7 +316,7 @@ def are_at_least(numbers: Any, least: float) -> bool:
         return not ((np.abs(numbers) < least) & (numbers != 0)).any()
     trace, known = numbers.trace, numbers.magnitudes
     if known.least < least:
-        if not (trace.takes_shortcuts and are_at_least(numbers.sample, least)):
+        if not (trace.takes_shortcuts and least < _COMMON and are_at_least(numbers.sample, least)):
             return False
         trace.keep_extreme(numbers, least, is_least=True)
         trace.magnitudes[numbers.index] = known._replace(least=least).rounded(numbers.dtype)

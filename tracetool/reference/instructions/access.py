@@ -11,8 +11,9 @@ from tracetool.reference.instructions.table import each_component, instruction
 from tracetool.reference.lanes import Array, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import Barrier, Region
+from tracetool.reference.packing import Packed
 from tracetool.reference.pointers import Address, Choice, Descriptors, MemoryPointer, VariablePointer, Window
-from tracetool.reference.program import Step
+from tracetool.reference.program import PACKING, Step
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import Value, spread, worst
 from tracetool.spirv import grammar, types
@@ -74,7 +75,11 @@ def _relax(machine: Machine, step: Step, value: Any) -> Any:
 def _load(machine: Machine, step: Step) -> Any:
     id = step.operands[0]
     if (pointer := machine[id]).__class__ is VariablePointer and not pointer.path:  # By far the most usual.
-        value = _claim(machine, step, pointer.cell.load(machine.mask, machine.merge), pointer)
+        mask, value = pointer.cell.layers[-1]
+        if not (mask.full or mask is machine.mask):
+            value = pointer.cell.load(machine.mask, machine.merge)
+        if value.__class__ is not Value or value.undefined is not None:
+            value = _claim(machine, step, value, pointer)
     else:
         value = load(machine, step, id, step.type, step.alignment)
     if "RelaxedPrecision" in step.decorations and machine.bounds:
@@ -89,6 +94,11 @@ def _store(machine: Machine, step: Step) -> None:
         pointer.cell.store(machine.mask, value, machine.merge)
     else:
         store(machine, step, id, value, step.alignment)
+
+
+@instruction(PACKING)
+def _pack(machine: Machine, step: Step) -> Packed:
+    return Packed.of(machine[step.operands[0]])
 
 
 @instruction("OpCopyMemory")

@@ -26,6 +26,7 @@ from tracetool.spirv import grammar, types
 from tracetool.spirv.usage import PRODUCTS, saturates, signs_of
 
 _COLUMN_MAJOR = grammar.value_of("CooperativeMatrixLayout", "ColumnMajorKHR")
+_NO_STRIDE = Value(uniform(0, np.uint32))
 
 
 def cooperate(machine: Machine, step: Step, scope: Scope, operands: Sequence[Array] = ()) -> tuple[Array, list[Array]]:
@@ -69,14 +70,17 @@ def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Trans
     """The rows or columns that a load or a store reaches, for each memory that its pointer may point to."""
     if not isinstance(type, types.CooperativeMatrix):
         raise UnsupportedError(f"the reference lacks the scope or the use of the matrix type %{type.id}")
+    stride = machine[step.instruction.stride] if step.instruction.stride else _NO_STRIDE
+    if known := memory.known_transfer(machine, machine[step.operands[0]], step, stride):
+        yield known
+        return
     if step.name.endswith("NV"):
         column_major = bool(machine.types.integer(step.instruction.column_major))
     else:
         column_major = machine.types.integer(step.instruction.memory_layout) == _COLUMN_MAJOR
     runs, count = (type.columns, type.rows) if column_major else (type.rows, type.columns)
-    stride = machine[step.instruction.stride] if step.instruction.stride else Value(uniform(0, np.uint32))
-    for pointer in addresses.targets(machine, step, step.instruction.pointer):
-        if not isinstance(pointer, MemoryPointer):
+    for given in addresses.targets(machine, step, step.instruction.pointer):
+        if not isinstance(pointer := given, MemoryPointer):
             raise UnsupportedError(f"{step.site} points to a variable that Vulkan does not allow for matrices")
         active, (offset, items) = cooperate(machine, step, type.scope, [pointer.offset, stride.data])
         codes = worst(pointer.unknown, machine.unpredictable(step, stride, "a stride"))
@@ -85,12 +89,16 @@ def _transfers(machine: Machine, step: Step, type: Any) -> Iterator[memory.Trans
         access = MatrixAccess(type, column_major, items.astype(np.int64) * pointer.type.size)
         offsets = offset[..., None] + access.stride[..., None] * np.arange(runs)
         how = (dtype_of(type), count, active[..., None], step.alignment, access)
-        yield memory.Transfer(step, pointer, offsets, *how)
+        transfer = memory.Transfer(step, pointer, offsets, *how)
+        is_sound = given is machine[step.operands[0]] and not machine.run.tainted_branches
+        yield memory.remembered(machine, transfer, given, step, stride) if is_sound else transfer
 
 
 def in_runs(matrix: Value, transfer: memory.Transfer) -> Value:
     assert transfer.matrix
-    return matrix.map(lambda array: array.swapaxes(-1, -2)) if transfer.matrix.column_major else matrix
+    if transfer.matrix.column_major and not hasattr(matrix, "transposed"):
+        matrix.transposed = matrix.map(lambda array: array.swapaxes(-1, -2))
+    return matrix.transposed if transfer.matrix.column_major else matrix
 
 
 @instruction("OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixLoadNV")

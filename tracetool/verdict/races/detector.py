@@ -26,6 +26,7 @@ from tracetool.spirv import grammar
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.races.contested import NO_LANE, Contested
+from tracetool.verdict.races.first_writes import FirstWrites
 from tracetool.verdict.races.history import History, has_repeats
 from tracetool.verdict.races.ordering import ATOMIC, MATRIX, SUBGROUP_APART, Ordering, lanes_of, stamps_of, times_of
 from tracetool.verdict.races.phases import Phases, Tree
@@ -78,6 +79,8 @@ class _Watched:
     waiting_bytes: int = 0
     phases: Phases | None = None
     """For a shared variable."""
+    first_writes: FirstWrites | None = None
+    """For a memory, until something meets them."""
 
 
 class RaceDetector(Observer):
@@ -160,13 +163,28 @@ class RaceDetector(Observer):
         if watched.phases:
             self.meter.charge(RACE_PHASE, access.offsets.size)
             watched.phases.access(time, access)
-        else:
+        elif not self._is_first_write(watched, time, access):
             self._examine(watched, time, access)
         if op.startswith("OpAtomic"):
             self._last_atomic = time
             if op in _LOCKS or _orders_memory(self.module, access.site):
                 self._last_lock = time
         return self._taint(watched, time, access)
+
+    def _is_first_write(self, watched: _Watched, time: int, access: Access) -> bool:
+        if (writes := watched.first_writes) is None:
+            return False
+        self.meter.charge(RACE_PHASE, access.offsets.size)
+        if writes.add(time, access, self.batch):
+            return True
+        watched.first_writes, batch, history = None, self.batch, watched.history
+        for earlier, each, self.batch in writes.accesses:
+            units, stamps = self._units(watched, earlier, each)
+            if units.size:
+                history.writes.latest[units], history.writes.time = stamps, earlier
+                history.values.view(f"u{history.unit}")[units] = self._data(each, history.unit)
+        self.batch = batch
+        return False
 
     def _examine(self, watched: _Watched, time: int, access: Access) -> bool:
         self._has_conflict = False
@@ -222,6 +240,8 @@ class RaceDetector(Observer):
             watched = self._watched[key] = _Watched(key, History(size), is_shared, ordering)
             if is_shared:
                 watched.phases = Phases(self._clean_phases[region.variable], partial(self._examine, watched))
+            else:
+                watched.first_writes = FirstWrites(size)
         return self._watched[key]
 
     def _start(self, watched: _Watched, access: Access, lanes: Array) -> Array | int:

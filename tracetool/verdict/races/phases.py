@@ -5,6 +5,7 @@ no byte twice the first time, they never will, whatever the data.
 """
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Phases:
 
     def __init__(self, known: Tree, examine: Examine) -> None:
         self._known, self._examine = known, examine
+        self._key = lru_cache(maxsize=_MOST_ACCESSES)(_key)
         self._begin(None)
 
     def access(self, time: int, access: Access) -> None:
@@ -66,7 +68,9 @@ class Phases:
         self._has_write = False
 
     def _follow(self, place: Tree) -> None:
-        keys = [_key(access) for _, access in self._skipped[self._followed :]]
+        keys = [
+            self._key(access.first) if access.first else _key(access) for _, access in self._skipped[self._followed :]
+        ]
         while keys and keys[0] in place:
             place = place[keys.pop(0)]
         self._followed = len(self._skipped)
