@@ -3,7 +3,8 @@
     python benchmarks/explain_accuracy.py [--faults N] [--seed N] [--unrolled N] [--device D] [TRACE…]
 
 Without traces it captures llama.cpp and ncnn. Each kernel runs its first workgroup on the real device, behind a
-compiler that gets one instruction wrong. A fault counts if it makes the outputs a mismatch.
+compiler that gets one instruction wrong. A fault counts if it makes the outputs a mismatch. A kernel that unrolls to
+more than `--unrolled` instructions runs with its loops rolled, since lavapipe would take 20 s for each fault in it.
 """
 
 import argparse
@@ -13,20 +14,22 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 from apps.real import capture_application
 from faulty_compiler import miscompiled, with_fault
-from tracetool import RunOptions, Trace, explain, open_device, open_trace
+from tracetool import RunOptions, Shader, Trace, explain, open_device, open_trace
 from tracetool.errors import UnsupportedError
 from tracetool.reference import Settings
+from tracetool.spirv.unrolling import with_rolled_loops
 from tracetool.workflows.explain.boxes import box_of
 from tracetool.workflows.explain.probes import Probes
 from tracetool.workflows.explain.tape import Tape
 
-RUN = RunOptions(timeout=30)
+RUN = RunOptions(timeout=10)
 
 
 def candidates(trace, device, most_unrolled):
@@ -39,9 +42,13 @@ def candidates(trace, device, most_unrolled):
         except UnsupportedError:
             continue
         probes = Probes(tape, True, False)
-        unrolled = sum(map(probes.copies, tape.dependences.block_of))
-        is_used = unrolled <= most_unrolled and explain(Trace((alone,)), device, run=RUN).exit_code == 0
-        print(f"{Path(trace.name).name}: {unrolled:,} instructions once unrolled{'' if is_used else ', left out'}")
+        is_rolled = sum(map(probes.copies, tape.dependences.block_of)) > most_unrolled
+        if is_rolled:
+            shader = Shader(with_rolled_loops(tape.module).to_bytes())
+            alone = replace(alone, kernel=replace(alone.kernel, shader=shader))
+        is_used = explain(Trace((alone,)), device, run=RUN).exit_code == 0
+        facts = {"matrices": alone.reflection.products, "rolled": is_rolled, "left out": not is_used}
+        print(Path(trace.name).name, alone.kernel.shader.key[:8], ", ".join(filter(facts.get, facts)), flush=True)
         if is_used:
             yield alone, [each for each, times in sorted(tape.times.items()) if times]
 
@@ -74,7 +81,7 @@ def main():
     parser.add_argument("traces", nargs="*")
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--unrolled", type=int, default=5000, help="leave out kernels with more instructions")
+    parser.add_argument("--unrolled", type=int, default=1200)
     parser.add_argument("--device", default="lavapipe")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, open_device(arguments.device, shader_cache=False) as device:

@@ -2,6 +2,11 @@
 
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
+from tracetool.spirv.module import Module
+
+
+def with_rolled_loops(module: Module) -> Module:
+    return Module(module.header, tuple(map(rolled, module.instructions)))
 
 
 def rolled(instruction: Instruction) -> Instruction:

@@ -31,6 +31,8 @@ class OnDevice:
     status: Status = quiet
     deadline: float = math.inf
     """After it, by `time.monotonic`, the device is given no further probes."""
+    is_judged: bool = False
+    """Whether the execution is known to be a mismatch."""
 
     def explain_first_wrong(self) -> tuple[Explanation, Trial | None]:
         """The first workgroup is tried first, since most faults are in all of them."""
@@ -88,7 +90,7 @@ class OnDevice:
             trial, self.index, partial(self.status, "Reading values from the device"), self.deadline
         )
         found = search.run()
-        is_proof = isinstance(found, Departure) and search.is_free_of_layout
+        is_proof = self.is_judged or (isinstance(found, Departure) and search.is_free_of_layout)
         if trial.alone and trial.knows_layout and trial.tape.evaluation.uses_layout and not is_proof:
             # The device was asked for its layout in another pipeline, so that alone must not decide the verdict.
             verdict = trial.judge_alone(other_layouts=True).judgement.verdict

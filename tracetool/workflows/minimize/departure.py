@@ -7,9 +7,8 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import types
-from tracetool.spirv.module import Module
 from tracetool.spirv.slicing import backward_slice
-from tracetool.spirv.unrolling import rolled
+from tracetool.spirv.unrolling import with_rolled_loops
 from tracetool.trace.data import Zeros
 from tracetool.trace.model import Dispatch, Shader
 from tracetool.workflows.explain.instrumenting import Instrumenter, LogPlan, Probe, log_sizes, with_buffers
@@ -72,9 +71,7 @@ def _slices(dispatch: Dispatch, trial: Trial, departure: Departure) -> Iterator[
     plan = LogPlan(
         subjects, hashed, int(size[0]), words, words, subgroups, None, starts=[*(-earlier * size).tolist(), 1]
     )
-    module = tape.module
-    if trial.forms[0].is_light:
-        module = Module(module.header, tuple(map(rolled, module.instructions)))
+    module = with_rolled_loops(tape.module) if trial.forms[0].is_light else tape.module
     instrumenter = Instrumenter(alone, module, tape.batch.subgroup_size, plan)
     logs = [Zeros(16 * tape.lanes * (int(size[0]) + 1)), Zeros(8 * (subgroups + 1) * words)]
     probed = with_buffers(alone, instrumenter.run(), [Zeros(16), *logs], instrumenter.slot)

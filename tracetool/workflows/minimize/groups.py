@@ -5,8 +5,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tracetool.reference import Triple
+from tracetool.spirv.unrolling import with_rolled_loops
+from tracetool.trace.model import Shader
 from tracetool.workflows.explain.boxes import with_axis, wrong_in_both
 from tracetool.workflows.minimize.search import Search
+
+
+def roll_loops(search: Search) -> None:
+    """Along with a cut to the first workgroup, so that a CPU driver need not compile the unrolled shader once more."""
+    dispatch, device = search.dispatch, search.oracle.device
+    if dispatch.kernel and device and device.info.kind == "cpu" and 0 not in dispatch.groups:
+        module = dispatch.kernel.shader.module
+        if (rolled := with_rolled_loops(module)).instructions != module.instructions:
+            quicker = replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(rolled.to_bytes())))
+            first = replace(quicker, groups=(1, 1, 1))
+            if not search.attempt(first) and dispatch.groups != first.groups:
+                search.attempt(quicker)
 
 
 def cut_groups(search: Search, suspect: Callable[[], Triple | None]) -> None:

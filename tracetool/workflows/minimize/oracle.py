@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from tracetool.checks.inspection import Inspection, inspect
-from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.devices.base import Device, Executed, Execution, RunOptions
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Settings, evaluate, hardware_of
 from tracetool.trace.data import InMemory
@@ -24,8 +24,11 @@ from tracetool.workflows.explain.results import Explanation
 from tracetool.workflows.explain.trial import Trial
 from tracetool.workflows.minimize.survey import Failure
 from tracetool.workflows.privacy import public_failure
+from tracetool.workflows.selection import quiet
 
 REFERENCE = Recorder("reference", executed="reference")
+_LEAST_WORK = 0.05
+"""Counted seconds that any step may take on the reference."""
 SHORT_TIMEOUT = 5.0
 """While it is cut, a hang need only last this long. The result is then given the whole timeout."""
 
@@ -81,13 +84,19 @@ class Oracle:
         return self.failure.source in ("device", "shader")
 
     @cached_property
-    def examination(self) -> Examination | None:
-        """Of the original's wrong outputs, if it has any."""
+    def evaluation(self) -> Evaluation | None:
+        """Of the original, if it has wrong outputs."""
         failure = self.failure
         if failure.checked.verdict != "mismatch" or not failure.outputs:
             return None
-        evaluation = predict(failure.dispatch, replace(self.settings, tries_layout=True)).evaluation
-        return self.examine(failure.dispatch, failure.outputs, evaluation)
+        return predict(failure.dispatch, replace(self.settings, tries_layout=True)).evaluation
+
+    @cached_property
+    def examination(self) -> Examination | None:
+        """Of those outputs, whose verdict has already allowed for other matrix layouts."""
+        if self.evaluation is None:
+            return None
+        return self.examine(self.failure.dispatch, self.failure.outputs, replace(self.evaluation, uses_layout=False))
 
     def examine(self, dispatch: Dispatch, outputs: Outputs, evaluation: Evaluation) -> Examination:
         """Judges outputs as those of whatever failed: the device, or the one that made the recording."""
@@ -98,17 +107,17 @@ class Oracle:
     def explain(self, dispatch: Dispatch, outputs: Outputs, seconds: float) -> tuple[Explanation, Trial | None]:
         """Where the device departs on its way to these wrong outputs. No run starts after so many seconds."""
         assert self.device
-        execution = Execution(
-            "ok", "native", outputs, subgroup_size=self.settings.subgroup_size, recorder=self.recorder
-        )
+        executed: Executed = "lowered" if self.failure.checked.executed == "lowered" else "native"
+        size = self.settings.subgroup_size
+        execution = Execution("ok", executed, outputs, subgroup_size=size, recorder=self.recorder)
+        deadline = time.monotonic() + seconds
         on_device = OnDevice(
-            dispatch, 0, execution, self.settings, self.device, self.run, deadline=time.monotonic() + seconds
+            dispatch, 0, execution, self.settings, self.device, self.run, quiet, deadline, is_judged=True
         )
         return on_device.explain_first_wrong()
 
     def first_candidate(self) -> Candidate:
-        dispatch, examination = self.failure.dispatch, self.examination
-        evaluation = examination.evaluation if examination else None
+        dispatch, evaluation = self.failure.dispatch, self.evaluation
         if self.device and evaluation and evaluation.status == "ok":
             # The recording may be the device's own wrong result, against which it would pass.
             return replace(self._with_reference(dispatch, evaluation), actual=self.failure.outputs)
@@ -150,7 +159,7 @@ class Oracle:
         if not best.settings:
             timeout = min(self.run.timeout, SHORT_TIMEOUT)
         elif dispatch.groups == best.dispatch.groups:  # Other workgroups may well be far more work.
-            timeout = min(timeout, 1 + 4 * self._usual_work)
+            timeout = min(timeout, _LEAST_WORK + 4 * self._usual_work)
         size, hardware = self.settings.subgroup_size, self.settings.hardware
         inspection = inspect(
             dispatch, self._checked_on, timeout=timeout, subgroup_size=size, hardware=hardware, follow_loops=False
@@ -186,7 +195,7 @@ class Oracle:
     def _with_recording(self, dispatch: Dispatch, evaluation: Evaluation) -> Candidate | None:
         """The recorded bytes count for the dispatch only where it is sure to compute what the original did."""
         original, footprint = self.failure.dispatch, Candidate(dispatch, self.settings).footprint
-        whole = self.examination.evaluation if self.examination else None
+        whole = self.evaluation
         if footprint is None or whole is None:
             return None
         outputs = {}

@@ -33,6 +33,8 @@ class Search:
         return self.deadline - time.monotonic()
 
     def begin(self, stage: str) -> None:
+        if self.remaining <= 0:
+            raise OutOfTimeError
         self._stage = stage
         self._report()
 

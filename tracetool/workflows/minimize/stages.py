@@ -16,7 +16,7 @@ from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.workflows.explain.results import Departure
 from tracetool.workflows.explain.writers import first_wrong_byte, writing_group
 from tracetool.workflows.minimize.departure import slice_by_departure
-from tracetool.workflows.minimize.groups import cut_groups
+from tracetool.workflows.minimize.groups import cut_groups, roll_loops
 from tracetool.workflows.minimize.leftovers import Leftovers, leftovers_of
 from tracetool.workflows.minimize.memories import cut_bytes, drop_unused, without_empty_memories
 from tracetool.workflows.minimize.oracle import SHORT_TIMEOUT, Candidate, Oracle
@@ -24,7 +24,7 @@ from tracetool.workflows.minimize.runs import cut_run, leftovers_of_run
 from tracetool.workflows.minimize.search import OutOfTimeError, Search
 from tracetool.workflows.minimize.shader import reduce_shader, sweep_shader
 from tracetool.workflows.minimize.survey import Failure, Survey
-from tracetool.workflows.minimize.values import replace_values, simplify_state, zero_pieces
+from tracetool.workflows.minimize.values import replace_values, shrink_sizes, simplify_state, zero_pieces
 from tracetool.workflows.selection import Selection, Status, quiet, select
 from tracetool.workflows.standalone import standalone
 
@@ -198,9 +198,12 @@ def _run_stages(search: Search, options: MinimizeOptions, notes: list[str]) -> N
     if not failure.dispatch.reflection:
         return
     search.begin("Cutting workgroups")
+    may_change_shader = failure.checked.blame == "driver" and not (failure.checked.findings or options.keep_shader)
+    if may_change_shader:
+        roll_loops(search)
     cut_groups(search, lambda: _suspect(oracle))
-    is_driver_fault = failure.checked.blame == "driver" and not failure.checked.findings
-    if is_driver_fault and not options.keep_shader:
+    if may_change_shader:
+        shrink_sizes(search)
         # First, since every later step then has less to compile and to run.
         search.begin("Slicing the shader at the departure")
         with _share_of_time(search, 0.9), suppress(TracetoolError):

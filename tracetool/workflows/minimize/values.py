@@ -18,6 +18,9 @@ Recipe = Callable[[ElementType, int, Generator], NDArray[Any]]
 
 _HALF = ELEMENT_TYPES["f16"]
 _SMALLEST_PIECE = 4
+_SIZE_CAPS = (32, 128, 512)
+_LEAST_FLOAT = 1 << 23
+"""The bits of the smallest normal f32."""
 
 
 def _whole_numbers(type: ElementType, count: int, random: Generator) -> NDArray[Any]:
@@ -69,6 +72,19 @@ def zero_pieces(search: Search) -> None:
         if not search.attempt(with_contents(search.dispatch, {index: content})) and end - start > _SMALLEST_PIECE:
             middle = start + -(-(end - start) // (2 * _SMALLEST_PIECE)) * _SMALLEST_PIECE
             pieces += [(index, start, middle), (index, middle, end)]
+
+
+def shrink_sizes(search: Search) -> None:
+    """Caps the push constants that look like sizes and strides, so that loops are short in every later step."""
+    dispatch = search.dispatch
+    if len(dispatch.push_constants) % 4 or any(each.address for each in dispatch.memories):
+        return
+    words = np.frombuffer(dispatch.push_constants, np.uint32)
+    for cap in _SIZE_CAPS:
+        is_large = (words > cap) & (words < _LEAST_FLOAT)
+        capped = np.where(is_large, np.uint32(cap), words).tobytes()
+        if not is_large.any() or search.attempt(replace(dispatch, push_constants=capped)):
+            return
 
 
 def simplify_state(search: Search) -> None:
