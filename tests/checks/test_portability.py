@@ -89,3 +89,19 @@ def test_an_array_that_the_host_packs(floats, is_packed, robust):
     result = checked(work)
     assert ["16 bytes apart" in each for each in result.notes] == [True] * is_packed
     assert all(("scalar layout" in each.fix) == is_packed for each in result.findings)
+
+
+def test_a_store_that_robustness_drops_is_not_named_as_the_writer():
+    source = """#version 450
+    #extension GL_KHR_shader_subgroup_basic : require
+    layout(local_size_x = 32) in;
+    layout(binding = 0) buffer A { uint a[]; };
+    layout(binding = 1) buffer B { uint b[]; };
+    void main() {
+        if (gl_LocalInvocationIndex == 3) b[0] = gl_SubgroupSize;
+        if (gl_LocalInvocationIndex == 5) a[4] = 1;
+    }"""
+    work = build_dispatch(glsl_kernel(source, robust=frozenset({"buffers2"})), (1, 1, 1), [zeros(8, np.uint32)])
+    a = replace(work.buffers[0], size=16, shape=None)
+    [finding] = checked(replace(work, buffers=(a, replace(a, binding=1, offset=16)))).findings
+    assert (finding.kind, finding.invocation.local) == ("subgroup-size", (3, 0, 0))

@@ -72,7 +72,7 @@ class HeapMappings:
         self._block_sizes: dict[tuple[int, int], int] = {}
         own = {(each.set, each.binding): each for each in direct}
         module = kernel.shader.module
-        specialized = Specialized(module, dict(kernel.specialization), matrix_length=lambda _: 1)
+        specialized = Specialized.without_device(module, dict(kernel.specialization))
         for id in usage_of(module, module.entry_point(kernel.entry).function).variables:
             if storage_of(module.definition(id)) not in DESCRIPTOR_STORAGE:
                 continue

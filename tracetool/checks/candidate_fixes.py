@@ -40,16 +40,12 @@ def _edited(module: Module, edits: Mapping[int, _Edit]) -> Module:
     return builder.build(new for at, each in code for new in (edits[at](builder, each) if at in edits else [each]))
 
 
-def _with_operand(instruction: Instruction, place: int, id: int) -> Instruction:
-    return instruction._replace(operands=(*instruction.operands[:place], id, *instruction.operands[place + 1 :]))
-
-
 def _constant_at(module: Module, place: int, value: int) -> _Edit:
     """Replaces an operand, which is a 32-bit integer."""
 
     def edit(builder: Builder, instruction: Instruction) -> Sequence[Instruction]:
         type = module.definition(instruction.operands[place]).type
-        return [_with_operand(instruction, place, builder.declare("OpConstant", value, type=type))]
+        return [instruction.with_operand(place, builder.declare("OpConstant", value, type=type))]
 
     return edit
 
@@ -59,7 +55,7 @@ def _divided_strides(module: Module) -> Iterator[Fix]:
         type = module.definition(access.stride).type
         divisor = builder.declare("OpConstant", *((ratio, 0) if _bits(module, type) == 64 else (ratio,)), type=type)
         division = Instruction("OpUDiv", type, builder.new_id(), (access.stride, divisor))
-        return [division, _with_operand(access, _STRIDE_PLACES[access.op], division.id)]
+        return [division, access.with_operand(_STRIDE_PLACES[access.op], division.id)]
 
     ratios = {at: ratio for at, each in enumerate(module.instructions) if (ratio := _per_pointee(module, each)) > 1}
     alone = [{at: ratio} for at, ratio in ratios.items()] if 1 < len(ratios) <= _MOST_TRIED_ALONE else []

@@ -1,13 +1,13 @@
 """`endless-loop`: a loop that provably cannot end. A compiler may drop it, so a device that ends proves nothing."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tracetool.checks.base import Check
 from tracetool.errors import SpirvError
-from tracetool.reference import FIRST_REPORTED_TURN, Array, Executed, Site, StopRun, Turn, Value
+from tracetool.reference import FIRST_REPORTED_TURN, Array, Executed, Site, StopRun, Turn, Value, leaves_of
 from tracetool.spirv.loops import Loop, Test, loops_of
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
@@ -97,7 +97,7 @@ class EndlessLoop(Check):
         control = loop.control
         if control is None or not self._is_constant(control.bindings):
             return
-        values = [scalar for id in sorted(control.state) for scalar in _scalars(turn.value_of(id))]
+        values = [scalar for id in sorted(control.state) for scalar in leaves_of(turn.value_of(id))]
         if any(not isinstance(each, Value) or each.undefined is not None for each in values):
             return
         arrays = [turn.active, *(each.data for each in values)]
@@ -164,14 +164,6 @@ class EndlessLoop(Check):
     def _stop(self, turn: Turn, lanes: Array, reason: str) -> NoReturn:
         self.report(turn.site, f"never leaves this loop: {reason}", self.batch.first(lanes))
         raise StopRun
-
-
-def _scalars(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
-        for part in value:
-            yield from _scalars(part)
-    else:
-        yield value
 
 
 def _first(values: Array, where: Array) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.reach import MarkResults
 from tracetool.devices.base import DeviceInfo
-from tracetool.reference import Array, Executed, Site
+from tracetool.reference import Array, Executed, Site, leaves_of
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
@@ -72,7 +72,7 @@ class FunctionDomains(Check):
         trap, argument = _TRAPS[self._names[instruction.id]], executed.operands[instruction.arguments[0]]
         is_relaxed = "RelaxedPrecision" in self.module.decorations(instruction.id)
         found = []
-        for each, last in zip(*map(_components, (argument, executed.operands[instruction.arguments[-1]])), strict=True):
+        for each, last in zip(*map(leaves_of, (argument, executed.operands[instruction.arguments[-1]])), strict=True):
             where = trap.where(each.data, float(np.finfo(np.float16 if is_relaxed else each.data.dtype).max))
             if trap is _TRAPS["Pow"]:
                 where = where | ((each.data == 0) & (last.data <= 0))
@@ -81,10 +81,6 @@ class FunctionDomains(Check):
                 where = where if each.undefined is None else where & (each.undefined == 0)
                 found += [(where, each.data)] if where.any() else []
         return found
-
-
-def _components(operand: Any) -> tuple[Any, ...]:
-    return operand if isinstance(operand, tuple) else (operand,)
 
 
 @lru_cache(maxsize=64)

@@ -32,6 +32,5 @@ class ImageEdges(Check):
 
     def conclude(self, run: ObservedRun) -> None:
         # Where such values meet, one origin survives, and it stands for the others.
-        origins = [*run.evaluation.reaching(), *(each.origin for each in run.evaluation.tainted_branches)]
-        sites = {each.site for each in origins}
+        sites = {each.site for each in run.evaluation.affecting()}
         self.found = {site: finding for site, finding in self.found.items() if site in sites}

@@ -14,9 +14,8 @@ from tracetool.checks.locations import location_of
 from tracetool.checks.observation import fits_recording
 from tracetool.checks.reach import MarkAccesses, Reach
 from tracetool.reference import Access, Array, Evaluation, Settings, Site, evaluate
-from tracetool.spirv.module import Module
 from tracetool.trace.data import InMemory, same_bytes
-from tracetool.trace.model import Buffer, Dispatch, Shader
+from tracetool.trace.model import Buffer, Dispatch
 from tracetool.verdict.per_element import against_reference
 
 _Candidate = tuple[Dispatch, str]
@@ -47,7 +46,7 @@ def lost_signs(dispatch: Dispatch, evaluation: Evaluation, settings: Settings) -
     signed = with_signed_operands(module) if module else None
     if signed is None:
         return []
-    other = evaluate(_with_module(dispatch, signed[0]), replace(settings, bounds=False))
+    other = evaluate(dispatch.with_module(signed[0]), replace(settings, bounds=False))
     if all(same_bytes(each.read(), evaluation.outputs[index].read()) for index, each in other.outputs.items()):
         return []
     return [f"{signed[1]}, and the result is another with the SignedComponents operands"]
@@ -59,15 +58,10 @@ def _candidates(dispatch: Dispatch) -> Iterator[_Candidate]:
     module = dispatch.kernel.shader.module
 
     def applied(fixes: Iterator[Fix]) -> Iterator[_Candidate]:
-        return ((_with_module(dispatch, fixed), sentence) for fixed, sentence in fixes)
+        return ((dispatch.with_module(fixed), sentence) for fixed, sentence in fixes)
 
     kinds = [applied(each(module)) for each in (matrix_fixes, other_push_constants, scalar_fixes)]
     return chain.from_iterable(islice(each, _MOST_OF_A_KIND) for each in (*kinds, _rearranged(dispatch)))
-
-
-def _with_module(dispatch: Dispatch, module: Module) -> Dispatch:
-    assert dispatch.kernel
-    return replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(module.to_bytes())))
 
 
 def _rearranged(dispatch: Dispatch) -> Iterator[_Candidate]:
@@ -121,13 +115,8 @@ def _with_content(dispatch: Dispatch, buffer: Buffer, values: NDArray[Any]) -> D
     expected = memory.after if dispatch.is_written(buffer) else None
     content = (memory.before if expected is None else expected).read().copy()
     content[buffer.offset : buffer.offset + values.nbytes] = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    memories = list(dispatch.memories)
-    memories[buffer.memory] = (
-        replace(memory, before=InMemory(content), after=None)
-        if expected is None
-        else replace(memory, after=InMemory(content))
-    )
-    return replace(dispatch, memories=tuple(memories))
+    before, after = (InMemory(content), None) if expected is None else (memory.before, InMemory(content))
+    return dispatch.with_memories({buffer.memory: replace(memory, before=before, after=after)})
 
 
 def _load_across_rows(dispatch: Dispatch, first: Evaluation, settings: Settings) -> str:

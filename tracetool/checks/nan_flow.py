@@ -10,7 +10,19 @@ import numpy as np
 from tracetool.checks.facts import united
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import LANE, Access, Array, Executed, Invocation, Observer, Settings, Site, Value, evaluate
+from tracetool.reference import (
+    LANE,
+    Access,
+    Array,
+    Executed,
+    Invocation,
+    Observer,
+    Settings,
+    Site,
+    Value,
+    evaluate,
+    leaves_of,
+)
 from tracetool.spirv.module import EXTENDED, Module
 from tracetool.spirv.packing import packed_floats
 from tracetool.trace.byte_sets import ByteSet
@@ -65,12 +77,12 @@ def nan_flow(dispatch: Dispatch, settings: Settings) -> NanFlow | None:
     flow = _traced(dispatch, settings)
     if not (flow and flow.source and flow.loaded):
         return flow
-    memories = list(dispatch.memories)
+    ordinary = {}
     for index, part in flow.loaded.items():
-        content = memories[index].before.copy()
+        content = dispatch.memories[index].before.copy()
         content[part.mask(0, content.size)] = _ORDINARY_BYTE
-        memories[index] = replace(memories[index], before=InMemory(content))
-    own = _traced(replace(dispatch, memories=tuple(memories)), settings) or flow
+        ordinary[index] = replace(dispatch.memories[index], before=InMemory(content))
+    own = _traced(dispatch.with_memories(ordinary), settings) or flow
     made = united((index, part & own.made.get(index, ByteSet())) for index, part in flow.made.items())
     induced = ((index, part - made.get(index, ByteSet())) for index, part in flow.made.items())
     carried = united([*flow.carried.items(), *induced])
@@ -270,9 +282,7 @@ def _by_lane(where: Array) -> Array:
 
 
 def _floats(value: Any) -> list[Value]:
-    if isinstance(value, tuple):
-        return [each for part in value for each in _floats(part)]
-    return [value] if isinstance(value, Value) and value.data.dtype.kind not in "uib" else []
+    return [each for each in leaves_of(value) if isinstance(each, Value) and each.data.dtype.kind not in "uib"]
 
 
 def _type_of(value: Value) -> ElementType:

@@ -6,7 +6,6 @@ from tracetool.checks.base import Check, ObservedRun
 from tracetool.reference import Access, Site
 from tracetool.spirv import types
 from tracetool.spirv.moves import root_of
-from tracetool.spirv.specialize import Specialized
 from tracetool.trace.model import Buffer, Dispatch
 from tracetool.verdict.blame import BlameRule
 
@@ -50,8 +49,7 @@ class PaddedArrays(Check):
     def _last_array(self, site: Site) -> tuple[int, types.Sequential] | None:
         """The array that ends the accessed block, and its offset."""
         root = root_of(self.module, site.instruction.pointer)
-        specialized = Specialized(self.module, dict(self.kernel.specialization), matrix_length=lambda _: 1)
-        type, start = specialized.variable_type(root.id) if root.op == "OpVariable" else None, 0
+        type, start = self.kernel.specialized().variable_type(root.id) if root.op == "OpVariable" else None, 0
         while isinstance(type, types.Struct) and type.members:
             member = max(type.members, key=lambda each: each.offset)
             type, start = member.type, start + member.offset

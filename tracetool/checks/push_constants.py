@@ -13,7 +13,6 @@ from tracetool.reference import Access, Array, Site
 from tracetool.spirv import types
 from tracetool.spirv.fields import Field, block_fields
 from tracetool.spirv.moves import root_of, storage_at
-from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import usage_of
 from tracetool.trace.model import ByteRanges, Kernel
 from tracetool.verdict.blame import BlameRule
@@ -122,8 +121,7 @@ def _named(field: Field) -> str:
 @lru_cache(maxsize=256)
 def _used_fields(kernel: Kernel) -> tuple[tuple[Field, int], ...]:
     """The fields that the shader may read, each with the position of the first load that may."""
-    module = kernel.shader.module
-    specialized = Specialized(module, dict(kernel.specialization), matrix_length=lambda _: 1)
+    module, specialized = kernel.shader.module, kernel.specialized()
     fields, found = block_fields(module, kernel.entry, kernel.specialization), dict[Field, int]()
     functions = usage_of(module, module.entry_point(kernel.entry).function).functions
     loads = {each.id for function in functions for each in function.body if each.op == "OpLoad"}

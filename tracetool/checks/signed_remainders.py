@@ -6,7 +6,7 @@ import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.reach import MarkResults
-from tracetool.reference import Array, Executed
+from tracetool.reference import Array, Executed, leaves_of
 from tracetool.verdict.blame import BlameRule
 
 _MESSAGE = (
@@ -20,21 +20,19 @@ class SignedRemainders(Check):
     rule = BlameRule("an undefined remainder of a negative integer", explains=("undecided",))
 
     def conclude(self, run: ObservedRun) -> None:
-        evaluation = run.evaluation
         origins = [
             each
-            for each in evaluation.origins.values()
+            for each in run.evaluation.origins.values()
             if each.kind == "feature" and each.site.instruction.op in ("OpSRem", "OpSMod")
         ]
         if origins and not self.kernel.maintenance8:
-            used = [*evaluation.reaching(), *(each.origin for each in evaluation.tainted_branches)]
+            used = run.evaluation.affecting()
             for origin in (each for each in origins if each in used):
                 self.report(origin.site, _MESSAGE, origin.invocation)
             self.follow(run, MarkResults((each.site.instruction.id for each in origins), _negative))
 
 
 def _negative(executed: Executed) -> Array:
-    operands = [executed.operands[id] for id in executed.site.instruction.operands]
-    parts = [part.data for each in operands for part in (each if isinstance(each, tuple) else (each,))]
+    parts = [each.data for id in executed.site.instruction.operands for each in leaves_of(executed.operands[id])]
     lanes: Array = executed.active & reduce(np.logical_or, (each.view(f"i{each.itemsize}") < 0 for each in parts))
     return lanes

@@ -4,9 +4,8 @@ Also a value that differs between invocations although it is decorated as unifor
 out of turn.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -23,9 +22,9 @@ from tracetool.reference import (
     Site,
     Value,
     is_all,
+    leaves_of,
 )
 from tracetool.spirv import grammar
-from tracetool.spirv.specialize import Specialized
 from tracetool.trace.model import Dispatch, Kernel
 from tracetool.verdict.blame import BlameRule
 
@@ -52,8 +51,8 @@ class Uniformity(Check):
         if executed.site in self.found:
             return
         scope = self._promises[executed.site.instruction.id]
-        for value in _scalars(executed.result):
-            if value.data.ndim > LANE + 1:
+        for value in leaves_of(executed.result):
+            if not isinstance(value, Value) or value.data.ndim > LANE + 1:
                 continue
             known = executed.active if value.undefined is None else executed.active & (value.undefined == 0)
             bits, known = np.broadcast_arrays(value.data.view(f"u{value.data.itemsize}"), known)
@@ -108,19 +107,10 @@ def _promises(kernel: Kernel) -> tuple[Mapping[int, Scope], list[str]]:
             continue
         scope = "Subgroup"
         if "UniformId" in decorations:
-            values = Specialized(module, dict(kernel.specialization), matrix_length=lambda _: 1)
-            scope = grammar.name_of("Scope", values.integer(*decorations["UniformId"]))
+            scope = grammar.name_of("Scope", kernel.specialized().integer(*decorations["UniformId"]))
         is_pointer = each.type and module.definition(each.type).op.endswith(("Pointer", "PointerKHR"))
         if scope in ("Subgroup", "Workgroup") and not is_pointer and each.op not in ("OpPhi", "OpFunctionParameter"):
             watched[each.id] = "subgroup" if scope == "Subgroup" else "workgroup"
         elif scope != "Invocation":
             unwatched.append(f"%{each.id} = {each.op}")
     return watched, unwatched
-
-
-def _scalars(result: Any) -> Iterator[Value]:
-    if isinstance(result, tuple):
-        for part in result:
-            yield from _scalars(part)
-    elif isinstance(result, Value):
-        yield result

@@ -7,7 +7,6 @@ from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.locations import location_at
 from tracetool.devices.base import DeviceInfo
 from tracetool.spirv.layout import first_overlap
-from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.validation import validate
 from tracetool.trace.model import Kernel
 from tracetool.verdict.blame import BlameRule
@@ -42,6 +41,4 @@ class Validity(Check):
 
 @lru_cache(maxsize=256)
 def _overlap(kernel: Kernel) -> str | None:
-    if not kernel.specialization:
-        return None
-    return first_overlap(Specialized(kernel.shader.module, dict(kernel.specialization), matrix_length=lambda _: 1))
+    return first_overlap(kernel.specialized()) if kernel.specialization else None

@@ -1,41 +1,62 @@
-"""Which instruction and invocation wrote an element of an output."""
+"""Finds the instruction and the invocation that read or write a byte, on the reference executor."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tracetool.checks.locations import location_of
-from tracetool.reference import Access, Batch, Observer, Settings, Site, evaluate
+from tracetool.reference import Access, Batch, Observer, Settings, Site, StopRun, evaluate
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.findings import Address, Finding, Invocation
 from tracetool.verdict.views import View
 
 
-class _LastWriter(Observer):
-    def __init__(self, memory: int, byte: int) -> None:
-        self._memory, self._byte = memory, byte
-        self.store: tuple[Site, Invocation] | None = None
+class Accessor(NamedTuple):
+    site: Site
+    invocation: Invocation
+
+
+class _Watch(Observer):
+    def __init__(self, memory: int, byte: int, *, writes: bool) -> None:
+        self._memory, self._byte, self._writes = memory, byte, writes
+        self.found: Accessor | None = None
 
     def begin(self, batch: Batch) -> None:
+        if self.found:
+            raise StopRun
         self._batch = batch
 
     def access(self, access: Access) -> None:
-        if access.kind != "read" and access.region.memory == self._memory:
+        if access.kind != ("read" if self._writes else "write") and access.region.memory == self._memory:
             ahead = self._byte - access.region.start - access.offsets
-            if (hits := (ahead >= 0) & (ahead < access.size) & access.active).any():
+            if (hits := (ahead >= 0) & (ahead < access.size) & access.active & access.inside).any():
                 who = self._batch.first(hits)
-                self.store = access.site, Invocation(who.group, who.local)
+                self.found = Accessor(access.site, Invocation(who.group, who.local))
+                if not self._writes:
+                    raise StopRun
+
+    def run(self, dispatch: Dispatch, settings: Settings) -> Accessor | None:
+        evaluate(dispatch, replace(settings, bounds=False, observers=(self,)))
+        return self.found
+
+
+def first_reader(dispatch: Dispatch, memory: int, byte: int, settings: Settings) -> Accessor | None:
+    return _Watch(memory, byte, writes=False).run(dispatch, settings)
+
+
+def last_writer(dispatch: Dispatch, memory: int, byte: int, settings: Settings) -> Accessor | None:
+    """The last store to the byte, among the first workgroups that store to it."""
+    return _Watch(memory, byte, writes=True).run(dispatch, settings)
 
 
 def with_writer(finding: Finding, dispatch: Dispatch, settings: Settings, view: View, index: int) -> Finding:
     """Adds an element's address, the invocation that wrote it last, and that store if no instruction is named."""
     assert dispatch.kernel
     finding = replace(finding, address=element_address(view, index))
-    writer = _LastWriter(view.memory, view.offset + index * view.type.size)
-    evaluate(dispatch, replace(settings, bounds=False, observers=(writer,)))
-    if writer.store is None:
+    writer = last_writer(dispatch, view.memory, view.offset + index * view.type.size, settings)
+    if writer is None:
         return finding
-    site, who = writer.store
-    location = finding.instruction or location_of(dispatch.kernel.shader.module, site)
-    return replace(finding, instruction=location, invocation=who)
+    location = finding.instruction or location_of(dispatch.kernel.shader.module, writer.site)
+    return replace(finding, instruction=location, invocation=writer.invocation)
 
 
 def element_address(view: View, index: int) -> Address:

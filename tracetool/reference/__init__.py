@@ -42,7 +42,7 @@ from tracetool.reference.optimal_layouts import MatrixFinder
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import any_marked, mark_runs
 from tracetool.reference.store_log import StoreLog
-from tracetool.reference.values import RAW, SIGNED, Value, kind_of_type
+from tracetool.reference.values import RAW, SIGNED, Value, kind_of_type, leaves_of
 from tracetool.reference.work import RACE_HISTORY, RACE_PHASE
 
 __all__ = [
@@ -106,6 +106,7 @@ __all__ = [
     "hardware_of",
     "is_all",
     "kind_of_type",
+    "leaves_of",
     "mark_runs",
     "model_of",
     "models_to_try",

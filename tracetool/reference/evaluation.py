@@ -90,6 +90,10 @@ class Evaluation:
         codes = {int(code) for plane in planes for code in np.unique(plane[plane != 0])}
         return [self.origins[code] for code in sorted(codes, reverse=True)]
 
+    def affecting(self) -> list[Origin]:
+        """The origins that reach the outputs, and then those that decide a branch or where something is written."""
+        return [*self.reaching(), *(each.origin for each in self.tainted_branches)]
+
 
 def evaluate(dispatch: Dispatch, settings: Settings | None = None) -> Evaluation:
     """Runs a dispatch. Whatever the shader does is a result, and only damaged data raises."""

@@ -1,6 +1,6 @@
 """A scalar for each invocation (or a matrix for each subgroup), with what else a correct device may hold there."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any
 
@@ -163,6 +163,15 @@ def _bound_planes(data: Array, low: Array, high: Array, kinds: Array | None) -> 
             inexact = inexact | (data == 0) | np.isnan(data)
         kinds = inexact * kind_of(data.dtype)
     return low, high, kinds
+
+
+def leaves_of(value: Any) -> Iterator[Any]:
+    """The scalars, cooperative matrices and pointers in a value, which may be a composite."""
+    if isinstance(value, tuple):
+        for part in value:
+            yield from leaves_of(part)
+    else:
+        yield value
 
 
 def raw(array: Array) -> Array:

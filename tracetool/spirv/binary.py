@@ -45,6 +45,9 @@ class Instruction(_Fields):
         kind, _ = grammar.named_operands(self.op)[name]
         return words[1 : 1 + len(grammar.parameter_kinds(kind, words))]
 
+    def with_operand(self, place: int, word: int) -> "Instruction":
+        return self._replace(operands=(*self.operands[:place], word, *self.operands[place + 1 :]))
+
     def string(self, start: int = 0) -> str:
         words = self.operands[start : start + grammar.string_words(self.operands, start)]
         return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")

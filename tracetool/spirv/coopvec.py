@@ -133,7 +133,7 @@ class VectorUsage:
     """What an entry point does with cooperative vectors, in code that runs or not."""
 
     def __init__(self, module: Module, entry: str, specialization: Mapping[int, int]) -> None:
-        self.values = Specialized(module, specialization, matrix_length=lambda _: 1)
+        self.values = Specialized.without_device(module, specialization)
         self._functions = usage_of(module, module.entry_point(entry).function).functions
 
     def instructions(self, *ops: str) -> list[Instruction]:

@@ -31,7 +31,7 @@ def block_fields(
     module: Module, entry: str, specialization: tuple[tuple[int, int], ...], slot: tuple[int, int] | None = None
 ) -> tuple[Field, ...]:
     """The fields of the block at this set and binding, or of the push constants."""
-    specialized = Specialized(module, dict(specialization), matrix_length=lambda _: 1)
+    specialized = Specialized.without_device(module, dict(specialization))
     for id in usage_of(module, module.entry_point(entry).function).variables:
         storage = storage_of(module.definition(id))
         if (storage in DESCRIPTOR_STORAGE and binding_of(module, id) == slot) if slot else storage == "PushConstant":

@@ -29,7 +29,7 @@ def reflect(module: Module, entry: str, specialization: Mapping[int, int]) -> Re
     entry_point = module.entry_point(entry)
     usage = usage_of(module, entry_point.function)
     # Where a size depends on an invocation's share of a matrix, the least share refuses no device wrongly.
-    specialized = Specialized(module, specialization, matrix_length=lambda _: 1)
+    specialized = Specialized.without_device(module, specialization)
     matrices = (_matrix(specialized.type(id)) for id in usage.matrices)
     products = (_product(specialized, each) for each in usage.products)
     return Reflection(
@@ -70,7 +70,7 @@ def private_size(module: Module, entry: str, specialization: Mapping[int, int]) 
     functions = usage_of(module, module.entry_point(entry).function).functions
     variables = [each for each in module.declared("OpVariable") if storage_of(each) == "Private"]
     variables += [each for one in functions for each in one.blocks[0].instructions if each.op == "OpVariable"]
-    specialized, total = Specialized(module, specialization, matrix_length=lambda _: 1), 0
+    specialized, total = Specialized.without_device(module, specialization), 0
     for id, count in Counter(held_type(module, each) for each in variables).items():
         if module.definition(id).op in ("OpTypeArray", "OpTypeStruct"):
             item = type = specialized.type(id)

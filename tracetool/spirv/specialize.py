@@ -47,6 +47,11 @@ class Specialized:
         self._nulls: dict[int, Constant] = {}
         self._parts = self._matrix_layouts = 0
 
+    @classmethod
+    def without_device(cls, module: Module, values: Mapping[int, int]) -> "Specialized":
+        """For questions that the device's share of a matrix has no bearing on. That share counts as one element."""
+        return cls(module, values, matrix_length=lambda _: 1)
+
     def type(self, id: int) -> Type:
         found = self._resolve(id)
         if not isinstance(found, Type):

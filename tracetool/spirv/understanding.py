@@ -102,7 +102,7 @@ def not_understood(
     module: Module, entry: str, specialization: tuple[tuple[int, int], ...] = ()
 ) -> NotUnderstood | None:
     """None if all that bears on this compute entry point is understood. `specialization` is (constant id, bits)."""
-    values = Specialized(module, dict(specialization), matrix_length=lambda _: 1)
+    values = Specialized.without_device(module, dict(specialization))
     used: list[Construct] = []
     for each in _suspects(module, entry):
         used += _enumerants(each.kind, values.integer(each.id)) if isinstance(each, _Constant) else [each]

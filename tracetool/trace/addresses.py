@@ -16,7 +16,6 @@ from tracetool.spirv.flow import Input, Value
 from tracetool.spirv.places import Offsets
 from tracetool.spirv.pointers import Base, PointerOrigins
 from tracetool.spirv.reflect import spec_constants
-from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.usage import usage_of
 from tracetool.trace.data import Bytes, Data, InMemory
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Outputs
@@ -139,7 +138,7 @@ def _constant_bytes(kernel: Kernel, id: int) -> bytes:
 def _origins(kernel: Kernel) -> PointerOrigins:
     module = kernel.shader.module
     usage = usage_of(module, module.entry_point(kernel.entry).function)
-    return PointerOrigins(Specialized(module, dict(kernel.specialization), lambda _: 1), usage)
+    return PointerOrigins(kernel.specialized(), usage)
 
 
 class _PointerSearch:

@@ -15,6 +15,7 @@ from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.module import Module
 from tracetool.spirv.reflect import reflect
 from tracetool.spirv.reflection_model import MatrixProduct, OptimalShape, Reflection, ShaderBinding
+from tracetool.spirv.specialize import Specialized
 from tracetool.trace.data import Bytes, Data, digest
 from tracetool.trace.images import ImageView, Misuse, Sampler
 from tracetool.trace.lazy import LazySequence
@@ -87,6 +88,10 @@ class Kernel:
     @cached_property
     def reflection(self) -> Reflection:
         return _reflect(self.shader, self.entry, self.specialization)
+
+    def specialized(self) -> Specialized:
+        """Its types and constants, as `Specialized.without_device` gives them."""
+        return Specialized.without_device(self.shader.module, dict(self.specialization))
 
     @property
     def fixes_subgroup_size(self) -> bool:
@@ -347,6 +352,15 @@ class Dispatch:
         type = self.type_of(buffer)
         values = self.bytes_of(buffer, before=before)[: buffer.size - buffer.size % type.size].view(type.dtype)
         return values.reshape(buffer.shape) if buffer.shape else values
+
+    def with_module(self, module: Module) -> "Dispatch":
+        assert self.kernel
+        return replace(self, kernel=replace(self.kernel, shader=Shader(module.to_bytes())))
+
+    def with_memories(self, changed: Mapping[int, Memory]) -> "Dispatch":
+        """Replaces the memories at these indexes. Without any, it is the very same object."""
+        memories = (changed.get(index, each) for index, each in enumerate(self.memories))
+        return replace(self, memories=tuple(memories)) if changed else self
 
     def with_recording(self, outputs: Outputs, recorder: Recorder | None) -> "Dispatch":
         memories = (replace(each, after=outputs.get(n), host_active=False) for n, each in enumerate(self.memories))

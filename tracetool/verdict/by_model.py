@@ -142,8 +142,7 @@ def _is_undefined(evaluation: Evaluation) -> bool:
     kinds = (*FAULTS, "race")
     if not any(each.kind in kinds for each in evaluation.origins.values()):
         return False
-    origins = [*(each.origin for each in evaluation.tainted_branches), *evaluation.reaching()]
-    return any(each.kind in kinds for each in origins)
+    return any(each.kind in kinds for each in evaluation.affecting())
 
 
 def _cleared(examined: Examination, reason: str) -> Examination:

@@ -20,9 +20,9 @@ def without_host_writes(dispatch: Dispatch, settings: Settings) -> Dispatch:
     footprint = Footprint(dispatch)
     if evaluate(dispatch, replace(settings, bounds=False, observers=(footprint,))).status != "ok":
         return dispatch
-    memories = list(dispatch.memories)
-    for index, memory in enumerate(memories):
+    changed = {}
+    for index, memory in enumerate(dispatch.memories):
         if memory.host_active and memory.after:
             after = np.where(footprint.written[index], memory.after.read(), memory.before.read())
-            memories[index] = replace(memory, after=InMemory(after), host_active=False)
-    return replace(dispatch, memories=tuple(memories))
+            changed[index] = replace(memory, after=InMemory(after), host_active=False)
+    return dispatch.with_memories(changed)

@@ -45,7 +45,7 @@ class Matrices(Rewriter):
     def __init__(self, source: Module, target: Target) -> None:
         super().__init__(source, target)
         specialization = dict(target.specialization)
-        self.fragment = self.lay_out(Specialized(source, specialization, lambda _: 1))
+        self.fragment = self.lay_out(Specialized.without_device(source, specialization))
         self.values = Specialized(source, specialization, lambda matrix: self.fragment(matrix).length)
         self.matrices = {each.id: matrix_type(self.values, each.id) for each in source.declared(*MATRIX_TYPES)}
         of_subgroups = [id for id, each in self.matrices.items() if each.scope == "subgroup"]

@@ -31,7 +31,7 @@ _OPERATIONS = {f"OpCooperativeMatrix{name}NV" for name in ("Convert", "Transpose
 class Matrices2(Matrices):
     @classmethod
     def is_needed(cls, module: Module, target: Target) -> bool:
-        values = Specialized(module, dict(target.specialization), lambda _: 1)
+        values = Specialized.without_device(module, dict(target.specialization))
         matrices = [values.type(each.id) for each in module.declared(*MATRIX_TYPES)]
         return bool(
             any(module.declared(*TENSOR_TYPES))

@@ -8,7 +8,6 @@ from tracetool.devices.vulkan.table import TABLE, add_condition, add_features, f
 from tracetool.devices.vulkan.usage import conflicting_modes, implied_features, needed_properties, possible_features
 from tracetool.errors import UnsupportedError
 from tracetool.spirv.layout import has_standard_layout
-from tracetool.spirv.specialize import Specialized
 from tracetool.spirv.understanding import not_understood
 from tracetool.trace.model import Kernel
 
@@ -82,17 +81,16 @@ def shader_needs(device: Capabilities, kernel: Kernel) -> Needs:
 def _check_layout(device: Capabilities, kernel: Kernel) -> None:
     if "scalarBlockLayout" in device.features:
         return
-    specialized = Specialized(kernel.shader.module, dict(kernel.specialization), lambda _: 1)
-    if not has_standard_layout(specialized, extended_uniforms="uniformBufferStandardLayout" not in device.features):
+    extended_uniforms = "uniformBufferStandardLayout" not in device.features
+    if not has_standard_layout(kernel.specialized(), extended_uniforms=extended_uniforms):
         raise UnsupportedError("the device lacks the feature scalarBlockLayout, for the layout of the shader's blocks")
 
 
 def _check_vector_lengths(device: Capabilities, kernel: Kernel) -> None:
     if "LongVectorEXT" not in kernel.reflection.capabilities:
         return
-    module, most = kernel.shader.module, device.properties["maxVectorComponents"]
-    specialized = Specialized(module, dict(kernel.specialization), lambda _: 1)
-    for each in module.declared("OpTypeVector", "OpTypeCooperativeVectorNV"):
+    specialized, most = kernel.specialized(), device.properties["maxVectorComponents"]
+    for each in specialized.module.declared("OpTypeVector", "OpTypeCooperativeVectorNV"):
         if (length := getattr(specialized.type(each.id), "length", 0)) > most:
             raise UnsupportedError(f"a vector has {length:,} components; the device's maxVectorComponents is {most:,}")
 

@@ -1,6 +1,6 @@
 """Vectors and ordinary matrices of floats, as formulas over their components."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tracetool.reference.intervals import Interval, dot, total
 from tracetool.reference.machine import Machine
 from tracetool.reference.program import Step
 from tracetool.reference.regrouping import with_products
-from tracetool.reference.values import Value
+from tracetool.reference.values import Value, leaves_of
 from tracetool.spirv import types
 
 Vector = Sequence[Interval]
@@ -74,14 +74,6 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _scalars(value: Any) -> Iterator[Value]:
-    if isinstance(value, tuple):
-        for part in value:
-            yield from _scalars(part)
-    else:
-        yield value
-
-
 def _dot(machine: Machine, x: Vector, y: Vector) -> Interval:
     result, format = dot(x, y), x[0].rules.format
     if machine.bounds and format.dtype.name == "bfloat16" and not machine.run.settings.hardware.exact_whole_numbers:
@@ -105,7 +97,7 @@ def _dot_instruction(machine: Machine, step: Step) -> Value:
 @instruction(*_FORMULAS)
 def _formula(machine: Machine, step: Step) -> Any:
     operands = tuple(machine.operands(step))
-    scalars = list(_scalars(operands))
+    scalars = list(leaves_of(operands))
 
     def intervals(value: Any) -> Any:
         return [intervals(part) for part in value] if isinstance(value, tuple) else machine.interval(step, value)

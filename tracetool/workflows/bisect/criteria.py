@@ -229,8 +229,7 @@ def _why_unpredictable(dispatch: Dispatch, timeout: float) -> str:
     if dispatch.kernel is None:
         return ""
     evaluation = predict(dispatch, Settings(timeout=timeout, bounds=False)).evaluation
-    origins = [*evaluation.reaching(), *(branch.origin for branch in evaluation.tainted_branches)]
-    kinds = (origin.kind for origin in origins if origin.kind in (*FAULTS, "race", "order"))
+    kinds = (origin.kind for origin in evaluation.affecting() if origin.kind in (*FAULTS, "race", "order"))
     return next((f"the shader does not define the bits ({kind})" for kind in kinds), "")
 
 

@@ -142,16 +142,15 @@ class ChainedRun:
     def _fed(self, dispatch: Dispatch, uses: list[Use]) -> Dispatch:
         """The very same object if this device has left nothing else in these ranges than the recording did."""
         touched = [use for use in uses if self.differences.touches(use.span)]
-        memories = list(dispatch.memories)
+        changed = {}
         for index in {use.memory for use in touched}:
-            before = memories[index].before.read()
+            before = dispatch.memories[index].before.read()
             content = before.copy()
             for use in (use for use in touched if use.memory == index):
                 self.differences.carry(use.span, before[use.range], content[use.range])
             if not same_bytes(before, content):
-                memories[index] = replace(memories[index], before=InMemory(content))
-        is_same = all(ours is theirs for ours, theirs in zip(memories, dispatch.memories, strict=True))
-        return dispatch if is_same else replace(dispatch, memories=tuple(memories))
+                changed[index] = replace(dispatch.memories[index], before=InMemory(content))
+        return dispatch.with_memories(changed)
 
     def _with_unwritten(self, whole: Dispatch, fed: Dispatch, outputs: Outputs) -> Outputs:
         """Earlier differences live on where a dispatch does not store. Applications bind far more than it does.

@@ -64,12 +64,9 @@ def resolve(
             )
             dispatches[index] = replace(dispatch, unsupported=failures[index])
             continue
-        memories = list(dispatch.memories)
-        for number, writes in sources[index].items():
-            memories[number] = _filled(memories[number], writes, outputs)
-        if sources[index]:
+        if filled := {n: _filled(dispatch.memories[n], writes, outputs) for n, writes in sources[index].items()}:
             upstream = Upstream(partial(_refilled, trace, index))
-            dispatches[index] = dispatch = replace(dispatch, memories=tuple(memories), upstream=upstream)
+            dispatches[index] = dispatch = replace(dispatch.with_memories(filled), upstream=upstream)
         if index in producers:
             execution = run(dispatch)
             if problem := _problem(dispatch, execution):

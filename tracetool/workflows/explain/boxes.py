@@ -10,7 +10,7 @@ from tracetool.spirv.builder import Builder
 from tracetool.spirv.module import Module
 from tracetool.spirv.subgroups import built_in_inputs
 from tracetool.spirv.usage import CHAINS
-from tracetool.trace.model import Dispatch, Outputs, Shader
+from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import Allowed
 from tracetool.verdict.comparison import Examination, ViewComparison
 
@@ -49,8 +49,7 @@ def box_of(dispatch: Dispatch, base: Triple, groups: Triple) -> Dispatch | None:
     frozen = module if groups == dispatch.groups else _with_group_count(module, dispatch.groups, groups)
     if frozen is None:
         return None
-    kernel = dispatch.kernel if frozen is module else replace(dispatch.kernel, shader=Shader(frozen.to_bytes()))
-    return replace(dispatch, kernel=kernel, base_group=base, groups=groups)
+    return replace(dispatch if frozen is module else dispatch.with_module(frozen), base_group=base, groups=groups)
 
 
 def _with_group_count(module: Module, groups: Triple, running: Triple) -> Module | None:

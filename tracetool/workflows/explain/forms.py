@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.builder import Builder
 from tracetool.spirv.unrolling import rolled
-from tracetool.trace.model import Dispatch, Shader
+from tracetool.trace.model import Dispatch
 from tracetool.workflows.explain.tape import Tape
 
 _WORTH_SKIPPING = 24
@@ -34,12 +33,11 @@ def light_form(dispatch: Dispatch, tape: Tape) -> Form | None:
         label = each.id if each.op == "OpLabel" else label
         if each.op == "OpBranchConditional" and label in taken:
             op = "OpConstantTrue" if taken[label] else "OpConstantFalse"
-            each = each._replace(operands=(builder.declare(op, type=builder.declare("OpTypeBool")), *each.operands[1:]))
+            each = each.with_operand(0, builder.declare(op, type=builder.declare("OpTypeBool")))
         code.append(rolled(each))
     if code == list(original):
         return None
-    kernel = replace(dispatch.kernel, shader=Shader(builder.build(code).to_bytes()))
-    return Form(replace(dispatch, kernel=kernel), is_light=True)
+    return Form(dispatch.with_module(builder.build(code)), is_light=True)
 
 
 def _one_way_branches(tape: Tape) -> Iterator[tuple[int, bool]]:

@@ -21,7 +21,7 @@ from tracetool.spirv.control import MERGES
 from tracetool.spirv.module import Function, Module
 from tracetool.spirv.subgroups import SUBGROUP_SCOPE, WORKGROUP_SCOPE
 from tracetool.trace.data import Data, digest
-from tracetool.trace.model import Buffer, Dispatch, Memory, Shader
+from tracetool.trace.model import Buffer, Dispatch, Memory
 from tracetool.workflows.explain.scalars import element_of, leaves
 
 WORDS_PER_RECORD = 3
@@ -86,12 +86,10 @@ def log_sizes(type: types.Type | None) -> tuple[int, int, int]:
 
 def with_buffers(dispatch: Dispatch, module: Module, contents: Sequence[Data], slot: tuple[int, int]) -> Dispatch:
     """The dispatch with a rewritten shader, and with the buffers that `BufferAdder` gave that."""
-    assert dispatch.kernel
     first = len(dispatch.memories)
     added = (Buffer(slot[0], slot[1] + n, first + n, 0, each.size) for n, each in enumerate(contents))
     return replace(
-        dispatch,
-        kernel=replace(dispatch.kernel, shader=Shader(module.to_bytes())),
+        dispatch.with_module(module),
         memories=(*(replace(each, after=None) for each in dispatch.memories), *map(Memory, contents)),
         buffers=(*dispatch.buffers, *added),
     )

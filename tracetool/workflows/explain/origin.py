@@ -7,6 +7,7 @@ from dataclasses import field, replace
 from typing import Literal
 
 from tracetool.checks.locations import location_of
+from tracetool.checks.writers import first_reader
 from tracetool.elements import ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
@@ -29,7 +30,7 @@ from tracetool.workflows.explain.ways import (
     step_of,
     ways_back,
 )
-from tracetool.workflows.explain.writers import first_reader, writing_group
+from tracetool.workflows.explain.writers import writing_group
 
 _Read = tuple[int, int, tuple[Step, ...], Step | None]
 """A memory and a byte of it, the chain that led there, and the step that read it."""

@@ -1,59 +1,23 @@
-"""Finds the workgroup and the instruction that touch a byte, on the reference executor."""
+"""Finds the workgroup and the instruction that write an output, on the reference executor."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
+from tracetool.checks.writers import Accessor, last_writer
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Access, Batch, Observer, Settings, Site, StopRun, Triple, evaluate
-from tracetool.spirv.binary import Instruction
+from tracetool.reference import Settings, Triple
 from tracetool.spirv.builder import Builder
 from tracetool.spirv.dependences import Dependences
 from tracetool.spirv.slicing import backward_slice
 from tracetool.spirv.usage import STORES
-from tracetool.trace.model import Dispatch, Shader
+from tracetool.trace.model import Dispatch
 from tracetool.verdict.results import BufferResult
 from tracetool.workflows.explain.tape import dependences_of, places_of
 
 
-@dataclass(frozen=True)
-class Toucher:
-    group: Triple
-    site: Site
-
-
-class _Watch(Observer):
-    def __init__(self, memory: int, byte: int, ignored: str) -> None:
-        self._memory, self._byte, self._ignored = memory, byte, ignored
-        self.found: Toucher | None = None
-
-    def begin(self, batch: Batch) -> None:
-        if self.found:
-            raise StopRun
-        self._batch = batch
-
-    def access(self, access: Access) -> None:
-        if access.kind != self._ignored and access.region.memory == self._memory:
-            ahead = self._byte - access.region.start - access.offsets
-            if (hits := (ahead >= 0) & (ahead < access.size) & access.active & access.inside).any():
-                self.found = Toucher(self._batch.first(hits).group, access.site)
-                if self._ignored == "write":
-                    raise StopRun
-
-
-def _watched(dispatch: Dispatch, watch: _Watch, settings: Settings) -> Toucher | None:
-    evaluate(dispatch, replace(settings, bounds=False, observers=(watch,)))
-    return watch.found
-
-
-def first_reader(dispatch: Dispatch, memory: int, byte: int, settings: Settings) -> Toucher | None:
-    return _watched(dispatch, _Watch(memory, byte, "write"), settings)
-
-
-def first_wrong_writer(dispatch: Dispatch, buffers: Iterable[BufferResult], settings: Settings) -> Toucher | None:
+def first_wrong_writer(dispatch: Dispatch, buffers: Iterable[BufferResult], settings: Settings) -> Accessor | None:
     """The last store to the first wrong element, among the first workgroups that store to it."""
     place = first_wrong_byte(buffers)
-    return place and _watched(dispatch, _Watch(*place, "read"), settings)
+    return place and last_writer(dispatch, *place, settings)
 
 
 def first_wrong_byte(buffers: Iterable[BufferResult]) -> tuple[int, int] | None:
@@ -68,8 +32,8 @@ def writing_group(dispatch: Dispatch, memory: int, byte: int, settings: Settings
         return None
     if dispatch.groups == (1, 1, 1):
         return dispatch.base_group
-    found = _watched(_addresses_only(dispatch, memory), _Watch(memory, byte, "read"), settings)
-    return found.group if found else None
+    found = last_writer(_addresses_only(dispatch, memory), memory, byte, settings)
+    return found.invocation.group if found else None
 
 
 def _addresses_only(dispatch: Dispatch, memory: int) -> Dispatch:
@@ -81,18 +45,11 @@ def _addresses_only(dispatch: Dispatch, memory: int) -> Dispatch:
     for position in stores:
         if (store := code[position]).op in STORES and store.op != "OpAtomicStore":
             zeros = builder.declare("OpConstantNull", type=module.definition(store.object).type)
-            code[position] = _with_operand(store, store.object, zeros)
+            code[position] = store.with_operand(store.operands.index(store.object, 1), zeros)
     blank = builder.build(code[len(module.preamble) :])
     shift = len(blank.preamble) - len(module.preamble)
     dependences = Dependences(blank, dispatch.kernel.entry, whole.aliases)
     sliced = backward_slice(dependences, [each + shift for each in stores])
     # What the shader loads from this memory may be what it stored there, which is no longer the same.
     kept = Dependences(sliced, dispatch.kernel.entry, whole.aliases)
-    if any(kept.reads(each) & places for each in kept.block_of):
-        return dispatch
-    return replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(sliced.to_bytes())))
-
-
-def _with_operand(instruction: Instruction, old: int, new: int) -> Instruction:
-    place = instruction.operands.index(old, 1)
-    return instruction._replace(operands=(*instruction.operands[:place], new, *instruction.operands[place + 1 :]))
+    return dispatch if any(kept.reads(each) & places for each in kept.block_of) else dispatch.with_module(sliced)
