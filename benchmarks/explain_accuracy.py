@@ -14,14 +14,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 from apps.real import capture_application
 from faulty_compiler import miscompiled, with_fault
-from tracetool import RunOptions, Shader, Trace, explain, open_device, open_trace
+from tracetool import RunOptions, Trace, explain, open_device, open_trace
 from tracetool.errors import UnsupportedError
 from tracetool.reference import Settings
 from tracetool.spirv.unrolling import with_rolled_loops
@@ -44,8 +43,7 @@ def candidates(trace, device, most_unrolled):
         probes = Probes(tape, True, False)
         is_rolled = sum(map(probes.copies, tape.dependences.block_of)) > most_unrolled
         if is_rolled:
-            shader = Shader(with_rolled_loops(tape.module).to_bytes())
-            alone = replace(alone, kernel=replace(alone.kernel, shader=shader))
+            alone = alone.with_module(with_rolled_loops(tape.module))
         is_used = explain(Trace((alone,)), device, run=RUN).exit_code == 0
         facts = {"matrices": alone.reflection.products, "rolled": is_rolled, "left out": not is_used}
         print(Path(trace.name).name, alone.kernel.shader.key[:8], ", ".join(filter(facts.get, facts)), flush=True)

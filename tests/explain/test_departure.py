@@ -102,7 +102,8 @@ def test_a_fault_that_needs_a_loop_unrolled_is_named(lavapipe, sums):
         is_asked = any(each.op == "OpLoopMerge" and each.loop_control for each in kernel.shader.module.instructions)
         return miscompiled(kernel, target.id, "opcode") if is_short or is_asked else None
 
-    assert explain(Trace((sums,)), FaultyCompiler(lavapipe, only_if_unrolled)).departure.instruction.text == str(target)
+    found = explain(Trace((sums,)), FaultyCompiler(lavapipe, only_if_unrolled)).departure
+    assert found.instruction.text == str(target) and "unrolled" in found.remarks[-1]
 
 
 def test_a_load_is_not_blamed_for_the_stray_store_of_a_subgroup_that_ran_ahead(lavapipe):
@@ -251,7 +252,6 @@ def test_it_lists_an_instructions_values_beside_the_devices(lavapipe, sums):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "op"), [("nvidia-negate", "SMax"), ("nvidia-block-stride", "LoadTensorNV")])
-def test_nvidias_faults_are_named_or_in_the_range(gpu, name, op):
+def test_nvidias_faults_are_named(gpu, name, op):
     found = explain(open_trace(BUGS / name), gpu)
-    named = [found.departure.instruction] if found.departure else found.range.suspects if found.range else []
-    assert found.verdict != "mismatch" or any(op in each.text for each in named)
+    assert found.verdict != "mismatch" or op in found.departure.instruction.text

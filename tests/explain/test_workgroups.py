@@ -51,6 +51,12 @@ def test_a_large_dispatch_gives_its_first_wrong_element(lavapipe, monkeypatch, o
         assert (found.departure.instruction.text, found.departure.invocation.group) == (str(product), (odd_group, 0, 0))
 
 
+def test_a_right_element_needs_no_second_compile_of_the_whole_shader(lavapipe):
+    trace, kernels = triples(3, 0)[0], []
+    found = explain(trace, FaultyCompiler(lavapipe, kernels.append), index=20)
+    assert (found.verdict, found.element.value, kernels.count(trace.dispatches[0].kernel)) == ("identical", 46, 1)
+
+
 def test_a_driver_that_ignores_the_base_is_searched_with_all_workgroups(lavapipe):
     trace, product = triples(3, 2)
     found = explain(trace, IgnoresTheBase(lavapipe, lambda kernel: miscompiled(kernel, product.id, "result")))

@@ -7,8 +7,9 @@ import pytest
 
 import device_cases
 from apps.real import capture_application
+from faulty_compiler import FaultyCompiler, miscompiled
 from report.cases import A_GPU, Miscompiling, holds_any, private_values, reads_too_far, uses_maximum, with_wrong_tile
-from support import ROOT, gemm, tracetool, tracetool_json
+from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
 from systems import press_ctrl_c, start_as_job
 from tracetool.devices.base import RunOptions
 from tracetool.errors import TracetoolError, UnsupportedError
@@ -135,6 +136,29 @@ def test_a_shaders_own_fault_is_kept_with_its_lines(tmp_path):
 def test_a_crash_through_a_device_address_keeps_its_pointer(lavapipe, tmp_path):
     small = stored(minimize(Trace((device_cases.wild(crashes=1),)), lavapipe), tmp_path)
     assert replay(small, lavapipe).verdict == "crash"
+
+
+def test_sizes_are_capped_and_loops_rolled_before_the_shader_is_reduced(lavapipe, monkeypatch):
+    monkeypatch.setattr("tracetool.workflows.minimize.stages.reduce_shader", lambda search: None)
+    source = """#version 450
+    #extension GL_EXT_control_flow_attributes : require
+    layout(push_constant) uniform P { uint turns; float scale; };
+    layout(binding = 0) writeonly buffer Out { float y; };
+    void main() {
+        float sum = 0;
+        for (uint k = 0; k < turns; k++) [[unroll]] for (int n = 0; n < 2; n++) sum += k > 100 ? scale * 3 : 0;
+        y = sum;
+    }"""
+    pushed = np.uint32(600).tobytes() + np.float32(2).tobytes()
+    dispatch = build_dispatch(glsl_kernel(source), (1, 1, 1), [np.zeros(1, np.float32)], push_constants=pushed)
+
+    def miscompile(kernel):
+        products = [each.id for each in kernel.shader.module.instructions if each.op == "OpFMul"]
+        return miscompiled(kernel, products[0], "opcode") if products else None
+
+    cut = minimize(Trace((dispatch,)), FaultyCompiler(lavapipe, miscompile)).dispatch
+    assert cut.push_constants == np.uint32(128).tobytes() + pushed[4:]
+    assert {each.loop_control for each in cut.kernel.shader.module.instructions if each.op == "OpLoopMerge"} == {0, 2}
 
 
 def test_a_hang_is_kept_and_confirmed_with_the_whole_timeout(lavapipe, monkeypatch):

@@ -134,7 +134,8 @@ class Explainer:
             self.notes.append(f"Dispatch {index} is `{execution.status}`: {execution.reason}.")
             found = Explanation(execution.status)
         elif self.device and element.why != "nan" and view.memory in dispatch.written:
-            on_device = OnDevice(dispatch, index, execution, settings, self.device, self.run, self.status)
+            is_judged = element.why == "wrong" and trial is None
+            on_device = OnDevice(dispatch, index, execution, settings, self.device, self.run, self.status, is_judged)
             found, trial = on_device.explain(element, trial)
             self.notes += found.notes
             found = replace(found, verdict=found.verdict or verdict)

@@ -48,11 +48,13 @@ def head_start(dispatch: Dispatch, buffer: Buffer | None, device: Device, run: R
     settings = Settings(size, timeout=run.timeout, hardware=hardware_of(device.info.recorder("native")))
     whole, has_core = partial(_evaluation, dispatch, settings), default_jobs(2) > 1
     layout = device_layout(dispatch, size, device, run, with_code=False)
-    tasks: list[Callable[[], Any]] = [
-        partial(device.run, dispatch, run),
-        partial(_first_trial, dispatch, dispatch.base_group, settings, device, run, layout),
-        *([whole] if has_core else []),
-    ]
+
+    def first_trial() -> Trial | None:
+        with suppress(UnsupportedError):
+            return Trial(dispatch, dispatch.base_group, settings, device, run, layout)
+        return None
+
+    tasks: list[Callable[[], Any]] = [partial(device.run, dispatch, run), first_trial, *([whole] if has_core else [])]
     with Pool([Worker(), Worker(), ProcessWorker(label=_PROCESS)]) as pool:
         results: Iterator[Any] = pool.map(
             call, tasks, label=lambda task: _PROCESS if task is whole else "", lost=lambda *_: None
@@ -71,12 +73,6 @@ def head_start(dispatch: Dispatch, buffer: Buffer | None, device: Device, run: R
             if (own := on_device.trial_for(wrong)) and own.find_symptom(execution, wrong, buffer) and own.symptom:
                 return HeadStart(execution, own)
     return HeadStart(execution, whole=evaluation)
-
-
-def _first_trial(*arguments: Any) -> Trial | None:
-    with suppress(UnsupportedError):
-        return Trial(*arguments)
-    return None
 
 
 def _evaluation(dispatch: Dispatch, settings: Settings) -> Evaluation:

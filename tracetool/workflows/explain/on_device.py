@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 
 from tracetool.devices.base import Device, Execution, RunOptions
@@ -19,6 +20,8 @@ from tracetool.workflows.explain.trial import Trial
 from tracetool.workflows.explain.writers import writing_group
 from tracetool.workflows.selection import Status, quiet
 
+_UNROLLED = "With probes, the fault stays only if the short loops around them ask to be unrolled."
+
 
 @dataclass(frozen=True)
 class OnDevice:
@@ -29,10 +32,10 @@ class OnDevice:
     device: Device
     run: RunOptions
     status: Status = quiet
-    deadline: float = math.inf
-    """After it, by `time.monotonic`, the device is given no further probes."""
     is_judged: bool = False
     """Whether the execution is known to be a mismatch."""
+    deadline: float = math.inf
+    """After it, by `time.monotonic`, the device is given no further probes."""
 
     def explain_first_wrong(self) -> tuple[Explanation, Trial | None]:
         """The first workgroup is tried first, since most faults are in all of them."""
@@ -86,9 +89,8 @@ class OnDevice:
         return self._search(trial)
 
     def _search(self, trial: Trial) -> Explanation:
-        search = DepartureSearch(
-            trial, self.index, partial(self.status, "Reading values from the device"), self.deadline
-        )
+        status = partial(self.status, "Reading values from the device")
+        search = DepartureSearch(trial, self.index, status, self.deadline)
         found = search.run()
         is_proof = self.is_judged or (isinstance(found, Departure) and search.is_free_of_layout)
         if trial.alone and trial.knows_layout and trial.tape.evaluation.uses_layout and not is_proof:
@@ -97,7 +99,8 @@ class OnDevice:
             if verdict != "mismatch":
                 return _of_workgroup(trial, verdict)
         if isinstance(found, Departure):
-            return Explanation("mismatch", departure=found, runs=trial.runs)
+            remarks = (*found.remarks, *([_UNROLLED] if trial.forms[0].unrolls else []))
+            return Explanation("mismatch", departure=replace(found, remarks=remarks), runs=trial.runs)
         return Explanation("mismatch", range=found, runs=trial.runs)
 
     def _bits(self, element: Element, outputs: Outputs) -> bytes:

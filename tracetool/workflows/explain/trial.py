@@ -11,7 +11,7 @@ from tracetool.reference import Array, DeviceLayout, Settings, Triple
 from tracetool.trace.model import Buffer, Dispatch, Outputs
 from tracetool.verdict.allowed import Allowed
 from tracetool.verdict.comparison import Examination
-from tracetool.verdict.results import Verdict
+from tracetool.verdict.results import Verdict, is_pass
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.explain.boxes import box_of, wrong_in_both
 from tracetool.workflows.explain.forms import Form, light_form
@@ -93,7 +93,9 @@ class Trial:
         is_compiled = (self.alone.kernel, self.alone.base_group) == (self.whole.kernel, self.whole.base_group)
         is_cpu = self.device.info.kind == "cpu"  # There the plain form, with probes, may take minutes to compile.
         if light and (is_cpu or not is_compiled):
-            self._run_alone(light, whole, like, buffer)
+            verdict = self._run_alone(light, whole, like, buffer)
+            if verdict and is_pass(verdict) and like and like.why == "chosen" and self._stores_as(whole):
+                return verdict
             if self.symptom and self.symptom.has_bits_of(whole.outputs) and self.baseline.executed == whole.executed:
                 self.forms = [light] if is_cpu else [light, plain]
                 return "mismatch"
@@ -110,6 +112,14 @@ class Trial:
         if wrong := first_wrong(in_both, buffer, like):
             self._look_for(wrong)
         return "mismatch" if wrong else None
+
+    def _stores_as(self, whole: Execution) -> bool:
+        """Whether the whole run has all that the workgroup changed by itself."""
+        for memory, output in self.baseline.outputs.items():
+            is_changed = output.read() != self.whole.memories[memory].before.read()
+            if (is_changed & (output.read() != whole.outputs[memory].read())).any():
+                return False
+        return True
 
     def judge_alone(self, *, other_layouts: bool) -> Examination:
         assert self.alone

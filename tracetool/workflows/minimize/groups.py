@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tracetool.reference import Triple
 from tracetool.spirv.unrolling import with_rolled_loops
-from tracetool.trace.model import Shader
 from tracetool.workflows.explain.boxes import with_axis, wrong_in_both
 from tracetool.workflows.minimize.search import Search
 
@@ -17,7 +16,7 @@ def roll_loops(search: Search) -> None:
     if dispatch.kernel and device and device.info.kind == "cpu" and 0 not in dispatch.groups:
         module = dispatch.kernel.shader.module
         if (rolled := with_rolled_loops(module)).instructions != module.instructions:
-            quicker = replace(dispatch, kernel=replace(dispatch.kernel, shader=Shader(rolled.to_bytes())))
+            quicker = dispatch.with_module(rolled)
             first = replace(quicker, groups=(1, 1, 1))
             if not search.attempt(first) and dispatch.groups != first.groups:
                 search.attempt(quicker)

@@ -24,7 +24,6 @@ from tracetool.workflows.explain.results import Explanation
 from tracetool.workflows.explain.trial import Trial
 from tracetool.workflows.minimize.survey import Failure
 from tracetool.workflows.privacy import public_failure
-from tracetool.workflows.selection import quiet
 
 REFERENCE = Recorder("reference", executed="reference")
 _LEAST_WORK = 0.05
@@ -112,7 +111,7 @@ class Oracle:
         execution = Execution("ok", executed, outputs, subgroup_size=size, recorder=self.recorder)
         deadline = time.monotonic() + seconds
         on_device = OnDevice(
-            dispatch, 0, execution, self.settings, self.device, self.run, quiet, deadline, is_judged=True
+            dispatch, 0, execution, self.settings, self.device, self.run, is_judged=True, deadline=deadline
         )
         return on_device.explain_first_wrong()
 
