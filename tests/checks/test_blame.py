@@ -114,6 +114,13 @@ def test_an_assumed_layout(lavapipe):
     assert (kinds(result), result.blame) == ({"layout-dependent"}, "shader")
 
 
+def test_an_assumed_layout_is_located_for_a_matrix_in_a_struct():
+    body = "Tile t; coopMatLoad(t.m, a, 0, 8, ROWS); for (int i = 0; i < 8; i++) b[8 * L + i] = t.m[i];"
+    prelude = "#pragma use_vulkan_memory_model\nstruct Tile { int n; MAT_C(float, 8) m; };"
+    [finding] = checked(dispatch(body, counting(64), zeros(64), prelude=prelude)).findings
+    assert finding.kind == "layout-dependent" and "OpAccessChain" in str(finding.instruction)
+
+
 @pytest.mark.parametrize("size", [None, 8, 64])
 def test_32_lanes_assumed(size, lavapipe):
     sums = counting(64).reshape(2, 32).sum(axis=1)

@@ -14,7 +14,7 @@ from tracetool.checks.locations import location_of
 from tracetool.checks.observation import fits_recording
 from tracetool.checks.reach import MarkAccesses, Reach
 from tracetool.reference import Access, Array, Evaluation, Settings, Site, evaluate
-from tracetool.trace.data import InMemory, same_bytes
+from tracetool.trace.data import InMemory, same_data
 from tracetool.trace.model import Buffer, Dispatch
 from tracetool.verdict.per_element import against_reference
 
@@ -47,7 +47,7 @@ def lost_signs(dispatch: Dispatch, evaluation: Evaluation, settings: Settings) -
     if signed is None:
         return []
     other = evaluate(dispatch.with_module(signed[0]), replace(settings, bounds=False))
-    if all(same_bytes(each.read(), evaluation.outputs[index].read()) for index, each in other.outputs.items()):
+    if all(same_data(each, evaluation.outputs[index]) for index, each in other.outputs.items()):
         return []
     return [f"{signed[1]}, and the result is another with the SignedComponents operands"]
 

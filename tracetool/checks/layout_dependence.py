@@ -8,7 +8,6 @@ from tracetool.checks.observation import first_difference
 from tracetool.checks.writers import with_writer
 from tracetool.devices.base import DeviceInfo
 from tracetool.reference import TRIED_LAYOUT, evaluate
-from tracetool.spirv.binary import Instruction
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 
@@ -30,20 +29,5 @@ class LayoutDependence(Check):
                 f"{count:,} of the output's elements change when the elements of a matrix are dealt to the "
                 "invocations in another way, which each device chooses for itself"
             )
-            finding = Finding(self.kind, message, first_location(self.module, self._is_element_access))
+            finding = Finding(self.kind, message, first_location(self.module, self.kernel.specialized().indexed_matrix))
             self.add(with_writer(finding, self.dispatch, run.settings, view, index))
-
-    def _is_element_access(self, instruction: Instruction) -> bool:
-        if instruction.op in ("OpAccessChain", "OpInBoundsAccessChain"):
-            accessed = instruction.base
-        elif instruction.op in ("OpCompositeExtract", "OpCompositeInsert"):
-            accessed = instruction.composite
-        else:
-            return False
-        definition = self.module.definition
-        type, indexes = definition(definition(accessed).type), len(instruction.indexes)
-        if type.op == "OpTypePointer":
-            type = definition(type.type_)
-        while type.op == "OpTypeArray" and indexes:
-            type, indexes = definition(type.element_type), indexes - 1
-        return type.op.startswith("OpTypeCooperativeMatrix") and indexes > 0

@@ -15,7 +15,7 @@ def location_of(module: Module, site: Site) -> Location:
     return location_at(module, _positions(module)[site.block][site.position])
 
 
-def first_location(module: Module, wanted: Callable[[Instruction], bool]) -> Location | None:
+def first_location(module: Module, wanted: Callable[[Instruction], object]) -> Location | None:
     position = next((at for at, each in enumerate(module.instructions) if wanted(each)), None)
     return None if position is None else location_at(module, position)
 

@@ -77,6 +77,24 @@ class Specialized:
         held = held_type(self.module, self.module.definition(id))
         return self.type(held) if held else None
 
+    def indexed_matrix(self, instruction: Instruction) -> types.CooperativeMatrix | None:
+        """The type of the matrix in whose fragment an instruction picks an element."""
+        if is_chain := instruction.op in ("OpAccessChain", "OpInBoundsAccessChain"):
+            pointer = self.type_of(instruction.base)
+            type = self.type(pointer.pointee) if isinstance(pointer, types.Pointer) and pointer.pointee else pointer
+        elif instruction.op in ("OpCompositeExtract", "OpCompositeInsert"):
+            type = self.type_of(instruction.composite)
+        else:
+            return None
+        for index in instruction.indexes:
+            if isinstance(type, types.Struct):
+                type = type.members[self.integer(index) if is_chain else index].type
+            elif isinstance(type, types.Sequential):
+                type = type.item
+            elif isinstance(type, types.CooperativeMatrix):
+                return type
+        return None
+
     def workgroup_size(self, entry: EntryPoint) -> tuple[int, int, int]:
         built_in = grammar.value_of("BuiltIn", "WorkgroupSize")
         composites = self.module.declared("OpSpecConstantComposite", "OpConstantComposite", *_REPLICATES)

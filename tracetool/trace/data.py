@@ -229,6 +229,13 @@ def same_bytes(first: Bytes, second: Bytes) -> bool:
     return all(np.array_equal(first[part].view(word), second[part].view(word)) for part in chunk_slices(first.size))
 
 
+def same_data(ours: Data, theirs: Data) -> bool:
+    """Compares two data of one size. An overlay is a small part of a large range, so its hashes are compared."""
+    if isinstance(ours, Overlay):
+        return not differing_chunks(ours, theirs)
+    return ours is theirs or same_bytes(ours.read(), theirs.read())
+
+
 @cache
 def _zeros_digest(size: int) -> bytes:
     return digest(bytes(size))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tracetool.errors import UnsupportedError
 from tracetool.reference import Evaluation, Settings, evaluate
 from tracetool.trace.addresses import relocate, restore_outputs
-from tracetool.trace.data import same_bytes
+from tracetool.trace.data import same_data
 from tracetool.trace.model import Dispatch
 
 REASON = "the shader computes with the bits of a device address, which is another in each replay"
@@ -30,7 +30,7 @@ def depends_on_addresses(dispatch: Dispatch, addresses: Mapping[int, int] | None
     if moved.status != "ok" or _unpredictable_sites(first) != _unpredictable_sites(moved):
         return True
     outputs = restore_outputs(dispatch, addresses, moved.outputs)
-    return not all(same_bytes(each.read(), outputs[index].read()) for index, each in first.outputs.items())
+    return not all(same_data(each, outputs[index]) for index, each in first.outputs.items())
 
 
 def _unpredictable_sites(evaluation: Evaluation) -> set[tuple[str, int, int]]:

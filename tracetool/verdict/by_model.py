@@ -57,7 +57,7 @@ def settle_by_models(
     if verdict == "match" and notable:
         return _doubted(examined, *notable, reason)
     if verdict == "inconclusive" and reason:
-        return replace(examined, judgement=replace(examined.judgement, reason=f"{examined.judgement.reason}; {reason}"))
+        return examined.with_verdict(examined.judgement.verdict, f"{examined.judgement.reason}; {reason}")
     return examined
 
 
@@ -171,7 +171,7 @@ def _accused(comparison: Comparison, examined: Examination, opinion: Opinion, is
         views.append(theirs or each)
     if not any(each.wrong.any() for each in views):
         reason = "the two results agree, but not with the arithmetic model; `tracetool check` judges each"
-        return replace(examined, judgement=replace(examined.judgement, verdict="inconclusive", reason=reason))
+        return examined.with_verdict("inconclusive", reason)
     whose = "the expected values are wrong: " if is_recording else ""
     return _with_views(examined, Judgement("mismatch", whose + opinion.reason), views)
 

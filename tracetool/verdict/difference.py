@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracetool.elements import ElementType
-from tracetool.verdict.results import BufferResult, Element, Number, Specials
+from tracetool.verdict.results import BufferResult, Element, Specials, json_number
 from tracetool.verdict.views import View, as_numbers
 
 _BLOCK = 1 << 18
@@ -93,12 +93,8 @@ def _element(view: View, places: NDArray[np.intp], errors: _Errors, at: int) -> 
     a, b, digits = errors.expected.item(at), errors.actual.item(at), 2 * view.type.size
     has_ulp = view.type.kind == "float" and not (math.isnan(a) or math.isnan(b))
     bits = f"0x{errors.bits[0].item(at):0{digits}x}", f"0x{errors.bits[1].item(at):0{digits}x}"
-    error, steps = _number(errors.absolute.item(at)), errors.steps.item(at) if has_ulp else None
-    return Element(view.first + places.item(at), _number(a), _number(b), *bits, error, steps)
-
-
-def _number(value: float) -> Number:
-    return value if math.isfinite(value) else str(value)
+    error, steps = json_number(errors.absolute.item(at)), errors.steps.item(at) if has_ulp else None
+    return Element(view.first + places.item(at), json_number(a), json_number(b), *bits, error, steps)
 
 
 def _specials(bits: NDArray[Any], type: ElementType) -> Specials:

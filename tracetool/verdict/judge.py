@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tracetool.devices.base import Execution
-from tracetool.trace.data import Data, Overlay, differing_chunks, same_bytes
+from tracetool.trace.data import same_data
 from tracetool.trace.model import Dispatch, Outputs, once_per_form
 from tracetool.verdict.comparison import CompareOptions, Examination, recorded_outputs
 from tracetool.verdict.difference import unchanged
@@ -39,7 +39,7 @@ def judge(
         from tracetool.verdict.containment import is_moved_apart
 
         if is_moved_apart(dispatch, execution, options.timeout):
-            examined = replace(examined, judgement=replace(examined.judgement, verdict="inconclusive"))
+            examined = examined.with_verdict("inconclusive", examined.judgement.reason)
     has_own_rule = options.exact or options.has_tolerances or options.against == "reference"
     if dispatch.upstream and expected and examined.judgement.verdict == "mismatch" and not has_own_rule:
         from tracetool.verdict.upstream_rounding import allow_for_upstream
@@ -76,9 +76,4 @@ def _identical(dispatch: Dispatch, memories: tuple[int, ...]) -> Examination:
 def _has_expected_bits(dispatch: Dispatch, outputs: Outputs, expected: Outputs, options: CompareOptions) -> bool:
     if not set(dispatch.written) <= expected.keys() or (options.against == "reference" and not expected):
         return False
-    return all(outputs[index] is wanted or _same(outputs[index], wanted) for index, wanted in expected.items())
-
-
-def _same(ours: Data, wanted: Data) -> bool:
-    """An overlay is a small part of a large range, and its base is known by its hashes."""
-    return not differing_chunks(ours, wanted) if isinstance(ours, Overlay) else same_bytes(ours.read(), wanted.read())
+    return all(same_data(outputs[index], wanted) for index, wanted in expected.items())

@@ -1,5 +1,6 @@
 """Verdicts, and the results that carry them. The field names are those of the JSON output."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import field
 from typing import Literal
@@ -23,6 +24,10 @@ _RANK = {verdict: rank for rank, verdict in enumerate(EXIT_CODES)}
 
 Number = int | float | str
 """JSON has no NaN or infinity, so those are the strings `nan`, `inf` and `-inf`."""
+
+
+def json_number(value: float) -> Number:
+    return value if math.isfinite(value) else str(value)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -36,7 +36,7 @@ def allow_for_upstream(
         return examined
     if spread is None:
         reason = f"it is not the expected result, and no bound is known for {_ROUNDING}; give --rtol or --atol"
-        return replace(examined, judgement=replace(examined.judgement, verdict="inconclusive", reason=reason))
+        return examined.with_verdict("inconclusive", reason)
     widened = judge(replace(options, atol=_MARGIN * spread))
     if is_pass(widened.judgement.verdict) and not is_pass(own.judgement.verdict):
         return own

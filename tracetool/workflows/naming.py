@@ -1,6 +1,5 @@
 """Names for what a dispatch holds: for itself, its constants, its fields and its buffers. None of it is public."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
@@ -83,10 +82,6 @@ def shown_type(dispatch: Dispatch, buffer: Buffer) -> ElementType:
     if type.kind == "float" or not (kernel and dispatch.reflection):
         return type
     return packed_floats(kernel.shader.module, kernel.entry).get((buffer.set, buffer.binding), type)
-
-
-def number_of(value: float) -> Number:
-    return value if math.isfinite(value) else str(value)
 
 
 def _fields(dispatch: Dispatch, slot: tuple[int, int] | None) -> tuple[Field, ...]:

@@ -18,6 +18,7 @@ from tracetool.lazy_dataclass import dataclass
 from tracetool.spirv.reflect import private_size, spec_constants
 from tracetool.spirv.reflection_model import ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups
+from tracetool.text import dimensions
 from tracetool.trace.model import Dispatch, Kernel, once_per_form
 
 PRIVATE_SIZE = 4 << 20
@@ -190,7 +191,7 @@ def _demand(device: Capabilities, demands: Iterable[Demand]) -> None:
 def check_workgroup_size(device: Capabilities, kernel: Kernel) -> None:
     size = kernel.reflection.workgroup_size
     if not all(size):
-        raise UnsupportedError(f"the workgroup size is {'×'.join(map(str, size))}")
+        raise UnsupportedError(f"the workgroup size is {dimensions(size)}")
     _demand(device, workgroup_demands(kernel.reflection))
 
 

@@ -12,7 +12,7 @@ from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.trace.data import Data, InMemory, same_bytes
+from tracetool.trace.data import InMemory, same_bytes, same_data
 from tracetool.trace.model import Dispatch, Outputs, Trace
 from tracetool.trace.ordering import Use
 from tracetool.verdict.comparison import CompareOptions, Examination
@@ -123,7 +123,7 @@ class ChainedRun:
             return self._judge_failure(dispatch, judged), link, InOrder(member, whole, None)
 
         recorded = _expected_outputs(fed, {**self._stand_ins.get(member.index, {}), **dispatch.recording}, execution)
-        is_same = all(_same(data, execution.outputs[index]) for index, data in recorded.items())
+        is_same = all(same_data(execution.outputs[index], data) for index, data in recorded.items())
         withheld = "" if is_same else why_not_carried(fed, execution, self._comparison.timeout, examined.evaluation)
         if recorded:
             # The judge's views know where a shader packs floats into words.
@@ -201,11 +201,6 @@ def _expected_outputs(fed: Dispatch, recorded: Outputs, execution: Execution) ->
     return expected
 
 
-def _same(first: Data, second: Data) -> bool:
-    return first is second or same_bytes(first.read(), second.read())
-
-
 def _amended(judged: Judged, verdict: Verdict, reason: str = "") -> Judged:
-    judgement = judged.examined.judgement
-    judgement = replace(judgement, verdict=verdict, reason="\n".join(filter(None, [reason, judgement.reason])))
-    return judged._replace(examined=replace(judged.examined, judgement=judgement))
+    reasons = "\n".join(filter(None, [reason, judged.examined.judgement.reason]))
+    return judged._replace(examined=judged.examined.with_verdict(verdict, reasons))

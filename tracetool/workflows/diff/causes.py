@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from tracetool.capture.priorities import is_thinned
 from tracetool.elements import ELEMENT_TYPES
-from tracetool.text import plural
+from tracetool.text import dispatch_title, plural
 from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.events import Dispatched, Unrecorded
 from tracetool.trace.model import Trace
 from tracetool.trace.writers import ByMemory, Write, Writers
+from tracetool.verdict.results import json_number
 from tracetool.verdict.views import as_numbers
 from tracetool.workflows.diff.contents import differing_elements
 from tracetool.workflows.diff.order import swapped
@@ -21,7 +22,7 @@ from tracetool.workflows.diff.outlines import binding_order
 from tracetool.workflows.diff.pairs import Pair
 from tracetool.workflows.diff.results import Cause, Diffed, Difference, FirstDifference, Side
 from tracetool.workflows.diff.supplied import Input, input_differences
-from tracetool.workflows.naming import name_of, number_of, shown_type
+from tracetool.workflows.naming import name_of, shown_type
 
 _UNRECORDED = (
     "An input differs, and a command whose output the traces do not hold may have written it. "
@@ -129,7 +130,7 @@ def _located(pair: Pair, inputs: Sequence[Input], read: Sequence[NDArray[np.bool
             if found is None and count:
                 one = slice(place := int(apart.argmax()), place + 1)
                 byte = int((ours[one].view(np.uint8) != theirs[one].view(np.uint8)).argmax())
-                values = [number_of(as_numbers(bits[one], type).item()) for bits in (ours, theirs)]
+                values = [json_number(as_numbers(bits[one], type).item()) for bits in (ours, theirs)]
                 found = start + place, byte, [float(type.spell(x)) if isinstance(x, float) else x for x in values]
         if found:
             element, byte, values = found
@@ -154,7 +155,7 @@ def explain(
             if is_recorded and write and write.dispatch is not None and write.dispatch in run.unpaired:
                 writer = run.trace.dispatches[write.dispatch]
                 name = name_of(writer.name, writer.kernel)
-                what = f"dispatch {write.dispatch}{f' ({name})' if name else ''} of the {run.side} run"
+                what = f"{dispatch_title(write.dispatch, name)} of the {run.side} run"
                 differences.append(
                     Difference("dispatch", what, detail="wrote that, and the other run does not have it")
                 )

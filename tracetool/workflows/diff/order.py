@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import combinations
 
+from tracetool.text import dispatch_title
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.ordering import uses_of
 from tracetool.workflows.diff.results import Difference
@@ -60,5 +61,4 @@ def _conflict(first: Dispatch, second: Dispatch) -> bool:
 
 
 def _named(trace: Trace, index: int) -> str:
-    name = name_of(trace.dispatches[index].name, trace.dispatches[index].kernel)
-    return f"dispatch {index}" + (f" ({name})" if name else "")
+    return dispatch_title(index, name_of(trace.dispatches[index].name, trace.dispatches[index].kernel))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracetool.text import dimensions
 from tracetool.trace.model import Buffer, Dispatch, Kernel
 from tracetool.workflows.diff.contents import Bound, differs
 from tracetool.workflows.diff.outlines import texel_state
@@ -39,7 +40,7 @@ def state_differences(first: Dispatch, second: Dispatch, has_same_layout: bool) 
         ("the first workgroup", first.base_group, second.base_group),
     ]:
         if ours != theirs:
-            found.append(Difference("groups", name, "×".join(map(str, ours)), "×".join(map(str, theirs))))
+            found.append(Difference("groups", name, dimensions(ours), dimensions(theirs)))
     others = dict(texel_state(second))
     found += [
         Difference("bindings", name, ours, others[name])

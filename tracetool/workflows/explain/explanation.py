@@ -7,6 +7,7 @@ from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Settings, Triple, hardware_of
+from tracetool.text import dimensions
 from tracetool.trace.model import Buffer, Dispatch, Trace
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.results import EXIT_CODES, Verdict, worst
@@ -188,7 +189,7 @@ class Explainer:
         group = group or dispatch.base_group
         ranges = [range(base, base + count) for base, count in zip(dispatch.base_group, dispatch.groups, strict=True)]
         if not all(each in some for each, some in zip(group, ranges, strict=True)):
-            has = f"{'×'.join(map(str, dispatch.groups))} workgroups from {dispatch.base_group}"
+            has = f"{dimensions(dispatch.groups)} workgroups from {dispatch.base_group}"
             raise TracetoolError(f"dispatch {index} has {has}, so none is {group}")
         execution = self.device.run(dispatch, self.run) if self.device else None
         settings, trial = self.settings(dispatch, execution), None

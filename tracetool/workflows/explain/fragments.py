@@ -9,7 +9,6 @@ import numpy as np
 from tracetool.devices.base import Device, RunOptions
 from tracetool.reference import Array, DeviceLayout
 from tracetool.spirv import grammar, types
-from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.slicing import backward_slice
 from tracetool.spirv.specialize import Specialized
@@ -62,7 +61,7 @@ def device_layout(
         return -(-matrix.rows * matrix.columns // holders(matrix))
 
     known = Specialized(dependences.module, dict(dispatch.kernel.specialization), length_of)
-    indexed = (indexed_matrix(known, dependences.module.instructions[each]) for each in dependences.block_of)
+    indexed = (known.indexed_matrix(dependences.module.instructions[each]) for each in dependences.block_of)
     matrices = list({DeviceLayout.key(each): each for each in indexed if each}.values())
     if not matrices:
         return DeviceLayout({})
@@ -86,25 +85,6 @@ def device_layout(
             return None
         found[DeviceLayout.key(matrix)] = elements
     return DeviceLayout(found)
-
-
-def indexed_matrix(known: Specialized, each: Instruction) -> Matrix | None:
-    """The type of the matrix in whose fragment an instruction picks an element."""
-    if each.op in ("OpAccessChain", "OpInBoundsAccessChain"):
-        pointer = known.type_of(each.base)
-        type = known.type(pointer.pointee) if isinstance(pointer, types.Pointer) and pointer.pointee else pointer
-    elif each.op in ("OpCompositeExtract", "OpCompositeInsert"):
-        type = known.type_of(each.composite)
-    else:
-        return None
-    for index in each.indexes:
-        if isinstance(type, types.Struct):
-            type = type.members[known.integer(index) if "Chain" in each.op else index].type
-        elif isinstance(type, types.Sequential):
-            type = type.item
-        elif isinstance(type, Matrix):
-            return type
-    return None
 
 
 def _lowest(matrix: Matrix) -> int:

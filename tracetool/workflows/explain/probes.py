@@ -12,7 +12,6 @@ from tracetool.spirv import types
 from tracetool.spirv.control import closure, targets_of
 from tracetool.spirv.subgroups import WORKGROUP_SCOPE
 from tracetool.spirv.usage import CHAINS, STORES
-from tracetool.workflows.explain.fragments import indexed_matrix
 from tracetool.workflows.explain.instrumenting import UNROLL, Probe, weight_of
 from tracetool.workflows.explain.scalars import element_of, leaves
 from tracetool.workflows.explain.tape import Tape
@@ -203,7 +202,7 @@ class Probes:
 
     def touches_element(self, position: int) -> bool:
         """Whether it indexes an invocation's fragment of a matrix."""
-        return indexed_matrix(self.tape.types, self._at[position]) is not None
+        return self.tape.types.indexed_matrix(self._at[position]) is not None
 
     def successors(self, end: int) -> list[int]:
         """The terminators of the blocks that a branch leads to, and of those after the loops around it."""

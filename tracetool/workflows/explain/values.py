@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tracetool.checks.locations import location_at
 from tracetool.errors import TracetoolError
 from tracetool.reference import Triple
+from tracetool.text import dimensions
 from tracetool.verdict.results import Number
 from tracetool.workflows.explain.dataflow import Dataflow
 from tracetool.workflows.explain.instrumenting import Probe
@@ -23,7 +24,7 @@ MAX_SAMPLES = 256
 def lane_of(tape: Tape, local: Triple) -> int:
     size = tape.kernel.reflection.workgroup_size
     if not all(0 <= each < limit for each, limit in zip(local, size, strict=True)):
-        raise TracetoolError(f"a workgroup has {'×'.join(map(str, size))} invocations, so none is {local}")
+        raise TracetoolError(f"a workgroup has {dimensions(size)} invocations, so none is {local}")
     return local[0] + size[0] * (local[1] + size[1] * local[2])
 
 
