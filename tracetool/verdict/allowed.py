@@ -13,6 +13,7 @@ from tracetool.reference import FAULTS, RAW, SIGNED, Array, Evaluation, format_o
 from tracetool.spirv.types import with_sign
 from tracetool.trace.data import Bytes
 from tracetool.trace.model import Dispatch
+from tracetool.verdict.quantiles import median, quantile
 from tracetool.verdict.texel_fields import Field, far_apart, fields_of
 from tracetool.verdict.views import View, as_numbers, views_of
 
@@ -198,7 +199,7 @@ class Allowed:
         with np.errstate(all="ignore"):
             x, y, center, low, high = (as_numbers(each[rule.sample], type) for each in arrays)
             errors = np.nan_to_num(np.maximum(np.abs(x - center), np.abs(y - center)) / (high - low))
-            share = max(rule.factor * float(np.quantile(errors, rule.quantile)), rule.least_share)
+            share = max(rule.factor * quantile(errors, rule.quantile), rule.least_share)
             terms = tuple(np.array([each]) for each in (share, rule.typical, rule.relative, rule.absolute))
             for part in blocks:
                 found[part] = _exceeds(type, tuple(each[part] for each in arrays), terms) & ~self.mixed[part]
@@ -319,17 +320,17 @@ def _exceeds(type: ElementType, bits: tuple[Array, ...], terms: tuple[Array, ...
 def _scale_of(values: Array, bounds: Array, places: Array, type: ElementType) -> _Scale:
     if not values.size:
         return _Scale()
-    typical, middle = typical_magnitude(values), float(np.median(values))
+    typical, middle = typical_magnitude(values), median(values)
     sizes, tiny = np.maximum(np.abs(values), typical), format_of(type.dtype).tiny
-    is_useless = bool(np.median(bounds - sizes * USELESS) > tiny)
+    is_useless = bool(median(bounds - sizes * USELESS) > tiny)
     with np.errstate(over="ignore"):
-        usual_bound = float(np.median(bounds / (sizes + tiny)))
+        usual_bound = median(bounds / (sizes + tiny))
     return _Scale(typical, middle, typical_magnitude(values - middle), is_useless, usual_bound, places)
 
 
 def typical_magnitude(values: Array) -> float:
     """The root mean square, but a few huge elements such as masks must not set it."""
-    return float(min(np.sqrt(np.mean(values**2)), 8 * np.quantile(np.abs(values), 0.9)))
+    return float(min(np.sqrt(np.mean(values**2)), 8 * quantile(np.abs(values), 0.9)))
 
 
 def _kind(type: ElementType) -> Array:

@@ -22,7 +22,6 @@ from tracetool.verdict.deviation import Deviation
 from tracetool.verdict.difference import describe
 from tracetool.verdict.model_opinion import Doubt, Opinion, ask_models, doubts_in, notable_deviation
 from tracetool.verdict.per_element import Comparison, against_reference
-from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import Judgement
 from tracetool.verdict.views import as_numbers
 
@@ -68,7 +67,7 @@ def _opinion(
     dispatch, doubts = comparison.dispatch, list(doubts_in(own.views))
     stores = own.evaluation.stores if own.evaluation else None
     if _has_wrong(doubts) and (hardware := hardware_of(recorder)) != settings.hardware:
-        if (theirs := _doubts_on(dispatch, outputs, replace(settings, hardware=hardware))) is None:
+        if (theirs := _doubts_on(comparison, outputs, replace(settings, hardware=hardware))) is None:
             return Opinion("open")
         doubts = theirs
     if not doubts:
@@ -81,19 +80,19 @@ def _opinion(
     opinion = ask_models(dispatch, [_sampled(each) for each in doubts], settings, None, HALF_SUM_MODELS, stores=stores)
     if opinion.finding != "right":
         return Opinion("open")
-    rest = _doubts_on(dispatch, outputs, replace(settings, hardware=INTEL))
+    rest = _doubts_on(comparison, outputs, replace(settings, hardware=INTEL))
     if rest is None or _has_wrong(rest):
         return Opinion("open")
     undecided = [each for each in rest if each.compared.undecided.any()]
     return ask_models(dispatch, undecided, settings, None, HALF_SUM_MODELS, stores=stores) if undecided else opinion
 
 
-def _doubts_on(dispatch: Dispatch, outputs: Outputs, settings: Settings) -> list[Doubt] | None:
+def _doubts_on(comparison: Comparison, outputs: Outputs, settings: Settings) -> list[Doubt] | None:
     """None if the reference does not finish."""
-    evaluation = predict(dispatch, settings).evaluation
+    evaluation = comparison.predicted(settings)
     if evaluation.status != "ok":
         return None
-    return list(doubts_in(against_reference(dispatch, outputs, evaluation).views))
+    return list(doubts_in(against_reference(comparison.dispatch, outputs, evaluation).views))
 
 
 def _sampled(doubt: Doubt) -> Doubt:

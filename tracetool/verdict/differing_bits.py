@@ -77,7 +77,7 @@ def _allow_for_choices(
     if comparison.recorded and recorded_with != settings.hardware and uses_units:
         # Each side is held to the arithmetic of the hardware that made it.
         is_right = against_reference(dispatch, comparison.outputs, first).judgement.verdict != "mismatch"
-        theirs = predict(dispatch, replace(settings, hardware=recorded_with)).evaluation if is_right else None
+        theirs = comparison.predicted(replace(settings, hardware=recorded_with)) if is_right else None
         if theirs and (other := comparison.examine(theirs)).judgement.verdict != "mismatch":
             return other
     width, *rest = kernel.reflection.workgroup_size

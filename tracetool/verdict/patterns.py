@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tracetool.elements import ElementType
 from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.grid import Grid
+from tracetool.verdict.quantiles import median
 from tracetool.verdict.views import as_numbers
 
 Mask = NDArray[np.bool_]
@@ -147,7 +148,7 @@ def _values(
     if np.isnan(got).all():
         return "constant", "all NaN" if several else "NaN", None
     with np.errstate(all="ignore"):
-        allowed = _RESIDUE * np.median(np.abs(got - wanted)) if type.kind == "float" else 0
+        allowed = _RESIDUE * median(np.abs(got - wanted)) if type.kind == "float" else 0
         allowed = allowed if np.isfinite(allowed) else 0
 
         def residue(predicted: NDArray[Any]) -> float:
@@ -158,7 +159,7 @@ def _values(
         for kind, text, sources in _moves(grid, places):
             if sources.max() < expected.size and residue(numbers(expected[sources])) <= allowed:
                 return kind, text, None
-        factor, offset = float(got @ wanted / (wanted @ wanted)), float(np.median(got - wanted))
+        factor, offset = float(got @ wanted / (wanted @ wanted)), median(got - wanted)
         if places.size >= _ENOUGH and got.any():
             scaled = np.rint(factor * wanted) if type.kind != "float" else factor * wanted
             if residue(scaled) <= min(allowed, residue(wanted + offset)):
@@ -182,10 +183,15 @@ def _moves(grid: Grid, places: NDArray[Any]) -> Iterator[tuple[Values, str, NDAr
     if grid.tile and grid.tile[0] == grid.tile[1]:
         down, across = row % grid.tile[0], column % grid.tile[0]
         yield "transposed", "transposed within the tile", grid.index(row - down + across, column - across + down)
-    if (pair := np.unique(row)).size == 2:
-        yield "swapped", "swapped with each other", grid.index(pair.sum() - row, column)
-    if (pair := np.unique(column)).size == 2:
-        yield "swapped", "swapped with each other", grid.index(row, pair.sum() - column)
+    if _has_two_values(row):
+        yield "swapped", "swapped with each other", grid.index(row.min() + row.max() - row, column)
+    if _has_two_values(column):
+        yield "swapped", "swapped with each other", grid.index(row, column.min() + column.max() - column)
+
+
+def _has_two_values(numbers: NDArray[Any]) -> bool:
+    others = numbers[numbers != numbers[:1]]
+    return bool(others.size and (others == others[0]).all())
 
 
 def _tile_span(grid: Grid, corner: tuple[int, int]) -> str:

@@ -1,19 +1,20 @@
 """Compares outputs element by element, with one run of the reference. docs/verdicts.md gives the rules."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import reduce
 
 import numpy as np
 
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import FAULTS, Array, Evaluation
+from tracetool.reference import FAULTS, Array, Evaluation, Settings
 from tracetool.trace.data import same_bytes
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import Allowed, allowed_in
 from tracetool.verdict.comparison import CompareOptions, Examination, ViewComparison, recorded_outputs
 from tracetool.verdict.difference import describe, tolerated_error, ulp_distance
 from tracetool.verdict.narrowing import changed_spans, hull_of, joined, parts_of
+from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import Judgement, Verdict
 from tracetool.verdict.views import View, as_numbers, views_of
 
@@ -34,6 +35,14 @@ class Comparison:
     dispatch: Dispatch
     outputs: Outputs
     options: CompareOptions
+    _predicted: dict[Settings, Evaluation] = field(default_factory=dict, init=False, compare=False)
+
+    def predicted(self, settings: Settings) -> Evaluation:
+        """A run of the reference for other hardware. The last is kept, since two stages of the judge ask for it."""
+        if settings not in self._predicted:
+            self._predicted.clear()
+            self._predicted[settings] = predict(self.dispatch, settings).evaluation
+        return self._predicted[settings]
 
     @property
     def recorded(self) -> Outputs:

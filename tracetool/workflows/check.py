@@ -38,6 +38,8 @@ class Task(NamedTuple):
     undecided: str = ""
     """Why the expected values could not be judged."""
     has_ended: bool = False
+    is_verdict_enough: bool = False
+    """An execution that the reference passes then gets no checks."""
 
 
 def check(
@@ -91,6 +93,12 @@ def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> Task:
 
 
 def _check_task(task: Task) -> tuple[Checked, Facts]:
+    if task.is_verdict_enough and task.execution and (recorder := task.execution.recorder):
+        options = CompareOptions("reference", timeout=task.run.timeout, narrows=True, withholds=False)
+        if is_pass((judged := judge(task.dispatch, task.execution, options).judgement).verdict):
+            name = name_of(task.dispatch.name, task.dispatch.kernel)
+            where = "", 0, name, recorder.device, recorder.executed
+            return Checked(*where, judged.verdict, judged.reason, judged.buffers), Facts()
     checked, facts = check_with_facts(task.dispatch, task.execution, task.device, task.run, has_ended=task.has_ended)
     if task.undecided and is_pass(checked.verdict):
         return replace(checked, verdict="inconclusive", reason=task.undecided), facts

@@ -117,7 +117,7 @@ class Survey:
         """One dispatch of each sort comes first, since the others most likely share its fate.
 
         Those are checked even if the device's result has been judged. In a run with events all are, since a hazard may
-        lie between any two.
+        lie between any two. Once there is a failure, the others need only their verdicts.
         """
         firsts: dict[int, int] = {}
         unfinished = set()
@@ -137,7 +137,7 @@ class Survey:
                 is_judged = known and index not in self.unconfirmed and known.verdict != "unsupported"
                 is_wanted = ((index in thorough or self.trace.timeline) and not self.failure) or not is_judged
                 if is_wanted and not (known and is_failure(known.verdict)):
-                    started.append((index, self._task(index)))
+                    started.append((index, self._task(index)._replace(is_verdict_enough=bool(self.failure))))
                     yield started[-1][1]
 
         jobs = jobs_for(self.trace.dispatches[index] for index in order)
