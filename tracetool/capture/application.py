@@ -69,7 +69,7 @@ class Application:
 
     @property
     def has_died(self) -> bool:
-        """Of a signal or an exception. A shell that ran it passes the first on as a status past 128."""
+        """Whether a signal or an exception ended it. A shell that ran it passes a signal on as a status past 128."""
         return self.status > 128 or bool(system.cause_of_death(self._process.returncode))
 
     def kill(self) -> None:

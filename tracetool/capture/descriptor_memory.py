@@ -60,7 +60,7 @@ class AddressSpace:
 
 
 class DescriptorReader:
-    """For one dispatch, while the batch is stopped before it."""
+    """Reads one dispatch's descriptors, while the batch is stopped before it."""
 
     def __init__(
         self,

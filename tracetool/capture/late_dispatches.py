@@ -15,7 +15,7 @@ _MOST_EVENT_BYTES = 32 << 20
 
 
 class LateDispatches:
-    """Of all that comes after the limit: the events, the latest dispatches, and those that have a priority."""
+    """Keeps, of all that comes after the limit, the events, the latest dispatches, and those with a priority."""
 
     def __init__(self, limit: int, overflow: Overflow, priorities: Priorities) -> None:
         self._priorities = priorities

@@ -50,7 +50,7 @@ class Overflow:
         return _Overflowed(digests, size, self._frame)
 
     def frame_size(self, name: bytes) -> int:
-        """Of a chunk that is held here or stored in the trace."""
+        """The compressed size of a chunk that is held here or stored in the trace."""
         return name.file.size if isinstance(name, _HeldDigest) else self._writer.frame_size(name) or 0
 
     def _frame(self, name: bytes) -> bytes:

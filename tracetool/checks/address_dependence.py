@@ -9,7 +9,7 @@ from tracetool.verdict.blame import BlameRule
 
 
 class AddressDependence(Check):
-    """That is legal, so it makes no finding."""
+    """A dependence on the bits of a device address is legal, so it is a suspicion and no finding."""
 
     kind, rank = "address-dependent", 200
     rule = BlameRule("a dependence on the bits of a device address")

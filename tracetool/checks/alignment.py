@@ -9,7 +9,7 @@ from tracetool.verdict.blame import BlameRule
 
 
 def _is_plainly_aligned(access: Access) -> bool:
-    """As nearly all are: every run of a load starts at a multiple of all that may be demanded."""
+    """Whether every run of a load starts at a multiple of all that may be demanded, as nearly all do."""
     if access.kind != "read" or access.offsets.shape[-1] < 2 or not access.is_inside:
         return False
     return not int(np.bitwise_or.reduce(access.offsets, axis=None)) % max(MATRIX_ALIGNMENT, access.alignment)

@@ -96,7 +96,7 @@ class Check(Observer):
         """Comes once every check has investigated, to give way to another's finding."""
 
     def rule_for(self, finding: Finding) -> BlameRule:
-        """For a check whose findings differ in their rule."""
+        """The blame rule of one finding. A check overrides it if its findings differ in their rule."""
         return self.rule
 
     def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
@@ -127,7 +127,7 @@ class Check(Observer):
         self.found.setdefault(site, finding)
 
     def add(self, finding: Finding) -> None:
-        """For a finding that belongs to no one execution of an instruction."""
+        """Keeps a finding that belongs to no one execution of an instruction."""
         self.found.setdefault(finding.message, replace(finding, fix=finding.fix or self.rule.fix))
 
 

@@ -135,7 +135,7 @@ def _other_comparisons(module: Module) -> Iterator[Fix]:
 
 
 def with_signed_operands(module: Module) -> tuple[Module, str] | None:
-    """With the operands of each multiply-add following their types, if that is a change."""
+    """The module with the signs of each multiply-add's operands following their types, if that is a change."""
     signed = tuple(_with_signs(module, each) for each in module.instructions)
     position = next((at for at, each in enumerate(module.instructions) if each != signed[at]), None)
     if position is None:
@@ -170,7 +170,7 @@ def _type_of(module: Module, id: int) -> Instruction:
 
 
 def _bits(module: Module, type: int) -> int:
-    """Of a scalar or a vector. Otherwise 0."""
+    """The bits of a scalar or a vector type. Otherwise 0."""
     definition = module.definition(type)
     if definition.op == "OpTypeVector":
         return _bits(module, definition.component_type) * int(definition.component_count)

@@ -71,7 +71,7 @@ class EndlessLoop(Check):
         return not memories or memories.isdisjoint(self.dispatch.written)
 
     def _classify(self, turn: Turn, loop: Loop) -> None:
-        """For a timeout, which is all that the reference can show of a long loop or of a wait."""
+        """Notes whether a loop counts or waits. Of either, the reference itself can show only a timeout."""
         control = loop.control
         if not (control.state or self._is_constant(control.bindings)) if control else loop.has_atomics:
             self.waiting.add(turn.site)

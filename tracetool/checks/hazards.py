@@ -135,7 +135,7 @@ class Hazards(RunCheck):
                 yield from self._shader_uses(position, index)
 
     def _shader_uses(self, position: int, index: int) -> Iterator[_Use]:
-        """Of a dispatch that is not checked, what it has bound. It is run only if that has a hazard."""
+        """The bytes that a dispatch touches. An unchecked one gives all it has bound, and is run only on a hazard."""
         dispatch, queue = self.run.dispatch(index), self.run.synchronization.queue
         touches: Touches = (self.run.touches(index) if index in self.run.facts else _bound(self.run, index)) or {}
         for (memory, kind), part in touches.items():

@@ -132,7 +132,7 @@ def _charges(
 
 
 def _with_size_that_ran(dispatch: Dispatch, reported: ObservedRun) -> ObservedRun:
-    """For a recording of a driver that need not run the subgroup size that it reports."""
+    """The run whose subgroup size fits the recording, where the driver need not run the size that it reports."""
     others = list(other_subgroup_sizes(dispatch, reported, dispatch.recorded_subgroup_range))
     if not others or fits_recording(dispatch, reported.evaluation):
         return reported
@@ -141,7 +141,7 @@ def _with_size_that_ran(dispatch: Dispatch, reported: ObservedRun) -> ObservedRu
 
 
 def _with_likeliest_size(dispatch: Dispatch, first: ObservedRun) -> ObservedRun:
-    """For a recording of a device that was free to choose the subgroup size: the run that agrees with it best."""
+    """The run that agrees best with the recording of a device that was free to choose the subgroup size."""
     others = (observe(dispatch, replace(each, bounds=True)) for each in other_subgroup_sizes(dispatch, first))
     clean = None
     for each in chain([first], others):

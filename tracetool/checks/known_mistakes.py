@@ -53,7 +53,7 @@ def lost_signs(dispatch: Dispatch, evaluation: Evaluation, settings: Settings) -
 
 
 def _candidates(dispatch: Dispatch) -> Iterator[_Candidate]:
-    """Those that name an instruction come before those that only say how the data is misread."""
+    """Changed dispatches to try. Fixes of an instruction come before those that say how the data is misread."""
     assert dispatch.kernel
     module = dispatch.kernel.shader.module
 

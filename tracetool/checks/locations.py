@@ -47,6 +47,6 @@ def _positions(module: Module) -> Mapping[int, list[int]]:
 
 @lru_cache(maxsize=8)
 def _lines(module: Module) -> Mapping[int, SourceLine | None]:
-    """By the identity of the instruction, since two stores can be equal and stand on different lines."""
+    """The source line of each instruction, by its identity: two stores can be equal and on different lines."""
     blocks = (block for function in module.functions.values() for block in function.blocks)
     return {id(each): line for block in blocks for each, line in with_lines(module, block)}

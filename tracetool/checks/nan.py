@@ -29,7 +29,7 @@ _UPLOADS = {"host": "the host wrote", "update": "vkCmdUpdateBuffer wrote", "fill
 
 @dataclass(frozen=True)
 class _Kept:
-    """Of a dispatch that writes infinities or NaN."""
+    """What `FirstNan` needs to know of a dispatch that writes infinities or NaN."""
 
     non_finite_inputs: ByMemory
     loaded: ByMemory
@@ -38,7 +38,7 @@ class _Kept:
 
 
 class Nan(Check):
-    """It comes before `overflow`, which leaves it the NaNs that no infinity is behind."""
+    """Finds NaNs that a shader makes. It runs before `overflow`, and takes those that no infinity is behind."""
 
     kind, rank = "nan", 78
     rule = BlameRule("an operation that makes NaN")
@@ -81,7 +81,7 @@ def _is_non_finite(numbers: Array) -> Array:
 
 
 def _what_it_does(source: NanSource) -> str:
-    """It names no value of the application's."""
+    """Describes the operation that made a NaN, without naming any value of the application's."""
     words = [
         str(each) if math.isinf(each) else "0" if not each else "a negative number" if each < 0 else "a positive number"
         for each in source.operands

@@ -186,7 +186,7 @@ class _Tracer(Observer):
         return self._causes[self._same.get(id, id)]
 
     def _inherited(self, executed: Executed, without: int = 0) -> set[Cause]:
-        """From the operands that hold a NaN, or are no floats and so may hold or point to one."""
+        """The causes of the operands that hold a NaN, or are no floats and so may hold or point to one."""
         found: set[Cause] = set()
         for id in self._module.used_ids(executed.site.instruction):
             if id != without and (causes := self._causes_of(id)):

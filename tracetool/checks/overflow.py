@@ -40,7 +40,7 @@ class Overflow(Check):
             self.suspects[site] = self.batch.first(where)
 
     def leave_out(self, sites: Container[Site], outputs: ByMemory) -> None:
-        """For the instructions that make NaN and no infinity, and the outputs that hold such a NaN."""
+        """Ignores the instructions that make NaN and no infinity, and the outputs that hold such a NaN."""
         self.suspects = {site: who for site, who in self.suspects.items() if site not in sites}
         self._left_out = outputs
 

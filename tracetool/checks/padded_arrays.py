@@ -13,7 +13,7 @@ _FIX = "If the host packs the array, pad its items to the shader's stride, or de
 
 
 class PaddedArrays(Check):
-    """It shows where the shader leaves its range, and the range holds just the items that it asks for, if packed."""
+    """Notes a shader that leaves a range which would hold just the items that it asks for, were they packed."""
 
     kind, rank = "padded-array", 141
     rule = BlameRule("an array with another stride than the host's", explains=())

@@ -90,7 +90,7 @@ class Run:
         self.notes[index].append(text)
 
     def note_near(self, position: int, text: str) -> None:
-        """On the last checked dispatch before an event, or else on the first."""
+        """Puts a note on the last checked dispatch before an event, or else on the first."""
         before = (index for index, at in self.positions.items() if at < position and index in self.facts)
         self.note(max(before, default=min(self.facts, default=0)), text)
 
@@ -99,7 +99,7 @@ class Run:
 
 
 def address_in(dispatch: Dispatch, memory: int, chosen: ByteSet, *, written: bool = False) -> Address:
-    """Of the first of these bytes. `written` prefers a buffer that the shader writes, where several hold it."""
+    """The address of the first of these bytes. Where several buffers hold it, `written` prefers a written one."""
     holding = [
         each for each in dispatch.buffers if each.memory == memory and 0 <= chosen.start - each.offset < each.size
     ]

@@ -103,7 +103,7 @@ class SubgroupSize(Check):
             )
 
     def _dependence(self, run: ObservedRun) -> Finding | None:
-        """For a kernel that states no subgroup size, and so may be given any."""
+        """How another subgroup size changes the result of a kernel that states none, and so may be given any."""
         given, faults = run.evaluation.subgroup_size, run.findings
         for settings in other_subgroup_sizes(self.dispatch, run):
             second, size = observe(self.dispatch, settings), settings.subgroup_size
@@ -125,7 +125,7 @@ class SubgroupSize(Check):
         return None
 
     def _compare_with_reported_size(self, run: ObservedRun) -> None:
-        """For a recording that another size explains than the one that its driver reported."""
+        """Reports outputs that change because the driver ran another subgroup size than it reported."""
         settings = replace(run.settings, subgroup_size=self.kernel.subgroup_size, bounds=False)
         outputs = evaluate(self.dispatch, settings).outputs
         if difference := outputs and first_difference(self.dispatch, run.evaluation, outputs, settings):

@@ -78,7 +78,7 @@ class Uniformity(Check):
             self._check_turns(barrier)
 
     def _check_turns(self, barrier: Barrier) -> None:
-        """In each scope an invocation arrives and waits in turn [13559 to 13561]."""
+        """Checks that an invocation arrives at and waits for each scope's split barrier in turn [13559 to 13561]."""
         before, arrives = self._has_arrived.get(barrier.execution, np.asarray(False)), barrier.half == "arrive"
         self._has_arrived[barrier.execution] = np.where(barrier.active, arrives, before)
         if (wrong := barrier.active & self.batch.exists & (before == arrives)).any():

@@ -118,7 +118,7 @@ class ValidUsage(Check):
                 yield Finding(self.kind, message, fix=fix)
 
     def _partial_subgroups(self) -> Finding | None:
-        """Only a capture knows the pipeline's flags, and that shows in `subgroup_size_required`."""
+        """Finds matrices without full subgroups. Only a capture knows the flags, as `subgroup_size_required` shows."""
         kernel, reflection = self.kernel, self.kernel.reflection
         if kernel.subgroup_size_required is None or kernel.full_subgroups or reflection.version >= (1, 6):
             return None

@@ -46,7 +46,7 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def comparison_from(values: Mapping[str, Any]) -> "CompareOptions":
-    """From the values of `comparison_options`, and of --against and --timeout where the command has them."""
+    """The options that `comparison_options` give, with --against and --timeout where the command has them."""
     from tracetool.verdict.comparison import CompareOptions
 
     tolerances = {name: values[name] for name in ("rtol", "atol", "ulp") if values[name] is not None}

@@ -24,7 +24,7 @@ class Factorization(NamedTuple):
 
     @staticmethod
     def combined(given: Sequence["Factorization"], join: Callable[[list[Any]], Array]) -> "Factorization":
-        """For a value whose elements `join` picks from several."""
+        """The factorization of a value whose elements `join` picks from several."""
 
         def joined(parts: list[tuple[Array, ...]]) -> tuple[Array, ...]:
             return tuple(join(list(each)) for each in zip_longest(*parts, fillvalue=1))

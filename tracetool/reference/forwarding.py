@@ -55,7 +55,7 @@ def forwarding_of(program: Program, routine: Routine) -> Forwarding:
 
 
 def _plain_pointers(program: Program, routine: Routine) -> dict[int, tuple[int, tuple[int, ...] | None]]:
-    """Into the small variables that are only loaded and stored: the variable, and the indexes if they are fixed."""
+    """The pointers into small variables that are only loaded and stored: the variable, and any fixed indexes."""
     places: dict[int, tuple[int, tuple[int, ...] | None]] = {}
     instructions = [each for block in routine.blocks for each in block.instructions]
     for each in instructions:

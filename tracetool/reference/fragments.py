@@ -10,7 +10,7 @@ from tracetool.reference.values import Value, combined
 
 
 class Patched(Value):
-    """It is put together only when something looks at the whole, so a loop over its elements copies it once."""
+    """A matrix that is put together only when something looks at the whole, so a loop over it copies it once."""
 
     __slots__ = ("base", "holders", "layout", "parts")
 

@@ -35,7 +35,7 @@ class _NoLane:
 
 
 def fused_step(function: F) -> F:
-    """For a function of the machine, the step and values, whose only effects depend on `machine.mask.any`."""
+    """Lets a function of the machine, the step and values be compiled. Its effects depend on `mask.any` alone."""
 
     @wraps(function)
     def wrapper(machine: Machine, step: Step, *operands: Any, **options: Any) -> Any:

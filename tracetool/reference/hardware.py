@@ -39,7 +39,7 @@ _BY_MODEL = {"rdna3": UNKNOWN_HARDWARE, "anv": INTEL}
 
 
 def hardware_of(recorder: Recorder | None) -> Hardware:
-    """By the vendor id where the recorder has one, and otherwise by its names."""
+    """The hardware behind a recorder: by its vendor id where it has one, and otherwise by its names."""
     if recorder is None:
         return UNKNOWN_HARDWARE
     if recorder.executed == "reference":

@@ -31,7 +31,7 @@ class Format:
         return 2.0**-self.fraction_bits
 
     def ulp(self, magnitude: Array) -> Array:
-        """Of f64, or of f32 for a narrower format."""
+        """This format's ULP at each magnitude. Those are f64, or f32 for a narrower format."""
         mask: Any = np.int64(0x7FF << 52) if magnitude.itemsize == 8 else np.int32(0xFF << 23)
         exponent = np.clip(magnitude, self.tiny, self.largest).view(mask.dtype) & mask
         return cast(Array, exponent.view(magnitude.dtype) * self.epsilon)
@@ -59,7 +59,7 @@ class Format:
         return numbers.astype(self.dtype)
 
     def saturated(self, numbers: Array) -> Array:
-        """With the largest finite numbers for those beyond, and zero for NaN."""
+        """The numbers, with the largest finite ones for those beyond, and zero for NaN."""
         return np.clip(np.nan_to_num(numbers.astype(np.float64)), -self.largest, self.largest).astype(numbers.dtype)
 
     def flushed(self, numbers: Array) -> Array:
@@ -192,7 +192,7 @@ class Interval:
         return self.within(center, low, high)
 
     def unknown(self, where: Array) -> "Interval":
-        """Without bounds `where`."""
+        """The interval, without bounds `where`."""
         if not self.rules.bounds or not where.any():
             return self
         return Interval(self.rules, self.center, np.where(where, np.nan, self.low), np.where(where, np.nan, self.high))
@@ -213,7 +213,7 @@ class Interval:
         return Interval(self.rules, np.abs(self.center), low, np.maximum(-self.low, self.high))
 
     def _widened(self, size: Array) -> "Interval":
-        """By the rounding error of terms of this size, if they may be regrouped."""
+        """The interval, wider by the rounding error of terms of this size, if they may be regrouped."""
         slack = size * (self.rules.format.epsilon / 2)
         if self.rules.precise or not slack.any():
             return self

@@ -30,7 +30,7 @@ def uniform(number: Any, dtype: Any) -> Array:
 
 
 def padded(array: Array, ndim: int) -> Array:
-    """With axes of length 1 at the end, so that it broadcasts against matrices."""
+    """The array with axes of length 1 at the end, so that it broadcasts against matrices."""
     return array.reshape(array.shape + (1,) * (ndim - array.ndim)) if array.ndim < ndim else array
 
 
@@ -157,7 +157,7 @@ def is_all(where: Array) -> bool:
 
 
 def compact(array: Array, axes: Iterable[int]) -> Array:
-    """Without those of the axes along which it is constant."""
+    """The array, cut to length 1 on those of the axes along which it is constant."""
     for axis in axes:
         if array.shape[axis] > 1 and (array == (first := array.take([0], axis))).all():
             array = first

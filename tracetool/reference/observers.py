@@ -112,7 +112,7 @@ class Barrier:
 
     @property
     def half(self) -> Literal["arrive", "wait"] | None:
-        """Of a split barrier, which orders what comes before its first half with what comes after its second."""
+        """Which half of a split barrier it is. That orders what comes before the first with what follows the second."""
         op = self.site.instruction.op
         return "arrive" if "Arrive" in op else "wait" if "Wait" in op else None
 

@@ -10,7 +10,7 @@ from tracetool.spirv.reflection_model import OptimalShape
 
 
 class MatrixFinder(Observer):
-    """With this among the observers, a matrix that the trace does not describe is noted, and read as if it were."""
+    """Notes the matrices that the trace does not describe, and lets them be read as if it did."""
 
     def __init__(self) -> None:
         self.found: dict[tuple[int, int], OptimalShape] = {}

@@ -28,7 +28,7 @@ class Packed(NamedTuple):
         return Packed(tuple(words), dtype, len(parts), factorizations if any(factorizations) else ())
 
     def planes(self) -> Planes:
-        """As one run for each lane."""
+        """The planes of the packed words, as one run for each lane."""
         raw = RAW[self.dtype.itemsize]
         return [each and side_by_side(each).view(raw)[..., None, :] for each in self.words]  # type: ignore[misc]
 

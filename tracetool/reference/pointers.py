@@ -35,7 +35,7 @@ class MemoryPointer:
 
 @dataclass(slots=True, eq=False)
 class TexelPointer(MemoryPointer):
-    """Its offset is negative where the texel lies outside the view."""
+    """A pointer to a texel. Its offset is negative where the texel lies outside the view."""
 
     coordinates: tuple[Array, ...] = ()
     level: Array | None = None

@@ -84,7 +84,7 @@ def _terms(value: Value, bounds: bool, dtype: DType) -> _Terms:
 
 
 def _factor(value: Value, bounds: bool, dtype: DType, width: int = 0) -> _Terms:
-    """In panels, if they have a width. A tile is multiplied with several others, so it keeps its terms."""
+    """A factor's terms, in panels if those have a width. A tile keeps them, since it is multiplied often."""
     known = getattr(value, "terms", None)
     if known is None or known[0] != (bounds, dtype, width):
         plain = Value(value.data, value.low, value.high, kinds=value.kinds)
@@ -176,7 +176,7 @@ class Sum(Value):
             self.settle()
 
     def _fits_single(self, a: Value, b: Value) -> bool:
-        """It does not depend on what has been compiled so far, so neither does the result."""
+        """Whether f32 can hold this sum. That does not depend on what has been compiled, so neither does the result."""
         if not a.data.dtype == b.data.dtype == self._format.dtype == HALF.dtype:
             return False
         if (self._pending[-1].a.center if self._pending else self._partial.total).dtype == SINGLE:

@@ -65,7 +65,7 @@ class Step:
 
     @cached_property
     def dtype(self) -> DType:
-        """Of the result's scalars."""
+        """The type of the result's scalars."""
         return dtype_of(self.type)
 
     @cached_property
@@ -239,14 +239,14 @@ class Program:
         return step
 
     def variable(self, id: int) -> tuple[Instruction, str, types.Type | None]:
-        """Its definition, its storage class, and the type that it holds."""
+        """A variable's definition, its storage class, and the type that it holds."""
         if id not in self._variables:
             definition = self.module.definition(id)
             self._variables[id] = definition, storage_of(definition), self.types.variable_type(id)
         return self._variables[id]
 
     def copied_type(self, copy: Instruction) -> types.Type:
-        """Of an OpCopyMemory, one of whose pointers may be untyped."""
+        """The type that an OpCopyMemory copies. One of its pointers may be untyped."""
         source, target = (getattr(self.types.type_of(id), "pointee", 0) for id in (copy.source, copy.target))
         return self.types.type(source or target)
 

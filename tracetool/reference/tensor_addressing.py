@@ -67,7 +67,7 @@ class Addressing(NamedTuple):
 
     @property
     def position(self) -> Array:
-        """In components, or in blocks."""
+        """Where each element lies in the tensor, in components or in blocks."""
         total = reduce(np.add, self.terms)
         return np.asarray(total if self.has_64bit_indexing else total & WORD)
 

@@ -49,7 +49,7 @@ class Specialized:
 
     @classmethod
     def without_device(cls, module: Module, values: Mapping[int, int]) -> "Specialized":
-        """For questions that the device's share of a matrix has no bearing on. That share counts as one element."""
+        """Counts an invocation's share of a matrix as one element, for questions that the device has no bearing on."""
         return cls(module, values, matrix_length=lambda _: 1)
 
     def type(self, id: int) -> Type:

@@ -104,12 +104,12 @@ def asking_script(question: str) -> tuple[str, str, list[str]]:
 
 
 def output_encoding() -> str | None:
-    """For stdout and stderr. None keeps Python's choice."""
+    """The encoding for stdout and stderr. None keeps Python's choice."""
     return None
 
 
 def command_line(words: Sequence[str]) -> str:
-    """For the user to paste into a shell."""
+    """The command as text that the user can paste into a shell."""
     import shlex
 
     return shlex.join(words)

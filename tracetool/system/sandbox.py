@@ -85,7 +85,7 @@ def _syscall(*arguments: int | bytes | None) -> int:
 
 
 def drop_privileges() -> bool:
-    """For this thread and what it starts. Root keeps only its access to other users' files, which Landlock bounds."""
+    """Drops those of this thread and what it starts. Root keeps access to others' files, which Landlock bounds."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
     held = ctypes.create_string_buffer(24)
     if _libc.capget(header, held) == 0:

@@ -23,7 +23,7 @@ def call(function: Any, *arguments: Any, returns: Any = ctypes.c_int) -> int:
 
 
 def handle(function: Any, *arguments: Any) -> int:
-    """For a function that returns a handle or an address."""
+    """Calls a function that returns a handle or an address."""
     return call(function, *arguments, returns=ctypes.c_void_p)
 
 

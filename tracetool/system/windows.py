@@ -235,7 +235,7 @@ _end_with_own_status = ctypes.CFUNCTYPE(None)(lambda: _winapi.TerminateProcess(_
 
 
 def prepare_driver_process() -> None:
-    """It also gives up an administrator's integrity level, so that the loader takes the driver that it is given.
+    """Also gives up an administrator's integrity level, so that the loader takes the driver that it is given.
 
     A driver's `exit(1)`, as after a fatal error of LLVM, would look like a kill, so it gets another status.
     """

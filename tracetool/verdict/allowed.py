@@ -35,7 +35,7 @@ _TYPES = [each for each in ELEMENT_TYPES.values() if each.kind != "signed"]
 
 @dataclass(frozen=True)
 class BoundsCheck:
-    """For each element of a view."""
+    """How each element of a view compares with its bounds."""
 
     outside: Array
     unknown: Array
@@ -46,7 +46,7 @@ class BoundsCheck:
 
 @dataclass(frozen=True)
 class _Scale:
-    """Of a buffer's computed floats."""
+    """The size of a buffer's computed floats."""
 
     typical: float = 0.0
     middle: float = 0.0
@@ -83,7 +83,7 @@ class Allowed:
 
     @cached_property
     def reference(self) -> Array:
-        """As bits, like `low` and `high`."""
+        """The reference's outputs, as bits like `low` and `high`."""
         return self.view.read(self.evaluation.outputs[self.view.memory])
 
     @cached_property
@@ -124,7 +124,7 @@ class Allowed:
 
     @cached_property
     def _is_fault(self) -> Array:
-        """By the key of an origin."""
+        """Whether each origin is a fault, by its key."""
         faults = np.zeros(256, bool)
         faults[[code for code, origin in self.evaluation.origins.items() if origin.kind in FAULTS]] = True
         return faults
@@ -353,7 +353,7 @@ def _field_distance(fields: list[Field], *words: Array) -> tuple[Array, Array]:
 
 
 def _distance(type: ElementType, bits: Array, reference: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """In units of the bound, and whether there is a bound."""
+    """The distance from the reference in units of the bound, and whether there is a bound."""
     if type.kind != "float":
         inside, step = bits - low <= high - low, (bits - reference).view(SIGNED[type.size])
         bound = np.where(step < 0, reference - low, high - reference)
@@ -382,7 +382,7 @@ def _words(content: Bytes, type: ElementType) -> Array:
 
 
 def _regroup(array: Array, size: int, wanted: int) -> Array:
-    """From one entry for each `size` bytes to one for each `wanted`, keeping the greatest."""
+    """Turns one entry for each `size` bytes into one for each `wanted`, keeping the greatest."""
     if size >= wanted:
         return array if size == wanted else np.repeat(array, size // wanted)
     step = wanted // size
@@ -397,5 +397,5 @@ def _repeated(mask: Array, size: int) -> Array:
 
 
 def _resized(array: Array, size: int) -> Array:
-    """With zeros for the bytes after a type's last whole element."""
+    """The array, with zeros for the bytes after a type's last whole element."""
     return array if array.size == size else np.pad(array, (0, size - array.size))

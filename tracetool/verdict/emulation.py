@@ -128,7 +128,7 @@ class EmulatedView:
 
     @cached_property
     def _is_allowed(self) -> Array:
-        """Within the bounds, or where there are none."""
+        """Whether each element is within its bounds, or has none."""
         compared, actual = self.compared, self.numbers[0]
         low, high = (as_numbers(each[self.places], compared.view.type) for each in (compared.low, compared.high))
         return np.asarray(~(actual < low) & ~(actual > high))

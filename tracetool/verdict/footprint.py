@@ -45,7 +45,7 @@ class _Runs:
 
 
 def active_offsets(access: Access) -> Array:
-    """Those of the active runs inside the region, in one dimension, without a repeat for each lane that shares one."""
+    """The offsets of the active runs inside the region, in one dimension, with no repeat for lanes that share one."""
     offsets = access.offsets
     if not (access.is_inside and is_all(access.active)):
         chosen = access.active & access.inside

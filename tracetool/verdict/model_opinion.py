@@ -45,7 +45,7 @@ class Doubt:
 
 
 def notable_deviation(compared: ViewComparison) -> Deviation | None:
-    """Of the computed floats, if they are further from the expected ones than a verdict may pass over."""
+    """The deviation of the computed floats from the expected ones, if it is more than a verdict may pass over."""
     type, some = compared.view.type, slice(None, None, compared.view.count // _SAMPLE | 1)
     if type.kind != "float" or np.array_equal(compared.expected[some], compared.actual[some]):
         return None
@@ -134,7 +134,7 @@ def _is_inexact(compared: ViewComparison, some: slice) -> Array:
 
 
 def _ranked(doubt: Doubt) -> Ranked:
-    """By the size of the error, with the undecided ones first. One that no bound vouches for ranks as infinite."""
+    """Ranks elements by their error, the undecided ones first. One that no bound vouches for ranks as infinite."""
     compared, at = doubt.compared, np.flatnonzero(doubt.elements)
     view, arrays = compared.view, (compared.actual, compared.expected, compared.low, compared.high)
     if view.type.kind != "float":

@@ -16,7 +16,7 @@ _ARRAYS = ("expected", "actual", "wrong", "undecided", "low", "high", "error")
 
 
 def changed_spans(before: Data, stored: range, results: Iterable[Data]) -> list[range]:
-    """In order and far apart. Outside them the reference stores nothing, and the results are what was there before."""
+    """The spans outside which the reference stores nothing and the results are as before. In order, far apart."""
     if before.size < _LARGE:
         return [range(before.size)]
     chunks = {number for each in results for number in differing_chunks(before, each)}
@@ -30,7 +30,7 @@ def changed_spans(before: Data, stored: range, results: Iterable[Data]) -> list[
 
 
 def parts_of(view: View, spans: Sequence[range]) -> list[View]:
-    """At least one."""
+    """The parts of a view that lie in the spans. There is at least one."""
     view = view.whole
     ends = [(max(each.start - view.offset, 0), min(each.stop - view.offset, view.size)) for each in spans]
     ends = [(start, stop) for start, stop in ends if start < stop] or [(0, 1)]

@@ -91,7 +91,7 @@ def _places(grid: Grid, wrong: Mask, rows: NDArray[Any], columns: NDArray[Any]) 
 
 
 def _lines(noun: str, lines: NDArray[Any], extent: int, tile: int) -> Iterator[tuple[Place, str]]:
-    """Of rows or columns that are wrong along their length."""
+    """The patterns of rows or columns that are wrong along their length."""
     plain: Place = "rows" if noun == "row" else "columns"
     first, last, count = int(lines[0]), int(lines[-1]), lines.size
     if last - first + 1 == count:

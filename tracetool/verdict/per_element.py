@@ -153,7 +153,7 @@ def _extent(compared: ViewComparison, evaluation: Evaluation | None) -> str:
 def _unaided(
     options: CompareOptions, evaluation: Evaluation | None, view: View, expected: Array, actual: Array
 ) -> _JudgedView:
-    """By the user's rules, or else without the bounds that a failed `evaluation` should have given."""
+    """Judges a view by the user's rules, or else without the bounds that a failed `evaluation` should have given."""
     error = _stated_error(options, view, expected, actual)
     compared = ViewComparison(view, expected, actual, error > 1, np.zeros(view.count, bool), expected, expected, error)
     is_stated = options.exact or (options.has_tolerances and view.type.kind == "float")
@@ -212,7 +212,7 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
 
 
 def _within_rounding(allowed: Allowed, first: Array, second: Array, where: Array) -> Array:
-    """Of the computed floats that `where` marks, those that are no further apart than two right results may be."""
+    """Marks the computed floats among `where` that are no further apart than two right results may be."""
     found, type = np.zeros(where.size, bool), allowed.view.type
     if type.kind == "float" and (at := np.flatnonzero(where & allowed.inexact & ~allowed.mixed)).size:
         a, b, low, high = (as_numbers(each[at], type) for each in (first, second, allowed.low, allowed.high))

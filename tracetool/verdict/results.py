@@ -31,7 +31,7 @@ def json_number(value: float) -> Number:
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """Of nothing, `inconclusive`: what was not run has not passed."""
+    """The worst of the verdicts. Of none it is `inconclusive`: what was not run has not passed."""
     return max(verdicts, key=_RANK.__getitem__, default="inconclusive")
 
 

@@ -116,7 +116,7 @@ def _enclosing(used: Array, stride: int) -> Grid:
 def patterns_of(
     dispatch: Dispatch, views: Iterable[ViewComparison], subgroup_size: int | None = None, timeout: float = _SECONDS
 ) -> tuple[BufferPattern, ...]:
-    """For each of an examination's views that has wrong elements. `timeout` is for all runs of the reference."""
+    """The patterns in each view that has wrong elements. `timeout` is for all runs of the reference."""
     found, wrong = [], [each for each in views if each.wrong.any()]
     for narrow in wrong:
         view, memory = narrow.view.whole, dispatch.memories[narrow.view.memory]

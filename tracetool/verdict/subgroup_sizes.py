@@ -15,7 +15,7 @@ def can_have_subgroups_of(kernel: Kernel, size: int) -> bool:
 
 
 def other_sizes(kernel: Kernel, tried: int, span: tuple[int, int] | None = None) -> list[int]:
-    """Within a driver's range, largest first, or else the common ones."""
+    """The subgroup sizes left to try: those in a driver's range, largest first, or else the common ones."""
     powers = (1 << power for power in range(7, -1, -1))
     sizes = [size for size in powers if span[0] <= size <= span[1]] if span else COMMON_SUBGROUP_SIZES
     return [size for size in sizes if size != tried and can_have_subgroups_of(kernel, size)]

@@ -49,7 +49,7 @@ class View:
         return memory[self.offset : self.offset + self.size].view(self.type.raw_dtype)
 
     def read(self, memory: Data) -> NDArray[Any]:
-        """Its bits, for which no more of the memory is read than it takes."""
+        """The view's bits, for which no more of the memory is read than it takes."""
         return memory.read_range(self.offset, self.offset + self.size).view(self.type.raw_dtype)
 
 

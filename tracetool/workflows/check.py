@@ -75,7 +75,7 @@ def check(
 def checked_in_processes(
     tasks: Iterable[Task], jobs: int, progress: Progress | None = None
 ) -> Generator[tuple[Checked, Facts], None, None]:
-    """In order. Closing it ends the processes."""
+    """The results of the tasks, in order. Closing the generator ends the processes."""
     with Pool.of_processes(jobs) as pool:
         yield from pool.map(_check_task, tasks, lost=_lost, progress=progress, ahead=_AHEAD)
 

@@ -60,7 +60,7 @@ def listed(call: str, type: str, *arguments: object) -> Handle:
 
 
 def pointer(value: Handle) -> Handle:
-    """To a struct from one of the package's constructors. The caller keeps `value` alive."""
+    """A pointer to a struct from one of the package's constructors. The caller keeps `value` alive."""
     return ffi.addressof(value)
 
 

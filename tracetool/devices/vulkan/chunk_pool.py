@@ -37,7 +37,7 @@ class Room(NamedTuple):
         return Span(self.allocation, self.start + self.shift, self.data.size)
 
     def chunk(self, number: int) -> tuple[int, int]:
-        """Its offset and size."""
+        """A chunk's offset in the allocation, and its size."""
         return self.start + self.shift + number * CHUNK_SIZE, min(CHUNK_SIZE, self.data.size - number * CHUNK_SIZE)
 
 
@@ -77,7 +77,7 @@ class ChunkPool:
         promised.update(name for name in (after.digests if after else ()) if name not in slots)
 
     def forget(self, keys: Iterable[str]) -> None:
-        """These will not be filled after all, if they have not been."""
+        """Drops what was read ahead for these keys, which will not be filled after all."""
         for key in keys:
             self._reader.forget(key)
 

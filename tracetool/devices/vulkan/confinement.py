@@ -36,7 +36,7 @@ _OWN_THREADS = 2
 
 
 def confine_reader() -> None:
-    """For the thread that reads the parent's messages. It starts before `confine`, and needs no file."""
+    """Confines the thread that reads the parent's messages. It starts before `confine`, and needs no file."""
     sandbox.drop_privileges()
     sandbox.restrict_files([])
 
@@ -81,7 +81,7 @@ def _python_rules() -> Iterator[Rule]:
 
 
 def _variable_rules() -> Iterator[Rule]:
-    """For the paths that drivers' variables name, unless the whole home folder lies beneath one."""
+    """Rules for the paths that drivers' variables name, unless the whole home folder lies beneath one."""
     extra = os.environ.get(EXTRA_VARIABLES, "").split(",")
     for name, value in os.environ.items():
         if not (name.startswith(DRIVER_PREFIXES) or name in extra) or value in ("", "stdout", "stderr"):
@@ -94,7 +94,7 @@ def _variable_rules() -> Iterator[Rule]:
 
 
 def _output_rules(name: str, path: str) -> list[Rule]:
-    """For a cache, a dump folder or a log file. A rule needs a path that exists."""
+    """Rules for a cache, a dump folder or a log file. A rule needs a path that exists."""
     if not _is_path(name, path):
         return []
     with suppress(OSError):
@@ -126,7 +126,7 @@ def _library_rules(covered: tuple[str, ...]) -> list[Rule]:
 
 
 def _write_bytecode() -> None:
-    """Only this process imports some of our modules. Once confined, it would have to compile them at every start."""
+    """Caches the bytecode of modules that only this process imports. Once confined, it could not write that."""
     folder = os.path.dirname(__file__)
     for source in (f"{folder}/{name}" for name in _names(folder) if name.endswith(".py")):
         cached = cache_from_source(source)

@@ -66,7 +66,7 @@ class _Request:
 
 
 class VulkanDevice(Device):
-    """For one thread at a time. Runs may be interleaved."""
+    """A device whose driver runs in a child process. It serves one thread at a time; runs may be interleaved."""
 
     def __init__(self, starting: Starting, *, is_control: bool = False) -> None:
         self._starting = starting

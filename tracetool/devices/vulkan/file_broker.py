@@ -18,14 +18,14 @@ _DESCRIPTOR = struct.Struct("i")
 
 
 def start_broker() -> int:
-    """In the parent. Returns the descriptor of the child's end. The broker ends when every copy of that is closed."""
+    """Starts the broker in the parent, and gives the child's descriptor. It ends when all copies of that close."""
     ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     threading.Thread(target=_serve, args=[ours], daemon=True).start()
     return theirs.detach()
 
 
 def use_broker(descriptor: int) -> None:
-    """In the child."""
+    """Makes the child open its files through the broker."""
     connection, lock = _socket.socket(fileno=descriptor), threading.Lock()
 
     def ask(path: str) -> int:

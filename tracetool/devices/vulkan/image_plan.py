@@ -85,7 +85,7 @@ def reduction_of(sampler: Sampler) -> int:
 
 
 def sampler_members(sampler: Sampler) -> dict[str, float]:
-    """Of a VkSamplerCreateInfo."""
+    """The members of a VkSamplerCreateInfo."""
     u, v, w = map(get_args(images.AddressMode).index, sampler.address_modes)
     return {
         "magFilter": FILTERS[sampler.mag_filter],

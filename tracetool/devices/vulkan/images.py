@@ -108,7 +108,7 @@ class _DeviceImage:
 
 
 class Images:
-    """Those of one logical device. Jobs run one after another, so they take turns with the same images."""
+    """The images of one logical device. Jobs run one after another, so they take turns with the same ones."""
 
     def __init__(self, device: LogicalDevice) -> None:
         self._device = device
@@ -135,7 +135,7 @@ class Images:
     def upload(
         self, dispatches: Sequence[Dispatch], ranges: Sequence[Mapping[Slot, Range]]
     ) -> list[dict[Slot, Texels]]:
-        """For dispatches on the same memories, with where their descriptors' bytes lie. Gives those descriptors."""
+        """Fills the images of dispatches on the same memories from their `ranges`, and gives their descriptors."""
         descriptors = [self._without_images(*each) for each in zip(dispatches, ranges, strict=True)]
         self._written, taken = [], Counter[Creation]()
         for creation, uses in image_plan.images_of(dispatches):

@@ -66,7 +66,7 @@ class Launch:
     base_memory: int = field(default_factory=base_bound)
 
     def unconfined(self) -> "Launch":
-        """For work of our own. It has no shader cache, since confined processes write that."""
+        """The launch for work of our own. It has no shader cache, since confined processes write that."""
         environment = {**self.environment, **shader_cache_environment(self.driver, False, is_confined=False)}
         return replace(self, environment=environment, is_confined=False, is_limited=False)
 

@@ -28,7 +28,7 @@ class Piece:
 
 
 class ReadAhead:
-    """Nothing is checked against its digest here. The caller does that once the bytes are on the device."""
+    """Reads chunks without checking their digests. The caller does that once the bytes are on the device."""
 
     def __init__(self, device: LogicalDevice) -> None:
         self._bays = _BAYS_PER_THREAD * max(_thread_count(), 2)

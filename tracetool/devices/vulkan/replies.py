@@ -25,7 +25,7 @@ class _Pickler(pickle.Pickler):
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        """Only our plain records and errors, whose constructors do nothing else."""
+        """Allows only our plain records and errors, whose constructors do nothing else."""
         if module == _DATA or module.startswith(_RECORD_MODULES):
             found = getattr(sys.modules.get(module), name, None)
             if isinstance(found, type) and found.__module__ == module:

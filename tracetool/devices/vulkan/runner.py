@@ -58,7 +58,7 @@ class Runner:
         return job
 
     def _read_ahead(self) -> None:
-        """For the jobs up to the first whose logical device is yet to be made."""
+        """Starts to read the data of the jobs up to the first whose logical device is yet to be made."""
         while self._unexpected and (device := self._devices.serving(self._unexpected[0].plan.needs)) in self._contexts:
             assert device
             job = self._unexpected.popleft()

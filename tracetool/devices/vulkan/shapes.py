@@ -32,7 +32,7 @@ _VECTOR_TYPES = ("inputType", "inputInterpretation", "matrixInterpretation", "bi
 
 
 def component_type(value: int) -> ElementType | None:
-    """From a VkComponentTypeKHR. None for a type that traces cannot hold."""
+    """The element type of a VkComponentTypeKHR. None for a type that traces cannot hold."""
     name = TABLE["components"].get(str(value), "")
     for long, short in _SPELLINGS.items():
         name = name.replace(long, short)

@@ -110,7 +110,7 @@ class Staged:
             self.residents[index] = Key(device, data.key, data.size, shift, room)
 
     def rooms(self, work: Allocation) -> dict[int, Room]:
-        """Those of the passing memories."""
+        """The rooms of the passing memories."""
         return {
             index: Room(self.job.blob(index), work, work.start + start, shift, keep=True)
             for index, (start, shift) in self.layout.passing.items()

@@ -79,7 +79,7 @@ def _places(left: Shape, right: Shape, lanes: Shape) -> Array:
 
 
 def _tile(rows: int, vectors: int, vector_size: int) -> tuple[int, int]:
-    """Its rows, and the vectors in each. Three products of it fit the registers."""
+    """The rows of a register tile, and the vectors in each. Three products of it fit the registers."""
     if "avx512f" not in native.features():
         return math.gcd(rows, 128 // vector_size), 1
     length = math.gcd(vectors, 2)

@@ -90,7 +90,7 @@ class Call:
 
 
 def fused(function: F) -> F:
-    """For a pure function, whose result has the shape of all its arguments together."""
+    """Lets a pure function run as one compiled loop. Its result has the shape of all its arguments together."""
     known: Fusions = {}
 
     @wraps(function)
@@ -136,7 +136,7 @@ class _Fusion:
         outputs: list[Traced] = []
 
         def place_of(result: Any) -> int | None:
-            """Among the inputs and outputs. Equal ends of a range are one array, which spares the next loop work."""
+            """A result's index among the inputs and outputs. Equal ends of a range are one array, to spare work."""
             if not isinstance(result, Traced):
                 if result.size > 1:
                     raise UntraceableError("a result that depends on no argument")

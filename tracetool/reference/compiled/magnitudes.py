@@ -27,7 +27,7 @@ class Magnitudes(NamedTuple):
         return self.most <= limits.most and self.grain >= limits.grain and self.bits <= limits.bits
 
     def rounded(self, dtype: np.dtype[Any]) -> "Magnitudes":
-        """Those of these numbers once a float type holds them, with all that follows from each other."""
+        """The magnitudes of these numbers once a float type holds them, with all that follows from each other."""
         limits, (most, least, grain, bits) = limits_of(dtype), self
         if 0 < grain <= most < math.inf:
             bits = min(bits, math.frexp(most)[1] - math.frexp(grain)[1] + 1)
@@ -40,7 +40,7 @@ class Magnitudes(NamedTuple):
 
 @cache
 def limits_of(dtype: np.dtype[Any]) -> Magnitudes:
-    """Of a type's finite numbers. Those of signed integers tell nothing of the sign."""
+    """The magnitudes of a type's finite numbers. Those of signed integers tell nothing of the sign."""
     if dtype.kind != "f":
         return Magnitudes(1 if dtype.kind == "b" else 2.0 ** (8 * dtype.itemsize), 1, 1)
     info = np.finfo(dtype)

@@ -123,7 +123,7 @@ class Trace:
         return self.add(Node("constant", dtype, number=constant.view(f"u{dtype.itemsize}").item()), constant)
 
     def graph(self, outputs: Sequence[int]) -> Graph:
-        """Without the nodes that nothing needs."""
+        """The graph of these outputs, without the nodes that nothing needs."""
         for (is_least, limit, _), size in self._extremes.items():
             self.guards.append((size < limit if is_least else size > limit).index)
         nodes, needed = self.nodes, {*outputs, *self.guards, *self.forbidden}

@@ -13,7 +13,7 @@ _WEIGHT, _ENDS = 0.03, 2 / 255
 
 
 def names_of(format: TexelFormat) -> str:
-    """Of its components."""
+    """The names of a compressed format's components."""
     for start, names in _NAMES.items():
         if format.name.startswith(start):
             return names

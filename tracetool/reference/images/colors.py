@@ -33,7 +33,7 @@ class Color:
         return self.low is self.high
 
     def map(self, function: Callable[[Array], Array]) -> "Color":
-        """For a function that never falls."""
+        """Applies a function that never falls."""
         if self.is_exact:
             return Color.exactly(function(self.center), self.codes)
         return Color(function(self.center), function(self.low), function(self.high), self.codes)
@@ -58,7 +58,7 @@ class Color:
         return _joined([self, other], lambda both: np.where(condition, *both))
 
     def including(self, other: "Color", where: Array) -> "Color":
-        """In these lanes a device may have the other one too."""
+        """The color, widened so that a device may have the other one too in these lanes."""
         if not where.any():
             return self
         low = np.where(where, np.minimum(self.low, other.low), self.low)

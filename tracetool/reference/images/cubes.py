@@ -18,7 +18,7 @@ def face_of(direction: Sequence[Array]) -> Array:
 
 
 def on_face(face: Array, vector: Sequence[Array]) -> list[Array]:
-    """Its components along s, t and the face's major axis."""
+    """A vector's components along s, t and the face's major axis."""
     return [np.choose(_AXES[face, part], vector) * _SIGNS[face, part] for part in range(3)]
 
 

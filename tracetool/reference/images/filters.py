@@ -27,7 +27,7 @@ class Span(NamedTuple):
     high: Array
 
     def map(self, function: Callable[[Array], Array]) -> "Span":
-        """For a function that never falls."""
+        """Applies a function that never falls."""
         return Span(*map(function, self))
 
     def times(self, factor: Array | int) -> "Span":
@@ -37,7 +37,7 @@ class Span(NamedTuple):
         return self.map(lambda each: each + term)
 
     def snapped(self, bits: int) -> "Span":
-        """To either neighbour with so many bits of fraction."""
+        """The span, widened to either neighbour with so many bits of fraction."""
         scale = 2.0**bits
         return Span(self.center, np.floor(self.low * scale) / scale, np.ceil(self.high * scale) / scale)
 
@@ -55,7 +55,7 @@ class Taps:
 
     @staticmethod
     def around(position: Span, mask: Mask, *, is_linear: bool, most: int) -> "Taps":
-        """For a filter that is not linear, the position is in whole numbers."""
+        """The taps around a position. For a filter that is not linear, the position is in whole numbers."""
         lost = ~((np.ceil(position.high) - np.floor(position.low) < most) & (np.abs(position.center) < _FAR))
         center = position.center
         if lost.any():

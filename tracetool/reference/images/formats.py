@@ -35,12 +35,12 @@ def stored_dtype(format: TexelFormat) -> DType:
 
 
 def number_dtype(format: TexelFormat) -> DType:
-    """Of its colors."""
+    """The type in which a format's colors are held."""
     return np.dtype({"UINT": np.uint64, "SINT": np.int64}.get(format.numeric, np.float64))
 
 
 def components_of(format: TexelFormat) -> list[Component]:
-    """Those of its colors, in their order. Depth and stencil are read as red."""
+    """The components of a format's colors, in their order. Depth and stencil are read as red."""
     if format.is_compressed:
         return [Component(name, 0, 8) for name in blocks.names_of(format)]
     return [each._replace(name="R") if each.name in "DS" else each for each in format.components if each.name != "E"]
@@ -81,7 +81,7 @@ def _color_of(center: Array, low: Array, high: Array) -> Color:
 
 
 def _field(format: TexelFormat, component: Component, element: Value) -> Color:
-    """As an integer."""
+    """One component of a texel, as an integer."""
     is_signed = format.numeric in ("SNORM", "SINT", "SSCALED")
     if not format.is_packed:
         center = numbers(element, is_signed)

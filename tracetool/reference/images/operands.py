@@ -55,7 +55,7 @@ def declared_type(machine: Machine, id: int) -> ImageType:
 
 
 def each_descriptor(machine: Machine, options: Options) -> Iterator[Window]:
-    """Only the lanes that hold a descriptor are active for it."""
+    """Yields each descriptor while only the lanes that hold it are active."""
     for where, window in options:
         if machine.mask.any(where):
             with machine.only(where):
@@ -96,7 +96,7 @@ def usable_view(
 
 
 def result_of(machine: Machine, step: Step, color: Color, codes: Array | None) -> Value:
-    """Of one component."""
+    """One component of a color, as a value of the instruction's type."""
     center, low, high, dtype = color.center[0], color.low[0], color.high[0], step.dtype
     undefined = spread(worst(codes, None if color.codes is None else color.codes[0]), dtype.itemsize)
     if dtype.kind != "f":

@@ -144,7 +144,7 @@ class Sample:
         return position.plus(self.offset[axis]) if self.offset else position
 
     def _taps(self, position: Sequence[Span], *, is_linear: bool) -> list[Taps]:
-        """From X outwards. The last are the layers."""
+        """The taps along each axis, from X outwards. The last are the layers."""
         machine, layers = self.texels.machine, self.texels.view.layers // (1 if self.face is None else 6)
         center, low, high = (self.layer or Span(ZERO, ZERO, ZERO)).map(lambda each: np.clip(each, 0, layers - 1))
         layer = Span(np.rint(center), np.rint(low), np.floor(high + 0.5) if machine.bounds else np.rint(high))

@@ -41,7 +41,7 @@ class Texels:
 
     @property
     def names(self) -> str:
-        """Of the components of its colors."""
+        """The names of the components of the view's colors."""
         return "".join(each.name for each in formats.components_of(self.view.format))
 
     def extent(self, level: Array) -> list[Array]:

@@ -124,7 +124,7 @@ def _access_chain(machine: Machine, step: Step) -> Any:
 
 
 def chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride: int | None) -> Any:
-    """With a `stride`, the first index steps over whole pointees."""
+    """Applies an access chain. With a `stride`, the first index steps over whole pointees."""
     if isinstance(base, MemoryPointer):
         region = base.window.region
         if stride is not None and region.variable:
@@ -156,7 +156,7 @@ def chain(machine: Machine, step: Step, base: Any, indexes: list[Value], stride:
 
 
 def _implicit_stride(machine: Machine, variable: int, item: types.Type) -> int | None:
-    """That of a variable's arrays of `item`. Without an explicit layout, a pointer's ArrayStride is ignored."""
+    """The stride of a variable's arrays of `item`. Without an explicit layout, a pointer's own is ignored."""
     held = machine.types.variable_type(variable)
     if held is None or "Block" in machine.program.module.decorations(held.id):
         return None

@@ -60,7 +60,7 @@ class _Queue:
         return value.map(lambda array: np.broadcast_to(array, self.index.shape)[np.maximum(self.index - distance, 0)])
 
     def scan(self, function: Any, array: Array) -> Array:
-        """Over each lane and those before it at its location."""
+        """Folds `function` over each lane and those before it at its location."""
         for power in range(int(self.rank.max()).bit_length()):
             before = array[np.maximum(self.index - (1 << power), 0)]
             array = np.where(self.rank >= 1 << power, function(before, array), array)

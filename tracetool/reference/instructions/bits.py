@@ -51,7 +51,7 @@ def _as_byte(value: Value) -> Value:
 
 
 def _smeared(bits: Array) -> Array:
-    """With every bit below the highest set too."""
+    """The bits, with every one below the highest set too."""
     for power in range((8 * bits.itemsize).bit_length() - 1):
         bits = bits | bits >> (1 << power)
     return bits

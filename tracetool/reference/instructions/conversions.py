@@ -83,7 +83,7 @@ def _integer_to_float(machine: Machine, step: Step, value: Value) -> Value:
 
 
 def _integer_of_interval(machine: Machine, step: Step, interval: Interval, source: Value, dtype: DType) -> Value:
-    """Rounded towards zero. `dtype` has the sign."""
+    """The integer that an interval gives when it is rounded towards zero. `dtype` has the sign."""
     machine.run.meter.charge(work.FLOAT, interval.center.size)
     limits, unsigned = np.iinfo(dtype), RAW[dtype.itemsize]
 

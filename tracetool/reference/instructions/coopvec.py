@@ -181,7 +181,7 @@ def _bands(matrix: StoredMatrix, lanes: Array) -> list[range]:
 def _weights(
     machine: Machine, step: Step, matrix: StoredMatrix, pointer: MemoryPointer, stride: Array, rows: range
 ) -> Value:
-    """These rows of the matrix as columns, so that they multiply a row of inputs from the right."""
+    """Loads these rows of the matrix as columns, so that they multiply a row of inputs from the right."""
     type = matrix.place.type
     lines, count = (range(matrix.columns), len(rows)) if matrix.is_column_major else (rows, matrix.columns)
     first = pointer.offset + rows.start * type.size * matrix.is_column_major

@@ -56,7 +56,7 @@ def _inverse_sqrt(x: Interval) -> Interval:
 
 
 def sqrt(x: Interval) -> Interval:
-    """As 1 / inversesqrt: 2 ULP of a number that may lie low in its binade, then 2.5 ULP."""
+    """Bounds it as 1 / inversesqrt: 2 ULP of a number that may lie low in its binade, then 2.5 ULP."""
     return x.monotone(np.sqrt, np.where((x.low == 0) & (x.high == 0), 0.0, 6.5))
 
 
@@ -103,7 +103,7 @@ def _arc(function: Function, formula: Callable[[Interval, Interval], Interval]) 
 
 
 def _tanh(x: Interval) -> Interval:
-    """As sinh / cosh, worked out once, since the ranges of those two overflow where tanh is simply 1."""
+    """Bounds it as sinh / cosh, worked out once, since the ranges of those two overflow where tanh is simply 1."""
     return x.monotone(np.tanh, absolute=(12 + 4 * np.minimum(x.magnitude, 10)) * x.rules.format.epsilon)
 
 
@@ -138,7 +138,7 @@ def _smooth_step(start: Interval, end: Interval, x: Interval) -> Interval:
 
 
 def _number(x: Interval, instead: Interval) -> Interval:
-    """For NMin and NMax, which ignore a NaN that they were given."""
+    """`x`, or `instead` where that is NaN. NMin and NMax ignore a NaN that they were given."""
     if x.low is not x.high:
         return x
     pairs = ((instead.center, x.center), (instead.low, x.low), (instead.high, x.high))

@@ -214,7 +214,7 @@ def _extended(machine: Machine, step: Step) -> Any:
 
 
 def saturated_sum(a: Array, b: Array) -> Array:
-    """Of two arrays of one integer type, signed or not."""
+    """The saturating sum of two arrays of one integer type, signed or not."""
     total, limits = a + b, np.iinfo(a.dtype)
     return np.where((b > 0) & (total < a), limits.max, np.where((b < 0) & (total > a), limits.min, total))
 

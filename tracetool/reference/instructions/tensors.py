@@ -204,7 +204,7 @@ def _decode(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
 
 
 def _decode_vectors(machine: Machine, step: Step, tile: _Tile, decoder: int) -> Value:
-    """By SPV_NV_cooperative_matrix_decode_vector's function, which gives several neighbours in a block at once."""
+    """Decodes through SPV_NV_cooperative_matrix_decode_vector's function, which gives several neighbours at once."""
     count = machine.program.routine(decoder).result.length  # type: ignore[attr-defined]
     _, (*arguments, last) = _decode_arguments(machine, tile, decoder)
     component = last % np.uint32(count)

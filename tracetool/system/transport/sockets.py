@@ -37,11 +37,11 @@ class SharedMemory:
 
     @staticmethod
     def free_pages(address: int, size: int) -> None:
-        """Through ctypes, since `mmap.madvise` keeps the GIL."""
+        """Frees pages through ctypes, since `mmap.madvise` keeps the GIL."""
         _libc().madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_REMOVE)
 
     def close(self) -> None:
-        """It can no longer be sent. `buffer` stays."""
+        """Closes the file, so that the memory can no longer be sent. `buffer` stays."""
         os.close(self.file)
 
 
@@ -63,11 +63,11 @@ class Channel:
         self._socket.sendall(content[sent:])
 
     def returncode(self, seconds: float) -> int | None:
-        """Of the process at the other end, if it ends within that time. Linux tells only its parent."""
+        """The status of the process at the other end, if it ends within that time. Linux tells only its parent."""
         return None
 
     def disconnect(self) -> None:
-        """For another thread than the one that reads, which then meets the end of the stream."""
+        """Ends the stream for the thread that reads it. Another thread calls this."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -77,7 +77,7 @@ class Channel:
 
 
 class Listener:
-    """Only this user's processes can connect. They can from the start, and need not wait for `accept`."""
+    """Accepts connections from this user's processes only. They can connect at once, before any `accept`."""
 
     def __init__(self, name: str) -> None:
         self._socket = socket.socket(socket.AF_UNIX)

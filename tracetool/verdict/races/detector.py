@@ -439,12 +439,12 @@ def _orders_memory(module: Module, site: Site) -> bool:
 
 
 def _pitch(access: Access) -> int:
-    """From one workgroup's copy of a shared variable to the next."""
+    """The bytes from one workgroup's copy of a shared variable to the next."""
     return -(-access.region.size // 8) * 8
 
 
 def _writable_ranges(dispatch: Dispatch) -> dict[int, list[tuple[int, int]]]:
-    """By memory. Reads elsewhere cannot race, and they are most of what a shader does."""
+    """The ranges that may be written, by memory. Reads elsewhere cannot race, and are most of what a shader does."""
     ranges: dict[int, list[tuple[int, int]]] = {index: [] for index in dispatch.written}
     for buffer in dispatch.buffers:
         if buffer.size and dispatch.is_written(buffer):

@@ -48,7 +48,7 @@ class Accessors:
                 self.other[units[chosen]] = candidates[chosen]
 
     def split(self, parts: int) -> None:
-        """Only the pages that have been used take memory."""
+        """Divides each unit into parts. Only the pages that have been used take memory."""
         self._units *= parts
         if not vars(self).keys() & {"latest", "other"}:
             return
@@ -59,7 +59,7 @@ class Accessors:
 
 
 class History:
-    """In units as large as the accesses so far allow, which keeps it small."""
+    """The latest accesses to a memory, in units as large as those so far allow, which keeps it small."""
 
     def __init__(self, size: int) -> None:
         self.unit = 0

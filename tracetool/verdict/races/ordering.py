@@ -40,7 +40,7 @@ class _Passed:
         self.ordered, self._arrived, self._waited, self._fenced = np.zeros((4, *shape), np.int64)
 
     def note(self, barrier: Barrier, now: int, *, waits: bool, fences: bool) -> None:
-        """It takes a control barrier and a memory barrier. Shaders write them as one, or as two in either order."""
+        """Notes a barrier. Ordering takes a control and a memory barrier, written as one, or as two in either order."""
         where = barrier.active.any(axis=self._axes, keepdims=True)
         if waits and fences and not barrier.half:
             np.copyto(self.ordered, now, where=where)
@@ -104,7 +104,7 @@ class Ordering:
         return found
 
     def distance(self, earlier: Array, later: Array) -> Array:
-        """For pairs of stamps, of which the later one is of this batch."""
+        """How far apart the accesses of each pair of stamps are. The later one is of this batch."""
         size = self.batch.subgroup_size
         time, theirs, ours = times_of(earlier), lanes_of(earlier), lanes_of(later)
         group, subgroup = ours // self.group_lanes, ours // size

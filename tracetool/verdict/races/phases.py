@@ -22,7 +22,7 @@ _MOST_ACCESSES = 2048
 
 
 class Phases:
-    """Of one shared variable in one batch."""
+    """The phases between barriers, of one shared variable in one batch."""
 
     _place: Tree | None
     """After the accesses that have been followed. None once the rest of the phase has to be examined."""

@@ -43,7 +43,7 @@ def with_axis(triple: Triple, axis: int, value: int) -> Triple:
 
 
 def box_of(dispatch: Dispatch, base: Triple, groups: Triple) -> Dispatch | None:
-    """Only these workgroups, which still see the whole dispatch's NumWorkgroups. Instructions keep their order."""
+    """The dispatch with only these workgroups, which see the whole one's NumWorkgroups. No instruction moves."""
     assert dispatch.kernel
     module = dispatch.kernel.shader.module
     frozen = module if groups == dispatch.groups else _with_group_count(module, dispatch.groups, groups)

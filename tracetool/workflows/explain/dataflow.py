@@ -167,7 +167,7 @@ class Dataflow(Storage):
             yield from ((id, self.operand(id, node, path, lane)) for lane in lanes for path in paths)
 
     def value_operands(self, time: int) -> list[int]:
-        """Without scopes, functions, labels and types."""
+        """An instruction's operands, without scopes, functions, labels and types."""
         module, each = self.tape.module, self.tape.at(time)
         pairs = zip(each.operands, module.operand_kinds(each), strict=True)
         definitions = (module.definition(word) for word, kind in pairs if kind == "IdRef")

@@ -116,7 +116,7 @@ class DepartureSearch:
         return _Goal(lead, horizon, needed | probes.milestones, tuple(inputs), True)
 
     def _branches_between(self, stray: Stray) -> list[int]:
-        """Those, and the barriers, between the invocation's last right record and its first wrong one."""
+        """The branches and barriers between the invocation's last right record and its first wrong one."""
         times = self._probes.stops
         between = times[bisect_right(times, stray.good) : bisect_left(times, stray.bad)]
         return list(
@@ -124,7 +124,7 @@ class DepartureSearch:
         )
 
     def _checkpoints(self, branches: list[int], stray: Stray) -> list[int]:
-        """Those of outer loops first. An invocation that stops most likely waits at a barrier."""
+        """The branches to probe, those of outer loops first. An invocation that stops most likely is at a barrier."""
         barriers = [each for each in branches if stray.has_stopped and each not in self._probes.ends]
         return self._affordable([*self._with_block_ends(barriers), *sorted(branches, key=self._probes.copies)])
 
@@ -148,7 +148,7 @@ class DepartureSearch:
         return found
 
     def _readings(self, goal: _Goal) -> Iterator[Reading]:
-        """With many probes first. Where those hide the fault, with ever fewer."""
+        """Readings of the device, with many probes first. Where those hide the fault, with ever fewer."""
         sample = self._sample(goal)
         is_near = len(self._suspects(goal)) <= len(sample) + 2 * len(goal.needed)
         light = frozenset(each for each in goal.needed if each.kind == "value" or self._is_lead(each, goal))
@@ -308,7 +308,7 @@ class DepartureSearch:
         return any(each.region.memory is not None for each in self._tape.accesses.get(lead.node.time, ()))
 
     def _later_stores(self, goal: _Goal, lead: Wrong) -> list[int]:
-        """Those that the tape has after a load and before the next barrier. A device may run them before it."""
+        """The stores that the tape has between a load and the next barrier. A device may run them before the load."""
         stores = (each for each in goal.inputs if self._dependences.writes(each))
         return [each for each in stores if (self._tape.first_after([each], lead.node.time) or math.inf) <= goal.horizon]
 

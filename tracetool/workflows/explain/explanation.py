@@ -38,7 +38,7 @@ def explain(
     run: RunOptions | None = None,
     status: Status = quiet,
 ) -> Explanation:
-    """Without a device, or with the reference, it explains the recording, and looks for no departure.
+    """Explains an element. Without a device, or with the reference, that is of the recording, with no departure.
 
     With `instruction`, it lists that instruction's values in one invocation instead.
     """

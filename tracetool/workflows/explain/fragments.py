@@ -47,7 +47,7 @@ class _Asker(BufferAdder):
 def device_layout(
     dispatch: Dispatch, subgroup_size: int, device: Device, run: RunOptions, *, with_code: bool
 ) -> DeviceLayout | None:
-    """For the matrices whose elements the shader indexes. None if the reference cannot do as the device does.
+    """The device's layout of the matrices whose elements the shader indexes. None if the reference cannot copy it.
 
     `with_code` keeps the shader's own code, which may decide the layout, and takes far longer to compile.
     """

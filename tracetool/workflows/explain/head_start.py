@@ -37,7 +37,7 @@ class HeadStart(NamedTuple):
 
 
 def head_start(dispatch: Dispatch, buffer: Buffer | None, device: Device, run: RunOptions, status: Status) -> HeadStart:
-    """With `buffer`, only its elements count as wrong."""
+    """Runs the dispatch on the device and the reference at once. With `buffer`, only its elements count as wrong."""
     kernel = dispatch.kernel
     is_large = 0 not in dispatch.groups and sum(each.size for each in dispatch.memories) > _SMALL
     if not (is_large and kernel and dispatch.reflection and not dispatch.unsupported):

@@ -116,7 +116,7 @@ class BufferAdder(Rewriter):
         return self.emit("OpAccessChain", self.pointer_type("StorageBuffer", type), buffer, self.constant(0), index)
 
     def words_of(self, value: int, type: types.Type) -> list[int]:
-        """Of a scalar or a Boolean, with zeros above its bits."""
+        """The words of a scalar or a Boolean, with zeros above its bits."""
         if isinstance(type, types.Bool):
             return [self.select(value, self.constant(1), self.constant(0))]
         element = element_of(type)
@@ -129,7 +129,7 @@ class BufferAdder(Rewriter):
 
 
 class Instrumenter(BufferAdder):
-    """Its buffers are the cursors that each invocation starts with, the records, and the matrices."""
+    """Adds probes. Its buffers are the cursors that each invocation starts with, the records, and the matrices."""
 
     def __init__(self, dispatch: Dispatch, module: Module, lanes: int, plan: LogPlan) -> None:
         super().__init__(dispatch, module, lanes)

@@ -107,7 +107,7 @@ class OnDevice:
         return element.bits_in(outputs.get(element.view.memory, self.dispatch.memories[element.view.memory].before))
 
     def _from_others(self, own: Trial | None, element: Element) -> Trial | None:
-        """For an element that its own workgroup gets right by itself: another may store there, or all must run."""
+        """The trial for an element that its own workgroup gets right: another may store there, or all must run."""
         group = self._overwriter(element)
         if group and not (own and own.tape.group == group):
             other = self.trial(group)

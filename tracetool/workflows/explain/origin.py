@@ -77,7 +77,7 @@ class OriginSearch:
         """Of the workgroup that writes the element."""
 
     def run(self, index: int, memory: int, byte: int, type: ElementType, tape: Tape | None = None) -> Ending:
-        """For the element at that byte after the dispatch. `tape` is that of the workgroup which writes it."""
+        """Follows back the element at that byte after the dispatch. `tape` is that of the workgroup which writes it."""
         self._type = type
         # The last byte has a float's exponent, which tells a NaN.
         self._leads = [_Lead(index, -1, memory, byte + type.size - 1, (), None)]

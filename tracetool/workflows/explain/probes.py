@@ -87,7 +87,7 @@ class Probes:
 
     @cached_property
     def hashed(self) -> frozenset[int]:
-        """Those of them that a branch chooses, but for where its ways meet again. They settle all the others."""
+        """The followed blocks that a branch chooses, but for where its ways meet again. They settle all the others."""
         dependences, chosen = self._dependences, set[int]()
         merges = {merge.merge_block for label in self.followed if (merge := dependences.merge_of(label))}
         for label in self.followed:
@@ -152,12 +152,12 @@ class Probes:
         )
 
     def short_loops(self, probes: Iterable[Probe]) -> frozenset[int]:
-        """Those that a driver may unroll unasked, until these probes make them too long for that."""
+        """The loops that a driver may unroll unasked, until these probes make them too long for that."""
         loops = (loop for probe in probes for loop in self._loops(probe.position))
         return frozenset(header for header, control, turns in loops if not control and turns <= _MOST_UNROLLED_TURNS)
 
     def _loops(self, position: int) -> Iterator[tuple[int, int, int]]:
-        """Those around an instruction: the header, the loop control, and the usual number of turns."""
+        """The loops around an instruction: the header, the loop control, and the usual number of turns."""
         dependences = self._dependences
         for header in dependences.constructs[dependences.block_of[position]]:
             merge = dependences.merge_of(header)

@@ -191,7 +191,7 @@ class Log:
         return np.asarray(valid)
 
     def _matrices(self, log: Array, type: types.CooperativeMatrix, places: Array) -> Array:
-        """By event and owner."""
+        """The logged matrices, by event and owner."""
         owners = np.arange(self._subgroups) if type.scope == "subgroup" else np.array([self._subgroups])
         steps = places[:, :: self._tape.holders(type), None] + np.arange(type.rows * row_words(type))
         words = np.ascontiguousarray(log[owners[:, None], np.minimum(steps, log.shape[1] - 1)])
@@ -274,7 +274,7 @@ class Log:
             start, count = start + count, min(2 * count, 512)
 
     def _outside(self, element: ElementType, planes: list[Array], bits: Array) -> Array:
-        """By the rules for outputs. What is unpredictable for any reason passes."""
+        """Marks the bits outside their bounds, as for outputs. What is unpredictable for any reason passes."""
         data, low, high, kinds = (each.reshape(-1).view(np.uint8) for each in planes[:-1])
         whole = self._tape.evaluation
         evaluation = Evaluation(

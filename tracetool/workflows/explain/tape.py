@@ -159,7 +159,7 @@ class Tape(Observer):
         return array[0, 0, 0, row if array.shape[3] > 1 else 0, column if array.shape[4] > 1 else 0]
 
     def by_lane(self, array: Array, time: int = -1) -> Array:
-        """With one axis for all lanes."""
+        """The array with one axis for all lanes."""
         shape, rest = self.shape(time), array.shape[_AXES:]
         whole = array if array.shape[:_AXES] == shape else np.broadcast_to(array, shape + rest)
         return whole.reshape(-1, *rest)
@@ -199,7 +199,7 @@ class Tape(Observer):
         return id, None if position is None else self.last([position], time, lane)
 
     def operand(self, id: int, time: int, lane: int) -> Any:
-        """Its value over all lanes, of which only this one's is sure to be what the instruction used."""
+        """An operand's value over all lanes, of which only this one's is sure to be what the instruction used."""
         id, made = self.definition(id, time, lane)
         return self.constants.get(id) if made is None else self.results[made]
 

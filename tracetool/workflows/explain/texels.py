@@ -20,7 +20,7 @@ def written(access: Access, byte: int) -> Path:
 
 
 def copied(tape: Tape, time: int, path: Path, texels: Sequence[Tap]) -> Tap | None:
-    """Among the texels that an instruction read: the last byte of the component that its result's scalar copies."""
+    """The last byte of the component that a scalar of the result copies, among the texels that were read."""
     instruction, index = tape.at(time), path[0] if path else 0
     if "Dref" in instruction.op or not texels:
         return None

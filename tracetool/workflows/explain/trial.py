@@ -126,7 +126,7 @@ class Trial:
         return examine(self.alone, self.baseline, self.run.timeout, self.tape.evaluation, other_layouts=other_layouts)
 
     def use_whole(self, execution: Execution, element: Element) -> None:
-        """For a fault that needs the other workgroups."""
+        """Runs the whole dispatch from now on, for a fault that needs the other workgroups."""
         self.forms, self.alone, self.baseline = [Form(self.whole)], None, execution
         self._look_for(element)
         if (light := light_form(self.whole, self.tape)) and not isinstance(self.execute(light.dispatch), str):

@@ -29,7 +29,7 @@ def lane_of(tape: Tape, local: Triple) -> int:
 
 
 def values_of(tape: Tape, trial: Trial | None, index: int, wanted: str, lane: int) -> tuple[Values, list[str]]:
-    """With notes on what the device does not show."""
+    """An instruction's values in one lane, with notes on what the device does not show."""
     flow, notes = Dataflow(tape), []
     positions = _positions(tape, wanted)
     ran = sorted(time for each in positions for time in tape.times[each])

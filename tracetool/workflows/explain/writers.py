@@ -27,7 +27,7 @@ def first_wrong_byte(buffers: Iterable[BufferResult]) -> tuple[int, int] | None:
 
 
 def writing_group(dispatch: Dispatch, memory: int, byte: int, settings: Settings) -> Triple | None:
-    """Only the code that decides where the shader stores is run. A lone workgroup is given without a run."""
+    """The workgroup that stores to a byte. Only the code that decides addresses is run, and none for a lone one."""
     if memory not in dispatch.written or 0 in dispatch.groups or not dispatch.kernel:
         return None
     if dispatch.groups == (1, 1, 1):

@@ -44,7 +44,7 @@ def _invented(search: Search, sliced: Dispatch) -> frozenset[int]:
 
 
 def _slices(dispatch: Dispatch, trial: Trial, departure: Departure) -> Iterator[Dispatch]:
-    """Without the barriers that the values do not need, and then with them."""
+    """The shader cut down to the departure: without the barriers that the values do not need, then with them."""
     tape = trial.tape
     probes, position = Probes(tape, True, False), departure.instruction.position
     departing = tape.module.instructions[position]

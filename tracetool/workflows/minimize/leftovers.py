@@ -46,7 +46,7 @@ def leftovers_of(candidate: Candidate, failure: Failure) -> Leftovers:
 
 
 def state_lines(dispatch: Dispatch, *, is_original_shader: bool) -> list[str]:
-    """On all that a dispatch holds besides the contents of its buffers."""
+    """Lines that describe all that a dispatch holds besides the contents of its buffers."""
     lines = []
     if kernel := dispatch.kernel:
         what = "the original's code" if is_original_shader else "what is left of the original's code"

@@ -24,7 +24,7 @@ _GRAIN = 32
 
 
 def drop_unused(dispatch: Dispatch) -> Dispatch:
-    """Without the buffers that the shader does not use. A memory that nothing reaches is left, empty, in its place."""
+    """Drops the buffers that the shader does not use. A memory that nothing reaches is left, empty, in its place."""
     reflection = dispatch.reflection
     if reflection is None:
         return dispatch
@@ -134,7 +134,7 @@ def _shortened_buffer(dispatch: Dispatch, buffer: Buffer, touched: Mask) -> Buff
 
 
 def _cropped(dispatch: Dispatch, buffer: Buffer, view: ImageView, end: int) -> Buffer:
-    """Without its last layers, slices or rows. Views of one image must stay that, so those are left whole."""
+    """Drops an image's last layers, slices or rows. Views of one image must stay that, so those are left whole."""
     is_shared = sum(each.memory == buffer.memory for each in dispatch.buffers) > 1
     if is_shared or not (shape := view.shape) or view.type.startswith("cube") or view.format.is_compressed:
         return buffer

@@ -84,7 +84,7 @@ class Oracle:
 
     @cached_property
     def evaluation(self) -> Evaluation | None:
-        """Of the original, if it has wrong outputs."""
+        """The reference's run of the original, if that has wrong outputs."""
         failure = self.failure
         if failure.checked.verdict != "mismatch" or not failure.outputs:
             return None
@@ -92,7 +92,7 @@ class Oracle:
 
     @cached_property
     def examination(self) -> Examination | None:
-        """Of those outputs, whose verdict has already allowed for other matrix layouts."""
+        """The comparison of those outputs, whose verdict has already allowed for other matrix layouts."""
         if self.evaluation is None:
             return None
         return self.examine(self.failure.dispatch, self.failure.outputs, replace(self.evaluation, uses_layout=False))

@@ -85,7 +85,7 @@ def leftovers_of_run(cut: CutRun) -> Leftovers:
 
 
 def _public_events(run: Run, shown: set[int], kept: Sequence[int]) -> Iterator[Event]:
-    """Up to the last one that is shown. Other commands leave only which bytes they wrote, of those that matter."""
+    """The events up to the last that is shown. Other commands leave only which of the relevant bytes they wrote."""
     resources, numbers = run.writers.resources, count()
     places = [resources.locate(each.source) for at in shown if isinstance(each := run.events[at], events.Copy)]
     for index in kept:
@@ -184,7 +184,7 @@ class _Search:
         return isinstance(event, events.BindResource) and any(each.resource == event.resource for each in buffers)
 
     def _run(self, number: int, dispatch: Dispatch) -> tuple[Dispatch, Facts]:
-        """With the reference's outputs, which give away no more than the inputs do."""
+        """Checks a dispatch, and gives it the reference's outputs, which give away no more than the inputs do."""
         bare = dispatch.with_recording({}, None)
         timeout = self._timeouts.get(number, self._timeout)
         inspection = inspect(bare, timeout=timeout, subgroup_size=self._sizes[number], follow_loops=False)

@@ -118,14 +118,14 @@ def _statements(module: Module) -> list[int]:
 
 
 def _try_passes(search: Search, *passes: str, module: Module | None = None) -> bool:
-    """On `module`, or else on the best shader."""
+    """Tries spirv-opt's passes on `module`, or else on the best shader."""
     best = _kernel(search).shader
     code = _optimized(module or best.module, passes, search.remaining)
     return 0 < len(code) < len(best.code) and _try_code(search, code)
 
 
 def _optimized(module: Module, passes: Sequence[str], seconds: float) -> bytes:
-    """Nothing, if spirv-opt fails."""
+    """The module's code after spirv-opt's passes. It is empty if spirv-opt fails."""
     # spirv-opt leaves a module alone if it has an extension that is not on a list. It is safe to hide them here, since
     # the result is validated and run.
     bare = Module(module.header, tuple(each for each in module.instructions if each.op != "OpExtension")).to_bytes()

@@ -75,7 +75,10 @@ def minimize(
     options: MinimizeOptions | None = None,
     status: Status = quiet,
 ) -> Minimized:
-    """Without a device, or with the reference, only the recording can fail. KeyboardInterrupt ends the search."""
+    """Finds a failure and shrinks it. KeyboardInterrupt ends the search.
+
+    Without a device, or with the reference, only the recording can fail.
+    """
     survey, minimized = find_and_minimize(trace, device, dispatches, options, status)
     if minimized:
         return minimized

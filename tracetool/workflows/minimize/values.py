@@ -35,7 +35,7 @@ def _packed_whole_numbers(type: ElementType, count: int, random: Generator) -> N
 
 
 def _noise(type: ElementType, count: int, random: Generator) -> NDArray[Any]:
-    """For faults that need rounding, or every bit, to show."""
+    """Random floats, for faults that need rounding, or every bit, to show."""
     if type.kind != "float":
         type, count = _HALF, -(-count * type.size // 2)
     return (random.standard_normal(count, np.float32) / 4).astype(type.dtype)
@@ -59,7 +59,7 @@ def replace_values(search: Search) -> None:
 
 
 def zero_pieces(search: Search) -> None:
-    """In what could not be replaced, finds the few values that the failure needs. The pieces halve in each round."""
+    """Zeroes all but the few values that the failure needs, in what could not be replaced. Pieces halve each round."""
     pieces = [(index, 0, memory.size) for index, memory in enumerate(search.dispatch.memories)]
     pieces = [piece for piece in pieces if piece[0] not in search.best.invented]
     pointers = pointer_bytes(search.dispatch)
