@@ -1,4 +1,4 @@
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -92,7 +92,7 @@ def _kernel_row(number: int, kernel: "KernelInfo") -> tuple[object, ...]:
     )
 
 
-@cache
+@lru_cache(4096)
 def _buffer_text(buffer: "BufferInfo") -> str:
     slot = f"{buffer.set}.{buffer.binding}" if buffer.set else str(buffer.binding)
     if buffer.element:

@@ -11,6 +11,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, msgpack
+from msgspec.structs import force_setattr
 
 from tracetool.errors import TraceError
 from tracetool.trace import limits
@@ -37,6 +38,8 @@ from tracetool.trace.timeline import check_event
 from tracetool.trace.validity import InvalidDispatchError, check_dispatch
 
 T = TypeVar("T")
+Extents = tuple[list[tuple[int | None, int]], list[tuple[int, int]]]
+"""The address and size of each memory, and the offset and size of each buffer."""
 
 _KEPT_FORMS = 4096
 _LARGE_FORM = 4096
@@ -125,6 +128,26 @@ def _digest(data: Data | None) -> bytes | None:
     return bytes.fromhex(data.key) if isinstance(data, Blob) else None
 
 
+def _without_extents(encoded: bytes) -> tuple[Extents, bytes]:
+    """Takes a form apart. The rest still tells which memories have an address, and which buffers hold whole words."""
+    form = _FORM.decode(encoded)
+    memories, buffers = [], []
+    for memory in form.entry.memory or ():
+        if memory.size is None:
+            raise TraceError("its record is damaged")
+        memories.append((memory.address, memory.size))
+        force_setattr(memory, "size", None if memory.address is None else 0)
+        force_setattr(memory, "address", None)
+    for buffer in form.entry.buffers or ():
+        if buffer.size is None or buffer.memory is None:
+            raise TraceError("its record is damaged")
+        buffers.append((buffer.offset, buffer.size))
+        force_setattr(buffer, "size", 0 if buffer.size % 4 else None)
+        force_setattr(buffer, "offset", 0)
+        force_setattr(buffer, "shape", None)
+    return (memories, buffers), encode(form)
+
+
 def _cached_by_form(function: Callable[[bytes], T]) -> Callable[[bytes], T]:
     """Few of the large forms are kept, since one may have thousands of descriptors."""
     small, large = lru_cache(_KEPT_FORMS)(function), lru_cache(4)(function)
@@ -148,14 +171,25 @@ class StoredDispatches(LazyDispatches):
         super().__init__(len(self._table), lru_cache(_KEPT_DISPATCHES)(self._dispatch), chained)
 
     def outlines(
-        self, indices: Iterable[int], describe: Callable[[Dispatch], T]
+        self, indices: Iterable[int], describe: Callable[[Dispatch], T], moved: Callable[[T, Extents], T]
     ) -> Iterator[tuple[str, tuple[int, int, int], Kernel | None, T]]:
-        """The name, groups and kernel of each dispatch, and `describe` of its form. Far quicker than reading it all."""
+        """The name, groups and kernel of each dispatch, and `describe` of its form. Far quicker than reading it all.
+
+        A form that differs from an earlier one only in its extents is not read and checked. It gets `moved` of the
+        earlier description.
+        """
+        earlier: dict[bytes, tuple[Kernel | None, T]] = {}
 
         @_cached_by_form
         def described(encoded: bytes) -> tuple[Kernel | None, T]:
+            extents, rest = _without_extents(encoded)
+            if known := earlier.get(rest):
+                return known[0], moved(known[1], extents)
             form = self._read_form(encoded)
-            return form.kernel, describe(form)
+            if len(earlier) >= _KEPT_FORMS or len(rest) >= _LARGE_FORM:
+                earlier.clear()
+            known = earlier[rest] = form.kernel, describe(form)
+            return known
 
         for index in indices:
             try:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec import Struct, structs
 
 from tracetool.trace.model import Buffer, Dispatch, FailureKind, Kernel, Recorder, Trace
-from tracetool.trace.records import StoredDispatches
+from tracetool.trace.records import Extents, StoredDispatches
 from tracetool.workflows.naming import Constant, FieldValue, constants_of, name_of, push_constants_of, uniforms_of
 from tracetool.workflows.selection import Progress, Selection, select
 from tracetool.workflows.values import BufferValues, Mark, ValueWatcher
@@ -15,7 +15,7 @@ from tracetool.workflows.values import BufferValues, Mark, ValueWatcher
 _ACCESS = {(False, False): "unused", (True, False): "read", (False, True): "write", (True, True): "read-write"}
 
 
-class BufferInfo(Struct, frozen=True, omit_defaults=True):
+class BufferInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     set: int
     binding: int
     element: int
@@ -164,7 +164,7 @@ def _outlines(
 ) -> Iterator[tuple[str, tuple[int, int, int], Kernel | None, DispatchInfo]]:
     """Most dispatches of a long trace differ from some other only in name, groups and data, and share a description."""
     if isinstance(trace.dispatches, StoredDispatches):
-        yield from trace.dispatches.outlines(indices, describe)
+        yield from trace.dispatches.outlines(indices, describe, _moved)
         return
     for dispatch in map(trace.dispatches.__getitem__, indices):
         yield dispatch.name, dispatch.groups, dispatch.kernel, describe(dispatch)
@@ -209,6 +209,18 @@ def _dispatch(dispatch: Dispatch, kernel: int | None) -> DispatchInfo:
     ]
     failure = (dispatch.failure, None if dispatch.failure is None else dispatch.failure_kind)
     return DispatchInfo(0, dispatch.name, dispatch.groups, kernel, buffers, addressed, dispatch.unsupported, *failure)
+
+
+def _moved(like: DispatchInfo, extents: Extents) -> DispatchInfo:
+    memories, ranges = extents
+    buffers = [
+        structs.replace(each, offset=at, size=size) for each, (at, size) in zip(like.buffers, ranges, strict=True)
+    ]
+    addressed = like.addressed and [
+        structs.replace(each, address=hex(memories[each.memory][0] or 0), size=memories[each.memory][1])
+        for each in like.addressed
+    ]
+    return structs.replace(like, buffers=buffers, addressed=addressed)
 
 
 def _detail(dispatch: Dispatch) -> DispatchDetail:
