@@ -46,7 +46,7 @@ name_option = click.option(
 )
 @click.option("--all", "keep_all", is_flag=True, help="Write every case to the folder, whatever its verdict.")
 @options.force_option
-@click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Driver processes.  [default: up to 8]")
+@click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: up to 8]")
 @click.option("--junit", type=options.PATH, metavar="FILE", help="Write a JUnit XML report.")
 @options.timeout_option
 @options.json_option
@@ -101,7 +101,7 @@ def command(
             description = f"A case of the suite's {case.family} family. The expected values are NumPy's."
             return folder.keep(f"{case.family}.{case.name}", dispatch, description)
 
-        jobs = jobs or driver_processes(opened, sum(entry.case is not None for entry in entries))
+        jobs = jobs or driver_processes(sum(entry.case is not None for entry in entries))
         twins = [stack.enter_context(open_device(device)) for _ in range(jobs - 1)]
         run = RunOptions(timeout, native=not lower)
         with progress_bar("Testing", len(entries)) as advance:

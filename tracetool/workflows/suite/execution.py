@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import islice, tee
 
 from tracetool.devices.base import Device, Execution, RunOptions
+from tracetool.trace.model import Dispatch
 from tracetool.workflows.pool import Pool, default_jobs
 from tracetool.workflows.suite.case import PreparedCase, SuiteCase, prepare, shader_of
 
@@ -15,10 +18,8 @@ _CASES_PER_PROCESS = 24
 CaseRun = tuple[PreparedCase, Execution]
 
 
-def driver_processes(device: Device, cases: int) -> int:
-    """A driver compiles one pipeline at a time, so each core needs a process of its own. The reference has none."""
-    if device.info.kind == "reference":
-        return 1
+def driver_processes(cases: int) -> int:
+    """A driver compiles one pipeline at a time, and the reference holds the interpreter, so each core needs one."""
     return min(default_jobs(cases, tasks_per_job=_CASES_PER_PROCESS), _MOST_PROCESSES)
 
 
@@ -40,17 +41,24 @@ def compiling(cases: Sequence[SuiteCase]) -> Iterator[Callable[[SuiteCase], Prep
 
 def run_cases(devices: Sequence[Device], cases: Sequence[SuiteCase], run: RunOptions) -> Iterator[CaseRun]:
     """Runs the cases in order. The devices are one device, opened several times."""
-
-    def run_batch(batch: list[PreparedCase], device: Device) -> list[CaseRun]:
-        return list(zip(batch, device.run_all([each.dispatch for each in batch], run), strict=True))
-
-    with compiling(cases) as prepare_case, Pool.of_devices(devices) as pool:
-        batches = (list(map(prepare_case, cases[start : start + _BATCH])) for start in range(0, len(cases), _BATCH))
-        runs = (each for done in pool.map(run_batch, batches) for each in done)
-        if len(devices) == 1 or devices[0].info.kind == "cpu":
+    kind, run_batch = devices[0].info.kind, partial(_run_batch, run)
+    if kind == "reference":
+        pool, run_batch = Pool.of_processes(len(devices)), partial(run_batch, device=devices[0])
+    else:
+        pool = Pool.of_devices(devices)
+    with pool, compiling(cases) as prepare_case:
+        to_run, prepared = tee(map(prepare_case, cases))
+        batches = iter(lambda: [each.dispatch for each in islice(to_run, _BATCH)], [])
+        executions = (each for done in pool.map(run_batch, batches) for each in done)
+        runs = ((next(prepared), execution) for execution in executions)
+        if len(devices) == 1 or kind in ("cpu", "reference"):
             yield from runs
         else:
             yield from ((case, _rerun_alone(devices[0], case, execution, run)) for case, execution in list(runs))
+
+
+def _run_batch(run: RunOptions, dispatches: list[Dispatch], device: Device) -> list[Execution]:
+    return list(device.run_all(dispatches, run))
 
 
 def _rerun_alone(device: Device, case: PreparedCase, shared: Execution, run: RunOptions) -> Execution:
