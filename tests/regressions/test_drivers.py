@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support import ROOT, tracetool
-from systems import LIBRARY_ENDING, linux_only, press_ctrl_c, start_as_job
+from systems import IS_WINDOWS, LIBRARY_ENDING, linux_only, press_ctrl_c, start_as_job
 from tracetool import TracetoolError, list_devices
 from tracetool.devices.drivers import named_driver
 from tracetool.devices.select import driver_environment
@@ -26,7 +26,8 @@ def test_the_list_spans_both_of_conda_forges_packages():
     named_driver("lavapipe")
     found = listing()
     assert found["lavapipe@26.2.3"] == "installed"
-    assert next(iter(found)) == "lavapipe@25.0.2" and {"lavapipe@25.3.5", "lavapipe@26.1.6"} < set(found)
+    assert next(iter(found)) == ("lavapipe@25.0.5" if IS_WINDOWS else "lavapipe@25.0.2")
+    assert {"lavapipe@25.3.5", "lavapipe@26.1.6"} < set(found)
 
 
 def test_interrupted_and_concurrent_installs_then_removal(tmp_path):
