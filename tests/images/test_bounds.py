@@ -192,6 +192,11 @@ for robust in ("images", "images2"):
     )
 
 
+WIDE_ON_A_GPU = ("gather cube", "min", "max", "fetch BC5_UNORM_BLOCK", "filter B10G11R11_UFLOAT_PACK32")
+"""An H100 stays within their bounds, but too far from the reference for a `match`: it rounds a texel's small weight to
+0, its decoder is 2% off, or a texel beside the sample is many times as large."""
+
+
 def assert_within_bounds(device, name):
     dispatch = CASES[name]()
     execution = device.run(dispatch, RunOptions())
@@ -203,6 +208,7 @@ def assert_within_bounds(device, name):
         assert judgement.verdict != "mismatch", judgement
         # Between two texels or levels a device may pick either, and NaN has no code. An unknown one has wider bounds.
         may_choose = any(word in name for word in ("edges", "gradient", "extremes")) or not recorder
+        may_choose |= name in WIDE_ON_A_GPU and device.info.kind != "cpu"
         assert judgement.verdict in ("identical", "match") or (may_choose and "bound" in judgement.reason), judgement
 
 

@@ -27,8 +27,17 @@ def on_cube(direction: Sequence[Interval]) -> tuple[Array, list[Span]]:
 
 
 def cube_gradient(face: Array, direction: Sequence[Interval], gradient: Sequence[Interval]) -> list[Interval]:
+    """A device may take the derivative, or the difference to the direction one whole gradient further."""
     (s, t, major), (ds, dt, change) = _turned(face, direction), _turned(face, gradient)
-    return [(moved - along / major * change) / major * 0.5 for along, moved in ((s, ds), (t, dt))]
+    exact = [(moved - along / major * change) / major * 0.5 for along, moved in ((s, ds), (t, dt))]
+    if not major.rules.bounds:
+        return exact
+    ratio = major.center / np.maximum(np.abs(major.center + change.center), major.center * 2.0**-20)
+    ends = [(each.low, each.high, each.low * ratio, each.high * ratio) for each in exact]
+    return [
+        Interval(each.rules, each.center, reduce(np.minimum, four), reduce(np.maximum, four))
+        for each, four in zip(exact, ends, strict=True)
+    ]
 
 
 def lod_of(gradients: Sequence[Sequence[Interval]], extent: Sequence[int], bounds: bool) -> Span:

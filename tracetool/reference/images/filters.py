@@ -74,7 +74,8 @@ class Taps:
         """Where a device's may."""
         return np.asarray((self.position.low < tap + 1) & (self.position.high > tap - 1))
 
-    def apply(self, colors: Sequence[Color], reduction: Reduction, bounds: bool) -> Color:
+    def apply(self, colors: Sequence[Color], reduction: Reduction, bounds: bool, least_weight: float) -> Color:
+        """A texel with less than `least_weight` along this axis may have none in the whole filter."""
         if len(colors) == 1:
             return colors[0]
         if self.is_linear and reduction == "weighted-average":
@@ -89,7 +90,7 @@ class Taps:
         if not bounds:
             return found
         if self.is_linear:
-            return self._extreme(found, colors, reduction)
+            return self._extreme(found, colors, reduction, least_weight)
         for tap, color in enumerate(colors):
             found = found.including(color, self.reaches(tap) & ~self.weighs(tap))
         return found
@@ -113,11 +114,12 @@ class Taps:
             found = found.including(color, (self.position.low < tap) & (tap < self.position.high))
         return found
 
-    def _extreme(self, found: Color, colors: Sequence[Color], reduction: Reduction) -> Color:
-        """Any tap in reach may count, and those do that have a weight wherever the position is."""
+    def _extreme(self, found: Color, colors: Sequence[Color], reduction: Reduction, least_weight: float) -> Color:
+        """Any tap in reach may count, and those do that have enough weight wherever the position is."""
         for tap, color in enumerate(colors):
             found = found.including(color, self.reaches(tap))
-        counted = [(self.position.low > tap - 1) & (self.position.high < tap + 1) for tap in range(self.count)]
+        reach, (_, low, high) = 1 - least_weight, self.position
+        counted = [(low > tap - reach) & (high < tap + reach) for tap in range(self.count)]
         pairs = list(zip(counted, colors, strict=True))
         if reduction == "min":
             return replace(found, high=reduce(np.minimum, (np.where(at, each.high, found.high) for at, each in pairs)))

@@ -97,6 +97,16 @@ class Sample:
             return color
         return color.tainted(where * np.uint8(machine.code(self.texels.step, kind, what, machine.mask.within(where))))
 
+    @property
+    def _weight_step(self) -> float:
+        """The weights of all axes, and of the levels, may be multiplied first and then be snapped to this."""
+        return 2.0**-self.texels.machine.run.settings.hardware.sub_texel_bits
+
+    @property
+    def _least_weight(self) -> float:
+        axes = len(self.position) + (self.sampler.mipmap_mode == "linear")
+        return float(self._weight_step ** (1 / axes)) if axes > 1 else 0.0
+
     def _between_levels(self, lod: Span, filter: Filter, weighs: Array) -> Color:
         machine, levels = self.texels.machine, self.texels.view.levels
         center, low, high = level = lod.map(lambda each: np.clip(each, 0, levels - 1))
@@ -105,13 +115,13 @@ class Sample:
             nearest = np.ceil(center - 0.5)
             level = Span(nearest, np.ceil(low - 0.5), np.floor(high + 0.5) if machine.bounds else nearest)
         taps = Taps.around(level, machine.mask, is_linear=is_linear, most=levels)
-        colors = [
-            self._in_level(np.minimum(taps.first + tap, levels - 1), filter, weighs & taps.weighs(tap))
-            for tap in range(taps.count)
-        ]
-        color = taps.apply(colors, self.sampler.reduction, machine.bounds)
-        seen = [(each, taps.reaches(tap)) for tap, each in enumerate(colors)]
-        return self._rounded(color, seen, 1) if is_linear and taps.count > 1 else color
+        colors, seen = [], []
+        for tap in range(taps.count):
+            colors.append(self._in_level(np.minimum(taps.first + tap, levels - 1), filter, weighs & taps.weighs(tap)))
+            seen += [(each, reaches & taps.reaches(tap)) for each, reaches in self._seen]
+        color = taps.apply(colors, self.sampler.reduction, machine.bounds, self._least_weight)
+        axes = len(self.position) if filter == "linear" else 0
+        return self._rounded(color, seen, 1, axes) if is_linear and taps.count > 1 else color
 
     def _in_level(self, level: Array, filter: Filter, weighs: Array) -> Color:
         if filter == "cubic":
@@ -130,7 +140,7 @@ class Sample:
                 ]
         self._seen = []
         color = self._over(self._taps(position, is_linear=filter == "linear"), level, weighs)
-        return self._rounded(color, self._seen, len(position)) if filter == "linear" else color
+        return self._rounded(color, self._seen, len(position), len(position) - 1) if filter == "linear" else color
 
     def _unnormalized(self, axis: int, level: Array) -> Span:
         machine, size, position = self.texels.machine, self.texels.extent(level)[axis], self.position[axis]
@@ -167,14 +177,14 @@ class Sample:
                 for tap in range(taps.count)
             ]
             machine.run.meter.charge(work.TEXEL, sum(each.center.size for each in colors))
-            return taps.apply(colors, self.sampler.reduction, machine.bounds)
+            return taps.apply(colors, self.sampler.reduction, machine.bounds, self._least_weight)
 
         color = along(len(axes) - 1, [], weighs, EVERY_LANE.array)
         lost = reduce(np.logical_or, (each.lost for each in axes))
         return self.marked(color, lost, "has a coordinate that is not known to within a texel", "rounding")
 
-    def _rounded(self, color: Color, seen: Sequence[tuple[Color, Array]], stages: int) -> Color:
-        """Allows for the arithmetic of so many interpolations, which may be as coarse as the format."""
+    def _rounded(self, color: Color, seen: Sequence[tuple[Color, Array]], stages: int, products: int) -> Color:
+        """Allows for so many interpolations, which may be as coarse as the format, and products of weights."""
         machine, format = self.texels.machine, self.texels.view.format
         if not machine.bounds or format.is_integer:
             return color
@@ -193,9 +203,7 @@ class Sample:
             steps = [min(formats.step_of(format, each), 1 / 127) for each in formats.components_of(format)]
             error = np.maximum(self.texels.constant(steps).center, _SUMS) if self.reference is None else 1 / 255
             least = np.where(size > 0, _SUMS, 0.0)
-        # The weights of several axes may be multiplied first, and then be snapped again.
-        weights = (hull.high - hull.low) * (stages - 1) * 2.0**-machine.run.settings.hardware.sub_texel_bits
-        color = color.widened(stages * error + weights)
+        color = color.widened(stages * error + (hull.high - hull.low) * products * self._weight_step)
         # A weight of zero may meet an infinity.
         unknown = np.where(np.isfinite(size), 0.0, np.nan)
         low, high = np.maximum(color.low, hull.low - least), np.minimum(color.high, hull.high + least)
