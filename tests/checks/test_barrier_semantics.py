@@ -103,3 +103,12 @@ def test_the_plain_load_that_starts_a_compare_and_swap_loop_is_no_finding():
     words = counting(8, np.uint32)
     result = checked(dispatch(body, words, words[:1] * 0, types=("uint", "uint"), sharing="coherent"))
     assert not result.findings and "atomics" in result.notes[0]
+
+
+@pytest.mark.parametrize(("scope", "blame"), [("Workgroup", "undetermined"), ("Device", "driver")])
+def test_workgroups_that_meet_at_an_atomic_of_a_narrow_scope_accuse_no_driver(scope, blame):
+    words = counting(8, np.uint32)
+    work = dispatch(
+        f"atomicAdd(b[0], 1, gl_Scope{scope}, 0, 0);", words, words[:1] * 0, types=("uint", "uint"), groups=2
+    )
+    assert checked(work.with_recording({1: InMemory(np.uint32([8]))}, A_GPU)).blame == blame

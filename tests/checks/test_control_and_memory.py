@@ -8,6 +8,7 @@ import pytest
 
 from checks.cases import A_GPU, checked, counting, dispatch, kinds, zeros
 from spirv_tools import assembled, run_tool
+from tracetool import Trace, open_device, replay
 from tracetool.devices.base import RunOptions
 from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
@@ -77,7 +78,10 @@ def test_a_loop_that_ends(name, form):
 
 def test_waiting_for_another_invocation_is_no_proof():
     work = plain("if (L == 8) { while (b[0] == 0) {} } else if (L == 0) b[0] = 1;", lanes=16, sharing="coherent")
-    assert "endless-loop" not in kinds(checked(replace(work, recorder=A_GPU), run=RunOptions(timeout=0.05)))
+    result = checked(replace(work, recorder=A_GPU), run=RunOptions(timeout=0.05))
+    assert (result.verdict, result.findings, result.blame) == ("inconclusive", (), "undetermined")
+    with open_device("reference") as reference:
+        assert replay(Trace((work,)), reference, run=RunOptions(timeout=0.05)).verdict == "inconclusive"
 
 
 def test_a_step_that_is_0_only_with_another_subgroup_size():

@@ -91,3 +91,12 @@ def test_a_nan_that_a_maximum_skips_is_still_the_cause(value, blame):
     app = Application()
     app.compute(SOFTMAX, lambda values: values * np.nan, app.uploaded(value), app.buffer())
     assert app.findings() == [(0, "nan", blame)]
+
+
+@pytest.mark.parametrize(("store", "blame"), [("y[i + 64] = 1", "undetermined"), ("", "driver")])
+def test_a_crash_after_another_dispatchs_wild_store(store, blame):
+    app = Application()
+    app.dispatch(f"x[i]; {store}", np.copy, app.uploaded(), app.buffer(), recorder=A_GPU)
+    app.double(app.uploaded(), app.buffer())
+    app.dispatches[1] = replace(app.dispatches[1].with_recording({}, A_GPU), failure="it crashed")
+    assert check(app.trace).dispatches[1].blame == blame

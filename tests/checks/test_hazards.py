@@ -273,6 +273,13 @@ def test_memory_is_released_in_flight(ending):
         assert app.findings() == [(0, "hazard", "application")] * (not waits)
 
 
+def test_a_buffer_that_is_bound_and_not_accessed_may_be_destroyed_in_flight():
+    app = Application()
+    app.compute("i < 64 ? 1.0 : x[i]", np.ones_like, app.uploaded(), app.buffer())
+    app.add(ReleaseResource(1))
+    assert app.findings() == []
+
+
 @pytest.mark.parametrize(("element", "blame"), [(0, "application"), (63, "undetermined")])
 def test_it_takes_the_blame_only_for_what_it_reaches(element, blame):
     app = write_then_read(barrier(range=Range(Y, 16, SIZE)))

@@ -143,6 +143,23 @@ def test_a_value_in_padding(use, expression, kind):
         assert app.findings() == [] and app.result.dispatches[0].blame == "none" and "padding" in app.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("expression", "function", "is_absorbed"),
+    [
+        ("exp(x[i] - x[0])", np.exp, True),
+        ("max(x[i], -5.0)", lambda values: np.maximum(values, -5), True),
+        ("1e30 / (x[i] + 1.0)", lambda values: np.float32(1e30) / (values + 1), False),
+    ],
+)
+def test_a_mask_that_overflows_and_vanishes_in_a_later_dispatch(expression, function, is_absorbed):
+    app = Application()
+    x, y, z = app.uploaded(np.where(HALF, 0, np.finfo("f4").min)), app.buffer(), app.buffer()
+    app.compute("x[i] + x[63 - i % 32] * float(i / 32)", lambda values: values + values, x, y)
+    app.double(y, z)
+    app.compute(expression, function, z, app.buffer())
+    assert app.findings() == ([] if is_absorbed else [(0, "overflow", "shader")])
+
+
 def test_padding_that_is_read_back_is_a_result():
     app = Application()
     x, y = app.uploaded(np.where(HALF, 0, -1)), app.buffer()

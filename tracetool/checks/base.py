@@ -167,14 +167,14 @@ class RunCheck:
         reaches = bool(wrong) and not any(part - (spoiled or {}).get(n, NO_BYTES) for n, part in wrong.items())
         self.run.charges[index].append(RunCharge(Charge(finding, self.rule, reaches), frozenset(events)))
 
-    def withdraw_if_dropped(self, index: int, key: FindingKey, shortcut: Shortcut = lambda _: None) -> bool:
+    def withdraw_if_dropped(self, index: int, key: FindingKey, shortcut: Shortcut = lambda *_: None) -> bool:
         """Makes a note of a dispatch's own finding, if what that spoils reaches no result of the run."""
         facts = self.run.facts[index]
         if reaches_a_result(self.run, index, facts.spoiled[key], shortcut):
             return False
         charge = next(each for each in facts.charges if (each.finding.kind, each.finding.instruction) == key)
         self.run.withdrawn[index].add(key)
-        self.run.note(index, f"{charge.description}. No later command uses those values, as with padding")
+        self.run.note(index, f"{charge.description}. No result depends on those values, as with padding or masks")
         return True
 
 

@@ -14,7 +14,7 @@ from tracetool.verdict.blame import BlameRule
 _COHERENT = {"Coherent", "Volatile"}
 _MASKS = {"MemoryAccess", "MemoryAccess?"}
 _MOST_CALLS, _DEEPEST_CALL = 16, 4
-_WITHIN_WORKGROUP = ("Workgroup", "Subgroup", "Invocation")
+WITHIN_WORKGROUP = ("Workgroup", "Subgroup", "Invocation")
 
 
 class Coherence(Check):
@@ -63,7 +63,7 @@ def _is_coherent(module: Module, site: Site, need: str, *, is_far: bool) -> bool
         return False
     if name and f"MakePointer{need}" in flags:
         scope = module.definition(access.parameters(name)[-1])
-        if not (is_far and scope.op == "OpConstant" and grammar.name_of("Scope", scope.value) in _WITHIN_WORKGROUP):
+        if not (is_far and scope.op == "OpConstant" and grammar.name_of("Scope", scope.value) in WITHIN_WORKGROUP):
             return True
     return any(_may_have_semantics(module, each, f"Make{need}") for each in module.instructions)
 

@@ -15,8 +15,8 @@ from tracetool.trace.ordering import uses_of
 from tracetool.trace.writers import ByMemory, Resources
 from tracetool.verdict.footprint import loads_in, stores_in
 
-Shortcut = Callable[[int], ByMemory | None]
-"""For a dispatch that reads spoiled values: where it passes them on, if that is known without running it."""
+Shortcut = Callable[[int, ByMemory], ByMemory | None]
+"""For a dispatch and the spoiled bytes that it reads: where it passes them on. None: wherever they flow."""
 
 MAX_PROBES, MAX_CARRIERS = 32, 256
 """A value that is still spreading after so many runs of the reference, or dispatches, counts as reaching a result."""
@@ -35,7 +35,7 @@ class _Held:
     is_consumed: bool = False
 
 
-def reaches_a_result(run: Run, index: int, spoiled: ByMemory, shortcut: Shortcut = lambda _: None) -> bool:
+def reaches_a_result(run: Run, index: int, spoiled: ByMemory, shortcut: Shortcut = lambda *_: None) -> bool:
     """True also where the trace cannot tell. Ask once the run's events have all been seen."""
     flow = _Flow(run, shortcut)
     try:
@@ -107,7 +107,8 @@ class _Flow:
             place = dispatch.memories[memory]
             self._overwrite(place.allocation, part.shifted(place.allocation_offset))
         if read:
-            self.add_outputs(index, self._shortcut(index) or self._probe(index, read))
+            passed_on = self._shortcut(index, read)
+            self.add_outputs(index, self._probe(index, read) if passed_on is None else passed_on)
             self._carriers += 1
         if self.held and (self._carriers > MAX_CARRIERS or self._probes > MAX_PROBES or self._work > run.timeout):
             raise _ReachesResultError

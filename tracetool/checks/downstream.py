@@ -1,7 +1,7 @@
-"""Withdraws the findings that may come from the wrong result of an earlier dispatch, and not from the shader."""
+"""Spares a shader or a driver the blame for what an earlier dispatch may have caused."""
 
 from tracetool.checks.base import RunCheck
-from tracetool.checks.facts import united
+from tracetool.checks.facts import Facts, united
 from tracetool.checks.probe import is_steered_by
 from tracetool.checks.run import Run
 from tracetool.trace.byte_sets import ByteSet
@@ -18,24 +18,35 @@ class Downstream(RunCheck):
         super().__init__(run)
         self._origins: dict[int, int] = {}
         """For each dispatch that is wrong, or reads from one in here: the wrong one."""
+        self._wild: int | None = None
+        """The first dispatch that may write outside its buffers."""
 
     def step(self, position: int, event: Event) -> None:
         if not isinstance(event, Dispatched) or not (facts := self.run.facts.get(event.index)):
             return
         run, index = self.run, event.index
+        self._follow_wild_stores(index, facts)
         origin, inputs = self._wrong_inputs(index) if self._origins else (index, {})
         if inputs or facts.wrong:
             self._origins[index] = origin
         charges = [each for each in facts.charges if inputs and each.finding.invocation and each.rule.party == "shader"]
-        if not all(_is_arithmetic(each.finding) for each in charges) and not is_steered_by(
-            run.dispatch(index), facts.settings, inputs
-        ):
-            charges = [each for each in charges if _is_arithmetic(each.finding)]
+        arithmetic = [each for each in charges if _is_arithmetic(each.finding)]
+        if charges != arithmetic and facts.touches and not is_steered_by(run.dispatch(index), facts.settings, inputs):
+            charges = arithmetic
+        cause = f"Its inputs come from the wrong result of dispatch {origin}"
         if charges or (inputs and facts.evidence.loop):
-            run.downstream[index] = origin
+            run.downstream[index] = cause
         for each in charges:
             run.withdrawn[index].add((each.finding.kind, each.finding.instruction))
-            run.note(index, f"{each.description}. Its inputs come from the wrong result of dispatch {origin}")
+            run.note(index, f"{each.description}. {cause}")
+
+    def _follow_wild_stores(self, index: int, facts: Facts) -> None:
+        """Those may corrupt a driver that crashes only later. A replay retries a crash in a new process."""
+        has_failed = facts.evidence.judgement.verdict in ("crash", "timeout") and facts.evidence.device
+        if has_failed and self._wild is not None and not (facts.is_replayed or facts.evidence.loop):
+            self.run.downstream[index] = f"Dispatch {self._wild} may write out of bounds, and so corrupt the driver"
+        is_wild = any(each.finding.kind == "out-of-bounds" and not each.finding.confined for each in facts.charges)
+        self._wild = index if is_wild and self._wild is None else self._wild
 
     def _wrong_inputs(self, index: int) -> tuple[int, ByMemory]:
         """The first wrong dispatch behind this one, or else itself, and the bytes that come from any such."""

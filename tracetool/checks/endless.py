@@ -52,14 +52,14 @@ def open_loop(dispatch: Dispatch, first: ObservedRun) -> OpenLoop | None:
             "the other makes progress meanwhile, so a device may hang there, as the reference does. Bound the wait, "
             "or split the work into two dispatches."
         )
-        return OpenLoop("", False, sentence)
+        return OpenLoop("", False, sentence, is_waiting=True)
     if alone.status != "timeout":
         return None
     site, who, turns = max(looping, alone.looping or looping, key=lambda each: each.turns)
     where = location_of(dispatch.kernel.shader.module, site)
     waits = ", waiting for other invocations that need not make progress" if site in loops.waiting else ""
     description = f"{who} is still in the loop at {where} after {plural(turns, 'turn')}{waits}"
-    return OpenLoop(description, turns >= ENDLESS_TURNS)
+    return OpenLoop(description, turns >= ENDLESS_TURNS, is_waiting=site in loops.waiting)
 
 
 def _counted(fact: str, length: int) -> OpenLoop:

@@ -1,6 +1,5 @@
 """`endless-loop`: a loop that provably cannot end. A compiler may drop it, so a device that ends proves nothing."""
 
-from collections.abc import Set
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +11,7 @@ from tracetool.spirv.loops import Loop, Test, loops_of
 from tracetool.text import plural
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.waiting import are_constant, is_waiting
 
 _ORDERS = {
     "LessThan": np.less,
@@ -66,14 +66,9 @@ class EndlessLoop(Check):
             self._classify(turn, loop)
         self._check_repetition(turn, loop)
 
-    def _is_constant(self, bindings: Set[tuple[int, int]]) -> bool:
-        memories = {each.memory for each in self.dispatch.buffers if (each.set, each.binding) in bindings}
-        return not memories or memories.isdisjoint(self.dispatch.written)
-
     def _classify(self, turn: Turn, loop: Loop) -> None:
         """Notes whether a loop counts or waits. Of either, the reference itself can show only a timeout."""
-        control = loop.control
-        if not (control.state or self._is_constant(control.bindings)) if control else loop.has_atomics:
+        if is_waiting(self.dispatch, loop):
             self.waiting.add(turn.site)
         elif len(loop.tests) == 1 and (left := self._turns_left(loop.tests[0])):
             self.lengths[turn.site] = max(self.lengths.get(turn.site, 0), turn.count + left)
@@ -83,7 +78,7 @@ class EndlessLoop(Check):
         if len(steps) != 1 or op[3:] not in _ORDERS or test.comparison.id not in self._operands:
             return None
         (active, operands), (lanes, step) = self._operands[test.comparison.id], steps[0]
-        if not self._is_constant(test.bindings) or (active & ~lanes).any():
+        if not are_constant(self.dispatch, test.bindings) or (active & ~lanes).any():
             return None
         counter, bound = (
             (each.signed if op[2] == "S" else each.data).astype(np.float64)
@@ -95,7 +90,7 @@ class EndlessLoop(Check):
 
     def _check_repetition(self, turn: Turn, loop: Loop) -> None:
         control = loop.control
-        if control is None or not self._is_constant(control.bindings):
+        if control is None or not are_constant(self.dispatch, control.bindings):
             return
         values = [scalar for id in sorted(control.state) for scalar in leaves_of(turn.value_of(id))]
         if any(not isinstance(each, Value) or each.undefined is not None for each in values):
@@ -120,7 +115,7 @@ class EndlessLoop(Check):
     def _check_tests(self, turn: Turn, loop: Loop) -> None:
         stays = turn.active
         for test in loop.tests:
-            if test.comparison.id not in self._operands or not self._is_constant(test.bindings):
+            if test.comparison.id not in self._operands or not are_constant(self.dispatch, test.bindings):
                 return
             stays = stays & self._always_stays(test)
             if not stays.any():

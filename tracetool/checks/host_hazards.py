@@ -7,15 +7,17 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tracetool.checks.base import RunCheck
+from tracetool.checks.facts import united
 from tracetool.checks.hazards import RULE
 from tracetool.checks.run import Run, address_in
 from tracetool.trace import events
-from tracetool.trace.byte_sets import ByteLabels, ByteSet
+from tracetool.trace.byte_sets import NO_BYTES, ByteLabels, ByteSet
 from tracetool.trace.events import Event
+from tracetool.trace.model import Dispatch
 from tracetool.trace.scopes import Stage
 from tracetool.trace.synchronization import Operation
 from tracetool.trace.writers import Write
-from tracetool.verdict.footprint import loads_in
+from tracetool.verdict.footprint import Touches, loads_in
 
 _UNKNOWN_END = "before it had waited for"
 _WAIT = "wait for the fence or timeline semaphore of that submission first"
@@ -53,8 +55,8 @@ class HostHazards(RunCheck):
             return
         match event:
             case events.Dispatched(index):
-                self._use(position, [each.resource for each in self.run.dispatch(index).buffers if each.resource])
                 if facts := self.run.facts.get(index):
+                    self._use(position, _used_resources(self.run.dispatch(index), facts.touches or {}))
                     self._may_stray |= bool(facts.wrong) or any(each.rule.can_crash for each in facts.charges)
                     for memory, part in loads_in({} if self._may_stray else facts.touches or {}).items():
                         if self._has_host_hazard(position, index, memory, part):
@@ -155,3 +157,13 @@ class HostHazards(RunCheck):
         )
         fix = f"{_WAIT}, or give each submission in flight a range of its own"
         self.report(index, message, self.run.probe(index, {memory: part}).load, address, fix, events=shown)
+
+
+def _used_resources(dispatch: Dispatch, touches: Touches) -> list[int]:
+    """A buffer that is bound and not accessed, as in a bindless array, may be destroyed at any time."""
+    touched = united((memory, part) for (memory, _), part in touches.items())
+    return [
+        each.resource
+        for each in dispatch.buffers
+        if each.resource and touched.get(each.memory, NO_BYTES) & ByteSet.span(each.offset, each.offset + each.size)
+    ]

@@ -171,8 +171,8 @@ class FirstNan(RunCheck):
         kept = self.run.facts[index].kept.get(self.kind) if index in self.run.facts else None
         return kept if isinstance(kept, _Kept) else None
 
-    def _carried(self, index: int) -> ByMemory | None:
-        return kept.carried if (kept := self._kept(index)) else None
+    def _carried(self, index: int, *_: object) -> ByMemory | None:
+        return (kept.carried or None) if (kept := self._kept(index)) else None
 
     def _sources(self, index: int, chosen: ByMemory) -> dict[int, list[Source]]:
         dispatch, writers = self.run.dispatch(index), self.run.writers

@@ -109,12 +109,12 @@ def floats_where(
     """The floats among these bytes that pass a test. A buffer of mixed types counts as f32."""
     return united(
         (memory, _where(test, contents[memory], type, among[memory] & part))
-        for memory, part, type in _float_ranges(dispatch)
+        for memory, part, type in float_ranges(dispatch)
         if memory in among and memory in contents
     )
 
 
-def _float_ranges(dispatch: Dispatch) -> Iterator[tuple[int, ByteSet, ElementType]]:
+def float_ranges(dispatch: Dispatch) -> Iterator[tuple[int, ByteSet, ElementType]]:
     assert dispatch.kernel
     packed = packed_floats(dispatch.kernel.shader.module, dispatch.kernel.entry)
     for buffer in dispatch.buffers:

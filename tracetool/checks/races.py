@@ -1,17 +1,24 @@
 """`race`: two invocations access the same bytes, one of them writes, and no barrier lies between."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tracetool.checks.base import Check, ObservedRun, address_of
+from tracetool.checks.coherence import WITHIN_WORKGROUP
+from tracetool.checks.locations import first_location
 from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Site
+from tracetool.spirv import grammar
+from tracetool.spirv.binary import Instruction
 from tracetool.spirv.grammar import named_operands
-from tracetool.spirv.moves import root_of
+from tracetool.spirv.module import Module
+from tracetool.spirv.moves import root_of, storage_at
 from tracetool.spirv.reflect import binding_of
 from tracetool.spirv.usage import LOADS, STORES
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.comparison import ViewComparison
-from tracetool.verdict.findings import Finding
+from tracetool.verdict.findings import Finding, Location
 from tracetool.verdict.races import ordering
 from tracetool.verdict.races.detector import Race
 
@@ -46,6 +53,12 @@ class Races(Check):
                 self.suspicions.append(
                     f"{self.locate(site)} {self._describe(race)}; it needs {_fence_for(race)[1]} too"
                 )
+        if (
+            math.prod(self.dispatch.groups) > 1
+            and run.evaluation.status == "ok"
+            and (at := _narrow_atomic(self.module))
+        ):
+            self.suspicions.append(f"{at} is atomic only within its workgroup, so two workgroups must not meet there")
         if possible := run.races.possible_race:
             where = self.locate(possible.later.site)
             self.suspicions.append(f"{where} {self._describe(possible)}, unless the shader's atomics do")
@@ -95,3 +108,16 @@ def _fence_for(race: Race) -> tuple[str, str]:
     """The kind of memory, and GLSL's memory barrier for it."""
     kind = {"Workgroup": "shared", "Image": "image"}.get(race.region.storage, "buffer")
     return kind, f"memoryBarrier{kind.title()}()"
+
+
+@lru_cache(maxsize=64)
+def _narrow_atomic(module: Module) -> Location | None:
+    """The first on a buffer or an image whose scope is less than the dispatch. The detector takes it for a wide one."""
+
+    def is_narrow(each: Instruction) -> bool:
+        if not each.op.startswith("OpAtomic") or storage_at(module, module.definition(each.pointer)) == "Workgroup":
+            return False
+        scope = module.definition(each.memory)
+        return scope.op == "OpConstant" and grammar.name_of("Scope", scope.value) in WITHIN_WORKGROUP
+
+    return first_location(module, is_narrow)

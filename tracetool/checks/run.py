@@ -41,8 +41,8 @@ class Run:
         self.notes: defaultdict[int, list[str]] = defaultdict(list)
         self.withdrawn: defaultdict[int, set[FindingKey]] = defaultdict(set)
         """Findings of a dispatch alone that the run shows to be none."""
-        self.downstream: dict[int, int] = {}
-        """For a dispatch whose withdrawn findings may come from the wrong result of an earlier one: that one."""
+        self.downstream: dict[int, str] = {}
+        """For a dispatch whose failure or withdrawn findings may come from an earlier one: how."""
         self._touches: dict[int, Touches | None] = {}
         self.probes = probes
 

@@ -49,8 +49,7 @@ def amended(run: Run, index: int, checked: Checked) -> Checked:
         checked = replace(checked, verdict=evidence.judgement.verdict, reason=evidence.judgement.reason)
     who, sentence = blame(evidence)
     if not (is_clean or faults) and index in run.downstream:
-        who = "undetermined"
-        sentence = f"Its inputs come from the wrong result of dispatch {run.downstream[index]}, so settle that first."
+        who, sentence = "undetermined", f"{run.downstream[index]}, so settle that first."
     elif added and faults == added and is_clean and evidence.has_result:
         sentence = f"{added[0].sentence}. The device computed this dispatch rightly from the inputs that it got."
     return replace(checked, findings=tuple(each.finding for each in faults), blame=who, evidence=sentence)

@@ -76,6 +76,8 @@ class OpenLoop:
     """Whether it runs longer than any GPU's watchdog allows."""
     sentence: str = ""
     """In place of the description, where it is known why the loop goes on."""
+    is_waiting: bool = False
+    """For other invocations, which a device may well let go on."""
 
 
 @dataclass(frozen=True)

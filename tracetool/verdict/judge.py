@@ -24,6 +24,10 @@ def judge(
 ) -> Examination:
     """`evaluation` saves a run of the reference. It comes from `prediction.predict`, with bounds."""
     ending = judge_ending(execution)
+    if execution.status == "timeout" and execution.recorder and execution.executed != "native":
+        from tracetool.verdict.waiting import WAITS, may_wait
+
+        ending = Judgement("inconclusive", f"{execution.reason}; {WAITS}") if may_wait(dispatch) else ending
     if ending and execution.status != "ok":
         return Examination(ending)
     options = options or CompareOptions()

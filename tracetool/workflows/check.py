@@ -20,6 +20,7 @@ from tracetool.verdict.findings import Checked, CheckResult
 from tracetool.verdict.judge import judge
 from tracetool.verdict.results import Judgement, is_failure, is_pass
 from tracetool.verdict.shape_inference import patterns_of
+from tracetool.verdict.waiting import WAITS
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.check_jobs import in_order_for
 from tracetool.workflows.naming import name_of
@@ -214,7 +215,8 @@ def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspec
     if evaluation.status == "unsupported":
         return Examination(Judgement("unsupported", evaluation.reason))
     if evaluation.status == "timeout":
-        return Examination(
-            Judgement("timeout" if inspection.facts.evidence.loop else "inconclusive", evaluation.reason)
-        )
+        loop = inspection.facts.evidence.loop
+        if loop and loop.is_waiting:
+            return Examination(Judgement("inconclusive", f"{evaluation.reason}; {WAITS}"))
+        return Examination(Judgement("timeout" if loop else "inconclusive", evaluation.reason))
     return Examination(without_recording(has_findings=bool(inspection.findings)))
