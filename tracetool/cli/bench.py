@@ -9,6 +9,7 @@ from tracetool.cli import options
 from tracetool.cli.printing import plural, print_json, print_table, progress_bar, say, warn
 from tracetool.cli.suite import family_option, name_option
 from tracetool.errors import TracetoolError
+from tracetool.text import dispatch_title
 from tracetool.workflows.suite import FAMILIES
 
 if TYPE_CHECKING:
@@ -142,8 +143,7 @@ def _print_result(result: "Benchmark") -> None:
         print_table(rows)
     for each in result.dispatches:
         if each.status != "ok":
-            name = f" ({each.name})" if each.name else ""
-            say(f"dispatch {each.index}{name}: {each.status}: {each.reason}")
+            say(f"{dispatch_title(each.index, each.name)}: {each.status}: {each.reason}")
     if not result.dispatches:
         say(f"{result.device} can run none of this")
         return

@@ -9,7 +9,8 @@ from click.core import ParameterSource
 
 from tracetool.cli import options
 from tracetool.cli.fleet import open_fleet, scheduler_option
-from tracetool.cli.printing import print_json, print_table, say, warn
+from tracetool.cli.printing import finish, print_table, say, warn
+from tracetool.text import dispatch_list
 
 if TYPE_CHECKING:
     from tracetool.workflows.bisect.bisection import Bisection, Change, Step
@@ -98,9 +99,7 @@ def command(
         from tracetool.workflows.bisect.switches import try_switches
 
         device = versions[0] if versions else chosen.device
-        found = try_switches(trace, device, switches, chosen, known=known, progress=progress)
-        (print_json if as_json else _print_switches)(found)
-        sys.exit(found.exit_code)
+        finish(try_switches(trace, device, switches, chosen, known=known, progress=progress), as_json, _print_switches)
     with ExitStack() as stack:
         source = None
         if scheduler is not None:
@@ -108,12 +107,8 @@ def command(
 
             source = FleetDrivers(stack.enter_context(open_fleet(scheduler, chosen.device)).hosts)
         result = bisect(trace, versions, chosen, skip=skip, state=state, source=source, progress=progress)
-    if as_json:
-        print_json(result)
-    else:
-        subject = "speed" if chosen.slower else "bits" if chosen.comparison.exact else "verdict"
-        _print_bisection(result, subject, state)
-    sys.exit(result.exit_code)
+    subject = "speed" if chosen.slower else "bits" if chosen.comparison.exact else "verdict"
+    finish(result, as_json, lambda found: _print_bisection(found, subject, state))
 
 
 def _check_usage(
@@ -148,16 +143,13 @@ def _check_criterion(values: dict[str, Any]) -> None:
 
 
 def _print_switches(found: "SwitchSearch") -> None:
-    from tracetool.text import dispatch_list
 
     rows = [(step.switch, step.verdict, step.subject, _short(step.reason)) for step in found.steps]
     print_table([("switch", "verdict", "bears on", ""), ("none", found.verdict, "", ""), *rows])
     for step in found.steps:
         if step.change:
-            say(
-                f"{step.switch} {step.change} {dispatch_list(step.dispatches)}",
-                "red" if step.change == "broke" else "green",
-            )
+            colour = "red" if step.change == "broke" else "green"
+            say(f"{step.switch} {step.change} {dispatch_list(step.dispatches)}", colour)
     if not found.switches:
         say(f"no switch changes the verdict on {found.driver}", "yellow")
 
@@ -195,7 +187,6 @@ def _details(step: "Step") -> str:
 
 
 def _headline(change: "Change", subject: str) -> str:
-    from tracetool.text import dispatch_list
 
     what = {
         "verdict": change.change,

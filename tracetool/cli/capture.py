@@ -93,12 +93,12 @@ def command(
 
 
 def _spare_the_cores() -> None:
-    """On import, NumPy's BLAS would spin a thread on each core, just as the application starts. Capture uses none."""
+    """Keeps NumPy's BLAS, which capture does not use, from spinning a thread on each core as the application starts."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def _summarize(result: "Capture") -> None:
-    """On stderr, since stdout is the application's."""
+    """Says what was recorded. That goes to stderr, since stdout is the application's."""
     if result.why_empty:
         warn(f"tracetool: nothing was recorded: {result.why_empty}")
         return

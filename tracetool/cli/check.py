@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tracetool.cli import changes, options
-from tracetool.cli.printing import progress_bar
+from tracetool.cli.printing import finish, progress_bar
 
 
 @click.command("check")
@@ -22,13 +22,7 @@ from tracetool.cli.printing import progress_bar
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: as cores and memory allow]"
 )
-@click.option(
-    "--known-failures",
-    type=options.PATH,
-    metavar="FILE",
-    multiple=True,
-    help="Accept the findings and verdicts that this file lists.",
-)
+@options.known_failures_option(help="Accept the findings and verdicts that this file lists.")
 @options.json_option
 def command(
     path: Path,
@@ -54,7 +48,7 @@ def command(
     from tracetool.devices.select import open_device
 
     with nullcontext() if device is None else open_device(device) as opened:
-        from tracetool.cli.findings import early_warnings, finish
+        from tracetool.cli.findings import early_warnings, print_findings
         from tracetool.devices.base import RunOptions
         from tracetool.trace.reader import open_trace
         from tracetool.workflows.changes import with_changes
@@ -75,4 +69,4 @@ def command(
             from tracetool.workflows.regression.known_findings import assess_findings
 
             finish_with_known(assess_findings(result, trace, known, device, opened.info if opened else None), as_json)
-    finish(result, as_json)
+    finish(result, as_json, print_findings)

@@ -9,6 +9,7 @@ import click
 
 from tracetool.cli import options
 from tracetool.cli.printing import plural, print_json, print_table, progress_bar, say
+from tracetool.text import dispatch_list
 
 if TYPE_CHECKING:
     from tracetool.workflows.compile import Compilation, CompiledKernel
@@ -28,10 +29,10 @@ _MAIN_STATISTIC = re.compile(
     multiple=True,
     help="As elsewhere, or a driver without its GPU, such as radv@navi31. Give it twice to compare two drivers.",
 )
-@click.option("-o", "--output", type=options.PATH, help="A folder for each kernel's statistics, IR and machine code.")
+@options.output_option(help="A folder for each kernel's statistics, IR and machine code.")
 @options.dispatches_option
 @options.native_option
-@click.option("--lower", is_flag=True, help="Lower matrices and small floats even where the device has them.")
+@options.lower_option
 @options.timeout_option
 @options.force_option
 @options.json_option
@@ -82,7 +83,6 @@ def command(
 
 
 def _print_compilation(result: "Compilation", device_count: int, output: Path | None) -> None:
-    from tracetool.text import dispatch_list
 
     for place, each in enumerate(result.kernels[:device_count], 1):
         say(f"driver {place}: {each.driver} on {each.device}")

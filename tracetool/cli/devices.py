@@ -1,12 +1,14 @@
 import textwrap
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import print_json, say
+from tracetool.cli.printing import in_full, print_json, say
+from tracetool.text import first_few
 
 if TYPE_CHECKING:
     from tracetool.devices.base import DeviceInfo
@@ -56,8 +58,7 @@ def command(trace: Path | None, device: str | None, verbose: bool, as_json: bool
     for spelling, info in zip(spellings, found, strict=True):
         _print_device(spelling, info)
         _print_facts(msgspec.to_builtins(details.get(spelling, {})), "  ")
-        for index, each in enumerate(arithmetic.get(spelling, ())):
-            say(f"  {'arithmetic' if index == 0 else '':13}  {each}")
+        _print_rows("arithmetic", arithmetic.get(spelling, ()))
         if trace:
             _print_support(supports[spelling])
     if not found:
@@ -82,6 +83,11 @@ def _supports(path: Path, spellings: list[str]) -> "dict[str, Support]":
         with open_device(spelling) as device:
             found[spelling] = support(trace, device)
     return found
+
+
+def _print_rows(label: str, rows: Iterable[object]) -> None:
+    for index, row in enumerate(rows):
+        say(f"  {'' if index else label:13}  {row}")
 
 
 def _print_facts(facts: dict[str, Any], indent: str) -> None:
@@ -109,11 +115,8 @@ def _print_support(support: "Support") -> None:
     for each in sorted(support.dispatches, key=lambda each: each.executed != "unsupported"):
         if each.reason:
             causes.setdefault((each.executed, each.reason), []).append(each.index)
-    for (way, reason), (first, *others) in list(causes.items())[:_MOST_REASONS]:
-        more = f" and {len(others):,} more" if others else ""
-        say(f"  {way:13}  dispatch {first}{more}: {reason}")
-    if len(causes) > _MOST_REASONS:
-        say(f"  {'':13}  --json gives {len(causes) - _MOST_REASONS:,} more reasons")
+    for (way, reason), indices in in_full(list(causes.items()), _MOST_REASONS, indent=" " * 17):
+        say(f"  {way:13}  dispatch {first_few(indices, 1)}: {reason}")
 
 
 def _print_device(spelling: str, info: "DeviceInfo") -> None:
@@ -123,11 +126,8 @@ def _print_device(spelling: str, info: "DeviceInfo") -> None:
     sizes = ", ".join(map(str, info.subgroup_sizes))
     others = f" (a pipeline may ask for {sizes})" if len(info.subgroup_sizes) > 1 else ""
     say(f"  subgroup size  {info.subgroup_size}{others}")
-    for index, product in enumerate(info.products or ["any" if info.kind == "reference" else "none"]):
-        say(f"  {'M×N×K' if index == 0 else '':13}  {product}")
-    for index, product in enumerate(info.flexible_products):
-        say(f"  {'multiples of' if index == 0 else '':13}  {product}")
-    for index, vector_product in enumerate(info.vector_products):
-        say(f"  {'vectors' if index == 0 else '':13}  {vector_product}")
+    _print_rows("M×N×K", info.products or ["any" if info.kind == "reference" else "none"])
+    _print_rows("multiples of", info.flexible_products)
+    _print_rows("vectors", info.vector_products)
     if info.problem:
         say(f"  problem        {info.problem}", "yellow")

@@ -1,4 +1,3 @@
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import plural, print_json, progress_bar, say
+from tracetool.cli.printing import COLOURS, finish, in_full, plural, progress_bar, say
 
 if TYPE_CHECKING:
     from tracetool.workflows.diff.results import Diffed, DiffResult
@@ -42,13 +41,12 @@ def command(expected: Path, actual: Path, budget: float, as_json: bool, **compar
     first, second = open_trace(expected), open_trace(actual)
     with progress_bar("Comparing", max(len(first.dispatches), len(second.dispatches))) as advance:
         result = diff(first, second, comparison=options.comparison_from(comparison), budget=budget, progress=advance)
-    (print_json if as_json else _print)(result)
-    sys.exit(result.exit_code)
+    finish(result, as_json, _print)
 
 
 def _print(result: "DiffResult") -> None:
     from tracetool.cli.drift import print_growth
-    from tracetool.cli.results import COLOURS, print_dispatch, summary
+    from tracetool.cli.results import print_dispatch, summary
     from tracetool.verdict.results import is_failure, is_pass
 
     paired = [each for each in result.dispatches if not each.only_in]
@@ -58,10 +56,8 @@ def _print(result: "DiffResult") -> None:
         other = "" if found.second_index in (None, found.index) else f", which is {found.second_index} in the second"
         say(f"The runs first part at dispatch {_named(found.index, found.name)}{other}. Cause: {found.cause}", "cyan")
         say(f"  {found.message}")
-        for difference in found.differences[:_DIFFERENCES]:
+        for difference in in_full(found.differences, _DIFFERENCES, indent="  "):
             say(f"  - {difference}")
-        if rest := len(found.differences[_DIFFERENCES:]):
-            say(f"  ... and {rest:,} more; --json has them")
     failures = [each for each in result.dispatches if is_failure(each.verdict)]
     unjudged = [each for each in paired if not (is_pass(each.verdict) or is_failure(each.verdict) or each.drift)]
     beyond = next((each for each, _ in drifting if not is_pass(each.verdict)), None)
@@ -70,10 +66,8 @@ def _print(result: "DiffResult") -> None:
     if beyond and not is_failure(beyond.verdict):
         print_dispatch(beyond)
     for group in (failures, unjudged):
-        for each in group[:_SHOWN]:
+        for each in in_full(group, _SHOWN):
             print_dispatch(each)
-        if rest := len(group[_SHOWN:]):
-            say(f"... and {rest:,} more; --json has them all")
     if len(drifting) > 1:
         say("How the difference grows:")
         print_growth(drifting, "cause")

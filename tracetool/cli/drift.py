@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tracetool.cli.printing import plural, print_table, say
+from tracetool.cli.printing import in_full, plural, print_table, say
+from tracetool.text import dispatch_title
 from tracetool.verdict.results import DispatchResult
 from tracetool.workflows.chain.drift import Drift
 from tracetool.workflows.replay import Replayed
@@ -17,8 +18,7 @@ def print_chain(dispatches: Sequence[Replayed]) -> None:
     drifting = [(each, link.drift) for each, link in links if link.drift and link.drift.differing]
     if drifting:
         first = drifting[0][0]
-        name = f" ({first.name})" if first.name else ""
-        say(f"The run first departs at dispatch {first.index}{name}.")
+        say(f"The run first departs at {dispatch_title(first.index, first.name)}.")
         print_growth(drifting)
     if fed := sum(link.inputs_differ for _, link in links):
         say(f"{plural(fed, 'dispatch')} got other inputs than the recorded ones. The verdict is for those inputs.")
@@ -30,10 +30,8 @@ def print_chain(dispatches: Sequence[Replayed]) -> None:
             "`capture --all` records every dispatch."
         )
     notes = [f"dispatch {each.index}: {note}" for each, link in links for note in link.notes]
-    for note in notes[:_NOTES]:
+    for note in in_full(notes, _NOTES):
         say(note)
-    if len(notes) > _NOTES:
-        say(f"... and {len(notes) - _NOTES:,} more notes; --json has them all")
 
 
 def print_growth(drifting: Sequence[tuple[DispatchResult, Drift]], *more: str) -> None:
@@ -58,12 +56,5 @@ def _excerpt(drifting: Sequence[tuple[DispatchResult, Drift]]) -> Sequence[tuple
 def _row(dispatch: DispatchResult, drift: Drift, more: Sequence[str]) -> tuple[object, ...]:
     error = "withheld" if drift.relative_error is None else f"{float(drift.relative_error):.2g}"
     differing = f"{drift.differing:,} of {drift.compared:,}"
-    return (
-        dispatch.index,
-        dispatch.name,
-        dispatch.verdict,
-        *(getattr(dispatch, each) for each in more),
-        differing,
-        error,
-        _ONSETS[drift.onset],
-    )
+    further = (getattr(dispatch, each) for each in more)
+    return dispatch.index, dispatch.name, dispatch.verdict, *further, differing, error, _ONSETS[drift.onset]

@@ -59,7 +59,7 @@ def install_command(specs: tuple[str, ...], as_json: bool) -> None:
 
 @command.command("download")
 @click.argument("specs", metavar="[PACKAGE]...", nargs=-1)
-@click.option("-o", "--output", type=options.PATH, required=True, metavar="FOLDER", help="Files are added to it.")
+@options.output_option(required=True, metavar="FOLDER", help="Files are added to it.")
 @click.option(
     "--platform",
     type=click.Choice(["linux-64", "linux-aarch64", "win-64", "osx-64", "osx-arm64"]),

@@ -1,5 +1,4 @@
 import re
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import plural, print_json, print_table, say
+from tracetool.cli.printing import finish, plural, print_table, say
+from tracetool.text import first_few
 
 if TYPE_CHECKING:
     from tracetool.workflows.explain.results import Explanation, Values
@@ -79,11 +79,7 @@ def command(path: Path, device: str | None, native: bool, timeout: float, as_jso
         trace = open_trace(path)
         with status_line() as status:
             found = explain(trace, opened, **given, run=RunOptions(timeout, native), status=status)
-    if as_json:
-        print_json(found)
-    else:
-        _print(found)
-    sys.exit(found.exit_code)
+    finish(found, as_json, _print)
 
 
 def _print(found: "Explanation") -> None:
@@ -99,13 +95,8 @@ def _print(found: "Explanation") -> None:
         _paragraph(list(wording.origin_lines(found.origin)), "cyan")
     if found.chain:
         say()
-        print_table(
-            [
-                ("Dispatch", "Instruction", "Invocation of workgroup", "Value", ""),
-                *map(wording.step_cells, found.chain),
-            ],
-            "  ",
-        )
+        heading = ("Dispatch", "Instruction", "Invocation of workgroup", "Value", "")
+        print_table([heading, *map(wording.step_cells, found.chain)], "  ")
     if found.values:
         _print_values(found.values, found.device)
     for note in found.notes:
@@ -123,8 +114,7 @@ def _print_values(values: "Values", device: str | None) -> None:
     from tracetool.workflows.explain.wording import spelled, turn_text
 
     def listed(scalars: Any) -> str:
-        rest = f" and {len(scalars) - _SCALARS_SHOWN:,} more" if len(scalars) > _SCALARS_SHOWN else ""
-        return " ".join(map(spelled, scalars[:_SCALARS_SHOWN])) + rest
+        return first_few(list(map(spelled, scalars)), _SCALARS_SHOWN, " ")
 
     first = f", of which the first {len(values.samples)} follow" if len(values.samples) < values.executions else ""
     say(f"Dispatch {values.dispatch}, {values.invocation}: {plural(values.executions, 'execution')}{first}")

@@ -9,7 +9,7 @@ from tracetool.cli.printing import byte_size, plural, print_json, progress_bar, 
 
 @click.command("export")
 @click.argument("path", metavar="TRACE", type=options.PATH)
-@click.option("-o", "--output", type=options.PATH, required=True, help="The folder to write.")
+@options.output_option(required=True, help="The folder to write.")
 @click.option(
     "--format",
     type=click.Choice(["c", "amber"]),

@@ -18,10 +18,7 @@ _INDEX = click.IntRange(min=0)
 @click.option("--memory", type=_INDEX, metavar="M", help="A whole memory, such as one that only an address reaches.")
 @click.option("--before", is_flag=True, help="As it was before the dispatch, not after.")
 @click.option("--shader", is_flag=True, help="The shader, instead of a buffer.")
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
+@options.output_option(
     required=True,
     help="For a buffer, a .npy file or a .bin file of raw bytes; for an image also .png. "
     "For the shader, .spv or its disassembly as .spvasm.",

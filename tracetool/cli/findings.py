@@ -1,24 +1,15 @@
 """Findings and blame, as people read them."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
-from tracetool.cli.printing import plural, print_json, say, warn
-from tracetool.cli.results import COLOURS, print_dispatch, summary
+from tracetool.cli.printing import COLOURS, in_full, plural, say, warn
+from tracetool.cli.results import ELSEWHERE, print_dispatch, summary
+from tracetool.text import dispatch_title
 from tracetool.verdict.findings import Checked, CheckResult, Finding
 from tracetool.verdict.results import EXIT_CODES
 
 _SHOWN_IN_FULL = 10
-
-
-def finish(result: CheckResult, as_json: bool) -> NoReturn:
-    if as_json:
-        print_json(result)
-    else:
-        _print_result(result)
-    sys.exit(result.exit_code)
 
 
 def early_warnings(indices: Sequence[int]) -> Callable[[Checked], None]:
@@ -29,13 +20,14 @@ def early_warnings(indices: Sequence[int]) -> Callable[[Checked], None]:
         nonlocal left
         if left and checked.index != indices[-1]:
             left -= 1
-            name = f" ({checked.name})" if checked.name else ""
-            warn(f"dispatch {checked.index}{name}: {checked.verdict}; details follow when all are checked")
+            warn(
+                f"{dispatch_title(checked.index, checked.name)}: {checked.verdict}; details follow when all are checked"
+            )
 
     return tell
 
 
-def _print_result(result: CheckResult) -> None:
+def print_findings(result: CheckResult) -> None:
     """Failures come first, in the order in which they ran. A fault that a shader has every time is shown once."""
     notable = [each for each in result.dispatches if _rank(each) < 3]
     repeats: Counter[object] = Counter()
@@ -51,7 +43,7 @@ def _print_result(result: CheckResult) -> None:
         if repeats[key] > 1:
             say(f"  likewise in {plural(repeats[key] - 1, 'later dispatch')}")
     if rest := sum(repeats[key] for _, key in shown[_SHOWN_IN_FULL:]):
-        say(f"... and {rest:,} more; --dispatches shows any of them, and --json all")
+        say(f"... and {rest:,} more; {ELSEWHERE}")
 
     kinds = Counter(finding.kind for dispatch in result.dispatches for finding in dispatch.findings)
     blames = Counter(dispatch.blame for dispatch in result.dispatches if dispatch.blame != "none")
@@ -70,10 +62,8 @@ def _rank(dispatch: Checked) -> int:
 def _print_checked(dispatch: Checked) -> None:
     print_dispatch(dispatch)
     shown = dispatch.findings[:_SHOWN_IN_FULL]
-    for at, finding in enumerate(shown, 1):
+    for at, finding in enumerate(in_full(dispatch.findings, _SHOWN_IN_FULL, indent="  "), 1):
         _print_finding(finding, shows_fix=all(finding.fix != later.fix for later in shown[at:]))
-    if rest := len(dispatch.findings[_SHOWN_IN_FULL:]):
-        say(f"  ... and {rest:,} more findings; --json shows all")
     for text in dispatch.unchecked:
         if text not in dispatch.reason and dispatch.verdict != "unsupported":
             say(f"  not checked: {text}")

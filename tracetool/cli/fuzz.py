@@ -1,6 +1,5 @@
 import os
 import secrets
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import plural, print_json, progress_bar, say
+from tracetool.cli.printing import COLOURS, finish, plural, progress_bar, say
 
 if TYPE_CHECKING:
     from tracetool.trace.model import Dispatch
@@ -28,10 +27,7 @@ _DEFAULT_CASES = 100
     "--max-failures", type=click.IntRange(1), default=5, show_default=True, metavar="N", help="Stop after so many."
 )
 @click.option("--lower", is_flag=True, help="Use standard shapes and types, and lower those that the device lacks.")
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
+@options.output_option(
     metavar="FOLDER",
     help="Where each shrunk failure becomes a trace.  [default: a new folder fuzz-failures, if any fails]",
 )
@@ -80,15 +76,11 @@ def command(
 
         with progress_bar(f"Fuzzing with seed {seed}", settings.cases) as advance:
             result = fuzz(opened, settings, run=RunOptions(timeout, native=not lower), keep=keep, progress=advance)
-    if as_json:
-        print_json(result)
-    else:
-        _print_result(result)
-    sys.exit(result.exit_code)
+    finish(result, as_json, _print_result)
 
 
 def _print_result(result: "FuzzResult") -> None:
-    from tracetool.cli.results import COLOURS, print_dispatch
+    from tracetool.cli.results import print_dispatch
     from tracetool.verdict.results import is_failure
 
     cases = result.dispatches

@@ -6,6 +6,7 @@ import click
 
 from tracetool.cli import options
 from tracetool.cli.printing import byte_size, plural, print_json, print_table, progress_bar, say
+from tracetool.text import dimensions
 
 if TYPE_CHECKING:
     from tracetool.workflows.info import BufferInfo, DispatchInfo, KernelInfo, TraceInfo
@@ -81,15 +82,8 @@ def _print_tables(info: "TraceInfo") -> None:
 
 
 def _kernel_row(number: int, kernel: "KernelInfo") -> tuple[object, ...]:
-    workgroup = "×".join(map(str, kernel.workgroup_size))
-    return (
-        number,
-        kernel.shader,
-        kernel.dispatches,
-        workgroup,
-        kernel.subgroup_size or "any",
-        "; ".join(kernel.products),
-    )
+    sizes = dimensions(kernel.workgroup_size), kernel.subgroup_size or "any"
+    return number, kernel.shader, kernel.dispatches, *sizes, "; ".join(kernel.products)
 
 
 @lru_cache(4096)

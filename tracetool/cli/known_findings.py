@@ -3,8 +3,8 @@
 import sys
 from typing import NoReturn
 
-from tracetool.cli.findings import finish
-from tracetool.cli.printing import plural, print_json, say, warn
+from tracetool.cli.findings import print_findings
+from tracetool.cli.printing import finish, plural, print_json, say, warn
 from tracetool.workflows.regression.known_findings import AssessedFindings, KnownFinding
 
 
@@ -23,4 +23,4 @@ def finish_with_known(assessed: AssessedFindings, as_json: bool) -> NoReturn:
             say(f"  {line}")
     if not rest.dispatches:
         sys.exit(0)
-    finish(rest, as_json)
+    finish(rest, as_json, print_findings)

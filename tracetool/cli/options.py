@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,7 +90,9 @@ repeat_option = click.option(
     "--repeat", type=click.IntRange(1, 1_000_000), default=1, metavar="N", help="Run each dispatch N times."
 )
 native_option = click.option("--native", is_flag=True, help="Refuse to lower what the device cannot run as it is.")
+junit_option = click.option("--junit", type=PATH, metavar="FILE", help="Write a JUnit XML report.")
+known_failures_option = partial(click.option, "--known-failures", type=PATH, metavar="FILE", multiple=True)
+lower_option = click.option("--lower", is_flag=True, help="Lower even what the device can run as it is.")
+output_option = partial(click.option, "-o", "--output", type=PATH)
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
-trace_output_option = click.option(
-    "-o", "--output", type=PATH, required=True, help="The trace to write: a zip if it ends in .zip, else a folder."
-)
+trace_output_option = output_option(required=True, help="The trace to write: a zip if it ends in .zip, else a folder.")

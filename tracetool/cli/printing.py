@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import click
 
@@ -15,6 +15,15 @@ from tracetool.text import byte_size as byte_size
 from tracetool.text import plural as plural
 from tracetool.text import printable as printable
 
+
+class _HasExitCode(Protocol):
+    @property
+    def exit_code(self) -> int: ...
+
+
+T = TypeVar("T")
+Outcome = TypeVar("Outcome", bound=_HasExitCode)
+COLOURS = {0: "green", 1: "red", 125: "yellow"}
 _PROGRESS_AFTER_SECONDS = 0.5
 _AT_ONCE = 1000
 # Equal cells of a long table share their text.
@@ -27,6 +36,19 @@ def say(line: str = "", colour: str | None = None) -> None:
 
 def warn(line: str) -> None:
     click.echo(printable(line), err=True)
+
+
+def finish(result: Outcome, as_json: bool, print_text: Callable[[Outcome], None]) -> NoReturn:
+    """Prints a command's result in the form that was asked for, and exits with its status."""
+    (print_json if as_json else print_text)(result)
+    sys.exit(result.exit_code)
+
+
+def in_full(items: Sequence[T], most: int = 10, others: str = "--json has them all", indent: str = "") -> Iterator[T]:
+    """Yields the first items for the caller to print, and then says how many are left out, and where they are."""
+    yield from items[:most]
+    if len(items) > most:
+        say(f"{indent}... and {len(items) - most:,} more; {others}")
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:

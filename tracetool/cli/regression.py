@@ -12,8 +12,9 @@ import click
 import msgspec
 
 from tracetool.cli.junit import JUnitCase, JUnitSuite, check_junit_target, write_junit
-from tracetool.cli.printing import plural, print_json, print_table, progress_bar, say, warn
-from tracetool.cli.results import COLOURS, print_dispatch, print_result
+from tracetool.cli.printing import COLOURS, in_full, plural, print_json, print_table, progress_bar, say, warn
+from tracetool.cli.results import print_dispatch, print_result
+from tracetool.text import dispatch_title
 from tracetool.verdict.results import Verdict, worst
 from tracetool.workflows.regression.assessment import Assessed, Assessment, Status, assess, exit_code
 from tracetool.workflows.regression.known import KnownFailures, line_for
@@ -21,7 +22,6 @@ from tracetool.workflows.regression.replays import ReplayJob, TraceRun, run_open
 from tracetool.workflows.selection import select
 from tracetool.workflows.workers import DeviceHost
 
-_SHOWN_IN_FULL = 10
 _NAMES: dict[Status, str] = {
     "failure": "new failure",
     "unexpected-pass": "unexpected pass",
@@ -102,7 +102,7 @@ def _junit_suites(assessments: Sequence[Assessment], problems: Sequence[str]) ->
 
 def _junit_case(assessed: Assessed) -> JUnitCase:
     result, status = assessed.result, assessed.status
-    name = f"dispatch {result.index} ({result.name})" if result.name else f"dispatch {result.index}"
+    name = dispatch_title(result.index, result.name)
     if status == "pass":
         return JUnitCase(name)
     outcome: Literal["skipped", "failure"] = "skipped" if status in ("known", "undecided") else "failure"
@@ -138,12 +138,10 @@ def _document(assessments: Sequence[Assessment], problems: Sequence[str], has_kn
 def _print_details(assessments: Sequence[Assessment], has_known: bool) -> None:
     for status in ("failure", "undecided"):
         found = [(each, assessment.run) for assessment in assessments for each in assessment.having(status)]
-        for each, run in found[:_SHOWN_IN_FULL]:
+        for each, run in in_full(found, others="--json and --junit have them all"):
             _print_assessed(each)
             if run.host.label:
                 say(f"  on {run.host.label}")
-        if rest := len(found[_SHOWN_IN_FULL:]):
-            say(f"... and {rest:,} more; --json and --junit have them all")
     if not has_known:
         return
     passes = {

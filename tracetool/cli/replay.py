@@ -24,18 +24,12 @@ if TYPE_CHECKING:
 @options.repeat_option
 @click.option("--chain", is_flag=True, help="Feed each dispatch what the earlier ones wrote on this device.")
 @options.native_option
-@click.option("--lower", is_flag=True, help="Lower even what the device can run as it is.")
+@options.lower_option
 @changes.change_options
 @options.timeout_option
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Run N traces at once.")
-@click.option("--junit", type=options.PATH, metavar="FILE", help="Write a JUnit XML report.")
-@click.option(
-    "--known-failures",
-    type=options.PATH,
-    metavar="FILE",
-    multiple=True,
-    help="Accept the results that this file lists, and fail where one of them passes.",
-)
+@options.junit_option
+@options.known_failures_option(help="Accept the results that this file lists, and fail where one of them passes.")
 @scheduler_option
 @options.json_option
 def command(

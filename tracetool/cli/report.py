@@ -11,7 +11,7 @@ from tracetool.cli.printing import print_json, say
 
 @click.command("report")
 @click.argument("path", metavar="TRACE", type=options.PATH)
-@click.option("-o", "--output", type=options.PATH, required=True, help="The folder to write.")
+@options.output_option(required=True, help="The folder to write.")
 @minimizing.shared_options
 def command(
     path: Path,

@@ -1,29 +1,19 @@
 """Prints verdicts for people to read."""
 
-import sys
 from collections import Counter
-from typing import NoReturn
 
 import numpy as np
 
 from tracetool.cli.heatmap import print_heat_map
-from tracetool.cli.printing import plural, print_json, say
+from tracetool.cli.printing import COLOURS, in_full, plural, say
 from tracetool.elements import ELEMENT_TYPES
+from tracetool.text import dispatch_title
 from tracetool.trace.model import slot_name
 from tracetool.verdict.results import EXIT_CODES, BufferPlace, BufferResult, DispatchResult, Element, Result
 from tracetool.verdict.variation import Repeats
 from tracetool.workflows.replay import Replayed
 
-COLOURS = {0: "green", 1: "red", 125: "yellow"}
-_SHOWN_IN_FULL = 10
-
-
-def finish(result: Result, as_json: bool) -> NoReturn:
-    if as_json:
-        print_json(result)
-    else:
-        print_result(result)
-    sys.exit(result.exit_code)
+ELSEWHERE = "--dispatches shows any of them, and --json all"
 
 
 def print_result(result: Result) -> None:
@@ -32,10 +22,8 @@ def print_result(result: Result) -> None:
     undecided = [dispatch for dispatch in result.dispatches if EXIT_CODES[dispatch.verdict] == 125]
     varying = [each for each in result.dispatches if EXIT_CODES[each.verdict] == 0 and _repeats(each, 2)]
     for group in (result.failures, undecided, varying):
-        for dispatch in group[:_SHOWN_IN_FULL]:
+        for dispatch in in_full(group, others=ELSEWHERE):
             print_dispatch(dispatch, several)
-        if rest := len(group[_SHOWN_IN_FULL:]):
-            say(f"... and {rest:,} more; --dispatches shows any of them, and --json all")
     if chained := [each for each in result.dispatches if isinstance(each, Replayed) and each.chain]:
         from tracetool.cli.drift import print_chain
 
@@ -61,9 +49,9 @@ def summary(result: Result) -> str:
 
 def print_dispatch(dispatch: DispatchResult, with_trace: bool = False) -> None:
     trace = f"{dispatch.trace}: " if with_trace else ""
-    name = f" ({dispatch.name})" if dispatch.name else ""
     lowered = ", lowered" if dispatch.executed == "lowered" else ""
-    say(f"{trace}dispatch {dispatch.index}{name}: {dispatch.verdict}{lowered}", COLOURS[EXIT_CODES[dispatch.verdict]])
+    title = dispatch_title(dispatch.index, dispatch.name)
+    say(f"{trace}{title}: {dispatch.verdict}{lowered}", COLOURS[EXIT_CODES[dispatch.verdict]])
     for line in dispatch.reason.splitlines():
         say(f"  {line}")
     for buffer in dispatch.buffers:

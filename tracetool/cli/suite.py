@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tracetool.cli import options
-from tracetool.cli.printing import plural, print_json, print_table, progress_bar, say
+from tracetool.cli.printing import COLOURS, plural, print_json, print_table, progress_bar, say
+from tracetool.text import first_few
 from tracetool.workflows.suite import FAMILIES
 
 if TYPE_CHECKING:
@@ -37,17 +38,14 @@ name_option = click.option(
 @click.option("--list", "only_list", is_flag=True, help="Name the cases that this device gets, and run none.")
 @click.option("--lower", is_flag=True, help="Run what the device lacks too, by lowering it.")
 @click.option("--subgroup-size", type=click.Choice([str(1 << n) for n in range(8)]), help="[default: the device's]")
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
+@options.output_option(
     metavar="FOLDER",
     help="Where each failing case becomes a trace.  [default: a new folder suite-failures, if any fails]",
 )
 @click.option("--all", "keep_all", is_flag=True, help="Write every case to the folder, whatever its verdict.")
 @options.force_option
 @click.option("-j", "--jobs", type=click.IntRange(1, 64), metavar="N", help="Processes.  [default: up to 8]")
-@click.option("--junit", type=options.PATH, metavar="FILE", help="Write a JUnit XML report.")
+@options.junit_option
 @options.timeout_option
 @options.json_option
 def command(
@@ -140,7 +138,7 @@ def _print_list(cases: list[tuple[str, str, bool]], as_json: bool) -> None:
 
 
 def _print_result(result: "SuiteResult") -> None:
-    from tracetool.cli.results import COLOURS, print_dispatch
+    from tracetool.cli.results import print_dispatch
     from tracetool.verdict.results import EXIT_CODES
 
     cases = result.dispatches
@@ -178,8 +176,7 @@ def _print_lacking(cases: "list[CaseResult]") -> None:
     if topics:
         say("Lacking, so neither passed nor failed (--json names all):")
     for (family, reason), names in topics.items():
-        more = f" and {len(names) - _TOPICS_NAMED} more" if len(names) > _TOPICS_NAMED else ""
         say(f"  {family}: {reason}")
-        say(f"    {', '.join(list(names)[:_TOPICS_NAMED])}{more}")
+        say(f"    {first_few(list(names), _TOPICS_NAMED)}")
     if topics:
         say()

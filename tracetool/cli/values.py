@@ -1,6 +1,7 @@
 """Prints the ranges of a run's values, and one dispatch in full."""
 
-from tracetool.cli.printing import byte_size, print_table, say
+from tracetool.cli.printing import byte_size, in_full, print_table, say
+from tracetool.text import dimensions, dispatch_title
 from tracetool.trace.model import slot_name
 from tracetool.workflows.info import DispatchInfo, KernelInfo
 from tracetool.workflows.naming import FieldValue
@@ -33,22 +34,21 @@ def print_values(dispatches: list[DispatchInfo]) -> None:
     print_table(rows)
     say()
     marks = [(each, mark) for each in dispatches for mark in each.marks or ()]
-    for each, mark in marks[:_MARKS]:
-        say(f"{_title(each)}: {MARK_WORDS[mark.kind]}: {mark.message}", "yellow")
-    if rest := len(marks[_MARKS:]):
-        say(f"... and {rest:,} more; --json has them all")
+    for each, mark in in_full(marks, _MARKS):
+        say(f"{dispatch_title(each.index, each.name)}: {MARK_WORDS[mark.kind]}: {mark.message}", "yellow")
     if not marks and any(one.after for each in dispatches for one in each.values or ()):
         say("No recorded dispatch writes a NaN or makes an infinity, and no floats explode.")
 
 
 def print_in_full(dispatch: DispatchInfo, kernel: KernelInfo | None) -> None:
-    say(_title(dispatch), "cyan")
+    say(dispatch_title(dispatch.index, dispatch.name), "cyan")
     for label, text in (("Unsupported", dispatch.unsupported), ("Failed", dispatch.failure)):
         if text is not None:
             say(f"  {label}: {text}")
     detail = dispatch.detail
-    start = f", from {_size(detail.base_group)}" if detail and any(detail.base_group) else ""
-    say(f"  Workgroups: {_size(dispatch.groups)}{start}" + (f", each {_size(kernel.workgroup_size)}" if kernel else ""))
+    start = f", from {dimensions(detail.base_group)}" if detail and any(detail.base_group) else ""
+    size = f", each {dimensions(kernel.workgroup_size)}" if kernel else ""
+    say(f"  Workgroups: {dimensions(dispatch.groups)}{start}{size}")
     if not (kernel and detail):
         return
     say(f"  Shader: {kernel.shader}, entry point {kernel.entry}, SPIR-V {kernel.spirv_version}")
@@ -100,14 +100,6 @@ def _cells(found: BufferValues | None, kind: str) -> tuple[str, ...]:
         count = f"{found.changed.count:,} of {found.after.count:,}"
         changed = count if changed in ("", after) else f"{count}: {changed}"
     return found.type, before, after, changed
-
-
-def _title(dispatch: DispatchInfo) -> str:
-    return f"dispatch {dispatch.index}" + (f" ({dispatch.name})" if dispatch.name else "")
-
-
-def _size(counts: tuple[int, int, int]) -> str:
-    return "×".join(map(str, counts))
 
 
 def _range(values: Values) -> str:
