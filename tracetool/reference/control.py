@@ -8,7 +8,7 @@ import numpy as np
 
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import fused_steps, hoisting, layout_trials, scheduling, work
+from tracetool.reference import fused_steps, hoisting, layout_trials, loop_records, scheduling, work
 from tracetool.reference.alternatives import either
 from tracetool.reference.forwarding import forwarding_of
 from tracetool.reference.instructions import INSTRUCTIONS
@@ -56,6 +56,8 @@ class _Frame:
     result: Any = None
     loops: dict[int, tuple[Step, Mask, int]] = field(default_factory=dict)
     """By header: the branch back to it, the lanes that last took that, and how often since the loop was entered."""
+    record: loop_records.Record | None = None
+    """Of the loop that this frame runs."""
 
     def run(self, until: int | None = None) -> None:
         try:
@@ -81,6 +83,8 @@ class _Frame:
                 layout_trials.conclude(machine, self.trials.pop(index), phis)
             if node.is_loop_header and index not in self.loops:
                 self._try_other_layout(index, arrived)
+                if not (reports or self.record or phis) and self._run_by_record(index, arrived):
+                    continue
             for step, value in zip(node.phis, phis, strict=True) if phis else ():
                 meter.spend(step.cost)
                 self._define(step, value)
@@ -101,12 +105,46 @@ class _Frame:
             stretches = scheduling.stretches_of(machine.program, self.routine, index, *watching)
             node.stretches[watching] = stretches
         for stretch in stretches:
-            if stretch.kind == "plain":
-                self._execute(stretch.steps)
-            elif stretch.kind == "pure":
-                hoisting.run_pure(machine, stretch, self._execute)
+            if self.record and not self.record.is_spoiled:
+                self.record.add(machine, stretch, self._run_stretch)
             else:
-                fused_steps.run_fused(machine, stretch, self._execute)
+                self._run_stretch(stretch)
+
+    def _run_stretch(self, stretch: scheduling.Stretch) -> bool:
+        if stretch.kind == "pure":
+            return hoisting.run_pure(self.machine, stretch, self._execute)
+        if stretch.kind == "plain":
+            self._execute(stretch.steps)
+        else:
+            fused_steps.run_fused(self.machine, stretch, self._execute)
+        return False
+
+    def _run_by_record(self, index: int, arrived: _Waiting) -> bool:
+        """Runs a whole loop from its record, or makes one. False if the loop is yet to run."""
+        machine, routine, end = self.machine, self.routine, self.routine.loop_end[index]
+        key = (routine, index, bool(machine.observers))
+        record, misses = machine.loop_records.get(key, (None, 0))
+        if record and record.mask.covers(arrived.mask) and arrived.mask.covers(record.mask) and record.fits(machine):
+            machine.loop_records[key] = record, 1
+            record.replay(machine, self._run_stretch)
+            left = _Waiting(arrived.mask, [])
+        else:
+            machine.loop_records[key] = None, misses + 1
+            # Most loops run once, and where records keep failing, they are tried less and less often.
+            if not misses or misses & misses - 1:
+                return False
+            if index not in routine.recordable:
+                routine.recordable[index] = loop_records.results_if_recordable(machine, routine, index, end)
+            if (own := routine.recordable[index]) is None:
+                return False
+            frame = _Frame(machine, routine, {index: arrived}, record=loop_records.Record(arrived.mask, own))
+            frame.run(until=end)
+            left = frame.waiting[end]
+            self.others.update(frame.others)
+            self.trials.update(frame.trials)
+            machine.loop_records[key] = frame.record, misses + 1
+        self.waiting[end] = _Waiting(left.mask | self.waiting[end].mask, []) if end in self.waiting else left
+        return True
 
     def _execute(self, steps: Sequence[Step]) -> None:
         machine, run = self.machine, self.machine.run
@@ -151,10 +189,12 @@ class _Frame:
 
         if trial := layout_trials.try_loop(machine, blocks, run_loop):
             self.trials[end] = trial
+            if self.record:
+                self.record.is_spoiled = True
 
     def _report(self, step: Step, result: Any) -> None:
         machine = self.machine
-        used = [] if step.name == "OpPhi" else machine.program.module.used_ids(step.instruction)
+        used = () if step.name == "OpPhi" else step.used
         operands = {id: machine[id] for id in used if id in machine}
         machine.step = step
         for observer in machine.observers:
@@ -196,6 +236,8 @@ class _Frame:
     def _leave(self, index: int, node: PreparedBlock) -> None:
         machine, step = self.machine, node.last
         name, branch = step.name, step.instruction
+        if self.record:
+            self.record.leave(machine, step)
         if name == "OpBranch":
             self._go(step, step.operands[0], machine.mask)
         elif name == "OpBranchConditional":

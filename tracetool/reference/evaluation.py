@@ -184,6 +184,7 @@ def _run_batch(run: DispatchState, batch: Batch) -> None:
         machine.clear()
         machine.cells.clear()
         machine.last_stored.clear()
+        machine.loop_records.clear()
         run.forget_hoisted()
     for observer in run.settings.observers:
         observer.end(batch)

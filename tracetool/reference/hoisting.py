@@ -19,7 +19,8 @@ _LARGEST = 1 << 12
 _MOST_REMEMBERED = 1 << 21
 
 
-def run_pure(machine: Machine, stretch: Stretch, execute: Callable[[Sequence[Step]], None]) -> None:
+def run_pure(machine: Machine, stretch: Stretch, execute: Callable[[Sequence[Step]], None]) -> bool:
+    """Tells whether its results are remembered."""
     run, mask = machine.run, machine.mask
     machine.step = stretch.steps[0]
     key = (stretch, mask.full or mask, *map(machine.__getitem__, stretch.operands))
@@ -28,19 +29,21 @@ def run_pure(machine: Machine, stretch: Stretch, execute: Callable[[Sequence[Ste
         machine.update(known)
         for id in stretch.frees:
             del machine[id]
-        return
+        return True
     execute(stretch.steps)
     results = {id: machine[id] for id in stretch.results}
     sizes = [mask.array.size, *map(_size, (*results.values(), *key[2:]))]
     # Observers must have seen it once.
-    if max(sizes) <= _LARGEST and bool(machine.observers) == bool(run.settings.observers):
-        run.hoisted_size += 64 + sum(sizes)
-        if run.hoisted_size > _MOST_REMEMBERED:
-            run.forget_hoisted()
-        run.hoisted[key] = results
-        for each in results.values():
-            if each.__class__ is MemoryPointer and each.transfers is None:
-                each.transfers = {}
+    if max(sizes) > _LARGEST or bool(machine.observers) != bool(run.settings.observers):
+        return False
+    run.hoisted_size += 64 + sum(sizes)
+    if run.hoisted_size > _MOST_REMEMBERED:
+        run.forget_hoisted()
+    run.hoisted[key] = results
+    for each in results.values():
+        if each.__class__ is MemoryPointer and each.transfers is None:
+            each.transfers = {}
+    return True
 
 
 def _size(value: Any) -> int:

@@ -58,6 +58,8 @@ class Machine(dict[int, Any]):
         self.cells: dict[int, Cell] = {}
         self.last_stored: dict[Space, tuple[MemoryPointer, tuple[Factorization | None, ...]]] = {}
         """Of the latest floats that went into each space with any."""
+        self.loop_records: dict[Any, tuple[Any, int]] = {}
+        """By loop: its latest record, and how often the loop has run since a record last fitted."""
         self.overlay: Any = None
         """The window that all blocks of workgroup memory share."""
         self.step: Step | None = None

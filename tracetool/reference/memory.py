@@ -101,7 +101,8 @@ def read(machine: Machine, transfer: Transfer) -> Value:
     if value.undefined is not None:
         offsets = transfer.offsets[..., None] + np.arange(count) * dtype.itemsize
         value = claim_unwritten(machine, step, value, transfer.active, region, offsets)
-    return tainted(tainted(value, taints), transfer.pointer.unknown)
+    unknown = transfer.pointer.unknown
+    return value if taints is None is unknown else tainted(tainted(value, taints), unknown)
 
 
 def write(machine: Machine, transfer: Transfer, value: Value) -> None:
@@ -115,12 +116,12 @@ def _write_planes(machine: Machine, transfer: Transfer, planes: Planes) -> None:
     runs = (transfer.offsets.shape[-1], transfer.count)
 
     def whole(plane: Array | None) -> Array | None:
-        return plane if plane is None else spread_to(plane, plane.shape[:AXES] + runs)
+        return plane if plane is None or plane.shape[AXES:] == runs else spread_to(plane, plane.shape[:AXES] + runs)
 
     offsets, inside, taints = locate(machine, transfer, "write", whole(planes[DATA]))
     if taints is not None:
         planes[UNDEFINED] = tainted(Value.of_planes(planes, transfer.dtype), taints).undefined
-    planes = [whole(each) for each in planes]
+    planes = list(map(whole, planes))
     if inside is not _YES:
         planes = [each if each is None else each.reshape(*each.shape[:AXES], -1, 1) for each in planes]
         drop_outside_writes(machine, transfer, offsets, inside)

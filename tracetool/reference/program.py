@@ -110,6 +110,8 @@ class Routine:
         self._nodes: dict[int, PreparedBlock] = {}
         self.element_loops: dict[int, bool] = {}
         """By header, once it is known: whether a loop reaches the elements of a matrix, and may be tried twice."""
+        self.recordable: dict[int, frozenset[int] | None] = {}
+        """Likewise: the ids that it defines, if `loop_records` can follow it."""
 
         # Literals are taken for ids too, which only keeps a value for longer.
         home = {each.id: index for index, block in enumerate(self.blocks) for each in block.instructions if each.id}

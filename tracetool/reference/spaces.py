@@ -72,9 +72,10 @@ class Space:
             return [
                 each if each is None else _runs(each, length)[offsets][..., None].view(RAW[size]) for each in planes
             ]
-        found = [each if each is None else np.empty((*offsets.shape, count), RAW[size]) for each in planes]
-        sources, targets = ([each for each in side if each is not None] for side in (planes, found))
+        shape, raw, sources = (*offsets.shape, count), RAW[size], [each for each in planes if each is not None]
+        targets = [np.empty(shape, raw) for _ in sources]
         runs.gather(sources, offsets, length, targets)
+        found = [each if each is None else targets.pop(0) for each in planes]
         return found
 
     def scatter(self, offsets: Array, planes: Planes, active: Array) -> None:
@@ -83,17 +84,17 @@ class Space:
         assert data is not None
         count, length = data.shape[-1], data.itemsize * data.shape[-1]
         shape = common_shape((offsets.shape, active.shape, *[each.shape[:-1] for each in planes if each is not None]))
-        chosen = ... if is_all(active) else spread_to(active, shape)
-        offsets = spread_to(offsets, shape)[chosen]
+        chosen = None if is_all(active) else spread_to(active, shape)
+        offsets = spread_to(offsets, shape) if chosen is None else spread_to(offsets, shape)[chosen]
         if not (held := self._data(offsets, length)).flags.writeable:
             self.planes[DATA] = held.copy()
         if len(self.stored) < self.size and offsets.size:
             self.stored = _hull(self.stored, _reach(offsets, length)) if self.size > _SMALL else range(self.size)
-        targets, packed = [], []
+        targets, packed, whole = [], [], (*shape, count)
         for index, words in enumerate(planes):
             if words is not None:
-                words = np.ascontiguousarray(spread_to(words, (*shape, count)))
-                words = words.view(_run_type(length))[..., 0][chosen]
+                words = np.ascontiguousarray(spread_to(words, whole))
+                words = words if chosen is None else words.view(_run_type(length))[..., 0][chosen]
                 if self.planes[index] is None:
                     self.planes[index] = np.zeros(self.size, np.uint8)
             if (target := self.planes[index]) is not None:
@@ -103,7 +104,8 @@ class Space:
             runs.scatter(targets, offsets, length, packed)
             return
         for target, words in zip(targets, packed, strict=True):
-            _runs(target, length)[offsets] = np.zeros((), _run_type(length)) if words is None else words
+            given = np.zeros((), _run_type(length)) if words is None else words.view(_run_type(length))
+            _runs(target, length)[offsets] = given if words is None else given.reshape(offsets.shape)
 
 
 class WorkgroupSpace(Space):
@@ -120,11 +122,14 @@ class WorkgroupSpace(Space):
         """Some matrices that have been loaded since the last store."""
 
     def gather(self, offsets: Array, size: int, count: int) -> Planes:
-        return super().gather(offsets + self._starts, size, count)
+        return super().gather(self._in_copies(offsets), size, count)
 
     def scatter(self, offsets: Array, planes: Planes, active: Array) -> None:
         self._spread({each.shape[:SUBGROUP] for each in (offsets, active, *planes) if each is not None})
-        super().scatter(offsets + self._starts, planes, active)
+        super().scatter(self._in_copies(offsets), planes, active)
+
+    def _in_copies(self, offsets: Array) -> Array:
+        return offsets + self._starts if self._starts.size > 1 else offsets
 
     def flattened(self, start: Array | int) -> tuple[Space, Array | int]:
         self._spread({self._groups})

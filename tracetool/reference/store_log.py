@@ -9,6 +9,8 @@ _MOST_BYTES = 32 << 20
 
 
 class StoreLog(Observer):
+    sees_repeated_accesses = False
+
     def __init__(self) -> None:
         self._batches: list[tuple[Batch, list[Access]]] = []
         self._bytes = 0

@@ -25,7 +25,7 @@ Fusions = dict[Hashable, "_Fusion"]
 """What is known of the calls from one place."""
 
 TRACING_HEAT = 20_000
-_SAMPLE = 256
+_SAMPLE = 1024
 _MOST_TRACES = 8
 """The last one takes no shortcuts."""
 
@@ -111,7 +111,7 @@ class _Fusion:
     def run(self, function: Callable[..., Any], call: Call, heat: int) -> Any:
         self._heat += heat
         if not self._traces and self._heat >= TRACING_HEAT:
-            self._trace(function, call, np.arange(_SAMPLE) * 2654435761 % call.size)
+            self._trace(function, call, np.arange(min(_SAMPLE, call.size)) * 2654435761 % call.size)
         while traced := self._traced:
             loop, build = traced
             if not loop.heat.is_worth_compiling(heat):

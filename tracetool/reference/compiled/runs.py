@@ -35,10 +35,12 @@ def mark(plane: Array, offsets: Array, length: int) -> None:
 
 def _move(planes: Sequence[Array], offsets: Array, length: int, packed: Sequence[Array | None], how: str) -> None:
     offsets = np.ascontiguousarray(offsets, np.int64)
-    given = [each for each in packed if each is not None]
-    assert all(each.nbytes == offsets.size * length and each.flags.c_contiguous for each in given)
-    limit = max(planes[0].size - length + 1, 0)
-    if offsets.size and _kernel(length, how)([offsets.size, limit, *map(id, (offsets, *planes, *given))]):
+    words = [offsets.size, max(planes[0].size - length + 1, 0), id(offsets), *map(id, planes)]
+    for each in packed:
+        if each is not None:
+            assert each.nbytes == offsets.size * length and each.flags.c_contiguous
+            words.append(id(each))
+    if offsets.size and _kernel(length, how)(words):
         raise IndexError("a run lies outside its memory")
 
 

@@ -68,6 +68,8 @@ def _index(machine: Machine, step: Step, index: int | Value) -> tuple[int | Arra
     """An index, as a plain number if all active lanes agree, and the codes of lanes where it is unpredictable."""
     if isinstance(index, int):
         return index, None
+    if index.data.size == 1 and index.low is None is index.undefined:
+        return index.signed.item(), None
     unknown, used = machine.unpredictable(step, index, "an index"), machine.mask.pick(index.signed)
     return int(used[0]) if used.size == 1 or (used == used[0]).all() else index.signed.astype(np.int64), unknown
 
