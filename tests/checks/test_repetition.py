@@ -5,7 +5,7 @@ import pytest
 
 from checks.cases import checked, counting, dispatch, kinds, zeros
 from support import gemm, tracetool
-from tracetool.reference import Settings, evaluate
+from tracetool.reference import Settings, evaluate, loop_records
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
@@ -94,3 +94,78 @@ def test_large_dispatches_get_a_job_each_and_the_memory_for_it(monkeypatch):
     check_jobs.jobs_for([large] * 3)
     assert [tasks // terms["tasks_per_job"] for tasks, terms in asked] == [0, 3]
     assert asked[0][1]["memory_per_job"] < 500 << 20 and asked[1][1]["memory_per_job"] > 2000 << 20
+
+
+NESTED = "float sum = 0; uint n = 0; for (uint k = 0; k < 12; k++) {{ {} }} b[I] = sum + n;"
+
+
+@pytest.mark.parametrize(
+    ("body", "turn"),
+    [
+        ("for (uint j = 0; j < 3; j++) sum += a[j + L];", lambda a, k, i: sum(a[i : i + 3])),
+        # Data decide the trip count, a branch or an address.
+        ("uint m = uint(a[k]); for (uint j = 0; j < m; j++) sum += a[j];", lambda a, k, i: sum(a[: a[k]])),
+        ("for (uint j = 0; j < 3; j++) if (a[k] > 4) sum += a[j];", lambda a, k, i: sum(a[:3]) * (a[k] > 4)),
+        ("for (uint j = 0; j < 3; j++) sum += a[uint(a[k]) + j];", lambda a, k, i: sum(a[a[k] : a[k] + 3])),
+        (
+            "for (uint j = 0; j < 9; j++) { if (a[k + j] > 4) break; sum++; }",
+            lambda a, k, i: np.argmax([*(a[k:][:9] > 4), 1]),
+        ),
+        # A counter from outside does, in one late turn.
+        ("uint m = 2; if (k == 9) m = 4; for (uint j = 0; j < m; j++) sum++;", lambda a, k, i: 4 if k == 9 else 2),
+        ("uint j = 0; if (k == 9) j = 1; for (; j < 3; j++) sum += a[j];", lambda a, k, i: sum(a[k == 9 : 3])),
+        ("if (k != 9 || L < 3) for (uint j = 0; j < 3; j++) sum++;", lambda a, k, i: 3 * (k != 9 or i < 3)),
+        ("for (uint j = 0; j < L; j++) sum++;", lambda a, k, i: i),
+        # Counters outlive the loop, or take data in.
+        ("uint j = 0; for (; j < 3; j++) sum++; n += j;", lambda a, k, i: 6),
+        ("for (uint j = 0; j < 3; j++) n++;", lambda a, k, i: 3),
+        ("for (uint j = 0; j < 6; j++) { sum++; j += uint(a[k]); }", lambda a, k, i: -(-6 // (1 + a[k]))),
+        ("uvec2 v = uvec2(0); for (uint j = 0; j < 3; j++) v[j & 1] += j; n += v.x;", lambda a, k, i: 2),
+        # Temporaries are changed in part, or on one side of a branch.
+        ("vec2 v = vec2(a[k], 1); v.x = 2; v[L & 1] = 3; sum += v.x * 4 + v.y;", lambda a, k, i: 11 if i & 1 else 13),
+        ("float t = a[k]; if (L < 3) t = 1; sum += t; t = 5; sum += t;", lambda a, k, i: 5 + (1 if i < 3 else a[k])),
+    ],
+)
+def test_an_inner_loop_follows_whatever_decides_its_course(body, turn):
+    a = np.array([1, 1, 1, 1, 1, 1, 1, 1, 1, 5, 1, 2, *range(12)])
+    expected = np.float32([sum(turn(a, k, lane) for k in range(12)) for lane in range(8)])
+    result = checked(dispatch(NESTED.format(body), np.float32(a), zeros(8), expected=expected))
+    assert (result.verdict, result.findings) == ("identical", ())
+
+
+def test_an_inner_loop_is_replayed_and_its_accesses_are_still_watched(monkeypatch):
+    replays, replay = [], loop_records.Record.replay
+    monkeypatch.setattr(loop_records.Record, "replay", lambda *given: replays.append(replay(*given)))
+    body = """tile[L] = a[k + L]; if (k != {}) barrier();
+        for (uint j = 0; j < 2; j++) sum += tile[15 - L ^ j]; barrier();"""
+    assert not kinds(in_turns(body.format(99))) and len(replays) == 10
+    assert "race" in kinds(in_turns(body.format(9)))
+
+
+def test_a_tile_is_loaded_anew_after_each_store():
+    body = """MAT_C(float, 8) sum = MAT_C(float, 8)(0), m;
+        for (uint k = 0; k < 6; k++) {
+            for (uint j = 0; j < 8; j++) tile[j * 8 + L] = a[k];
+            barrier(); for (uint j = 0; j < 2; j++) { coopMatLoad(m, tile, 0, 8, COLUMNS); sum += m; } barrier();
+        }
+        coopMatStore(sum, b, 0, 8, ROWS);"""
+    work = dispatch(body, counting(6), zeros(64), shared="shared float tile[64];", expected=np.full(64, 42, "f4"))
+    assert checked(work).verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "b[I] = a[L]; if (I == 70000) b[5] = -1;",
+        "b[I == 70000 ? 5 : I] = float(I);",
+        "b[I == 70000 ? 70009 : I] = float(I);",
+        "b[I] = I == 70000 ? b[5] : 1;",
+        "float x = b[I % 4]; b[I == 70000 ? 1 : I + 4] = x + 1;",
+        "float x = I < 8 ? b[72100] : 0; b[I == 70000 ? 72100 : I] = x + 1;",
+    ],
+)
+def test_a_race_with_an_output_of_an_earlier_batch_is_found(body):
+    def found(text):
+        return kinds(checked(dispatch(text, counting(64), zeros(72200), lanes=64, groups=1125)))
+
+    assert found(body) == {"race"} and not found(body.replace("== 70000", "== 99999"))

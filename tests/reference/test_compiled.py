@@ -9,9 +9,9 @@ import pytest
 from checks import cases
 from reference_cases import TABLES, shader
 from support import gemm
-from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Settings, evaluate, products
+from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Observer, Settings, evaluate, format_of, products
 from tracetool.reference.compiled import fusion, native
-from tracetool.reference.compiled.tracing import UntraceableError
+from tracetool.reference.compiled.tracing import Trace, UntraceableError
 from tracetool.trace.data import InMemory
 
 SPECIALS = [0.0, -0.0, 1.0, -3.0, 1000.0, 6e-8, -1e-5, 1e-40, 65504.0, -3e38, np.inf, -np.inf, np.nan]
@@ -154,3 +154,51 @@ def test_the_usual_instructions_can_be_traced(compiling, monkeypatch):
         }"""
     assert evaluate(shader(source, np.linspace(-2, 2, 256, dtype=np.float32), width=64)).status == "ok"
     assert ran and not refused
+
+
+class _Stepping(Observer):
+    """Its runs take each instruction alone, in order."""
+
+    def instruction(self, executed):
+        pass
+
+
+@pytest.mark.parametrize("scale", [1, 1e-6, 3e4])
+def test_a_stretch_of_steps_gives_what_its_steps_give(compiling, scale):
+    body = """uint q = floatBitsToUint(a[L + 64]);
+        vec4 v = (vec4(unpack8(q & 0x0F0F0F0Fu)) - 8.0) * a[L];
+        float16_t h = (float16_t(unpack8(q)[L & 3]) - float16_t(128)) * float16_t(a[L]);
+        b[L] = vec4(f16vec2(v.zw), dot(v, vec4(a[L + 1], 0.5, a[0], 3)), h);"""
+    a = np.float32(np.random.default_rng(4).normal(0, scale, 128))
+    dispatch = cases.dispatch(body, a, cases.zeros(256), types=("float", "vec4"), lanes=64)
+    stepped = [plain for plain, _ in both_ways(compiling, dispatch, "f4", Settings(observers=[_Stepping()]))]
+    for wanted, found in zip(stepped, both_ways(compiling, dispatch, "f4"), strict=True):
+        np.testing.assert_array_equal(found, [wanted, wanted])
+
+
+def test_what_the_tracer_knows_of_magnitudes_is_true():
+    rng, floats = np.random.default_rng(5), (np.float16, np.float32, np.float64)
+    operations = [np.add, np.subtract, np.multiply, np.minimum, np.maximum, lambda x, y: np.where(x < y, x, y)]
+    operations += [lambda x, _, f=f: f(x) for f in (np.negative, np.abs, np.ceil, np.rint)]
+    operations += [lambda x, _, each=each: x.astype(each) for each in floats]
+    operations += [lambda x, _, by=by: x * by for by in (0.1, 256.0, 2.0**-20, 1e30)]
+    operations += [lambda x, _, each=each: format_of(np.dtype(each)).down(x.astype("f8")) for each in floats[:2]]
+    for _ in range(150):
+        trace = Trace()
+        words = trace.input(0, np.uint32([0, 2**32 - 1, *rng.integers(0, 2**32, 62)]))
+        known = [(words & 15).astype("f8"), (words >> 3).astype("u1").astype("f2"), words.view("i4").astype("f4")]
+        for number, dtype in enumerate(floats, 1):
+            edges = [np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal, rng.choice([0, np.inf])]
+            known.append(trace.input(number, np.array([*rng.normal(0, 1, 61), *edges], dtype)))
+        with np.errstate(all="ignore"):
+            for _ in range(12):
+                known.append(
+                    operations[rng.integers(len(operations))](*(known[n] for n in rng.integers(len(known), size=2)))
+                )
+        for each in known:
+            most, least, grain, bits = each.magnitudes
+            sizes = np.abs(each.sample.astype("f8"))
+            assert most == math.inf or (sizes <= most).all()
+            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+            assert (sizes >= least).all() and (not grain or not np.fmod(sizes, grain).any())
+            assert not np.fmod(np.frexp(sizes)[0], 2.0**-bits).any()

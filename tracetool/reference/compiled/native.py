@@ -50,7 +50,8 @@ class Heat:
     def is_worth_compiling(self, elements: int) -> bool:
         """Whether those, with this call's, have taken about as long as compiling does."""
         self._count += elements
-        Heat._work += elements * self._operations
+        if Heat._work < _LOADING * COMPILING_HEAT:  # Setting a class's attribute slows all its objects down.
+            Heat._work += elements * self._operations
         return self._count >= COMPILING_HEAT and Heat._work >= _LOADING * COMPILING_HEAT and is_available()
 
 

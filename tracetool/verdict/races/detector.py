@@ -26,7 +26,7 @@ from tracetool.spirv import grammar
 from tracetool.spirv.module import Module
 from tracetool.trace.model import Dispatch
 from tracetool.verdict.races.contested import NO_LANE, Contested
-from tracetool.verdict.races.first_writes import FirstWrites
+from tracetool.verdict.races.disjoint import DisjointAccesses
 from tracetool.verdict.races.history import History, has_repeats
 from tracetool.verdict.races.ordering import ATOMIC, MATRIX, SUBGROUP_APART, Ordering, lanes_of, stamps_of, times_of
 from tracetool.verdict.races.phases import Phases, Tree
@@ -79,8 +79,8 @@ class _Watched:
     waiting_bytes: int = 0
     phases: Phases | None = None
     """For a shared variable."""
-    first_writes: FirstWrites | None = None
-    """For a memory, until something meets them."""
+    disjoint: DisjointAccesses | None = None
+    """For a memory, until two of its accesses may meet."""
 
 
 class RaceDetector(Observer):
@@ -121,14 +121,14 @@ class RaceDetector(Observer):
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
-        self._ordering = Ordering(batch, self._now)
+        # A copy, without the large arrays that a batch caches.
+        self._ordering = Ordering(replace(batch), self._now)
         self._fenced = {
             each: Ordering(batch, self._now, each if self._states_semantics else None) for each in self._semantics
         }
         for each in self._watched.values():
             each.ordering = self._ordering
-        # A copy, without the large arrays that a batch caches.
-        self._batches.append((self._now, replace(batch)))
+        self._batches.append((self._now, self._ordering.batch))
 
     def end(self, batch: Batch) -> None:
         for each in self._watched.values():
@@ -163,7 +163,7 @@ class RaceDetector(Observer):
         if watched.phases:
             self.meter.charge(RACE_PHASE, access.offsets.size)
             watched.phases.access(time, access)
-        elif not self._is_first_write(watched, time, access):
+        elif not self._is_disjoint(watched, time, access):
             self._examine(watched, time, access)
         if op.startswith("OpAtomic"):
             self._last_atomic = time
@@ -171,17 +171,20 @@ class RaceDetector(Observer):
                 self._last_lock = time
         return self._taint(watched, time, access)
 
-    def _is_first_write(self, watched: _Watched, time: int, access: Access) -> bool:
-        if (writes := watched.first_writes) is None:
+    def _is_disjoint(self, watched: _Watched, time: int, access: Access) -> bool:
+        if (disjoint := watched.disjoint) is None:
             return False
         self.meter.charge(RACE_PHASE, access.offsets.size)
-        if writes.add(time, access, self.batch):
+        if disjoint.add(time, access, self.batch, self._ordering):
             return True
-        watched.first_writes, batch, history = None, self.batch, watched.history
-        for earlier, each, self.batch in writes.accesses:
+        watched.disjoint, batch, history = None, self.batch, watched.history
+        for earlier, each, ordering in disjoint.accesses:
+            self.batch = replace(ordering.batch)
             units, stamps = self._units(watched, earlier, each)
-            if units.size:
-                history.writes.latest[units], history.writes.time = stamps, earlier
+            accessors = history.reads if each.kind == "read" else history.writes
+            accessors.add(units, stamps, ordering)
+            accessors.time = earlier
+            if each.kind == "write":
                 history.values.view(f"u{history.unit}")[units] = self._data(each, history.unit)
         self.batch = batch
         return False
@@ -241,7 +244,7 @@ class RaceDetector(Observer):
             if is_shared:
                 watched.phases = Phases(self._clean_phases[region.variable], partial(self._examine, watched))
             else:
-                watched.first_writes = FirstWrites(size)
+                watched.disjoint = DisjointAccesses(size)
         return self._watched[key]
 
     def _start(self, watched: _Watched, access: Access, lanes: Array) -> Array | int:
