@@ -3,7 +3,6 @@
 Each is an empty file in the user's cache, named by the content's hash. So a file that was edited is the user's.
 """
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +23,8 @@ def is_remembered(file: Path) -> bool:
 
 
 def _marker(file: Path) -> Path:
+    digest = blake3()  # Not through hashlib, which loads OpenSSL.
     with file.open("rb") as content:
-        digest = hashlib.file_digest(content, blake3).hexdigest()  # type: ignore[type-var]
-    return cache_folder() / "outputs" / digest[:32]
+        while part := content.read(1 << 20):
+            digest.update(part)
+    return cache_folder() / "outputs" / digest.hexdigest()[:32]

@@ -44,3 +44,7 @@ def _debug_line(module: Module, arguments: tuple[int, ...]) -> SourceLine | None
     if source.op not in EXTENDED or not source.arguments or number.op != "OpConstant":
         return None
     return SourceLine(module.string(source.arguments[0]), number.value)
+
+
+def file_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tracetool.spirv import binary, grammar
 from tracetool.spirv.binary import Instruction
-from tracetool.spirv.lines import source_files
+from tracetool.spirv.lines import file_name, source_files
 from tracetool.spirv.module import Module
 
 _TEXT_OPERANDS = {
@@ -36,10 +36,6 @@ _ROOTED = re.compile(
 _RELATIVE = re.compile(rf"""(?:^|(?<=["<>|*?])|(?<=:)(?!/)|(?<=')(?<!\w'))( *+){_FOLDER}++(?={_FILE})""", re.MULTILINE)
 _DIRECTIVE = re.compile(r"""(#[ \t]*(?:line[ \t]+\d+|include)[ \t]*["<])[^\n">]*[/\\]""")
 _PROSE_IN_CODE = re.compile(r"""(?<=//)(?<!://)[^\n]+|(?<=/\*).*?(?:\*/|\Z)|"[^"\n]*\"""", re.DOTALL)
-
-
-def file_name(path: str) -> str:
-    return re.split(r"[/\\]", path)[-1]
 
 
 def scrub_text(text: str) -> str:

@@ -1,6 +1,5 @@
 """The keys of trace.yaml. docs/format.md explains them."""
 
-import difflib
 import re
 from typing import Annotated, Any, Final, Literal, get_args
 
@@ -264,6 +263,8 @@ def _explain(text: str) -> SchemaError:
     keys = [step for step in place if isinstance(step, str)]
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.S):
         entry = _ENTRY_UNDER.get(keys[-1]) if keys else Manifest
+        import difflib
+
         nearest = difflib.get_close_matches(unknown[1].lower(), entry.__struct_fields__ if entry else (), 1, 0)
         hint = f"; did you mean `{nearest[0]}`?" if nearest else ""
         return SchemaError([*place, unknown[1]], f"`{unknown[1]}` is not a key here{hint}")

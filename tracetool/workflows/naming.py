@@ -8,10 +8,9 @@ from msgspec import Struct
 from tracetool.elements import ElementType
 from tracetool.errors import TraceError
 from tracetool.spirv.fields import Field, block_fields
-from tracetool.spirv.lines import source_files
+from tracetool.spirv.lines import file_name, source_files
 from tracetool.spirv.packing import packed_floats
 from tracetool.spirv.reflect import spec_constants
-from tracetool.spirv.scrub import file_name
 from tracetool.trace.model import Buffer, Dispatch, Kernel
 from tracetool.trace.values import constant_value
 from tracetool.verdict.results import Number

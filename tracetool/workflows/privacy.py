@@ -18,9 +18,9 @@ from tracetool.devices.vulkan.table import TABLE
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction, encode_string
 from tracetool.spirv.builder import Builder
-from tracetool.spirv.lines import with_lines
+from tracetool.spirv.lines import file_name, with_lines
 from tracetool.spirv.module import EXTENDED, Module
-from tracetool.spirv.scrub import file_name, scrub_text
+from tracetool.spirv.scrub import scrub_text
 from tracetool.trace.model import (
     Buffer,
     DeviceProperties,

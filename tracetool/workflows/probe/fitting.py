@@ -31,11 +31,16 @@ def share_given(adder: Adder, samples: Sequence[Sample], depth: int) -> float:
     return float(np.mean([same_results(multiply_add(adder, *each.operands, depth), each.results) for each in samples]))
 
 
+def gives_all(adder: Adder, samples: Sequence[Sample], depth: int) -> bool:
+    """The first sample alone rules out most adders."""
+    return all(share_given(adder, [each], depth) == 1 for each in samples)
+
+
 def best_adder(samples: Sequence[Sample], depth: int) -> Adder:
     """The adder that fits best; among equals, a model's. The first two samples sort out the hopeless ones."""
     known = list(dict.fromkeys(each for model in MODELS.values() for each in model.adders))
     for adder in known:
-        if share_given(adder, samples[:1], depth) == 1 and share_given(adder, samples, depth) == 1:
+        if gives_all(adder, samples, depth):
             return adder
     ranked = sorted(dict.fromkeys([*known, *_others(depth)]), key=lambda each: -share_given(each, samples[:2], depth))
     return max(ranked[:_FINALISTS], key=lambda each: share_given(each, samples, depth))

@@ -12,7 +12,7 @@ from tracetool.reference import MODELS, Adder, Formats, Model, format_of, model_
 from tracetool.spirv.reflection_model import MatrixProduct
 from tracetool.spirv.types import align
 from tracetool.workflows.probe.dispatches import RESULT, matrix_dispatch
-from tracetool.workflows.probe.fitting import Sample, best_adder, share_given
+from tracetool.workflows.probe.fitting import Sample, best_adder, gives_all, share_given
 from tracetool.workflows.probe.operands import Operands, operands
 from tracetool.workflows.suite.device_profile import WORKGROUP_INVOCATIONS, profile_of
 
@@ -97,14 +97,12 @@ def _measure(device: Device, product: MatrixProduct, lanes: int, timeout: float)
 
 
 def _explained(product: MatrixProduct, ordinary: list[Sample], corners: list[Sample]) -> Arithmetic:
-    fitting = {
-        model.name: adder
-        for model in MODELS.values()
-        if _has_types(model, product) and share_given(adder := _adder(model, product), ordinary, product.k) == 1
-    }
-    finalists = list(fitting.values()) or [best_adder(ordinary, product.k)]
-    adder = max(finalists, key=lambda each: share_given(each, corners, product.k))
-    shares = [share_given(adder, each, product.k) for each in (ordinary, corners)]
+    adders = {model.name: _adder(model, product) for model in MODELS.values() if _has_types(model, product)}
+    exact = [each for each in dict.fromkeys(adders.values()) if gives_all(each, ordinary, product.k)]
+    fitting = [name for name, each in adders.items() if each in exact]
+    in_corners = {each: share_given(each, corners, product.k) for each in exact or [best_adder(ordinary, product.k)]}
+    adder = max(in_corners, key=in_corners.__getitem__)
+    shares = [1.0 if exact else share_given(adder, ordinary, product.k), in_corners[adder]]
     found = Arithmetic(str(product), str(adder), repr(adder), shares[0], shares[1], tuple(fitting))
     if min(shares) == 1:
         return found
