@@ -15,7 +15,7 @@ Kernel = Callable[[Iterable[int]], int]
 CALL_HEAT = 2_000
 """The elements that take as long as NumPy's calls themselves."""
 COMPILING_HEAT = 150_000
-_LOADING = 800
+_LOADING = 1200
 """Loading LLVM and the first kernels takes 40 ms and 50 MiB, which so many operations on COMPILING_HEAT repay."""
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _lock = threading.Lock()
