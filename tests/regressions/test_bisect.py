@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 from device_cases import scale, wild
 from support import ROOT, gemm, glsl_kernel, tracetool, tracetool_json
-from systems import linux_only
+from systems import children, linux_only
 from tracetool import BisectOptions, CompareOptions, Trace, UnsupportedError, bisect, build_dispatch, open_trace
 from tracetool.cli import cli
 from tracetool.devices.drivers import named_driver
@@ -227,3 +227,10 @@ def test_wrong_usage_is_explained(arguments, message, tmp_path, monkeypatch):
 def test_a_trace_that_was_not_captured_runs_nowhere():
     with pytest.raises(UnsupportedError, match="can be run: it uses an image"):
         bisect(Trace((replace(scale(), unsupported="it uses an image"),)), [GOOD, BAD])
+
+
+def test_a_driver_that_was_started_early_and_not_needed_is_ended():
+    before = set(children(os.getpid()))
+    result = bisect(open_trace(F32), [GOOD, BAD, FIXED], skip=[FIXED])
+    assert answer(result) == ("broke", GOOD, BAD)
+    assert set(children(os.getpid())) <= before

@@ -30,7 +30,7 @@ class DriverSource:
         self._started: dict[str, Device] = {}
 
     def expect(self, *versions: str) -> None:
-        """These come next, so each may start while the one before it runs.
+        """These are likely to come next, so each may start while the one before it runs.
 
         Only an installed lavapipe does: a GPU that one driver hangs could fail the start of the next.
         """
@@ -87,7 +87,8 @@ class DriverSource:
 
     def _start_after(self, version: str) -> None:
         self._expected = [each for each in self._expected if each != version]
-        if self._expected and not self._started:
+        if self._expected and self._expected[0] not in self._started:
+            self.close()
             with suppress(TracetoolError):  # Its own step meets that again.
                 self._started[self._expected[0]] = open_device(self._expected[0], shader_cache=False)
 

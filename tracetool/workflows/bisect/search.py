@@ -67,9 +67,11 @@ def _test_ends(criterion: Criterion) -> list[Boundary]:
             return changes
         if open_low:
             low += 1
+            criterion.source.expect(*versions[low + 1 : high][:1])
             criterion.measure(versions[low], open_low)
         else:
             high -= 1
+            criterion.source.expect(*versions[low + 1 : high][-1:])
             criterion.measure(versions[high], open_high)
 
 
@@ -79,6 +81,8 @@ def _narrow(criterion: Criterion, change: Boundary) -> Boundary:
     passed_over: set[int] = set()
     while candidates := [position for position in range(before + 1, after) if position not in passed_over]:
         middle = min(candidates, key=lambda position: abs(2 * position - before - after))
+        if after - middle > 1:  # The upper half is never the smaller one.
+            criterion.source.expect(criterion.versions[(middle + after) // 2])
         criterion.measure(criterion.versions[middle], change.subjects)
         level = _joint_level(criterion, middle, change.subjects)
         if level is None or start is None:
