@@ -209,7 +209,7 @@ def timeouts_of_reference(monkeypatch):
         timeouts.append(settings.timeout)
         return evaluate(work, settings)
 
-    monkeypatch.setattr("tracetool.checks.endless.evaluate", noting)
+    monkeypatch.setattr("tracetool.checks.open_loops.evaluate", noting)
     return timeouts
 
 
@@ -228,8 +228,8 @@ def test_a_loop_that_a_device_has_left_is_not_followed(monkeypatch):
 
 
 def test_many_turns_in_a_workgroup_that_ends_are_not_endless(monkeypatch):
-    monkeypatch.setattr("tracetool.checks.endless.ENDLESS_TURNS", 1)
-    monkeypatch.setattr("tracetool.checks.endless._LEAST_SECONDS", 60)
+    monkeypatch.setattr("tracetool.checks.open_loops.ENDLESS_TURNS", 1)
+    monkeypatch.setattr("tracetool.checks.open_loops._LEAST_SECONDS", 60)
     work = dispatch("float x = 0; for (uint i = 0; i < 200; i++) x += a[0]; b[0] = x;", zeros(1), zeros(1))
     result = checked(replace(work, groups=(65535, 65535, 1)), run=RunOptions(timeout=0.2))
     assert (result.verdict, result.blame) == ("inconclusive", "undetermined")

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.devices.base import DeviceInfo
 from tracetool.verdict.address_dependence import REASON, depends_on_addresses
 from tracetool.verdict.blame import BlameRule
 
@@ -14,7 +13,7 @@ class AddressDependence(Check):
     kind, rank = "address-dependent", 200
     rule = BlameRule("a dependence on the bits of a device address")
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        settings = replace(run.settings, bounds=False)
-        if device and run.evaluation.status == "ok" and depends_on_addresses(self.dispatch, None, settings):
+    def investigate(self, run: ObservedRun) -> None:
+        settings = replace(self.settings, bounds=False)
+        if self.device and run.evaluation.status == "ok" and depends_on_addresses(self.dispatch, None, settings):
             self.suspicions.append(REASON)

@@ -8,20 +8,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tracetool import checks, reference
-from tracetool.checks.consequences import Shortcut, reaches_a_result
 from tracetool.checks.facts import FindingKey
 from tracetool.checks.locations import location_of
 from tracetool.checks.probe import Touch
+from tracetool.checks.propagation import Shortcut, reaches_a_result
 from tracetool.checks.reach import Reach
 from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import DeviceInfo
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Access, Array, Batch, Evaluation, Observer, Region, Settings, Site
+from tracetool.reference import Access, Array, Batch, Evaluation, Observer, Region, Settings, Site, evaluate
 from tracetool.trace.byte_sets import NO_BYTES
 from tracetool.trace.events import Event
 from tracetool.trace.model import Dispatch
@@ -31,6 +31,8 @@ from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Address, Finding, Invocation, Location
 from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.races.detector import RaceDetector
+
+Views = Sequence[ViewComparison]
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,16 @@ class Check(Observer):
     """If it says that what the check finds is legal, that is shown as a note."""
     rank: ClassVar[int]
     """Checks report in this order, causes before their effects: a race, for one, also leaves values undefined."""
+    needs_reflection: ClassVar[bool] = True
+    """Whether it is left out for a dispatch that is `unsupported`, whose shader may be unreadable."""
     sees_repeated_accesses = False
     batch: Batch
 
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: Dispatch, settings: Settings, device: DeviceInfo | None) -> None:
+        """`settings` are those of the watched run. `device` is the one that is judged. None: the recording."""
         assert dispatch.kernel
         self.dispatch, self.kernel, self.module = dispatch, dispatch.kernel, dispatch.kernel.shader.module
+        self.settings, self.device = settings, device
         self.found: dict[Site | str, Finding] = {}
         """By instruction, or else by message."""
         self.notes: list[str] = []
@@ -76,12 +82,16 @@ class Check(Observer):
         self.assumptions: list[str] = []
         """What a driver's blame takes for granted."""
         self.unchecked: list[str] = []
-        self.spoiled: dict[Site, ByMemory] = {}
+        self.tainted: dict[Site, ByMemory] = {}
         """For the findings that are faults only if the run uses these outputs."""
-        self.kept: object = None
+        self.summary: object = None
         """For a `RunCheck`. It must be small, and is pickled."""
         self.reach: Reach | None = None
         """The outputs that the findings flow into, if the reference does not mark those as unpredictable."""
+        self.setup()
+
+    def setup(self) -> None:
+        """Comes before the run, to choose what is `watched` and to create the check's state."""
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
@@ -89,8 +99,8 @@ class Check(Observer):
     def conclude(self, run: ObservedRun) -> None:
         """Comes after each run that this check has watched, and runs nothing itself."""
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        """Comes once, for the run that counts, even if that failed. `device` is the one whose result is judged."""
+    def investigate(self, run: ObservedRun) -> None:
+        """Comes once, for the run that counts, even if that failed."""
 
     def settle(self, run: ObservedRun) -> None:
         """Comes once every check has investigated, to give way to another's finding."""
@@ -99,15 +109,19 @@ class Check(Observer):
         """The blame rule of one finding. A check overrides it if its findings differ in their rule."""
         return self.rule
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         """Whether a finding can be the cause of the wrong elements, or where there are none, of the undecided ones."""
         # What a confined fault flows into is unpredictable, so it is never among the elements that are wrong.
         return self.reach.covers(views) if self.reach else not finding.confined
 
-    def follow(self, run: ObservedRun, marker: Observer) -> Reach:
+    def follow(self, marker: Observer) -> Reach:
         """Sets `reach` to what the marked values flow into."""
-        self.reach = Reach(self.dispatch, run.settings, marker)
+        self.reach = Reach(self.dispatch, self.settings, marker)
         return self.reach
+
+    def rerun(self, *observers: Observer, **changes: Any) -> Evaluation:
+        """Another run of the reference, without bounds, and with these settings changed."""
+        return evaluate(self.dispatch, replace(self.settings, bounds=False, observers=observers, **changes))
 
     def locate(self, site: Site) -> Location:
         return location_of(self.module, site)
@@ -126,9 +140,10 @@ class Check(Observer):
         finding = Finding(self.kind, message, self.locate(site), invocation, address, confined, fix or self.rule.fix)
         self.found.setdefault(site, finding)
 
-    def add(self, finding: Finding) -> None:
-        """Keeps a finding that belongs to no one execution of an instruction."""
-        self.found.setdefault(finding.message, replace(finding, fix=finding.fix or self.rule.fix))
+    def add(self, *findings: Finding) -> None:
+        """Keeps findings that belong to no one execution of an instruction."""
+        for each in findings:
+            self.found.setdefault(each.message, replace(each, fix=each.fix or self.rule.fix))
 
 
 class RunCheck:
@@ -156,21 +171,21 @@ class RunCheck:
         fix: str = "",
         *,
         events: Iterable[int],
-        spoiled: ByMemory | None = None,
+        tainted: ByMemory | None = None,
     ) -> None:
-        """`events` are as in `RunCharge`. `spoiled` are the outputs that the recorded inputs then do not settle."""
+        """`events` are as in `RunCharge`. `tainted` are the outputs that the recorded inputs then do not settle."""
         instruction, invocation = (touch.instruction, touch.invocation) if touch else (None, None)
         finding = Finding(self.kind, message, instruction, invocation, address, True, fix or self.rule.fix)
         facts = self.run.facts[index]
         # A replay runs the dispatch alone on its recorded inputs, so no fault of the run reaches its result.
         wrong = {} if facts.is_replayed else facts.wrong
-        reaches = bool(wrong) and not any(part - (spoiled or {}).get(n, NO_BYTES) for n, part in wrong.items())
+        reaches = bool(wrong) and not any(part - (tainted or {}).get(n, NO_BYTES) for n, part in wrong.items())
         self.run.charges[index].append(RunCharge(Charge(finding, self.rule, reaches), frozenset(events)))
 
-    def withdraw_if_dropped(self, index: int, key: FindingKey, shortcut: Shortcut = lambda *_: None) -> bool:
-        """Makes a note of a dispatch's own finding, if what that spoils reaches no result of the run."""
+    def withdraw_if_unused(self, index: int, key: FindingKey, shortcut: Shortcut = lambda *_: None) -> bool:
+        """Makes a note of a dispatch's own finding, if what that taints reaches no result of the run."""
         facts = self.run.facts[index]
-        if reaches_a_result(self.run, index, facts.spoiled[key], shortcut):
+        if reaches_a_result(self.run, index, facts.tainted[key], shortcut):
             return False
         charge = next(each for each in facts.charges if (each.finding.kind, each.finding.instruction) == key)
         self.run.withdrawn[index].add(key)
@@ -205,7 +220,7 @@ def texel_outside(access: Access, where: Array) -> str:
     return f"texel {place}{f' of level {level}' if level else ''} of {buffer}, outside its {buffer.image}"
 
 
-def first_of(values: Array, where: Array) -> int:
-    """The value at the place that `Batch.first` picks."""
-    place = np.unravel_index(int(where.argmax()), where.shape)
-    return int(values[tuple(at if length > 1 else 0 for at, length in zip(place, values.shape, strict=True))])
+def first_of(values: Array, where: Array) -> Any:
+    """The number at the place that `Batch.first` picks."""
+    values, where = np.broadcast_arrays(values, where)
+    return values.flat[where.argmax()].item()

@@ -43,7 +43,7 @@ class Coherence(Check):
                 )
                 self.report(site, message, load.invocation, address)
         sites = set(self.found)
-        self.follow(run, MarkAccesses(lambda access: access.active if access.site in sites else None))
+        self.follow(MarkAccesses(lambda access: access.active if access.site in sites else None))
 
 
 def _is_coherent(module: Module, site: Site, need: str, *, is_far: bool) -> bool:

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.base import Check
 from tracetool.checks.reach import MarkResults
 from tracetool.errors import SpirvError
 from tracetool.reference import Executed
@@ -10,7 +10,6 @@ from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import Moves, chain_of, moves_of
-from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
 
 
@@ -18,9 +17,9 @@ class CompensatedSums(Check):
     kind, rank = "compensated-sum", 130
     rule = BlameRule("a compensated sum that a compiler may regroup", explains=("undecided",))
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
-        self.watched = _corrections(self.module, self.kernel.entry) if dispatch.reflection else frozenset()
+    def setup(self) -> None:
+        self.watched = _corrections(self.module, self.kernel.entry)
+        self.follow(MarkResults(self.watched))
 
     def watch(self, executed: Executed) -> None:
         if not self.found:
@@ -29,9 +28,6 @@ class CompensatedSums(Check):
                 "which undoes the compensation; declare the sum and its correction `precise`"
             )
             self.report(executed.site, message, self.batch.first(executed.active))
-
-    def conclude(self, run: ObservedRun) -> None:
-        self.follow(run, MarkResults(self.watched))
 
 
 @lru_cache(maxsize=64)

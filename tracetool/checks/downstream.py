@@ -1,10 +1,10 @@
 """Spares a shader or a driver the blame for what an earlier dispatch may have caused."""
 
 from tracetool.checks.base import RunCheck
-from tracetool.checks.facts import Facts, united
+from tracetool.checks.facts import Facts
 from tracetool.checks.probe import is_steered_by
 from tracetool.checks.run import Run
-from tracetool.trace.byte_sets import ByteSet
+from tracetool.trace.byte_sets import ByteSet, united
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.findings import Finding

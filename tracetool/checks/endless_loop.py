@@ -4,12 +4,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracetool.checks.base import Check
+from tracetool.checks.base import Check, first_of
 from tracetool.errors import SpirvError
 from tracetool.reference import FIRST_REPORTED_TURN, Array, Executed, Site, StopRun, Turn, Value, leaves_of
 from tracetool.spirv.loops import Loop, Test, loops_of
 from tracetool.text import plural
-from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.waiting import are_constant, is_waiting
 
@@ -33,10 +32,9 @@ class EndlessLoop(Check):
         "passes 0. Drivers hang on such a loop, or drop it with all that it computes.",
     )
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
+    def setup(self) -> None:
         try:
-            self._loops = loops_of(self.module) if dispatch.reflection else {}
+            self._loops = loops_of(self.module)
             self.watched = frozenset(id for loop in self._loops.values() for id in loop.tested)
         except SpirvError:  # The reference says what is wrong with the module.
             self._loops = {}
@@ -103,7 +101,7 @@ class EndlessLoop(Check):
         names = [f"`{name}`" for id in sorted(control.state) if (name := self.module.name(id))]
         what = " and ".join(names) if names and len(names) == len(control.state) else "what they depend on"
         if len(values) == 1 and values[0].data.ndim == turn.active.ndim:
-            what += f" ({_first(values[0].data, turn.active)})"
+            what += f" ({first_of(values[0].data, turn.active):,})"
         reason = f"its exits depend only on {what}, which is the same as {plural(turn.count - earlier, 'turn')} before"
         reason = reason if values else "it changes nothing that its exits depend on"
         if control.rounds and any(each.data.dtype != np.float16 for each in values) and self.dispatch.recording:
@@ -123,11 +121,11 @@ class EndlessLoop(Check):
         if loop.tests:
             test = loop.tests[0]
             operands = self._operands[test.comparison.id][1]
-            counter, bound = (_first(operands[at].data, stays) for at in (test.changing, 1 - test.changing))
+            counter, bound = (first_of(operands[at].data, stays) for at in (test.changing, 1 - test.changing))
             steps = self._steps(test)
-            moves = f", and moves in steps of {_first(steps[0][1].signed, stays)}" if steps else ""
-            reason = f"its counter has {operands[0].data.itemsize * 8} bits, is now {counter}{moves}"
-            self._stop(turn, stays, f"{reason}, so its comparison with {bound} ({test.comparison}) never changes")
+            moves = f", and moves in steps of {first_of(steps[0][1].signed, stays):,}" if steps else ""
+            reason = f"its counter has {operands[0].data.itemsize * 8} bits, is now {counter:,}{moves}"
+            self._stop(turn, stays, f"{reason}, so its comparison with {bound:,} ({test.comparison}) never changes")
 
     def _steps(self, test: Test) -> list[tuple[Array, Value]]:
         seen = [self._operands.get(id) for id in test.steps]
@@ -159,8 +157,3 @@ class EndlessLoop(Check):
     def _stop(self, turn: Turn, lanes: Array, reason: str) -> NoReturn:
         self.report(turn.site, f"never leaves this loop: {reason}", self.batch.first(lanes))
         raise StopRun
-
-
-def _first(values: Array, where: Array) -> str:
-    values, where = np.broadcast_arrays(values, where)
-    return f"{values.flat[where.argmax()].item():,}"

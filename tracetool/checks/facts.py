@@ -1,16 +1,16 @@
 """What the checks of a whole run keep from one dispatch's run on the reference. It is small, and can be pickled."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import field
 
 import numpy as np
 
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array, Evaluation, Origin, OriginKind, Settings
-from tracetool.trace.byte_sets import NO_BYTES, ByteSet
+from tracetool.trace.byte_sets import ByteSet, united
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.blame import Charge, Evidence
-from tracetool.verdict.comparison import ViewComparison
+from tracetool.verdict.comparison import Examination
 from tracetool.verdict.findings import Location
 from tracetool.verdict.footprint import Touches
 
@@ -27,30 +27,22 @@ class Facts:
     is_exact: bool = False
     """Whether every device touches just these bytes, and the one that is judged did."""
     evidence: Evidence = field(default_factory=Evidence)
-    spoiled: Mapping[FindingKey, ByMemory] = field(default_factory=dict)
+    tainted: Mapping[FindingKey, ByMemory] = field(default_factory=dict)
     """For the findings that are faults only if these outputs are used."""
     wrong: ByMemory = field(default_factory=dict)
     """The outputs that are outside their bounds, of the result that later dispatches read."""
     is_replayed: bool = False
     """Whether the evidence is about a device's replay. Later dispatches still read the recording, if there is one."""
-    kept: Mapping[str, object] = field(default_factory=dict)
-    """Each check's `Check.kept`, by its kind."""
+    summaries: Mapping[str, object] = field(default_factory=dict)
+    """Each check's `Check.summary`, by its kind."""
 
     @property
     def charges(self) -> list[Charge]:
         return self.evidence.faults
 
 
-def united(parts: Iterable[tuple[int, ByteSet]]) -> dict[int, ByteSet]:
-    found: dict[int, ByteSet] = {}
-    for key, part in parts:
-        if part:
-            found[key] = found.get(key, NO_BYTES) | part
-    return found
-
-
-def wrong_bytes(views: Iterable[ViewComparison]) -> dict[int, ByteSet]:
-    wrong = (each for each in views if each.wrong.any())
+def wrong_bytes(examined: Examination) -> dict[int, ByteSet]:
+    wrong = (each for each in examined.views if examined.verdict == "mismatch")
     return united(
         (each.view.memory, ByteSet.of_mask(each.wrong, each.view.offset, each.view.type.size)) for each in wrong
     )

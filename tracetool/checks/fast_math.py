@@ -9,11 +9,10 @@ from functools import reduce
 
 import numpy as np
 
-from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults, Reach
+from tracetool.checks.base import Check, Views
+from tracetool.checks.reach import MarkResults
 from tracetool.reference import Array, Executed, Value, leaves_of
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.views import as_numbers
 
@@ -29,20 +28,18 @@ class FastMath(Check):
     kind, rank = "fast-math", 160
     rule = BlameRule("", "undetermined", explains=("wrong",), is_quiet=True)
 
-    def conclude(self, run: ObservedRun) -> None:
-        self._settings = run.settings
-        for name in (_INFINITY, _LONG_SUM):
-            self.add(Finding(self.kind, name))
+    def setup(self) -> None:
+        self.add(Finding(self.kind, _INFINITY), Finding(self.kind, _LONG_SUM))
 
     def rule_for(self, finding: Finding) -> BlameRule:
         return replace(self.rule, name=finding.message)
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         wrong = [each for each in views if each.wrong.any()]
         marker = self._infinities(wrong) if finding.message == _INFINITY else self._sums(wrong)
-        return marker is not None and Reach(self.dispatch, self._settings, marker).covers(views)
+        return marker is not None and self.follow(marker).covers(views)
 
-    def _infinities(self, wrong: Sequence[ViewComparison]) -> MarkResults | None:
+    def _infinities(self, wrong: Views) -> MarkResults | None:
         """Only if each wrong element is infinite or NaN on one side."""
         if self.module.entry_point(self.kernel.entry).modes.keys() & {"SignedZeroInfNanPreserve", "FPFastMathDefault"}:
             return None
@@ -59,7 +56,7 @@ class FastMath(Check):
             found = found | np.isinf(each).any(axis=tuple(range(found.ndim, each.ndim)))
         return found
 
-    def _sums(self, wrong: Sequence[ViewComparison]) -> MarkResults | None:
+    def _sums(self, wrong: Views) -> MarkResults | None:
         """Only for near misses in f32 or f64. The bounds of f16 and of matrix products are wide enough as they are."""
         module = self.module
         is_coarse = self.kernel.reflection.products or any(each.width < 32 for each in module.declared("OpTypeFloat"))

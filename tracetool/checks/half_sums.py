@@ -14,7 +14,6 @@ import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.reach import MarkResults
-from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, Site, Value, is_all
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
@@ -50,9 +49,8 @@ class HalfSums(Check):
     kind, rank = "half-sum", 120
     rule = BlameRule("an f16 sum that loses most of its precision", explains=("undecided",))
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
-        self.watched = _additions(self.module) if dispatch.reflection else frozenset()
+    def setup(self) -> None:
+        self.watched = _additions(self.module)
         self._batches = 0
         self._group: tuple[int, ...] = (0, 0, 0)
         self._open: dict[object, deque[_Sum]] = {}
@@ -85,16 +83,16 @@ class HalfSums(Check):
         elif result.data.ndim == executed.active.ndim:
             self._add(executed, (result, *operands), active)
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         """A device may also round after each product within a multiply-add. Only its result shows what that costs."""
-        self.follow(run, MarkResults(self.watched))
-        if self.found or not self._product or device or run.evaluation.status != "ok":
+        self.follow(MarkResults(self.watched))
+        if self.found or not self._product or self.device or run.evaluation.status != "ok":
             return
         error = _deviation(self.dispatch, run.evaluation)
         if error <= _NOTED_ERROR:
             return
         examined = against_reference(self.dispatch, self.dispatch.recording, run.evaluation, narrows=True)
-        if examined.judgement.verdict != "mismatch":
+        if examined.verdict != "mismatch":
             message = (
                 f"accumulates in f16, and the recording is {error:.1%} from the exact result. That is within what such "
                 "a sum may lose, but most of its precision; accumulate in f32"

@@ -9,7 +9,7 @@ from tracetool.checks.base import RunCheck
 from tracetool.checks.run import Run, address_in
 from tracetool.text import plural
 from tracetool.trace import events
-from tracetool.trace.byte_sets import NO_BYTES, ByteLabels, ByteSet
+from tracetool.trace.byte_sets import NO_BYTES, ByteLabels, ByteSet, united
 from tracetool.trace.events import Dependency, Event, Range
 from tracetool.trace.model import Dispatch
 from tracetool.trace.ordering import uses_of
@@ -194,7 +194,7 @@ class Hazards(RunCheck):
     def _report(self, index: int, hazard: _Hazard) -> None:
         run, (earlier, later, shortfall) = self.run, hazard
         own = later if later.dispatch == index else earlier if earlier.dispatch == index else None
-        touch, address, spoiled, other_place = None, None, {}, ""
+        touch, address, tainted, other_place = None, None, {}, ""
         for use in (earlier, later):
             if use.dispatch is None or use.memory < 0:
                 continue
@@ -203,9 +203,9 @@ class Hazards(RunCheck):
             found = probed.store if use.operation.writes else probed.load
             if use is own:
                 address = address_in(run.dispatch(index), use.memory, part, written=use.operation.writes)
-                touch, spoiled = found, dict(probed.dependent or {})
+                touch, tainted = found, dict(probed.dependent or {})
                 if use.operation.writes:
-                    spoiled[use.memory] = spoiled.get(use.memory, NO_BYTES) | part
+                    tainted[use.memory] = tainted.get(use.memory, NO_BYTES) | part
             elif found:
                 other_place = f" at {found.instruction}"
             # Shaders load more than they need, as at the edge of a tile, and then throw it away.
@@ -216,7 +216,7 @@ class Hazards(RunCheck):
         self._reported.add((index, hazard.name))
         message = _describe(hazard, own, address.object if address else "", other_place)
         positions = [earlier.operation.position, later.operation.position]
-        self.report(index, message, touch, address, _fix(hazard), events=positions, spoiled=spoiled)
+        self.report(index, message, touch, address, _fix(hazard), events=positions, tainted=tainted)
 
 
 def _commute(earlier: _Use, later: _Use) -> bool:
@@ -230,13 +230,12 @@ def _is_sampled(dispatch: Dispatch, memory: int) -> bool:
 
 
 def _bound(run: Run, index: int) -> Touches:
-    found: dict[tuple[int, TouchKind], ByteSet] = {}
-    for use in uses_of(run.dispatch(index)):
-        for kind in ("read", "uniform", "write"):
-            if use.access & (_ACCESSES[kind] | (Access.SAMPLED_READ if kind == "read" else 0)):
-                part = ByteSet.span(use.range.start, use.range.stop)
-                found[use.memory, kind] = found.get((use.memory, kind), NO_BYTES) | part
-    return found
+    return united(
+        ((use.memory, kind), ByteSet.span(use.range.start, use.range.stop))
+        for use in uses_of(run.dispatch(index))
+        for kind, access in _ACCESSES.items()
+        if kind != "atomic" and use.access & (access | (Access.SAMPLED_READ if kind == "read" else 0))
+    )
 
 
 def _describe(hazard: _Hazard, own: _Use | None, name: str, other_place: str = "") -> str:

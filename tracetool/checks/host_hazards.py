@@ -7,23 +7,20 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tracetool.checks.base import RunCheck
-from tracetool.checks.facts import united
 from tracetool.checks.hazards import RULE
-from tracetool.checks.run import Run, address_in
+from tracetool.checks.run import Located, Run, address_in
 from tracetool.trace import events
-from tracetool.trace.byte_sets import NO_BYTES, ByteLabels, ByteSet
+from tracetool.trace.byte_sets import NO_BYTES, ByteLabels, ByteSet, united
 from tracetool.trace.events import Event
 from tracetool.trace.model import Dispatch
-from tracetool.trace.scopes import Stage
-from tracetool.trace.synchronization import Operation
 from tracetool.trace.writers import Write
-from tracetool.verdict.footprint import Touches, loads_in
+from tracetool.verdict.footprint import Touches
 
 _UNKNOWN_END = "before it had waited for"
 _WAIT = "wait for the fence or timeline semaphore of that submission first"
 
 
-class _Sighting(NamedTuple):
+class _HostDataRead(NamedTuple):
     """A dispatch read bytes that the host may have written, perhaps in a copy."""
 
     dispatch: int
@@ -41,10 +38,9 @@ class HostHazards(RunCheck):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._operations: dict[int, Operation] = {}
         self._users: defaultdict[tuple[str, int], dict[int, int]] = defaultdict(dict)
         """For each buffer and allocation, the position of each queue's latest command that uses it."""
-        self._sightings: list[_Sighting] = []
+        self._reads: list[_HostDataRead] = []
         self._seen: defaultdict[int, ByteLabels] = defaultdict(ByteLabels)
         self._may_stray = False
         """Whether a write may have gone astray, which would look like one of the host's."""
@@ -58,8 +54,8 @@ class HostHazards(RunCheck):
                 if facts := self.run.facts.get(index):
                     self._use(position, _used_resources(self.run.dispatch(index), facts.touches or {}))
                     self._may_stray |= bool(facts.wrong) or any(each.rule.can_crash for each in facts.charges)
-                    for memory, part in loads_in({} if self._may_stray else facts.touches or {}).items():
-                        if self._has_host_hazard(position, index, memory, part):
+                    for loaded in () if self._may_stray else self.run.loads(index):
+                        if self._has_host_hazard(position, index, loaded):
                             break
             case events.Copy(source, target):
                 self._use(position, [source.resource, target.resource])
@@ -83,39 +79,34 @@ class HostHazards(RunCheck):
                 self.report(index, message, None, None, _WAIT, events=[used, position])
 
     def _use(self, position: int, resources: list[int]) -> None:
-        queue = self.run.synchronization.queue
-        self._operations[position] = Operation(position, queue, Stage.COMPUTE | Stage.TRANSFER_PARTS, 0, 0)
+        queue = self.run.queues[position]
         for bound in filter(None, map(self.run.writers.resources.get, resources)):
             self._users["resource", bound.resource][queue] = position
             self._users["allocation", bound.allocation][queue] = position
 
     def _release(self, position: int, kind: str, number: int, what: str) -> None:
         for used in self._users.pop((kind, number), {}).values():
-            if self._may_be_running(used):
+            if self.run.may_be_running(used):
                 self._released.setdefault(used, (what, position))
 
-    def _may_be_running(self, position: int) -> bool:
-        return not self.run.synchronization.is_complete(self._operations[position])
-
-    def _has_host_hazard(self, position: int, index: int, memory: int, loaded: ByteSet) -> bool:
-        dispatch, writers = self.run.dispatch(index), self.run.writers
-        allocation, offset = dispatch.memories[memory].allocation, dispatch.memories[memory].allocation_offset
-        for part, write in writers.sources(allocation, loaded.shifted(offset)) if allocation is not None else ():
+    def _has_host_hazard(self, position: int, index: int, loaded: Located) -> bool:
+        memory, offset = loaded.memory, loaded.offset
+        for part, write in self.run.writers.sources(loaded.allocation, loaded.bytes):
             part = part.shifted(-offset)
             if self._overwrote_output(index, memory, part, write):
                 return True
             host_at = write.event if write.kind == "host" else None if write.copies else write.host_at
             if host_at is not None and host_at >= 0:
                 reader, device_at = (*write.copies, position)[0], -1 if write.kind == "host" else write.event
-                sighting = _Sighting(index, memory, write.shift + offset, reader, host_at, device_at)
-                if self._overwrote_input(write.allocation, part, sighting):
+                read = _HostDataRead(index, memory, write.shift + offset, reader, host_at, device_at)
+                if self._overwrote_input(write.allocation, part, read):
                     return True
         return False
 
     def _overwrote_output(self, index: int, memory: int, part: ByteSet, write: Write) -> bool:
         if write.dispatch is None or not write.is_exact or write.copies or write.host_at is None:
             return False
-        if not self._may_be_running(write.event):
+        if not self.run.may_be_running(write.event):
             return False
         for changed, settled in self.run.writers.sources_of(self.run.dispatch(index), memory, part):
             if settled.kind == "host":
@@ -124,13 +115,13 @@ class HostHazards(RunCheck):
                 return True
         return False
 
-    def _overwrote_input(self, allocation: int, part: ByteSet, now: _Sighting) -> bool:
+    def _overwrote_input(self, allocation: int, part: ByteSet, now: _HostDataRead) -> bool:
         seen, origin = self._seen[allocation], part.shifted(now.shift)
-        earlier = [(self._sightings[label], both) for label, both in seen.split(origin) if label >= 0]
-        seen.assign(origin, len(self._sightings))
-        self._sightings.append(now)
+        earlier = [(self._reads[label], both) for label, both in seen.split(origin) if label >= 0]
+        seen.assign(origin, len(self._reads))
+        self._reads.append(now)
         for then, both in earlier:
-            if then.host_at < now.host_at and then.device_at == now.device_at and self._may_be_running(then.reader):
+            if then.host_at < now.host_at and then.device_at == now.device_at and self.run.may_be_running(then.reader):
                 old, new = (
                     self.run.dispatch(each.dispatch)
                     .memories[each.memory]

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.base import Check, ObservedRun, first_of
 from tracetool.checks.reach import MarkResults
-from tracetool.devices.base import DeviceInfo
 from tracetool.errors import SpirvError
 from tracetool.reference import Array, Executed, Site, Value
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import moves_of, scalar_type_of
 from tracetool.spirv.usage import CHAINS
-from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
 
 _OPERATIONS: dict[str, tuple[str, Any]] = {
@@ -37,9 +35,8 @@ class IndexWrap(Check):
     rule = BlameRule("an index that wraps around", explains=("unintended",))
     watches_repeats = False
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
-        self.watched = _index_arithmetic(self.module) if dispatch.reflection else frozenset()
+    def setup(self) -> None:
+        self.watched = _index_arithmetic(self.module)
 
     def watch(self, executed: Executed) -> None:
         if (wraps := self._wraps(executed)) is None or executed.site in self.found:
@@ -47,7 +44,7 @@ class IndexWrap(Check):
         instruction = executed.site.instruction
         spelling, operation = _OPERATIONS[instruction.op]
         *numbers, result = (
-            int(np.broadcast_to(self._numbers(instruction, each), wraps.shape).flat[wraps.argmax()])
+            first_of(self._numbers(instruction, each), wraps)
             for each in (*(executed.operands[id] for id in instruction.operands), executed.result)
         )
         exact = f" = {int(operation(*numbers)):,}" if len(numbers) > 1 else ""
@@ -57,9 +54,9 @@ class IndexWrap(Check):
         )
         self.report(executed.site, message, self.batch.first(wraps))
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         ids = [site.instruction.id for site in self.found if isinstance(site, Site)]
-        if ids and not self.follow(run, MarkResults(ids, self._wraps)).matters:
+        if ids and not self.follow(MarkResults(ids, self._wraps)).matters:
             self.found = {}
 
     def _wraps(self, executed: Executed) -> Array | None:

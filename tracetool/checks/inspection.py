@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import chain
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.endless import open_loop
 from tracetool.checks.facts import Facts
 from tracetool.checks.observation import fits_recording, gives_recording, observe, other_subgroup_sizes
+from tracetool.checks.open_loops import open_loop
 from tracetool.devices.base import DeviceInfo, Execution
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Evaluation, Hardware, Settings, hardware_of
@@ -16,7 +16,7 @@ from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import Charge, Evidence, Symptom
 from tracetool.verdict.comparison import Examination, ViewComparison
 from tracetool.verdict.findings import Finding
-from tracetool.verdict.subgroup_sizes import can_have_subgroups_of
+from tracetool.verdict.subgroup_sizes import size_to_run
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Inspection:
         """The evidence about one result. `cause` is why the shader misses its expected values, if that is known."""
         device = execution.recorder if execution else None
         symptom: Symptom | None = "undecided" if any(each.undecided.any() for each in examined.views) else None
-        if examined.judgement.verdict == "mismatch":
+        if examined.verdict == "mismatch":
             symptom = "unintended" if cause or device is None else "wrong"
         return replace(
             self.facts.evidence,
@@ -78,16 +78,15 @@ def inspect(
         reason = dispatch.unsupported or "the shader was not recorded"
         evidence = Evidence(unchecked=(f"what the shader does: {reason}",))
         return Inspection(Evaluation("unsupported", reason), Facts(evidence=evidence))
-    if subgroup_size and not (dispatch.reflection and can_have_subgroups_of(kernel, subgroup_size)):
-        subgroup_size = None
+    size = size_to_run(kernel, subgroup_size if dispatch.reflection else None)
     hardware = hardware or hardware_of(device.recorder("native") if device else dispatch.recorder)
-    run = observe(dispatch, Settings(kernel.subgroup_size or subgroup_size, timeout=timeout, hardware=hardware))
+    run = observe(dispatch, Settings(size, timeout=timeout, hardware=hardware), device)
     if dispatch.recorder and not run.settings.subgroup_size:
-        run = _with_likeliest_size(dispatch, run)
+        run = _with_likeliest_size(dispatch, run, device)
     elif device is None and dispatch.recording and dispatch.recorded_subgroup_range:
         run = _with_size_that_ran(dispatch, run)
     for check in run.checks:
-        check.investigate(run, device)
+        check.investigate(run)
     for check in run.checks:
         check.settle(run)
 
@@ -103,16 +102,16 @@ def inspect(
         unchecked=tuple(unchecked),
         suspicions=tuple(text for check in checks for text in check.suspicions),
         assumptions=tuple(text for check in checks for text in check.assumptions),
-        loop=open_loop(dispatch, run) if follow_loops else None,
+        loop=open_loop(dispatch, run) if follow_loops and evaluation.status == "timeout" else None,
     )
-    spoiled = ((check.found.get(site), part) for check in checks for site, part in check.spoiled.items())
+    tainted = ((check.found.get(site), part) for check in checks for site, part in check.tainted.items())
     facts = Facts(
         settings=replace(run.settings, bounds=False),
         touches=run.footprint.touches if evaluation.status == "ok" else None,
         is_exact=not evaluation.tainted_branches and all(each.finding.confined for each in evidence.faults),
         evidence=evidence,
-        spoiled={(finding.kind, finding.instruction): part for finding, part in spoiled if finding and part},
-        kept={check.kind: check.kept for check in checks if check.kept},
+        tainted={(finding.kind, finding.instruction): part for finding, part in tainted if finding and part},
+        summaries={check.kind: check.summary for check in checks if check.summary},
     )
     notes = [each.description for each in evidence.charges if each.rule.is_legal and not each.rule.is_quiet]
     return Inspection(evaluation, facts, checks, (*notes, *(text for check in checks for text in check.notes)))
@@ -140,9 +139,9 @@ def _with_size_that_ran(dispatch: Dispatch, reported: ObservedRun) -> ObservedRu
     return observe(dispatch, replace(fitting, bounds=True)) if fitting else reported
 
 
-def _with_likeliest_size(dispatch: Dispatch, first: ObservedRun) -> ObservedRun:
+def _with_likeliest_size(dispatch: Dispatch, first: ObservedRun, device: DeviceInfo | None) -> ObservedRun:
     """The run that agrees best with the recording of a device that was free to choose the subgroup size."""
-    others = (observe(dispatch, replace(each, bounds=True)) for each in other_subgroup_sizes(dispatch, first))
+    others = (observe(dispatch, replace(each, bounds=True), device) for each in other_subgroup_sizes(dispatch, first))
     clean = None
     for each in chain([first], others):
         if each.evaluation.status == "ok" and not each.findings:

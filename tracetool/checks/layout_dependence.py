@@ -5,21 +5,19 @@ from dataclasses import replace
 from tracetool.checks.base import Check, ObservedRun
 from tracetool.checks.locations import first_location
 from tracetool.checks.observation import first_difference
-from tracetool.checks.writers import with_writer
-from tracetool.devices.base import DeviceInfo
+from tracetool.checks.writers import finding_at
 from tracetool.reference import TRIED_LAYOUT, evaluate
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
 
 
 class LayoutDependence(Check):
     kind, rank = "layout-dependent", 20
     rule = BlameRule("an assumption about the layout of a matrix's elements")
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         if not run.evaluation.layout_may_matter:
             return
-        settings = replace(run.settings, layout=TRIED_LAYOUT, bounds=False)
+        settings = replace(self.settings, layout=TRIED_LAYOUT, bounds=False)
         second = evaluate(self.dispatch, settings)
         if second.status != "ok":
             self.unchecked.append(f"another layout of matrix elements: {second.reason}")
@@ -29,5 +27,5 @@ class LayoutDependence(Check):
                 f"{count:,} of the output's elements change when the elements of a matrix are dealt to the "
                 "invocations in another way, which each device chooses for itself"
             )
-            finding = Finding(self.kind, message, first_location(self.module, self.kernel.specialized().indexed_matrix))
-            self.add(with_writer(finding, self.dispatch, run.settings, view, index))
+            place = first_location(self.module, self.kernel.specialized().indexed_matrix)
+            self.add(finding_at(self, message, place, view, index))

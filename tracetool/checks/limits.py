@@ -1,17 +1,15 @@
 """`limit`: a dispatch asks for more than its recording device allows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.base import Check, ObservedRun, Views
 from tracetool.checks.observation import fits_recording, gives_recording
-from tracetool.devices.base import DeviceInfo
 from tracetool.devices.vulkan.demands import Demand, Limits, kernel_demands, workgroup_demands
 from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace.model import Dispatch, Recorder
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
 _GUARANTEED: Limits = {
@@ -54,14 +52,11 @@ _FIXES = {
 class Limit(Check):
     kind, rank = "limit", 2
     rule = BlameRule("a dispatch beyond the device's limits", "application", can_crash=True)
-    _is_judged = True
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        recorder, reflection = self.dispatch.recorder, self.dispatch.reflection
-        if not (reflection and recorder and recorder.executed == "native"):
+    def investigate(self, run: ObservedRun) -> None:
+        recorder, reflection = self.dispatch.recorder, self.kernel.reflection
+        if not (recorder and recorder.executed == "native"):
             return
-        # Another device refuses what is beyond its own limits, so whatever it ran was within them.
-        self._is_judged = device is None
         listed = recorder.properties.limits if recorder.properties else {}
         demands = list(_demands(self.dispatch, reflection, listed))
         for demand in demands:
@@ -70,15 +65,16 @@ class Limit(Check):
                 self.add(Finding(self.kind, "{}, and the device's {}".format(*excess), fix=fix))
         guaranteed = _guaranteed(recorder)
         doubts = [excess for each in demands if each.limit not in listed and (excess := each.excess(guaranteed))]
-        if doubts and self._is_judged and not self._is_right(run) and not self._lost_groups(run, listed):
+        if doubts and not self.device and not self._is_right(run) and not self._lost_groups(run, listed):
             what, allowed = doubts[0]
             self.suspicions.append(f"{what}, the trace does not list the device's limits, and the guaranteed {allowed}")
 
     def rule_for(self, finding: Finding) -> BlameRule:
-        return replace(self.rule, can_crash=self._is_judged)
+        return replace(self.rule, can_crash=not self.device)
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
-        return self._is_judged
+    def reaches(self, finding: Finding, views: Views) -> bool:
+        """Another device refuses what is beyond its own limits, so whatever it ran was within them."""
+        return not self.device
 
     def _is_right(self, run: ObservedRun) -> bool:
         return self.dispatch.failure is None and fits_recording(self.dispatch, run.evaluation)
@@ -89,7 +85,7 @@ class Limit(Check):
         if max(groups) <= 0xFFFF or "maxComputeWorkGroupCount" in listed or not self.dispatch.recording:
             return False
         for x, y, z in ([each & 0xFFFF for each in groups], [min(each, 0xFFFF) for each in groups]):
-            if gives_recording(replace(self.dispatch, groups=(x, y, z)), run.settings):
+            if gives_recording(replace(self.dispatch, groups=(x, y, z)), self.settings):
                 message = (
                     f"the dispatch has {max(groups):,} workgroups in {'xyz'[groups.index(max(groups))]}, Vulkan "
                     f"guarantees a maxComputeWorkGroupCount of 65,535, and the recording is what {x:,}×{y:,}×{z:,} give"

@@ -1,25 +1,22 @@
 """`nan`: the first NaN of a run, which an instruction makes or the host uploads."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from tracetool.checks.base import Check, ObservedRun, RunCheck
-from tracetool.checks.consequences import reaches_a_result
-from tracetool.checks.facts import FindingKey, united
+from tracetool.checks.base import Check, ObservedRun, RunCheck, Views
+from tracetool.checks.facts import FindingKey
 from tracetool.checks.nan_flow import NanFlow, NanSource, floats_where, nan_flow
 from tracetool.checks.overflow import Overflow, are_wrong_only_where_non_finite
+from tracetool.checks.propagation import reaches_a_result
 from tracetool.checks.run import Run, address_in
-from tracetool.devices.base import DeviceInfo
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Array
 from tracetool.text import plural
-from tracetool.trace.byte_sets import NO_BYTES
+from tracetool.trace.byte_sets import NO_BYTES, united
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.writers import ByMemory, Source
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.footprint import loads_in, stores_in
 
@@ -28,13 +25,13 @@ _UPLOADS = {"host": "the host wrote", "update": "vkCmdUpdateBuffer wrote", "fill
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _NonFiniteUse:
     """What `FirstNan` needs to know of a dispatch that writes infinities or NaN."""
 
     non_finite_inputs: ByMemory
     loaded: ByMemory
     carried: ByMemory
-    is_from_infinity: bool
+    source: NanSource | None
 
 
 class Nan(Check):
@@ -44,15 +41,15 @@ class Nan(Check):
     rule = BlameRule("an operation that makes NaN")
     flow: NanFlow | None = None
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         dispatch, outputs = self.dispatch, run.evaluation.outputs
         if run.evaluation.status != "ok":
             return
         overflow = next(each for each in run.checks if isinstance(each, Overflow))
         non_finite = floats_where(_is_non_finite, dispatch, outputs, stores_in(run.footprint.touches))
         if overflow.suspects or floats_where(np.isnan, dispatch, outputs, non_finite):
-            self.flow = nan_flow(dispatch, run.settings)
-        flow, source = self.flow, self.flow and self.flow.source
+            self.flow = nan_flow(dispatch, self.settings)
+        flow, source = self.flow, self.flow.source if self.flow else None
         if flow:
             overflow.leave_out(flow.without_infinity, flow.made if source and not source.is_from_infinity else {})
         if flow and source:
@@ -60,14 +57,14 @@ class Nan(Check):
             address = address_in(dispatch, memory, part, written=True)
             message = f"{_what_it_does(source)}, and the NaN reaches {plural(part.size, 'byte')} of {address.object}"
             self.report(source.site, message, source.invocation, address, confined=True, fix=_fix(source))
-            self.spoiled[source.site] = flow.made
+            self.tainted[source.site] = flow.made
         if non_finite:
             inputs = {index: memory.before for index, memory in enumerate(dispatch.memories)}
             read = floats_where(_is_non_finite, dispatch, inputs, loads_in(run.footprint.touches))
             loaded, carried = (flow.loaded, flow.carried) if flow else ({}, {})
-            self.kept = _Kept(read, loaded, carried, bool(source and source.is_from_infinity))
+            self.summary = _NonFiniteUse(read, loaded, carried, source)
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         return are_wrong_only_where_non_finite(views)
 
     def settle(self, run: ObservedRun) -> None:
@@ -118,17 +115,17 @@ class FirstNan(RunCheck):
     def step(self, position: int, event: Event) -> None:
         if not isinstance(event, Dispatched) or not (facts := self.run.facts.get(event.index)):
             return
-        index, kept = event.index, self._kept(event.index)
+        index, summary = event.index, self._summary(event.index)
         if any(each.finding.kind == "overflow" for each in facts.charges):
             self._overflowed.add(index)
-        if not kept:
+        if not summary:
             return
-        sources = self._sources(index, kept.non_finite_inputs) if self._overflowed else {}
+        sources = self._sources(index, summary.non_finite_inputs) if self._overflowed else {}
         if any(each.write.dispatch in self._overflowed for found in sources.values() for each in found):
             self._overflowed.add(index)
-            if kept.is_from_infinity:
-                self.run.withdrawn[index].update(key for key in facts.spoiled if key[0] == self.kind)
-        for memory, found in self._sources(index, kept.loaded if kept.carried else {}).items():
+            if summary.source and summary.source.is_from_infinity:
+                self.run.withdrawn[index].update(key for key in facts.tainted if key[0] == self.kind)
+        for memory, found in self._sources(index, summary.loaded if summary.carried else {}).items():
             if uploaded := [each for each in found if each.write.kind in _UPLOADS and each.write.event >= 0]:
                 self._uploads.append((index, memory, uploaded))
 
@@ -138,11 +135,11 @@ class FirstNan(RunCheck):
         seen: set[tuple[object, FindingKey]] = set()
         for index, facts in sorted(run.facts.items()):
             first = min(first, index) if facts.wrong or index in self._overflowed else first
-            for key in (key for key in facts.spoiled if key[0] == self.kind and key not in run.withdrawn[index]):
+            for key in (key for key in facts.tainted if key[0] == self.kind and key not in run.withdrawn[index]):
                 kernel = run.dispatch(index).kernel
                 if (place := (kernel and kernel.shader, key)) in seen:
                     run.withdrawn[index].add(key)
-                elif not self.withdraw_if_dropped(index, key, self._carried):
+                elif not self.withdraw_if_unused(index, key, self._carried):
                     seen.add(place)
                     first = min(first, index)
         # After an earlier NaN, the host may only be handing back what it has read.
@@ -167,12 +164,12 @@ class FirstNan(RunCheck):
             fix = "write these bytes before they are read, or fill them with a number"
         self.report(index, message, load, address, fix, events=[write.event, *write.copies])
 
-    def _kept(self, index: int) -> _Kept | None:
-        kept = self.run.facts[index].kept.get(self.kind) if index in self.run.facts else None
-        return kept if isinstance(kept, _Kept) else None
+    def _summary(self, index: int) -> _NonFiniteUse | None:
+        summary = self.run.facts[index].summaries.get(self.kind) if index in self.run.facts else None
+        return summary if isinstance(summary, _NonFiniteUse) else None
 
     def _carried(self, index: int, *_: object) -> ByMemory | None:
-        return (kept.carried or None) if (kept := self._kept(index)) else None
+        return (summary.carried or None) if (summary := self._summary(index)) else None
 
     def _sources(self, index: int, chosen: ByMemory) -> dict[int, list[Source]]:
         dispatch, writers = self.run.dispatch(index), self.run.writers

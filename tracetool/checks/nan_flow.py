@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tracetool.checks.facts import united
 from tracetool.elements import BY_NUMPY_NAME, ELEMENT_TYPES, ElementType
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import (
@@ -25,7 +24,7 @@ from tracetool.reference import (
 )
 from tracetool.spirv.module import EXTENDED, Module
 from tracetool.spirv.packing import packed_floats
-from tracetool.trace.byte_sets import ByteSet
+from tracetool.trace.byte_sets import ByteSet, united
 from tracetool.trace.data import Data, InMemory
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.trace.writers import ByMemory

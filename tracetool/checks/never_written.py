@@ -3,16 +3,14 @@
 import numpy as np
 
 from tracetool.checks.base import RunCheck
-from tracetool.checks.consequences import reaches_a_result
-from tracetool.checks.facts import united
+from tracetool.checks.propagation import reaches_a_result
 from tracetool.checks.run import Run, address_in
 from tracetool.text import plural
-from tracetool.trace.byte_sets import ByteSet
+from tracetool.trace.byte_sets import ByteSet, united
 from tracetool.trace.events import Barrier, BindResource, Dispatched, Event, ReleaseResource
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import Source, Write
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.footprint import loads_in
 from tracetool.verdict.views import as_numbers, views_of
 
 _FIX = (
@@ -38,14 +36,12 @@ class NeverWritten(RunCheck):
     def step(self, position: int, event: Event) -> None:
         if isinstance(event, BindResource):
             self._successors[event.allocation, event.offset] = event
-        if isinstance(event, Dispatched) and self.run.trace.timeline and (facts := self.run.facts.get(event.index)):
-            for memory, part in loads_in(facts.touches or {}).items():
-                place = self.run.dispatch(event.index).memories[memory]
-                if place.allocation is not None:
-                    sources = self.run.writers.sources(place.allocation, part.shifted(place.allocation_offset))
-                    unwritten = [each for each in sources if each.write.kind in ("unwritten", "recycled")]
-                    if unwritten := [each for each in unwritten if not self._is_handed_on(event.index, memory, each)]:
-                        self._reads.append((event.index, memory, unwritten))
+        if isinstance(event, Dispatched) and self.run.trace.timeline and event.index in self.run.facts:
+            for allocation, part, memory, _ in self.run.loads(event.index):
+                sources = self.run.writers.sources(allocation, part)
+                unwritten = [each for each in sources if each.write.kind in ("unwritten", "recycled")]
+                if unwritten := [each for each in unwritten if not self._is_handed_on(event.index, memory, each)]:
+                    self._reads.append((event.index, memory, unwritten))
 
     def _is_handed_on(self, index: int, memory: int, source: Source) -> bool:
         """Memory keeps its content when a buffer is destroyed, and one that is made anew in its place may mean that.

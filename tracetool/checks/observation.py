@@ -1,9 +1,10 @@
-"""Runs of the reference under every check's eyes, and with the other choices that a device might make."""
+"""Runs the reference with all checks as observers, and compares runs that make other choices a device might make."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tracetool.checks.base import ObservedRun, registered_checks
+from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Evaluation, Settings, evaluate
 from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.footprint import Footprint
@@ -14,8 +15,9 @@ from tracetool.verdict.subgroup_sizes import other_sizes
 from tracetool.verdict.views import View
 
 
-def observe(dispatch: Dispatch, settings: Settings) -> ObservedRun:
-    checks = tuple(check(dispatch) for check in registered_checks())
+def observe(dispatch: Dispatch, settings: Settings, device: DeviceInfo | None = None) -> ObservedRun:
+    fitting = (each for each in registered_checks() if dispatch.reflection or not each.needs_reflection)
+    checks = tuple(check(dispatch, settings, device) for check in fitting)
     footprint = Footprint(dispatch)
     prediction = predict(dispatch, replace(settings, observers=(*checks, footprint), tries_layout=True))
     run = ObservedRun(settings, prediction.evaluation, prediction.races, checks, footprint)
@@ -37,7 +39,7 @@ def gives_recording(dispatch: Dispatch, settings: Settings) -> bool:
 
 
 def fits_recording(dispatch: Dispatch, evaluation: Evaluation) -> bool:
-    return is_pass(against_reference(dispatch, dispatch.recording, evaluation, narrows=True).judgement.verdict)
+    return is_pass(against_reference(dispatch, dispatch.recording, evaluation, narrows=True).verdict)
 
 
 def first_difference(

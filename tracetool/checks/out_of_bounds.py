@@ -6,7 +6,6 @@ from tracetool.checks.base import Check, ObservedRun, address_of, first_of, texe
 from tracetool.reference import Access, Site
 from tracetool.spirv.usage import CHAINS
 from tracetool.text import plural
-from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
@@ -21,8 +20,7 @@ class OutOfBounds(Check):
         fix="Guard the access, or make the array or the bound range as large as the index needs.",
     )
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
+    def setup(self) -> None:
         self._cannot_fault: set[Site] = set()
 
     def access(self, access: Access) -> None:
@@ -64,13 +62,8 @@ class OutOfBounds(Check):
         # The executor itself notices an index that leaves an inner array and stays within the memory.
         for origin in (each for each in origins if each.site.instruction.op in CHAINS):
             address = address_of(origin.region, origin.offset or 0) if origin.region else None
-            self.report(
-                origin.site,
-                f"{origin.what}, so it points into what lies beside that",
-                origin.invocation,
-                address,
-                confined=True,
-            )
+            message = f"{origin.what}, so it points into what lies beside that"
+            self.report(origin.site, message, origin.invocation, address, confined=True)
             self._cannot_fault.add(origin.site)
         self.found = {
             site: replace(finding, confined=False) if site in deciding else finding

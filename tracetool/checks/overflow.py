@@ -1,27 +1,23 @@
 """`overflow`: finite values become an infinity, and that or a NaN that it leads to ends up in an output."""
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Container
 
 import numpy as np
 
-from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.facts import united
+from tracetool.checks.base import Check, ObservedRun, Views
 from tracetool.checks.writers import element_address
-from tracetool.devices.base import DeviceInfo
-from tracetool.reference import Array, Invocation, Site, evaluate
-from tracetool.trace.byte_sets import ByteSet
-from tracetool.trace.model import Dispatch, Outputs
+from tracetool.reference import Array, Invocation, Site
+from tracetool.trace.byte_sets import ByteSet, united
+from tracetool.trace.model import Outputs
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.allowed import CLOSE
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.per_element import against_reference
 from tracetool.verdict.views import View, as_numbers
 
 
-def are_wrong_only_where_non_finite(views: Sequence[ViewComparison]) -> bool:
+def are_wrong_only_where_non_finite(views: Views) -> bool:
     """Whether the reference has an infinity or NaN in each wrong element."""
     return not any(np.isfinite(as_numbers(each.expected[each.wrong], each.view.type)).any() for each in views)
 
@@ -30,8 +26,7 @@ class Overflow(Check):
     kind, rank = "overflow", 80
     rule = BlameRule("an overflow")
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
+    def setup(self) -> None:
         self.suspects: dict[Site, Invocation] = {}
         self._left_out: ByMemory = {}
 
@@ -44,47 +39,49 @@ class Overflow(Check):
         self.suspects = {site: who for site, who in self.suspects.items() if site not in sites}
         self._left_out = outputs
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         """Finds the overflows that matter.
 
         Many infinities are harmless, as in 1 / (1 + exp(x)), and outputs may hold others on purpose, as masks do.
         So only those outputs count that are finite in a second run, in which every instruction saturates.
         """
-        evaluation, settings = run.evaluation, run.settings
+        evaluation = run.evaluation
         if not self.suspects or evaluation.status != "ok":
             return
         views = [each.view for each in against_reference(self.dispatch, {}, evaluation, narrows=True).views]
         if not (floats := [view for view in views if view.type.kind == "float"]):
             return
-        tamed = evaluate(self.dispatch, replace(settings, bounds=False, observers=(), saturate=True))
+        saturated = self.rerun(saturate=True)
         reached = []
         for view in floats:
-            cured = ~_finite(view, evaluation.outputs)
+            overflowed = ~_finite(view, evaluation.outputs)
             if left_out := self._left_out.get(view.memory):
-                cured &= ~left_out.mask(view.offset, view.offset + view.size)[:: view.type.size]
-            if tamed.status == "ok":
-                cured &= _finite(view, tamed.outputs)
-            if cured.any():
-                reached.append((view, cured))
+                overflowed &= ~left_out.mask(view.offset, view.offset + view.size)[:: view.type.size]
+            if saturated.status == "ok":
+                overflowed &= _finite(view, saturated.outputs)
+            if overflowed.any():
+                reached.append((view, overflowed))
         if reached:
             site = self._report(*reached[0])
-            parts = ((view.memory, ByteSet.of_mask(cured, view.offset, view.type.size)) for view, cured in reached)
-            self.spoiled[site] = united(parts)
+            parts = (
+                (view.memory, ByteSet.of_mask(overflowed, view.offset, view.type.size)) for view, overflowed in reached
+            )
+            self.tainted[site] = united(parts)
             return
-        for view in floats if tamed.status == "ok" else ():
-            if count := _count_changed(view, evaluation.outputs, tamed.outputs):
+        for view in floats if saturated.status == "ok" else ():
+            if count := _count_changed(view, evaluation.outputs, saturated.outputs):
                 where, name = self.locate(next(iter(self.suspects))), element_address(view, 0).object
                 effect = f"reaches no output, but changes {count:,} of the elements of {name}"
                 self.notes.append(f"{where} overflows to infinity, which {effect}")
                 return
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         return are_wrong_only_where_non_finite(views)
 
-    def _report(self, view: View, cured: Array) -> Site:
+    def _report(self, view: View, overflowed: Array) -> Site:
         # What follows the harmful one has no finite operands any more, so that one tends to be the last.
         *others, (site, who) = self.suspects.items()
-        address, count = element_address(view, int(cured.argmax())), np.count_nonzero(cured)
+        address, count = element_address(view, int(overflowed.argmax())), np.count_nonzero(overflowed)
         message = f"turns finite values into infinity or NaN, which reach {count:,} of the elements of {address.object}"
         if others:
             message += f"; the first instruction to make one is {self.locate(others[0][0])}"

@@ -6,7 +6,7 @@ from tracetool.checks.base import Check, ObservedRun
 from tracetool.reference import Access, Site
 from tracetool.spirv import types
 from tracetool.spirv.moves import root_of
-from tracetool.trace.model import Buffer, Dispatch
+from tracetool.trace.model import Buffer
 from tracetool.verdict.blame import BlameRule
 
 _FIX = "If the host packs the array, pad its items to the shader's stride, or declare the block with scalar layout."
@@ -18,8 +18,7 @@ class PaddedArrays(Check):
     kind, rank = "padded-array", 141
     rule = BlameRule("an array with another stride than the host's", explains=())
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
+    def setup(self) -> None:
         self._farthest: dict[Buffer, tuple[int, Site]] = {}
 
     def access(self, access: Access) -> None:

@@ -8,7 +8,6 @@ from tracetool.checks.base import Check, ObservedRun, first_of
 from tracetool.checks.locations import location_at
 from tracetool.checks.observation import fits_recording
 from tracetool.checks.reach import MarkAccesses, Reach
-from tracetool.devices.base import DeviceInfo
 from tracetool.reference import Access, Array, Site
 from tracetool.spirv import types
 from tracetool.spirv.fields import Field, block_fields
@@ -31,9 +30,9 @@ class PushConstants(Check):
     kind, rank = "push-constants", 4
     rule = BlameRule("push constants that do not fit the shader", "application", can_crash=True, fix=_LAYOUT_FIX)
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        dispatch, reflection = self.dispatch, self.dispatch.reflection
-        if not (reflection and reflection.push_constant_size and all(dispatch.groups)):
+    def investigate(self, run: ObservedRun) -> None:
+        dispatch, reflection = self.dispatch, self.kernel.reflection
+        if not (reflection.push_constant_size and all(dispatch.groups)):
             return
         ranges, pushed = dispatch.push_constant_ranges, dispatch.pushed
         if ranges is not None and (outside := self._used_outside(ranges)):
@@ -43,7 +42,7 @@ class PushConstants(Check):
             message = f"uses {_named(field)}, and the pipeline layout {has} for the compute stage"
             self.add(Finding(self.kind, message, location_at(self.module, position), fix=_RANGE_FIX))
         elif pushed is not None and self._used_outside(pushed):
-            self._find_unpushed(run, pushed)
+            self._find_unpushed(pushed)
         elif pushed:
             self._compare_sizes(run, sum(pushed[-1]), reflection.push_constant_size)
 
@@ -58,7 +57,7 @@ class PushConstants(Check):
         )
         return next(lacking, None)
 
-    def _find_unpushed(self, run: ObservedRun, pushed: ByteRanges) -> None:
+    def _find_unpushed(self, pushed: ByteRanges) -> None:
         """Reading them is legal, and gives undefined values. So only what those decide or reach is a fault."""
         is_unpushed = np.ones(len(self.dispatch.push_constants), bool)
         for start, size in pushed:
@@ -73,7 +72,7 @@ class PushConstants(Check):
                 reads.setdefault(access.site, first_of(places, hits))
             return np.asarray(hits.any(axis=-1))
 
-        reach = Reach(self.dispatch, run.settings, MarkAccesses(unpushed))
+        reach = Reach(self.dispatch, self.settings, MarkAccesses(unpushed))
         # The zeros that stand for the missing values may be why the run did not end.
         if reach.matters and reads:
             site, offset = next(iter(reads.items()))

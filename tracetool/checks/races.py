@@ -1,10 +1,9 @@
 """`race`: two invocations access the same bytes, one of them writes, and no barrier lies between."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
-from tracetool.checks.base import Check, ObservedRun, address_of
+from tracetool.checks.base import Check, ObservedRun, Views, address_of
 from tracetool.checks.coherence import WITHIN_WORKGROUP
 from tracetool.checks.locations import first_location
 from tracetool.checks.reach import MarkAccesses
@@ -17,7 +16,6 @@ from tracetool.spirv.moves import root_of, storage_at
 from tracetool.spirv.reflect import binding_of
 from tracetool.spirv.usage import LOADS, STORES
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding, Location
 from tracetool.verdict.races import ordering
 from tracetool.verdict.races.detector import Race
@@ -45,7 +43,7 @@ class Races(Check):
         # The reference marks no values for these, since every device executes the two accesses in order.
         unfenced = {site: race for site, race in run.races.unfenced.items() if site not in self.found}
         sites = {site for site, race in unfenced.items() if race.earlier.kind != "read"}
-        self.follow(run, MarkAccesses(lambda access: access.active if access.site in sites else None))
+        self.follow(MarkAccesses(lambda access: access.active if access.site in sites else None))
         for site, race in unfenced.items():
             if site in sites:
                 self._report(site, race, confined=False)
@@ -63,7 +61,7 @@ class Races(Check):
             where = self.locate(possible.later.site)
             self.suspicions.append(f"{where} {self._describe(possible)}, unless the shader's atomics do")
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         return not finding.confined and super().reaches(finding, views)
 
     def _report(self, site: Site, race: Race, *, confined: bool) -> None:

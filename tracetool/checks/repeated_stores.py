@@ -22,4 +22,4 @@ class RepeatedStores(Check):
                     "rules, though most devices forgive it; let one invocation store it"
                 )
                 self.report(site, message, race.later.invocation, address)
-        self.follow(run, MarkAccesses(lambda access: access.active if access.site in sites else None))
+        self.follow(MarkAccesses(lambda access: access.active if access.site in sites else None))

@@ -1,14 +1,11 @@
 """Notes on accesses past a bound range that robustness makes legal: stores that are dropped, and loads of zeros."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.checks.base import Check, ObservedRun, Views, address_of, first_of
 from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Access, Array, Site
-from tracetool.trace.model import Dispatch
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
 _LOADS = BlameRule("a load past the bound range", explains=("unintended", "undecided"), is_quiet=True)
@@ -18,8 +15,7 @@ class Robustness(Check):
     kind, rank = "robust-access", 140
     rule = BlameRule("stores past the bound range", explains=("undecided",))
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
+    def setup(self) -> None:
         self._dropped: dict[str, tuple[Site, int, int]] = {}
         """By binding: its first store out of bounds, its size, and the end of the farthest store."""
         self._loads: set[Finding] = set()
@@ -46,12 +42,12 @@ class Robustness(Check):
             self.found[site] = replace(self.found[site], message=message)
         # Without robustBufferAccess2, a device may instead store anywhere in the buffer.
         self._may_land_anywhere = [self.found.get(each.site) for each in run.evaluation.tainted_branches]
-        self.follow(run, MarkAccesses(lambda access: _outside(access) if access.kind == "read" else None))
+        self.follow(MarkAccesses(lambda access: _outside(access) if access.kind == "read" else None))
 
     def rule_for(self, finding: Finding) -> BlameRule:
         return _LOADS if finding in self._loads else self.rule
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         return super().reaches(finding, views) if finding in self._loads else finding in self._may_land_anywhere
 
 

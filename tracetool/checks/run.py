@@ -1,8 +1,9 @@
 """A whole run as its checks see it: the events, each dispatch's facts, and what has been found."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from tracetool.checks.facts import Facts, FindingKey
 from tracetool.checks.probe import Probed, probe
@@ -11,7 +12,8 @@ from tracetool.reference import Settings, evaluate
 from tracetool.trace.byte_sets import ByteSet
 from tracetool.trace.events import Copy, Fill, Update
 from tracetool.trace.model import Dispatch, Trace
-from tracetool.trace.synchronization import Synchronization
+from tracetool.trace.scopes import Stage
+from tracetool.trace.synchronization import Operation, Synchronization
 from tracetool.trace.writers import ByMemory, Writers, events_or_dispatches
 from tracetool.verdict.blame import Charge
 from tracetool.verdict.findings import Address
@@ -23,6 +25,14 @@ class RunCharge:
     charge: Charge
     events: frozenset[int]
     """The positions of those that show it, besides the dispatch that it stands on."""
+
+
+class Located(NamedTuple):
+    allocation: int
+    bytes: ByteSet
+    memory: int
+    offset: int
+    """Where that memory of the dispatch starts in the allocation."""
 
 
 class Run:
@@ -37,6 +47,8 @@ class Run:
         self.dispatch = self.writers.dispatch
         self.positions: dict[int, int] = {}
         """Of the dispatches so far, among the events."""
+        self.queues: dict[int, int] = {}
+        """Of the events so far, by position."""
         self.charges: defaultdict[int, list[RunCharge]] = defaultdict(list)
         self.notes: defaultdict[int, list[str]] = defaultdict(list)
         self.withdrawn: defaultdict[int, set[FindingKey]] = defaultdict(set)
@@ -60,6 +72,23 @@ class Run:
             self._touches[index] = footprint.touches if evaluation.status == "ok" else None
         return self._touches[index]
 
+    def located(self, index: int, chosen: ByMemory) -> Iterator[Located]:
+        """Where bytes of a dispatch's memories lie in the run. Those without an allocation are left out."""
+        for memory, part in chosen.items():
+            if (place := self.dispatch(index).memories[memory]).allocation is not None:
+                yield Located(place.allocation, part.shifted(place.allocation_offset), memory, place.allocation_offset)
+
+    def loads(self, index: int) -> Iterator[Located]:
+        return self.located(index, loads_in(self.touches(index) or {}))
+
+    def stores(self, index: int) -> Iterator[Located]:
+        return self.located(index, stores_in(self.touches(index) or {}))
+
+    def may_be_running(self, position: int) -> bool:
+        """Whether the host does not know yet that the command at this position has ended."""
+        operation = Operation(position, self.queues[position], Stage.COMPUTE | Stage.TRANSFER_PARTS, 0, 0)
+        return not self.synchronization.is_complete(operation)
+
     def probe(self, index: int, chosen: ByMemory) -> Probed:
         """Runs repeat their dispatches with other data, so one that touches the same bytes stands for the rest."""
         dispatch, touches = self.dispatch(index), self.touches(index) or {}
@@ -79,12 +108,10 @@ class Run:
         event = self.events[position]
         assert isinstance(event, Copy | Fill | Update)
         allocation, written = self.writers.resources.locate(event.target)
-        for index in (index for index, at in self.positions.items() if at > position and index in self.facts):
-            for memory, part in loads_in(self.facts[index].touches or {}).items():
-                place = self.dispatch(index).memories[memory]
-                if place.allocation == allocation and part.shifted(place.allocation_offset) & written:
-                    return index
-        return None
+        later = (index for index, at in self.positions.items() if at > position and index in self.facts)
+        return next(
+            (n for n in later for each in self.loads(n) if each.allocation == allocation and each.bytes & written), None
+        )
 
     def note(self, index: int, text: str) -> None:
         self.notes[index].append(text)

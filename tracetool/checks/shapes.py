@@ -20,10 +20,8 @@ class UnsupportedShape(Check):
         fix="Choose a shape and types that the device lists, as `tracetool devices` shows them.",
     )
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        if not self.dispatch.reflection:
-            return
-        recorder = self.dispatch.recorder
+    def investigate(self, run: ObservedRun) -> None:
+        recorder, device = self.dispatch.recorder, self.device
         native = recorder if recorder and recorder.executed == "native" else None
         listed = device.properties if device else native and native.properties
         if self.kernel.reflection.has_nv_matrices or (listed and "cooperativeMatrixProperties2" in listed.features):
@@ -35,8 +33,7 @@ class UnsupportedShape(Check):
             # An application picks its shapes for its device, so that another lacks them is no fault.
             self.notes += [f"{each.message}; the trace comes from {native.device}" for each in self._lacking(device)]
         else:
-            for finding in self._lacking_vectors(device) or self._lacking(device):
-                self.add(finding)
+            self.add(*(self._lacking_vectors(device) or self._lacking(device)))
 
     def _check_recorder(self, recorder: Recorder | None) -> None:
         listed = recorder and recorder.properties
@@ -44,8 +41,7 @@ class UnsupportedShape(Check):
             shapes = DeviceInfo(
                 recorder.device, "other", products=listed.products, flexible_products=listed.flexible_products
             )
-            for finding in self._lacking(shapes):
-                self.add(finding)
+            self.add(*self._lacking(shapes))
         elif products := " and ".join(map(str, self.kernel.reflection.products)):
             self.assumptions.append(f"the device lists {products}, as `tracetool devices` shows there")
 

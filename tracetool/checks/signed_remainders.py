@@ -29,7 +29,7 @@ class SignedRemainders(Check):
             used = run.evaluation.affecting()
             for origin in (each for each in origins if each in used):
                 self.report(origin.site, _MESSAGE, origin.invocation)
-            self.follow(run, MarkResults((each.site.instruction.id for each in origins), _negative))
+            self.follow(MarkResults((each.site.instruction.id for each in origins), _negative))
 
 
 def _negative(executed: Executed) -> Array:

@@ -4,6 +4,7 @@ If the host refills them too early, both copies get the new content, and no disp
 """
 
 from collections import defaultdict
+from typing import cast
 
 from tracetool.checks.base import RunCheck
 from tracetool.checks.hazards import RULE
@@ -11,17 +12,15 @@ from tracetool.checks.run import Run
 from tracetool.text import plural
 from tracetool.trace.byte_sets import ByteLabels
 from tracetool.trace.events import Copy, Event
-from tracetool.trace.scopes import Stage
-from tracetool.trace.synchronization import Operation
 
 
 class Staging(RunCheck):
-    kind, rank, rule = "hazard", 13, RULE
+    rank = 13
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._copies: list[tuple[Operation, Copy]] = []
         self._copied: defaultdict[int, ByteLabels] = defaultdict(ByteLabels)
+        """By allocation, the position of the latest copy from each byte."""
         self._reused: tuple[int, int] | None = None
         """The position of the first such copy, and how many bytes it shares with the earlier one."""
 
@@ -30,16 +29,13 @@ class Staging(RunCheck):
             return
         run = self.run
         allocation, read = run.writers.resources.locate(event.source)
-        for label, part in self._copied[allocation].split(read):
-            if label < 0 or self._copies[label][1].target == event.target:
+        for earlier, part in self._copied[allocation].split(read):
+            if earlier < 0 or cast(Copy, run.events[earlier]).target == event.target:
                 continue
-            earlier = self._copies[label][0]
             writes = (each.write for each in run.writers.sources(allocation, part))
-            is_refilled = any(each.kind == "host" and each.event > earlier.position for each in writes)
-            if is_refilled and not run.synchronization.is_complete(earlier):
+            if any(each.kind == "host" and each.event > earlier for each in writes) and run.may_be_running(earlier):
                 self._reused = position, part.size
-        self._copied[allocation].assign(read, len(self._copies))
-        self._copies.append((Operation(position, run.synchronization.queue, Stage.COPY, 0, 0), event))
+        self._copied[allocation].assign(read, position)
 
     def finish(self) -> None:
         if self._reused and not any(each.charge.rule is RULE for found in self.run.charges.values() for each in found):

@@ -12,8 +12,7 @@ from tracetool.checks.observation import (
     observe,
     other_subgroup_sizes,
 )
-from tracetool.checks.writers import with_writer
-from tracetool.devices.base import DeviceInfo
+from tracetool.checks.writers import finding_at
 from tracetool.reference import evaluate
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
@@ -23,7 +22,7 @@ from tracetool.text import plural
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet
 from tracetool.trace.model import LEAST_SUBGROUP_SIZE
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.findings import Finding
+from tracetool.verdict.findings import Finding, Location
 from tracetool.verdict.footprint import stores_in
 from tracetool.verdict.per_element import against_reference
 
@@ -38,14 +37,14 @@ class SubgroupSize(Check):
         fix="Require the size when the pipeline is made, or write the shader for any gl_SubgroupSize.",
     )
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         dispatch = self.dispatch
         if run.evaluation.status == "ok" and all(dispatch.groups):
             if self.kernel.subgroup_size not in (None, run.evaluation.subgroup_size):
                 self._compare_with_reported_size(run)
             elif self.kernel.subgroup_size:
                 self._find_intended_size(run)
-            elif device or not dispatch.recorder:
+            elif self.device or not dispatch.recorder:
                 if finding := self._dependence(run):
                     self.add(finding)
             # The application knew which sizes its device has, so another size proves no fault.
@@ -53,8 +52,7 @@ class SubgroupSize(Check):
                 self.suspicions += [finding.message] if (finding := self._dependence(run)) else []
             if not self.found and self._may_assume_usual_size(run):
                 self._compare_with_usual_size(run)
-        if dispatch.reflection:
-            self._check_whole_subgroups()
+        self._check_whole_subgroups()
 
     def _check_whole_subgroups(self) -> None:
         reflection, size = self.kernel.reflection, self.kernel.subgroup_size
@@ -78,7 +76,7 @@ class SubgroupSize(Check):
 
     def _compare_with_usual_size(self, run: ObservedRun) -> None:
         """The application may have compiled it for this device, so only work that is left undone is a finding."""
-        settings = replace(run.settings, subgroup_size=_USUAL_SIZE, bounds=False)
+        settings = replace(self.settings, subgroup_size=_USUAL_SIZE, bounds=False)
         usual = observe(self.dispatch, settings)
         if usual.evaluation.status != "ok" or usual.findings:
             return
@@ -86,7 +84,6 @@ class SubgroupSize(Check):
             return
         view, _, count = difference
         given = f"subgroups of {run.evaluation.subgroup_size} invocations, which the device chose"
-        place = first_location(self.module, self._is_subgroup_use)
         ours, theirs = (stores_in(each.footprint.touches).get(view.memory, NO_BYTES) for each in (run, usual))
         first, second = (each.evaluation.outputs[view.memory].read() for each in (run, usual))
         fills = not ByteSet.span(view.offset, view.offset + view.size) - theirs
@@ -95,7 +92,7 @@ class SubgroupSize(Check):
                 f"with {given}, it leaves {plural(count, 'element')} of its output unwritten. With {_USUAL_SIZE} it "
                 "writes them all, and the others with the same values"
             )
-            self.add(Finding(self.kind, message, place))
+            self.add(Finding(self.kind, message, self._first_use()))
         else:
             self.notes.append(
                 f"{count:,} of the output's elements differ between {given}, and of {_USUAL_SIZE}. The shader never "
@@ -120,13 +117,12 @@ class SubgroupSize(Check):
                 view, index, count = difference
                 sizes = f"subgroups of {given} and of {size} invocations"
                 message = f"{count:,} of the output's elements differ between {sizes}{_ADVICE}"
-                finding = Finding(self.kind, message, first_location(self.module, self._is_subgroup_use))
-                return with_writer(finding, self.dispatch, run.settings, view, index)
+                return finding_at(self, message, self._first_use(), view, index)
         return None
 
     def _compare_with_reported_size(self, run: ObservedRun) -> None:
         """Reports outputs that change because the driver ran another subgroup size than it reported."""
-        settings = replace(run.settings, subgroup_size=self.kernel.subgroup_size, bounds=False)
+        settings = replace(self.settings, subgroup_size=self.kernel.subgroup_size, bounds=False)
         outputs = evaluate(self.dispatch, settings).outputs
         if difference := outputs and first_difference(self.dispatch, run.evaluation, outputs, settings):
             view, index, count = difference
@@ -134,8 +130,7 @@ class SubgroupSize(Check):
                 f"the driver reports subgroups of {settings.subgroup_size} invocations and ran "
                 f"{run.evaluation.subgroup_size}, as it may, which changes {count:,} of the output's elements"
             )
-            finding = Finding(self.kind, message, first_location(self.module, self._is_subgroup_use))
-            self.add(with_writer(finding, self.dispatch, run.settings, view, index))
+            self.add(finding_at(self, message, self._first_use(), view, index))
 
     def _find_intended_size(self, run: ObservedRun) -> None:
         """Whether expected values that the stated size does not give are those of another."""
@@ -143,7 +138,7 @@ class SubgroupSize(Check):
         # A device's recording is made with the stated size. If it fits another, that is no fault of the shader.
         if not dispatch.recording or dispatch.recorder or not run.uses_subgroups:
             return
-        verdict = against_reference(dispatch, dispatch.recording, run.evaluation).judgement.verdict
+        verdict = against_reference(dispatch, dispatch.recording, run.evaluation).verdict
         if verdict != "mismatch" and not (verdict == "inconclusive" and run.findings):
             return
         for settings in other_subgroup_sizes(dispatch, run):
@@ -152,8 +147,11 @@ class SubgroupSize(Check):
                     f"gives the expected output with subgroups of {settings.subgroup_size} invocations, "
                     f"and is given {run.evaluation.subgroup_size}"
                 )
-                self.add(Finding(self.kind, message, first_location(self.module, self._is_subgroup_use)))
+                self.add(Finding(self.kind, message, self._first_use()))
                 return
+
+    def _first_use(self) -> Location | None:
+        return first_location(self.module, self._is_subgroup_use)
 
     def _is_subgroup_use(self, instruction: Instruction) -> bool:
         built_in = self.module.decoration("BuiltIn", instruction.pointer) if instruction.op == "OpLoad" else None

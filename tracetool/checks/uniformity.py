@@ -25,7 +25,7 @@ from tracetool.reference import (
     leaves_of,
 )
 from tracetool.spirv import grammar
-from tracetool.trace.model import Dispatch, Kernel
+from tracetool.trace.model import Kernel
 from tracetool.verdict.blame import BlameRule
 
 
@@ -37,9 +37,8 @@ class Uniformity(Check):
         fix="Let every invocation reach the instruction: guard its loads and stores, and do not return early.",
     )
 
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__(dispatch)
-        self._promises, unwatched = _promises(self.kernel) if dispatch.reflection else ({}, [])
+    def setup(self) -> None:
+        self._promises, unwatched = _promises(self.kernel)
         self.watched = frozenset(self._promises)
         self.unchecked += [f"whether {each} is uniform, as its decoration promises" for each in unwatched]
 

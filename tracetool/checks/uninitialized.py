@@ -30,7 +30,7 @@ class Uninitialized(Check):
                 message = f"{origin.what}, and the undefined value {effect}"
                 self.report(origin.site, message, origin.invocation, address, confined=confined, fix=_fix(origin))
                 if self.found[origin.site].confined:
-                    self.spoiled[origin.site] = unpredictable_bytes(run.evaluation, origin.kind, origin.__eq__)
+                    self.tainted[origin.site] = unpredictable_bytes(run.evaluation, origin.kind, origin.__eq__)
 
 
 def _fix(origin: Origin) -> str:

@@ -1,21 +1,18 @@
 """`invalid-usage`: a pipeline or a descriptor breaks one of Vulkan's valid-usage rules. The numbers are their VUIDs."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
-from tracetool.checks.base import Check, ObservedRun, address_of, first_of
+from tracetool.checks.base import Check, ObservedRun, Views, address_of, first_of
 from tracetool.checks.image_usage import misused_images
 from tracetool.checks.locations import first_location
-from tracetool.devices.base import DeviceInfo
 from tracetool.devices.vulkan.table import TABLE, member_of
 from tracetool.devices.vulkan.usage import implied_features
-from tracetool.reference import Access, Observer, Site, evaluate
+from tracetool.reference import Access, Observer, Site
 from tracetool.spirv.reflect import spec_constants
 from tracetool.text import plural
 from tracetool.trace.model import LEAST_SUBGROUP_SIZE, DeviceProperties
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Address, Finding
 
 MATRIX_ALIGNMENT = 16
@@ -54,16 +51,13 @@ class ValidUsage(Check):
     _formal: frozenset[Finding] = frozenset()
     """Those that drivers live with, so that they are no evidence of where a wrong value came from."""
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
-        if not self.dispatch.reflection:
-            return
-        recorder = self.dispatch.recorder
+    def investigate(self, run: ObservedRun) -> None:
+        recorder, device = self.dispatch.recorder, self.device
         listed = recorder.properties if recorder and recorder.executed == "native" else None
         sizes = listed.subgroup_range if listed else None
-        for finding in (*self._subgroup_faults(sizes), *self._constant_faults(), *self._descriptor_faults(run)):
-            self.add(finding)
-        formal = list(self._missing_features(listed, is_recorded=not device))
-        for finding in misused_images(self.kind, self.dispatch, run.settings):
+        self.add(*self._subgroup_faults(sizes), *self._constant_faults(), *self._descriptor_faults())
+        formal = list(self._missing_features(listed))
+        for finding in misused_images(self):
             self.add(finding)
             formal += [finding] if device else []  # A replay has valid layouts, and its device has the features.
         partial = self._partial_subgroups()
@@ -75,11 +69,10 @@ class ValidUsage(Check):
         elif partial:
             self.add(partial)
             formal += [partial] if device else []  # A replay asks for full subgroups.
-        for finding in formal:
-            self.add(finding)
+        self.add(*formal)
         self._formal = frozenset(formal)
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         return finding not in self._formal
 
     def _subgroup_faults(self, sizes: tuple[int, int] | None) -> Iterator[Finding]:
@@ -131,17 +124,16 @@ class ValidUsage(Check):
         location = first_location(self.module, lambda each: each.op.startswith("OpCooperativeMatrix"))
         return Finding(self.kind, message, location, fix=f"Set {_FULL}, or compile for SPIR-V 1.6.")
 
-    def _descriptor_faults(self, run: ObservedRun) -> Iterator[Finding]:
+    def _descriptor_faults(self) -> Iterator[Finding]:
         buffers = (each for each in self.dispatch.buffers if self.dispatch.resource_of(each))
         if self.kernel.reflection.matrices and any(
             not each.size or each.resource_offset % MATRIX_ALIGNMENT for each in buffers
         ):
-            observer = _MatrixDescriptors()
-            evaluate(self.dispatch, replace(run.settings, bounds=False, observers=(observer,)))
+            self.rerun(observer := _MatrixDescriptors())
             for site, (message, address, fix) in observer.faults.items():
                 yield Finding(self.kind, message, self.locate(site), address=address, fix=fix)
 
-    def _missing_features(self, listed: DeviceProperties | None, *, is_recorded: bool) -> Iterator[Finding]:
+    def _missing_features(self, listed: DeviceProperties | None) -> Iterator[Finding]:
         """A replay enables what the shader needs, so the application's choice bears only on its recording."""
         # Every device has robustBufferAccess, so a list without it is not a whole one.
         if not listed or "robustBufferAccess" not in listed.features:
@@ -156,6 +148,8 @@ class ValidUsage(Check):
             if listed.features.isdisjoint(features):
                 fix = "Ask for the feature with vkGetPhysicalDeviceFeatures2, and keep a shader that does without."
                 yield Finding(self.kind, f"{need}, and the device lacks that feature [VUID 08740]", fix=fix)
-            elif is_recorded and listed.enabled_features is not None and listed.enabled_features.isdisjoint(features):
+            elif (
+                not self.device and listed.enabled_features is not None and listed.enabled_features.isdisjoint(features)
+            ):
                 # Most drivers compile such a shader all the same, and enabling an extension implies a few features.
                 self.suspicions.append(f"{need}, and the application does not enable that feature [VUID 08740]")

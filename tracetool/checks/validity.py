@@ -1,16 +1,13 @@
 """`invalid-spirv`: what spirv-val says of a module, and blocks that specialization breaks."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
-from tracetool.checks.base import Check, ObservedRun
+from tracetool.checks.base import Check, ObservedRun, Views
 from tracetool.checks.locations import location_at
-from tracetool.devices.base import DeviceInfo
 from tracetool.spirv.layout import first_overlap
 from tracetool.spirv.validation import validate
 from tracetool.trace.model import Kernel
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Finding
 
 _OVERLAP_FIX = (
@@ -21,9 +18,10 @@ _OVERLAP_FIX = (
 
 class Validity(Check):
     kind, rank = "invalid-spirv", 90
+    needs_reflection = False
     rule = BlameRule("invalid SPIR-V", can_crash=True)
 
-    def investigate(self, run: ObservedRun, device: DeviceInfo | None) -> None:
+    def investigate(self, run: ObservedRun) -> None:
         status, message, position = validate(self.kernel.shader.code)
         if status == "unchecked":
             self.unchecked.append(f"validity of the SPIR-V: {message}")
@@ -34,7 +32,7 @@ class Validity(Check):
         elif run.evaluation.status == "ok" and (overlap := _overlap(self.kernel)):
             self.add(Finding(self.kind, f"after specialization, {overlap} [VUID 06849]", fix=_OVERLAP_FIX))
 
-    def reaches(self, finding: Finding, views: Sequence[ViewComparison]) -> bool:
+    def reaches(self, finding: Finding, views: Views) -> bool:
         """Much that spirv-val refuses runs as meant on every driver, so it is no evidence of a value's origin."""
         return finding.fix == _OVERLAP_FIX
 

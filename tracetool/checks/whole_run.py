@@ -21,6 +21,7 @@ def check_run(
     run = Run(trace, facts, timeout, {} if probes is None else probes)
     checks = [check(run) for check in registered_run_checks()]
     for position, event in run.writers.steps():
+        run.queues[position] = run.synchronization.queue
         if isinstance(event, Dispatched):
             run.positions[event.index] = position
         for check in checks:
@@ -31,7 +32,7 @@ def check_run(
     return run
 
 
-def amended(run: Run, index: int, checked: Checked) -> Checked:
+def with_run_findings(run: Run, index: int, checked: Checked) -> Checked:
     """The result of a dispatch alone, with what the run adds to it and takes from it."""
     evidence, added = run.facts[index].evidence, [each.charge for each in run.charges.get(index, ())]
     is_judged = evidence.has_result or run.facts[index].touches is None

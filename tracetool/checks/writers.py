@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tracetool.checks.locations import location_of
+from tracetool.checks.base import Check
 from tracetool.reference import Access, Batch, Observer, Settings, Site, StopRun, evaluate
 from tracetool.trace.model import Dispatch
-from tracetool.verdict.findings import Address, Finding, Invocation
+from tracetool.verdict.findings import Address, Finding, Invocation, Location
 from tracetool.verdict.views import View
 
 
@@ -48,15 +48,11 @@ def last_writer(dispatch: Dispatch, memory: int, byte: int, settings: Settings) 
     return _Watch(memory, byte, writes=True).run(dispatch, settings)
 
 
-def with_writer(finding: Finding, dispatch: Dispatch, settings: Settings, view: View, index: int) -> Finding:
-    """Adds an element's address, the invocation that wrote it last, and that store if no instruction is named."""
-    assert dispatch.kernel
-    finding = replace(finding, address=element_address(view, index))
-    writer = last_writer(dispatch, view.memory, view.offset + index * view.type.size, settings)
-    if writer is None:
-        return finding
-    location = finding.instruction or location_of(dispatch.kernel.shader.module, writer.site)
-    return replace(finding, instruction=location, invocation=writer.invocation)
+def finding_at(check: Check, message: str, place: Location | None, view: View, index: int) -> Finding:
+    """A finding about an output's element, with the invocation that wrote it last, and that store if no `place`."""
+    writer = last_writer(check.dispatch, view.memory, view.offset + index * view.type.size, check.settings)
+    place = place or (check.locate(writer.site) if writer else None)
+    return Finding(check.kind, message, place, writer.invocation if writer else None, element_address(view, index))
 
 
 def element_address(view: View, index: int) -> Address:

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ END = 1 << 62
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+Key = TypeVar("Key")
 
 
 class ByteSet:
@@ -130,6 +132,15 @@ class ByteSet:
 
 NO_BYTES = ByteSet()
 ALL_BYTES = ByteSet((0, END))
+
+
+def united(parts: Iterable[tuple[Key, ByteSet]]) -> dict[Key, ByteSet]:
+    """The union of the parts under each key. Empty ones are left out."""
+    found: dict[Key, ByteSet] = {}
+    for key, part in parts:
+        if part:
+            found[key] = found.get(key, NO_BYTES) | part
+    return found
 
 
 class ByteLabels:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tracetool.trace import events
-from tracetool.trace.byte_sets import ALL_BYTES, NO_BYTES, ByteLabels, ByteSet
+from tracetool.trace.byte_sets import ALL_BYTES, NO_BYTES, ByteLabels, ByteSet, united
 from tracetool.trace.events import Event, Range
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.trace.ordering import uses_of
@@ -52,11 +52,9 @@ def events_or_dispatches(trace: Trace) -> Sequence[Event]:
 
 
 def bound_for_writing(dispatch: Dispatch) -> dict[int, ByteSet]:
-    found: dict[int, ByteSet] = {}
-    for use in uses_of(dispatch):
-        if use.writes:
-            found[use.memory] = found.get(use.memory, NO_BYTES) | ByteSet.span(use.range.start, use.range.stop)
-    return found
+    return united(
+        (use.memory, ByteSet.span(use.range.start, use.range.stop)) for use in uses_of(dispatch) if use.writes
+    )
 
 
 class Resources(dict[int, events.BindResource]):

@@ -19,10 +19,8 @@ from tracetool.trace.model import Dispatch, Outputs, Recorder
 from tracetool.verdict.allowed import CLOSE
 from tracetool.verdict.comparison import Examination, ViewComparison
 from tracetool.verdict.deviation import Deviation
-from tracetool.verdict.difference import describe
 from tracetool.verdict.model_opinion import Doubt, Opinion, ask_models, doubts_in, notable_deviation
 from tracetool.verdict.per_element import Comparison, against_reference
-from tracetool.verdict.results import Judgement
 from tracetool.verdict.views import as_numbers
 
 
@@ -30,7 +28,7 @@ def settle_by_models(
     comparison: Comparison, examined: Examination, settings: Settings, writer: Recorder | None
 ) -> Examination:
     """`writer` wrote the actual outputs. With a recording, each side is held to the model of its own device."""
-    dispatch, evaluation, verdict = comparison.dispatch, examined.evaluation, examined.judgement.verdict
+    dispatch, evaluation, verdict = comparison.dispatch, examined.evaluation, examined.verdict
     if verdict == "identical" or not evaluation or evaluation.status != "ok" or not has_float_products(dispatch):
         return examined
     notable = next((pair for each in examined.views if (pair := (each, notable_deviation(each)))[1]), None)
@@ -56,7 +54,7 @@ def settle_by_models(
     if verdict == "match" and notable:
         return _doubted(examined, *notable, reason)
     if verdict == "inconclusive" and reason:
-        return examined.with_verdict(examined.judgement.verdict, f"{examined.judgement.reason}; {reason}")
+        return examined.with_verdict(examined.verdict, f"{examined.judgement.reason}; {reason}")
     return examined
 
 
@@ -149,7 +147,7 @@ def _cleared(examined: Examination, reason: str) -> Examination:
     for each in examined.views:
         none = np.zeros_like(each.wrong)
         views.append(replace(each, wrong=none, undecided=none, error=np.minimum(each.error, 1)))
-    return _with_views(examined, Judgement("match", reason), views)
+    return Examination.of("match", reason, views, examined.evaluation)
 
 
 def _doubted(examined: Examination, compared: ViewComparison, deviation: Deviation | None, why: str) -> Examination:
@@ -157,7 +155,7 @@ def _doubted(examined: Examination, compared: ViewComparison, deviation: Deviati
     reason = f"the elements of {name} are {deviation}, which a wide bound allows" + (f"; {why}" if why else "")
     doubted = replace(compared, undecided=compared.expected != compared.actual)
     views = [doubted if each is compared else each for each in examined.views]
-    return _with_views(examined, Judgement("inconclusive", reason), views)
+    return Examination.of("inconclusive", reason, views, examined.evaluation)
 
 
 def _accused(comparison: Comparison, examined: Examination, opinion: Opinion, is_recording: bool) -> Examination:
@@ -172,9 +170,4 @@ def _accused(comparison: Comparison, examined: Examination, opinion: Opinion, is
         reason = "the two results agree, but not with the arithmetic model; `tracetool check` judges each"
         return examined.with_verdict("inconclusive", reason)
     whose = "the expected values are wrong: " if is_recording else ""
-    return _with_views(examined, Judgement("mismatch", whose + opinion.reason), views)
-
-
-def _with_views(examined: Examination, judgement: Judgement, views: list[ViewComparison]) -> Examination:
-    buffers = tuple(describe(each.view, each.expected, each.actual, each.wrong) for each in views)
-    return replace(examined, judgement=replace(judgement, buffers=buffers), views=tuple(views))
+    return Examination.of("mismatch", whose + opinion.reason, views, examined.evaluation)

@@ -1,6 +1,6 @@
 """What the judge takes and gives. This imports little, since equal bits need no reference executor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.limits import DEFAULT_TIMEOUT
 from tracetool.trace.model import Dispatch, Outputs
+from tracetool.verdict.difference import describe
 from tracetool.verdict.results import Judgement, Verdict
 from tracetool.verdict.stated_bounds import StatedBounds
 from tracetool.verdict.views import View
@@ -63,6 +64,9 @@ class ViewComparison:
     """The range that the reference allows, or the expected value where the reference was not asked."""
     error: NDArray[Any]
     """In units of the bound, so above 1 where it is wrong."""
+    why_undecided: str = ""
+    is_recording_alone_wrong: bool = False
+    """Of the wrong elements, only the recorded values are outside the bounds."""
     parts: tuple[View, ...] = ()
     """If there are any, the arrays hold zeros outside them, where nothing has changed."""
 
@@ -75,6 +79,13 @@ class Examination:
     """The run of the reference, if one was needed."""
     withheld: str = ""
     """Why the outputs must be neither shown nor stored. There are then no views, and the buffers have no values."""
+
+    @staticmethod
+    def of(
+        verdict: Verdict, reason: str, views: Sequence[ViewComparison], evaluation: "Evaluation | None"
+    ) -> "Examination":
+        buffers = tuple(describe(each.view, each.expected, each.actual, each.wrong) for each in views)
+        return Examination(Judgement(verdict, reason, buffers), tuple(views), evaluation)
 
     @property
     def verdict(self) -> Verdict:

@@ -17,7 +17,7 @@ from tracetool.verdict.address_dependence import REASON, depends_on_addresses
 from tracetool.verdict.prediction import predict
 from tracetool.verdict.races.detector import RaceDetector
 
-_ARBITRARY = ("race", "undefined", "order")
+_ARBITRARY = ("race", "undefined", "order", "feature")
 """Values of these kinds may be far from the reference's, and so lead an index out of bounds."""
 _CONSEQUENCE = "so the outputs may hold bytes from outside the dispatch's own memory"
 
@@ -32,7 +32,7 @@ def why_withheld(
     # Through a device address, a value that rounding or a race decides can lead anywhere.
     has_addresses = dispatch.reflection.reads_addresses
     settings = Settings(kernel.subgroup_size or execution.subgroup_size, timeout=timeout, bounds=has_addresses)
-    if is_moved_apart(dispatch, execution, timeout):
+    if diverges_by_address(dispatch, execution, timeout):
         return f"{REASON}, {_CONSEQUENCE}"
     if evaluation is None:
         evaluation = predict(dispatch, settings).evaluation
@@ -53,7 +53,7 @@ def why_withheld(
     return ""
 
 
-def is_moved_apart(dispatch: Dispatch, execution: Execution, timeout: float) -> bool:
+def diverges_by_address(dispatch: Dispatch, execution: Execution, timeout: float) -> bool:
     """Whether the addresses that the device gave the memories make the shader do something else."""
     size = (dispatch.kernel and dispatch.kernel.subgroup_size) or execution.subgroup_size
     return depends_on_addresses(dispatch, execution.addresses, Settings(size, timeout=timeout, bounds=False))

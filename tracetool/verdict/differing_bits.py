@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import chain
 
 from tracetool.devices.base import Execution
-from tracetool.reference import TRIED_LAYOUT, Evaluation, Layout, Settings, default_subgroup_size, evaluate, hardware_of
-from tracetool.trace.model import Dispatch, Kernel, Outputs
+from tracetool.reference import TRIED_LAYOUT, Evaluation, Layout, Settings, evaluate, hardware_of
+from tracetool.trace.model import Dispatch, Outputs
 from tracetool.verdict.allowed import allowed_in
 from tracetool.verdict.by_model import settle_by_models
 from tracetool.verdict.comparison import CompareOptions, Examination
@@ -14,7 +14,7 @@ from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.per_element import Comparison, against_reference
 from tracetool.verdict.prediction import predict
 from tracetool.verdict.results import is_pass
-from tracetool.verdict.subgroup_sizes import can_have_subgroups_of, other_sizes
+from tracetool.verdict.subgroup_sizes import other_sizes, size_to_run
 
 _OTHER_LAYOUTS: tuple[Layout, ...] = ("scattered", "columns")
 _HOST_WROTE = (
@@ -30,34 +30,28 @@ def examine_differing_bits(
     if dispatch.kernel is None or dispatch.unsupported is not None:
         return comparison.examine(evaluate(dispatch) if comparison.needs_reference else None)
 
-    size = (evaluation and evaluation.subgroup_size) or _subgroup_size(dispatch.kernel, options)
+    size = (evaluation and evaluation.subgroup_size) or size_to_run(dispatch.kernel, options.subgroup_size)
     settings = Settings(size, timeout=options.timeout, hardware=hardware_of(execution.recorder))
     if evaluation is None and comparison.needs_reference:
         evaluation = predict(dispatch, settings).evaluation
     examined = comparison.examine(evaluation)
-    if not is_pass(examined.judgement.verdict) and (settled := without_host_writes(dispatch, settings)) is not dispatch:
+    if not is_pass(examined.verdict) and (settled := without_host_writes(dispatch, settings)) is not dispatch:
         recording = dispatch.recording
         outputs = {
             n: settled.recording[n] if each is recording.get(n) else each for n, each in execution.outputs.items()
         }
         comparison = Comparison(settled, outputs, options)
         examined = comparison.examine(evaluation)
-        if is_pass(examined.judgement.verdict):
-            examined = examined.with_verdict(examined.judgement.verdict, _HOST_WROTE)
-    if examined.judgement.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
+        if is_pass(examined.verdict):
+            examined = examined.with_verdict(examined.verdict, _HOST_WROTE)
+    if examined.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
         examined = _allow_for_choices(comparison, examined, settings, execution.subgroup_range)
     if options.uses_bounds and options.asks_models:
         examined = settle_by_models(comparison, examined, settings, execution.recorder)
-    if is_pass(examined.judgement.verdict) or options.bounds is not None or not options.withholds:
+    if is_pass(examined.verdict) or options.bounds is not None or not options.withholds:
         return examined
     withheld = why_withheld(dispatch, execution, options.timeout, examined.evaluation)
     return _without_values(examined, withheld) if withheld else examined
-
-
-def _subgroup_size(kernel: Kernel, options: CompareOptions) -> int:
-    given = options.subgroup_size
-    fits = given and can_have_subgroups_of(kernel, given)
-    return kernel.subgroup_size or (given if given and fits else default_subgroup_size(kernel))
 
 
 def _allow_for_choices(
@@ -70,15 +64,15 @@ def _allow_for_choices(
         # Nobody knows which size the device gave the kernel, so any would do.
         for size in other_sizes(kernel, first.subgroup_size, span):
             other = comparison.examine(predict(dispatch, replace(settings, subgroup_size=size)).evaluation)
-            if is_pass(other.judgement.verdict) or (span and other.judgement.verdict != "mismatch"):
+            if is_pass(other.verdict) or (span and other.verdict != "mismatch"):
                 return other
     recorded_with = hardware_of(dispatch.recorder)
     uses_units = kernel.reflection.cooperative or kernel.reflection.has_images
     if comparison.recorded and recorded_with != settings.hardware and uses_units:
         # Each side is held to the arithmetic of the hardware that made it.
-        is_right = against_reference(dispatch, comparison.outputs, first).judgement.verdict != "mismatch"
+        is_right = against_reference(dispatch, comparison.outputs, first).verdict != "mismatch"
         theirs = comparison.predicted(replace(settings, hardware=recorded_with)) if is_right else None
-        if theirs and (other := comparison.examine(theirs)).judgement.verdict != "mismatch":
+        if theirs and (other := comparison.examine(theirs)).verdict != "mismatch":
             return other
     width, *rest = kernel.reflection.workgroup_size
     if first.uses_subgroups and width % first.subgroup_size and max(rest) > 1:
@@ -103,7 +97,7 @@ def _two_sizes(
         sizes = other_sizes(dispatch.kernel, first.subgroup_size, free) if free else []
         others = (predict(dispatch, replace(settings, subgroup_size=size)).evaluation for size in sizes)
         runs = chain([first], others)
-        fitting = (each for each in runs if against_reference(dispatch, outputs, each).judgement.verdict != "mismatch")
+        fitting = (each for each in runs if against_reference(dispatch, outputs, each).verdict != "mismatch")
         return next((each.subgroup_size for each in fitting), None)
 
     own = size_behind(comparison.outputs, span) if span or recorded_span else None

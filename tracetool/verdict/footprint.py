@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from tracetool.reference import Access, Array, Observer, is_all, mark_runs
-from tracetool.trace.byte_sets import NO_BYTES, ByteSet
+from tracetool.trace.byte_sets import NO_BYTES, ByteSet, united
 from tracetool.trace.model import Dispatch
 
 TouchKind = Literal["read", "uniform", "write", "atomic"]
@@ -37,7 +37,7 @@ class _Runs:
                 while listed:
                     mark_runs(self._mask, listed.pop(), length)
 
-    def united(self) -> ByteSet:
+    def to_set(self) -> ByteSet:
         if self._mask is not None:
             return ByteSet.of_mask(self._mask)
         parts = (ByteSet.of_starts(np.sort(np.concatenate(each)), length) for length, each in self._listed.items())
@@ -78,7 +78,7 @@ class Footprint(Observer):
         found: defaultdict[tuple[int, TouchKind], ByteSet] = defaultdict(ByteSet)
         while self._runs:
             (memory, kind, start, _), runs = self._runs.popitem()
-            found[memory, kind] |= runs.united().shifted(start)
+            found[memory, kind] |= runs.to_set().shifted(start)
         return {key: found[key] for key in sorted(found) if found[key]}
 
     @cached_property
@@ -95,16 +95,8 @@ class Footprint(Observer):
 
 
 def loads_in(touches: Touches) -> dict[int, ByteSet]:
-    return _by_memory(touches, ("read", "uniform", "atomic"))
+    return united((memory, part) for (memory, kind), part in touches.items() if kind != "write")
 
 
 def stores_in(touches: Touches) -> dict[int, ByteSet]:
-    return _by_memory(touches, ("write", "atomic"))
-
-
-def _by_memory(touches: Touches, kinds: tuple[TouchKind, ...]) -> dict[int, ByteSet]:
-    found: dict[int, ByteSet] = {}
-    for (memory, kind), part in touches.items():
-        if kind in kinds:
-            found[memory] = found.get(memory, NO_BYTES) | part
-    return found
+    return united((memory, part) for (memory, kind), part in touches.items() if kind in ("write", "atomic"))

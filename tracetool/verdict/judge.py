@@ -39,18 +39,18 @@ def judge(
         from tracetool.verdict.differing_bits import examine_differing_bits
 
         examined = examine_differing_bits(dispatch, execution, options, evaluation)
-    if examined.withheld and examined.judgement.verdict == "mismatch" and execution.addresses:
-        from tracetool.verdict.containment import is_moved_apart
+    if examined.withheld and examined.verdict == "mismatch" and execution.addresses:
+        from tracetool.verdict.containment import diverges_by_address
 
-        if is_moved_apart(dispatch, execution, options.timeout):
+        if diverges_by_address(dispatch, execution, options.timeout):
             examined = examined.with_verdict("inconclusive", examined.judgement.reason)
     has_own_rule = options.exact or options.has_tolerances or options.against == "reference"
-    if dispatch.upstream and expected and examined.judgement.verdict == "mismatch" and not has_own_rule:
+    if dispatch.upstream and expected and examined.verdict == "mismatch" and not has_own_rule:
         from tracetool.verdict.upstream_rounding import allow_for_upstream
 
         again = partial(judge, dispatch, execution, evaluation=evaluation)
         examined = allow_for_upstream(dispatch, examined, options, again)
-    if ending and is_pass(examined.judgement.verdict):
+    if ending and is_pass(examined.verdict):
         return Examination(replace(ending, buffers=examined.judgement.buffers))
     return examined
 

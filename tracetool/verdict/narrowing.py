@@ -50,7 +50,11 @@ def joined(view: View, parts: Sequence[ViewComparison]) -> ViewComparison:
     def array(name: str) -> Array:
         return placed(view, [(piece, getattr(each, name)[_slice_of(piece, each.view)]) for piece, each in pieces])
 
-    return ViewComparison(view, parts=tuple(piece for piece, _ in pieces), **{name: array(name) for name in _ARRAYS})
+    reason = next((each.why_undecided for each in parts if each.why_undecided), "")
+    is_recording = all(each.is_recording_alone_wrong for each in parts)
+    expected, actual, wrong, undecided, low, high, error = map(array, _ARRAYS)
+    filled = tuple(piece for piece, _ in pieces)
+    return ViewComparison(view, expected, actual, wrong, undecided, low, high, error, reason, is_recording, filled)
 
 
 def placed(view: View, parts: Sequence[tuple[View, Array]]) -> Array:

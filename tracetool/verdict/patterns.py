@@ -10,6 +10,7 @@ from tracetool.elements import ElementType
 from tracetool.lazy_dataclass import dataclass
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.quantiles import median
+from tracetool.verdict.sketch import count_by_cell
 from tracetool.verdict.views import as_numbers
 
 Mask = NDArray[np.bool_]
@@ -123,8 +124,7 @@ def _wrong_tiles(grid: Grid, wrong: Mask) -> list[tuple[int, int]]:
     if grid.tile is None:
         return []
     tops, lefts = np.arange(0, grid.rows, grid.tile[0]), np.arange(0, grid.columns, grid.tile[1])
-    bands = np.stack([wrong[top : top + grid.tile[0]].sum(axis=0) for top in tops])
-    counts = np.add.reduceat(bands, lefts, axis=1)
+    counts = count_by_cell(wrong, grid.tile)
     sizes = np.outer(np.diff(tops, append=grid.rows), np.diff(lefts, append=grid.columns))
     if (counts <= _DENSE * sizes)[counts > 0].any():
         return []

@@ -1,7 +1,7 @@
 """Compares outputs element by element, with one run of the reference. docs/verdicts.md gives the rules."""
 
 from collections.abc import Iterator
-from dataclasses import field, replace
+from dataclasses import field
 from functools import reduce
 
 import numpy as np
@@ -15,19 +15,10 @@ from tracetool.verdict.comparison import CompareOptions, Examination, ViewCompar
 from tracetool.verdict.difference import describe, tolerated_error, ulp_distance
 from tracetool.verdict.narrowing import changed_spans, hull_of, joined, parts_of
 from tracetool.verdict.prediction import predict
-from tracetool.verdict.results import Judgement, Verdict
+from tracetool.verdict.results import Verdict
 from tracetool.verdict.views import View, as_numbers, views_of
 
 _ROUNDING_ULP = 4
-
-
-@dataclass(frozen=True)
-class _JudgedView:
-    compared: ViewComparison
-    undecided: str = ""
-    """Why, if any element is."""
-    recording_alone: bool = False
-    """Of the wrong elements, only the recorded values are outside the bounds."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +66,7 @@ class Comparison:
         return False
 
     def examine(self, evaluation: Evaluation | None) -> Examination:
-        judged: list[_JudgedView] = []
+        judged: list[ViewComparison] = []
         ran = evaluation if evaluation and evaluation.status == "ok" else None
         for index in self.memories:
             actual, recorded = self.outputs[index], self.recorded.get(index)
@@ -83,15 +74,14 @@ class Comparison:
                 judged += self._judged_views(ran, index)
             elif recorded is not None:
                 for view in views_of(self.dispatch, index):
-                    judged.append(_unaided(self.options, evaluation, view, view.read(recorded), view.read(actual)))
+                    judged.append(
+                        _without_reference(self.options, evaluation, view, view.read(recorded), view.read(actual))
+                    )
 
-        verdict, reason = _verdict(self, evaluation, judged)
-        views = [each.compared for each in judged]
-        views = [each for each in views if not each.view.stray or each.wrong.any() or each.undecided.any()]
-        buffers = (describe(each.view, each.expected, each.actual, each.wrong) for each in views)
-        return Examination(Judgement(verdict, reason, tuple(buffers)), tuple(views), evaluation)
+        shown = [each for each in judged if not each.view.stray or each.wrong.any() or each.undecided.any()]
+        return Examination.of(*_verdict(self, evaluation, judged), shown, evaluation)
 
-    def _judged_views(self, evaluation: Evaluation, index: int) -> Iterator[_JudgedView]:
+    def _judged_views(self, evaluation: Evaluation, index: int) -> Iterator[ViewComparison]:
         actual, recorded, before = self.outputs[index], self.recorded.get(index), self.dispatch.memories[index].before
         spans = [range(before.size)]
         if self.options.narrows:
@@ -102,9 +92,7 @@ class Comparison:
             for part in parts_of(hull, spans):
                 expected = None if recorded is None else part.read(recorded)
                 judged.append(_by_reference(self.options, Allowed(part, evaluation), expected, part.read(actual)))
-            reason = next((each.undecided for each in judged if each.undecided), "")
-            recording_alone = all(each.recording_alone for each in judged)
-            yield _JudgedView(joined(hull, [each.compared for each in judged]), reason, recording_alone)
+            yield joined(hull, judged)
 
 
 def against_reference(
@@ -115,21 +103,23 @@ def against_reference(
     return Comparison(dispatch, {**evaluation.outputs, **outputs}, options).examine(evaluation)
 
 
-def _verdict(comparison: Comparison, evaluation: Evaluation | None, judged: list[_JudgedView]) -> tuple[Verdict, str]:
+def _verdict(
+    comparison: Comparison, evaluation: Evaluation | None, judged: list[ViewComparison]
+) -> tuple[Verdict, str]:
     options, unrecorded = comparison.options, comparison.unrecorded
-    if wrong := [each for each in judged if each.compared.wrong.any()]:
-        if all(each.recording_alone for each in wrong):
+    if wrong := [each for each in judged if each.wrong.any()]:
+        if all(each.is_recording_alone_wrong for each in wrong):
             return "mismatch", "the expected values are outside the bounds, and the actual ones within"
         return "mismatch", ""
-    if undecided := next((each for each in judged if each.undecided), None):
-        return "inconclusive", f"{_extent(undecided.compared, evaluation)} cannot be judged: {undecided.undecided}"
+    if undecided := next((each for each in judged if each.why_undecided), None):
+        return "inconclusive", f"{_extent(undecided, evaluation)} cannot be judged: {undecided.why_undecided}"
     if unrecorded and options.against == "recorded":
         return "inconclusive", "a buffer that it writes has no recorded output"
     if (unrecorded or options.against == "reference") and evaluation and evaluation.status != "ok":
         if evaluation.status == "unsupported":
             return "unsupported", evaluation.reason
         return "inconclusive", f"there is nothing to compare with: {evaluation.reason}"
-    same = all(np.array_equal(each.compared.expected, each.compared.actual) for each in judged)
+    same = all(np.array_equal(each.expected, each.actual) for each in judged)
     if evaluation and (unrecorded or not (same or options.has_tolerances)):
         kinds = FAULTS if same else (*FAULTS, "race")
         faults = [str(each) for each in evaluation.tainted_branches if each.origin.kind in kinds]
@@ -150,18 +140,19 @@ def _extent(compared: ViewComparison, evaluation: Evaluation | None) -> str:
     return f"{elements}, off by up to {error if isinstance(error, str) else format(error, '.3g')},"
 
 
-def _unaided(
+def _without_reference(
     options: CompareOptions, evaluation: Evaluation | None, view: View, expected: Array, actual: Array
-) -> _JudgedView:
+) -> ViewComparison:
     """Judges a view by the user's rules, or else without the bounds that a failed `evaluation` should have given."""
     error = _stated_error(options, view, expected, actual)
-    compared = ViewComparison(view, expected, actual, error > 1, np.zeros(view.count, bool), expected, expected, error)
+    wrong, none = error > 1, np.zeros(view.count, bool)
     is_stated = options.exact or (options.has_tolerances and view.type.kind == "float")
-    if not evaluation or is_stated or not compared.wrong.any():
-        return _JudgedView(compared)
+    if not evaluation or is_stated or not wrong.any():
+        return ViewComparison(view, expected, actual, wrong, none, expected, expected, error)
     # Even in integer code, a race or an undefined value that nobody has looked for may explain the difference.
-    compared = replace(compared, wrong=compared.undecided, undecided=compared.wrong, error=np.zeros_like(error))
-    return _JudgedView(compared, evaluation.reason)
+    return ViewComparison(
+        view, expected, actual, none, wrong, expected, expected, np.zeros_like(error), evaluation.reason
+    )
 
 
 def _stated_error(options: CompareOptions, view: View, expected: Array, actual: Array) -> Array:
@@ -173,7 +164,7 @@ def _stated_error(options: CompareOptions, view: View, expected: Array, actual: 
     return tolerated_error(expected, actual, view.type, options.rtol or 0.0, options.atol or 0.0, options.ulp or 0)
 
 
-def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | None, actual: Array) -> _JudgedView:
+def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | None, actual: Array) -> ViewComparison:
     expected, evaluation = allowed.reference if recorded is None else recorded, allowed.evaluation
     differs, recording_alone = expected != actual, False
     too_wide = stands_out = agreeing = np.zeros(actual.size, bool)
@@ -207,8 +198,8 @@ def _by_reference(options: CompareOptions, allowed: Allowed, recorded: Array | N
         reason = "the two results agree within rounding, but not with the reference; `tracetool check` judges each"
     elif undecided.any():
         reason = _why_undecided(allowed, undecided, too_wide, stands_out)
-    compared = ViewComparison(allowed.view, expected, actual, wrong, undecided, allowed.low, allowed.high, error)
-    return _JudgedView(compared, reason, recording_alone)
+    low, high = allowed.low, allowed.high
+    return ViewComparison(allowed.view, expected, actual, wrong, undecided, low, high, error, reason, recording_alone)
 
 
 def _within_rounding(allowed: Allowed, first: Array, second: Array, where: Array) -> Array:

@@ -14,6 +14,11 @@ def can_have_subgroups_of(kernel: Kernel, size: int) -> bool:
     return not (reflection.matrices or kernel.full_subgroups) or reflection.workgroup_size[0] % size == 0
 
 
+def size_to_run(kernel: Kernel, given: int | None) -> int | None:
+    """The kernel's own size, or else the one that a device gave it, if the kernel can have that."""
+    return kernel.subgroup_size or (given if given and can_have_subgroups_of(kernel, given) else None)
+
+
 def other_sizes(kernel: Kernel, tried: int, span: tuple[int, int] | None = None) -> list[int]:
     """The subgroup sizes left to try: those in a driver's range, largest first, or else the common ones."""
     powers = (1 << power for power in range(7, -1, -1))

@@ -29,7 +29,7 @@ def allow_for_upstream(
     Where the device is right for those inputs and `expected` is not, this asks how far earlier rounding can move it.
     """
     own = judge(replace(options, against="reference"))
-    if own.judgement.verdict == "mismatch":
+    if own.verdict == "mismatch":
         return own
     spread = _spread(dispatch, options)
     if spread == 0:
@@ -38,7 +38,7 @@ def allow_for_upstream(
         reason = f"it is not the expected result, and no bound is known for {_ROUNDING}; give --rtol or --atol"
         return examined.with_verdict("inconclusive", reason)
     widened = judge(replace(options, atol=_MARGIN * spread))
-    if is_pass(widened.judgement.verdict) and not is_pass(own.judgement.verdict):
+    if is_pass(widened.verdict) and not is_pass(own.verdict):
         return own
     reason = f"{_ROUNDING} allows for errors of about {_MARGIN * spread:.2g}"
     return replace(widened, judgement=replace(widened.judgement, reason=reason))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from tracetool.checks.facts import Facts, wrong_bytes
 from tracetool.checks.inspection import Inspection, inspect
 from tracetool.checks.known_mistakes import known_mistake_behind, lost_signs
-from tracetool.checks.whole_run import amended, check_run, without_recording
+from tracetool.checks.whole_run import check_run, with_run_findings, without_recording
 from tracetool.devices.base import Device, DeviceInfo, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.reference import Settings, hardware_of
-from tracetool.trace.model import Dispatch, Trace
+from tracetool.trace.model import Dispatch, Recorder, Trace
 from tracetool.verdict.blame import NOT_AS_MEANT, blame, untestable_causes
 from tracetool.verdict.comparison import CompareOptions, Examination
 from tracetool.verdict.containment import why_withheld
@@ -34,11 +34,13 @@ _AHEAD = 256
 class Task(NamedTuple):
     dispatch: Dispatch
     execution: Execution | None
+    """That of `device`, or else the recording. With neither, only the shader is checked."""
     device: DeviceInfo | None
     run: RunOptions
     undecided: str = ""
     """Why the expected values could not be judged."""
     has_ended: bool = False
+    """Some other run has finished, which shows that the shader's loops end."""
     is_verdict_enough: bool = False
     """An execution that the reference passes then gets no checks."""
 
@@ -69,7 +71,7 @@ def check(
                 failed(replace(checked, trace=trace.name, index=index))
     alone = {index: alone[index] for index in indices}
     whole = check_run(fed, {index: facts for index, (_, facts) in alone.items()}, run.timeout)
-    results = ((index, amended(whole, index, checked)) for index, (checked, _) in alone.items())
+    results = ((index, with_run_findings(whole, index, checked)) for index, (checked, _) in alone.items())
     return CheckResult(tuple(replace(checked, trace=trace.name, index=index) for index, checked in results))
 
 
@@ -93,77 +95,57 @@ def _task(fed: Dispatch, device: Device | None, run: RunOptions) -> Task:
     return Task(replace(fed, upstream=None), execution, info, run)
 
 
-def _check_task(task: Task) -> tuple[Checked, Facts]:
-    if task.is_verdict_enough and task.execution and (recorder := task.execution.recorder):
-        options = CompareOptions("reference", timeout=task.run.timeout, narrows=True, withholds=False)
-        if is_pass((judged := judge(task.dispatch, task.execution, options).judgement).verdict):
-            name = name_of(task.dispatch.name, task.dispatch.kernel)
-            where = "", 0, name, recorder.device, recorder.executed
-            return Checked(*where, judged.verdict, judged.reason, judged.buffers), Facts()
-    checked, facts = check_with_facts(task.dispatch, task.execution, task.device, task.run, has_ended=task.has_ended)
-    if task.undecided and is_pass(checked.verdict):
-        return replace(checked, verdict="inconclusive", reason=task.undecided), facts
-    return checked, facts
-
-
 def _lost(task: Task, reason: str) -> tuple[Checked, Facts]:
     evidence = f"It could not be checked: {reason}. Fewer --jobs leave each more memory."
-    name = name_of(task.dispatch.name, task.dispatch.kernel)
-    return Checked("", 0, name, "reference", "reference", "inconclusive", reason, evidence=evidence), Facts()
+    return replace(_result(task.dispatch, None, Judgement("inconclusive", reason)), evidence=evidence), Facts()
 
 
-def check_dispatch(
-    dispatch: Dispatch, device: Device | None = None, run: RunOptions | None = None, *, has_ended: bool = False
-) -> Checked:
-    """`has_ended` says that some other run of the dispatch has finished."""
+def _result(dispatch: Dispatch, recorder: Recorder | None, judged: Judgement) -> Checked:
+    device = (recorder.device, recorder.executed) if recorder else ("reference", "reference")
+    return Checked(
+        "", 0, name_of(dispatch.name, dispatch.kernel), *device, judged.verdict, judged.reason, judged.buffers
+    )
+
+
+def check_dispatch(dispatch: Dispatch, device: Device | None = None, run: RunOptions | None = None) -> Checked:
     run = run or RunOptions()
-    return check_execution(dispatch, *_execute(dispatch, device, run), run, has_ended=has_ended)
+    return check_execution(dispatch, *_execute(dispatch, device, run), run)
 
 
 def check_execution(
-    dispatch: Dispatch,
-    execution: Execution | None,
-    device: DeviceInfo | None,
-    run: RunOptions,
-    *,
-    has_ended: bool = False,
+    dispatch: Dispatch, execution: Execution | None, device: DeviceInfo | None, run: RunOptions
 ) -> Checked:
-    """`execution` is that of `device`, or else the recording. With neither, only the shader is checked."""
-    return check_with_facts(dispatch, execution, device, run, has_ended=has_ended)[0]
+    return _check_task(Task(dispatch, execution, device, run))[0]
 
 
-def check_with_facts(
-    dispatch: Dispatch,
-    execution: Execution | None,
-    device: DeviceInfo | None,
-    run: RunOptions,
-    *,
-    has_ended: bool = False,
-) -> tuple[Checked, Facts]:
+def _check_task(task: Task) -> tuple[Checked, Facts]:
     """Checks a dispatch alone, and keeps what the checks of its run need."""
-    size = execution.subgroup_size if execution else None
-    # A run that has finished shows that the shader's loops end.
-    has_ended = has_ended or bool(execution and execution.status == "ok")
+    dispatch, execution, device, run = task[:4]
+    size, recorder = (execution.subgroup_size, execution.recorder) if execution else (None, None)
+    options = CompareOptions("reference", timeout=run.timeout, narrows=True)
+    if task.is_verdict_enough and execution and recorder:
+        examined = judge(dispatch, execution, replace(options, withholds=False))
+        if is_pass(examined.verdict):
+            return _result(dispatch, recorder, examined.judgement), Facts()
+    has_ended = task.has_ended or bool(execution and execution.status == "ok")
     inspection = inspect(dispatch, device, timeout=run.timeout, subgroup_size=size, follow_loops=not has_ended)
     evaluation, notes = inspection.evaluation, [*inspection.suspicions, *inspection.notes]
-    settings = Settings(evaluation.subgroup_size or None, timeout=run.timeout)
-    recorder = execution.recorder if execution else None
-    examined, cause = _examine(dispatch, execution, inspection, run), ""
+    examined = judge(dispatch, execution, options, evaluation) if execution else _without_result(inspection)
 
     # Later dispatches read the recording, whichever device is judged. Without one they read that device's outputs.
-    wrong = wrong_bytes(examined.views) if examined.judgement.verdict == "mismatch" else {}
-    misses_expected = examined.judgement.verdict == "mismatch" and recorder is None
+    wrong, cause = wrong_bytes(examined), ""
     if device and dispatch.recording and dispatch.recorder:
-        recorded = _examine_recording(dispatch, device, inspection, run)
-        wrong = wrong_bytes(recorded.views) if recorded.judgement.verdict == "mismatch" else {}
-        if wrong and is_pass(examined.judgement.verdict):
+        same_hardware = hardware_of(dispatch.recorder) == hardware_of(device.recorder("native"))
+        recorded, unguarded = Execution.recorded(dispatch), replace(options, withholds=False)
+        wrong = wrong_bytes(judge(dispatch, recorded, unguarded, evaluation if same_hardware else None))
+        if wrong and is_pass(examined.verdict):
             notes.append("the trace's recording is not what the shader computes; `check` without --device judges it")
-    elif device and dispatch.recording and execution and is_pass(examined.judgement.verdict):
+    elif device and dispatch.recording and execution and is_pass(examined.verdict):
         intended = judge(dispatch, execution, CompareOptions(timeout=run.timeout), evaluation)
-        if misses_expected := intended.judgement.verdict == "mismatch":
-            examined, cause = intended, NOT_AS_MEANT
-        elif inspection.evidence(intended, execution).explaining_note:
-            examined = intended
+        cause = NOT_AS_MEANT if intended.verdict == "mismatch" else ""
+        examined = intended if cause or inspection.evidence(intended, execution).explaining_note else examined
+    settings = Settings(evaluation.subgroup_size or None, timeout=run.timeout)
+    misses_expected = examined.verdict == "mismatch" and (cause or recorder is None)
     mistake = known_mistake_behind(dispatch, settings) if misses_expected else ""
     notes += [] if mistake else lost_signs(dispatch, evaluation, settings)
 
@@ -171,31 +153,24 @@ def check_with_facts(
     causes = untestable_causes(dispatch, execution, device, evaluation.work, run.timeout) if execution else ()
     evidence = replace(evidence, suspicions=(*evidence.suspicions, *causes))
     who, sentence = blame(evidence)
-    judged = examined.judgement
-    if inspection.unchecked and is_pass(judged.verdict):
-        judged = replace(judged, verdict="inconclusive", reason=f"not checked: {inspection.unchecked[0]}")
-    name, executed = (recorder.device, recorder.executed) if recorder else ("reference", "reference")
-    is_exact = inspection.facts.is_exact and not wrong
-    facts = replace(inspection.facts, evidence=evidence, is_exact=is_exact, wrong=wrong, is_replayed=bool(device))
-    label = name_of(dispatch.name, dispatch.kernel)
-    checked = Checked(
-        *("", 0, label, name, executed, judged.verdict, judged.reason, judged.buffers),
+    doubt = f"not checked: {inspection.unchecked[0]}" if inspection.unchecked else task.undecided
+    if doubt and is_pass(examined.verdict):
+        examined = examined.with_verdict("inconclusive", doubt)
+    checked = replace(
+        _result(dispatch, recorder, examined.judgement),
         findings=inspection.findings,
         unchecked=inspection.unchecked,
         notes=tuple(notes),
         blame=who,
         evidence=sentence,
-        patterns=patterns_of(dispatch, examined.views, size, run.timeout) if judged.verdict == "mismatch" else (),
+        patterns=patterns_of(dispatch, examined.views, size, run.timeout) if examined.verdict == "mismatch" else (),
         reference_status=evaluation.status,
         withheld=why_withheld(dispatch, execution, run.timeout, evaluation) if execution else "",
     )
-    return checked, facts
-
-
-def _examine_recording(dispatch: Dispatch, device: DeviceInfo, inspection: Inspection, run: RunOptions) -> Examination:
-    same_hardware = hardware_of(dispatch.recorder) == hardware_of(device.recorder("native"))
-    options = CompareOptions("reference", timeout=run.timeout, narrows=True, withholds=False)
-    return judge(dispatch, Execution.recorded(dispatch), options, inspection.evaluation if same_hardware else None)
+    is_exact = inspection.facts.is_exact and not wrong
+    return checked, replace(
+        inspection.facts, evidence=evidence, is_exact=is_exact, wrong=wrong, is_replayed=bool(device)
+    )
 
 
 def _execute(dispatch: Dispatch, device: Device | None, run: RunOptions) -> tuple[Execution | None, DeviceInfo | None]:
@@ -208,10 +183,8 @@ def recorded_execution(dispatch: Dispatch) -> Execution | None:
     return Execution.recorded(dispatch) if dispatch.failure is not None or dispatch.recording else None
 
 
-def _examine(dispatch: Dispatch, execution: Execution | None, inspection: Inspection, run: RunOptions) -> Examination:
+def _without_result(inspection: Inspection) -> Examination:
     evaluation = inspection.evaluation
-    if execution:
-        return judge(dispatch, execution, CompareOptions("reference", timeout=run.timeout, narrows=True), evaluation)
     if evaluation.status == "unsupported":
         return Examination(Judgement("unsupported", evaluation.reason))
     if evaluation.status == "timeout":

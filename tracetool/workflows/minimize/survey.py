@@ -14,7 +14,7 @@ from typing import Literal
 
 from tracetool.checks.facts import Facts
 from tracetool.checks.run import Run
-from tracetool.checks.whole_run import amended, check_run
+from tracetool.checks.whole_run import check_run, with_run_findings
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.model import Dispatch, Outputs, Trace
@@ -88,7 +88,7 @@ class Survey:
         self.whole_run = run = check_run(public_run(self.trace), facts, self.run.timeout)
         for index in facts:
             alone, _, size = self._checked[index]
-            checked, known = amended(run, index, alone), self.results[index]
+            checked, known = with_run_findings(run, index, alone), self.results[index]
             if known and known.verdict != alone.verdict:
                 checked = replace(checked, verdict=known.verdict, reason=known.reason)
             self.results[index] = replace(checked, index=index)

@@ -13,24 +13,24 @@ from tracetool.trace.writers import ByMemory
 from tracetool.verdict.footprint import stores_in
 
 
-class Dropped(RunCheck):
+class UnusedValues(RunCheck):
     rank = 40
 
     def finish(self) -> None:
         """Once an instruction's fault matters, its later occurrences stay without being followed."""
         harmful = set()
         for index, facts in sorted(self.run.facts.items()):
-            for key in (key for key in facts.spoiled if key[0] != "nan"):
+            for key in (key for key in facts.tainted if key[0] != "nan"):
                 place = (self.run.dispatch(index).kernel, key)
                 shortcut = self._unless_absorbed if key[0] == "overflow" else lambda *_: None
-                if place not in harmful and not self.withdraw_if_dropped(index, key, shortcut):
+                if place not in harmful and not self.withdraw_if_unused(index, key, shortcut):
                     harmful.add(place)
 
     def _unless_absorbed(self, index: int, read: ByMemory) -> ByMemory | None:
         """A dispatch absorbs infinities if the largest finite numbers give the same outputs, as in a masked softmax."""
         dispatch, facts = self.run.dispatch(index), self.run.facts.get(index)
         inputs = {number: each.before for number, each in enumerate(dispatch.memories)}
-        if not facts or "nan" in facts.kept or floats_where(np.isinf, dispatch, inputs, read) != read:
+        if not facts or "nan" in facts.summaries or floats_where(np.isinf, dispatch, inputs, read) != read:
             return None
         contents = {number: inputs[number].copy() for number in read}
         for number, part, type in float_ranges(dispatch):
