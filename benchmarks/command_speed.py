@@ -59,6 +59,24 @@ def write_by_script(path, count):
     return path
 
 
+def write_unlike(path, count):
+    """No two dispatches have the same name, groups or sizes. They are not meant to run."""
+    from support import gemm
+    from tracetool.trace.data import Zeros
+    from tracetool.trace.model import Memory
+    from tracetool.trace.writer import TraceWriter
+
+    template = gemm(8, 8, 8)
+    with TraceWriter(path) as writer:
+        for index in range(count):
+            sized = (replace(each, size=256 + 12 * index + 4 * each.binding, shape=None) for each in template.buffers)
+            buffers = tuple(sized)
+            memories = tuple(Memory(Zeros(each.size)) for each in buffers)
+            writer.add(
+                replace(template, name=f"n{index}", groups=(index + 1, 1, 1), memories=memories, buffers=buffers)
+            )
+
+
 def read_blobs(trace):
     """From a cold cache, the replay would time the disk instead."""
     for file in trace.glob("blobs/*"):
@@ -126,6 +144,8 @@ def main():
         reading("10,000 written by a script", write_by_script(folder / "scripted", 10_000))
         if "--huge" in sys.argv:
             reading("100,000 dispatches of 8×8×8", made(folder / "more", 100_000, 8, 8, 8))
+            in_process(write_unlike, folder / "unlike", 100_000)
+            show("info, if they all differ", "info", folder / "unlike")
             reading("0.4 GiB in 51 dispatches", made(folder / "heavy", 51, 8, 2048, 2048))
             reading("4 GiB in 512 dispatches", made(folder / "heavier", 512, 8, 2048, 2048))
 
