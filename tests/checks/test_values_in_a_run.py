@@ -1,5 +1,7 @@
 """Memory that was never written, NaN and overflow, followed through a run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -200,3 +202,40 @@ def test_a_nan_of_unknown_origin_accuses_nobody():
     app.add(Unrecorded("vkCmdDispatch", (), (whole(x),)), EVERYTHING)
     app.double(x, app.buffer())
     assert app.findings() == []
+
+
+@pytest.mark.parametrize(("value", "is_own"), [(np.inf, False), (-np.inf, True)])
+def test_an_infinity_from_a_command_that_was_not_judged(value, is_own):
+    app = Application()
+    x = app.uploaded(value)
+    app.add(Unrecorded("vkCmdDispatch", (), (whole(x),)), EVERYTHING)
+    app.compute("x[i] - x[0]", lambda values: values - values, x, app.buffer())
+    assert app.findings() == [(0, "nan", "shader")] * is_own
+    assert is_own or "not judged" in app.notes[0]
+
+
+BYTE = "atomicAnd(x[i / 4], ~(255u << 8 * (i % 4))); atomicOr(x[i / 4], i << 8 * (i % 4));"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_read"),
+    [
+        ("atomicExchange(x[i], 5);", False),
+        (BYTE, False),
+        (f"if (i < 62) {{ {BYTE} }}", False),
+        ("y[i] = atomicExchange(x[i], 5);", True),
+        ("atomicAdd(x[i / 4], 5);", True),
+        ("atomicOr(x[i / 4], 1u << i % 4);", True),
+        ("atomicAnd(x[i], 0xFFFF); atomicAdd(x[i], 1);", True),
+    ],
+)
+def test_atomics_on_memory_that_nothing_has_written(body, is_read):
+    app = Application()
+    app.double(app.buffer(), app.buffer())
+    kernel = glsl_kernel(f"""#version 450
+        layout(local_size_x = 64) in;
+        layout(binding = 0) buffer X {{ uint x[]; }};
+        layout(binding = 1) buffer Y {{ uint y[]; }};
+        void main() {{ uint i = gl_GlobalInvocationID.x; {body} }}""")
+    app.dispatches[0] = replace(app.dispatches[0].with_recording({}, None), kernel=kernel)
+    assert app.findings() == [(0, "uninitialized", "application")] * is_read

@@ -15,10 +15,11 @@ from tracetool.reference import Array
 from tracetool.text import plural
 from tracetool.trace.byte_sets import NO_BYTES, united
 from tracetool.trace.events import Dispatched, Event
-from tracetool.trace.writers import ByMemory, Source
+from tracetool.trace.writers import ByMemory, Source, Write
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.footprint import loads_in, stores_in
+from tracetool.verdict.results import is_pass
 
 _SIGNS = {"OpFAdd": "+", "OpFSub": "-", "OpFMul": "*", "OpFDiv": "/", "OpVectorTimesScalar": "*"}
 _UPLOADS = {"host": "the host wrote", "update": "vkCmdUpdateBuffer wrote", "fill": "vkCmdFillBuffer wrote"}
@@ -120,11 +121,19 @@ class FirstNan(RunCheck):
             self._overflowed.add(index)
         if not summary:
             return
-        sources = self._sources(index, summary.non_finite_inputs) if self._overflowed else {}
-        if any(each.write.dispatch in self._overflowed for found in sources.values() for each in found):
+        infinities = summary.source.operands if summary.source and summary.source.is_from_infinity else ()
+        sources = self._sources(index, summary.non_finite_inputs) if self._overflowed or np.inf in infinities else {}
+        writes = [each.write for found in sources.values() for each in found]
+        own = [key for key in facts.tainted if key[0] == self.kind and infinities]
+        if any(each.dispatch in self._overflowed for each in writes):
             self._overflowed.add(index)
-            if summary.source and summary.source.is_from_infinity:
-                self.run.withdrawn[index].update(key for key in facts.tainted if key[0] == self.kind)
+            self.run.withdrawn[index].update(own)
+        elif own and np.inf in infinities and any(map(self._is_unjudged, writes)):
+            # Masks are -inf. A +inf from a command that nobody has checked is probably its overflow.
+            self._overflowed.add(index)
+            self.run.withdrawn[index].update(own)
+            [charge] = (each for each in facts.charges if each.finding.kind == self.kind)
+            self.run.note(index, f"{charge.description}. It reads infinities from a command that was not judged")
         for memory, found in self._sources(index, summary.loaded if summary.carried else {}).items():
             if uploaded := [each for each in found if each.write.kind in _UPLOADS and each.write.event >= 0]:
                 self._uploads.append((index, memory, uploaded))
@@ -163,6 +172,16 @@ class FirstNan(RunCheck):
         elif write.kind == "fill":
             fix = "write these bytes before they are read, or fill them with a number"
         self.report(index, message, load, address, fix, events=[write.event, *write.copies])
+
+    def _is_unjudged(self, write: Write) -> bool:
+        if write.dispatch is None:
+            return write.kind == "unknown" and write.event >= 0
+        facts = self.run.facts.get(write.dispatch)
+        return (
+            not facts
+            or facts.touches is None
+            or (facts.evidence.has_result and not is_pass(facts.evidence.judgement.verdict))
+        )
 
     def _summary(self, index: int) -> _NonFiniteUse | None:
         summary = self.run.facts[index].summaries.get(self.kind) if index in self.run.facts else None

@@ -6,6 +6,7 @@ from tracetool.checks.locations import location_of
 from tracetool.checks.reach import MarkAccesses, Reach
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Settings
+from tracetool.trace.byte_sets import NO_BYTES, ByteSet, united
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory, bound_for_writing
 from tracetool.verdict.containment import UnpredictableIndexes
@@ -37,6 +38,8 @@ class _Probe(MarkAccesses):
         self._masks = {memory: part.mask(0, dispatch.memories[memory].size) for memory, part in chosen.items()}
         self.first: dict[bool, Touch] = {}
         """By whether it writes."""
+        self.has_masked = False
+        """Whether an atomic And has cleared some of the bytes, as in a store of less than a word."""
 
     def begin(self, batch: Batch) -> None:
         self._batch = batch
@@ -54,16 +57,22 @@ class _Probe(MarkAccesses):
         for writes in {"read": [False], "write": [True], "atomic": [False, True]}[access.kind]:
             if writes not in self.first:
                 self.first[writes] = Touch(location_of(self._module, access.site), Invocation(who.group, who.local))
-        if access.kind == "write":
+        op = access.site.instruction.op
+        self.has_masked |= op == "OpAtomicAnd"
+        if access.kind != "read" and op != "OpAtomicLoad":
             runs[active_offsets(access)] = False
-            return None
-        return hits
+        return None if access.kind == "write" else hits
 
 
 def probe(dispatch: Dispatch, settings: Settings, chosen: ByMemory) -> Probed:
     observer = _Probe(dispatch, chosen)
     reach = Reach(dispatch, settings, observer)
     dependent = reach.outputs if reach.evaluation.status == "ok" else None
+    if dependent and observer.has_masked:
+        # The rest of such a word is only left as it was.
+        outputs = reach.evaluation.outputs
+        same = {n: ByteSet.of_mask(dispatch.memories[n].before.read() == outputs[n].read()) for n in dependent}
+        dependent = united((n, part - (chosen.get(n, NO_BYTES) & same[n])) for n, part in dependent.items())
     dependent = bound_for_writing(dispatch) if reach.decides else dependent
     return Probed(observer.first.get(False), observer.first.get(True), dependent, reach.evaluation.work)
 

@@ -15,7 +15,7 @@ from tracetool.reference.machine import Machine
 from tracetool.reference.pointers import MemoryPointer
 from tracetool.reference.program import Step, dtype_of
 from tracetool.reference.spaces import Space
-from tracetool.reference.values import Value, codes_of, select, spread, tainted
+from tracetool.reference.values import Value, bytes_of, codes_of, select, spread, tainted, words_of
 from tracetool.spirv import types
 
 _OPERATIONS = {
@@ -182,6 +182,13 @@ def _operands(machine: Machine, step: Step, dtype: Any) -> list[Value]:
     return [negate(given[0])] if step.name in ("OpAtomicISub", "OpAtomicIDecrement") else given
 
 
+def _by_byte(value: Value, codes: Array) -> Value:
+    """Like `tainted`, but a byte's greater code does not spread to the others."""
+    if value.undefined is None:
+        return tainted(value, codes)
+    return value.with_undefined(words_of(np.maximum(bytes_of(value.undefined), codes[..., None]), value.data.itemsize))
+
+
 def _apply(machine: Machine, step: Step, pointer: Any) -> Value:
     if not isinstance(pointer, MemoryPointer) or not isinstance(pointer.type, types.Scalar):
         raise UnsupportedError(f"the reference lacks {step.name} on anything but a scalar in memory")
@@ -207,8 +214,9 @@ def _apply(machine: Machine, step: Step, pointer: Any) -> Value:
         states = _states(machine, step, space, queue, old, given)
         if name != "Load":
             unordered = met & (_mix(space, queue, dtype.itemsize, name) | name.endswith("Exchange"))
-            kept = tainted(states, unordered * order) if unordered.any() else states
-            if taints is not None:
+            kept = _by_byte(states, unordered * order) if unordered.any() else states
+            # A race decides what is left in memory too. Any other taint is of what was read, and follows from that.
+            if taints is not None and machine.run.origins[int(taints.max())].kind == "race":
                 kept = tainted(kept, queue.take(Value(taints[..., 0, 0])).data)
             planes = kept.map(lambda array: np.broadcast_to(array, met.shape)[:, None]).planes()
             space.scatter(queue.places, planes, queue.is_last)
