@@ -16,9 +16,6 @@ from tracetool.reference.scheduling import Stretch, linked
 F = TypeVar("F", bound=Callable[..., Any])
 Execute = Callable[[Sequence[Step]], None]
 
-_HASTE = 4
-"""A stretch is compiled before its steps would be, each alone."""
-
 
 class _NoLane:
     """The mask while tracing. What would be marked or reported for a lane is left to NumPy."""
@@ -70,14 +67,14 @@ def _run_stretch(machine: Machine, stretch: Stretch, call: Call, execute: Execut
 
     machine.step = stretch.steps[0]
     machine.run.meter.charge(work.FUSED_FLOAT, call.size * (len(call.arrays) + work.FUSED_SCALAR * stretch.floats))
-    found = _run(machine, call, results, stretch.fusions, None, _HASTE)
+    found = _run(machine, call, results, stretch.fusions, None, is_long=True)
     machine.update(zip((*stretch.operands, *stretch.results), (*call.arguments, *found), strict=True))
     for id in stretch.frees:
         del machine[id]
 
 
 def _run(
-    machine: Machine, call: Call, function: Callable[..., Any], known: Fusions, key: Hashable, haste: int = 1
+    machine: Machine, call: Call, function: Callable[..., Any], known: Fusions, key: Hashable, *, is_long: bool = False
 ) -> Any:
     """The caller has counted the work, which must not depend on whether this process has compiled the loop yet."""
 
@@ -92,7 +89,7 @@ def _run(
     meter, run.meter = run.meter, work.UNCOUNTED
     try:
         key = (key, machine.bounds, bool(machine.observers), run.settings.hardware)
-        result = None if run.settings.saturate else call.fused(traced, known, key, haste)
+        result = None if run.settings.saturate else call.fused(traced, known, key, is_long=is_long)
         return function(*call.arguments) if result is None else result
     finally:
         run.meter = meter

@@ -26,6 +26,8 @@ Fusions = dict[Hashable, "_Fusion"]
 
 TRACING_HEAT = 20_000
 _SAMPLE = 1024
+_LONG_GAIN = 8
+"""A long function saves this many times less on an element than on its calls, compared with a short one."""
 _MOST_TRACES = 8
 """The last one takes no shortcuts."""
 
@@ -78,15 +80,17 @@ class Call:
     def is_suitable(self) -> bool:
         return self.size >= WIDTH and TYPES.issuperset([each.dtype for each in self.arrays])
 
-    def fused(self, function: Callable[..., Any], known: Fusions, key: Hashable = None, haste: int = 1) -> Any:
+    def fused(
+        self, function: Callable[..., Any], known: Fusions, key: Hashable = None, *, is_long: bool = False
+    ) -> Any:
         """The function's result, or None if NumPy has to give it. `key` is all else that it depends on.
 
-        With `haste` it is compiled so many times sooner.
+        A function that `is_long` is made of others that are compiled too, so it gains less and costs more.
         """
         key = (key, *self.form)
         if (fusion := known.get(key)) is None:
-            fusion = known[key] = _Fusion()
-        return fusion.run(function, self, haste * (native.CALL_HEAT + self.size))
+            fusion = known[key] = _Fusion(is_long)
+        return fusion.run(function, self)
 
 
 def fused(function: F) -> F:
@@ -103,36 +107,53 @@ def fused(function: F) -> F:
 
 
 class _Fusion:
-    def __init__(self) -> None:
+    def __init__(self, is_long: bool) -> None:
+        self._is_long = is_long
         self._heat = self._traces = 0
         self._samples: list[Array] = []
         self._traced: tuple[Loop, Builder] | None = None
 
-    def run(self, function: Callable[..., Any], call: Call, heat: int) -> Any:
-        self._heat += heat
-        if not self._traces and self._heat >= TRACING_HEAT:
-            self._trace(function, call, np.arange(min(_SAMPLE, call.size)) * 2654435761 % call.size)
+    def run(self, function: Callable[..., Any], call: Call) -> Any:
+        heat = native.CALL_HEAT + call.size // (_LONG_GAIN if self._is_long else 1)
+        if not self._traces:
+            if not self._is_due(heat):
+                return None
+            self._keep(call, np.arange(min(_SAMPLE, call.size)) * 2654435761 % call.size)
+            self._trace(function, call)
         while traced := self._traced:
             loop, build = traced
-            if not loop.heat.is_worth_compiling(heat):
+            if not loop.heat.is_worth_compiling(heat + self._is_long * self._heat):
                 break
             outputs = loop.run(call.arrays, call.shapes, call.shape)
             if not isinstance(outputs, int):
                 return build(call.arrays + outputs)
             if outputs == FORBIDDEN:
                 break
-            self._trace(function, call, outputs + np.arange(WIDTH))
+            self._keep(call, outputs + np.arange(WIDTH))
+            if not self._is_due(heat):
+                break
+            self._trace(function, call)
         return None
 
-    def _trace(self, function: Callable[..., Any], call: Call, elements: Array) -> None:
-        self._traces += 1
+    def _is_due(self, heat: int) -> bool:
+        """Whether the calls that had to do without a new graph have lost about as much time as that takes."""
+        self._heat += heat
+        return self._heat >= (native.COMPILING_HEAT * 3**self._traces if self._is_long else TRACING_HEAT)
+
+    def _keep(self, call: Call, elements: Array) -> None:
         places = np.unravel_index(elements, call.shape)
         samples = [np.broadcast_to(each, call.shape)[places] for each in call.arrays]
         if self._samples:
-            samples = [np.concatenate(both) for both in zip(self._samples, samples, strict=True)]
+            pairs = zip(self._samples, samples, strict=True)
+            samples = [
+                np.concatenate([old, new] if old.size < 4 * _SAMPLE else [old[:-WIDTH], new]) for old, new in pairs
+            ]
         self._samples = samples
+
+    def _trace(self, function: Callable[..., Any], call: Call) -> None:
+        self._traces += 1
         trace = Trace(takes_shortcuts=self._traces < _MOST_TRACES)
-        inputs = [trace.input(*each) for each in enumerate(samples)]
+        inputs = [trace.input(*each) for each in enumerate(self._samples)]
         outputs: list[Traced] = []
 
         def place_of(result: Any) -> int | None:
