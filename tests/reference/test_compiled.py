@@ -9,7 +9,7 @@ import pytest
 from checks import cases
 from reference_cases import TABLES, shader
 from support import gemm
-from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Observer, Settings, evaluate, format_of, products
+from tracetool.reference import INTEL, UNKNOWN_HARDWARE, Observer, Settings, control, evaluate, format_of, products
 from tracetool.reference.compiled import fusion, native
 from tracetool.reference.compiled.tracing import Trace, UntraceableError
 from tracetool.trace.data import InMemory
@@ -29,6 +29,7 @@ def compiling(monkeypatch):
 
     def turn(on):
         monkeypatch.setattr(fusion, "TRACING_HEAT", 0 if on else math.inf)
+        monkeypatch.setattr(control, "_FEW_LANES", 0)
         monkeypatch.setattr(native, "COMPILING_HEAT", 0 if on else math.inf)
         ran.clear()
         return ran

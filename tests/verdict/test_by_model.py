@@ -103,7 +103,7 @@ def test_a_sample_of_workgroups_clears_no_other():
     result, exact = product.on("hopper").astype(float), product.a.astype(float) @ product.b
     assert product.judged(result, DEVICES["hopper"]).reason == "the hopper model gives these bits"
     dispatch = replace(product.dispatch, recorder=DEVICES["hopper"])
-    hurried = compare(dispatch, {2: InMemory(np.float16(result))}, CompareOptions("reference", timeout=1.2))
+    hurried = compare(dispatch, {2: InMemory(np.float16(result))}, CompareOptions("reference", timeout=0.6))
     assert hurried.verdict == "inconclusive" and "36 are in doubt; --timeout" in hurried.reason
     result[80:, 32:48] = exact[80:, 32:48] * 0.996
     assert product.judged(result, DEVICES["hopper"]).verdict not in PASSES

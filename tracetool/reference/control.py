@@ -1,5 +1,6 @@
 """Structured control flow: all lanes in lockstep, each block under the mask of those that reached it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
@@ -26,6 +27,7 @@ _EFFECTS = ("OpAtomic", "OpGroup", "OpSubgroup", "OpCooperative", "OpCopyMemory"
 """What other lanes, or later code, may notice."""
 _QUERIES = ("OpCooperativeMatrixLength", "OpCooperativeMatrixGetCoordinate")
 MAX_TRIED_BLOCKS = 32
+_FEW_LANES = 2048
 
 
 @dataclass(slots=True)
@@ -72,6 +74,7 @@ class _Frame:
     def _run(self, until: int | None) -> None:
         machine, waiting, meter = self.machine, self.waiting, self.machine.run.meter
         reports, loop_end = machine.run.reports_instructions, self.routine.loop_end
+        visited, is_large = machine.run.visited, math.prod(machine.batch.shape) > _FEW_LANES
         while waiting and (index := min(waiting)) != until:
             node, arrived = self.routine.node(index), waiting.pop(index)
             meter.spend(work.BLOCK.fixed + work.BLOCK.per_element * arrived.mask.array.size)
@@ -90,7 +93,9 @@ class _Frame:
                 self._define(step, value)
                 if reports:
                     self._report(step, value)
-            if reports:
+            # Scheduling a block takes longer than running it once in a few lanes.
+            if reports or not (node in visited or self.record or is_large):
+                visited.add(node)
                 self._execute(node.steps)
             elif node.steps:
                 self._run_stretches(index, node)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tracetool.reference.observers import Observer, OpenLoop, Origin, OriginKind, Site, TaintedBranch
 from tracetool.reference.pointers import Window
-from tracetool.reference.program import Program
+from tracetool.reference.program import PreparedBlock, Program
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import UNWRITTEN
@@ -62,6 +62,7 @@ class DispatchState:
         self.tainted_branches: dict[tuple[int, Site], TaintedBranch] = {}
         self.hoisted: dict[tuple[Any, ...], dict[int, Any]] = {}
         self.hoisted_size = 0
+        self.visited: set[PreparedBlock] = set()
         self.tensor_slices: dict[Any, Any] = {}
         self.fillings: dict[tuple[int, int], Any] = {}
         self.layout = settings.layout

@@ -62,6 +62,7 @@ class Step:
     frees: list[int] = field(default_factory=list)
     rules: dict[tuple[DType, bool], Rules] = field(default_factory=dict)
     fusions: Fusions = field(default_factory=dict)
+    """Shared by the steps that differ only in their operands."""
 
     @cached_property
     def dtype(self) -> DType:
@@ -194,6 +195,7 @@ class Program:
         self.has_untyped_pointers = "UntypedPointersKHR" in self.module.capabilities
         self._routines: dict[int, Routine] = {}
         self._variables: dict[int, tuple[Instruction, str, types.Type | None]] = {}
+        self._fusions: dict[Any, Fusions] = {}
         self._parts: dict[int, int] = {}
         self._sizes: dict[int, int] = {}
 
@@ -234,6 +236,7 @@ class Program:
         parts = self.parts(type) if type else 1
         used = operands if each.op in EXTENDED else self.module.used_ids(each)
         step = Step(site, each, name, each.id, type, operands, used, self.module.decorations(each.id))
+        step.fusions = self._fusions.setdefault((name, each.type, *step.decorations.items()), {})
         step.cost = work.INSTRUCTION.fixed + work.INSTRUCTION.per_element * parts
         if _computes(each.op):
             step.cost += work.COMPUTATION.fixed * parts
