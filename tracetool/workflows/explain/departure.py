@@ -192,6 +192,7 @@ class DepartureSearch:
             if isinstance(reading, Reading):
                 self._forms.insert(0, self._forms.pop(count))
                 self._probes.is_rolled = form.is_light
+            if isinstance(reading, Reading) or self._trial.has_timed_out:  # The other forms are heavier still.
                 break
         return reading
 

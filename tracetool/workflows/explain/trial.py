@@ -79,6 +79,8 @@ class Trial:
         self.knows_layout = layout is not None or not self.tape.evaluation.uses_layout
         """Whether an invocation of the reference holds the same elements of a matrix as on the device."""
         self.symptom: Symptom | None = None
+        self.has_timed_out = False
+        """In the latest run with probes."""
 
     @cached_property
     def baseline(self) -> Execution:
@@ -146,6 +148,7 @@ class Trial:
     def execute(self, instrumented: Dispatch) -> Outputs | str:
         """The outputs, or why they tell nothing about the shader as it was."""
         execution, baseline = self.device.run(instrumented, self.run), self.baseline
+        self.has_timed_out = execution.status == "timeout"
         if execution.status != "ok":
             return f"with probes the verdict is {execution.status}: {execution.reason}"
         if (execution.executed, execution.subgroup_size) != (baseline.executed, baseline.subgroup_size):
