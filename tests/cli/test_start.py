@@ -63,6 +63,7 @@ def test_a_command_loads_only_what_it_needs(folder, command, unwanted):
         (f"replay bad {LAVAPIPE}", SLOW),
         (f"record good -o recorded {LAVAPIPE}", {*SLOW, "tracetool.reference"}),
         (f"bench good --runs 1 {LAVAPIPE}", SLOW),
+        (f"minimize bad -o cut {LAVAPIPE}", SLOW - {"numpy.ma"}),
         (f"report bad -o report {LAVAPIPE}", SLOW - {"jinja2", "numpy.ma"}),
     ],
 )

@@ -140,3 +140,11 @@ def test_glsl_is_compiled_again_if_its_cached_module_is_damaged(tmp_path, monkey
     [cached] = (tmp_path / "glsl").iterdir()
     cached.write_bytes(cached.read_bytes()[:100])
     assert glsl_shader(COPY).code == code
+
+
+def test_neighbours_that_differ_only_in_the_sign_of_zero_keep_their_own_bits(tmp_path):
+    (tmp_path / "copy.comp").write_text(COPY)
+    buffers = "[{binding: 0, type: f32, values: [%s]}, {binding: 1, size: 4}]"
+    lines = (f"  - {{shader: copy.comp, groups: [1], buffers: {buffers % zero}}}\n" for zero in ("0.0", "-0.0"))
+    (tmp_path / "trace.yaml").write_text(f"format: 2\ndispatches:\n{''.join(lines)}")
+    assert [np.signbit(each.array(0)[0]) for each in open_trace(tmp_path).dispatches] == [False, True]

@@ -66,7 +66,7 @@ def command(
             }
         )
     else:
-        from tracetool.workflows.report.sections import buffers_text, groups_text
+        from tracetool.workflows.minimize.wording import buffers_text, groups_text
 
         where = "on the reference" if failure.is_reference_timeout else "in the recording"
         what = {

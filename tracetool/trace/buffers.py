@@ -23,6 +23,7 @@ from tracetool.trace.values import Value, element_type, to_array
 
 _Content = tuple[Memory, ElementType | None, tuple[int, ...] | None]
 """With its type and shape, where the trace gives them."""
+_Bound = tuple[tuple[Memory, ...], tuple[Buffer, ...]]
 
 _KEPT = 4096
 # Most dispatches of a long trace bind the same ranges as some other, so they share the objects.
@@ -44,8 +45,16 @@ class BufferReader:
         self._named_images: dict[str, ImageEntry] = {}
         self._in_dispatch: dict[str, int] = {}
         """The index of each named memory in the dispatch that is being read."""
+        self._last: tuple[object, _Bound] = None, ((), ())
 
-    def read(self, entry: DispatchEntry, kernel: Kernel | None) -> tuple[tuple[Memory, ...], tuple[Buffer, ...]]:
+    def read(self, entry: DispatchEntry, kernel: Kernel | None) -> _Bound:
+        """A script that sweeps over constants repeats the same files in each dispatch."""
+        given = entry.buffers, entry.memory, kernel
+        if given != self._last[0] or not all(map(_is_repeatable, (*(entry.memory or ()), *(entry.buffers or ())))):
+            self._last = given, self._read(entry, kernel)
+        return self._last[1]
+
+    def _read(self, entry: DispatchEntry, kernel: Kernel | None) -> _Bound:
         memories: list[Memory] = []
         buffers = []
         self._in_dispatch = {}
@@ -193,6 +202,11 @@ class BufferReader:
         if entry.size is None:
             raise TraceError("a blob needs `size`")
         return blobs.Blob(self._bundle, blob[1], entry.size)
+
+
+def _is_repeatable(entry: MemoryEntry) -> bool:
+    """A named memory changes along the trace, and lists of values are equal although 0.0 is not -0.0."""
+    return entry.name is None and entry.values is None and isinstance(entry.expected, str | None)
 
 
 def _range_of(entry: BufferEntry, index: int, memories: list[Memory]) -> Buffer:

@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from tracetool.elements import ElementType
 from tracetool.errors import TracetoolError
 from tracetool.spirv.disassembly import instruction_texts
-from tracetool.text import byte_size, dimensions, plural, printable
-from tracetool.trace.model import Buffer, Dispatch, Recorder, Shader
+from tracetool.text import dimensions, plural, printable
+from tracetool.trace.model import Dispatch, Recorder, Shader
 from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import BufferPattern, Checked, Finding
 from tracetool.verdict.grid import Grid
 from tracetool.verdict.results import EXIT_CODES
 from tracetool.verdict.views import View, as_numbers
 from tracetool.workflows.minimize.survey import Survey
+from tracetool.workflows.minimize.wording import buffers_text, groups_text
 from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report.content import OUTCOMES, Line, Row, Sample, WrongOutput
 from tracetool.workflows.report.heatmaps import heat_maps
@@ -24,7 +25,6 @@ from tracetool.workflows.report.pictures import output_pictures
 
 _LONGEST_TEXT = 2000
 _MOST_OUTPUTS = 4
-_MOST_BUFFERS = 12
 _MOST_LINES = 20_000
 _SAMPLES = 5
 
@@ -40,14 +40,6 @@ def device_text(recorder: Recorder) -> str:
     return f"{text}; lowered" if recorder.executed == "lowered" else text
 
 
-def groups_text(dispatch: Dispatch) -> str:
-    return (
-        f"{dimensions(dispatch.groups)} from {dispatch.base_group}"
-        if any(dispatch.base_group)
-        else dimensions(dispatch.groups)
-    )
-
-
 def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
     kernel, reflection = dispatch.kernel, dispatch.reflection
     if not (kernel and reflection):
@@ -60,17 +52,6 @@ def dispatch_facts(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
     if shapes := [str(each) for each in reflection.products] or matrices:
         yield "Matrices", ", ".join(shapes)
     yield "Buffers", buffers_text(dispatch)
-
-
-def buffers_text(dispatch: Dispatch) -> str:
-    def content(each: Buffer) -> str:
-        size = dimensions(each.shape) if each.shape and each.shape[1:] else byte_size(each.size)
-        return each.texels_text or f"{dispatch.type_of(each)} {size}"
-
-    texts = [f"{each}: {content(each)} {'out' if dispatch.is_written(each) else 'in'}" for each in dispatch.buffers]
-    if len(texts) > _MOST_BUFFERS:
-        texts[_MOST_BUFFERS:] = [f"{len(texts) - _MOST_BUFFERS:,} more"]
-    return "; ".join(texts) or "no buffers"
 
 
 def wrong_outputs(

@@ -15,6 +15,7 @@ from tracetool.verdict.shape_inference import patterns_of
 from tracetool.workflows.explain.writers import first_wrong_writer
 from tracetool.workflows.minimize.stages import Minimized
 from tracetool.workflows.minimize.survey import Failure, Survey
+from tracetool.workflows.minimize.wording import buffers_text, groups_text
 from tracetool.workflows.privacy import public_text
 from tracetool.workflows.report import sections
 from tracetool.workflows.report.content import Content, Line, WrongOutput
@@ -75,7 +76,7 @@ def of_failure(survey: Survey, minimized: Minimized, size: int, device_spec: str
     texts = {sections.device_text(each): label for label, each in reversed(devices) if each}
     facts = [(label, text) for text, label in reversed(texts.items())]
     facts += [("Dispatch", str(failure.index)), *sections.dispatch_facts(original)]
-    facts.append(("In trace.zip", f"workgroups {sections.groups_text(cut)}; {sections.buffers_text(cut)}"))
+    facts.append(("In trace.zip", f"workgroups {groups_text(cut)}; {buffers_text(cut)}"))
 
     # The pages must not give away what minimizing has removed. Then the values shown are those of the cut case.
     # A photo is recognizable even in a coarse map.
