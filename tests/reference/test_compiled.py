@@ -203,3 +203,15 @@ def test_what_the_tracer_knows_of_magnitudes_is_true():
             sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
             assert (sizes >= least).all() and (not grain or not np.fmod(sizes, grain).any())
             assert not np.fmod(np.frexp(sizes)[0], 2.0**-bits).any()
+
+
+@pytest.mark.parametrize("output", ["f16", "f32"])
+def test_a_chain_carries_nan_and_infinity_without_numpy(compiling, monkeypatch, output):
+    dispatch, rng = gemm(32, 48, 208, output=output, tile=(16, 16, 16)), np.random.default_rng(6)
+    a, b = (np.float16(rng.normal(0, 1, each)) for each in (32 * 208, 208 * 48))
+    a[[7, 3000]], b[[500, 9000]] = (np.nan, np.inf), (-np.inf, np.nan)
+    dispatch = with_inputs(dispatch, {0: a, 1: b})
+    for plain, compiled in both_ways(compiling, dispatch, f"f{int(output[1:]) // 8}"):
+        np.testing.assert_array_equal(compiled, plain)
+    monkeypatch.delattr(products.Sum, "_add")
+    assert evaluate(dispatch).status == "ok"

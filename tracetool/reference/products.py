@@ -276,7 +276,8 @@ def _graph(step: _Step) -> Graph:
     numbers = range(5 if step.hardware else 2)
     before, *rest = (cast(Any, trace.input(number, np.ones(1, step.dtype))) for number in numbers)
     total = before + rest[1 if step.hardware else 0]
-    (~(abs(total) <= step.format.largest)).forbid()
+    # A sum that is not finite even here has such an operand.
+    ((abs(total) > step.format.largest) & np.isfinite(total)).forbid()
     state: list[Any] = [total, _radius(step, before, rest[0], total, *rest[2:])] if step.hardware else [total]
     return trace.graph([each.index for each in state])
 
