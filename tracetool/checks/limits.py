@@ -65,7 +65,7 @@ class Limit(Check):
                 self.add(Finding(self.kind, "{}, and the device's {}".format(*excess), fix=fix))
         guaranteed = _guaranteed(recorder)
         doubts = [excess for each in demands if each.limit not in listed and (excess := each.excess(guaranteed))]
-        if doubts and not self.device and not self._is_right(run) and not self._lost_groups(run, listed):
+        if doubts and not self.device and not self._is_right(run) and not self._lost_groups(listed):
             what, allowed = doubts[0]
             self.suspicions.append(f"{what}, the trace does not list the device's limits, and the guaranteed {allowed}")
 
@@ -79,7 +79,7 @@ class Limit(Check):
     def _is_right(self, run: ObservedRun) -> bool:
         return self.dispatch.failure is None and fits_recording(self.dispatch, run.evaluation)
 
-    def _lost_groups(self, run: ObservedRun, listed: Limits) -> bool:
+    def _lost_groups(self, listed: Limits) -> bool:
         """Whether the recording shows a limit of 65,535 workgroups: a device clamps the count, or keeps 16 bits."""
         groups = self.dispatch.groups
         if max(groups) <= 0xFFFF or "maxComputeWorkGroupCount" in listed or not self.dispatch.recording:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,6 +82,15 @@ class _Watched:
     """For a shared variable."""
     disjoint: DisjointAccesses | None = None
     """For a memory, until two of its accesses may meet."""
+
+
+class _Entry(NamedTuple):
+    """An access as the history has it: the units that it touches, and its stamp for each."""
+
+    watched: _Watched
+    access: Access
+    units: Array
+    stamps: Array
 
 
 class RaceDetector(Observer):
@@ -277,12 +287,12 @@ class RaceDetector(Observer):
         latest = watched.history.writes.latest[units]
         if not latest.any():
             return
-        other = watched.history.writes.other[units]
+        entry, other = _Entry(watched, access, units, stamps), watched.history.writes.other[units]
         racing = self._racing(watched, latest, stamps)
         if not watched.is_shared and access.site not in self.exchanges:
             is_foreign = (lanes_of(latest) != lanes_of(stamps)) | (times_of(latest) < self._ordering.start)
             is_foreign &= (latest != 0) & ((other == 0) | (latest & ATOMIC != 0))
-            self._keep(self.exchanges, watched, access, units, latest, stamps, is_foreign)
+            self._keep_first(self.exchanges, entry, latest, is_foreign)
         if other.any():
             # Several invocations wrote. Plain stores all had the same value, so one of them is enough to wait for.
             several = watched.ordering.distance(other, latest) != 0
@@ -292,15 +302,15 @@ class RaceDetector(Observer):
             is_among |= times_of(other) < self._ordering.start
             are_atomic = latest & ATOMIC != 0
             racing &= are_atomic | ~several | (before & ~is_among)
-            self._report(watched, access, units, other, stamps, before & are_atomic)
-        self._report(watched, access, units, latest, stamps, racing)
-        self._check_fence(watched, access, units, latest, stamps, ~racing & ((other == 0) | (latest & ATOMIC != 0)))
+            self._report(entry, other, before & are_atomic)
+        self._report(entry, latest, racing)
+        self._check_fence(entry, latest, ~racing & ((other == 0) | (latest & ATOMIC != 0)))
 
     def _write(self, watched: _Watched, time: int, access: Access) -> None:
         units, stamps = self._units(watched, time, access)
         if not units.size:
             return
-        history = watched.history
+        entry, history = _Entry(watched, access, units, stamps), watched.history
         values, data = history.values.view(f"u{history.unit}"), self._data(access, history.unit)
         since = watched.ordering.settled if watched.is_shared else 1
         repeats = np.zeros(units.size, bool)
@@ -308,27 +318,25 @@ class RaceDetector(Observer):
             differs = ~repeats if data is None else values[units] != data
             for earlier in (latest, history.writes.other[units]):
                 racing = self._racing(watched, earlier, stamps)
-                self._report(watched, access, units, earlier, stamps, racing & differs)
-                self._check_fence(watched, access, units, earlier, stamps, ~racing & differs)
+                self._report(entry, earlier, racing & differs)
+                self._check_fence(entry, earlier, ~racing & differs)
                 repeats |= racing & ~differs
-                self._keep(self.repeated_stores, watched, access, units, earlier, stamps, racing & ~differs)
+                self._keep_first(self.repeated_stores, entry, earlier, racing & ~differs)
         if history.reads.time >= since:
             for earlier in (history.reads.latest[units], history.reads.other[units]):
                 racing = self._racing(watched, earlier, stamps, after_read=True)
-                self._report(watched, access, units, earlier, stamps, racing & ~repeats)
-                self._check_fence(watched, access, units, earlier, stamps, ~racing, after_read=True)
+                self._report(entry, earlier, racing & ~repeats)
+                self._check_fence(entry, earlier, ~racing, after_read=True)
         last = history.writes.add(units, stamps, watched.ordering)
         history.writes.time = time
         if data is not None:
             values[units] = data
             # The rows of one matrix have one stamp, and overlap if the stride is too short.
-            if (beaten := ((last != stamps) | bool(access.matrix)) & (stamps & ATOMIC == 0)).any():
+            if (overwritten := ((last != stamps) | bool(access.matrix)) & (stamps & ATOMIC == 0)).any():
                 self._has_conflict |= watched.is_shared and has_repeats(units)
                 differs = values[units] != data
-                self._report(watched, access, units, last, stamps, beaten & differs)
-                self._keep(
-                    self.repeated_stores, watched, access, units, last, stamps, (last != stamps) & beaten & ~differs
-                )
+                self._report(entry, last, overwritten & differs)
+                self._keep_first(self.repeated_stores, entry, last, (last != stamps) & overwritten & ~differs)
 
     def _data(self, access: Access, unit: int) -> Array | None:
         if access.data is None or access.kind == "atomic":
@@ -346,36 +354,24 @@ class RaceDetector(Observer):
         self._has_conflict |= bool(racing.any())
         return racing
 
-    def _check_fence(
-        self,
-        watched: _Watched,
-        access: Access,
-        units: Array,
-        earlier: Array,
-        later: Array,
-        ordered: Array,
-        after_read: bool = False,
-    ) -> None:
+    def _check_fence(self, entry: _Entry, earlier: Array, ordered: Array, *, after_read: bool = False) -> None:
         """`ordered` marks the pairs that do not race even if only control barriers count."""
-        if watched.is_shared or access.site in self.unfenced or not self._has_waited:
+        if entry.watched.is_shared or entry.access.site in self.unfenced or not self._has_waited:
             return
-        fenced = self._fenced[_SEMANTICS.get(access.region.storage, "UniformMemory")]
-        unfenced = ordered & fenced.conflicts(earlier, later, after_read=after_read)
-        self._keep(
-            self.unfenced, watched, access, units, earlier, later, unfenced & (times_of(earlier) > self._last_lock)
-        )
+        fenced = self._fenced[_SEMANTICS.get(entry.access.region.storage, "UniformMemory")]
+        unfenced = ordered & fenced.conflicts(earlier, entry.stamps, after_read=after_read)
+        self._keep_first(self.unfenced, entry, earlier, unfenced & (times_of(earlier) > self._last_lock))
 
-    def _report(
-        self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array, racing: Array
-    ) -> None:
+    def _report(self, entry: _Entry, earlier: Array, racing: Array) -> None:
         if not racing.any():
             return
-        units, earlier, later = units[racing], earlier[racing], later[racing]
+        access, earlier = entry.access, earlier[racing]
+        entry = entry._replace(units=entry.units[racing], stamps=entry.stamps[racing])
         if self._known is None:
-            self._contest(watched, access, units, earlier, later)
+            self._contest(entry, earlier)
         if access.site in self.races:
             return
-        race = self._race(watched, access, units, earlier, later, 0)
+        race = self._race(entry, earlier, 0)
         resets_counter = race.earlier.kind == "atomic" and access.kind == "write"
         # A compare-and-swap loop usually starts from a plain load, and corrects whatever that gave.
         is_first_guess = race.earlier.kind == "read" and access.site.instruction.op == "OpAtomicCompareExchange"
@@ -384,22 +380,13 @@ class RaceDetector(Observer):
         else:
             self.races[access.site] = race
 
-    def _keep(
-        self,
-        firsts: dict[Site, Race],
-        watched: _Watched,
-        access: Access,
-        units: Array,
-        earlier: Array,
-        later: Array,
-        where: Array,
-    ) -> None:
-        if access.site not in firsts and where.any():
-            firsts[access.site] = self._race(watched, access, units, earlier, later, int(where.argmax()))
+    def _keep_first(self, firsts: dict[Site, Race], entry: _Entry, earlier: Array, where: Array) -> None:
+        if entry.access.site not in firsts and where.any():
+            firsts[entry.access.site] = self._race(entry, earlier, int(where.argmax()))
 
-    def _race(self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array, at: int) -> Race:
-        theirs, ours = earlier[at : at + 1], later[at : at + 1]
-        byte = int(units[at]) * watched.history.unit
+    def _race(self, entry: _Entry, earlier: Array, at: int) -> Race:
+        watched, access, units, stamps = entry
+        theirs, ours, byte = earlier[at : at + 1], stamps[at : at + 1], int(units[at]) * watched.history.unit
         return Race(
             self._racing_access(theirs),
             self._racing_access(ours),
@@ -410,8 +397,9 @@ class RaceDetector(Observer):
             is_unfenced=not distance,
         )
 
-    def _contest(self, watched: _Watched, access: Access, units: Array, earlier: Array, later: Array) -> None:
+    def _contest(self, entry: _Entry, earlier: Array) -> None:
         """The history keeps only two of a unit's readers, so this keeps the racing writes, for a second run."""
+        watched, access, units, later = entry
         times, which = np.unique(times_of(earlier), return_inverse=True)
         both_write = np.array([self._events[time - 1][1] != "read" for time in times])[which] & (access.kind != "read")
         writes = earlier if access.kind == "read" else later
