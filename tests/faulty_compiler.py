@@ -1,5 +1,6 @@
 """A real device behind a compiler that gets one instruction wrong."""
 
+from copy import copy
 from dataclasses import replace
 
 from tracetool.devices.base import Device
@@ -71,6 +72,12 @@ class FaultyCompiler(Device):
     def run_all(self, dispatches, options):
         changed = (replace(each, kernel=self.fault(each.kernel) or each.kernel) for each in dispatches)
         return self.device.run_all(changed, options)
+
+    def twin(self):
+        twin = copy(self)
+        twin.device = self.device.twin()
+        twin.close = twin.device and twin.device.close
+        return twin.device and twin
 
     def close(self):
         pass

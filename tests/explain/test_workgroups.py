@@ -39,7 +39,7 @@ class IgnoresTheBase(FaultyCompiler):
         return super().run_all((replace(each, base_group=(0, 0, 0)) for each in dispatches), options)
 
 
-@pytest.mark.parametrize(("odd_group", "cores"), [(0, 2), (11, 2), (11, 1), (12, 2)])
+@pytest.mark.parametrize(("odd_group", "cores"), [(0, 2), (0, 3), (11, 3), (11, 1), (12, 2)])
 def test_a_large_dispatch_gives_its_first_wrong_element(lavapipe, monkeypatch, odd_group, cores):
     monkeypatch.setattr("tracetool.system.core_limits", lambda: [cores])
     trace, product = triples(12, odd_group, size=1 << 18)
@@ -49,6 +49,19 @@ def test_a_large_dispatch_gives_its_first_wrong_element(lavapipe, monkeypatch, o
     else:
         assert (found.element.index, found.element.value, found.element.expected) == (8 * odd_group, 43, 46)
         assert (found.departure.instruction.text, found.departure.invocation.group) == (str(product), (odd_group, 0, 0))
+
+
+def test_a_fault_of_the_light_form_alone_accuses_nobody(lavapipe, monkeypatch):
+    monkeypatch.setattr("tracetool.system.core_limits", lambda: [3])
+    (trace, product), spoilt = triples(12, 0, size=1 << 18), []
+
+    def compiled(kernel):
+        if any(each.op == "OpConstantFalse" for each in kernel.shader.module.instructions):
+            spoilt.append(kernel)
+            return miscompiled(kernel, product.id, "result")
+
+    found = explain(trace, FaultyCompiler(lavapipe, compiled))
+    assert (found.verdict, found.departure) == ("identical", None) and len(spoilt) > 1
 
 
 def test_a_right_element_needs_no_second_compile_of_the_whole_shader(lavapipe):

@@ -158,6 +158,10 @@ class Device(ABC):
         """
         return Execution("unsupported", "reference", reason="the device runs one dispatch at a time")
 
+    def twin(self) -> "Device | None":
+        """The same device through a driver's process of its own, which compiles while this one does. Close it too."""
+        return None
+
     @abstractmethod
     def close(self) -> None:
         """Leaves no process behind."""

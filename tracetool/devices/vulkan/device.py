@@ -116,6 +116,9 @@ class VulkanDevice(Device):
     def _recorders(self) -> dict[Executed, Recorder]:
         return {"native": self.info.recorder("native"), "lowered": self.info.recorder("lowered")}
 
+    def twin(self) -> Device:
+        return type(self)(Starting(self._starting.launch))
+
     def close(self) -> None:
         self._finalizer()
 

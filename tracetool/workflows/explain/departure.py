@@ -5,7 +5,8 @@ Each round reads some values from the device, and moves to the earliest wrong on
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
 from time import monotonic
 
 from tracetool.spirv.control import closure
@@ -17,6 +18,7 @@ from tracetool.workflows.explain.proof import Proof
 from tracetool.workflows.explain.readings import Log, Reading, Stray, Wrong
 from tracetool.workflows.explain.results import Departure, Range
 from tracetool.workflows.explain.trial import Trial
+from tracetool.workflows.selection import Status
 
 MAX_RUNS = 100
 _TRIES_OF_OTHER_FORMS = 6
@@ -25,8 +27,8 @@ MAX_TIMEOUTS = 5
 
 
 class DepartureSearch:
-    def __init__(self, trial: Trial, index: int, status: Callable[[str], object], deadline: float) -> None:
-        self._trial, self._tape, self._status = trial, trial.tape, status
+    def __init__(self, trial: Trial, index: int, status: Status, deadline: float = math.inf) -> None:
+        self.trial, self._tape, self._status = trial, trial.tape, status
         dispatch, addresses = trial.whole, trial.baseline.addresses
         moved = any(address != dispatch.memories[memory].address for memory, address in addresses.items())
         self._probes = Probes(trial.tape, trial.knows_layout, moved)
@@ -39,7 +41,8 @@ class DepartureSearch:
         self.is_free_of_layout = False
         """Whether the search ended before any invocation looked at its share of a matrix."""
 
-    def run(self) -> Departure | Range:
+    @cached_property
+    def found(self) -> Departure | Range:
         goal = self._goals.at(None)
         while True:
             for reading in self._readings(goal):
@@ -75,17 +78,17 @@ class DepartureSearch:
         core = self._goals.core(goal)
         pending, tried = deque([(first - self._goals.hiding, True), (goal.needed, True), (goal.needed, False)]), set()
         if not isinstance(goal.lead, Wrong):  # The paths alone are the least that can be asked, and may tell most.
-            pending.insert(0 if goal.lead or self._trial.is_left_unwritten else 1, (self._goals.of_paths(goal), True))
+            pending.insert(0 if goal.lead or self.trial.is_left_unwritten else 1, (self._goals.of_paths(goal), True))
         while pending:
             chosen, has_paths = attempt = pending.popleft()
             if attempt in tried or not chosen:
                 continue
-            if self._trial.runs >= MAX_RUNS or monotonic() > self._deadline:
-                ending = f"the search stopped after {self._trial.runs} runs"
+            if self.trial.runs >= MAX_RUNS or monotonic() > self._deadline:
+                ending = f"the search stopped after {self.trial.runs} runs"
                 self._obstacle = f"{self._obstacle}, and {ending}" if self._obstacle else ending
                 return
             tried.add(attempt)
-            self._status(f"run {self._trial.runs + 1}, {len(chosen)} probes")
+            self._status("Reading values from the device", f"run {self.trial.runs + 1}, {len(chosen)} probes")
             reading = self._read(goal, chosen, has_paths)
             if isinstance(reading, Reading):
                 self._goals.note(reading)
@@ -106,12 +109,12 @@ class DepartureSearch:
             if count and (not self._tries or (form.unrolls and not self._probes.short_loops(chosen))):
                 continue
             self._tries -= bool(count)
-            log = Log(self._trial, self._probes, chosen, goal.horizon, has_paths)
+            log = Log(self.trial, self._probes, chosen, goal.horizon, has_paths)
             reading = log.read(form, goal.horizon if goal.is_shared and goal.lead else -1)
             if isinstance(reading, Reading):
                 self._forms.insert(0, self._forms.pop(count))
                 self._probes.is_rolled = form.is_light
-            if isinstance(reading, Reading) or self._trial.has_timed_out:  # The other forms are heavier still.
+            if isinstance(reading, Reading) or self.trial.has_timed_out:  # The other forms are heavier still.
                 break
         return reading
 

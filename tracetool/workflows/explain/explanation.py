@@ -12,6 +12,7 @@ from tracetool.trace.model import Buffer, Dispatch, Trace
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.results import EXIT_CODES, Verdict, worst
 from tracetool.workflows.chain import resolved
+from tracetool.workflows.explain.departure import DepartureSearch
 from tracetool.workflows.explain.head_start import HeadStart, head_start
 from tracetool.workflows.explain.on_device import OnDevice
 from tracetool.workflows.explain.origin import OriginSearch
@@ -83,13 +84,13 @@ class Explainer:
             if len(indices) > 1 and slot and not any((one.binding, one.set) == slot for one in dispatch.buffers):
                 continue
             buffer = slot and dispatch.buffer(*slot)
-            execution, trial, whole = (
-                head_start(dispatch, buffer, self.device, self.run, self.status)
+            execution, search, whole = (
+                head_start(dispatch, each, buffer, self.device, self.run, self.status)
                 if self.device and len(indices) == 1
                 else HeadStart(self._execute(dispatch))
             )
-            if trial and trial.symptom:
-                return self._explain(each, execution, trial.symptom.element, "mismatch", trial)
+            if search and search.trial.symptom:
+                return self._explain(each, execution, search.trial.symptom.element, "mismatch", search)
             if wrong := self._wrong_element(each, execution, whole, buffer, verdicts):
                 return self._explain(each, execution, wrong, "mismatch")
             if not nan and execution.status == "ok":
@@ -127,17 +128,22 @@ class Explainer:
         return wrong
 
     def _explain(
-        self, index: int, execution: Execution, element: Element, verdict: Verdict | None, trial: Trial | None = None
+        self,
+        index: int,
+        execution: Execution,
+        element: Element,
+        verdict: Verdict | None,
+        started: DepartureSearch | None = None,
     ) -> Explanation:
         dispatch, view = self.trace.dispatches[index], element.view
-        settings, found = self.settings(dispatch, execution), Explanation(verdict)
+        settings, found, trial = self.settings(dispatch, execution), Explanation(verdict), None
         if execution.status != "ok":
             self.notes.append(f"Dispatch {index} is `{execution.status}`: {execution.reason}.")
             found = Explanation(execution.status)
         elif self.device and element.why != "nan" and view.memory in dispatch.written:
-            is_judged = element.why == "wrong" and trial is None
+            is_judged = element.why == "wrong" and started is None
             on_device = OnDevice(dispatch, index, execution, settings, self.device, self.run, self.status, is_judged)
-            found, trial = on_device.explain(element, trial)
+            found, trial = on_device.explain(element, started)
             self.notes += found.notes
             found = replace(found, verdict=found.verdict or verdict)
         elif element.why == "wrong":

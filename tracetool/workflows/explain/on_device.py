@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.errors import UnsupportedError
@@ -41,15 +41,15 @@ class OnDevice:
         """The first workgroup is tried first, since most faults are in all of them."""
         with suppress(UnsupportedError):
             if (first := self.trial(self.dispatch.base_group)).find_symptom(self.execution, None) and first.symptom:
-                return self.explain(first.symptom.element, first)
+                return self.explain(first.symptom.element, self.search(first))
         wrong = first_wrong(examine(self.dispatch, self.execution, self.run.timeout))
         return self.explain(wrong) if wrong else (Explanation(), None)
 
-    def explain(self, element: Element, own: Trial | None = None) -> tuple[Explanation, Trial | None]:
-        """`own` is the trial of the workgroup that writes the element. If given, it has its symptom."""
+    def explain(self, element: Element, search: DepartureSearch | None = None) -> tuple[Explanation, Trial | None]:
+        """With the trial of the workgroup that writes the element. `search` is for one that is known to be wrong."""
         try:
-            if own:
-                return self._search(own), own
+            if search:
+                return self._finish(search), search.trial
             own = self.trial_for(element)
             return self._explain(element, own), own
         except UnsupportedError as error:
@@ -86,12 +86,13 @@ class OnDevice:
             trial = self._from_others(own, wrong)
         if trial is None:
             return Explanation("mismatch", notes=("No workgroup should write it, and none does so by itself.",))
-        return self._search(trial)
+        return self._finish(self.search(trial))
 
-    def _search(self, trial: Trial) -> Explanation:
-        status = partial(self.status, "Reading values from the device")
-        search = DepartureSearch(trial, self.index, status, self.deadline)
-        found = search.run()
+    def search(self, trial: Trial) -> DepartureSearch:
+        return DepartureSearch(trial, self.index, self.status, self.deadline)
+
+    def _finish(self, search: DepartureSearch) -> Explanation:
+        trial, found = search.trial, search.found
         is_proof = self.is_judged or (isinstance(found, Departure) and search.is_free_of_layout)
         if trial.alone and trial.knows_layout and trial.tape.evaluation.uses_layout and not is_proof:
             # The device was asked for its layout in another pipeline, so that alone must not decide the verdict.

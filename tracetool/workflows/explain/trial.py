@@ -1,5 +1,6 @@
 """One workgroup on a device, and whether a run of it shows the fault."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -98,19 +99,37 @@ class Trial:
             verdict = self._run_alone(light, whole, like, buffer)
             if verdict and is_pass(verdict) and like and like.why == "chosen" and self._stores_as(whole):
                 return verdict
-            if self.symptom and self.symptom.has_bits_of(whole.outputs) and self.baseline.executed == whole.executed:
+            if self.has_fault_of(whole):
                 self.forms = [light] if is_cpu else [light, plain]
                 return "mismatch"
             light = None
         self.forms = [light, plain] if light else [plain]
         return self._run_alone(plain, whole, like, buffer)
 
-    def _run_alone(self, form: Form, whole: Execution, like: Element | None, buffer: Buffer | None) -> Verdict | None:
+    def on_twin(self, twin: Device, buffer: Buffer | None) -> "Trial | None":
+        """The light form alone, if it goes wrong there. Whether the whole run does so too is still to be seen."""
+        if not (self.alone and (light := light_form(self.alone, self.tape))):
+            return None
+        trial = copy(self)
+        trial.device, trial.forms = twin, [light]
+        trial._run_alone(light, None, None, buffer)
+        return trial if trial.symptom and trial.baseline.executed != "lowered" else None
+
+    def has_fault_of(self, whole: Execution) -> bool:
+        return bool(
+            self.symptom and self.symptom.has_bits_of(whole.outputs) and self.baseline.executed == whole.executed
+        )
+
+    def _run_alone(
+        self, form: Form, whole: Execution | None, like: Element | None, buffer: Buffer | None
+    ) -> Verdict | None:
         self.baseline, self.symptom = self.device.run(form.dispatch, self.run), None
         examined = self.judge_alone(other_layouts=not self.knows_layout)
         if examined.judgement.verdict != "mismatch" or examined.withheld:
             return examined.judgement.verdict
-        in_both = replace(examined, views=tuple(wrong_in_both(form.dispatch, examined, whole.outputs)))
+        in_both = replace(
+            examined, views=tuple(wrong_in_both(form.dispatch, examined, (whole or self.baseline).outputs))
+        )
         if wrong := first_wrong(in_both, buffer, like):
             self._look_for(wrong)
         return "mismatch" if wrong else None
