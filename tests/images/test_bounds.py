@@ -2,17 +2,18 @@
 
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import glsl_kernel
-from tracetool.devices.base import RunOptions
+from tracetool.devices.base import Execution, RunOptions
 from tracetool.reference import Settings, evaluate
 from tracetool.trace.build import Texels, build_dispatch
 from tracetool.trace.data import InMemory
 from tracetool.trace.images import Sampler, view_of_all
-from tracetool.trace.model import Memory
+from tracetool.trace.model import Memory, Recorder
 from tracetool.trace.texel_formats import texel_format
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import compare, judge
@@ -221,6 +222,18 @@ def test_lavapipe_stays_within_the_bounds(lavapipe, name):
 @pytest.mark.parametrize("name", CASES)
 def test_a_gpu_stays_within_the_bounds(gpu, name):
     assert_within_bounds(gpu, name)
+
+
+with np.load(Path(__file__).with_name("h100_samples.npz")) as stored:
+    H100 = dict(stored)
+"""What an H100 with driver 580 gave for the cases in which it is farthest from the exact filter."""
+
+
+@pytest.mark.parametrize("name", H100)
+def test_an_h100s_recorded_samples_stay_within_the_bounds(name):
+    execution = Execution("ok", "native", {2: InMemory(H100[name])}, recorder=Recorder("NVIDIA H100", "NVIDIA"))
+    verdict = judge(CASES[name](), execution, AGAINST_REFERENCE).verdict
+    assert verdict == ("inconclusive" if name in WIDE_ON_A_GPU or "gradient" in name else "match")
 
 
 def verdict_on(lavapipe, dispatch, outputs):
