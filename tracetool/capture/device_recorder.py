@@ -14,9 +14,11 @@ from tracetool.capture.pending import PendingDispatch
 from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.recording import Recording
 from tracetool.capture.regions import Region
-from tracetool.capture.rounds import Exchange, Rounds, Snapshot
+from tracetool.capture.rounds import Exchange, Rounds
 from tracetool.capture.settings import Interruption
+from tracetool.capture.slots import Slots
 from tracetool.capture.snapshot_cache import SnapshotCache
+from tracetool.capture.snapshots import Snapshot
 from tracetool.capture.timeline import RESOURCE, DeviceEvents
 from tracetool.errors import TracetoolError
 from tracetool.spirv.scrub import scrub_text
@@ -38,7 +40,7 @@ class DeviceRecorder:
     def __init__(self, recording: Recording, device: protocol.Device, exchange: Exchange) -> None:
         self._recording, self._device, self._exchange = recording, device, exchange
         self._rounds: Rounds | None = None
-        self._slots = 0
+        self._slots = self._most_blocks = 0
         self._snapshots = SnapshotCache()
         self._waiting: deque[PendingDispatch] = deque()
         self.conversions = Conversions()
@@ -79,13 +81,15 @@ class DeviceRecorder:
             return
         self._events += (*batch.host_writes, batch.submit)
         buffers = {buffer.id: buffer for buffer in batch.buffers}
+        # On a CPU, a comparison takes as long as the hashing that it saves.
+        self._most_blocks = 0 if self._is_careful else batch.most_blocks
         if self._rounds:
-            self._rounds.start_batch()
+            self._rounds.start_batch(self._most_blocks)
         if not self._recording.selection.candidates:
             # Large uploads before the first dispatch are probably the weights that it is about to read.
             for buffer in batch.buffers:
                 if buffer.size >= _LARGE_BUFFER:
-                    self._open_rounds().warm_up(buffer.size)
+                    self._open_rounds().slots.warm_up(buffer.size)
         for index, step in enumerate(batch.steps):
             self._recording.count(others=step.other_dispatches)
             for command in step.commands:
@@ -119,7 +123,7 @@ class DeviceRecorder:
     def rest(self) -> None:
         """Gives back shared memory between batches."""
         if self._rounds:
-            self._rounds.cool_down()
+            self._rounds.rest()
 
     def add_unfinished(self, cause: Interruption) -> None:
         """Keeps all that can be kept of a batch that was cut short."""
@@ -178,7 +182,8 @@ class DeviceRecorder:
     def _open_rounds(self) -> Rounds:
         if not self._rounds:
             self._slots = self._recording.claim_slots()
-            self._rounds = Rounds(self._exchange, self._recording.writer, self._recording.threads, self._slots)
+            self._rounds = Rounds(self._exchange, Slots(self._recording.writer, self._recording.threads, self._slots))
+            self._rounds.start_batch(self._most_blocks)
             self._layouts = Layouts(self._rounds, self._device_events, self.meanings)
         return self._rounds
 

@@ -4,8 +4,8 @@ from dataclasses import field
 
 from tracetool.capture.layout import LiveRegion
 from tracetool.capture.regions import Region
-from tracetool.capture.rounds import HostActivity, Snapshot
 from tracetool.capture.size_limit import LimitedWriter
+from tracetool.capture.snapshots import HostActivity, Snapshot
 from tracetool.lazy_dataclass import dataclass
 from tracetool.trace.events import Event, Range
 from tracetool.trace.model import Dispatch, Memory

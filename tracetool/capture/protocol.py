@@ -18,8 +18,12 @@ from tracetool.system.transport import Channel, SharedMemory
 MAX_MESSAGE_SIZE = 1 << 30
 
 # The first word of the answer to a Batch or a Done. layer/session.cpp gives the form of a round, and
-# layer/conversions.cpp that of a conversion.
-FINISH, FINISH_AND_STOP, ROUND, CONVERT = range(4)
+# layer/conversions.cpp that of a conversion. GROW adds a block for shadows.py.
+FINISH, FINISH_AND_STOP, ROUND, CONVERT, GROW = range(5)
+
+# The kinds of copy in a round. READ goes from the application to the shared memory, and HOLD to the scratch block.
+# From there COMPARE goes to a shadow, and FETCH to the shared memory. CLEAR zeroes a part of the scratch block.
+NOTHING, READ, HOLD, COMPARE, FETCH, CLEAR = range(6)
 
 OUT_OF_MEMORY, DEVICE_LOST = (-1, -2), -4
 
@@ -217,6 +221,8 @@ class Batch(Tagged, frozen=True):
     steps: list[Step]
     buffers: list[LiveBuffer]
     host_writes: list[bytes]
+    most_blocks: int
+    """For shadows.py. 0 once the application has needed their memory."""
 
 
 class Host(Tagged, frozen=True):

@@ -1,27 +1,26 @@
 """Copies bytes out of the application, in rounds: the layer runs some steps, copies ranges between them, and answers.
 
-A round fills one slot of a fixed amount of shared memory, so a range of any size passes through in pieces. While the
-layer fills the next slot, other threads hash, compress and store the chunks in this one.
+A round fills one slot of shared memory, so a range of any size passes through in pieces. A region that has shadows
+goes to the scratch block on the device instead, and further rounds fetch those of its chunks that have changed.
 """
 
-import mmap
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region
-from tracetool.capture.size_limit import LimitedWriter
+from tracetool.capture.shadows import BLOCK_SIZE, PAGES_IN_A_BLOCK, Shadows
+from tracetool.capture.slots import Slots
+from tracetool.capture.snapshots import Chunk, HostActivity, Snapshot
 from tracetool.errors import UnsupportedError
 from tracetool.system.transport import SharedMemory
-from tracetool.trace.data import CHUNK_SIZE, Bytes, Data, chunk_slices
+from tracetool.trace.data import CHUNK_SIZE, Bytes, chunk_slices
 
-SLOT_SIZE = 16 << 20
-_JOB_SIZE = 2 << 20
-_KEPT_SLOTS = 2
 _COPY_ALIGNMENT = 64
+_FLAG_SIZE = 16
+_FLAGS_SIZE = 2 * PAGES_IN_A_BLOCK * _FLAG_SIZE
+"""At the start of the scratch block. A region with shadows has a whole chunk for each that is less."""
 
 Exchange = Callable[[list[int], SharedMemory | None], protocol.Done]
 """Sends the layer an order, perhaps with the shared memory, and gives its answer."""
@@ -35,50 +34,6 @@ class RoundError(Exception):
         self.result = protocol.signed(result)
 
 
-class HostActivity(NamedTuple):
-    """How many of the layer's answers so far said that other threads of the application had run."""
-
-    runs: int = 0
-    runs_after_mapping: int = 0
-    """Those at which memory had been mapped that the batch does not list as mapped."""
-
-
-class _Job:
-    """Chunks for one thread to store. Small ones go together, since a hand-over costs as much as storing one."""
-
-    def __init__(self) -> None:
-        self.chunks: list[Bytes] = []
-        self.size = 0
-        self.digests: Future[list[bytes]]
-
-
-class Snapshot:
-    """A copy of a region's content, on its way into the trace."""
-
-    def __init__(self, size: int) -> None:
-        self.size = self.missing = size
-        self.chunks: list[tuple[_Job, int]] = []
-        self.host_activity = HostActivity()
-        """When its last byte had been copied."""
-        self._data: Data | None = None
-
-    @staticmethod
-    def of(stored: Data, host_activity: HostActivity) -> "Snapshot":
-        snapshot = Snapshot(stored.size)
-        snapshot.missing, snapshot._data, snapshot.host_activity = 0, stored, host_activity
-        return snapshot
-
-    @property
-    def is_stored(self) -> bool:
-        return not self.missing and all(job.digests.done() for job, _ in self.chunks)
-
-    def data(self, writer: LimitedWriter) -> Data:
-        if self._data is None:
-            self._data = writer.join([job.digests.result()[place] for job, place in self.chunks], self.size)
-            self.chunks = []
-        return self._data
-
-
 class _Delivery(NamedTuple):
     place: slice
     """In the slot."""
@@ -87,62 +42,55 @@ class _Delivery(NamedTuple):
     receive: Callable[[Bytes], None]
 
 
+class _Comparison(NamedTuple):
+    snapshot: Snapshot
+    pages: range
+    start: int
+    """In the scratch block."""
+    size: int
+    padding: int
+
+
 class Rounds:
-    def __init__(self, exchange: Exchange, writer: LimitedWriter, threads: Executor, slots: int) -> None:
-        self._exchange, self._writer, self._threads = exchange, writer, threads
-        self._slot_size = SLOT_SIZE
-        if (limit := SharedMemory.largest()) < slots * SLOT_SIZE:
-            slots, self._slot_size = 1, CHUNK_SIZE * max(min(limit, SLOT_SIZE) // CHUNK_SIZE, 1)
-        memory = SharedMemory(slots * self._slot_size)
-        self._unsent: SharedMemory | None = memory
-        self._slots = np.frombuffer(memory.buffer, np.uint8).reshape(slots, -1)
-        self._jobs: list[list[_Job]] = [[] for _ in range(slots)]
-        self._slot = self._used = self._warm = 0
-        self._warmed: set[int] = set()
-        # One thread, since the kernel empties one range of a file at a time. Its jobs do not queue behind the storing.
-        self._emptier = ThreadPoolExecutor(1, "empty")
+    def __init__(self, exchange: Exchange, slots: Slots) -> None:
+        self._exchange, self.slots = exchange, slots
+        self._unsent: SharedMemory | None = slots.memory
+        self._shadows = Shadows(self.ask)
         self._copies: list[int] = []
         self._deliveries: list[_Delivery] = []
+        self._arrived: list[tuple[Chunk, Bytes]] = []
+        self._comparisons: list[_Comparison] = []
+        self._used = self._held = self._flag_count = self._flags_at = 0
+        """Of the slot; of the scratch block; and the place in the slot that is kept for the flags."""
         self.position = 0
         """How many steps of the batch run before the next copy."""
         self.finished = 0
         """How many are known to have run."""
         self.host_activity = HostActivity()
 
-    def warm_up(self, size: int) -> None:
-        """Has the kernel find pages for `size` more bytes now, which is slow, rather than while the layer waits."""
-        part = self._slots.reshape(-1)[self._warm : self._warm + size : mmap.PAGESIZE]
-        self._warm += size
-        if part.size:
-            self._warmed.update(range(_KEPT_SLOTS, min(-(-self._warm // self._slot_size), len(self._jobs))))
-            self._threads.submit(part.max)
-
-    def cool_down(self) -> None:
-        """Frees the pages of `warm_up` after their use. Left to the end, that would delay the exit."""
-        for slot in list(filter(self._is_free, self._warmed)) if self._unsent is None else ():
-            self._warmed.remove(slot)
-            self._jobs[slot] = [job := _Job()]
-            job.digests = self._emptier.submit(self._empty, slot)
-
-    def start_batch(self) -> None:
+    def start_batch(self, most_blocks: int) -> None:
         self.position = self.finished = 0
+        self._shadows.start_batch(most_blocks)
+
+    def rest(self) -> None:
+        if self._unsent is None:
+            self.slots.cool_down()
 
     def store(self, region: Region) -> Snapshot:
         """Orders a copy of the region, as it is at `position`, into the trace."""
         snapshot = Snapshot(region.size)
 
         def receive(content: Bytes) -> None:
-            jobs = self._jobs[self._slot]
             for part in chunk_slices(content.size):
-                if not jobs or jobs[-1].size >= _JOB_SIZE:
-                    jobs.append(_Job())
-                snapshot.chunks.append((jobs[-1], len(jobs[-1].chunks)))
-                jobs[-1].chunks.append(content[part])
-                jobs[-1].size += part.stop - part.start
+                snapshot.chunks.append(chunk := Chunk())
+                self._arrived.append((chunk, content[part]))
             snapshot.missing -= content.size
             snapshot.host_activity = self.host_activity
 
-        self._order(region, receive)
+        if runs := self._shadows.pages_of(region):
+            self._order_comparisons(region, runs, snapshot)
+        else:
+            self._order(region, receive)
         return snapshot
 
     def read_into(self, region: Region, out: Bytes) -> None:
@@ -158,28 +106,17 @@ class Rounds:
 
     def run(self) -> None:
         """Has the layer run the steps before `position`, and make the copies ordered so far."""
-        if not self._deliveries and self.finished == self.position:
-            return
-        self._take_slot()
-        order = [protocol.ROUND, self._slot * self._slot_size, self._used, *self._copies, self.position, 0, 0, 0, 0, 0]
-        deliveries, self._deliveries, self._copies, self._used = self._deliveries, [], [], 0
-        if result := self.ask(order):
-            raise RoundError(result)
-        self.finished = self.position
-        for place, gaps, receive in deliveries:
-            content = self._slots[self._slot, place]
-            for gap in gaps:
-                content[gap] = 0
-            receive(content)
-        for job in self._jobs[self._slot]:
-            job.digests = self._threads.submit(self._store_chunks, job.chunks)
+        if self._comparisons:
+            self._run_comparisons()
+        elif self._deliveries or self.finished != self.position:
+            self._run_round()
 
     def lend(self, size: int) -> tuple[int, Bytes]:
         """Shared memory and its offset, for one order that is no round."""
-        if size > self._slot_size:
+        if size > self.slots.size:
             raise UnsupportedError(f"{size:,} bytes are too many to share with the application at once")
-        self._take_slot()
-        return self._slot * self._slot_size, self._slots[self._slot, :size]
+        offset, slot = self.slots.take()
+        return offset, slot[:size]
 
     def ask(self, order: list[int]) -> int:
         done = self._exchange(order, self._unsent)
@@ -194,38 +131,106 @@ class Rounds:
             self._unsent.close()
             self._unsent = None
 
-    def _is_free(self, slot: int) -> bool:
-        return all(job.digests.done() for job in self._jobs[slot])
+    def _copy(self, kind: int, source: int, target: int, size: int, first: int = 0, second: int = 0) -> None:
+        self._copies += (self.position, kind, source, target, size, first, second)
 
-    def _take_slot(self) -> None:
-        """Takes the first free slot, so that the later ones use memory only if the threads fall behind."""
-        self._slot = next(filter(self._is_free, range(len(self._jobs))), (self._slot + 1) % len(self._jobs))
-        wait([job.digests for job in self._jobs[self._slot]])
-        self._jobs[self._slot] = []
+    def _deliver(self, size: int, gaps: list[slice], receive: Callable[[Bytes], None]) -> None:
+        self._deliveries.append(_Delivery(slice(self._used, self._used + size), gaps, receive))
+        self._used += size + -size % _COPY_ALIGNMENT
+
+    def _run_round(self) -> Bytes:
+        """Returns the slot."""
+        offset, slot = self.slots.take()
+        self._copy(protocol.NOTHING, 0, 0, 0)
+        order = [protocol.ROUND, offset, self._used, *self._copies]
+        deliveries, self._deliveries, self._copies, self._used = self._deliveries, [], [], 0
+        if result := self.ask(order):
+            raise RoundError(result)
+        self.finished = self.position
+        for place, gaps, receive in deliveries:
+            content = slot[place]
+            for gap in gaps:
+                content[gap] = 0
+            receive(content)
+        self.slots.store(self._arrived)
+        self._arrived = []
+        return slot
 
     def _order(self, region: Region, receive: Callable[[Bytes], None]) -> None:
         start = 0
         while start < region.size:
-            room = self._slot_size - self._used
+            room = self.slots.size - self._used
             size = region.size - start if region.size - start <= room else room - room % CHUNK_SIZE
             if not size:
                 self.run()
                 continue
             gaps, end = [], 0
             for buffer, source, target, length, layout in region.sources(start, start + size):
-                self._copies += (self.position, buffer, source, self._used + target, length, layout)
+                self._copy(protocol.READ, source, self._used + target, length, buffer, layout)
                 if end < target:
                     gaps.append(slice(end, target))
                 end = target + length
             if end < size:
                 gaps.append(slice(end, size))
-            self._deliveries.append(_Delivery(slice(self._used, self._used + size), gaps, receive))
-            self._used += size + -size % _COPY_ALIGNMENT
+            self._deliver(size, gaps, receive)
             start += size
 
-    def _empty(self, slot: int) -> list[bytes]:
-        SharedMemory.free_pages(self._slots[slot].ctypes.data, self._slot_size)
-        return []
+    def _order_comparisons(self, region: Region, runs: list[range], snapshot: Snapshot) -> None:
+        start = 0
+        for rest in runs:
+            while rest:
+                pages = rest[: self._make_room_to_compare()]
+                rest, size = rest[len(pages) :], min(len(pages) * CHUNK_SIZE, region.size - start)
+                for buffer, source, target, length, _ in region.sources(start, start + size):
+                    self._copy(protocol.HOLD, source, self._held + target, length, buffer)
+                block, page = divmod(pages.start, PAGES_IN_A_BLOCK)
+                flags = self._flag_count * _FLAG_SIZE
+                self._copy(protocol.COMPARE, self._held, page * CHUNK_SIZE, size, 1 + block, flags)
+                padding = 0 if start else region.spans[0].start - region.start
+                self._comparisons.append(_Comparison(snapshot, pages, self._held, size, padding))
+                self._held += size + -size % _COPY_ALIGNMENT
+                self._flag_count += len(pages)
+                start += size
 
-    def _store_chunks(self, chunks: list[Bytes]) -> list[bytes]:
-        return [self._writer.store_chunk(chunk) for chunk in chunks]
+    def _make_room_to_compare(self) -> int:
+        """Returns for how many chunks there is some."""
+        if self._comparisons and BLOCK_SIZE - self._held < CHUNK_SIZE:
+            self.run()
+        if not self._comparisons:
+            if self.slots.size - self._used < _FLAGS_SIZE:
+                self.run()
+            self._copy(protocol.CLEAR, 0, 0, _FLAGS_SIZE)
+            self._flags_at, self._used = self._used, self._used + _FLAGS_SIZE
+            self._held, self._flag_count = _FLAGS_SIZE, 0
+        return (BLOCK_SIZE - self._held) // CHUNK_SIZE
+
+    def _run_comparisons(self) -> None:
+        comparisons, self._comparisons = self._comparisons, []
+        self._copy(protocol.FETCH, 0, self._flags_at, _FLAGS_SIZE)
+        flags = self._run_round()[self._flags_at : self._flags_at + _FLAGS_SIZE : _FLAG_SIZE].tobytes()
+        host_activity, known, first = self.host_activity, self._shadows.chunks, 0
+        for each in comparisons:
+            pages = slice(each.pages.start, each.pages.stop)
+            changed, first = flags[first : first + len(each.pages)], first + len(each.pages)
+            if any(changed) or not all(known[pages]):
+                for number, page in enumerate(each.pages):
+                    if changed[number] or not known[page]:
+                        known[page] = self._fetch(each, number * CHUNK_SIZE)
+            each.snapshot.chunks += filter(None, known[pages])
+        if self._deliveries:
+            self._run_round()
+        for each in comparisons:
+            each.snapshot.missing -= each.size
+            each.snapshot.host_activity = host_activity
+
+    def _fetch(self, comparison: _Comparison, offset: int) -> Chunk:
+        chunk, size = Chunk(), min(comparison.size - offset, CHUNK_SIZE)
+        if self.slots.size - self._used < size:
+            self._run_round()
+        self._copy(protocol.FETCH, comparison.start + offset, self._used, size)
+        gaps = [slice(comparison.padding)] if comparison.padding and not offset else []
+        self._deliver(size, gaps, partial(self._receive, chunk))
+        return chunk
+
+    def _receive(self, chunk: Chunk, content: Bytes) -> None:
+        self._arrived.append((chunk, content))

@@ -27,7 +27,7 @@ _NO_EVENTS = "The run's events did not fit the size limit, so what lay between t
 
 
 class LimitedWriter:
-    """Only `store`, `store_chunk` and `join` may be called from several threads at once."""
+    """Only `store`, `store_chunks` and `join` may be called from several threads at once."""
 
     def __init__(self, path: Path, force: bool, limit: int) -> None:
         self._path, self._force, self._limit = path, force, limit
@@ -44,16 +44,16 @@ class LimitedWriter:
     def count(self) -> int:
         return self._priorities.count
 
-    def store_chunk(self, content: Bytes) -> bytes:
-        if self._has_room():
-            return self.trace.store_chunk(content)
-        return self._overflow.store_chunk(digest(content), content)
+    def store_chunks(self, contents: list[Bytes]) -> list[bytes]:
+        if self._has_room(sum(content.size for content in contents[1:])):
+            return self.trace.store_chunks(contents)
+        return [self._store_chunk(content) for content in contents]
 
     def join(self, digests: list[bytes], size: int) -> Data:
         return (self._overflow if self._is_full else self.trace).join(digests, size)
 
     def store(self, content: Bytes) -> Data:
-        return self.join(for_chunks(content.size, lambda part: self.store_chunk(content[part])), content.size)
+        return self.join(for_chunks(content.size, lambda part: self._store_chunk(content[part])), content.size)
 
     def add_event(self, event: Event) -> None:
         """A dispatch goes where its event went."""
@@ -85,10 +85,16 @@ class LimitedWriter:
                 self.note(f"The dispatches that matter most could not be saved: {reason}.")
         shutil.rmtree(self._overflow.folder, ignore_errors=True)
 
-    def _has_room(self) -> bool:
-        if self.trace.stored_size >= self._limit:
+    def _store_chunk(self, content: Bytes) -> bytes:
+        if self._has_room():
+            return self.trace.store_chunks([content])[0]
+        return self._overflow.store_chunk(digest(content), content)
+
+    def _has_room(self, more: int = 0) -> bool:
+        size = self.trace.stored_size
+        if size >= self._limit:
             self._is_full = True
-        return not self._is_full
+        return not self._is_full and size + more < self._limit
 
     def _start_late(self) -> "LateDispatches":
         from tracetool.capture.late_dispatches import LateDispatches

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tracetool.capture.protocol import LiveBuffer
 from tracetool.capture.regions import Region
-from tracetool.capture.rounds import Snapshot
+from tracetool.capture.snapshots import Snapshot
 from tracetool.trace.data import CHUNK_SIZE
 
 _MAX_ENTRIES = 16384

@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -97,8 +97,8 @@ class BlobStore:
     def __init__(self, root: Path) -> None:
         self._packs = packs.PackWriter(root)
         self._bundle = open_bundle(root)
-        # By the first byte of a chunk's digest.
-        self._locks = [threading.Lock() for _ in range(256)]
+        self._claims: dict[bytes, threading.Lock] = {}
+        """For each chunk that is being written, a lock that its thread holds."""
         self._recent_chunks: set[bytes] = set()
         self._recent_copies: set[tuple[str, int]] = set()
 
@@ -107,22 +107,35 @@ class BlobStore:
         return self._packs.stored_size
 
     def store_chunk(self, content: Bytes | bytes) -> bytes:
-        """Returns the chunk's digest."""
-        name = digest(content)
-        self._store(name, partial(frames.compress, content))
-        return name
+        return self.store_chunks([content])[0]
+
+    def store_chunks(self, contents: Sequence[Bytes | bytes]) -> list[bytes]:
+        """Returns their digests. Threads that store several at a time wait less for each other."""
+        names = [digest(content) for content in contents]
+        self._store(names, lambda number: frames.compress(contents[number]))
+        return names
 
     def frame_size(self, name: bytes) -> int | None:
         """None if the chunk is not stored here."""
         return self._packs.frame_size(name)
 
-    def _store(self, name: bytes, frame: Callable[[], bytes]) -> None:
-        if name not in self._recent_chunks:
+    def _store(self, names: Sequence[bytes], frame: Callable[[int], bytes]) -> None:
+        wanted = {name: number for number, name in enumerate(names) if name not in self._recent_chunks}
+        while wanted:
+            with (lock := threading.Lock()):
+                own = [name for name in wanted if self._claims.setdefault(name, lock) is lock]
+                try:
+                    self._packs.add({name: frame(wanted[name]) for name in own if self.frame_size(name) is None})
+                finally:
+                    for name in own:
+                        del self._claims[name]
+            for name in own:
+                _remember(self._recent_chunks, name)
+                del wanted[name]
             # A second thread with the same chunk waits, so that no dispatch is added before its chunks are whole.
-            with self._locks[name[0]]:
-                if self.frame_size(name) is None:
-                    self._packs.add(name, frame())
-            _remember(self._recent_chunks, name)
+            for name in wanted:
+                with self._claims.get(name, lock):
+                    pass
 
     def close(self) -> None:
         self._packs.close()
@@ -144,7 +157,9 @@ class BlobStore:
             return self.store(data.read())
         if isinstance(data, Chunked):
             names = data.digests
-            for_each(range(len(names)), lambda number: self._store(names[number], partial(_sound_frame, data, number)))
+            for_each(
+                range(len(names)), lambda number: self._store([names[number]], lambda _: _sound_frame(data, number))
+            )
             return self.join(names, data.size)
         if (identity := (data.key, data.size)) not in self._recent_copies:
             self.store(data.read())

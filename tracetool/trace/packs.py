@@ -8,13 +8,15 @@ import errno
 import itertools
 import struct
 import threading
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from tracetool import system
 from tracetool.errors import TraceError
 from tracetool.trace import limits
 from tracetool.trace.bundle import Bundle
+from tracetool.trace.data import DIGEST_SIZE
 from tracetool.trace.fileio import RandomAccessFile
 
 FOLDER = "blobs"
@@ -56,11 +58,11 @@ class PackWriter:
         (root / FOLDER).mkdir()
         self._root = root
         self._index = RandomAccessFile.for_writing(root / INDEX)
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._numbers = itertools.count()
         # A file system lets one thread at a time write to a file, so each takes a pack of its own.
         self._idle: list[tuple[int, RandomAccessFile]] = []
-        self._count = self._packed_size = self._index_size = 0
+        self._count = self._packed_size = self._index_size = self._inserting = 0
         # Both save a read of the index under the lock, for which all threads would queue.
         self._used_slots = bytearray(1)
         self._marks = bytearray(1 << _MARK_BITS)
@@ -77,23 +79,25 @@ class PackWriter:
             slot = _find(self._index, digest)
         return slot[2] if slot else None
 
-    def add(self, digest: bytes, frame: bytes) -> None:
+    def add(self, frames: Mapping[bytes, bytes]) -> None:
+        """By their digests, and fewer than a bucket holds."""
+        if not frames:
+            return
         number, pack = self._take_pack()
         offset = pack.size
         try:
-            pack.append(frame)
+            pack.append(b"".join(frames.values()))
         except OSError as error:
-            if error.errno != errno.EFBIG or not offset:
+            if error.errno != errno.EFBIG or not (offset or len(frames) > 1):
                 raise
-            return self.add(digest, frame)  # Only this file has met a limit on its size.
-        with self._lock:
-            if pack.size < _PACK_SIZE:
-                self._idle.append((number, pack))
-            self._insert(_SLOT.pack(digest, number, offset, len(frame)))
-            self._marks[_mark(digest)] = True
-            self._count += 1
-            self._index_size = self._index.size
-            self._packed_size += len(frame)
+            for digest, frame in frames.items():  # Only this file has met a limit on its size.
+                self.add({digest: frame})
+            return
+        size = pack.size - offset
+        if pack.size < _PACK_SIZE:
+            self._idle.append((number, pack))
+        starts = itertools.accumulate(map(len, frames.values()), initial=offset)
+        self._insert([_SLOT.pack(digest, number, next(starts), len(frame)) for digest, frame in frames.items()], size)
 
     def close(self) -> None:
         with self._lock:
@@ -106,11 +110,37 @@ class PackWriter:
             number = next(self._numbers)
             return number, RandomAccessFile.for_writing(self._root / _pack_name(number))
 
-    def _insert(self, slot: bytes) -> None:
-        while self._used_slots[number := _bucket_number(slot, len(self._used_slots))] == _BUCKET_SLOTS:
-            self._double_index()
-        self._index.write(number * _BUCKET_SIZE + self._used_slots[number] * _SLOT.size, slot)
+    def _insert(self, slots: list[bytes], size: int) -> None:
+        with self._lock:
+            while not self._has_room(slots):
+                if self._inserting:
+                    self._lock.wait()
+                else:
+                    self._double_index()
+            places = [self._take_slot(slot) for slot in slots]
+            self._inserting += 1
+        try:
+            # A write gives up the GIL, so all threads would queue for the lock. Only the first bucket grows, though.
+            with self._lock if len(self._used_slots) == 1 else nullcontext():
+                for place, slot in zip(places, slots, strict=True):
+                    self._index.write(place, slot)
+        finally:
+            with self._lock:
+                self._inserting -= 1
+                self._index_size = self._index.size
+                self._packed_size += size
+                self._lock.notify_all()
+
+    def _has_room(self, slots: list[bytes]) -> bool:
+        numbers = [_bucket_number(slot, len(self._used_slots)) for slot in slots]
+        return all(self._used_slots[number] + numbers.count(number) <= _BUCKET_SLOTS for number in numbers)
+
+    def _take_slot(self, slot: bytes) -> int:
+        number = _bucket_number(slot, len(self._used_slots))
         self._used_slots[number] += 1
+        self._marks[_mark(slot[:DIGEST_SIZE])] = True
+        self._count += 1
+        return number * _BUCKET_SIZE + (self._used_slots[number] - 1) * _SLOT.size
 
     def _double_index(self) -> None:
         count = _bucket_count(self._index)

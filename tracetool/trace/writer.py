@@ -66,7 +66,7 @@ class TraceWriter:
     """Writes into a folder beside the target, which is at every moment a valid trace of all that was added.
 
     `close` moves it into place. As a context manager it closes on success, and discards on an exception. Only `store`,
-    `store_chunk`, `join` and `frame_size` may be called from several threads at once.
+    `store_chunks`, `join` and `frame_size` may be called from several threads at once.
     """
 
     def __init__(self, path: str | os.PathLike[str], force: bool = False, description: str = "") -> None:
@@ -101,7 +101,7 @@ class TraceWriter:
             raise
         with suppress(OSError):  # A limit on the size of files may be lower.
             (self.staging / _RESERVE).write_bytes(bytes(_RESERVE_SIZE))
-        self.store, self.store_chunk, self.join = self._blobs.store, self._blobs.store_chunk, self._blobs.join
+        self.store, self.store_chunks, self.join = self._blobs.store, self._blobs.store_chunks, self._blobs.join
         self.frame_size = self._blobs.frame_size
 
     @property

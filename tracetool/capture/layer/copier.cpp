@@ -3,22 +3,12 @@
 #include <cstring>
 #include <functional>
 #include <future>
+#include <utility>
 
 #include "device.h"
 #include "threads.h"
 
 namespace {
-
-// The host reads uncached memory many times more slowly. Vulkan promises a visible type for every buffer.
-uint32_t readable_memory_type(const VkPhysicalDeviceMemoryProperties& properties, uint32_t allowed) {
-    constexpr VkMemoryPropertyFlags visible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
-    for (VkMemoryPropertyFlags wanted : {visible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible}) {
-        for (uint32_t type = 0; type < properties.memoryTypeCount; type++) {
-            if (allowed >> type & 1 && (properties.memoryTypes[type].propertyFlags & wanted) == wanted) return type;
-        }
-    }
-    return 0;
-}
 
 // One core alone copies more slowly than a GPU delivers, above all into pages that it has not touched yet. The threads
 // start, and map those pages, while the device still works.
@@ -68,13 +58,9 @@ VkResult Copier::allocate_staging(VkDeviceSize size) {
     free_staging();
     const VkBufferCreateInfo info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, size,
                                   VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT};
-    TRY(next.CreateBuffer(device_.handle, &info, nullptr, &staging_));
-    VkMemoryRequirements needs;
-    next.GetBufferMemoryRequirements(device_.handle, staging_, &needs);
-    const VkMemoryAllocateInfo allocation{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size,
-                                          readable_memory_type(device_.memory_properties, needs.memoryTypeBits)};
-    TRY(next.AllocateMemory(device_.handle, &allocation, nullptr, &memory_));
-    TRY(next.BindBufferMemory(device_.handle, staging_, memory_, 0));
+    // The host reads uncached memory many times more slowly. Vulkan promises a visible type for every buffer.
+    constexpr VkMemoryPropertyFlags visible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+    TRY(device_.create_own_buffer(info, {visible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, visible}, staging_, memory_));
     TRY(next.MapMemory(device_.handle, memory_, 0, VK_WHOLE_SIZE, 0, &mapped_));
     capacity_ = size;
     return VK_SUCCESS;
@@ -101,12 +87,21 @@ VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& comman
                                 nullptr);
     };
     TRY(next.BeginCommandBuffer(commands, &begin));
-    wait_for_all();
+    const Shadows& shadows = device_.shadows;
+    Copy::Kind previous = Copy::NOTHING;
     for (const Copy& copy : copies) {
-        if (copy.image) {
-            copy.image->record(next, commands, staging_);
-        } else {
-            next.CmdCopyBuffer(commands, copy.source, staging_, 1, &copy.region);
+        if (std::exchange(previous, copy.kind) != copy.kind) wait_for_all();
+        const VkBufferCopy& bytes = copy.region;
+        switch (copy.kind) {
+        case Copy::READ:
+            copy.image ? copy.image->record(next, commands, staging_)
+                       : next.CmdCopyBuffer(commands, copy.source, staging_, 1, &bytes);
+            break;
+        case Copy::HOLD: next.CmdCopyBuffer(commands, copy.source, shadows.scratch(), 1, &bytes); break;
+        case Copy::COMPARE: shadows.record_comparison(commands, copy.block, bytes, copy.flags); break;
+        case Copy::FETCH: next.CmdCopyBuffer(commands, shadows.scratch(), staging_, 1, &bytes); break;
+        case Copy::CLEAR: next.CmdFillBuffer(commands, shadows.scratch(), bytes.dstOffset, bytes.size, 0); break;
+        case Copy::NOTHING: break;
         }
     }
     wait_for_all();

@@ -6,10 +6,14 @@
 
 struct Device;
 
+// tracetool/capture/protocol.py describes the kinds.
 struct Copy {
-    VkBuffer source;
+    enum Kind : uint64_t { NOTHING, READ, HOLD, COMPARE, FETCH, CLEAR } kind;
     VkBufferCopy region;
+    VkBuffer source = VK_NULL_HANDLE;
     std::optional<ImageRead> image;  // in the place of both
+    uint64_t block = 0;
+    uint64_t flags = 0;
 };
 
 // Used under Device::copying.

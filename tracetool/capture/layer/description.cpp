@@ -32,6 +32,7 @@ Description::Description(Device& device, const Batch& batch) : device_(device) {
     message.list(buffers.size());
     for (const auto& [id, buffer] : buffers) add_buffer(*buffer);
     add_host_writes();
+    message.number(device.shadows.most_blocks());
 }
 
 // Stores through a mapping cannot be seen, so each mapped buffer that the batch uses may have had some.

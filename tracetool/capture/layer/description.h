@@ -7,7 +7,7 @@
 struct Description {
     Description(Device& device, const Batch& batch);
 
-    Message message{"batch", 4};
+    Message message{"batch", 5};
     std::map<uint64_t, std::shared_ptr<Buffer>> buffers;  // all that the message mentions, by id
     bool has_dispatch_step = false;                       // if so, the collector answers with orders
 

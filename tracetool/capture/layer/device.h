@@ -10,6 +10,7 @@
 #include "loader.h"
 #include "objects.h"
 #include "scheduler.h"
+#include "shadows.h"
 
 struct Instance {
     VkInstance handle;
@@ -42,6 +43,11 @@ struct Device {
     void refuse(const std::string& reason);
     std::string refusal();
     bool is_recording() const { return link.is_open() && !has_stopped; }
+    // The first of the allowed types that has the earliest of these sets of properties; else any that is allowed.
+    uint32_t memory_type(uint32_t allowed, std::initializer_list<VkMemoryPropertyFlags> wishes) const;
+    // A buffer of the layer's. The caller frees both handles, also after a failure.
+    VkResult create_own_buffer(const VkBufferCreateInfo& info, std::initializer_list<VkMemoryPropertyFlags> wishes,
+                               VkBuffer& buffer, VkDeviceMemory& memory) const;
 
     const VkDevice handle;
     const Functions next;
@@ -78,6 +84,7 @@ struct Device {
     HostEvents host_events{*this};
     DescriptorMemory descriptor_memory{*this};
     Copier copier{*this};
+    Shadows shadows{*this};
     Scheduler scheduler{*this};
 
 private:

@@ -110,6 +110,7 @@ void DestroyDevice(VkDevice handle, const VkAllocationCallbacks* allocator) {
     Device::of(handle).scheduler.stop();
     auto device = devices.take(dispatch_key(handle));
     device->copier.destroy();
+    device->shadows.give_up();
     device->next.DestroyDevice(handle, allocator);
 }
 HOOK(DestroyDevice);

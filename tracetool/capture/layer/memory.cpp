@@ -152,7 +152,12 @@ bool may_be_external(const VkMemoryAllocateInfo& info) {
 VkResult AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo* info, const VkAllocationCallbacks* allocator,
                         VkDeviceMemory* memory) {
     Device& device = Device::of(handle);
-    const VkResult result = device.next.AllocateMemory(handle, info, allocator, memory);
+    VkResult result = device.next.AllocateMemory(handle, info, allocator, memory);
+    if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY) {
+        // The application comes first.
+        Lock copying(device.copying);
+        if (device.shadows.give_up()) result = device.next.AllocateMemory(handle, info, allocator, memory);
+    }
     if (result != VK_SUCCESS) return result;
     auto allocation = std::make_shared<Allocation>();
     allocation->size = info->allocationSize;

@@ -10,7 +10,7 @@
 namespace {
 
 // The first word of the collector's answer.
-enum Order : uint64_t { FINISH = 0, FINISH_AND_STOP = 1, ROUND = 2, CONVERT = 3 };
+enum Order : uint64_t { FINISH = 0, FINISH_AND_STOP = 1, ROUND = 2, CONVERT = 3, GROW = 4 };
 
 class Session {
 public:
@@ -25,10 +25,11 @@ public:
         Lock asking(device_.link.asking);
         std::vector<uint64_t> order = device_.link.ask(description.message);
         std::optional<ThreadTimes> threads;
-        while (!order.empty() && (order[0] == ROUND || order[0] == CONVERT)) {
+        while (!order.empty() && order[0] >= ROUND) {
             if (!threads) threads.emplace();
-            const VkResult result =
-                order[0] == ROUND ? device_.watch(run_round(order, description)) : convert_to_order(device_, order);
+            const VkResult result = order[0] == ROUND  ? device_.watch(run_round(order, description))
+                                    : order[0] == GROW ? device_.shadows.grow(order)
+                                                       : convert_to_order(device_, order);
             Message done("done", 3);
             done.number(uint32_t(result)).flag(threads->have_advanced()).flag(device_.times_mapped != times_mapped);
             order = device_.link.ask(done);
@@ -60,9 +61,9 @@ private:
         return VK_SUCCESS;
     }
 
-    // A round is: ROUND, the offset and size of its part of the shared memory, and then six words for each copy.
-    // Those are how many steps run before it, a buffer (0: no copy), the source offset, target offset and size, and
-    // the layout of an image.
+    // A round is: ROUND, the offset and size of its part of the shared memory, and then seven words for each copy.
+    // Those are how many steps run before it, its kind, the source offset, target offset and size, and two more: a
+    // buffer and the layout of an image, or for a comparison a block and the offset of the flags.
     VkResult run_round(const std::vector<uint64_t>& order, const Description& description) {
         const uint64_t size = order.at(2);
         uint8_t* target = device_.link.shared(order[1], size);
@@ -71,12 +72,17 @@ private:
 
         std::map<size_t, std::vector<Copy>> copies;  // by position
         VkDeviceSize staging_size = size;
-        for (size_t i = 3; i + 6 <= order.size(); i += 6) {
-            std::vector<Copy>& here = copies[order[i]];
-            if (!order[i + 1]) continue;
-            const Buffer& source = *description.buffers.at(order[i + 1]);
-            Copy& copy = here.emplace_back(Copy{source.handle, {order[i + 2], order[i + 3], order[i + 4]}});
-            if (source.plane) copy.image.emplace(*source.plane, VkImageLayout(order[i + 5]), copy.region, staging_size);
+        for (size_t i = 3; i + 7 <= order.size(); i += 7) {
+            const uint64_t* words = &order[i];
+            Copy& copy = copies[words[0]].emplace_back(Copy{Copy::Kind(words[1]), {words[2], words[3], words[4]}});
+            if (copy.kind == Copy::READ || copy.kind == Copy::HOLD) {
+                const Buffer& source = *description.buffers.at(words[5]);
+                copy.source = source.handle;
+                if (source.plane) copy.image.emplace(*source.plane, VkImageLayout(words[6]), copy.region, staging_size);
+            } else {
+                copy.block = words[5];
+                copy.flags = words[6];
+            }
         }
         TRY(device_.copier.start(batch_.queue->family, staging_size));
 

@@ -1,0 +1,80 @@
+"""The device finds the chunks that changed. Whatever room it has for that, the trace holds each whole range."""
+
+import hashlib
+
+import pytest
+
+from apps import own
+from tracetool.capture import rounds, shadows, slots
+from tracetool.capture.size_limit import LimitedWriter
+from tracetool.devices.drivers import own_loader_environment
+from validation import validation_environment, validation_messages
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def moved(monkeypatch):
+    """The sizes of the chunks that reach the host."""
+    sizes, store = [], LimitedWriter.store_chunks
+
+    def counting(self, contents, *more):
+        sizes.extend(content.size for content in contents)
+        return store(self, contents, *more)
+
+    monkeypatch.setattr(LimitedWriter, "store_chunks", counting)
+    return sizes
+
+
+def capture(folder, scenario="small_changes", **options):
+    """Checks each range against NumPy's. Returns the run, and how many bytes its dispatches have bound."""
+    run = own.run(folder, f"arena.{scenario}", all=True, **{"careful": False, **options})
+    assert (run.result.exit_code, run.result.notes) == (0, ())
+    for dispatch, logged in zip(run.trace.dispatches, run.logged[scenario], strict=True):
+        ranges = dispatch.array(0, before=True), dispatch.array(1, before=True), dispatch.array(1)
+        assert b"".join(hashlib.sha256(each).digest() for each in ranges) == logged
+        for number, memory in enumerate(dispatch.memories):
+            padding = min(buffer.offset for buffer in dispatch.buffers if buffer.memory == number)
+            assert not memory.before.read_range(0, padding).any()
+    memories = [memory for dispatch in run.trace.dispatches for memory in dispatch.memories]
+    return run, sum(memory.size * (1 + bool(memory.after)) for memory in memories)
+
+
+def test_only_changes_reach_the_host_and_the_validation_layer_is_silent(tmp_path, moved):
+    run, bound = capture(tmp_path, environment=validation_environment(tmp_path) | own_loader_environment())
+    assert sum(moved) < bound / 3
+    assert validation_messages(run.printed) == [], run.printed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scenario", ["small_changes", "running_out_of_memory"])
+def test_on_a_gpu(tmp_path, gpu, moved, scenario):
+    _, bound = capture(tmp_path, scenario, lanes=gpu.info.subgroup_size, device=None, careful=None)
+    assert sum(moved) < bound
+
+
+def test_a_careful_capture_relies_on_no_shader(tmp_path, moved):
+    _, bound = capture(tmp_path, careful=True)
+    assert sum(moved) == bound
+
+
+def test_ranges_that_span_rounds(tmp_path, monkeypatch):
+    monkeypatch.setattr(slots, "SLOT_SIZE", MIB // 4)
+    monkeypatch.setattr(rounds, "BLOCK_SIZE", 3 * MIB)
+    capture(tmp_path)
+
+
+def test_the_application_needs_the_memory(tmp_path, moved):
+    _, bound = capture(tmp_path, "running_out_of_memory")
+    assert bound / 2 < sum(moved) < bound
+
+
+def test_the_device_has_room_for_only_some_ranges(tmp_path, monkeypatch, moved):
+    """Those that have pages lose them to others now and then."""
+    start_batch = shadows.Shadows.start_batch
+    monkeypatch.setattr(shadows.Shadows, "start_batch", lambda self, _: start_batch(self, 4))
+    monkeypatch.setattr(shadows, "PAGES_IN_A_BLOCK", 10)
+    monkeypatch.setattr(rounds, "PAGES_IN_A_BLOCK", 10)
+    monkeypatch.setattr(shadows, "_WORTH_RENEWING", 0.1)
+    _, bound = capture(tmp_path)
+    assert bound / 3 < sum(moved) < bound
