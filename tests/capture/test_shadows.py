@@ -5,9 +5,11 @@ import hashlib
 import pytest
 
 from apps import own
+from tracetool import Trace, open_trace
 from tracetool.capture import rounds, shadows, slots
 from tracetool.capture.size_limit import LimitedWriter
 from tracetool.devices.drivers import own_loader_environment
+from tracetool.trace.writer import write_trace
 from validation import validation_environment, validation_messages
 
 MIB = 1 << 20
@@ -56,6 +58,15 @@ def test_on_a_gpu(tmp_path, gpu, moved, scenario):
 def test_a_careful_capture_relies_on_no_shader(tmp_path, moved):
     _, bound = capture(tmp_path, careful=True)
     assert sum(moved) == bound
+
+
+def test_bytes_that_ranges_cut_differently_are_stored_once(tmp_path):
+    """The buffer has 6 MiB of noise, and the ranges have four grids."""
+    run, _ = capture(tmp_path, "other_grids")
+    assert run.result.size < 9 * MIB
+    write_trace(Trace(run.trace.dispatches[-1:]), tmp_path / "last")
+    [copied] = open_trace(tmp_path / "last").dispatches
+    assert hashlib.sha256(copied.array(1)).digest() == run.logged["other_grids"][-1][-32:]
 
 
 def test_ranges_that_span_rounds(tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ goes to the scratch block on the device instead, and further rounds fetch those 
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from tracetool.capture import protocol
@@ -15,7 +14,7 @@ from tracetool.capture.slots import Slots
 from tracetool.capture.snapshots import Chunk, HostActivity, Snapshot
 from tracetool.errors import UnsupportedError
 from tracetool.system.transport import SharedMemory
-from tracetool.trace.data import CHUNK_SIZE, Bytes, chunk_slices
+from tracetool.trace.data import CHUNK_SIZE, Bytes
 
 _COPY_ALIGNMENT = 64
 _FLAG_SIZE = 16
@@ -24,6 +23,9 @@ _FLAGS_SIZE = 2 * PAGES_IN_A_BLOCK * _FLAG_SIZE
 
 Exchange = Callable[[list[int], SharedMemory | None], protocol.Done]
 """Sends the layer an order, perhaps with the shared memory, and gives its answer."""
+
+_Receiver = Callable[[Bytes, slice], None]
+"""Is given a slot, and the place of some bytes that have arrived in it."""
 
 
 class RoundError(Exception):
@@ -39,16 +41,17 @@ class _Delivery(NamedTuple):
     """In the slot."""
     gaps: list[slice]
     """What no copy fills."""
-    receive: Callable[[Bytes], None]
+    receive: _Receiver
 
 
 class _Comparison(NamedTuple):
     snapshot: Snapshot
-    pages: range
+    region: Region
     start: int
-    """In the scratch block."""
+    """In the region."""
     size: int
-    padding: int
+    pages: range
+    held_at: int
 
 
 class Rounds:
@@ -58,7 +61,7 @@ class Rounds:
         self._shadows = Shadows(self.ask)
         self._copies: list[int] = []
         self._deliveries: list[_Delivery] = []
-        self._arrived: list[tuple[Chunk, Bytes]] = []
+        self._arrived: list[tuple[Chunk, slice]] = []
         self._comparisons: list[_Comparison] = []
         self._used = self._held = self._flag_count = self._flags_at = 0
         """Of the slot; of the scratch block; and the place in the slot that is kept for the flags."""
@@ -80,11 +83,12 @@ class Rounds:
         """Orders a copy of the region, as it is at `position`, into the trace."""
         snapshot = Snapshot(region.size)
 
-        def receive(content: Bytes) -> None:
-            for part in chunk_slices(content.size):
-                snapshot.chunks.append(chunk := Chunk())
-                self._arrived.append((chunk, content[part]))
-            snapshot.missing -= content.size
+        def receive(_: Bytes, place: slice) -> None:
+            for start in range(place.start, place.stop, CHUNK_SIZE):
+                chunk = Chunk(region.spans[0].allocation, region.start + len(snapshot.chunks) * CHUNK_SIZE)
+                snapshot.chunks.append(chunk)
+                self._arrived.append((chunk, slice(start, min(start + CHUNK_SIZE, place.stop))))
+            snapshot.missing -= place.stop - place.start
             snapshot.host_activity = self.host_activity
 
         if runs := self._shadows.pages_of(region):
@@ -96,10 +100,10 @@ class Rounds:
     def read_into(self, region: Region, out: Bytes) -> None:
         """Fetches the region at once, and keeps it out of the trace."""
 
-        def receive(content: Bytes) -> None:
+        def receive(slot: Bytes, place: slice) -> None:
             nonlocal out
-            out[: content.size] = content
-            out = out[content.size :]
+            out[: place.stop - place.start] = slot[place]
+            out = out[place.stop - place.start :]
 
         self._order(region, receive)
         self.run()
@@ -134,7 +138,7 @@ class Rounds:
     def _copy(self, kind: int, source: int, target: int, size: int, first: int = 0, second: int = 0) -> None:
         self._copies += (self.position, kind, source, target, size, first, second)
 
-    def _deliver(self, size: int, gaps: list[slice], receive: Callable[[Bytes], None]) -> None:
+    def _deliver(self, size: int, gaps: list[slice], receive: _Receiver) -> None:
         self._deliveries.append(_Delivery(slice(self._used, self._used + size), gaps, receive))
         self._used += size + -size % _COPY_ALIGNMENT
 
@@ -148,15 +152,14 @@ class Rounds:
             raise RoundError(result)
         self.finished = self.position
         for place, gaps, receive in deliveries:
-            content = slot[place]
             for gap in gaps:
-                content[gap] = 0
-            receive(content)
+                slot[place][gap] = 0
+            receive(slot, place)
         self.slots.store(self._arrived)
         self._arrived = []
         return slot
 
-    def _order(self, region: Region, receive: Callable[[Bytes], None]) -> None:
+    def _order(self, region: Region, receive: _Receiver) -> None:
         start = 0
         while start < region.size:
             room = self.slots.size - self._used
@@ -186,8 +189,7 @@ class Rounds:
                 block, page = divmod(pages.start, PAGES_IN_A_BLOCK)
                 flags = self._flag_count * _FLAG_SIZE
                 self._copy(protocol.COMPARE, self._held, page * CHUNK_SIZE, size, 1 + block, flags)
-                padding = 0 if start else region.spans[0].start - region.start
-                self._comparisons.append(_Comparison(snapshot, pages, self._held, size, padding))
+                self._comparisons.append(_Comparison(snapshot, region, start, size, pages, self._held))
                 self._held += size + -size % _COPY_ALIGNMENT
                 self._flag_count += len(pages)
                 start += size
@@ -224,13 +226,11 @@ class Rounds:
             each.snapshot.host_activity = host_activity
 
     def _fetch(self, comparison: _Comparison, offset: int) -> Chunk:
-        chunk, size = Chunk(), min(comparison.size - offset, CHUNK_SIZE)
+        first, size = comparison.region.spans[0], min(comparison.size - offset, CHUNK_SIZE)
+        chunk = Chunk(first.allocation, comparison.region.start + comparison.start + offset)
         if self.slots.size - self._used < size:
             self._run_round()
-        self._copy(protocol.FETCH, comparison.start + offset, self._used, size)
-        gaps = [slice(comparison.padding)] if comparison.padding and not offset else []
-        self._deliver(size, gaps, partial(self._receive, chunk))
+        self._copy(protocol.FETCH, comparison.held_at + offset, self._used, size)
+        gaps = [slice(first.start - chunk.start)] if chunk.start < first.start else []
+        self._deliver(size, gaps, lambda _, place: self._arrived.append((chunk, place)))
         return chunk
-
-    def _receive(self, chunk: Chunk, content: Bytes) -> None:
-        self._arrived.append((chunk, content))

@@ -6,8 +6,6 @@ assumed about who may have written a region, so a page that is out of date costs
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region
 from tracetool.capture.snapshots import Chunk
@@ -87,4 +85,4 @@ class Shadows:
 def _shader_words() -> list[int]:
     from tracetool.capture.compare_shader import compare_shader
 
-    return np.frombuffer(compare_shader(), "<u4").tolist()
+    return list(memoryview(compare_shader()).cast("I"))

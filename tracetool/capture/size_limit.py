@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tracetool.capture.overflow import Overflow
 from tracetool.capture.priorities import Budget, Priorities, what_was_left_out
 from tracetool.errors import TracetoolError
+from tracetool.trace.blobs import Cover
 from tracetool.trace.data import Bytes, Data, digest, for_chunks
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.model import Dispatch
@@ -44,9 +45,9 @@ class LimitedWriter:
     def count(self) -> int:
         return self._priorities.count
 
-    def store_chunks(self, contents: list[Bytes]) -> list[bytes]:
+    def store_chunks(self, contents: list[Bytes], covers: list[Cover | None]) -> list[bytes]:
         if self._has_room(sum(content.size for content in contents[1:])):
-            return self.trace.store_chunks(contents)
+            return self.trace.store_chunks(contents, covers)
         return [self._store_chunk(content) for content in contents]
 
     def join(self, digests: list[bytes], size: int) -> Data:

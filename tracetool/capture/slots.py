@@ -11,12 +11,14 @@ import numpy as np
 from tracetool.capture.size_limit import LimitedWriter
 from tracetool.capture.snapshots import Chunk
 from tracetool.system.transport import SharedMemory
+from tracetool.trace.blobs import Cover
 from tracetool.trace.data import CHUNK_SIZE, Bytes
 
 SLOT_SIZE = 16 << 20
 _JOB_SIZE, _JOB_CHUNKS = 2 << 20, 32
 """Chunks go to a thread together, since a hand-over costs as much as storing a small one."""
 _KEPT_SLOTS = 2
+_MOST_CUTS = 1 << 16
 
 
 class Slots:
@@ -30,6 +32,8 @@ class Slots:
         self._jobs: list[list[Future[None]]] = [[] for _ in range(count)]
         self._slot = self._warm = 0
         self._warmed: set[int] = set()
+        self._cuts: dict[tuple[int, int], tuple[int, list[Future[None]]]] = {}
+        """For each 256 KiB of an allocation: where the latest chunk that started in them did, and its round's jobs."""
         # One thread, since the kernel empties one range of a file at a time. Its jobs do not queue behind the storing.
         self._emptier = ThreadPoolExecutor(1, "empty")
 
@@ -41,15 +45,13 @@ class Slots:
         self._jobs[self._slot] = []
         return self._slot * self.size, self._slots[self._slot]
 
-    def store(self, arrived: list[tuple[Chunk, Bytes]]) -> None:
-        """The contents lie in the slot that was taken last."""
+    def store(self, arrived: list[tuple[Chunk, slice]]) -> None:
+        """With their places in the slot that was taken last."""
         first = size = 0
-        for end, (_, content) in enumerate(arrived, 1):
-            size += content.size
+        for end, (_, place) in enumerate(arrived, 1):
+            size += place.stop - place.start
             if size >= _JOB_SIZE or end - first == _JOB_CHUNKS or end == len(arrived):
-                self._jobs[self._slot].append(job := self._threads.submit(self._store, arrived[first:end]))
-                for chunk, _ in arrived[first:end]:
-                    chunk.job = job
+                self._submit(arrived[first:end])
                 first, size = end, 0
 
     def warm_up(self, size: int) -> None:
@@ -69,7 +71,35 @@ class Slots:
     def _is_free(self, slot: int) -> bool:
         return all(job.done() for job in reversed(self._jobs[slot]))
 
-    def _store(self, arrived: list[tuple[Chunk, Bytes]]) -> None:
-        digests = self._writer.store_chunks([content for _, content in arrived])
-        for (chunk, _), digest in zip(arrived, digests, strict=True):
-            chunk.digest = digest
+    def _submit(self, arrived: list[tuple[Chunk, slice]]) -> None:
+        slot, earlier = self._slots[self._slot], set[Future[None]]()
+        contents = [slot[place] for _, place in arrived]
+        covers = [self._cover(chunk, place, earlier) for chunk, place in arrived]
+
+        def store() -> None:
+            if earlier:
+                wait(earlier)
+            for (chunk, _), digest in zip(arrived, self._writer.store_chunks(contents, covers), strict=True):
+                chunk.digest = digest
+
+        self._jobs[self._slot].append(job := self._threads.submit(store))
+        for chunk, _ in arrived:
+            chunk.job = job
+
+    def _cover(self, chunk: Chunk, place: slice, jobs: set[Future[None]]) -> Cover | None:
+        """If these bytes of the allocation last came in a range that is cut elsewhere, they may be stored that way.
+
+        Adds to `jobs` those that store that range.
+        """
+        if place.stop - place.start < CHUNK_SIZE:
+            return None
+        if len(self._cuts) >= _MOST_CUTS:
+            self._cuts.clear()
+        key = chunk.allocation, chunk.start // CHUNK_SIZE
+        cut, storing = self._cuts.get(key, (chunk.start, []))
+        self._cuts[key] = chunk.start, self._jobs[self._slot]
+        offset = (chunk.start - cut) % CHUNK_SIZE
+        if not offset or not 0 <= (start := place.start - offset) <= self.size - 2 * CHUNK_SIZE:
+            return None
+        jobs.update(storing)
+        return Cover(self._slots[self._slot, start : start + 2 * CHUNK_SIZE], offset)

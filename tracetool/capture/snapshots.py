@@ -18,10 +18,12 @@ class HostActivity(NamedTuple):
 class Chunk:
     """One that is stored, or is about to be. Snapshots share it for as long as the device finds it unchanged."""
 
-    __slots__ = ("digest", "job")
+    __slots__ = ("allocation", "digest", "job", "start")
     job: Future[None]
 
-    def __init__(self) -> None:
+    def __init__(self, allocation: int, start: int) -> None:
+        self.allocation, self.start = allocation, start
+        """Where it was found first."""
         self.digest = b""
         """Set by `job`."""
 

@@ -3,9 +3,10 @@
 import re
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +39,9 @@ class Blob(Chunked):
         return [listed[start : start + DIGEST_SIZE] for start in range(0, len(listed), DIGEST_SIZE)]
 
     def frame(self, number: int) -> bytes:
-        return _read_frame(self.bundle, self.digests[number], CHUNK_SIZE)
+        name = self.digests[number]
+        frame = _read_frame(self.bundle, name, CHUNK_SIZE)
+        return frames.compress(_checked_chunk(self.bundle, name, CHUNK_SIZE)) if frames.Splice.of(frame) else frame
 
     def read(self) -> Bytes:
         if 0 < self.size <= CHUNK_SIZE:
@@ -70,12 +73,20 @@ def _read_frame(bundle: Bundle, name: bytes, size: int) -> bytes:
 def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = None, check: bool = True) -> Bytes:
     frame = _read_frame(bundle, name, size)
     try:
-        chunk = frames.decompress(frame, size, out)
+        splice = frames.Splice.of(frame)
+        chunk = _spliced(bundle, splice, size, out) if splice else frames.decompress(frame, size, out)
     except ValueError as error:
         raise TraceError(f"{FOLDER}/{name.hex()} {error}") from None
     if check and digest(chunk) != name:
         raise TraceError(f"{FOLDER}/{name.hex()} was altered: its content does not have the hash in its name")
     return chunk
+
+
+def _spliced(bundle: Bundle, splice: frames.Splice, size: int, out: Bytes | None) -> Bytes:
+    if size != CHUNK_SIZE or splice.offset >= size:
+        raise ValueError("is damaged")
+    first, second = (frames.decompress(_read_frame(bundle, name, size), size) for name in splice[:2])
+    return np.concatenate([first[splice.offset :], second[: splice.offset]], out=out)
 
 
 # One dispatch's output is usually the next one's input, and what a later one overwrites.
@@ -89,6 +100,13 @@ def _small_blob(bundle: Bundle, key: str, size: int) -> Bytes:
 @lru_cache(maxsize=64)
 def _is_packed(bundle: Bundle) -> bool:
     return bundle.has(packs.INDEX)
+
+
+class Cover(NamedTuple):
+    """Two chunks' worth of bytes that may be stored already, and the offset at which they hold a further chunk."""
+
+    content: Bytes
+    offset: int
 
 
 class BlobStore:
@@ -109,15 +127,34 @@ class BlobStore:
     def store_chunk(self, content: Bytes | bytes) -> bytes:
         return self.store_chunks([content])[0]
 
-    def store_chunks(self, contents: Sequence[Bytes | bytes]) -> list[bytes]:
+    def store_chunks(self, contents: Sequence[Bytes | bytes], covers: Sequence[Cover | None] = ()) -> list[bytes]:
         """Returns their digests. Threads that store several at a time wait less for each other."""
         names = [digest(content) for content in contents]
-        self._store(names, lambda number: frames.compress(contents[number]))
+        splices = {
+            n: self._splice(each) for n, each in enumerate(covers) if each and names[n] not in self._recent_chunks
+        }
+        self._store(names, lambda number: splices.get(number) or frames.compress(contents[number]))
         return names
 
     def frame_size(self, name: bytes) -> int | None:
-        """None if the chunk is not stored here."""
-        return self._packs.frame_size(name)
+        """What the chunk would take in another trace. None if it is not stored here."""
+        size = self._packs.frame_size(name)
+        return len(self.join([name], CHUNK_SIZE).frame(0)) if size == frames.SPLICE_SIZE else size
+
+    def _splice(self, cover: Cover) -> bytes | None:
+        names = []
+        for half in cover.content[CHUNK_SIZE:], cover.content[:CHUNK_SIZE]:
+            names.append(name := digest(half))
+            self._wait_for(name)
+            # A splice is made of no others, and gains nothing over tiny frames.
+            if (self._packs.frame_size(name) or 0) <= frames.SPLICE_SIZE:
+                return None
+        return frames.Splice(names[1], names[0], cover.offset).frame()
+
+    def _wait_for(self, name: bytes) -> None:
+        """The caller must hold no claim."""
+        with self._claims.get(name, nullcontext()):
+            pass
 
     def _store(self, names: Sequence[bytes], frame: Callable[[int], bytes]) -> None:
         wanted = {name: number for number, name in enumerate(names) if name not in self._recent_chunks}
@@ -125,7 +162,7 @@ class BlobStore:
             with (lock := threading.Lock()):
                 own = [name for name in wanted if self._claims.setdefault(name, lock) is lock]
                 try:
-                    self._packs.add({name: frame(wanted[name]) for name in own if self.frame_size(name) is None})
+                    self._packs.add({name: frame(wanted[name]) for name in own if self._packs.frame_size(name) is None})
                 finally:
                     for name in own:
                         del self._claims[name]
@@ -134,8 +171,7 @@ class BlobStore:
                 del wanted[name]
             # A second thread with the same chunk waits, so that no dispatch is added before its chunks are whole.
             for name in wanted:
-                with self._claims.get(name, lock):
-                    pass
+                self._wait_for(name)
 
     def close(self) -> None:
         self._packs.close()

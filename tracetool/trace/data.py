@@ -64,7 +64,7 @@ class Chunked(Data):
 
     @abstractmethod
     def frame(self, number: int) -> bytes:
-        """A chunk as it is stored, unchecked."""
+        """A chunk as any trace can store it, unchecked."""
 
     @abstractmethod
     def read_chunk_into(self, number: int, out: Bytes) -> None: ...

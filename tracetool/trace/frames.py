@@ -4,15 +4,19 @@ A whole chunk of floats is first split into four planes, one for each byte of a 
 of their own, and planes of noise or of zeros cost no time.
 """
 
+import struct
 import threading
+from typing import NamedTuple
 
 import numpy as np
 import zstandard
 
-from tracetool.trace.data import CHUNK_SIZE, Bytes
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes
 
 _PLANES = b"P"
 """Precedes the Zstandard frame of a chunk that was split."""
+_SPLICE = struct.Struct(f"<c{DIGEST_SIZE}s{DIGEST_SIZE}sI")
+SPLICE_SIZE = _SPLICE.size
 _SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)
 _WEIGHTS = 1 << _SHIFTS
 # Of the top bytes of 256 words, about 160 differ in noise such as quantized weights, and about 50 in 16-bit floats.
@@ -22,6 +26,21 @@ _FEW_VALUES = 100
 # Until it has freed a larger block, glibc maps the memory for each frame anew, and the page faults cost more than the
 # compression does. This one is never touched.
 bytes(16 * CHUNK_SIZE)
+
+
+class Splice(NamedTuple):
+    """In place of a frame: a whole chunk that starts at `offset` of one stored chunk, and goes on in another."""
+
+    first: bytes
+    second: bytes
+    offset: int
+
+    def frame(self) -> bytes:
+        return _SPLICE.pack(b"S", *self)
+
+    @staticmethod
+    def of(frame: bytes) -> "Splice | None":
+        return Splice(*_SPLICE.unpack(frame)[1:]) if len(frame) == SPLICE_SIZE and frame.startswith(b"S") else None
 
 
 class _Codecs(threading.local):

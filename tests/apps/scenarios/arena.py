@@ -66,8 +66,15 @@ class _Arena:
 
 def small_changes(gpu):
     arena = _Arena(gpu)
-    for _ in range(4):
+    for _ in range(3):
         arena.submit()
+
+
+def other_grids(gpu):
+    arena = _Arena(gpu)
+    for offset in (4096, 8192, 4096, 300 * KIB):
+        with gpu.running() as commands:
+            arena.poke(commands, ((0, 256), (offset, SIZE - offset)), 0)
 
 
 def running_out_of_memory(gpu):
