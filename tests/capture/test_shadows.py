@@ -61,12 +61,12 @@ def test_a_careful_capture_relies_on_no_shader(tmp_path, moved):
 
 
 def test_bytes_that_ranges_cut_differently_are_stored_once(tmp_path):
-    """The buffer has 6 MiB of noise, and the ranges have four grids."""
+    """The buffer has 6 MiB of noise, and the ranges have three grids."""
     run, _ = capture(tmp_path, "other_grids")
     assert run.result.size < 9 * MIB
     write_trace(Trace(run.trace.dispatches[-1:]), tmp_path / "last")
     [copied] = open_trace(tmp_path / "last").dispatches
-    assert hashlib.sha256(copied.array(1)).digest() == run.logged["other_grids"][-1][-32:]
+    assert hashlib.sha256(copied.array(0)).digest() == run.logged["other_grids"][-1][:32]
 
 
 def test_ranges_that_span_rounds(tmp_path, monkeypatch):

@@ -13,10 +13,10 @@ from validation import validation_environment, validation_messages
 SCENARIOS = pytest.mark.parametrize("scenario", own.scenarios_of("images"))
 
 
-def captured(tmp_path_factory, **options):
+def captured(tmp_path_factory, name="images", **options):
     folder = tmp_path_factory.mktemp("images")
     environment = validation_environment(folder, shader_accesses=True) | own_loader_environment()
-    return own.run(folder, "images", environment=environment, all=True, careful=False, **options)
+    return own.run(folder, name, environment=environment, all=True, careful=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,26 @@ def test_texels_outside_the_view_are_not_recorded(run):
     [dispatch] = run.dispatches("levels_of_one_layer")
     content = dispatch.bytes_of(dispatch.buffer(1), before=True)
     assert (content.size, content[21:24].any(), content[27]) == (21 + 2 * 3 + 2 * 1, False, 0)
+
+
+def test_unused_elements_are_copied_in_the_layout_that_they_have(run):
+    [dispatch] = run.dispatches("unused_elements_in_other_layouts")
+    used, *others = (dispatch.array(1, element=element) for element in range(5))
+    assert [each.tolist() for each in others] == [each.tolist() for each in (0 * used, 0 * used, used + 1, used + 2)]
+
+
+def test_a_layout_is_not_guessed(tmp_path_factory):
+    run = captured(tmp_path_factory, "uncopyable_images")
+    mixed, attached = (dispatch.unsupported for dispatch in run.trace.dispatches)
+    assert "in different layouts" in mixed and "a render pass" in attached
+    assert (run.result.exit_code, validation_messages(run.printed)) == (0, []), run.printed
+
+
+@pytest.mark.gpu
+def test_depth_is_not_copied_on_a_compute_queue(tmp_path_factory, gpu):
+    run = captured(tmp_path_factory, "uncopyable_images._depth_on_a_compute_queue", device=None)
+    assert "queue without graphics" in run.trace.dispatches[0].unsupported
+    assert (run.result.exit_code, validation_messages(run.printed)) == (0, []), run.printed
 
 
 def test_the_events_of_a_clear_and_a_copy(run):

@@ -125,13 +125,13 @@ class DescriptorReader:
         """None if its resource is gone, or is one that the shader cannot use."""
         if meaning.refusal:
             raise UnsupportedError(f"it uses {text(meaning.refusal)}")
-        id, offset, layout, is_array = meaning.plane, meaning.offset, meaning.layout, resource.count != 1
+        id, offset, is_array = meaning.plane, meaning.offset, resource.count != 1
+        actual = None
         if id:
             if (id, meaning.view) not in self._layouts:
                 return None
-            actual = self._layouts[id, meaning.view]
             # Equal bytes may have been made for several layouts, so a stated one proves no mistake.
-            layout = actual or layout
+            actual = self._layouts[id, meaning.view]
             if is_array and actual == 0:
                 return None
         elif offset:
@@ -143,7 +143,8 @@ class DescriptorReader:
         if is_array and id and meaning.view and not _fits(meaning.view, resource):
             return None
         slot = resource.set, resource.binding, element
-        return Descriptor(*slot, id, offset, meaning.size, b"", meaning.view, meaning.sampler, layout if id else 0)
+        texels = meaning.view, meaning.sampler, meaning.layout if meaning.plane else 0
+        return Descriptor(*slot, id, offset, meaning.size, b"", *texels, actual_layout=actual)
 
 
 def _fits(encoded_view: bytes, resource: ShaderBinding) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from tracetool.capture.protocol import Descriptor, ProtocolError, Row
+from tracetool.capture.protocol import SEVERAL_LAYOUTS, Descriptor, ProtocolError, Row
 from tracetool.devices.vulkan.image_features import FEATURE_BITS, format_features
 from tracetool.devices.vulkan.image_plan import FILTERS
 from tracetool.errors import UnsupportedError
@@ -19,6 +19,9 @@ from tracetool.trace.model import Buffer, Dispatch
 from tracetool.trace.texel_formats import texel_format
 
 _CUBIC = FILTERS["cubic"]
+_UNDEFINED, _GENERAL = 0, 1
+NOT_COPIED = -1
+"""In place of a layout, for an image that has no content."""
 
 
 class _View(Row, frozen=True):
@@ -59,6 +62,22 @@ def with_texels(buffer: Buffer, descriptor: Descriptor) -> Buffer:
         view = view_of(descriptor.view)
         buffer = replace(buffer, image=view, shape=view.shape)
     return buffer
+
+
+def with_layout(descriptor: Descriptor, *, is_in_array: bool) -> Descriptor:
+    """With the layout in which to copy its image. Raises UnsupportedError if that would be a guess.
+
+    A descriptor that the shader does not use may rightly state another layout than its image has, and a transition
+    from the wrong one can destroy the application's texels. The layout GENERAL is copied without a transition.
+    """
+    stated, actual = descriptor.layout, descriptor.actual_layout
+    if actual in (None, _UNDEFINED, SEVERAL_LAYOUTS) and stated == _GENERAL:
+        return descriptor
+    if actual == SEVERAL_LAYOUTS:
+        raise UnsupportedError("it uses an image view whose levels or layers are in different layouts")
+    if actual is None and is_in_array:
+        raise UnsupportedError("it uses an array with an image whose layout a render pass or an alias may have changed")
+    return msgspec.structs.replace(descriptor, layout=(stated if actual is None else actual) or NOT_COPIED)
 
 
 def with_misuse(dispatch: Dispatch, descriptors: Iterable[Descriptor]) -> Dispatch:

@@ -9,7 +9,7 @@ import msgspec
 
 from tracetool.capture import protocol
 from tracetool.capture.descriptor_memory import AddressSpace, DescriptorReader, Meanings
-from tracetool.capture.images import with_misuse, with_texels
+from tracetool.capture.images import with_layout, with_misuse, with_texels
 from tracetool.capture.pipelines import Pipeline
 from tracetool.capture.regions import Region, Span, bound_spans, buffers_in, merge
 from tracetool.capture.rounds import Rounds
@@ -74,6 +74,15 @@ class Layouts:
         """Adds push constants, buffers and memories. Raises UnsupportedError if they cannot be recorded."""
         assert bare.kernel
         reflection = bare.kernel.reflection
+        if reflection.has_images:
+            arrays = {(each.set, each.binding) for each in reflection.resources if each.count != 1}
+            descriptors = [
+                with_layout(each, is_in_array=(each.set, each.binding) in arrays)
+                if each.layout or each.actual_layout is not None
+                else each
+                for each in call.descriptors
+            ]
+            call = msgspec.structs.replace(call, descriptors=descriptors)
         size = reflection.push_constant_size
         constants = call.push_constants[:size].ljust(size, b"\0")
         pushed = _pushed_ranges(call.word_states, size)

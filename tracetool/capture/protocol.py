@@ -25,6 +25,7 @@ FINISH, FINISH_AND_STOP, ROUND, CONVERT, GROW = range(5)
 # From there COMPARE goes to a shadow, and FETCH to the shared memory. CLEAR zeroes a part of the scratch block.
 NOTHING, READ, HOLD, COMPARE, FETCH, CLEAR = range(6)
 
+SEVERAL_LAYOUTS = 0x7FFFFFFF
 OUT_OF_MEMORY, DEVICE_LOST = (-1, -2), -4
 
 
@@ -148,8 +149,10 @@ class Descriptor(Row, frozen=True):
     sampler: bytes = b""
     """Both are encoded, for images.py."""
     layout: int = 0
-    """The one that the image is in."""
+    """The one that the descriptor states, until `images.with_layout` gives the one in which to copy the image."""
     has_wrong_layout: bool = False
+    actual_layout: int | None = None
+    """None if the layer cannot know it, and SEVERAL_LAYOUTS if it differs within the view."""
 
 
 class Place(Row, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tracetool.capture.images import view_of, with_texels
+from tracetool.capture.images import NOT_COPIED, view_of, with_texels
 from tracetool.capture.protocol import Descriptor, LiveBuffer, text
 from tracetool.errors import UnsupportedError
 from tracetool.lazy_dataclass import dataclass
@@ -33,6 +33,8 @@ class Span(NamedTuple):
 
     def parts(self) -> "list[Span]":
         """Without the texels between a view's levels that are not its own, and so may be in any layout."""
+        if self.descriptor and self.descriptor.layout == NOT_COPIED:
+            return []
         view = view_of(self.descriptor.view) if self.descriptor and self.descriptor.layout else None
         if not view or view.levels == 1 or view.layers == view.image.layers:
             return [self]

@@ -74,7 +74,7 @@ def other_grids(gpu):
     arena = _Arena(gpu)
     for offset in (4096, 8192, 4096, 300 * KIB):
         with gpu.running() as commands:
-            arena.poke(commands, ((0, 256), (offset, SIZE - offset)), 0)
+            arena.poke(commands, ((offset, SIZE - offset), (0, 256)), 0)
 
 
 def running_out_of_memory(gpu):

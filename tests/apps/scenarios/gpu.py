@@ -130,17 +130,18 @@ class Gpu:
         *("KHR_maintenance5", "KHR_maintenance6", "EXT_descriptor_buffer", "EXT_robustness2"),
     )
     allocation_flags = vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+    family = 0
 
     def __init__(
-        self, tile, lanes, log=lambda values: None, *, instance=None, robust=False, extensions=(), features=()
+        self, tile, lanes, log=lambda values: None, *, instance=None, robust=False, extensions=(), features=(), family=0
     ):
         """`log` is given each output that a scenario expects the capture to hold."""
-        self.tile, self.lanes, self.log = tile, lanes, log
+        self.tile, self.lanes, self.log, self.family = tile, lanes, log, family
         self.instance = instance or create_instance()
         self.physical = vk.vkEnumeratePhysicalDevices(self.instance)[0]
         self.rng = np.random.default_rng(0)
         # Family 0 can do everything, on all drivers that the tests run on.
-        count = min(vk.keep(vk.vkGetPhysicalDeviceQueueFamilyProperties(self.physical))[0].queueCount, 2)
+        count = min(vk.keep(vk.vkGetPhysicalDeviceQueueFamilyProperties(self.physical))[family].queueCount, 2)
         self.features = all_features(self.physical, robust, features)
         self.create_device(self.features, extensions, count)
         self.usual_kernel = cache(self.kernel)
@@ -149,11 +150,15 @@ class Gpu:
         """With these extensions beyond the usual ones, and `count` queues."""
         info = vk.VkDeviceCreateInfo(
             pNext=features,
-            pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueCount=count, pQueuePriorities=[1.0] * count)],
+            pQueueCreateInfos=[
+                vk.VkDeviceQueueCreateInfo(
+                    queueFamilyIndex=self.family, queueCount=count, pQueuePriorities=[1.0] * count
+                )
+            ],
             ppEnabledExtensionNames=[f"VK_{name}" for name in (*self.EXTENSIONS, *extensions)],
         )
         self.device = vk.vkCreateDevice(self.physical, info, None)
-        self.queues = [vk.vkGetDeviceQueue(self.device, 0, index) for index in range(count)]
+        self.queues = [vk.vkGetDeviceQueue(self.device, self.family, index) for index in range(count)]
         self.queue = self.queues[0]
         self.pool = self.command_pool()
 
@@ -286,7 +291,9 @@ class Gpu:
         return Job(kernel, bound, values, buffers)
 
     def command_pool(self):
-        info = vk.VkCommandPoolCreateInfo(flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT)
+        info = vk.VkCommandPoolCreateInfo(
+            flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=self.family
+        )
         return vk.vkCreateCommandPool(self.device, info, None)
 
     @contextmanager

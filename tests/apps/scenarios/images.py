@@ -1,5 +1,7 @@
 """Images, samplers and texel buffers. Only a capture of all dispatches records these."""
 
+from dataclasses import replace
+
 import numpy as np
 from gpu import STORAGE, dispatch, vk
 from pictures import (
@@ -35,6 +37,14 @@ def _fetch(gpu, declarations, expression, expected, *bindings, **options):
     with gpu.running() as commands:
         dispatch(commands, kernel, bound, groups=groups)
     gpu.check(result, expected)
+
+
+def _fetch_from_the_first(gpu, texels, *images):
+    """Of an array whose descriptors all state the read-only layout."""
+    binding = COMBINED, *(replace(each, layout=READ_ONLY).info(sampler=sampler(gpu)) for each in images)
+    declaration = f"layout(binding = 1) uniform sampler2D t[{len(images)}];"
+    first, flags = "texelFetch(t[gl_WorkGroupID.z], P.xy, 0).r", vk.VK_DESCRIPTOR_BINDING_PARTIALLY_BOUND_BIT
+    _fetch(gpu, declaration, first, texels[..., 0], binding, binding_flags=flags)
 
 
 def storage_image_in_place(gpu):
@@ -172,3 +182,16 @@ def depth_beside_stencil(gpu):
         image.change(commands, READ_ONLY, aspect=both)
     binding = COMBINED, image.info(sampler=sampler(gpu), aspect=vk.VK_IMAGE_ASPECT_DEPTH_BIT)
     _fetch(gpu, "layout(binding = 1) uniform sampler2D t;", "texelFetch(t, P.xy, 0).r", depth[0, ..., 0], binding)
+
+
+def unused_elements_in_other_layouts(gpu):
+    """Two images have no layout yet, and two are being written."""
+    texels, attached = _numbers(gpu, 2, 4, 1, type="f4"), SAMPLED | vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
+    images = [
+        filled(gpu, "R32_SFLOAT", texels, attached),
+        picture(gpu, "R32_SFLOAT", (4, 2), SAMPLED),
+        picture(gpu, "R32_SFLOAT", (4, 2), attached),
+        filled(gpu, "R32_SFLOAT", texels + 1, layout=WRITABLE),
+        filled(gpu, "R32_SFLOAT", texels + 2, attached, vk.VK_IMAGE_LAYOUT_COLOR_ATTACHMENT_OPTIMAL),
+    ]
+    _fetch_from_the_first(gpu, texels, *images)

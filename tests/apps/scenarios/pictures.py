@@ -93,7 +93,7 @@ def sampler(gpu, **members):
     return vk.vkCreateSampler(gpu.device, vk.VkSamplerCreateInfo(**{"maxLod": 16.0, **members}), None)
 
 
-def kernel_and_set(gpu, source, *bindings, immutable=None):
+def kernel_and_set(gpu, source, *bindings, immutable=None, binding_flags=0):
     """Each binding is a type and its descriptors. All samplers are `immutable`, if that is given."""
     declared = [
         vk.VkDescriptorSetLayoutBinding(
@@ -105,7 +105,9 @@ def kernel_and_set(gpu, source, *bindings, immutable=None):
         )
         for number, (type, *infos) in enumerate(bindings)
     ]
-    layout = vk.vkCreateDescriptorSetLayout(gpu.device, vk.VkDescriptorSetLayoutCreateInfo(pBindings=declared), None)
+    more = vk.VkDescriptorSetLayoutBindingFlagsCreateInfo(pBindingFlags=[binding_flags] * len(declared))
+    info = vk.VkDescriptorSetLayoutCreateInfo(pNext=more, pBindings=declared)
+    layout = vk.vkCreateDescriptorSetLayout(gpu.device, info, None)
     sizes = [vk.VkDescriptorPoolSize(type=type, descriptorCount=8) for type, *_ in bindings]
     pool = vk.vkCreateDescriptorPool(gpu.device, vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), None)
     allocation = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[layout])

@@ -74,7 +74,10 @@ private:
             for (const Range& range : ranges_of(plane, barrier.subresourceRange)) {
                 add(masks, range, discards ? "discards" : changes ? "keeps" : nullptr);
             }
-            if (barrier.oldLayout == barrier.newLayout) continue;
+            // Equal layouts mean something only when the image changes hands, perhaps from another API.
+            const bool stays = barrier.srcQueueFamilyIndex == barrier.dstQueueFamilyIndex ||
+                               barrier.newLayout == VK_IMAGE_LAYOUT_UNDEFINED;
+            if (barrier.oldLayout == barrier.newLayout && (stays || plane->plane->is_plain)) continue;
             recording_->change_layout(
                 {plane->plane, plane->plane->resolved(barrier.subresourceRange), barrier.newLayout});
             if (discards) recording_->transfer(nullptr, plane);
@@ -168,6 +171,7 @@ VkMemoryBarrier2 subpass_masks(const VkSubpassDependency2& given) {
 // Dependencies between subpasses count from the start of the pass, since the trace has no details of its draws.
 template <typename Info>
 void note_render_pass(Device& device, VkRenderPass pass, const Info& info) {
+    device.has_render_passes = true;
     Dependencies start(device), end(device);
     for (const auto& each : Span(info.pDependencies, info.dependencyCount)) {
         (each.dstSubpass == VK_SUBPASS_EXTERNAL ? end : start).add(subpass_masks(each));

@@ -11,6 +11,10 @@ bool is_read_only(VkImageLayout layout) {
            layout != VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL && layout != VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL;
 }
 
+Message known(std::optional<VkImageLayout> layout) {
+    return layout ? Message().number(uint32_t(*layout)) : Message().nothing();
+}
+
 }  // namespace
 
 Description::Description(Device& device, const Batch& batch) : device_(device) {
@@ -30,7 +34,7 @@ Description::Description(Device& device, const Batch& batch) : device_(device) {
         }
     }
     message.list(buffers.size());
-    for (const auto& [id, buffer] : buffers) add_buffer(*buffer);
+    for (const auto& [id, buffer] : buffers) add_buffer(*buffer, batch);
     add_host_writes();
     message.number(device.shadows.most_blocks());
 }
@@ -56,12 +60,18 @@ uint64_t Description::mention(const std::shared_ptr<Buffer>& buffer) {
     return buffer->id;
 }
 
-void Description::add_buffer(const Buffer& buffer) {
+void Description::add_buffer(const Buffer& buffer, const Batch& batch) {
     const Allocation* allocation = buffer.allocation.get();
     const bool is_volatile = !allocation || allocation->volatile_bytes().size();
     message.list(9).number(buffer.id).number(allocation ? allocation->id : 0).number(buffer.offset).number(buffer.size);
     message.number(buffer.is_alive() ? buffer.address : 0);
-    message.number(is_volatile ? 0 : allocation->times_mapped + 1).bytes(buffer.refusal);
+    message.number(is_volatile ? 0 : allocation->times_mapped + 1);
+    // VUID-vkCmdCopyImageToBuffer-commandBuffer-10216
+    const bool is_out_of_reach =
+        buffer.plane && buffer.plane->format.aspect & (VK_IMAGE_ASPECT_DEPTH_BIT | VK_IMAGE_ASPECT_STENCIL_BIT) &&
+        !(device_.families.at(batch.queue->family).queueFlags & VK_QUEUE_GRAPHICS_BIT);
+    message.bytes(is_out_of_reach ? "a depth or stencil image on a queue without graphics, which cannot copy it"
+                                  : buffer.refusal);
     message.flag(allocation && buffer.extent().within(allocation->mapped).size());
     message.flag(allocation && allocation->is_external);
 }
@@ -176,9 +186,8 @@ void Description::add_descriptor_memory(const ComputeState& state) {
     }
     message.list(views.size());
     for (const auto& [key, view] : views) {
-        const std::optional<VkImageLayout> layout = view->range.buffer->plane->layout_of(view->part);
         message.list(3).number(mention(view->range.buffer)).bytes(view->description);
-        message.append(layout ? Message().number(uint32_t(*layout)) : Message().nothing());
+        message.append(known(view->range.buffer->plane->layout_of(view->part, device_.has_render_passes)));
     }
 }
 
@@ -186,15 +195,15 @@ void Description::add_descriptors(const ComputeState& state) {
     Message entries;
     size_t count = 0;
     auto add = [&](uint32_t set, Slot slot, const Descriptor& given, std::string_view content = "") {
-        entries.list(11).number(set).number(slot.first).number(slot.second);
+        entries.list(12).number(set).number(slot.first).number(slot.second);
         entries.number(mention(given.buffer)).number(given.offset).number(given.size).bytes(content);
         entries.bytes(given.view ? given.view->description : "").bytes(given.sampler ? *given.sampler : "");
         const Plane* plane = given.buffer ? given.buffer->plane.get() : nullptr;
-        // One that the shader does not use may rightly state another layout than its image has.
-        const VkImageLayout stated = plane ? given.layout : VK_IMAGE_LAYOUT_UNDEFINED;
-        const VkImageLayout actual = plane ? plane->layout_of(given.view->part).value_or(stated) : stated;
-        entries.number(uint32_t(actual == VK_IMAGE_LAYOUT_UNDEFINED ? stated : actual));
-        entries.flag(actual != stated && !(is_read_only(actual) && is_read_only(stated)));
+        const auto actual = plane ? plane->layout_of(given.view->part, device_.has_render_passes) : std::nullopt;
+        const bool differs =
+            actual && plane->is_plain && *actual != given.layout && *actual != VK_IMAGE_LAYOUT_MAX_ENUM;
+        entries.number(plane ? uint32_t(given.layout) : 0);
+        entries.flag(differs && !(is_read_only(*actual) && is_read_only(given.layout))).append(known(actual));
         count++;
     };
     for (const auto& [used, is_written] : state.pipeline->use.writes_binding) {

@@ -21,7 +21,7 @@ private:
     void add_call(const Call& call, const Batch& batch, const Message& if_unrecorded);
     void add_descriptors(const ComputeState& state);
     void add_descriptor_memory(const ComputeState& state);
-    void add_buffer(const Buffer& buffer);
+    void add_buffer(const Buffer& buffer, const Batch& batch);
     uint64_t mention(const std::shared_ptr<Buffer>& buffer);
     void add_host_writes();
     static Reach reach_of(const Call& call);

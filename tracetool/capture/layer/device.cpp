@@ -9,6 +9,10 @@ void Device::introduce(const Instance& instance, VkPhysicalDevice physical, cons
         query(physical, format, &properties);
         return properties;
     };
+    uint32_t count = 0;
+    instance.get_families(physical, &count, nullptr);
+    families.resize(count);
+    instance.get_families(physical, &count, families.data());
     shadows.set_up(info);
     descriptor_memory.query_sizes(instance, physical, info);
     auto* group =

@@ -20,6 +20,7 @@ struct Instance {
     PFN_vkGetPhysicalDeviceProperties2 get_properties2;  // null if the instance lacks it
     PFN_vkGetPhysicalDeviceMemoryProperties get_memory_properties;
     PFN_vkGetPhysicalDeviceFormatProperties get_format_properties;
+    PFN_vkGetPhysicalDeviceQueueFamilyProperties get_families;
     PFN_vkEnumerateDeviceExtensionProperties get_extensions;
     PFN_vkEnumeratePhysicalDevices get_devices;
     PFN_vkGetPhysicalDeviceFeatures get_features;
@@ -53,10 +54,12 @@ struct Device {
     const Functions next;
     const PFN_vkGetDeviceProcAddr find;
     VkPhysicalDeviceMemoryProperties memory_properties{};
+    std::vector<VkQueueFamilyProperties> families;
     std::function<VkFormatProperties(VkFormat)> format_properties;
     Link link;
     std::atomic<bool> has_stopped{false};  // the collector wants no more
     std::atomic<uint64_t> times_mapped{0};
+    std::atomic<bool> has_render_passes{false};  // which change layouts without a barrier
 
     // Locks are taken in this order: the scheduler's, `copying`, Link::asking, a queue's, `state`, a table's.
     std::mutex copying;  // held while buffers are copied, so that none is destroyed meanwhile

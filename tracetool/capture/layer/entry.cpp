@@ -50,6 +50,7 @@ VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCall
     load(instance->get_properties, *instance, "vkGetPhysicalDeviceProperties");
     load(instance->get_memory_properties, *instance, "vkGetPhysicalDeviceMemoryProperties");
     load(instance->get_format_properties, *instance, "vkGetPhysicalDeviceFormatProperties");
+    load(instance->get_families, *instance, "vkGetPhysicalDeviceQueueFamilyProperties");
     load(instance->get_extensions, *instance, "vkEnumerateDeviceExtensionProperties");
     load(instance->get_devices, *instance, "vkEnumeratePhysicalDevices");
     load(instance->get_features, *instance, "vkGetPhysicalDeviceFeatures");

@@ -31,18 +31,19 @@ VkImageSubresourceRange Plane::resolved(VkImageSubresourceRange part) const {
 }
 
 void Plane::set_layout(const VkImageSubresourceRange& part, VkImageLayout layout) {
-    for (uint32_t level = 0; level < part.levelCount && !layouts.empty(); level++) {
+    for (uint32_t level = 0; level < part.levelCount; level++) {
         std::fill_n(&layouts[(part.baseMipLevel + level) * layers + part.baseArrayLayer], part.layerCount, layout);
     }
 }
 
-std::optional<VkImageLayout> Plane::layout_of(const VkImageSubresourceRange& part) const {
-    if (layouts.empty()) return {};
+std::optional<VkImageLayout> Plane::layout_of(const VkImageSubresourceRange& part, bool after_render_passes) const {
+    if (hides_layouts || (is_attachment && after_render_passes)) return {};
     const VkImageLayout first = layouts[part.baseMipLevel * layers + part.baseArrayLayer];
     for (uint32_t level = 0; level < part.levelCount; level++) {
         const VkImageLayout* row = &layouts[(part.baseMipLevel + level) * layers + part.baseArrayLayer];
-        if (uint32_t(std::count(row, row + part.layerCount, first)) != part.layerCount) return {};
+        if (uint32_t(std::count(row, row + part.layerCount, first)) != part.layerCount) return VK_IMAGE_LAYOUT_MAX_ENUM;
     }
+    if (is_external && first == VK_IMAGE_LAYOUT_UNDEFINED) return {};
     return first;
 }
 
@@ -64,7 +65,8 @@ std::vector<Range> ranges_of(const std::shared_ptr<Buffer>& plane, const VkImage
 ImageRead::ImageRead(const Plane& plane, VkImageLayout layout, const VkBufferCopy& bytes, VkDeviceSize& buffer_size)
     : image_(plane.image), layout_(layout) {
     const bool has_own_layout =
-        layout == VK_IMAGE_LAYOUT_DEPTH_READ_ONLY_OPTIMAL || layout == VK_IMAGE_LAYOUT_STENCIL_READ_ONLY_OPTIMAL;
+        layout == VK_IMAGE_LAYOUT_DEPTH_READ_ONLY_OPTIMAL || layout == VK_IMAGE_LAYOUT_STENCIL_READ_ONLY_OPTIMAL ||
+        layout == VK_IMAGE_LAYOUT_DEPTH_ATTACHMENT_OPTIMAL || layout == VK_IMAGE_LAYOUT_STENCIL_ATTACHMENT_OPTIMAL;
     const VkImageAspectFlags aspects = has_own_layout ? plane.format.aspect : plane.barrier_aspects;
     const bool is_readable = layout == VK_IMAGE_LAYOUT_GENERAL || layout == VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL;
     if (!is_readable) layout_ = VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL;

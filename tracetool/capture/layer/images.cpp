@@ -64,8 +64,6 @@ VkResult CreateImage(VkDevice handle, const VkImageCreateInfo* given, const VkAl
     image->tiling = info.tiling;
     image->is_host_written = usage & VK_IMAGE_USAGE_HOST_TRANSFER_BIT;
     image->is_attachment = usage & ~VkFlags64(SHADER_USAGE | TRANSFER_USAGE | VK_IMAGE_USAGE_HOST_TRANSFER_BIT);
-    const bool follows_layouts = !image->is_attachment && !image->is_host_written && !info.pNext &&
-                                 !(info.flags & (VK_IMAGE_CREATE_ALIAS_BIT | VK_IMAGE_CREATE_2D_ARRAY_COMPATIBLE_BIT));
     const std::vector<PlaneFormat> formats = planes_of(info.format);
     for (const PlaneFormat& format : formats) {
         VkImageAspectFlags together = formats.front().aspect | formats.back().aspect;
@@ -77,7 +75,12 @@ VkResult CreateImage(VkDevice handle, const VkImageCreateInfo* given, const VkAl
         auto buffer = image->planes.emplace_back(std::make_shared<Buffer>());
         buffer->plane = std::make_shared<Plane>(
             Plane{*created, format, together, info.imageType, extent, info.mipLevels, info.arrayLayers});
-        if (follows_layouts) buffer->plane->layouts.resize(info.mipLevels * info.arrayLayers);
+        Plane& plane = *buffer->plane;
+        plane.layouts.resize(info.mipLevels * info.arrayLayers);
+        plane.is_attachment = image->is_attachment;
+        plane.hides_layouts = info.flags & VK_IMAGE_CREATE_2D_ARRAY_COMPATIBLE_BIT;
+        plane.is_plain = !image->is_attachment && !image->is_host_written && !info.pNext &&
+                         !(info.flags & VK_IMAGE_CREATE_ALIAS_BIT);
         buffer->size = buffer->plane->offset_of(info.mipLevels);
         buffer->refusal = refusal_of(info, format.aspect);
     }
@@ -122,6 +125,7 @@ void note_image_memory(Device& device, VkImage handle, VkDeviceMemory memory, Vk
     if (alias == image) alias = nullptr;
     for (const auto& plane : alias ? alias->planes_with(VK_IMAGE_ASPECT_COLOR_BIT) : Image().planes) {
         plane->allocation->has_unseen_writes = true;
+        plane->plane->hides_layouts |= !plane->plane->is_plain;
     }
     for (const auto& plane : image->planes) {
         if (plane->allocation) continue;  // each plane of a disjoint image is bound by itself
@@ -129,6 +133,8 @@ void note_image_memory(Device& device, VkImage handle, VkDeviceMemory memory, Vk
         own.size = plane->size;
         own.backing = backing;
         own.is_external = backing->is_external || image->tiling == VK_IMAGE_TILING_LINEAR;
+        plane->plane->is_external = backing->is_external;
+        plane->plane->hides_layouts |= alias && !plane->plane->is_plain;
         own.has_unseen_writes = alias || image->is_attachment || image->is_host_written;
         Message allocate("Allocate", 5), bind("BindResource", 5);
         allocate.object(Kind::ALLOCATION, own.id).number(own.size).flag(false).flag(false);
@@ -158,6 +164,20 @@ VkResult BindImageMemory2(VkDevice handle, uint32_t count, const VkBindImageMemo
     return result;
 }
 HOOK(BindImageMemory2);
+
+VkResult TransitionImageLayout(VkDevice handle, uint32_t count, const VkHostImageLayoutTransitionInfo* infos) {
+    Device& device = Device::of(handle);
+    TRY(device.next.TransitionImageLayout(handle, count, infos));
+    Lock lock(device.state);
+    for (const auto& info : Span(infos, count)) {
+        auto image = device.images.find(info.image);
+        for (const auto& each : image ? image->planes_with(info.subresourceRange.aspectMask) : Image().planes) {
+            each->plane->set_layout(each->plane->resolved(info.subresourceRange), info.newLayout);
+        }
+    }
+    return VK_SUCCESS;
+}
+HOOK(TransitionImageLayout);
 
 View refused_view(const char* refusal) {
     auto buffer = std::make_shared<Buffer>();

@@ -23,8 +23,11 @@ struct Plane {
     VkExtent3D extent;
     uint32_t levels;
     uint32_t layers;
-    // As of the latest batch, by level and layer. Empty if more than barriers may change them.
-    std::vector<VkImageLayout> layouts;
+    std::vector<VkImageLayout> layouts;  // as of the latest batch, by level and layer
+    bool is_plain = false;               // only barriers change those, so a descriptor can be held to them
+    bool is_attachment = false;
+    bool is_external = false;
+    bool hides_layouts = false;  // an alias may change them, or a barrier those of single slices
 
     VkExtent3D extent_of(uint32_t level) const;
     VkDeviceSize row_size(uint32_t level) const;
@@ -34,8 +37,8 @@ struct Plane {
     VkImageSubresourceRange resolved(VkImageSubresourceRange part) const;
 
     void set_layout(const VkImageSubresourceRange& part, VkImageLayout layout);
-    // Without a value if it is not known, or is not the same all over.
-    std::optional<VkImageLayout> layout_of(const VkImageSubresourceRange& part) const;
+    // Without a value if it is not known. VK_IMAGE_LAYOUT_MAX_ENUM if it is not the same all over.
+    std::optional<VkImageLayout> layout_of(const VkImageSubresourceRange& part, bool after_render_passes) const;
 };
 
 struct Image {
