@@ -40,7 +40,7 @@ def test_the_layer_is_clean(tmp_path, sanitizer):
         "LD_PRELOAD": runtime,
         variable: f"{settings}:log_path={tmp_path}/report:suppressions={tmp_path}/known",
     }
-    commands = [own.command(*own.GROUPS, "refused", "images"), real.command("ncnn-gemm", tmp_path)]
+    commands = [own.command(*own.GROUPS, "refused", "images", "arena"), real.command("ncnn-gemm", tmp_path)]
     for number, command in enumerate(commands):
         options = CaptureOptions(all=True, careful=False)
         result = capture(

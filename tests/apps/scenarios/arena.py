@@ -84,7 +84,9 @@ def running_out_of_memory(gpu):
     give_none = ffi.callback("PFN_vkAllocationFunction", lambda *_: ffi.NULL)
     callbacks = ffi.new("VkAllocationCallbacks*", {"pfnAllocation": give_none})
     on_a_cpu = vk.vkGetPhysicalDeviceProperties(gpu.physical).deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+    types = vk.keep(vk.vkGetPhysicalDeviceMemoryProperties(gpu.physical)).memoryTypes
+    local = next(n for n in range(32) if types[n].propertyFlags & vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
     with np.testing.assert_raises((vulkan.VkErrorOutOfHostMemory, vulkan.VkErrorOutOfDeviceMemory)):
-        info = vk.VkMemoryAllocateInfo(allocationSize=1 << 40)
+        info = vk.VkMemoryAllocateInfo(allocationSize=1 << 40, memoryTypeIndex=local)
         vk.vkAllocateMemory(gpu.device, info, callbacks if on_a_cpu else None)
     arena.submit()

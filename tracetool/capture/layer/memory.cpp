@@ -153,7 +153,9 @@ VkResult AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo* info, const
                         VkDeviceMemory* memory) {
     Device& device = Device::of(handle);
     VkResult result = device.next.AllocateMemory(handle, info, allocator, memory);
-    if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY) {
+    const VkMemoryType& type = device.memory_properties.memoryTypes[info->memoryTypeIndex];
+    const bool is_out_of_memory = result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY;
+    if (is_out_of_memory && type.heapIndex == device.shadows.heap()) {
         // The application comes first.
         Lock copying(device.copying);
         if (device.shadows.give_up()) result = device.next.AllocateMemory(handle, info, allocator, memory);
@@ -162,7 +164,7 @@ VkResult AllocateMemory(VkDevice handle, const VkMemoryAllocateInfo* info, const
     auto allocation = std::make_shared<Allocation>();
     allocation->size = info->allocationSize;
     allocation->is_external = may_be_external(*info);
-    const VkMemoryPropertyFlags flags = device.memory_properties.memoryTypes[info->memoryTypeIndex].propertyFlags;
+    const VkMemoryPropertyFlags flags = type.propertyFlags;
     Message event("Allocate", 5);
     event.object(Kind::ALLOCATION, allocation->id).number(allocation->size);
     event.flag(flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT).flag(flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT);

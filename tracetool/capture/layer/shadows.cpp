@@ -21,8 +21,8 @@ void Shadows::set_up(const VkDeviceCreateInfo& info) {
     }
     families_.assign(families.begin(), families.end());
     const VkPhysicalDeviceMemoryProperties& memory = device_.memory_properties;
-    const uint32_t type = device_.memory_type(~0u, {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT});
-    most_blocks_ = memory.memoryHeaps[memory.memoryTypes[type].heapIndex].size / SHARE / BLOCK_SIZE;
+    heap_ = memory.memoryTypes[device_.memory_type(~0u, {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT})].heapIndex;
+    most_blocks_ = memory.memoryHeaps[heap_].size / SHARE / BLOCK_SIZE;
 }
 
 VkResult Shadows::create_pipeline(const std::vector<uint32_t>& code) {

@@ -5,12 +5,13 @@
 
 struct Device;
 
-// Used under Device::copying, but for `most_blocks`.
+// Used under Device::copying, but for `heap` and `most_blocks`.
 class Shadows {
 public:
     explicit Shadows(Device& device) : device_(device) {}
 
     void set_up(const VkDeviceCreateInfo& info);
+    uint32_t heap() const { return heap_; }
     // 0 once they have been given up.
     uint64_t most_blocks() const { return most_blocks_; }
     // Adds a block. The order is: GROW, and the words of the shader.
@@ -32,6 +33,7 @@ private:
     VkResult create_pipeline(const std::vector<uint32_t>& code);
 
     Device& device_;
+    uint32_t heap_ = 0;
     std::atomic<uint64_t> most_blocks_{0};
     std::vector<uint32_t> families_;
     std::vector<Block> blocks_;
