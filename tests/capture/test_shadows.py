@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from apps import own
-from tracetool import Trace, open_trace
+from tracetool import Trace, open_trace, system
 from tracetool.capture import rounds, shadows, slots
 from tracetool.capture.size_limit import LimitedWriter
 from tracetool.devices.drivers import own_loader_environment
@@ -67,6 +67,11 @@ def test_bytes_that_ranges_cut_differently_are_stored_once(tmp_path):
     write_trace(Trace(run.trace.dispatches[-1:]), tmp_path / "last")
     [copied] = open_trace(tmp_path / "last").dispatches
     assert hashlib.sha256(copied.array(0)).digest() == run.logged["other_grids"][-1][:32]
+
+
+def test_helper_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr(system, "core_limits", lambda: [6])
+    capture(tmp_path)
 
 
 def test_ranges_that_span_rounds(tmp_path, monkeypatch):

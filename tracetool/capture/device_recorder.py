@@ -162,7 +162,7 @@ class DeviceRecorder:
     def close(self) -> None:
         self._recording.return_slots(self._slots)
         if self._rounds:
-            self._rounds.close()
+            self._rounds.slots.close()
 
     @property
     def _is_careful(self) -> bool:
@@ -182,7 +182,10 @@ class DeviceRecorder:
     def _open_rounds(self) -> Rounds:
         if not self._rounds:
             self._slots = self._recording.claim_slots()
-            self._rounds = Rounds(self._exchange, Slots(self._recording.writer, self._recording.threads, self._slots))
+            self._rounds = Rounds(
+                self._exchange,
+                Slots(self._recording.writer, self._recording.threads, self._recording.helpers, self._slots),
+            )
             self._rounds.start_batch(self._most_blocks)
             self._layouts = Layouts(self._rounds, self._device_events, self.meanings)
         return self._rounds

@@ -97,7 +97,7 @@ def _collect(
         collector = Collector(listener, recording, application.ending)
         _wait_for_application(application, collector, recording)
         _wait_for_children(application, collector)
-        recording.threads.shutdown()
+        recording.close()
         limited.finish(ended_badly=application.status != 0 or recording.lost_device)
     finally:
         writer = limited.trace

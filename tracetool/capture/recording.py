@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
+from tracetool.capture.helpers import helper_count, start_helpers
 from tracetool.capture.selection import Selection
 from tracetool.capture.settings import CaptureOptions, Failure
 from tracetool.capture.size_limit import LimitedWriter
@@ -24,7 +25,8 @@ class Recording:
     def __init__(self, writer: LimitedWriter, options: CaptureOptions) -> None:
         self.writer, self.options = writer, options
         self.timeline = TimelineWriter(writer)
-        self.threads = ThreadPoolExecutor(thread_count(), "store")
+        self.helpers = start_helpers()
+        self.threads = ThreadPoolExecutor(helper_count() if self.helpers else thread_count(), "store")
         self.selection = Selection(options)
         self.failures: list[Failure] = []
         self.unsupported: set[int] = set()
@@ -97,6 +99,12 @@ class Recording:
                 self.add_events([unrecorded] if unrecorded else [], device)
             if dispatch.failure:
                 self.failures.append(Failure(self.writer.count - 1, dispatch.name, dispatch.failure))
+
+    def close(self) -> None:
+        """Once all connections have ended."""
+        self.threads.shutdown()
+        if self.helpers:
+            self.helpers.close()
 
     def note(self, text: str) -> None:
         with self._lock:

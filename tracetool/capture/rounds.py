@@ -4,7 +4,9 @@ A round fills one slot of shared memory, so a range of any size passes through i
 goes to the scratch block on the device instead, and further rounds fetch those of its chunks that have changed.
 """
 
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tracetool.capture import protocol
@@ -124,16 +126,11 @@ class Rounds:
 
     def ask(self, order: list[int]) -> int:
         done = self._exchange(order, self._unsent)
-        self.close()
+        self._unsent = None
         if done.other_threads_ran:
             runs, runs_after_mapping = self.host_activity
             self.host_activity = HostActivity(runs + 1, runs_after_mapping + done.has_mapped)
         return done.result
-
-    def close(self) -> None:
-        if self._unsent is not None:
-            self._unsent.close()
-            self._unsent = None
 
     def _copy(self, kind: int, source: int, target: int, size: int, first: int = 0, second: int = 0) -> None:
         self._copies += (self.position, kind, source, target, size, first, second)
@@ -214,10 +211,10 @@ class Rounds:
         for each in comparisons:
             pages = slice(each.pages.start, each.pages.stop)
             changed, first = flags[first : first + len(each.pages)], first + len(each.pages)
-            if any(changed) or not all(known[pages]):
-                for number, page in enumerate(each.pages):
-                    if changed[number] or not known[page]:
-                        known[page] = self._fetch(each, number * CHUNK_SIZE)
+            if not all(known[pages]):
+                changed = bytes(flag or not chunk for flag, chunk in zip(changed, known[pages], strict=True))
+            for run in re.finditer(b"\1+", changed):
+                self._fetch(each, *run.span())
             each.snapshot.chunks += filter(None, known[pages])
         if self._deliveries:
             self._run_round()
@@ -225,12 +222,21 @@ class Rounds:
             each.snapshot.missing -= each.size
             each.snapshot.host_activity = host_activity
 
-    def _fetch(self, comparison: _Comparison, offset: int) -> Chunk:
-        first, size = comparison.region.spans[0], min(comparison.size - offset, CHUNK_SIZE)
-        chunk = Chunk(first.allocation, comparison.region.start + comparison.start + offset)
-        if self.slots.size - self._used < size:
-            self._run_round()
-        self._copy(protocol.FETCH, comparison.held_at + offset, self._used, size)
-        gaps = [slice(first.start - chunk.start)] if chunk.start < first.start else []
-        self._deliver(size, gaps, lambda _, place: self._arrived.append((chunk, place)))
-        return chunk
+    def _fetch(self, comparison: _Comparison, first: int, end: int) -> None:
+        """Orders these of its chunks, which become the content of their pages."""
+        span, base = comparison.region.spans[0], comparison.region.start + comparison.start
+        while first < end:
+            if self.slots.size - self._used < CHUNK_SIZE:
+                self._run_round()
+            numbers = range(first, min(end, first + (self.slots.size - self._used) // CHUNK_SIZE))
+            chunks = [Chunk(span.allocation, base + number * CHUNK_SIZE) for number in numbers]
+            self._shadows.chunks[comparison.pages[first] : comparison.pages[first] + len(chunks)] = chunks
+            size = min(numbers.stop * CHUNK_SIZE, comparison.size) - first * CHUNK_SIZE
+            self._copy(protocol.FETCH, comparison.held_at + first * CHUNK_SIZE, self._used, size)
+            padding = span.start - chunks[0].start
+            self._deliver(size, [slice(padding)] if padding > 0 else [], partial(self._receive, chunks))
+            first = numbers.stop
+
+    def _receive(self, chunks: list[Chunk], _: Bytes, place: slice) -> None:
+        for chunk, start in zip(chunks, range(place.start, place.stop, CHUNK_SIZE), strict=True):
+            self._arrived.append((chunk, slice(start, min(start + CHUNK_SIZE, place.stop))))

@@ -15,6 +15,7 @@ from tracetool.errors import TracetoolError
 from tracetool.trace.blobs import Cover
 from tracetool.trace.data import Bytes, Data, digest, for_chunks
 from tracetool.trace.events import Dispatched, Event
+from tracetool.trace.frames import Coder
 from tracetool.trace.model import Dispatch
 from tracetool.trace.records import encode
 from tracetool.trace.writer import TraceWriter
@@ -45,9 +46,9 @@ class LimitedWriter:
     def count(self) -> int:
         return self._priorities.count
 
-    def store_chunks(self, contents: list[Bytes], covers: list[Cover | None]) -> list[bytes]:
+    def store_chunks(self, contents: list[Bytes], covers: list[Cover | None], coder: Coder) -> list[bytes]:
         if self._has_room(sum(content.size for content in contents[1:])):
-            return self.trace.store_chunks(contents, covers)
+            return self.trace.store_chunks(contents, covers, coder)
         return [self._store_chunk(content) for content in contents]
 
     def join(self, digests: list[bytes], size: int) -> Data:

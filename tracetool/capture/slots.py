@@ -4,28 +4,41 @@ It has a fixed number of slots. While the layer fills one, threads hash, compres
 """
 
 import mmap
+import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracetool.capture.helpers import Helper
 from tracetool.capture.size_limit import LimitedWriter
 from tracetool.capture.snapshots import Chunk
 from tracetool.system.transport import SharedMemory
 from tracetool.trace.blobs import Cover
 from tracetool.trace.data import CHUNK_SIZE, Bytes
+from tracetool.trace.frames import HERE, Coder
+
+if TYPE_CHECKING:
+    from tracetool.system.forks import ForkServer
 
 SLOT_SIZE = 16 << 20
-_JOB_SIZE, _JOB_CHUNKS = 2 << 20, 32
+_JOB_SIZE, _JOB_CHUNKS = 4 << 20, 64
 """Chunks go to a thread together, since a hand-over costs as much as storing a small one."""
+_WORTH_HELPERS = 16 << 20
 _KEPT_SLOTS = 2
 _MOST_CUTS = 1 << 16
 
 
 class Slots:
-    def __init__(self, writer: LimitedWriter, threads: Executor, count: int) -> None:
-        self._writer, self._threads = writer, threads
+    def __init__(self, writer: LimitedWriter, threads: Executor, server: "ForkServer | None", count: int) -> None:
+        self._writer, self._threads, self._server = writer, threads, server
+        self._helpers: dict[int, Helper] = {}
+        """By thread."""
+        self._arrived = 0
         self.size = SLOT_SIZE
         if (limit := SharedMemory.largest()) < count * SLOT_SIZE:
+            self._server = None
             count, self.size = 1, CHUNK_SIZE * max(min(limit, SLOT_SIZE) // CHUNK_SIZE, 1)
         self.memory = SharedMemory(count * self.size)
         self._slots = np.frombuffer(self.memory.buffer, np.uint8).reshape(count, -1)
@@ -50,6 +63,7 @@ class Slots:
         first = size = 0
         for end, (_, place) in enumerate(arrived, 1):
             size += place.stop - place.start
+            self._arrived += place.stop - place.start
             if size >= _JOB_SIZE or end - first == _JOB_CHUNKS or end == len(arrived):
                 self._submit(arrived[first:end])
                 first, size = end, 0
@@ -68,6 +82,19 @@ class Slots:
             self._warmed.remove(slot)
             self._jobs[slot] = [self._emptier.submit(SharedMemory.free_pages, self._slots[slot].ctypes.data, self.size)]
 
+    def close(self) -> None:
+        wait([job for jobs in self._jobs for job in jobs])
+        for helper in self._helpers.values():
+            helper.close()
+        self.memory.close()
+
+    def _coder(self) -> Coder:
+        thread = threading.get_ident()
+        if thread not in self._helpers and self._server and self._arrived >= _WORTH_HELPERS:
+            with suppress(OSError):
+                self._helpers[thread] = Helper(self._server, self.memory, _JOB_SIZE + 2 * CHUNK_SIZE)
+        return self._helpers.get(thread, HERE)
+
     def _is_free(self, slot: int) -> bool:
         return all(job.done() for job in reversed(self._jobs[slot]))
 
@@ -79,7 +106,8 @@ class Slots:
         def store() -> None:
             if earlier:
                 wait(earlier)
-            for (chunk, _), digest in zip(arrived, self._writer.store_chunks(contents, covers), strict=True):
+            digests = self._writer.store_chunks(contents, covers, self._coder())
+            for (chunk, _), digest in zip(arrived, digests, strict=True):
                 chunk.digest = digest
 
         self._jobs[self._slot].append(job := self._threads.submit(store))

@@ -1,7 +1,7 @@
 """The boundary to the operating system. Nothing outside this package asks which one it runs on.
 
 This module has files, processes and limits; `transport` has the connection to the capture layer, `layers` its
-registration with the Vulkan loader, and `sandbox` Linux's confinement.
+registration with the Vulkan loader, `forks` helper processes, and `sandbox` Linux's confinement.
 """
 
 import sys
@@ -12,4 +12,4 @@ else:
     from tracetool.system.posix import *  # noqa: F403
 
 CAN_CAPTURE = sys.platform in ("linux", "win32")
-CAN_CONFINE = sys.platform == "linux"
+CAN_FORK_HELPERS = CAN_CONFINE = sys.platform == "linux"

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -32,9 +33,28 @@ APART_FROM_TERMINAL: dict[str, Any] = {"start_new_session": True}
 """Arguments of Popen, for a process that Ctrl-C does not reach."""
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGPIPE", "SIGALRM", "SIGXCPU", "SIGXFSZ")
+_SHORT_WRITE = 8192
 _CGROUP = Path("/sys/fs/cgroup")
 
-pread, pwrite = os.pread, os.pwrite
+pread = os.pread
+
+
+def pwrite(descriptor: int, content: memoryview, offset: int) -> int:
+    """A short write keeps the GIL, since getting it back from other threads takes many times as long."""
+    if (
+        len(content) <= _SHORT_WRITE
+        and (count := _pwrite_with_gil()(descriptor, bytes(content), len(content), offset)) > 0
+    ):
+        return int(count)
+    return os.pwrite(descriptor, content, offset)
+
+
+@cache
+def _pwrite_with_gil() -> Any:
+    import ctypes
+
+    parameters = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int64
+    return ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *parameters)(("pwrite", ctypes.PyDLL(None)))
 
 
 def open_for_reading(path: str) -> int:

@@ -14,6 +14,7 @@ from tracetool.errors import TraceError
 from tracetool.trace import format1, frames, packs
 from tracetool.trace.bundle import Bundle, open_bundle
 from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, Chunked, Data, digest, for_chunks, for_each, key_of
+from tracetool.trace.frames import Frames
 from tracetool.trace.packs import FOLDER
 
 REFERENCE = re.compile(rf"{FOLDER}/([0-9a-f]{{{2 * DIGEST_SIZE}}})")
@@ -127,13 +128,15 @@ class BlobStore:
     def store_chunk(self, content: Bytes | bytes) -> bytes:
         return self.store_chunks([content])[0]
 
-    def store_chunks(self, contents: Sequence[Bytes | bytes], covers: Sequence[Cover | None] = ()) -> list[bytes]:
+    def store_chunks(
+        self, contents: Sequence[Bytes | bytes], covers: Sequence[Cover | None] = (), coder: frames.Coder = frames.HERE
+    ) -> list[bytes]:
         """Returns their digests. Threads that store several at a time wait less for each other."""
-        names = [digest(content) for content in contents]
-        splices = {
-            n: self._splice(each) for n, each in enumerate(covers) if each and names[n] not in self._recent_chunks
-        }
-        self._store(names, lambda number: splices.get(number) or frames.compress(contents[number]))
+        names = coder.digests(contents)
+        covered = {name: each for name, each in zip(names, covers, strict=False) if each}
+        if covered := {name: each for name, each in covered.items() if name not in self._recent_chunks}:
+            self._store_splices(covered, coder)
+        self._store(names, lambda numbers: coder.frames([contents[number] for number in numbers]))
         return names
 
     def frame_size(self, name: bytes) -> int | None:
@@ -141,28 +144,33 @@ class BlobStore:
         size = self._packs.frame_size(name)
         return len(self.join([name], CHUNK_SIZE).frame(0)) if size == frames.SPLICE_SIZE else size
 
-    def _splice(self, cover: Cover) -> bytes | None:
-        names = []
-        for half in cover.content[CHUNK_SIZE:], cover.content[:CHUNK_SIZE]:
-            names.append(name := digest(half))
+    def _store_splices(self, covers: dict[bytes, Cover], coder: frames.Coder) -> None:
+        halves = coder.digests([half for each in covers.values() for half in each.content.reshape(2, -1)])
+        for name in halves:
             self._wait_for(name)
-            # A splice is made of no others, and gains nothing over tiny frames.
-            if (self._packs.frame_size(name) or 0) <= frames.SPLICE_SIZE:
-                return None
-        return frames.Splice(names[1], names[0], cover.offset).frame()
+        # A splice is made of no others, and gains nothing over tiny frames.
+        whole = {name for name in set(halves) if (self._packs.frame_size(name) or 0) > frames.SPLICE_SIZE}
+        splices = [
+            (name, frames.Splice(first, second, cover.offset).frame())
+            for (name, cover), first, second in zip(covers.items(), halves[::2], halves[1::2], strict=True)
+            if {first, second} <= whole
+        ]
+        self._store([name for name, _ in splices], lambda numbers: Frames.of([splices[n][1] for n in numbers]))
 
     def _wait_for(self, name: bytes) -> None:
         """The caller must hold no claim."""
         with self._claims.get(name, nullcontext()):
             pass
 
-    def _store(self, names: Sequence[bytes], frame: Callable[[int], bytes]) -> None:
+    def _store(self, names: Sequence[bytes], make: Callable[[list[int]], Frames]) -> None:
+        """`make` is given the numbers of those that are new."""
         wanted = {name: number for number, name in enumerate(names) if name not in self._recent_chunks}
         while wanted:
             with (lock := threading.Lock()):
                 own = [name for name in wanted if self._claims.setdefault(name, lock) is lock]
                 try:
-                    self._packs.add({name: frame(wanted[name]) for name in own if self._packs.frame_size(name) is None})
+                    if new := [name for name in own if self._packs.frame_size(name) is None]:
+                        self._packs.add(new, make([wanted[name] for name in new]))
                 finally:
                     for name in own:
                         del self._claims[name]
@@ -203,10 +211,10 @@ class BlobStore:
         return Blob(self._bundle, *identity)
 
 
-def _sound_frame(data: Chunked, number: int) -> bytes:
+def _sound_frame(data: Chunked, number: int) -> Frames:
     """Raises TraceError, so that no damage is copied into a new trace."""
     data.read_chunk_into(number, np.empty(min(CHUNK_SIZE, data.size - number * CHUNK_SIZE), np.uint8))
-    return data.frame(number)
+    return Frames.of([data.frame(number)])
 
 
 def _remember(recent: set[Any], item: object) -> None:

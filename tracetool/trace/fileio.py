@@ -41,7 +41,7 @@ class RandomAccessFile:
             page = self._pages[offset, size] = self.read(offset, size)
         return page
 
-    def write(self, offset: int, content: bytes) -> None:
+    def write(self, offset: int, content: bytes | memoryview) -> None:
         """A write that fails, as on a full disk, leaves the file at its old size."""
         written = 0
         try:
@@ -53,7 +53,7 @@ class RandomAccessFile:
             raise
         self.size = max(self.size, offset + written)
 
-    def append(self, content: bytes) -> None:
+    def append(self, content: bytes | memoryview) -> None:
         self.write(self.size, content)
 
     def __del__(self) -> None:

@@ -6,12 +6,13 @@ of their own, and planes of noise or of zeros cost no time.
 
 import struct
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import zstandard
 
-from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, digest
 
 _PLANES = b"P"
 """Precedes the Zstandard frame of a chunk that was split."""
@@ -48,7 +49,7 @@ class _Codecs(threading.local):
         # Numeric data gains from entropy coding, which every level has, and little from the higher levels' searches.
         self.plain = zstandard.ZstdCompressor(level=1)
         # A window of one plane makes each a block, with its own code.
-        parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=10, min_match=7)
+        parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=8, min_match=7)
         self.by_plane = zstandard.ZstdCompressor(compression_params=parameters)
         self.decompressor = zstandard.ZstdDecompressor()
         self.planes = np.empty((4, CHUNK_SIZE // 4), np.uint8)
@@ -57,12 +58,37 @@ class _Codecs(threading.local):
 _codecs = _Codecs()
 
 
+class Frames(NamedTuple):
+    content: bytes | memoryview
+    """Back to back."""
+    sizes: list[int]
+
+    @staticmethod
+    def of(frames: list[bytes]) -> "Frames":
+        return Frames(b"".join(frames), list(map(len, frames)))
+
+
+class Coder:
+    """Hashes and compresses several chunks at a time, in the calling thread."""
+
+    def digests(self, contents: Sequence[Bytes | bytes]) -> list[bytes]:
+        return list(map(digest, contents))
+
+    def frames(self, contents: Sequence[Bytes | bytes]) -> Frames:
+        return Frames.of(list(map(compress, contents)))
+
+
+HERE = Coder()
+
+
 def compress(content: Bytes | bytes) -> bytes:
     chunk = np.frombuffer(content, np.uint8)
     if chunk.size != CHUNK_SIZE or len(set(chunk[_SAMPLE].tobytes())) > _FEW_VALUES:
         return _codecs.plain.compress(chunk.data)
     planes = _codecs.planes
-    np.right_shift(chunk.view("<u4"), _SHIFTS[:, None], out=planes, casting="unsafe")
+    # Narrowing words that start at each of the four bytes is NumPy's quickest way. The last ones would overrun.
+    np.copyto(planes[:, :-1], np.ndarray((4, CHUNK_SIZE // 4 - 1), "<u4", chunk, strides=(1, 4)), casting="unsafe")
+    planes[:, -1] = chunk[-4:]
     return _PLANES + _codecs.by_plane.compress(planes.data)
 
 

@@ -8,16 +8,15 @@ import errno
 import itertools
 import struct
 import threading
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from tracetool import system
 from tracetool.errors import TraceError
 from tracetool.trace import limits
 from tracetool.trace.bundle import Bundle
-from tracetool.trace.data import DIGEST_SIZE
 from tracetool.trace.fileio import RandomAccessFile
+from tracetool.trace.frames import Frames
 
 FOLDER = "blobs"
 INDEX = f"{FOLDER}/index"
@@ -58,11 +57,11 @@ class PackWriter:
         (root / FOLDER).mkdir()
         self._root = root
         self._index = RandomAccessFile.for_writing(root / INDEX)
-        self._lock = threading.Condition()
+        self._lock = threading.Lock()
         self._numbers = itertools.count()
         # A file system lets one thread at a time write to a file, so each takes a pack of its own.
         self._idle: list[tuple[int, RandomAccessFile]] = []
-        self._count = self._packed_size = self._index_size = self._inserting = 0
+        self._count = self._packed_size = self._index_size = 0
         # Both save a read of the index under the lock, for which all threads would queue.
         self._used_slots = bytearray(1)
         self._marks = bytearray(1 << _MARK_BITS)
@@ -79,25 +78,27 @@ class PackWriter:
             slot = _find(self._index, digest)
         return slot[2] if slot else None
 
-    def add(self, frames: Mapping[bytes, bytes]) -> None:
-        """By their digests, and fewer than a bucket holds."""
-        if not frames:
-            return
+    def add(self, digests: list[bytes], frames: Frames) -> None:
         number, pack = self._take_pack()
-        offset = pack.size
+        offset, starts = pack.size, itertools.accumulate(frames.sizes, initial=0)
+        places = list(zip(digests, starts, frames.sizes, strict=False))
         try:
-            pack.append(b"".join(frames.values()))
+            pack.append(frames.content)
         except OSError as error:
-            if error.errno != errno.EFBIG or not (offset or len(frames) > 1):
+            if error.errno != errno.EFBIG or not (offset or len(digests) > 1):
                 raise
-            for digest, frame in frames.items():  # Only this file has met a limit on its size.
-                self.add({digest: frame})
+            for digest, start, size in places:  # Only this file has met a limit on its size.
+                self.add([digest], Frames(frames.content[start : start + size], [size]))
             return
-        size = pack.size - offset
-        if pack.size < _PACK_SIZE:
-            self._idle.append((number, pack))
-        starts = itertools.accumulate(map(len, frames.values()), initial=offset)
-        self._insert([_SLOT.pack(digest, number, next(starts), len(frame)) for digest, frame in frames.items()], size)
+        with self._lock:
+            if pack.size < _PACK_SIZE:
+                self._idle.append((number, pack))
+            for digest, start, size in places:
+                self._insert(_SLOT.pack(digest, number, offset + start, size))
+                self._marks[_mark(digest)] = True
+                self._count += 1
+                self._packed_size += size
+            self._index_size = self._index.size
 
     def close(self) -> None:
         with self._lock:
@@ -110,37 +111,11 @@ class PackWriter:
             number = next(self._numbers)
             return number, RandomAccessFile.for_writing(self._root / _pack_name(number))
 
-    def _insert(self, slots: list[bytes], size: int) -> None:
-        with self._lock:
-            while not self._has_room(slots):
-                if self._inserting:
-                    self._lock.wait()
-                else:
-                    self._double_index()
-            places = [self._take_slot(slot) for slot in slots]
-            self._inserting += 1
-        try:
-            # A write gives up the GIL, so all threads would queue for the lock. Only the first bucket grows, though.
-            with self._lock if len(self._used_slots) == 1 else nullcontext():
-                for place, slot in zip(places, slots, strict=True):
-                    self._index.write(place, slot)
-        finally:
-            with self._lock:
-                self._inserting -= 1
-                self._index_size = self._index.size
-                self._packed_size += size
-                self._lock.notify_all()
-
-    def _has_room(self, slots: list[bytes]) -> bool:
-        numbers = [_bucket_number(slot, len(self._used_slots)) for slot in slots]
-        return all(self._used_slots[number] + numbers.count(number) <= _BUCKET_SLOTS for number in numbers)
-
-    def _take_slot(self, slot: bytes) -> int:
-        number = _bucket_number(slot, len(self._used_slots))
+    def _insert(self, slot: bytes) -> None:
+        while self._used_slots[number := _bucket_number(slot, len(self._used_slots))] == _BUCKET_SLOTS:
+            self._double_index()
+        self._index.write(number * _BUCKET_SIZE + self._used_slots[number] * _SLOT.size, slot)
         self._used_slots[number] += 1
-        self._marks[_mark(slot[:DIGEST_SIZE])] = True
-        self._count += 1
-        return number * _BUCKET_SIZE + (self._used_slots[number] - 1) * _SLOT.size
 
     def _double_index(self) -> None:
         count = _bucket_count(self._index)
