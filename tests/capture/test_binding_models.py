@@ -94,10 +94,10 @@ def test_an_address_in_no_memory_reaches_only_zeros(captured, lavapipe):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("group", GROUPS)
-def test_on_a_gpu(captured, gpu, group):
+def test_on_a_gpu(captured, gpu, group, capfd):
     tile = next(each.m for each in gpu.info.products if each.m == each.n == each.k and each.c.name == "f32")
     run = captured(group, tile=tile, lanes=gpu.info.subgroup_size, device=None)
-    if not run.logged and group == "descriptor_heaps" and run.result.exit_code == 2:
+    if not run.logged and group == "descriptor_heaps" and "VkErrorExtensionNotPresent" in capfd.readouterr().err:
         pytest.skip("the GPU has no descriptor heaps")
     for scenario in own.scenarios_of(group):
         run.check_outputs(scenario)

@@ -288,7 +288,6 @@ class DeviceRecorder:
             self.add_finished()
 
     def _add(self, entry: PendingDispatch) -> None:
-        memories = tuple(entry.memory(index, self._recording.writer) for index in range(len(entry.dispatch.memories)))
+        dispatch = entry.stored(self._recording.writer)
         self._recording.add_events(entry.earlier_events, self._device_events)
-        dispatch = replace(entry.dispatch, memories=memories)
         self._recording.add(dispatch, self._device_events, entry.indirect, entry.unrecorded)

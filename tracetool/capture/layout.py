@@ -18,7 +18,7 @@ from tracetool.errors import UnsupportedError
 from tracetool.spirv.reflection_model import Reflection
 from tracetool.trace.addresses import DanglingAddressError, pointer_slots
 from tracetool.trace.data import Bytes, Data, InMemory, Zeros
-from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Memory
+from tracetool.trace.model import Buffer, ByteRanges, Dispatch, Form, Memory
 from tracetool.trace.validity import check_dispatch
 
 
@@ -44,7 +44,7 @@ class Layouts:
         self._rounds, self._number, self._meanings = rounds, events.number, meanings
         self._space = AddressSpace({})
         # An application waits while its calls are laid out, and most repeat one of an earlier submit.
-        self._known: dict[object, _Bound] = {}
+        self._known: dict[object, Form] = {}
 
     def with_descriptors(
         self, call: protocol.Call, pipeline: Pipeline, buffers: Mapping[int, protocol.LiveBuffer]
@@ -109,12 +109,14 @@ class Layouts:
                 return with_all
             spans += [span for index in reached for span in offered[index].spans if not span.descriptor]
             return whole(self._bind(reflection, call, merge(spans)))
-        key = (call.pipeline, *call.descriptors, *[buffers.get(each.buffer) for each in call.descriptors])
-        if key not in self._known:
+        key = (call.pipeline, pushed, *call.descriptors, *[buffers.get(each.buffer) for each in call.descriptors])
+        if not (form := self._known.get(key)):
+            first = whole(self._bind(reflection, call, merge(bound_spans(call.descriptors, buffers))))
             if len(self._known) >= _KEPT_LAYOUTS:
                 self._known.clear()
-            self._known[key] = self._bind(reflection, call, merge(bound_spans(call.descriptors, buffers)))
-        return whole(self._known[key])
+            form = self._known[key] = Form(first)
+        memories, bound = form.example.memories, form.example.buffers
+        return form.filled(bare.groups, bare.base_group, constants, memories, bound, bare.name)
 
     def indirect_groups(self, call: protocol.Call, buffer: protocol.LiveBuffer) -> tuple[int, int, int]:
         x, y, z = self._read(buffer, call.indirect_offset, 12).view("<u4").tolist()

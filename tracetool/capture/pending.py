@@ -1,6 +1,6 @@
 """A chosen dispatch whose memory is still on its way into the trace."""
 
-from dataclasses import field
+from dataclasses import field, replace
 
 from tracetool.capture.layout import LiveRegion
 from tracetool.capture.regions import Region
@@ -35,7 +35,17 @@ class PendingDispatch:
     def has_arrived(self) -> bool:
         return self.is_ordered and not any(snapshot.missing for snapshot in self.snapshots)
 
-    def memory(self, index: int, writer: LimitedWriter) -> Memory:
+    def stored(self, writer: LimitedWriter) -> Dispatch:
+        """Waits until its memories are in the trace."""
+        live = self.dispatch
+        memories = tuple([self._memory(index, writer) for index in range(len(live.memories))])
+        if live.form:
+            return live.form.filled(
+                live.groups, live.base_group, live.push_constants, memories, live.buffers, live.name
+            )
+        return replace(live, memories=memories)
+
+    def _memory(self, index: int, writer: LimitedWriter) -> Memory:
         memory = self.dispatch.memories[index]
         if not isinstance(memory.before, LiveRegion):
             return memory

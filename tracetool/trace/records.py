@@ -98,13 +98,30 @@ _DAMAGE = (TraceError, msgspec.DecodeError, UnicodeError, RecursionError)
 
 def dispatch_record(dispatch: Dispatch, device: int | None) -> bytes:
     """The record of a dispatch whose data is stored already. One that could not be read again is refused."""
+    try:
+        record = _record(dispatch, device)
+        _RECORD.decode(record)
+    except msgspec.ValidationError as error:
+        raise InvalidDispatchError(f"a trace cannot hold this dispatch: {error}") from None
+    if len(record) > limits.RECORD_SIZE:
+        raise InvalidDispatchError(f"its descriptors pass the limit of {limits.RECORD_SIZE // limits.MIB} MiB")
+    return record
+
+
+@once_per_form
+def _encoded_form(dispatch: Dispatch, recorded: tuple[bool, ...], device: int | None) -> bytes:
     entry = DispatchEntry(
         **state_keys(dispatch),
         groups=[0],
         memory=[MemoryEntry(**memory_keys(each)) for each in dispatch.memories],
         buffers=[BufferEntry(**buffer_keys(each)) for each in dispatch.buffers],
     )
-    form = encode(_Form(entry, [each.after is not None for each in dispatch.memories], device))
+    _FORM.decode(form := encode(_Form(entry, list(recorded), device)))
+    return form
+
+
+def _record(dispatch: Dispatch, device: int | None) -> bytes:
+    form = _encoded_form(dispatch, tuple([each.after is not None for each in dispatch.memories]), device)
     contents = [
         _Content(
             _digest(m.before), _digest(m.after), m.allocation, m.allocation_offset, bool(m.host_active), bool(m.chained)
@@ -114,14 +131,7 @@ def dispatch_record(dispatch: Dispatch, device: int | None) -> bytes:
     resources = [(each.resource, each.resource_offset) for each in dispatch.buffers]
     pushed = padded_to_words(dispatch.push_constants)
     name = encodable(dispatch.name)
-    record = encode(_Record(name, dispatch.groups, form, dispatch.base_group, pushed, contents, resources))
-    if len(record) > limits.RECORD_SIZE:
-        raise InvalidDispatchError(f"its descriptors pass the limit of {limits.RECORD_SIZE // limits.MIB} MiB")
-    try:
-        _FORM.decode(_RECORD.decode(record).form)
-    except msgspec.ValidationError as error:
-        raise InvalidDispatchError(f"a trace cannot hold this dispatch: {error}") from None
-    return record
+    return encode(_Record(name, dispatch.groups, form, dispatch.base_group, pushed, contents, resources))
 
 
 def _digest(data: Data | None) -> bytes | None:
@@ -232,7 +242,7 @@ class StoredDispatches(LazyDispatches):
         try:
             record = _RECORD.decode(self._table[index])
             dispatch = self._filled(self._form(record.form), record)
-            _check_once(dispatch, len(dispatch.push_constants))
+            check_once(dispatch, len(dispatch.push_constants))
         except _DAMAGE as error:
             raise TraceError(f"{self._name}: dispatch {index}: {error}") from None
         return dispatch
@@ -266,7 +276,7 @@ def _in_resource(each: Buffer, place: tuple[int | None, int]) -> Buffer:
 
 
 @once_per_form
-def _check_once(dispatch: Dispatch, _pushed_size: int) -> None:
+def check_once(dispatch: Dispatch, _pushed_size: int) -> None:
     check_dispatch(dispatch)
 
 

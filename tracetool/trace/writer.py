@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter, deque
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from operator import is_
 from pathlib import Path
 from typing import Self
 
@@ -21,10 +22,9 @@ from tracetool.trace.entries import dispatch_entry, to_yaml
 from tracetool.trace.events import Dispatched, Event
 from tracetool.trace.model import Dispatch, Memory, Recorder, Shader, Trace
 from tracetool.trace.recorder import recorder_entry
-from tracetool.trace.records import dispatch_record, encode
+from tracetool.trace.records import check_once, dispatch_record, encode
 from tracetool.trace.schema import FORMAT, Manifest, RunEntry
 from tracetool.trace.target import check_trace_target
-from tracetool.trace.validity import check_dispatch
 
 SHORT_DISPATCHES = 200
 SHORT_EVENTS = 2000
@@ -113,13 +113,12 @@ class TraceWriter:
         return self._blobs.stored_size + self._shader_bytes + self._dispatches.stored_size + self._events.stored_size
 
     def add(self, dispatch: Dispatch) -> None:
-        check_dispatch(dispatch)
+        check_once(dispatch, len(dispatch.push_constants))
         if dispatch.kernel:
             self._store_shader(dispatch.kernel.shader)
-        stored = replace(dispatch, memories=tuple(map(self._stored, dispatch.memories)))
-        self._announce(dispatch)
-        device = self._devices[dispatch.recorder] if dispatch.recorder else None
-        record = dispatch_record(stored, device)
+        memories = tuple(map(self._stored, dispatch.memories))
+        stored = dispatch if all(map(is_, memories, dispatch.memories)) else replace(dispatch, memories=memories)
+        record = dispatch_record(stored, self._announce(dispatch))
         self._events.flush()
         self._dispatches.append(record, flush=True)
         if dispatch.kernel:
@@ -197,18 +196,20 @@ class TraceWriter:
             memory if before is memory.before and after is memory.after else replace(memory, before=before, after=after)
         )
 
-    def _announce(self, dispatch: Dispatch) -> None:
-        """Puts into trace.yaml what a reader must know before it meets this dispatch."""
-        run = self._run
-        if dispatch.recorder and dispatch.recorder not in self._devices:
-            run = structs.replace(run, devices=(*run.devices, recorder_entry(dispatch.recorder)))
+    def _announce(self, dispatch: Dispatch) -> int | None:
+        """Puts into trace.yaml what a reader must know before it meets this dispatch. Returns its device's number."""
+        run, recorder = self._run, dispatch.recorder
+        device = self._devices.get(recorder) if recorder else None
+        if recorder and device is None:
+            run = structs.replace(run, devices=(*run.devices, recorder_entry(recorder)))
         if not run.chained and any(memory.chained for memory in dispatch.memories):
             run = structs.replace(run, chained=True)
         if run is not self._run:
             self._write_manifest(self._head(run))
             self._run = run
-            if dispatch.recorder:
-                self._devices.setdefault(dispatch.recorder, len(self._devices))
+            if recorder:
+                device = self._devices.setdefault(recorder, len(self._devices))
+        return device
 
     def _head(self, run: RunEntry) -> Manifest:
         return Manifest(format=FORMAT, description=self._description, notes=tuple(self._notes), run=run)
