@@ -1,0 +1,56 @@
+"""Helper processes hash and compress. A capture is as right without them, and leaves none behind."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+import zstandard
+from blake3 import blake3
+
+from systems import children, linux_only
+from tracetool import system
+from tracetool.capture import helpers
+from tracetool.system.transport import SharedMemory
+
+pytestmark = linux_only("fork")
+
+
+@pytest.fixture
+def helped(monkeypatch):
+    """A helper, some contents in its memory, and its server's process."""
+    monkeypatch.setattr(system, "core_limits", lambda: [6])
+    others, server, memory = set(children(os.getpid())), helpers.start_helpers(), SharedMemory(1 << 20)
+    shared = np.frombuffer(memory.buffer, np.uint8)
+    shared[:] = np.random.default_rng(0).integers(0, 256, shared.size)
+    helper = helpers.Helper(server, memory, 1 << 20)
+    [process] = set(children(os.getpid())) - others
+    yield helper, [shared[64:65], shared[4096:200_000], shared[-7:]], process
+    helper.close(), memory.close(), server.close()
+    assert set(children(os.getpid())) <= others
+
+
+def assert_works(helper, contents):
+    assert helper.digests(contents) == [blake3(each.tobytes()).digest(20) for each in contents]
+    packed, sizes = helper.frames(contents)
+    frames = np.split(np.frombuffer(packed, np.uint8), np.cumsum(sizes)[:-1])
+    assert [zstandard.decompress(frame) for frame in frames] == [each.tobytes() for each in contents]
+
+
+def test_the_work_is_done_in_the_other_process(helped, monkeypatch):
+    monkeypatch.setattr(helpers.frames, "compress", None)
+    monkeypatch.setattr(helpers.frames, "digest", None)
+    assert_works(*helped[:2])
+
+
+def test_a_helper_that_is_killed_loses_nothing(helped):
+    helper, contents, server = helped
+    assert_works(helper, contents)
+    [process] = children(server)
+    os.kill(process, signal.SIGKILL)
+    assert_works(helper, contents)
+
+
+def test_few_cores_get_none(monkeypatch):
+    monkeypatch.setattr(system, "core_limits", lambda: [64, 4])
+    assert helpers.start_helpers() is None
