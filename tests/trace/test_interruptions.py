@@ -38,8 +38,8 @@ KILLED_AT_EACH_STEP = """
 def kill_at(step):
     def watch(frame, event, function):
         nonlocal step
-        if event == "c_call" and function.__name__ in (
-            "pwrite", "write", "open", "mkdir", "rename", "replace", "unlink", "rmdir"
+        if (event, frame.f_code.co_name) == ("call", "pwrite") or event == "c_call" and function.__name__ in (
+            "write", "open", "mkdir", "rename", "replace", "unlink", "rmdir"
         ):
             step -= 1
             if step < 0:
