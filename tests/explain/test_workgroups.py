@@ -39,7 +39,7 @@ class IgnoresTheBase(FaultyCompiler):
         return super().run_all((replace(each, base_group=(0, 0, 0)) for each in dispatches), options)
 
 
-@pytest.mark.parametrize(("odd_group", "cores"), [(0, 2), (0, 3), (11, 3), (11, 1), (12, 2)])
+@pytest.mark.parametrize(("odd_group", "cores"), [(0, 2), (0, 3), (11, 3), (11, 1), (12, 2), (12, 3)])
 def test_a_large_dispatch_gives_its_first_wrong_element(lavapipe, monkeypatch, odd_group, cores):
     monkeypatch.setattr("tracetool.system.core_limits", lambda: [cores])
     trace, product = triples(12, odd_group, size=1 << 18)

@@ -6,9 +6,10 @@ from tracetool.devices.base import Device, Execution, RunOptions
 from tracetool.devices.reference import ReferenceDevice
 from tracetool.errors import TracetoolError, UnsupportedError
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Evaluation, Settings, Triple, hardware_of
+from tracetool.reference import Settings, Triple, hardware_of
 from tracetool.text import dimensions
 from tracetool.trace.model import Buffer, Dispatch, Trace
+from tracetool.verdict.comparison import Examination
 from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.results import EXIT_CODES, Verdict, worst
 from tracetool.workflows.chain import resolved
@@ -84,14 +85,14 @@ class Explainer:
             if len(indices) > 1 and slot and not any((one.binding, one.set) == slot for one in dispatch.buffers):
                 continue
             buffer = slot and dispatch.buffer(*slot)
-            execution, search, whole = (
+            execution, search, examined = (
                 head_start(dispatch, each, buffer, self.device, self.run, self.status)
                 if self.device and len(indices) == 1
                 else HeadStart(self._execute(dispatch))
             )
             if search and search.trial.symptom:
                 return self._explain(each, execution, search.trial.symptom.element, "mismatch", search)
-            if wrong := self._wrong_element(each, execution, whole, buffer, verdicts):
+            if wrong := self._wrong_element(each, execution, examined, buffer, verdicts):
                 return self._explain(each, execution, wrong, "mismatch")
             if not nan and execution.status == "ok":
                 found = first_nan(dispatch, execution, buffer, only_new=len(indices) > 1)
@@ -111,12 +112,17 @@ class Explainer:
         return replace(computed, outputs={**computed.outputs, **dispatch.recording}, recorder=dispatch.recorder)
 
     def _wrong_element(
-        self, index: int, execution: Execution, whole: Evaluation | None, buffer: Buffer | None, verdicts: list[Verdict]
+        self,
+        index: int,
+        execution: Execution,
+        examined: Examination | None,
+        buffer: Buffer | None,
+        verdicts: list[Verdict],
     ) -> Element | None:
         dispatch = self.trace.dispatches[index]
         if execution.status == "ok" and not (self.device or dispatch.recording):
             return None
-        examined = examine(dispatch, execution, self.run.timeout, whole)
+        examined = examined or examine(dispatch, execution, self.run.timeout)
         judged = examined.judgement
         is_first = (
             all(EXIT_CODES[each] < EXIT_CODES[judged.verdict] for each in verdicts) and EXIT_CODES[judged.verdict]

@@ -91,7 +91,7 @@ class Tape(Observer):
         """By memory, or else by variable in shared memory: the instructions that wrote there."""
         self.constants: dict[int, Any] = {}
         self._known: dict[tuple[int, int], int] = {}
-        settings = replace(self.settings, groups=[self.group], observers=(*observers, self))
+        settings = replace(self.settings, groups=[self.group], observers=(*self.settings.observers, *observers, self))
         self.evaluation = evaluate(self.dispatch, settings)
         if self.evaluation.stopped_at:
             raise UnsupportedError(f"a workgroup runs more than {MAX_TIME:,} instructions, which is the limit")
