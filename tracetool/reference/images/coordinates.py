@@ -13,6 +13,8 @@ from tracetool.reference.lanes import Array
 
 _LOGARITHM = 1 / 8
 """The error of the piecewise linear logarithm that texture units take of a gradient."""
+_STEEP, _ANY = 1 / 4, 2.0**20
+"""Beyond this share of the major axis, the length of a cube's gradient may be anything up to the second."""
 
 
 def span_of(interval: Interval) -> Span:
@@ -27,13 +29,20 @@ def on_cube(direction: Sequence[Interval]) -> tuple[Array, list[Span]]:
 
 
 def cube_gradient(face: Array, direction: Sequence[Interval], gradient: Sequence[Interval]) -> list[Interval]:
-    """A device may take the derivative, or the difference to the direction one whole gradient further."""
+    """A device may take the derivative, or the difference to the direction one whole gradient further.
+
+    Where that direction is far enough to lie on another face, any level may come out.
+    """
     (s, t, major), (ds, dt, change) = _turned(face, direction), _turned(face, gradient)
     exact = [(moved - along / major * change) / major * 0.5 for along, moved in ((s, ds), (t, dt))]
     if not major.rules.bounds:
         return exact
-    ratio = major.center / np.maximum(np.abs(major.center + change.center), major.center * 2.0**-20)
-    ends = [(each.low, each.high, each.low * ratio, each.high * ratio) for each in exact]
+    ratio = major.center / (major.center + change.center)
+    is_steep = reduce(np.maximum, (np.abs(each.center) for each in gradient)) > major.center * _STEEP
+    ends = [
+        (each.low, each.high, np.where(is_steep, -_ANY, each.low * ratio), np.where(is_steep, _ANY, each.high * ratio))
+        for each in exact
+    ]
     return [
         Interval(each.rules, each.center, reduce(np.minimum, four), reduce(np.maximum, four))
         for each, four in zip(exact, ends, strict=True)

@@ -202,7 +202,8 @@ class Sample:
         else:
             steps = [min(formats.step_of(format, each), 1 / 127) for each in formats.components_of(format)]
             error = np.maximum(self.texels.constant(steps).center, _SUMS) if self.reference is None else 1 / 255
-            least = np.where(size > 0, _SUMS, 0.0)
+            # Texels that are decoded from sRGB may be filtered as small floats that share the largest one's exponent.
+            least = np.where(size > 0, _SUMS, 0.0) + size * 2.0**-8 * (format.numeric == "SRGB")
         color = color.widened(stages * error + (hull.high - hull.low) * products * self._weight_step)
         # A weight of zero may meet an infinity.
         unknown = np.where(np.isfinite(size), 0.0, np.nan)
