@@ -48,6 +48,8 @@ class Alignment(Check):
                 wrong &= (pointers + region.buffer.resource_offset) % needed != 0
             self._check(access, pointers, wrong, f"it starts at byte {{}}, and {rule}")
         if (promised := access.alignment) > 1 and (is_physical or not matrix):
+            if not promised & promised - 1 and not (int(np.bitwise_or.reduce(pointers, axis=None)) | base) % promised:
+                return
             wrong = (pointers + base % promised) % promised != 0
             self._check(access, pointers, wrong, f"the pointer to byte {{}} is not aligned to {promised} bytes")
 

@@ -71,6 +71,13 @@ class Addressing(NamedTuple):
         total = reduce(np.add, self.terms)
         return np.asarray(total if self.has_64bit_indexing else total & WORD)
 
+    def offsets(self, start: Array, size: int) -> Array:
+        """`start + position * size`. Unless that wraps, the terms stay small until the last sum."""
+        is_plain = all(each.min() >= 0 for each in self.terms) and sum(int(each.max()) for each in self.terms) <= WORD
+        return np.asarray(
+            reduce(np.add, [each * size for each in (self.terms if is_plain else [self.position])], start)
+        )
+
     def lines(self, axis: int, length: int) -> Array | None:
         """The position of the first element along an axis, if the others follow it without a gap."""
         along = [term for term in self.terms if term.shape[axis] > 1]

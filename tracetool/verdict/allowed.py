@@ -133,6 +133,15 @@ class Allowed:
         size, count = self.view.type.size, self.view.count
         found = BoundsCheck(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.float32))
         for part in self._blocks(bits, self.reference):
+            parts = self._inexact_parts(part)
+            if self._is_all_computed(parts):
+                distance, known = _float_distance(self.view.type, bits[part], self.reference[part], *parts[0][2])
+                found.error[part], found.unknown[part] = (
+                    distance if known.all() else np.where(known, distance, 0),
+                    ~known,
+                )
+                found.outside[part] = found.error[part] > 1
+                continue
             restored = np.where(self.may_become_zero(part) & (bits[part] << 1 == 0), self.reference[part], bits[part])
             ours, theirs = self.reference[part].view(np.uint8), restored.view(np.uint8)
             differs = ours != theirs
@@ -140,7 +149,7 @@ class Allowed:
             predictable = True if codes is None else codes == 0
             outside = differs & predictable if kinds is None else differs & predictable & (kinds == 0)
             unknown, error = differs & ~outside, np.where(_regroup(outside, 1, size), np.float32(np.inf), 0)
-            for type, own, ends in self._inexact_parts(part):
+            for type, own, ends in parts:
                 words = _words(theirs, type), _words(ours, type), *ends
                 distance, known = (
                     _field_distance(self._fields, *words) if self._has_fields(type) else _distance(type, *words)
@@ -152,6 +161,11 @@ class Allowed:
                 error = np.maximum(error, _resized(_regroup(distance, type.size, size), error.size))
             found.outside[part], found.unknown[part], found.error[part] = error > 1, _regroup(unknown, 1, size), error
         return found
+
+    def _is_all_computed(self, parts: list[tuple[ElementType, Array, tuple[Array, Array]]]) -> bool:
+        """Whether every element is a predictable float with a range, so that no byte needs a look of its own."""
+        is_plain = self.view.type.kind == "float" and self._plane("undefined") is None
+        return is_plain and len(parts) == 1 and parts[0][0] == self.view.type and bool(parts[0][1].all())
 
     @cached_property
     def _fields(self) -> list[Field]:
@@ -229,27 +243,42 @@ class Allowed:
 
     @cached_property
     def _scales(self) -> dict[ElementType, _Scale]:
-        scales = {}
-        for type, own, ends in self._inexact_parts(slice(0, self.view.count)):
+        scales, reference = {}, self.reference.view(np.uint8)
+        for type, own in self._inexact_types(_WHOLE):
             if type.kind == "float":
-                places = np.flatnonzero(own)
-                places = places[:: places.size // _SAMPLE | 1]
-                words = _words(self.reference.view(np.uint8), type)
-                center, low, high = (as_numbers(each[places], type) for each in (words, *ends))
+                step = np.count_nonzero(own) // _SAMPLE | 1
+                places = np.arange(0, own.size, step) if own.all() else np.flatnonzero(own)[::step]
+                words = _words(reference, type)[places]
+                ends = (
+                    words ^ _words(cast(Bytes, self._bytes(name, _WHOLE)), type)[places] for name in ("low", "high")
+                )
+                center, low, high = (as_numbers(each, type) for each in (words, *ends))
                 counted = np.isfinite(center) & (high > low)
                 scales[type] = _scale_of(center[counted], (high[counted] - low[counted]) / 2, places[counted], type)
         return scales
 
-    def _inexact_parts(self, part: slice) -> list[tuple[ElementType, Array, tuple[Array, Array]]]:
-        """For each type that was computed into these elements: where, and the ends of its ranges."""
-        kinds, low, high, codes = (self._bytes(name, part) for name in ("kinds", "low", "high", "undefined"))
-        if kinds is None or low is None or high is None:
+    def _inexact_types(self, part: slice) -> list[tuple[ElementType, Array]]:
+        """Each type that was computed into these elements, and where."""
+        kinds, codes = self._bytes("kinds", part), self._bytes("undefined", part)
+        if kinds is None or self._plane("low") is None or self._plane("high") is None:
             return []
-        found, reference = [], self.reference[part].view(np.uint8)
-        for type, own in _types_in(kinds):
-            words = _words(reference, type)
-            own = own if codes is None else own & ~_regroup(self._is_fault[codes[: own.size * type.size]], 1, type.size)
-            found.append((type, own, (words ^ _words(low, type), words ^ _words(high, type))))
+        if self.view.type.kind == "float" and (own := _words(kinds, self.view.type) == _kind(self.view.type)).all():
+            found = [(self.view.type, own)]
+        else:
+            found = _types_in(kinds)
+        if codes is None:
+            return found
+        return [
+            (type, own & ~_regroup(self._is_fault[codes[: own.size * type.size]], 1, type.size)) for type, own in found
+        ]
+
+    def _inexact_parts(self, part: slice) -> list[tuple[ElementType, Array, tuple[Array, Array]]]:
+        """With the ends of their ranges."""
+        found = []
+        for type, own in self._inexact_types(part):
+            words = _words(self.reference[part].view(np.uint8), type)
+            low, high = (words ^ _words(cast(Bytes, self._bytes(name, part)), type) for name in ("low", "high"))
+            found.append((type, own, (low, high)))
         return found
 
     def _blocks(self, first: Array, second: Array) -> list[slice]:

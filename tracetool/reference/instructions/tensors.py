@@ -91,7 +91,7 @@ class _Tile(NamedTuple):
     vector_decoder: int | None
 
     def transfer(self, step: Step, size: int = 0) -> memory.Transfer:
-        offsets = padded(self.pointer.offset, AXES + 2) + self.places.position * (size or self.type.item.size)
+        offsets = self.places.offsets(padded(self.pointer.offset, AXES + 2), size or self.type.item.size)
         how = MatrixAccess(self.type, False, uniform(0, np.int64), gathered=True)
         flat = (self.flat(offsets), dtype_of(self.type), 1, self.flat(self.active))
         return memory.Transfer(step, self.pointer, *flat, matrix=how)
@@ -179,9 +179,9 @@ def _decode_arguments(machine: Machine, tile: _Tile, decoder: int) -> tuple[int,
     """The size of the decoder's block, and for each element its address, its block and its place in that."""
     block = addresses.pointee_of_type(machine, machine.program.module.function(decoder).parameters[0].type)
     size = types.align(block.size, block.alignment)
-    offsets = padded(tile.pointer.offset, AXES + 2) + tile.places.position * size
+    start = padded(tile.pointer.offset, AXES + 2) + addresses.lend_address(machine, tile.pointer.window).view(np.int64)
     coordinates = [each.astype(np.uint32) for each in (*tile.places.blocks, *tile.places.within_blocks)]
-    return size, [addresses.lend_address(machine, tile.pointer.window) + offsets.astype(np.uint64), *coordinates]
+    return size, [tile.places.offsets(start, size).view(np.uint64), *coordinates]
 
 
 def _call_decoder(machine: Machine, tile: _Tile, decoder: int, arguments: Sequence[Array], active: Array) -> Any:
