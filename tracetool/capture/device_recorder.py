@@ -107,9 +107,8 @@ class DeviceRecorder:
 
     def add_next(self, *, wait: bool) -> bool:
         """Moves the oldest dispatch into the trace, if it has arrived and is stored. `wait` is for the storing."""
-        if not (self._waiting and (entry := self._waiting[0]).has_arrived):
-            return False
-        if not wait and not all(snapshot.is_stored for snapshot in entry.snapshots):
+        entry = self._waiting[0] if self._waiting else None
+        if not (entry and (entry.has_arrived if wait else entry.is_stored)):
             return False
         self._add(entry)
         self._waiting.popleft()

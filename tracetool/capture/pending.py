@@ -35,6 +35,10 @@ class PendingDispatch:
     def has_arrived(self) -> bool:
         return self.is_ordered and not any(snapshot.missing for snapshot in self.snapshots)
 
+    @property
+    def is_stored(self) -> bool:
+        return self.is_ordered and all(snapshot.is_stored for snapshot in self.snapshots)
+
     def stored(self, writer: LimitedWriter) -> Dispatch:
         """Waits until its memories are in the trace."""
         live = self.dispatch

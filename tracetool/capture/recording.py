@@ -18,7 +18,7 @@ from tracetool.trace.model import Dispatch
 from tracetool.trace.validity import InvalidDispatchError
 
 # Of shared memory, for all devices together, and for one.
-_SLOTS, _DEVICE_SLOTS = 40, 16
+_SLOTS, _DEVICE_SLOTS = 20, 8
 
 
 class Recording:

@@ -1,6 +1,7 @@
 """Merges the ranges that a dispatch can reach into regions of allocations, which become its memories."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field
 from typing import NamedTuple
 
 from tracetool.capture.images import NOT_COPIED, view_of, with_texels
@@ -49,10 +50,10 @@ class Region:
     start: int
     end: int
     spans: Sequence[Span]
+    size: int = field(init=False)
 
-    @property
-    def size(self) -> int:
-        return self.end - self.start
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", self.end - self.start)
 
     @property
     def address(self) -> int | None:

@@ -145,11 +145,14 @@ class BlobStore:
         return len(self.join([name], CHUNK_SIZE).frame(0)) if size == frames.SPLICE_SIZE else size
 
     def _store_splices(self, covers: dict[bytes, Cover], coder: frames.Coder) -> None:
-        halves = coder.digests([half for each in covers.values() for half in each.content.reshape(2, -1)])
-        for name in halves:
+        contents = [half for each in covers.values() for half in each.content.reshape(2, -1)]
+        distinct = {half.ctypes.data: half for half in contents}  # Neighbors share one.
+        digests = dict(zip(distinct, coder.digests(list(distinct.values())), strict=True))
+        halves = [digests[half.ctypes.data] for half in contents]
+        for name in digests.values():
             self._wait_for(name)
         # A splice is made of no others, and gains nothing over tiny frames.
-        whole = {name for name in set(halves) if (self._packs.frame_size(name) or 0) > frames.SPLICE_SIZE}
+        whole = {name for name in digests.values() if (self._packs.frame_size(name) or 0) > frames.SPLICE_SIZE}
         splices = [
             (name, frames.Splice(first, second, cover.offset).frame())
             for (name, cover), first, second in zip(covers.items(), halves[::2], halves[1::2], strict=True)
@@ -186,9 +189,10 @@ class BlobStore:
 
     def join(self, digests: list[bytes], size: int) -> Blob:
         """The blob that consists of these stored chunks. All but the last have CHUNK_SIZE bytes."""
-        if len(digests) > 1:
+        key = key_of(digests)
+        if len(digests) > 1 and bytes.fromhex(key) not in self._recent_chunks:
             self.store_chunk(b"".join(digests))
-        return Blob(self._bundle, key_of(digests), size)
+        return Blob(self._bundle, key, size)
 
     def store(self, content: Bytes) -> Blob:
         return self.join(for_chunks(content.size, lambda part: self.store_chunk(content[part])), content.size)

@@ -48,8 +48,9 @@ class _Codecs(threading.local):
     def __init__(self) -> None:
         # Numeric data gains from entropy coding, which every level has, and little from the higher levels' searches.
         self.plain = zstandard.ZstdCompressor(level=1)
-        # A window of one plane makes each a block, with its own code.
-        parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=8, min_match=7)
+        # A window of one plane makes each a block, with its own code. A small table still finds repeated rows, and
+        # spends less time on the chance matches among exponents.
+        parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=7, min_match=7)
         self.by_plane = zstandard.ZstdCompressor(compression_params=parameters)
         self.decompressor = zstandard.ZstdDecompressor()
         self.planes = np.empty((4, CHUNK_SIZE // 4), np.uint8)
