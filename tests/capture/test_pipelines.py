@@ -64,14 +64,14 @@ def test_an_acceleration_structure_is_refused():
     #extension GL_EXT_ray_query : require
     layout(binding = 2) uniform accelerationStructureEXT scene;
     void main() { rayQueryEXT ray; rayQueryInitializeEXT(ray, scene, 0, 255, vec3(0), 0.0, vec3(1), 1.0); }"""
-    assert "an acceleration structure at set 0 binding 2" in pipeline(source).refusal
+    assert "an acceleration structure at set 0 binding 2" in pipeline(source).why_unsupported
 
 
 def test_a_pipeline_without_spirv_is_listed_if_it_might_be_cooperative():
-    assert pipeline(code=b"").is_cooperative and "without SPIR-V" in pipeline(code=b"").refusal
+    assert pipeline(code=b"").is_cooperative and "without SPIR-V" in pipeline(code=b"").why_unsupported
     assert not pipeline(code=b"", device=replace(DEVICE, extensions=[])).is_cooperative
 
 
 def test_a_damaged_shader_is_refused_and_left_out():
     damaged = pipeline(code=glsl_kernel(EMPTY).shader.code[:-12])
-    assert damaged.kernel is None and "cannot be read" in damaged.refusal
+    assert damaged.kernel is None and "cannot be read" in damaged.why_unsupported

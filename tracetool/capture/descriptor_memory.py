@@ -123,8 +123,8 @@ class DescriptorReader:
 
     def _descriptor(self, resource: ShaderBinding, element: int, meaning: Described) -> Descriptor | None:
         """None if its resource is gone, or is one that the shader cannot use."""
-        if meaning.refusal:
-            raise UnsupportedError(f"it uses {text(meaning.refusal)}")
+        if meaning.why_unsupported:
+            raise UnsupportedError(f"it uses {text(meaning.why_unsupported)}")
         id, offset, is_array = meaning.plane, meaning.offset, resource.count != 1
         actual = None
         if id:

@@ -151,7 +151,7 @@ class DeviceRecorder:
             (0, 0, 0),
             push_constants=bytes(pipeline.kernel.reflection.push_constant_size if pipeline.kernel else 0),
             recorder=self._recorder,
-            unsupported=None if pipeline.kernel else pipeline.refusal,
+            unsupported=None if pipeline.kernel else pipeline.why_unsupported,
             failure=cause.description,
             failure_kind=cause.kind,
             push_constant_ranges=pipeline.push_constant_ranges,
@@ -210,7 +210,7 @@ class DeviceRecorder:
         self._events = []
         self._waiting.append(entry)
         if step is None:
-            entry.dispatch = replace(dispatch, unsupported=protocol.text(call.refusal))
+            entry.dispatch = replace(dispatch, unsupported=protocol.text(call.why_unsupported))
         else:
             self._order_copies(entry, call, step, buffers)
         entry.is_ordered = True
@@ -221,7 +221,7 @@ class DeviceRecorder:
         rounds = self._open_rounds()
         rounds.position = step
         entry.host_activity = rounds.host_activity
-        refusal = pipeline.refusal
+        why_unsupported = pipeline.why_unsupported
         try:
             if call.indirect_buffer:
                 entry.dispatch = replace(
@@ -229,13 +229,13 @@ class DeviceRecorder:
                 )
                 resource = self._device_events.number(RESOURCE, call.indirect_buffer)
                 entry.indirect = Range(resource, call.indirect_offset, 12)
-            if not refusal:
+            if not why_unsupported:
                 call = self._layouts.with_descriptors(call, pipeline, buffers)
                 entry.dispatch = self._layouts.lay_out(entry.dispatch, call, buffers)
         except TracetoolError as error:
-            refusal = str(error)
-        if refusal:
-            entry.dispatch = replace(entry.dispatch, unsupported=refusal)
+            why_unsupported = str(error)
+        if why_unsupported:
+            entry.dispatch = replace(entry.dispatch, unsupported=why_unsupported)
             return
 
         memories = enumerate(entry.dispatch.memories)

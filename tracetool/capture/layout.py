@@ -97,7 +97,7 @@ class Layouts:
         if reflection.reads_addresses or reflection.writes_addresses:
             # Offer every buffer that has an address, and keep those that the shader's pointers lead to.
             spans = bound_spans(call.descriptors, buffers)
-            addressed = [buffer for buffer in buffers.values() if buffer.address and not buffer.refusal]
+            addressed = [buffer for buffer in buffers.values() if buffer.address and not buffer.why_unsupported]
             offered = merge(spans + [Span.of(buffer, 0, buffer.size) for buffer in addressed])
             with_all = whole(self._bind(reflection, call, offered))
             try:
@@ -155,8 +155,8 @@ class Layouts:
 def _check_all_can_be_kept(reason: str, buffers: Mapping[int, protocol.LiveBuffer], regions: Sequence[Region]) -> None:
     """Otherwise a valid access would look like one out of bounds."""
     for buffer in buffers.values():
-        if buffer.address and buffer.refusal:
-            raise UnsupportedError(f"{reason}, and it may reach {protocol.text(buffer.refusal)}")
+        if buffer.address and buffer.why_unsupported:
+            raise UnsupportedError(f"{reason}, and it may reach {protocol.text(buffer.why_unsupported)}")
     size = sum(region.size for region in regions if region.address is not None)
     if not 0 < size <= _MOST_ADDRESSABLE:
         raise UnsupportedError(f"{reason}, and the buffers that have an address hold {size:,} bytes")

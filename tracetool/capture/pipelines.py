@@ -66,7 +66,7 @@ class Pipeline:
         return self._analysis[0]
 
     @property
-    def refusal(self) -> str | None:
+    def why_unsupported(self) -> str | None:
         """Why no dispatch of it can be recorded."""
         return self._analysis[1]
 
@@ -80,7 +80,7 @@ class Pipeline:
         """The answer to the layer's Question: what the pipeline can read and write."""
         if not is_candidate:
             return [False, False, not self._capabilities or bool(self._capabilities & _UNSEEN_WRITES)]
-        if self.refusal or not self.kernel:
+        if self.why_unsupported or not self.kernel:
             return [True, False, True]
         reflection = self.kernel.reflection
         bindings = [word for each in reflection.resources for word in (each.set, each.binding, each.writes)]

@@ -117,7 +117,7 @@ class Described(Tagged, frozen=True):
     view: bytes
     sampler: bytes
     layout: int
-    refusal: bytes
+    why_unsupported: bytes
 
 
 class Compiled(Tagged, frozen=True):
@@ -186,7 +186,7 @@ class Call(Row, frozen=True):
     push_constants: bytes
     word_states: bytes
     """For each word of those: 0 if it was not pushed, 2 if that was since the previous dispatch, else 1."""
-    refusal: bytes
+    why_unsupported: bytes
     unrecorded: bytes
     """The event that stands for it if it is not recorded."""
     descriptors: list[Descriptor]
@@ -196,7 +196,7 @@ class Call(Row, frozen=True):
 
 class Step(Row, frozen=True):
     is_dispatch: bool
-    """It is one call and nothing else. The calls of other steps have a refusal."""
+    """It is one call and nothing else. The calls of other steps are unsupported."""
     commands: list[bytes | Call]
     """Events and candidates, in order."""
     other_dispatches: int
@@ -214,7 +214,7 @@ class LiveBuffer(Row, frozen=True):
     """0 unless the application has asked for it."""
     epoch: int
     """Changes whenever the host may have written the allocation; 0 if it may be written unseen at any time."""
-    refusal: bytes
+    why_unsupported: bytes
     is_mapped: bool
     is_external: bool
 

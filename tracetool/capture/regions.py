@@ -26,8 +26,8 @@ class Span(NamedTuple):
 
     @staticmethod
     def of(buffer: LiveBuffer, offset: int, size: int, descriptor: Descriptor | None = None) -> "Span":
-        if buffer.refusal:
-            raise UnsupportedError(f"it uses {text(buffer.refusal)}")
+        if buffer.why_unsupported:
+            raise UnsupportedError(f"it uses {text(buffer.why_unsupported)}")
         if offset + size > buffer.size:
             raise UnsupportedError(f"it binds {size:,} bytes at offset {offset:,} of a buffer of {buffer.size:,}")
         return Span(buffer.allocation, buffer.offset + offset, buffer.offset + offset + size, buffer, descriptor)

@@ -29,7 +29,7 @@ HOOK(CmdDispatchIndirect);
 
 VkCommandBuffer refuse_dispatch(CommandBuffer& recording, const char* reason) {
     Call call;
-    call.refusal = reason;
+    call.why_unsupported = reason;
     recording.dispatch(std::move(call));
     return recording.unrecorded("vkCmdDispatch");
 }

@@ -186,7 +186,7 @@ void CommandBuffer::close_scope() {
 std::string CommandBuffer::why_whole() const {
     if (!scopes_.empty()) return "it is inside " + std::string(scopes_.back());
     if (unrepeatable_) return "it follows " + std::string(unrepeatable_);
-    return device.refusal();
+    return device.why_unsupported();
 }
 
 VkCommandBuffer CommandBuffer::dispatch(Call call) {
@@ -196,8 +196,8 @@ VkCommandBuffer CommandBuffer::dispatch(Call call) {
     std::replace(compute.word_states.begin(), compute.word_states.end(), PUSHED_SINCE_LAST_DISPATCH, PUSHED_EARLIER);
     call.labels = labels;
     const bool is_candidate = compute.pipeline->use.is_candidate;
-    if (is_candidate && call.refusal.empty()) call.refusal = why_whole();
-    const bool gets_own_step = is_candidate && call.refusal.empty();
+    if (is_candidate && call.why_unsupported.empty()) call.why_unsupported = why_whole();
+    const bool gets_own_step = is_candidate && call.why_unsupported.empty();
     if (gets_own_step) start_step();
     Step& step = step_with_state();
     step.is_dispatch = gets_own_step;
@@ -213,9 +213,9 @@ void CommandBuffer::execute(const CommandBuffer& secondary) {
     compute = {};
     compute.heaps = heaps;
     unrepeatable_ = nullptr;
-    const std::string refusal = why_whole();
+    const std::string why_unsupported = why_whole();
     for (const auto& inner : secondary.steps_) {
-        const bool gets_own_step = inner->is_dispatch && refusal.empty();
+        const bool gets_own_step = inner->is_dispatch && why_unsupported.empty();
         if (gets_own_step) start_step();
         Step& step = step_with_state();
         next.CmdExecuteCommands(step.commands, 1, &inner->commands);
@@ -227,7 +227,7 @@ void CommandBuffer::execute(const CommandBuffer& secondary) {
         for (const auto& content : inner->contents) {
             if (Call* call = std::get_if<Call>(&step.contents.emplace_back(content))) {
                 call->labels.insert(call->labels.begin(), labels.begin(), labels.end());
-                if (call->refusal.empty()) call->refusal = refusal;
+                if (call->why_unsupported.empty()) call->why_unsupported = why_unsupported;
             }
         }
     }

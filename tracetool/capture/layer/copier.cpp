@@ -39,7 +39,7 @@ VkResult Copier::start(uint32_t family, VkDeviceSize size) {
     const Functions& next = device_.next;
     // Pinned memory is slow to allocate, so a small capture gets little, and a larger one grows it in a few steps.
     VkDeviceSize capacity = 1 << 20;
-    while (capacity < size) capacity *= 4;
+    while (capacity < size) capacity *= capacity < 16 << 20 ? 4 : 2;
     if (capacity > capacity_) TRY(allocate_staging(capacity));
 
     const VkFenceCreateInfo fence_info{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};

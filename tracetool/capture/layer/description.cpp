@@ -71,7 +71,7 @@ void Description::add_buffer(const Buffer& buffer, const Batch& batch) {
         buffer.plane && buffer.plane->format.aspect & (VK_IMAGE_ASPECT_DEPTH_BIT | VK_IMAGE_ASPECT_STENCIL_BIT) &&
         !(device_.families.at(batch.queue->family).queueFlags & VK_QUEUE_GRAPHICS_BIT);
     message.bytes(is_out_of_reach ? "a depth or stencil image on a queue without graphics, which cannot copy it"
-                                  : buffer.refusal);
+                                  : buffer.why_unsupported);
     message.flag(allocation && buffer.extent().within(allocation->mapped).size());
     message.flag(allocation && allocation->is_external);
 }
@@ -147,7 +147,7 @@ void Description::add_call(const Call& call, const Batch& batch, const Message& 
     }
     message.number(mention(call.indirect)).number(call.indirect_offset);
     message.bytes(call.state.push_constants).bytes(call.state.word_states);
-    message.bytes(call.refusal).bytes(if_unrecorded.encoded());
+    message.bytes(call.why_unsupported).bytes(if_unrecorded.encoded());
     add_descriptors(call.state);
     add_descriptor_memory(call.state);
 }

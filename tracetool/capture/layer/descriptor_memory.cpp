@@ -80,10 +80,9 @@ void DescriptorMemory::announce_mappings(const Pipeline& pipeline, const void* c
         const VkSamplerCreateInfo* samplers[] = {data.constantOffset.pEmbeddedSampler, data.pushIndex.pEmbeddedSampler,
                                                  data.indirectIndex.pEmbeddedSampler,
                                                  data.indirectIndexArray.pEmbeddedSampler};
-        const bool may_have_sampler =
-            each.source <= VK_DESCRIPTOR_MAPPING_SOURCE_HEAP_WITH_INDIRECT_INDEX_ARRAY_EXT &&
-            each.resourceMask &
-                (VK_SPIRV_RESOURCE_TYPE_SAMPLER_BIT_EXT | VK_SPIRV_RESOURCE_TYPE_COMBINED_SAMPLED_IMAGE_BIT_EXT);
+        const bool may_have_sampler = each.source <= VK_DESCRIPTOR_MAPPING_SOURCE_HEAP_WITH_INDIRECT_INDEX_ARRAY_EXT &&
+                                      each.resourceMask & (VK_SPIRV_RESOURCE_TYPE_SAMPLER_BIT_EXT |
+                                                           VK_SPIRV_RESOURCE_TYPE_COMBINED_SAMPLED_IMAGE_BIT_EXT);
         const VkSamplerCreateInfo* sampler = may_have_sampler ? samplers[each.source] : nullptr;
         message.list(8).number(each.descriptorSet).number(each.firstBinding).number(each.bindingCount);
         message.number(each.resourceMask).number(each.source);
@@ -105,7 +104,7 @@ void DescriptorMemory::announce(VkDescriptorType type, const void* bytes, size_t
     message.flag(is_for_heap).number(type).bytes({static_cast<const char*>(bytes), size});
     message.number(plane ? plane->id : 0).number(meaning.offset).number(meaning.size);
     message.bytes(meaning.view ? meaning.view->description : "").bytes(meaning.sampler ? *meaning.sampler : "");
-    device_.link.tell_later(message.number(uint32_t(meaning.layout)).bytes(plane ? plane->refusal : ""));
+    device_.link.tell_later(message.number(uint32_t(meaning.layout)).bytes(plane ? plane->why_unsupported : ""));
 }
 
 namespace {

@@ -55,10 +55,10 @@ VkResult Device::watch(VkResult result) {
 
 void Device::refuse(const std::string& reason) {
     Lock lock(state);
-    if (refusal_.empty()) refusal_ = reason;
+    if (why_unsupported_.empty()) why_unsupported_ = reason;
 }
 
-std::string Device::refusal() {
+std::string Device::why_unsupported() {
     Lock lock(state);
-    return refusal_;
+    return why_unsupported_;
 }

@@ -42,7 +42,7 @@ struct Device {
     VkResult watch(VkResult result);
     // From now on no dispatch can be recorded, for this reason.
     void refuse(const std::string& reason);
-    std::string refusal();
+    std::string why_unsupported();
     bool is_recording() const { return link.is_open() && !has_stopped; }
     // The first of the allowed types that has the earliest of these sets of properties; else any that is allowed.
     uint32_t memory_type(uint32_t allowed, std::initializer_list<VkMemoryPropertyFlags> wishes) const;
@@ -91,6 +91,6 @@ struct Device {
     Scheduler scheduler{*this};
 
 private:
-    std::string refusal_;
+    std::string why_unsupported_;
     std::atomic<bool> is_lost_{false};
 };

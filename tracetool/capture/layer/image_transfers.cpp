@@ -152,7 +152,7 @@ VkCommandBuffer note_image_copies(CommandBuffer& recording, VkImage source, VkIm
     for (const Region& region : regions) {
         const auto from = planes_in(recording, source, region.srcSubresource.aspectMask);
         const auto to = planes_in(recording, target, region.dstSubresource.aspectMask);
-        if (from.size() != 1 || to.size() != 1 || *from[0]->refusal) {
+        if (from.size() != 1 || to.size() != 1 || *from[0]->why_unsupported) {
             note_subresources(recording, "vkCmdCopyImage", source, target, region);
             continue;
         }

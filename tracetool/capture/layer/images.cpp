@@ -42,7 +42,7 @@ VkFlags64 usage_of(const VkImageCreateInfo& info, VkImageAspectFlags aspect) {
     return stencil && aspect == VK_IMAGE_ASPECT_STENCIL_BIT ? stencil->stencilUsage : wide ? wide->usage : info.usage;
 }
 
-const char* refusal_of(const VkImageCreateInfo& info, VkImageAspectFlags aspect) {
+const char* why_unsupported(const VkImageCreateInfo& info, VkImageAspectFlags aspect) {
     if (info.samples != VK_SAMPLE_COUNT_1_BIT) return "a multisampled image";
     if (info.flags & VK_IMAGE_CREATE_SPARSE_BINDING_BIT) return "a sparse image";
     if (info.flags & VK_IMAGE_CREATE_PROTECTED_BIT) return "a protected image";
@@ -82,7 +82,7 @@ VkResult CreateImage(VkDevice handle, const VkImageCreateInfo* given, const VkAl
         plane.is_plain = !image->is_attachment && !image->is_host_written && !info.pNext &&
                          !(info.flags & VK_IMAGE_CREATE_ALIAS_BIT);
         buffer->size = buffer->plane->offset_of(info.mipLevels);
-        buffer->refusal = refusal_of(info, format.aspect);
+        buffer->why_unsupported = why_unsupported(info, format.aspect);
     }
     device.images.put(*created, image);
     return VK_SUCCESS;
@@ -179,9 +179,9 @@ VkResult TransitionImageLayout(VkDevice handle, uint32_t count, const VkHostImag
 }
 HOOK(TransitionImageLayout);
 
-View refused_view(const char* refusal) {
+View refused_view(const char* why_unsupported) {
     auto buffer = std::make_shared<Buffer>();
-    buffer->refusal = refusal;
+    buffer->why_unsupported = why_unsupported;
     return {{buffer, 0, 0}};
 }
 
@@ -198,7 +198,8 @@ std::string describe_view(const Plane& plane, uint32_t type, const char* format,
 
 View view_of(Device& device, const Image* image, const VkImageViewCreateInfo& info) {
     const auto planes = image ? image->planes_with(info.subresourceRange.aspectMask) : Image().planes;
-    if (image && !image->planes.empty() && *image->planes[0]->refusal) return refused_view(image->planes[0]->refusal);
+    if (image && !image->planes.empty() && *image->planes[0]->why_unsupported)
+        return refused_view(image->planes[0]->why_unsupported);
     if (planes.empty()) return refused_view("a swapchain image, or one whose format is newer than this tracetool");
     if (planes.size() > 1 || extends(info.pNext, VK_STRUCTURE_TYPE_SAMPLER_YCBCR_CONVERSION_INFO)) {
         return refused_view("a YCbCr conversion");

@@ -63,9 +63,10 @@ VkResult CreateBuffer(VkDevice handle, const VkBufferCreateInfo* info, const VkA
     auto buffer = std::make_shared<Buffer>();
     buffer->handle = *created;
     buffer->size = info->size;
-    if (!changed.is_copyable) buffer->refusal = "a buffer made with a structure that is newer than this tracetool";
-    if (info->flags & VK_BUFFER_CREATE_SPARSE_BINDING_BIT) buffer->refusal = "a sparse buffer";
-    if (info->flags & VK_BUFFER_CREATE_PROTECTED_BIT) buffer->refusal = "a protected buffer";
+    if (!changed.is_copyable)
+        buffer->why_unsupported = "a buffer made with a structure that is newer than this tracetool";
+    if (info->flags & VK_BUFFER_CREATE_SPARSE_BINDING_BIT) buffer->why_unsupported = "a sparse buffer";
+    if (info->flags & VK_BUFFER_CREATE_PROTECTED_BIT) buffer->why_unsupported = "a protected buffer";
     device.buffers.put(*created, buffer);
     return result;
 }

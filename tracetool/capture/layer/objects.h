@@ -43,7 +43,7 @@ struct Buffer {
     const uint64_t id = new_id();
     VkBuffer handle = VK_NULL_HANDLE;
     VkDeviceSize size = 0;
-    const char* refusal = "";  // why it cannot be copied
+    const char* why_unsupported = "";  // why it cannot be copied
     std::shared_ptr<Allocation> allocation;
     VkDeviceSize offset = 0;      // in the allocation
     VkDeviceAddress address = 0;  // once the application has asked for it
@@ -52,7 +52,7 @@ struct Buffer {
 
     Extent extent() const { return {offset, offset + size}; }
     bool is_alive() const {
-        if (is_destroyed || !allocation) return !is_destroyed && *refusal != 0;
+        if (is_destroyed || !allocation) return !is_destroyed && *why_unsupported != 0;
         return !(allocation->backing ? allocation->backing : allocation)->is_freed;
     }
 };

@@ -24,7 +24,7 @@ VkResult Scheduler::submit(VkQueue handle, std::vector<Batch> batches, VkFence f
     }
 
     Lock lock(mutex_);
-    const bool never_waits = held_.empty() && !device_.refusal().empty();
+    const bool never_waits = held_.empty() && !device_.why_unsupported().empty();
     auto is_plain = [&](const Batch& batch) {
         return !batch.is_split && (never_waits || is_ready(batch, held_.end()));
     };

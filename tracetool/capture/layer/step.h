@@ -38,7 +38,7 @@ struct Call {
     std::shared_ptr<Buffer> indirect;
     VkDeviceSize indirect_offset = 0;
     std::vector<std::string> labels;
-    std::string refusal;                // why a candidate cannot be recorded
+    std::string why_unsupported;        // why a candidate cannot be recorded
     bool has_unknown_bindings = false;  // `state` may lack buffers that are bound
 };
 
