@@ -2,13 +2,14 @@
 
 import os
 import signal
+import subprocess
 
 import numpy as np
 import pytest
 import zstandard
 from blake3 import blake3
 
-from systems import children, linux_only
+from systems import children, linux_only, python
 from tracetool import system
 from tracetool.capture import helpers
 from tracetool.system.transport import SharedMemory
@@ -54,3 +55,22 @@ def test_a_helper_that_is_killed_loses_nothing(helped):
 def test_few_cores_get_none(monkeypatch):
     monkeypatch.setattr(system, "core_limits", lambda: [64, 4])
     assert helpers.start_helpers() is None
+
+
+def test_helpers_end_when_the_capture_is_killed():
+    script = """
+import sys, numpy as np
+from tracetool.capture import helpers
+from tracetool.system.forks import ForkServer
+from tracetool.system.transport import SharedMemory
+memory = SharedMemory(4096)
+helper = helpers.Helper(server := ForkServer(helpers.help_to_store), memory, 4096)
+print(helper.digests([np.frombuffer(memory.buffer, np.uint8)]), flush=True)
+sys.stdin.read()"""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(python(script), stdin=pipe, stdout=pipe, stderr=pipe) as capture:
+        capture.stdout.readline()
+        [server] = children(capture.pid)
+        assert children(server)
+        capture.kill()
+        assert capture.stderr.read() == b""  # It ends once the server and the helper, which share it, have.

@@ -28,13 +28,17 @@ def moved(monkeypatch):
     return sizes
 
 
+def hashes_of(dispatch):
+    ranges = dispatch.array(0, before=True), dispatch.array(1, before=True), dispatch.array(1)
+    return b"".join(hashlib.sha256(each).digest() for each in ranges)
+
+
 def capture(folder, scenario="small_changes", **options):
     """Checks each range against NumPy's. Returns the run, and how many bytes its dispatches have bound."""
     run = own.run(folder, f"arena.{scenario}", all=True, **{"careful": False, **options})
     assert (run.result.exit_code, run.result.notes) == (0, ())
     for dispatch, logged in zip(run.trace.dispatches, run.logged[scenario], strict=True):
-        ranges = dispatch.array(0, before=True), dispatch.array(1, before=True), dispatch.array(1)
-        assert b"".join(hashlib.sha256(each).digest() for each in ranges) == logged
+        assert hashes_of(dispatch) == logged
         for number, memory in enumerate(dispatch.memories):
             padding = min(buffer.offset for buffer in dispatch.buffers if buffer.memory == number)
             assert not memory.before.read_range(0, padding).any()
@@ -72,6 +76,14 @@ def test_bytes_that_ranges_cut_differently_are_stored_once(tmp_path):
 def test_helper_processes(tmp_path, monkeypatch):
     monkeypatch.setattr(system, "core_limits", lambda: [6])
     capture(tmp_path)
+
+
+def test_a_full_trace_keeps_chunks_that_only_the_shadows_remember(tmp_path, monkeypatch):
+    """The application fails, so its last dispatch is kept. Most of its chunks came long before, past the limit."""
+    monkeypatch.setattr(system, "core_limits", lambda: [6])
+    run = own.run(tmp_path, "arena.small_changes", "arena.no_such_scenario", all=True, careful=False, max_size=3 * MIB)
+    [last] = run.trace.dispatches
+    assert hashes_of(last) == run.logged["small_changes"][-1]
 
 
 def test_ranges_that_span_rounds(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracetool.trace import frames
@@ -12,13 +12,19 @@ from tracetool.trace.writer import TraceWriter
 
 
 class _File:
-    def __init__(self, path: Path, frame: bytes) -> None:
+    def __init__(self, path: Path, frame: bytes | memoryview) -> None:
         weakref.finalize(self, path.unlink, missing_ok=True)
         self.path, self.size = path, path.write_bytes(frame)
 
 
 class _HeldDigest(bytes):
     file: _File
+
+    @staticmethod
+    def of(name: bytes, file: _File) -> bytes:
+        held = _HeldDigest(name)
+        held.file = file
+        return held
 
 
 class Overflow:
@@ -31,20 +37,20 @@ class Overflow:
         self._numbers = itertools.count()
         self._lock = threading.Lock()
 
-    def store_chunk(self, name: bytes, content: Bytes | bytes) -> bytes:
-        """Returns `name`, as an object that keeps the chunk."""
-        if self._writer.frame_size(name) is not None:
-            return name
+    def store_chunks(self, contents: Sequence[Bytes], coder: frames.Coder) -> list[bytes]:
+        """Returns their digests, as objects that keep the chunks."""
+        names = coder.digests(contents)
+        outside = {name: each for name, each in zip(names, contents, strict=True) if not self._writer.frame_size(name)}
         with self._lock:
-            file = self._files.get(name)
-        if file is None:
+            files = {name: file for name in outside if (file := self._files.get(name))}
+        if new := [name for name in outside if name not in files]:
             self.folder.mkdir(exist_ok=True)
-            file = _File(self.folder / str(next(self._numbers)), frames.compress(content))
-            with self._lock:
-                file = self._files.setdefault(name, file)
-        held = _HeldDigest(name)
-        held.file = file
-        return held
+            content, sizes = coder.frames([outside[name] for name in new])
+            for name, end, size in zip(new, itertools.accumulate(sizes), sizes, strict=True):
+                file = _File(self.folder / str(next(self._numbers)), content[end - size : end])
+                with self._lock:
+                    files[name] = self._files.setdefault(name, file)
+        return [_HeldDigest.of(name, files[name]) if name in files else name for name in names]
 
     def join(self, digests: list[bytes], size: int) -> Chunked:
         return _Overflowed(digests, size, self._frame)

@@ -5,6 +5,7 @@ as they may matter. At the end, a second trace is written from the two, and take
 """
 
 import shutil
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,9 +14,9 @@ from tracetool.capture.overflow import Overflow
 from tracetool.capture.priorities import Budget, Priorities, what_was_left_out
 from tracetool.errors import TracetoolError
 from tracetool.trace.blobs import Cover
-from tracetool.trace.data import Bytes, Data, digest, for_chunks
+from tracetool.trace.data import Bytes, Data, for_chunks
 from tracetool.trace.events import Dispatched, Event
-from tracetool.trace.frames import Coder
+from tracetool.trace.frames import HERE, Coder
 from tracetool.trace.model import Dispatch
 from tracetool.trace.records import encode
 from tracetool.trace.writer import TraceWriter
@@ -46,16 +47,20 @@ class LimitedWriter:
     def count(self) -> int:
         return self._priorities.count
 
-    def store_chunks(self, contents: list[Bytes], covers: list[Cover | None], coder: Coder) -> list[bytes]:
+    def store_chunks(
+        self, contents: list[Bytes], covers: Sequence[Cover | None] = (), coder: Coder = HERE
+    ) -> list[bytes]:
         if self._has_room(sum(content.size for content in contents[1:])):
             return self.trace.store_chunks(contents, covers, coder)
-        return [self._store_chunk(content) for content in contents]
+        if self._is_full:
+            return self._overflow.store_chunks(contents, coder)
+        return [name for content in contents for name in self.store_chunks([content])]  # The limit is near.
 
     def join(self, digests: list[bytes], size: int) -> Data:
         return (self._overflow if self._is_full else self.trace).join(digests, size)
 
     def store(self, content: Bytes) -> Data:
-        return self.join(for_chunks(content.size, lambda part: self._store_chunk(content[part])), content.size)
+        return self.join(for_chunks(content.size, lambda part: self.store_chunks([content[part]])[0]), content.size)
 
     def add_event(self, event: Event) -> None:
         """A dispatch goes where its event went."""
@@ -86,11 +91,6 @@ class LimitedWriter:
                 reason = getattr(error, "strerror", None) or type(error).__name__  # Its text may hold a path.
                 self.note(f"The dispatches that matter most could not be saved: {reason}.")
         shutil.rmtree(self._overflow.folder, ignore_errors=True)
-
-    def _store_chunk(self, content: Bytes) -> bytes:
-        if self._has_room():
-            return self.trace.store_chunks([content])[0]
-        return self._overflow.store_chunk(digest(content), content)
 
     def _has_room(self, more: int = 0) -> bool:
         size = self.trace.stored_size
