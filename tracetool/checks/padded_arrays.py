@@ -23,7 +23,7 @@ class PaddedArrays(Check):
 
     def access(self, access: Access) -> None:
         buffer = access.region.buffer
-        if access.inside.all() or not buffer or access.site.instruction.op not in ("OpLoad", "OpStore"):
+        if access.is_inside or not buffer or access.site.instruction.op not in ("OpLoad", "OpStore"):
             return
         offset = int((access.offsets * (access.active & ~access.inside)).max())
         if offset > self._farthest.get(buffer, (0,))[0]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -30,7 +31,6 @@ from tracetool.reference.values import (
     bytes_of,
     select,
     tainted,
-    unstack,
     words_of,
     worst,
 )
@@ -221,7 +221,7 @@ def load(machine: Machine, step: Step, pointer: MemoryPointer, alignment: int = 
         return tuple(load(machine, step, part) for part in _parts(pointer))
     dtype = dtype_of(type)
     value = read(machine, _transfer(machine, step, pointer, RAW[4] if dtype == BOOL else dtype, count, alignment))
-    parts = unstack(value.map(lambda array: array[..., 0, :]))
+    parts = tuple([value.map(partial(_element, index)) for index in range(count)])
     if machine.last_stored:
         _forward(machine, pointer, parts)
     if dtype == BOOL:
@@ -313,6 +313,10 @@ def _parts(pointer: MemoryPointer) -> list[MemoryPointer]:
     else:
         raise UnsupportedError(f"the reference cannot keep the type %{type.id} in memory")
     return [MemoryPointer(pointer.window, pointer.offset + offset, part, pointer.unknown) for offset, part in parts]
+
+
+def _element(index: int, runs: Array) -> Array:
+    return runs[..., 0, index if runs.shape[-1] > 1 else 0]
 
 
 def _from(start: Array | int, offsets: Array) -> Array:

@@ -58,23 +58,24 @@ class Call:
         self.size = math.prod(self.shape)
 
     def _take_apart(self, parts: Sequence[Any]) -> None:
-        form, numbers, arrays = self.form, self.numbers, self.arrays
-        for part in parts:
+        """Breadth first, which needs no calls: the list grows while it is read."""
+        note, numbers, arrays, pending = self.form.append, self.numbers, self.arrays, list(parts)
+        for part in pending:
             if part is None:
-                form.append(None)
-            elif part.__class__ is np.ndarray:
+                note(None)
+            elif (cls := part.__class__) is np.ndarray:
                 if (number := numbers.get(key := id(part))) is None:
                     numbers[key], number = len(arrays), part.dtype.type
                     arrays.append(part)
-                form.append(number)
+                note(number)
+            elif found := getattr(cls, "RECORD", None):
+                note(found[0])
+                pending += found[2](part)
             elif isinstance(part, tuple):
-                form += tuple, len(part)
-                self._take_apart(part)
-            elif found := getattr(part, "RECORD", None):
-                form.append(found[0])
-                self._take_apart(found[2](part))
+                note(-1 - len(part))
+                pending += part
             else:
-                form.append((part,))
+                note((part,))
 
     @property
     def is_suitable(self) -> bool:
@@ -87,7 +88,7 @@ class Call:
 
         A function that `is_long` is made of others that are compiled too, so it gains less and costs more.
         """
-        key = (key, *self.form)
+        key = (key, len(self.arguments), *self.form)
         if (fusion := known.get(key)) is None:
             fusion = known[key] = _Fusion(is_long)
         return fusion.run(function, self)
@@ -193,10 +194,14 @@ def _builder(template: Any, place_of: Callable[[Any], int | None]) -> Builder:
         return lambda arrays: make([part(arrays) for part in parts])
     if not (found := getattr(template, "RECORD", None)):
         return lambda _: template
-    cls, fields = found[0], [(name, _builder(getattr(template, name), place_of)) for name in found[1]]
+    cls, given = found[0], [(name, getattr(template, name)) for name in found[1]]
+    absent = [name for name, part in given if part is None]
+    fields = [(name, _builder(part, place_of)) for name, part in given if part is not None]
 
     def build(arrays: Sequence[Any]) -> Any:
         made = object.__new__(cls)
+        for name in absent:
+            setattr(made, name, None)
         for name, part in fields:
             setattr(made, name, part(arrays))
         return made

@@ -161,8 +161,10 @@ def _type_at(type: Any, path: Path) -> Any:
 
 @instruction("OpCompositeExtract")
 def _extract(machine: Machine, step: Step) -> Any:
-    id = step.instruction.composite
-    return extract(machine, step, machine[id], machine.types.type_of(id), step.instruction.indexes)
+    id, *path = step.operands
+    if len(path) == 1 and (whole := machine[id]).__class__ is tuple and path[0] < len(whole):
+        return whole[path[0]]
+    return extract(machine, step, machine[id], machine.types.type_of(id), path)
 
 
 @instruction("OpCompositeInsert")
