@@ -17,7 +17,7 @@ from tracetool import toolchain
 from tracetool.devices.base import RunOptions
 from tracetool.devices.select import open_device
 from tracetool.errors import TraceError
-from tracetool.trace.blobs import BlobStore
+from tracetool.trace.blobs import BlobStore, Cover
 from tracetool.trace.data import CHUNK_SIZE, InMemory, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader, Trace
 from validation import validation_environment, validation_messages
@@ -165,6 +165,20 @@ def test_what_a_dispatch_wrote_is_not_read_from_the_trace(device, store, tmp_pat
     dispatches = run_of(store, [WORDS, 2 * WORDS, 3 * WORDS], seed=2)
     damage(tmp_path, dispatches[1].memories[0].after, 2)
     assert verdicts(device, dispatches) == ["identical"] * 3
+
+
+@pytest.mark.parametrize("halves_are_there", [False, True])
+def test_chunks_that_are_stored_as_splices(device, store, tmp_path, halves_are_there):
+    first, content = copy(store, noise(seed=3 + halves_are_there), noise(), WORDS + 1)
+    wide, shifted = content.view(np.uint8), content[100 : 100 + 4 * WORDS]
+    covers = [Cover(wide[number * CHUNK_SIZE :][: 2 * CHUNK_SIZE], 400) for number in range(4)]
+    names = store.store_chunks(list(shifted.view(np.uint8).reshape(4, -1)), covers)
+    second, _ = copy(store, noise(), shifted, 0, WORDS - 99)
+    assert len(second.memories[1].before.splices(names)) == 4
+    if halves_are_there:  # Then they are not read.
+        damage(tmp_path, first.memories[0].after, 1)
+    dispatches = [first, second] if halves_are_there else [second]
+    assert verdicts(device, dispatches) == ["identical"] * len(dispatches)
 
 
 @pytest.mark.parametrize("memory", [0, 1])

@@ -141,7 +141,7 @@ def test_no_canary_is_in_a_minimized_trace_or_a_reproducer(tmp_path):
 def test_a_field_that_the_model_gains_is_left_out():
     def extended(value):
         later = dataclasses.make_dataclass("Later", [("later", str, "canary")], bases=(type(value),), frozen=True)
-        return later(**{each.name: getattr(value, each.name) for each in dataclasses.fields(value)})
+        return later(**{each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init})
 
     dispatch = gemm()
     dispatch = replace(

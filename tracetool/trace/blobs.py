@@ -13,12 +13,27 @@ import numpy as np
 from tracetool.errors import TraceError
 from tracetool.trace import format1, frames, packs
 from tracetool.trace.bundle import Bundle, open_bundle
-from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, Chunked, Data, digest, for_chunks, for_each, key_of
+from tracetool.trace.data import (
+    CHUNK_SIZE,
+    DIGEST_SIZE,
+    Bytes,
+    Chunked,
+    Data,
+    chunk_slices,
+    digest,
+    for_chunks,
+    for_each,
+    key_of,
+    thread_count,
+)
 from tracetool.trace.frames import Frames
 from tracetool.trace.packs import FOLDER
 
 REFERENCE = re.compile(rf"{FOLDER}/([0-9a-f]{{{2 * DIGEST_SIZE}}})")
+PIECE_CHUNKS = 8
+"""So many chunks are best read at once. More would leave the allocator's heap, and cost page faults."""
 _REMEMBERED = 8192
+_TINY = 32 * 1024
 
 
 class Blob(Chunked):
@@ -46,7 +61,7 @@ class Blob(Chunked):
 
     def read(self) -> Bytes:
         if 0 < self.size <= CHUNK_SIZE:
-            return _small_blob(self.bundle, self.key, self.size)
+            return (_tiny_blob if self.size <= _TINY else _small_blob)(self.bundle, self.key, self.size)
         return super().read()
 
     def read_into(self, out: Bytes) -> None:
@@ -58,9 +73,38 @@ class Blob(Chunked):
     def read_range(self, start: int, stop: int) -> Bytes:
         return self.read()[start:stop] if self.size <= CHUNK_SIZE else super().read_range(start, stop)
 
-    def read_chunk_into(self, number: int, out: Bytes, *, check: bool = True) -> None:
-        """Without `check`, it is the caller who compares the chunk with its digest."""
-        _checked_chunk(self.bundle, self.digests[number], out.size, out, check)
+    def _read_chunks(self, first: int, out: Bytes) -> None:
+        count, names = -(-out.size // CHUNK_SIZE), self.digests
+        step = min(max(count // (2 * thread_count()), 1), PIECE_CHUNKS)
+
+        def read(start: int) -> None:
+            piece = out[start * CHUNK_SIZE : (start + step) * CHUNK_SIZE]
+            numbers = range(first + start, first + min(start + step, count))
+            self.read_unchecked(numbers, piece)
+            for number, part in zip(numbers, chunk_slices(piece.size), strict=True):
+                _check(piece[part], names[number])
+
+        for_each(range(0, count, step), read)
+
+    def read_chunk_into(self, number: int, out: Bytes) -> None:
+        _checked_chunk(self.bundle, self.digests[number], out.size, out)
+
+    def read_unchecked(self, numbers: Sequence[int], out: Bytes) -> None:
+        """A few chunks, in rising order, into just as many bytes. The caller compares them with their digests."""
+        bundle, names = self.bundle, [self.digests[number] for number in numbers]
+        if len(names) > 1 and _is_packed(bundle):
+            stored = packs.read_frames([packs.locate(bundle, name) for name in names], 2 * CHUNK_SIZE)
+            if frames.decompress_all(stored, out):
+                return
+        for name, part in zip(names, chunk_slices(out.size), strict=True):
+            _checked_chunk(bundle, name, part.stop - part.start, out[part], check=False)
+
+    def splices(self, names: Sequence[bytes]) -> dict[bytes, frames.Splice]:
+        """Those of these chunks that are stored as parts of two others."""
+        places = {name: packs.locate(self.bundle, name) for name in names} if _is_packed(self.bundle) else {}
+        short = {name: place for name, place in places.items() if place[2] == frames.SPLICE_SIZE}
+        found = (frames.Splice.of(bytes(frame)) for frame in packs.read_frames(short.values(), CHUNK_SIZE))
+        return {name: each for name, each in zip(short, found, strict=True) if each and 0 < each.offset < CHUNK_SIZE}
 
 
 def read_chunk(bundle: Bundle, name: bytes, size: int) -> bytes:
@@ -78,9 +122,14 @@ def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = N
         chunk = _spliced(bundle, splice, size, out) if splice else frames.decompress(frame, size, out)
     except ValueError as error:
         raise TraceError(f"{FOLDER}/{name.hex()} {error}") from None
-    if check and digest(chunk) != name:
-        raise TraceError(f"{FOLDER}/{name.hex()} was altered: its content does not have the hash in its name")
+    if check:
+        _check(chunk, name)
     return chunk
+
+
+def _check(chunk: Bytes, name: bytes) -> None:
+    if digest(chunk) != name:
+        raise TraceError(f"{FOLDER}/{name.hex()} was altered: its content does not have the hash in its name")
 
 
 def _spliced(bundle: Bundle, splice: frames.Splice, size: int, out: Bytes | None) -> Bytes:
@@ -90,12 +139,14 @@ def _spliced(bundle: Bundle, splice: frames.Splice, size: int, out: Bytes | None
     return np.concatenate([first[splice.offset :], second[: splice.offset]], out=out)
 
 
-# One dispatch's output is usually the next one's input, and what a later one overwrites.
-@lru_cache(maxsize=64)
-def _small_blob(bundle: Bundle, key: str, size: int) -> Bytes:
+def _frozen_chunk(bundle: Bundle, key: str, size: int) -> Bytes:
     chunk = _checked_chunk(bundle, bytes.fromhex(key), size)
     chunk.flags.writeable = False
     return chunk
+
+
+# One dispatch's output is usually the next one's input, and what a later one overwrites. Each keeps up to 24 MiB.
+_tiny_blob, _small_blob = lru_cache(768)(_frozen_chunk), lru_cache(96)(_frozen_chunk)
 
 
 @lru_cache(maxsize=64)

@@ -6,13 +6,16 @@ of their own, and planes of noise or of zeros cost no time.
 
 import struct
 import threading
+from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
 
-from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, digest
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, chunk_slices, digest
 
 _PLANES = b"P"
 """Precedes the Zstandard frame of a chunk that was split."""
@@ -111,3 +114,35 @@ def decompress(frame: bytes, size: int, out: Bytes | None = None) -> Bytes:
     if is_split:
         np.einsum("pw,p->w", _codecs.planes, _WEIGHTS, out=out.view("<u4"))
     return out
+
+
+def decompress_all(frames: Sequence[memoryview], out: Bytes) -> bool:
+    """Fills `out` with chunks, of which only the last may be short. False if they have to be taken one by one.
+
+    It gives up the GIL a few times in all. In a virtual machine, each hand-over can cost as much as a chunk does.
+    """
+    if "multi_decompress_to_buffer" not in zstandard.backend_features:  # Not with the system's libzstd.
+        return False
+    sizes = [part.stop - part.start for part in chunk_slices(out.size)]
+    splits = [size == CHUNK_SIZE and frame[:1] == _PLANES for frame, size in zip(frames, sizes, strict=True)]
+    packed = [frame[len(_PLANES) :] if is_split else frame for frame, is_split in zip(frames, splits, strict=True)]
+    try:
+        decompressor: Any = _codecs.decompressor  # Its stubs know too few of the kinds of buffer.
+        chunks = decompressor.multi_decompress_to_buffer(packed, array("Q", sizes).tobytes())
+    except (zstandard.ZstdError, ValueError):
+        return False
+    contents = [np.frombuffer(chunks[number], np.uint8) for number in range(len(sizes))]
+    # Chunks that lie back to back, as most do, are seen as one array.
+    origins = (each.__array_interface__["data"][0] - number * CHUNK_SIZE for number, each in enumerate(contents))
+    start = 0
+    for (is_split, _), run in groupby(zip(zip(splits, origins, strict=True), contents, strict=True), itemgetter(0)):
+        first, *others = (content for _, content in run)
+        size = first.size + sum(each.size for each in others)
+        joined, part = np.lib.stride_tricks.as_strided(first, (size,)), out[start : start + size]
+        if is_split:
+            words = part.view("<u4").reshape(-1, CHUNK_SIZE // 4)
+            np.einsum("cpw,p->cw", joined.reshape(-1, 4, CHUNK_SIZE // 4), _WEIGHTS, out=words)
+        else:
+            part[:] = joined
+        start += size
+    return True

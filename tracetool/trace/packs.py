@@ -8,6 +8,7 @@ import errno
 import itertools
 import struct
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,8 +32,31 @@ _replacing_index = threading.Lock()
 """On some of Windows's file systems the index is missing meanwhile."""
 
 
+Place = tuple[RandomAccessFile, int, int]
+"""A pack, an offset and a length."""
+
+
 def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
     """A chunk as it is stored. The caller checks it against its digest."""
+    pack, offset, length = locate(bundle, digest)
+    return pack.read(offset, min(length, limit))
+
+
+def read_frames(places: Iterable[Place], limit: int) -> list[memoryview]:
+    """Neighbours take one read."""
+    runs: list[tuple[RandomAccessFile, list[int]]] = []
+    for pack, offset, length in places:
+        if not runs or runs[-1][0] is not pack or runs[-1][1][-1] != offset:
+            runs.append((pack, [offset]))
+        runs[-1][1].append(offset + min(length, limit))
+    frames = []
+    for pack, edges in runs:
+        content = memoryview(pack.read(edges[0], edges[-1] - edges[0]))
+        frames += [content[start - edges[0] : end - edges[0]] for start, end in itertools.pairwise(edges)]
+    return frames
+
+
+def locate(bundle: Bundle, digest: bytes) -> Place:
     # A trace that is being written may have grown since its files were opened.
     slot = None
     with suppress(TraceError):
@@ -47,7 +71,7 @@ def read_frame(bundle: Bundle, digest: bytes, limit: int) -> bytes:
     pack = bundle.random_access(_pack_name(number))
     if offset + length > pack.size:
         pack = bundle.reopen(_pack_name(number))
-    return pack.read(offset, min(length, limit))
+    return pack, offset, length
 
 
 class PackWriter:

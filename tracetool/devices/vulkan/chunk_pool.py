@@ -17,6 +17,7 @@ from tracetool.devices.vulkan.read_ahead import ReadAhead
 from tracetool.devices.vulkan.resident import budget
 from tracetool.trace.blobs import Blob
 from tracetool.trace.data import CHUNK_SIZE, InMemory
+from tracetool.trace.frames import Splice
 
 _SMALLEST, _LARGEST = 256 << 20, 1 << 30
 _KEPT_PROMISES = 1 << 16
@@ -53,6 +54,7 @@ class ChunkPool:
         self._free = list(range((self._capacity - 1) * CHUNK_SIZE, -1, -CHUNK_SIZE))
         self._promised: set[bytes] = set()
         """Chunks that expected jobs will bring or write."""
+        self._splices: dict[bytes, Splice] = {}
 
     @cached_property
     def _allocation(self) -> Allocation:
@@ -65,13 +67,18 @@ class ChunkPool:
 
     def expect(self, data: Blob, *, keep: bool, after: Blob | None = None) -> None:
         """Starts to read what a coming `fill` will lack."""
-        if len(self._promised) > _KEPT_PROMISES:
-            self._promised.clear()
+        if len(self._promised) + len(self._splices) > _KEPT_PROMISES:
+            self._promised, self._splices = set(), {}
         slots, promised = self._slots, self._promised
         new: dict[bytes, int] = {}
         for number, name in enumerate(data.digests):
             if name not in slots and name not in promised:
                 new.setdefault(name, number)
+        if keep:
+            self._splices |= data.splices([name for name in new if name not in self._splices])
+            for name in new.keys() & self._splices.keys():
+                if all(half in slots or half in promised for half in self._splices[name][:2]):
+                    del new[name]
         self._reader.expect(data, list(new.values()))
         promised.update(new if keep else ())
         promised.update(name for name in (after.digests if after else ()) if name not in slots)
@@ -120,6 +127,8 @@ class ChunkPool:
             if name in slots:
                 slots.move_to_end(name)
                 copies.append((slots[name], *room.chunk(number)))
+            elif parts := self._spliced(name, *room.chunk(number)):
+                copies += parts
             else:
                 lacking.setdefault(name, []).append(number)
         if copies:
@@ -147,6 +156,19 @@ class ChunkPool:
                 reader.release()
                 device.begin()
         record()
+
+    def _spliced(self, name: bytes, offset: int, size: int) -> list[tuple[int, int, int]]:
+        """The copies that make a chunk from two in the pool, if it is stored so."""
+        splice, slots = self._splices.get(name), self._slots
+        if not (splice and size == CHUNK_SIZE and splice.first in slots and splice.second in slots):
+            return []
+        slots.move_to_end(splice.first)
+        slots.move_to_end(splice.second)
+        head = CHUNK_SIZE - splice.offset
+        return [
+            (slots[splice.first] + splice.offset, offset, head),
+            (slots[splice.second], offset + head, splice.offset),
+        ]
 
     def _keep(self, source: Allocation, chunks: list[tuple[bytes, int, int]]) -> None:
         """Each has a digest, an offset and a size."""

@@ -8,13 +8,12 @@ from functools import cache
 from tracetool import system
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation
-from tracetool.trace.blobs import Blob
+from tracetool.trace.blobs import PIECE_CHUNKS, Blob
 from tracetool.trace.data import CHUNK_SIZE
 
-_PIECE_CHUNKS = 4
-_BAY_SIZE = _PIECE_CHUNKS * CHUNK_SIZE
-_BAYS_PER_THREAD = 6
-_MOST_THREADS = 12
+_BAY_SIZE = PIECE_CHUNKS * CHUNK_SIZE
+_BAYS_PER_THREAD = 4
+_MOST_THREADS = 6
 
 
 class Piece:
@@ -92,9 +91,9 @@ class ReadAhead:
         piece.reading = _threads().submit(self._fill, piece)
 
     def _fill(self, piece: Piece) -> None:
-        for place, number in enumerate(piece.numbers):
-            start, size = piece.offset + place * CHUNK_SIZE, min(CHUNK_SIZE, piece.data.size - number * CHUNK_SIZE)
-            piece.data.read_chunk_into(number, self.allocation.bytes[start : start + size], check=False)
+        last = min(CHUNK_SIZE, piece.data.size - piece.numbers[-1] * CHUNK_SIZE)
+        end = piece.offset + (len(piece.numbers) - 1) * CHUNK_SIZE + last
+        piece.data.read_unchecked(piece.numbers, self.allocation.bytes[piece.offset : end])
 
     def _drop(self, pieces: list[Piece]) -> None:
         for piece in pieces:
@@ -106,7 +105,7 @@ class ReadAhead:
 
 
 def _pieces(data: Blob, numbers: Sequence[int]) -> list[Piece]:
-    return [Piece(data, numbers[start : start + _PIECE_CHUNKS]) for start in range(0, len(numbers), _PIECE_CHUNKS)]
+    return [Piece(data, numbers[start : start + PIECE_CHUNKS]) for start in range(0, len(numbers), PIECE_CHUNKS)]
 
 
 @cache
