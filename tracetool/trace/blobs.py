@@ -19,6 +19,7 @@ from tracetool.trace.data import (
     Bytes,
     Chunked,
     Data,
+    Overlay,
     chunk_slices,
     digest,
     for_chunks,
@@ -254,11 +255,15 @@ class BlobStore:
             return data
         if data.size <= CHUNK_SIZE:
             return self.store(data.read())
-        if isinstance(data, Chunked):
-            names = data.digests
-            for_each(
-                range(len(names)), lambda number: self._store([names[number]], lambda _: _sound_frame(data, number))
-            )
+        if isinstance(data, Chunked | Overlay):
+            names = data.chunk_digests()
+            new = [number for number, name in enumerate(names) if name not in self._recent_chunks]
+
+            def copy(start: int) -> None:
+                piece = new[start : start + PIECE_CHUNKS]
+                self._store([names[n] for n in piece], lambda own: _sound_frames(data, [piece[n] for n in own]))
+
+            for_each(range(0, len(new), PIECE_CHUNKS), copy)
             return self.join(names, data.size)
         if (identity := (data.key, data.size)) not in self._recent_copies:
             self.store(data.read())
@@ -266,10 +271,21 @@ class BlobStore:
         return Blob(self._bundle, *identity)
 
 
-def _sound_frame(data: Chunked, number: int) -> Frames:
+def _sound_frames(data: Chunked | Overlay, numbers: list[int]) -> Frames:
     """Raises TraceError, so that no damage is copied into a new trace."""
-    data.read_chunk_into(number, np.empty(min(CHUNK_SIZE, data.size - number * CHUNK_SIZE), np.uint8))
-    return Frames.of([data.frame(number)])
+    parts = [slice(number * CHUNK_SIZE, min((number + 1) * CHUNK_SIZE, data.size)) for number in numbers]
+    if isinstance(data, Overlay):
+        return frames.HERE.frames([data.read_range(part.start, part.stop) for part in parts])
+    if isinstance(data, Blob) and _is_packed(data.bundle):
+        stored = packs.read_frames([packs.locate(data.bundle, data.digests[n]) for n in numbers], 2 * CHUNK_SIZE)
+        content = np.empty(sum(part.stop - part.start for part in parts), np.uint8)
+        if frames.decompress_all(stored, content):
+            for number, part in zip(numbers, chunk_slices(content.size), strict=True):
+                _check(content[part], data.digests[number])
+            return Frames.of([bytes(frame) for frame in stored])
+    for number, part in zip(numbers, parts, strict=True):
+        data.read_chunk_into(number, np.empty(part.stop - part.start, np.uint8))
+    return Frames.of([data.frame(number) for number in numbers])
 
 
 def _remember(recent: set[Any], item: object) -> None:
