@@ -7,7 +7,7 @@ from typing import Self
 
 from tracetool import system
 
-_KEPT_PAGES = 512
+_KEPT_PAGES = 2048
 
 
 class RandomAccessFile:

@@ -141,6 +141,7 @@ def _run(devices: "LogicalDevices", importer: threading.Thread, frames: Frames, 
     from tracetool.devices.vulkan.runner import Runner
 
     gc.freeze()
+    gc.set_threshold(20_000)  # Jobs make few cycles, and many objects.
     gc.enable()
     sys.setswitchinterval(_USUAL_TURN)
     runner = Runner(devices, send)
