@@ -25,6 +25,7 @@ from tracetool.trace.data import (
     for_chunks,
     for_each,
     key_of,
+    split_digests,
     thread_count,
 )
 from tracetool.trace.frames import Frames
@@ -52,8 +53,7 @@ class Blob(Chunked):
         name, count = bytes.fromhex(self.key), -(-self.size // CHUNK_SIZE)
         if count < 2:
             return [name] * count
-        listed = read_chunk(self.bundle, name, count * DIGEST_SIZE)
-        return [listed[start : start + DIGEST_SIZE] for start in range(0, len(listed), DIGEST_SIZE)]
+        return _listed_digests(self.bundle, name, count)
 
     def frame(self, number: int) -> bytes:
         name = self.digests[number]
@@ -148,6 +148,11 @@ def _frozen_chunk(bundle: Bundle, key: str, size: int) -> Bytes:
 
 # One dispatch's output is usually the next one's input, and what a later one overwrites. Each keeps up to 24 MiB.
 _tiny_blob, _small_blob = lru_cache(768)(_frozen_chunk), lru_cache(96)(_frozen_chunk)
+
+
+@lru_cache(maxsize=64)
+def _listed_digests(bundle: Bundle, name: bytes, count: int) -> list[bytes]:
+    return split_digests(_checked_chunk(bundle, name, count * DIGEST_SIZE))
 
 
 @lru_cache(maxsize=64)

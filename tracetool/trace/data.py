@@ -176,6 +176,11 @@ def digest(content: Bytes | bytes) -> bytes:
     return blake3(content if isinstance(content, bytes) else content.data).digest(DIGEST_SIZE)
 
 
+def split_digests(joined: Bytes) -> list[bytes]:
+    names: list[bytes] = joined.view(f"V{DIGEST_SIZE}").tolist()
+    return names
+
+
 def key_of(chunk_digests: Sequence[bytes]) -> str:
     """Data of one chunk is named by that chunk's digest, and longer data by the digest of its list of digests."""
     return (chunk_digests[0] if len(chunk_digests) == 1 else digest(b"".join(chunk_digests))).hex()

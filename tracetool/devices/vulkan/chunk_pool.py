@@ -4,10 +4,14 @@ Applications bind a range up to the end of a large buffer. Most of it is what ea
 is copied together on the device. Each range is hashed before and after its dispatch, so the pool need not be trusted.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import compress, count, filterfalse, islice, pairwise, repeat
+from operator import not_
 from typing import NamedTuple
+
+import numpy as np
 
 from tracetool.devices.vulkan.hashing import Hasher, Span
 from tracetool.devices.vulkan.jobs import Patch
@@ -20,6 +24,7 @@ from tracetool.trace.data import CHUNK_SIZE, InMemory
 from tracetool.trace.frames import Splice
 
 _SMALLEST, _LARGEST = 256 << 20, 1 << 30
+_ABSENT = -1
 _KEPT_PROMISES = 1 << 16
 
 
@@ -70,10 +75,7 @@ class ChunkPool:
         if len(self._promised) + len(self._splices) > _KEPT_PROMISES:
             self._promised, self._splices = set(), {}
         slots, promised = self._slots, self._promised
-        new: dict[bytes, int] = {}
-        for number, name in enumerate(data.digests):
-            if name not in slots and name not in promised:
-                new.setdefault(name, number)
+        new = {name: numbers[0] for name, numbers in self._lacking(data.digests).items() if name not in promised}
         if keep:
             self._splices |= data.splices([name for name in new if name not in self._splices])
             for name in new.keys() & self._splices.keys():
@@ -81,7 +83,7 @@ class ChunkPool:
                     del new[name]
         self._reader.expect(data, list(new.values()))
         promised.update(new if keep else ())
-        promised.update(name for name in (after.digests if after else ()) if name not in slots)
+        promised.update(filterfalse(slots.__contains__, after.digests if after else ()))
 
     def forget(self, keys: Iterable[str]) -> None:
         """Drops what was read ahead for these keys, which will not be filled after all."""
@@ -106,8 +108,8 @@ class ChunkPool:
     def collect(self, room: Room, after: Blob | None) -> Patch | None:
         """What a dispatch has left in the room, as a patch of `after` or else of its data. None: just `after`."""
         names = (after or room.data).digests
-        new = {name: number for number, name in enumerate(names) if name not in self._slots} if after else {}
-        kept = list(new.items())[: self._capacity // 2]
+        new = self._lacking(names) if after else {}
+        kept = [(name, numbers[0]) for name, numbers in islice(new.items(), self._capacity // 2)]
         self._device.begin()
         self._keep(room.allocation, [(name, *room.chunk(number)) for name, number in kept])
         [found] = self._hasher.finish([room.span])
@@ -119,18 +121,18 @@ class ChunkPool:
         content = self._hasher.read(Span(room.allocation, start, end - start))
         return Patch(differing[0] * CHUNK_SIZE, InMemory(content.copy()))
 
+    def _lacking(self, names: list[bytes]) -> dict[bytes, list[int]]:
+        """The numbers at which each chunk stands that is not in the pool."""
+        found: dict[bytes, list[int]] = {}
+        for number in compress(count(), map(not_, map(self._slots.__contains__, names))):
+            found.setdefault(names[number], []).append(number)
+        return found
+
     def _fill(self, room: Room) -> None:
-        device, reader, slots, names = self._device, self._reader, self._slots, room.data.digests
-        copies: list[tuple[int, int, int]] = []
-        lacking: dict[bytes, list[int]] = {}
-        for number, name in enumerate(names):
-            if name in slots:
-                slots.move_to_end(name)
-                copies.append((slots[name], *room.chunk(number)))
-            elif parts := self._spliced(name, *room.chunk(number)):
-                copies += parts
-            else:
-                lacking.setdefault(name, []).append(number)
+        device, reader, names = self._device, self._reader, room.data.digests
+        copies, lacking = self._present(room), self._lacking(names)
+        for name in [name for name in lacking if self._has_halves(name)]:
+            copies += [part for number in lacking.pop(name) for part in self._spliced(name, *room.chunk(number))]
         if copies:
             device.copy_all(self._allocation.buffer, room.allocation.buffer, copies)
             device.barrier()  # New chunks may take these slots.
@@ -157,18 +159,30 @@ class ChunkPool:
                 device.begin()
         record()
 
-    def _spliced(self, name: bytes, offset: int, size: int) -> list[tuple[int, int, int]]:
-        """The copies that make a chunk from two in the pool, if it is stored so."""
-        splice, slots = self._splices.get(name), self._slots
-        if not (splice and size == CHUNK_SIZE and splice.first in slots and splice.second in slots):
-            return []
-        slots.move_to_end(splice.first)
-        slots.move_to_end(splice.second)
-        head = CHUNK_SIZE - splice.offset
+    def _present(self, room: Room) -> list[tuple[int, int, int]]:
+        """The copies from the pool, for runs of chunks that are neighbours there too. A range has hundreds."""
+        slots, names = self._slots, room.data.digests
+        deque(map(slots.move_to_end, filter(slots.__contains__, names)), maxlen=0)
+        found = np.fromiter(map(slots.get, names, repeat(_ABSENT)), np.int64, len(names))
+        edges = [0, *((found[1:] - found[:-1] != CHUNK_SIZE).nonzero()[0] + 1).tolist(), len(names)]
+        start, size = room.span.offset, room.data.size
         return [
-            (slots[splice.first] + splice.offset, offset, head),
-            (slots[splice.second], offset + head, splice.offset),
+            (slot, start + first * CHUNK_SIZE, min(end * CHUNK_SIZE, size) - first * CHUNK_SIZE)
+            for first, end in pairwise(edges)
+            if (slot := found.item(first)) != _ABSENT
         ]
+
+    def _has_halves(self, name: bytes) -> bool:
+        splice = self._splices.get(name)
+        return splice is not None and splice.first in self._slots and splice.second in self._slots
+
+    def _spliced(self, name: bytes, offset: int, size: int) -> list[tuple[int, int, int]]:
+        """The copies that make a chunk from two in the pool. One that is not whole is damaged, and is left out."""
+        (first, second, cut), slots = self._splices[name], self._slots
+        slots.move_to_end(first)
+        slots.move_to_end(second)
+        head = CHUNK_SIZE - cut
+        return [(slots[first] + cut, offset, head), (slots[second], offset + head, cut)] if size == CHUNK_SIZE else []
 
     def _keep(self, source: Allocation, chunks: list[tuple[bytes, int, int]]) -> None:
         """Each has a digest, an offset and a size."""

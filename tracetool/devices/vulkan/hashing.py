@@ -17,7 +17,7 @@ from tracetool.devices.vulkan.memory import Allocation, Scratch, round_up
 from tracetool.devices.vulkan.pipelines import NULL_RANGE, Pipelines, Range
 from tracetool.devices.vulkan.placement import ALIGNMENT
 from tracetool.devices.vulkan.protocol import Kind
-from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, InMemory, key_of
+from tracetool.trace.data import CHUNK_SIZE, DIGEST_SIZE, Bytes, InMemory, key_of, split_digests
 from tracetool.trace.model import Dispatch, Kernel, Shader
 
 SHADER = Path(__file__).with_name("blake3.spv")
@@ -88,8 +88,7 @@ class Hasher:
             first += count
         self._device.finish()
         self._send(Kind.IDLE, None)
-        joined = results.bytes[:size].tobytes()
-        digests = (joined[start : start + DIGEST_SIZE] for start in range(0, size, DIGEST_SIZE))
+        digests = iter(split_digests(results.bytes[:size]))
         return [list(islice(digests, count)) for count in counts]
 
 

@@ -12,8 +12,9 @@ from tracetool.trace.blobs import PIECE_CHUNKS, Blob
 from tracetool.trace.data import CHUNK_SIZE
 
 _BAY_SIZE = PIECE_CHUNKS * CHUNK_SIZE
-_BAYS_PER_THREAD = 4
-_MOST_THREADS = 6
+_BAYS_PER_THREAD = 6
+_MOST_THREADS = 4
+"""More read no faster, and keep the thread that feeds the device waiting for the GIL."""
 
 
 class Piece:
