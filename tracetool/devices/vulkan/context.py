@@ -7,14 +7,13 @@ from itertools import accumulate
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from tracetool.devices.vulkan.api import Handle
 from tracetool.devices.vulkan.barriers import record_barrier
 from tracetool.devices.vulkan.chunk_pool import ChunkPool, Room
 from tracetool.devices.vulkan.hashing import Hasher, Span
 from tracetool.devices.vulkan.jobs import Done, Job, Outcome
 from tracetool.devices.vulkan.logical import LogicalDevice
 from tracetool.devices.vulkan.memory import Allocation, Scratch
-from tracetool.devices.vulkan.pipelines import Pipeline, Pipelines, Range
+from tracetool.devices.vulkan.pipelines import DescriptorPool, Pipeline, Pipelines, Range
 from tracetool.devices.vulkan.protocol import Kind
 from tracetool.devices.vulkan.resident import Key, Residents
 from tracetool.devices.vulkan.staging import HOLE_SIZE, Staged
@@ -172,7 +171,7 @@ class Context:
         staged: Staged,
         pipelines: Iterator[Pipeline],
         work: Allocation,
-        pool: Handle,
+        pool: DescriptorPool,
         slot: int,
     ) -> None:
         hole = Range(work.buffer, work.start, HOLE_SIZE)

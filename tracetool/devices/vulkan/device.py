@@ -158,7 +158,7 @@ class VulkanDevice(Device):
                     return
                 execution = self._wait_for(sent[0])
                 held -= sent[0].held_bytes
-                has_passed |= not sent[0].returned_bytes
+                has_passed |= execution.status == "ok" and sent[0].returned_bytes < sent[0].output_bytes // _SENT_AHEAD
                 returned += sent[0].returned_bytes
                 awaited -= sent.popleft().output_bytes
                 yield execution

@@ -52,6 +52,12 @@ class Texels(NamedTuple):
     layout: int = vk.VK_IMAGE_LAYOUT_GENERAL
 
 
+class DescriptorPool(NamedTuple):
+    handle: Handle
+    sets: dict[object, Handle]
+    """Those made since it was emptied, by pipeline and descriptors. Small jobs all lie in the same place."""
+
+
 class Pipeline:
     def __init__(self, device: LogicalDevice, kernel: Kernel, plan: Plan, counts: tuple[int, ...]) -> None:
         self._device = device
@@ -68,7 +74,6 @@ class Pipeline:
         self.handle = self._compile(kernel, plan)
 
         # Each dispatch fills these in anew.
-        self._sets = ffi.new("VkDescriptorSet[]", self.set_count)
         self._allocate = vk.VkDescriptorSetAllocateInfo(pSetLayouts=list(self._set_layouts))
         self._arrays = []
         self._writes = ffi.new("VkWriteDescriptorSet[]", len(resources))
@@ -88,27 +93,17 @@ class Pipeline:
         dispatch: Dispatch,
         ranges: Mapping[Slot, Range],
         hole: Range,
-        pool: Handle,
+        pool: DescriptorPool,
         texels: Mapping[Slot, Texels] | None = None,
     ) -> None:
         """The gaps of a partially bound array get `hole`, or in an array of images another of its elements."""
-        device, commands = self._device.handle, self._device.commands
+        commands = self._device.commands
         lib.vkCmdBindPipeline(commands, _BIND_POINT, self.handle)
         if self.set_count:
-            self._allocate.descriptorPool = pool
-            result = lib.vkAllocateDescriptorSets(device, pointer(self._allocate), self._sets)
-            check(result, "vkAllocateDescriptorSets")
-            for index, (resource, array) in enumerate(zip(self._resources, self._arrays, strict=True)):
-                self._writes[index].dstSet = self._sets[resource.set]
-                if resource.is_buffer:
-                    for element in range(len(array)):
-                        array[element] = ranges.get((resource.set, resource.binding, element), hole)
-                elif texels:
-                    _fill(array, resource, texels)
-            # Without images, the dispatch has no workgroups and only makes the driver compile.
-            if texels or all(each.is_buffer for each in self._resources):
-                lib.vkUpdateDescriptorSets(device, len(self._writes), self._writes, 0, ffi.NULL)
-            lib.vkCmdBindDescriptorSets(commands, _BIND_POINT, self._layout, 0, self.set_count, self._sets, 0, ffi.NULL)
+            key = self, *ranges.items(), *(texels or {}).items()
+            if (sets := pool.sets.get(key)) is None:
+                sets = pool.sets[key] = self._new_sets(pool.handle, ranges, hole, texels)
+            lib.vkCmdBindDescriptorSets(commands, _BIND_POINT, self._layout, 0, self.set_count, sets, 0, ffi.NULL)
         if self._push_size:
             values = dispatch.push_constants.ljust(self._push_size, b"\0")
             lib.vkCmdPushConstants(commands, self._layout, _COMPUTE, 0, self._push_size, values)
@@ -116,6 +111,24 @@ class Pipeline:
             lib.vkCmdDispatchBase(commands, *dispatch.base_group, *dispatch.groups)
         else:
             lib.vkCmdDispatch(commands, *dispatch.groups)
+
+    def _new_sets(
+        self, pool: Handle, ranges: Mapping[Slot, Range], hole: Range, texels: Mapping[Slot, Texels] | None
+    ) -> Handle:
+        device, sets = self._device.handle, ffi.new("VkDescriptorSet[]", self.set_count)
+        self._allocate.descriptorPool = pool
+        check(lib.vkAllocateDescriptorSets(device, pointer(self._allocate), sets), "vkAllocateDescriptorSets")
+        for write, resource, array in zip(self._writes, self._resources, self._arrays, strict=True):
+            write.dstSet = sets[resource.set]
+            if resource.is_buffer:
+                for element in range(len(array)):
+                    array[element] = ranges.get((resource.set, resource.binding, element), hole)
+            elif texels:
+                _fill(array, resource, texels)
+        # Without images, the dispatch has no workgroups and only makes the driver compile.
+        if texels or all(each.is_buffer for each in self._resources):
+            lib.vkUpdateDescriptorSets(device, len(self._writes), self._writes, 0, ffi.NULL)
+        return sets
 
     def _own(self, name: str, info: Handle) -> Handle:
         handle = self._device.create(name, info)
@@ -215,7 +228,7 @@ class Pipelines:
             self._pipelines.pop(next(iter(self._pipelines))).close()
         return pipeline
 
-    def empty_pool(self, pipelines: list[Pipeline]) -> Handle:
+    def empty_pool(self, pipelines: list[Pipeline]) -> DescriptorPool:
         """Resets the descriptor pool, with room for one dispatch of each of `pipelines`."""
         device = self._device
         needed = max(1, sum(max(each.descriptor_count, each.set_count) for each in pipelines))
@@ -227,7 +240,7 @@ class Pipelines:
             self._pool = device.create("DescriptorPool", info)
         else:
             check(lib.vkResetDescriptorPool(device.handle, self._pool, 0), "vkResetDescriptorPool")
-        return self._pool
+        return DescriptorPool(self._pool, {})
 
     def _close(self) -> None:
         self._device.destroy("DescriptorPool", self._pool)
