@@ -47,7 +47,7 @@ def test_the_small_trace_shows_the_finding_and_nothing_private(fault, count, tmp
     [(index, kind, _)] = app.findings()
     made = report(app.trace, tmp_path / "report")
     assert (made.index, made.blame, made.original_data) == (index, "application", False)
-    assert f"{kind.capitalize()} in dispatch {index}" in (tmp_path / "report/report.md").read_text()
+    assert f"{kind.capitalize()} in dispatch {index}" in (tmp_path / "report/report.md").read_text("utf-8")
 
     small = open_trace(tmp_path / "report/trace.zip")
     [finding] = [finding for each in check(small).dispatches for finding in each.findings]

@@ -205,7 +205,7 @@ def test_a_report_starts_with_the_departure_of_a_shader_that_is_sliced_at_it(lav
     report(Trace((dispatch,)), tmp_path / "report", lavapipe, options=MinimizeOptions(budget=600))
     assert len(open_trace(tmp_path / "report/trace.zip").dispatches[0].kernel.shader.code) < 3000
     for name in ("report.md", "report.html"):
-        page = (tmp_path / "report" / name).read_text()
+        page = (tmp_path / "report" / name).read_text("utf-8")
         assert page.index("departs in control flow") < page.index("What is wrong") and "31337" not in page
         assert re.search(r"OpControlBarrier.*the device departs here", page)
         assert "before it was cut, the departure is at shader.comp:" in page

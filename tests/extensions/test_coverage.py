@@ -46,7 +46,7 @@ def lacking():
 
 
 def test_the_list_of_what_is_not_implemented():
-    section = (ROOT / "docs/extensions.md").read_text().split("## What is not implemented")[1].split("\n## ")[0]
+    section = (ROOT / "docs/extensions.md").read_text("utf-8").split("## What is not implemented")[1].split("\n## ")[0]
     listed, names = re.findall(r"`([\w*]+)`", section), lacking()
     assert [name for name in names if not matches(name, " ".join(listed))] == []
     assert [each for each in listed if not any(fnmatchcase(name, each) for name in names)] == []

@@ -85,7 +85,7 @@ def test_the_report_crops_the_images_and_shows_them(tmp_path):
     assert (status, result["verdict"]) == (0, "mismatch")
     [cut] = open_trace(tmp_path / "out/trace.zip").dispatches
     assert [each.image.extent_of() for each in cut.buffers] == [(16, 3, 1)] * 2
-    page = (tmp_path / "out/report.html").read_text()
+    page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "texel (5, 2), channel 1" in page and "input images of trace.zip" in page
     pictures = [decoded(base64.b64decode(each)) for each in re.findall('base64,(.*?)"', page)]
     whole, expected, actual, wrong, source = pictures

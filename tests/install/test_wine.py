@@ -62,6 +62,7 @@ def wine(dist, tmp_path_factory):
         "messages_outlive_a_crash",
         "the_registry_is_left_clean",
         "a_job",
+        "removing_a_file_that_is_being_written",
         "replacing_an_open_file",
         "ctrl_c_ends_a_wait",
         "asking",

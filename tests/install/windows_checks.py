@@ -128,6 +128,14 @@ def a_job():
     assert job.process.stdout.read() == b"" and system.may_be_from_outside(job.process.wait())
 
 
+def removing_a_file_that_is_being_written():
+    with tempfile.TemporaryDirectory() as folder:
+        with open(system.open_for_writing(file := os.path.join(folder, "é")), "r+b", buffering=0) as stream:
+            assert stream.write(b"\n") == os.stat(file).st_size == 1
+            os.remove(file)
+        assert os.listdir(folder) == []
+
+
 def replacing_an_open_file():
     with tempfile.TemporaryDirectory() as folder:
         old, new = Path(folder, "old é"), Path(folder, "new")

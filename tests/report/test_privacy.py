@@ -25,7 +25,7 @@ from tracetool.trace.writer import write_trace
 from tracetool.workflows.check import check
 from tracetool.workflows.export import export
 from tracetool.workflows.minimize import MinimizeOptions
-from tracetool.workflows.privacy import public_dispatch
+from tracetool.workflows.privacy import public_dispatch, public_failure
 from tracetool.workflows.report import report
 
 PROPERTIES = DeviceProperties(limits={"canary_limit": 1, "maxBoundDescriptorSets": 8}, features=frozenset({"canary"}))
@@ -192,5 +192,12 @@ def test_no_output_of_a_read_outside_the_dispatchs_memory_is_stored(where, tmp_p
     small = open_trace(tmp_path / "out/report/trace.zip")
     assert small.dispatches[0].recording == {} and any("No output is stored" in line for line in written.data)
     assert [each.kind for each in check(small).dispatches[0].findings] == ["out-of-bounds"]
-    page = (tmp_path / "out/report/report.html").read_text()
+    page = (tmp_path / "out/report/report.html").read_text("utf-8")
     assert "<b>out-of-bounds</b>" in page and "<figure" not in page
+
+
+def test_a_crash_on_windows_keeps_its_status_and_its_assertion():
+    assertion = r"Assertion failed: f(a, b) > 0, file C:\Users\canary\mesa\nir.c, line 12"
+    public = public_failure("crash", f"the driver's process died of STATUS_STACK_BUFFER_OVERRUN: canary; {assertion}")
+    assert public == "the driver crashed: STATUS_STACK_BUFFER_OVERRUN; nir.c:12; Assertion `f(a, b) > 0'"
+    assert public_failure("crash", public) == public

@@ -46,7 +46,7 @@ def hostile(tmp_path_factory):
 
 def test_one_wrong_tile_in_a_large_output_is_named(wrong_tile, lavapipe):
     dispatch, folder = wrong_tile
-    text = (folder / "report.md").read_text()
+    text = (folder / "report.md").read_text("utf-8")
     got = dispatch.array(2)[1000, 520]
     assert "one 8×8 tile, at rows 1000-1007, columns 520-527" in text
     assert f"| row 1000, column 520 | {got - 100:g} | {got:g} |" in text
@@ -91,7 +91,7 @@ def test_hostile_names_stay_text_in_the_browser(hostile, browser):
 
 
 def test_hostile_names_stay_text_in_markdown(hostile):
-    text = (hostile / "report.md").read_text()
+    text = (hostile / "report.md").read_text("utf-8")
     blocks = MarkdownIt().enable("table").parse(text)
     inline = [token for block in blocks for token in block.children or ()]
     assert {token.type for token in inline} == {"text", "strong_open", "strong_close", "code_inline"}
@@ -123,7 +123,7 @@ def test_the_pages_do_not_show_the_values_that_minimizing_removed(tmp_path, lava
     options = MinimizeOptions(keep_shader=True)
     written = report(Trace((uses_maximum(),)), tmp_path / "report", Miscompiling(lavapipe), options=options)
     assert (written.verdict, written.blame, written.original_data) == ("mismatch", "driver", False)
-    text, page = ((tmp_path / "report" / name).read_text() for name in ("report.md", "report.html"))
+    text, page = ((tmp_path / "report" / name).read_text("utf-8") for name in ("report.md", "report.html"))
     assert "elements 40-43" in text and "| index 40 | 0.5 | 0 |" in text
     assert not any(f"{value:.9g}" in text + page for value in private_values())
     original, _, cut = page.partition("What is wrong in trace.zip")
@@ -132,7 +132,7 @@ def test_the_pages_do_not_show_the_values_that_minimizing_removed(tmp_path, lava
 
 def test_a_finding_marks_its_instruction(tmp_path):
     written = report(Trace((reads_too_far(),)), tmp_path / "report")
-    [marked] = [line for line in (tmp_path / "report/report.html").read_text().splitlines() if "<mark>" in line]
+    [marked] = [line for line in (tmp_path / "report/report.html").read_text("utf-8").splitlines() if "<mark>" in line]
     assert (written.blame, "OpLoad" in marked, "out-of-bounds" in marked) == ("shader", True, True)
 
 
@@ -141,7 +141,7 @@ def test_a_crash_is_reported_with_its_command(tmp_path):
     status, written = tracetool_json("report", ROOT / "traces/scale", *arguments)
     assert (status, written["verdict"], written["blame"], written["original_data"]) == (0, "crash", "driver", False)
     assert written["size"] == (tmp_path / "report/trace.zip").stat().st_size
-    assert "tracetool replay trace.zip --device lavapipe@26.0.3\n" in (tmp_path / "report/report.md").read_text()
+    assert "tracetool replay trace.zip --device lavapipe@26.0.3\n" in (tmp_path / "report/report.md").read_text("utf-8")
 
 
 def test_without_a_failure_there_is_no_trace_not_even_an_earlier_one(tmp_path, lavapipe, monkeypatch):

@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.browser
 def test_the_timeline_shows_each_dispatch_in_its_kernels_lane(folder, tmp_path):
     browser = Browser(tmp_path)
     try:
@@ -45,8 +46,10 @@ def test_the_timeline_shows_each_dispatch_in_its_kernels_lane(folder, tmp_path):
 
 
 def test_the_statement_names_the_timeline_which_has_no_label_and_no_value(folder):
-    page = (folder / "report.html").read_text()
-    assert "The timeline in report.html" in page and "The timeline in report.html" in (folder / "report.md").read_text()
+    page = (folder / "report.html").read_text("utf-8")
+    assert "The timeline in report.html" in page and "The timeline in report.html" in (folder / "report.md").read_text(
+        "utf-8"
+    )
     assert "canary" not in page and "e+07" not in page.partition('class="timeline"')[2].partition("</figure>")[0]
 
 

@@ -51,4 +51,4 @@ def test_devices_and_report_show_lavapipes_arithmetic(tmp_path):
         ("lavapipe", 1, 1)
     ] * 2
     tracetool("report", ROOT / "traces/lavapipe/f16-f16", "--device", "lavapipe", "-o", tmp_path / "report")
-    assert "blocks of 8 summed" in (tmp_path / "report/report.md").read_text()
+    assert "blocks of 8 summed" in (tmp_path / "report/report.md").read_text("utf-8")

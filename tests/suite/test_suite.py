@@ -1,3 +1,4 @@
+import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -152,7 +153,7 @@ def test_a_broken_driver_fails_and_its_cases_become_traces(lavapipe, tmp_path):
     assert status == 1 and len(document["dispatches"]) == 2
     with tracetool.open_device("lavapipe@26.0.3") as broken:
         for case in document["dispatches"]:
-            assert case["family"] == "arithmetic" and case["trace"].startswith("suite-failures-2/")
+            assert case["family"] == "arithmetic" and case["trace"].startswith(f"suite-failures-2{os.sep}")
             trace = tracetool.open_trace(tmp_path / case["trace"])
             assert tracetool.replay(trace, broken).exit_code == 1
             assert tracetool.replay(trace, lavapipe).exit_code == 0

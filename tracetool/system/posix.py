@@ -23,8 +23,6 @@ PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "bin/{}", "lib", "share/vulkan/icd
 CONDA_FOLDERS = ("/etc/conda", "/var/lib/conda")
 """Those with the machine's settings."""
 
-BINARY = 0
-"""For the flags of `os.open`."""
 COLON_IS_SPECIAL = False
 """In a file's name."""
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -60,6 +58,11 @@ def _pwrite_with_gil() -> Any:
 def open_for_reading(path: str) -> int:
     """A descriptor, which keeps nobody from replacing or removing the file."""
     return os.open(path, os.O_RDONLY)
+
+
+def open_for_writing(path: str) -> int:
+    """The same, for reading and writing a file that is made if it is missing."""
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
 
 def replace(source: Path, target: Path) -> None:

@@ -27,7 +27,6 @@ LIBRARY_PATH = "PATH"
 PROGRAM_FILE, LIBRARY_FOLDER, DRIVER_FOLDER = "Library/bin/{}.exe", "Library/bin", "Library/share/vulkan/icd.d"
 CONDA_FOLDERS = ("C:/ProgramData/conda",)
 
-BINARY = os.O_BINARY
 COLON_IS_SPECIAL = True
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGBREAK)
 APART_FROM_TERMINAL: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -76,9 +75,15 @@ def open_for_reading(path: str) -> int:
     return msvcrt.open_osfhandle(_open_shared(path, _winapi.GENERIC_READ), os.O_RDONLY | os.O_NOINHERIT)
 
 
-def _open_shared(path: str, access: int) -> int:
+def open_for_writing(path: str) -> int:
+    open_always = 4
+    file = _open_shared(path, _winapi.GENERIC_READ | _winapi.GENERIC_WRITE, open_always)
+    return msvcrt.open_osfhandle(file, os.O_RDWR | os.O_NOINHERIT)
+
+
+def _open_shared(path: str, access: int, creation: int = _winapi.OPEN_EXISTING) -> int:
     share_all = 0x7
-    arguments = path, access, share_all, None, _winapi.OPEN_EXISTING, 0, None
+    arguments = path, access, share_all, None, creation, 0, None
     file = win32.handle(kernel32.CreateFileW, *arguments)
     if file == ctypes.c_size_t(-1).value:
         raise OSError(0, ctypes.FormatError(error := ctypes.get_last_error()), path, error)

@@ -21,7 +21,7 @@ class RandomAccessFile:
 
     @classmethod
     def for_writing(cls, path: Path) -> Self:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | system.BINARY, 0o666)
+        descriptor = system.open_for_writing(str(path))
         return cls(descriptor, os.fstat(descriptor).st_size)
 
     def narrow(self, start: int, size: int) -> None:

@@ -46,11 +46,12 @@ _ENDINGS = {
 }
 _SYMPTOM = re.compile(
     r"""\bSIG(?:ABRT|SEGV|BUS|ILL|FPE|TRAP|KILL|TERM|INT|HUP|PIPE)\b | \bVK_ERROR_[A-Z_]+
-    | (?<=died[ ]of[ ])STATUS_[0-9A-Z_]{1,32}
+    | (?:(?<=died[ ]of[ ])|(?<=crashed:[ ])|(?<=stopped:[ ]))STATUS_[0-9A-Z_]{1,32}
     | \b[\w-]{1,64}\.(?:c|cc|cpp|h|hpp|rs):\d+ | Assertion[ ]`[^\n']{1,200}'
     | LLVM[ ]ERROR(?::[ ]Cannot[ ]select)? | while[ ]the[ ]driver[ ]compiled[ ]this[ ]shader""",
     re.VERBOSE,
 )
+_WINDOWS_ASSERTION = re.compile(r"Assertion failed: ([^\n]{1,200}?), file ([^\n]{1,300}?), line (\d+)")
 
 
 def public_dispatch(dispatch: Dispatch) -> Dispatch:
@@ -111,7 +112,11 @@ def public_run(trace: Trace) -> Trace:
 
 
 def public_failure(kind: FailureKind, message: str) -> str:
-    """Keeps the signal, the error and the assertion of a driver's message, which may also quote anything else."""
+    """Keeps the signal, the error and the assertion of a driver's message, which may also quote anything else.
+
+    It leaves its own result as it is, since crashes are compared by it.
+    """
+    message = _WINDOWS_ASSERTION.sub(r"\2:\3: Assertion `\1'", message)
     found = dict.fromkeys(_SYMPTOM.findall(message))
     return f"{_ENDINGS[kind]}: {public_text('; '.join(found))}" if found else _ENDINGS[kind]
 
