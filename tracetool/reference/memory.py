@@ -183,7 +183,7 @@ def locate(
         if isinstance(pointer := transfer.pointer, TexelPointer) and pointer.level is not None:
             access.texel = pointer.coordinates, pointer.level
         if not first and inside is _YES:
-            transfer.first = Access(access.site, kind, *where, transfer.matrix)
+            transfer.first = access if data is None else Access(access.site, kind, *where, transfer.matrix)
         for observer in listeners:
             taint = observer.access(access)
             if taint and (hit := taint.where & transfer.active).any():
