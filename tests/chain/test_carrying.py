@@ -234,3 +234,16 @@ def test_a_trace_without_a_run_is_refused():
     done = tracetool("replay", ROOT / "tests/format1/chunks.zip", "--chain", "--device", "reference")
     assert done.returncode == 2
     assert "does not say which buffers its dispatches share" in done.stderr
+
+
+@pytest.mark.parametrize("repeat", [1, 3])
+def test_runs_that_were_sent_ahead_count_only_for_the_recorded_inputs(lavapipe, monkeypatch, repeat):
+    monkeypatch.setattr("tracetool.devices.vulkan.device.WINDOW", 8)
+    app, y, z = departed()
+    apart = [app.buffer(3), app.buffer()]
+    for _ in range(6):
+        app.double(y, z)
+        app.double(*apart)
+    _, *results = replay(app.trace, lavapipe, chain=True, repeat=repeat).dispatches
+    found = [(each.verdict, each.chain.inputs_differ, each.chain.drift.differing) for each in results]
+    assert found == [("match", True, COUNT), ("identical", False, 0)] * 6

@@ -20,6 +20,7 @@ from tracetool.errors import TraceError
 from tracetool.trace.blobs import BlobStore, Cover
 from tracetool.trace.data import CHUNK_SIZE, InMemory, Zeros
 from tracetool.trace.model import Buffer, Dispatch, Kernel, Memory, Shader, Trace
+from tracetool.trace.writer import write_trace
 from validation import validation_environment, validation_messages
 
 HASH_SHADER = ROOT / "tracetool/devices/vulkan/blake3.spv"
@@ -192,6 +193,16 @@ def test_a_damaged_input_raises_at_its_dispatch(device, store, tmp_path, memory)
     with pytest.raises(TraceError, match=r"altered|damaged"):
         next(executions)
     assert verdicts(device, [good]) == ["identical"]
+
+
+def test_record_stores_a_differing_output_and_copies_no_damage(lavapipe, store, tmp_path):
+    dispatch, expected = copy(store, noise(seed=20), noise(seed=21), 9 * WORDS + 1, 17)
+    trace = Trace((dispatch.with_recording({}, None),))
+    tracetool.record(trace, lavapipe, tmp_path / "whole")
+    assert np.array_equal(tracetool.open_trace(tmp_path / "whole").dispatches[0].array(0), expected)
+    damage(tmp_path, dispatch.memories[1].before, 3)
+    with pytest.raises(TraceError, match=r"altered|damaged"):
+        write_trace(trace, tmp_path / "damaged")
 
 
 def test_more_chunks_than_are_read_ahead_or_kept(lavapipe, store):
