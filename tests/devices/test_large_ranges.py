@@ -226,6 +226,12 @@ def test_a_driver_that_fails_in_our_shader_changes_no_verdict(faulty_driver, sto
         assert verdicts(device, dispatches) == ["identical", "mismatch", "identical", "mismatch", "identical"]
 
 
+def test_a_crash_in_our_shader_after_it_has_worked_is_not_hidden(faulty_driver, store, monkeypatch):
+    monkeypatch.setenv("FAULT", "late hash crash")
+    with open_device(faulty_driver) as device:
+        assert verdicts(device, run_of(store, [0, 5 * WORDS])) == ["inconclusive", "identical"]
+
+
 def test_a_crash_among_large_ranges_belongs_to_its_dispatch(faulty_driver, store):
     first, second = run_of(store, [0, 5 * WORDS])
     with open_device(faulty_driver) as device:

@@ -90,7 +90,7 @@ class VulkanDevice(Device):
         self._packer = Packer()
         self._busy: tuple[int, float] | None = None
         """How many of the oldest unanswered requests the driver has, and since when."""
-        self._is_hashing = False
+        self._is_hashing = self._has_hashed = False
         self._ran: list[Dispatch] = []
         """Up to two different dispatches that this child has run."""
 
@@ -253,6 +253,7 @@ class VulkanDevice(Device):
             self._handle_loss(loss)
             return
         self._busy = (reply, arrival) if kind is Kind.BUSY else None
+        self._has_hashed |= self._is_hashing
         self._is_hashing = kind is Kind.HASHING
         if kind is Kind.RESULTS:
             for outcome in reply:
@@ -299,10 +300,7 @@ class VulkanDevice(Device):
         Otherwise the suspects run again, one by one. The first of them then has a new child to itself.
         """
         if self._is_hashing:
-            self._reset()
-            self._pooling = None
-            for request in self._unanswered:
-                request.job = request.job and request.job.plain()
+            self._stop_pooling(loss)
             return
         suspects = list(islice(self._unanswered, self._busy[0] if self._busy else 1))
         first = suspects[0]
@@ -324,6 +322,16 @@ class VulkanDevice(Device):
         if loss.kind in ("crash", "device-lost"):
             where = "this dispatch" if len(suspects) == 1 else f"the {len(suspects)} dispatches that end with this one"
             suspects[-1].flaky_crash = f"the driver crashed in {where}, but not on a second try ({loss})"
+
+    def _stop_pooling(self, loss: ChildLostError) -> None:
+        """After a loss in our own shader. If that has run before, a dispatch's fault may have surfaced only there."""
+        if self._has_hashed and loss.kind in ("crash", "device-lost"):
+            where = "while this dispatch's ranges were hashed"
+            self._unanswered[0].flaky_crash = f"the driver crashed {where}, but not on a second try ({loss})"
+        self._reset()
+        self._pooling = None
+        for request in self._unanswered:
+            request.job = request.job and request.job.plain()
 
     def _failed(self, request: _Request, loss: ChildLostError) -> Execution:
         if loss.kind == "not-the-driver":
