@@ -73,7 +73,7 @@ void (*real_push)(void*, uint64_t, uint32_t, uint32_t, uint32_t, const void*);
 void push(void* commands, uint64_t layout, uint32_t stages, uint32_t offset, uint32_t size, const void* values) {
     is_hashing = size == 12;
     static int hashes = 0;
-    if (is_hashing && (is_fault("hash crash") || (++hashes == 2 && is_fault("late hash crash")))) die();
+    if (is_hashing && (is_fault("hash crash") || (++hashes == 3 && is_fault("late hash crash")))) die();
     real_push(commands, layout, stages, offset, size, values);
 }
 
