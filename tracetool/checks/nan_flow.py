@@ -20,6 +20,7 @@ from tracetool.reference import (
     Site,
     Value,
     evaluate,
+    is_all,
     leaves_of,
 )
 from tracetool.spirv.module import EXTENDED, Module
@@ -176,7 +177,7 @@ class _Tracer(Observer):
             self._carry_bits(executed, name, accesses)
         elif not instruction.id:
             self._store(executed, accesses)
-        elif any((~np.isfinite(each.data)).any() for each in results):
+        elif any(not np.isfinite(each.data).all() for each in results):
             self._compute(executed, name, results, accesses)
         if name.startswith("OpAtomic"):
             self._store(executed, accesses)
@@ -259,9 +260,11 @@ def _is_new(
     for component, result in enumerate(results):
         by_component = len(results) > 1 and not name.startswith(("OpComposite", "OpVectorShuffle", "OpMatrix"))
         parts = [[each[component]] if by_component and len(each) == len(results) else each for each in operands]
-        where = _by_lane(test(result.data) & (True if result.undefined is None else result.undefined == 0))
-        where = where & executed.active
+        where = _by_lane(test(result.data) if result.undefined is None else test(result.data) & (result.undefined == 0))
+        where = where if is_all(executed.active) else where & executed.active
         for each in (each for part in parts for each in part):
+            if not where.any():
+                break
             excused = _by_lane(excuses(each.data))
             where = where & ~(excused.any(axis=LANE, keepdims=True) if name.startswith(_ACROSS_LANES) else excused)
         if where.any():
@@ -277,7 +280,7 @@ def _at_first(where: Array, values: list[Value]) -> float:
 
 
 def _by_lane(where: Array) -> Array:
-    return np.asarray(where.any(axis=tuple(range(LANE + 1, where.ndim))))
+    return np.asarray(where.any(axis=tuple(range(LANE + 1, where.ndim)))) if where.ndim > LANE + 1 else where
 
 
 def _floats(value: Any) -> list[Value]:
