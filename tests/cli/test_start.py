@@ -36,7 +36,8 @@ def folder(tmp_path_factory):
 
 def loaded(folder, command):
     """The modules at the end, and for each process that was started, whether NumPy was loaded by then."""
-    done = subprocess.run([sys.executable, "-c", LISTING, *command.split()], cwd=folder, capture_output=True, text=True)
+    words = [sys.executable, "-Xutf8", "-c", LISTING, *command.split()]
+    done = subprocess.run(words, cwd=folder, capture_output=True, encoding="utf-8")
     assert done.returncode == ("bad" in command and "-o" not in command), done.stderr
     modules, started = json.loads(done.stdout.splitlines()[-1])
     return set(modules), started
