@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from tracetool.elements import ELEMENT_TYPES, ElementType
 from tracetool.errors import UnsupportedError
 from tracetool.spirv import grammar, types
-from tracetool.spirv.binary import MAX_BOUND, Instruction, encode_string
+from tracetool.spirv.binary import MAX_BOUND, Header, Instruction, encode_string
 from tracetool.spirv.constants import signed
 from tracetool.spirv.module import VARIABLES, Module
 
@@ -105,9 +105,9 @@ class Builder:
             self.decorate(array, "ArrayStride", stride)
         return array
 
-    def block_type(self, member: int, offset: int = 0) -> int:
+    def block_type(self, member: int, offset: int = 0, decoration: str = "Block") -> int:
         block = self.distinct("OpTypeStruct", member)
-        self.decorate(block, "Block")
+        self.decorate(block, decoration)
         self.declare("OpMemberDecorate", block, 0, grammar.value_of("Decoration", "Offset"), offset)
         return block
 
@@ -168,6 +168,22 @@ class Builder:
         code = list(functions)  # First, since a generator may declare what it needs as it goes.
         preamble = sorted(self._preamble, key=lambda each: _SECTION_OF.get(each.op, len(_SECTIONS)))
         return Module(self._header._replace(bound=self._bound), (*preamble, *code, *self._helper_code))
+
+
+def compute_shader(version: tuple[int, int], width: int, body: Callable[[Builder], Sequence[int]]) -> bytes:
+    """A new shader. `body` emits the code of `main`, and gives the variables of its interface."""
+    builder = Builder(Module(Header(version, 0, 1), ()))
+    declare, void, value_of = builder.declare, builder.declare("OpTypeVoid"), grammar.value_of
+    main = builder.emit("OpFunction", void, 0, declare("OpTypeFunction", void))
+    builder.label(builder.new_id())
+    interface = body(builder)
+    builder.emit("OpReturn")
+    builder.emit("OpFunctionEnd")
+    builder.capability("Shader")
+    declare("OpMemoryModel", value_of("AddressingModel", "Logical"), value_of("MemoryModel", "GLSL450"))
+    declare("OpEntryPoint", value_of("ExecutionModel", "GLCompute"), main, *encode_string("main"), *interface)
+    declare("OpExecutionMode", main, value_of("ExecutionMode", "LocalSize"), width, 1, 1)
+    return builder.build(builder.code).to_bytes()
 
 
 def free_binding(module: Module) -> tuple[int, int]:
