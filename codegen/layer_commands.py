@@ -45,13 +45,15 @@ def state_body(command: Any) -> list[str]:
     """Keeps a copy of the arguments, so that the command can be repeated in later steps."""
     parameters = command.params[1:]
     arrays = [each for each in parameters if each.pointer or each.fixedSizeArray]
-    refusal = f'recording.set_unrepeatable_state("{command.name}")'
+    mark_unrepeatable = f'recording.set_unrepeatable_state("{command.name}")'
     if command.returnType != "void" or not all(is_flat(each.type) for each in arrays):
-        return [f"return {call(command, refusal)};"]
+        return [f"return {call(command, mark_unrepeatable)};"]
     lines = []
     for each in arrays:
         if getattr(VULKAN.structs.get(each.type), "sType", None):
-            lines.append(f"if (is_extended({each.name}, {each.length or 1})) return {call(command, refusal)};")
+            lines.append(
+                f"if (is_extended({each.name}, {each.length or 1})) return {call(command, mark_unrepeatable)};"
+            )
     key = [each.name for each in parameters if SELECTORS.fullmatch(each.name)]
     key += [f"{each.name} != nullptr" for each in arrays if each.optional]
     copies = "".join(f", {each.name} = copy_of({each.name}, {each.length or 1})" for each in arrays)

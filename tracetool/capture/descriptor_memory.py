@@ -74,8 +74,8 @@ class DescriptorReader:
         self.heaps = memory.heaps
         self._layouts = {(plane, view): layout for plane, view, layout in memory.image_layouts}
 
-    def buffer_at(self, address: int, what: str, size: int = 1) -> LiveBuffer:
-        if not (buffer := self._space.find(address, size)):
+    def buffer_at(self, address: int, what: str) -> LiveBuffer:
+        if not (buffer := self._space.find(address, 1)):
             raise UnsupportedError(f"{what} is at {address:#x}, which is in no buffer")
         return buffer
 

@@ -44,7 +44,7 @@ def start_helpers() -> "ForkServer | None":
 
 
 class Helper(frames.Coder):
-    """For one thread, and for contents in `memory`. If the process is gone, the thread does the work itself."""
+    """Hashes and compresses parts of `memory` for one thread, which does that itself if the process is gone."""
 
     def __init__(self, server: "ForkServer", memory: SharedMemory, room: int) -> None:
         """`room` is for the frames of one call."""
@@ -62,7 +62,7 @@ class Helper(frames.Coder):
         return [answer[start : start + DIGEST_SIZE] for start in range(0, len(answer), DIGEST_SIZE)]
 
     def frames(self, contents: Sequence[Bytes | bytes]) -> frames.Frames:
-        """They are valid until the next call."""
+        """The contents' compressed frames, which are valid until the next call."""
         if not (sizes := array("Q", self._ask(_FRAMES, contents)).tolist()):
             return super().frames(contents)
         return frames.Frames(self._frames[: sum(sizes)], sizes)

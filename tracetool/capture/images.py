@@ -65,7 +65,7 @@ def with_texels(buffer: Buffer, descriptor: Descriptor) -> Buffer:
 
 
 def with_layout(descriptor: Descriptor, *, is_in_array: bool) -> Descriptor:
-    """With the layout in which to copy its image. Raises UnsupportedError if that would be a guess.
+    """Gives a descriptor the layout in which to copy its image. Raises UnsupportedError if that is a guess.
 
     A descriptor that the shader does not use may rightly state another layout than its image has, and a transition
     from the wrong one can destroy the application's texels. The layout GENERAL is copied without a transition.

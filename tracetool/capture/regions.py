@@ -33,7 +33,7 @@ class Span(NamedTuple):
         return Span(buffer.allocation, buffer.offset + offset, buffer.offset + offset + size, buffer, descriptor)
 
     def parts(self) -> "list[Span]":
-        """Without the texels between a view's levels that are not its own, and so may be in any layout."""
+        """The span without the texels between a view's levels, which are not its own and may be in any layout."""
         if self.descriptor and self.descriptor.layout == NOT_COPIED:
             return []
         view = view_of(self.descriptor.view) if self.descriptor and self.descriptor.layout else None
@@ -64,7 +64,7 @@ class Region:
         return addresses.pop() if addresses else None
 
     def sources(self, start: int, end: int) -> Iterable[tuple[int, int, int, int, int]]:
-        """For these offsets in the region: each copy's buffer, offset there, offset from `start`, size and layout."""
+        """The copies for part of the region: each one's buffer, offset there, offset from `start`, size and layout."""
         at, spans = self.start + start, self.spans
         if spans[0].descriptor and spans[0].descriptor.layout:
             spans = sorted((part for span in spans for part in span.parts()), key=lambda span: span.start)

@@ -30,7 +30,7 @@ _NO_EVENTS = "The run's events did not fit the size limit, so what lay between t
 
 
 class LimitedWriter:
-    """Only `store`, `store_chunks` and `join` may be called from several threads at once."""
+    """Writes a trace within a size limit. Only `store`, `store_chunks` and `join` are safe for several threads."""
 
     def __init__(self, path: Path, force: bool, limit: int) -> None:
         self._path, self._force, self._limit = path, force, limit

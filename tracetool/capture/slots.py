@@ -59,7 +59,7 @@ class Slots:
         return self._slot * self.size, self._slots[self._slot]
 
     def store(self, arrived: list[tuple[Chunk, slice]]) -> None:
-        """With their places in the slot that was taken last."""
+        """Stores the chunks that have arrived, each at its place in the slot that was taken last."""
         first = size = 0
         for end, (_, place) in enumerate(arrived, 1):
             size += place.stop - place.start

@@ -41,7 +41,7 @@ class Downstream(RunCheck):
             run.note(index, f"{each.description}. {cause}")
 
     def _follow_wild_stores(self, index: int, facts: Facts) -> None:
-        """Those may corrupt a driver that crashes only later. A replay retries a crash in a new process."""
+        """Follows stray stores, which may crash a driver only later. A replay retries a crash in a new process."""
         has_failed = facts.evidence.judgement.verdict in ("crash", "timeout") and facts.evidence.device
         if has_failed and self._wild is not None and not (facts.is_replayed or facts.evidence.loop):
             self.run.downstream[index] = f"Dispatch {self._wild} may write out of bounds, and so corrupt the driver"

@@ -40,7 +40,7 @@ class FastMath(Check):
         return marker is not None and self.follow(marker).covers(views)
 
     def _infinities(self, wrong: Views) -> MarkResults | None:
-        """Only if each wrong element is infinite or NaN on one side."""
+        """Marks what may assume finite values, if each wrong element is infinite or NaN on one side."""
         if self.module.entry_point(self.kernel.entry).modes.keys() & {"SignedZeroInfNanPreserve", "FPFastMathDefault"}:
             return None
         for each in wrong:
@@ -57,7 +57,7 @@ class FastMath(Check):
         return found
 
     def _sums(self, wrong: Views) -> MarkResults | None:
-        """Only for near misses in f32 or f64. The bounds of f16 and of matrix products are wide enough as they are."""
+        """Marks sums, for near misses in f32 or f64. The bounds of f16 and of matrix products are wide enough."""
         module = self.module
         is_coarse = self.kernel.reflection.products or any(each.width < 32 for each in module.declared("OpTypeFloat"))
         if is_coarse or any(each.error[each.wrong].max() > _ANOTHER_ORDER for each in wrong):

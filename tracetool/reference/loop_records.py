@@ -92,7 +92,7 @@ class Record:
         self.is_spoiled |= not (is_decided and is_exact) or machine.mask is not self.mask
 
     def _are_known(self, machine: Machine, ids: Iterable[int]) -> bool:
-        """Those from before the loop become inputs."""
+        """Whether the record knows all these values. Those from before the loop become its inputs."""
         if not all(id in self._known or id not in self.own for id in ids):
             return False
         self._inputs.update((id, machine[id]) for id in ids if id not in self.own)

@@ -190,10 +190,6 @@ def chunk_slices(size: int) -> list[slice]:
     return [slice(start, min(start + CHUNK_SIZE, size)) for start in range(0, size, CHUNK_SIZE)]
 
 
-def chunk_slice(number: int) -> slice:
-    return slice(number * CHUNK_SIZE, (number + 1) * CHUNK_SIZE)
-
-
 def for_chunks(size: int, job: Callable[[slice], T]) -> list[T]:
     """Run `job` on each chunk of `size` bytes."""
     return for_each(chunk_slices(size), job)

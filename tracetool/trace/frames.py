@@ -33,7 +33,7 @@ bytes(16 * CHUNK_SIZE)
 
 
 class Splice(NamedTuple):
-    """In place of a frame: a whole chunk that starts at `offset` of one stored chunk, and goes on in another."""
+    """Stands in for a frame: a whole chunk that starts at `offset` of one stored chunk, and goes on in another."""
 
     first: bytes
     second: bytes

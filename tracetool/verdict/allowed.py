@@ -273,7 +273,7 @@ class Allowed:
         ]
 
     def _inexact_parts(self, part: slice) -> list[tuple[ElementType, Array, tuple[Array, Array]]]:
-        """With the ends of their ranges."""
+        """Each type that was computed into these elements, with where it was, and the ends of its ranges."""
         found = []
         for type, own in self._inexact_types(part):
             words = _words(self.reference[part].view(np.uint8), type)

@@ -57,7 +57,7 @@ def head_start(
     whole = partial(_evaluation, dispatch, settings)
 
     def first_workgroup() -> tuple[Trial | None, DepartureSearch | None]:
-        """With a search that has found a departure in the light form."""
+        """The first workgroup's trial, with its search if that has found a departure in the light form."""
         trial = None
         with suppress(TracetoolError):  # What stops this is met again on the longer way, if it matters there.
             known = device_layout(dispatch, size, twin, run, with_code=False) if twin else layout

@@ -46,7 +46,7 @@ class OnDevice:
         return self.explain(wrong) if wrong else (Explanation(), None)
 
     def explain(self, element: Element, search: DepartureSearch | None = None) -> tuple[Explanation, Trial | None]:
-        """With the trial of the workgroup that writes the element. `search` is for one that is known to be wrong."""
+        """Explains an element, and gives the trial of its workgroup. `search` is for one known to be wrong."""
         try:
             if search:
                 return self._finish(search), search.trial

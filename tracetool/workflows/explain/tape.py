@@ -158,9 +158,9 @@ class Tape(Observer):
         row, column = divmod(lane, self.shape(time)[-1])
         return array[0, 0, 0, row if array.shape[3] > 1 else 0, column if array.shape[4] > 1 else 0]
 
-    def by_lane(self, array: Array, time: int = -1) -> Array:
+    def by_lane(self, array: Array) -> Array:
         """The array with one axis for all lanes."""
-        shape, rest = self.shape(time), array.shape[_AXES:]
+        shape, rest = self.batch.shape, array.shape[_AXES:]
         whole = array if array.shape[:_AXES] == shape else np.broadcast_to(array, shape + rest)
         return whole.reshape(-1, *rest)
 
