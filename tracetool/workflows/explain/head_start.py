@@ -69,7 +69,9 @@ def head_start(
                     return trial, search
         return trial, None
 
-    layout = None if twin else device_layout(dispatch, size, device, run, with_code=False)
+    layout = None
+    with suppress(TracetoolError):
+        layout = None if twin else device_layout(dispatch, size, device, run, with_code=False)
     tasks: list[Callable[[], Any]] = [partial(device.run, dispatch, run), whole, first_workgroup]
     with twin or nullcontext(), Pool([Worker(), Worker(), process]) as pool, closing(brake):
         results: Iterator[Any] = pool.map(
