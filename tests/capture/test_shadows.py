@@ -46,8 +46,9 @@ def capture(folder, scenario="small_changes", **options):
     return run, sum(memory.size * (1 + bool(memory.after)) for memory in memories)
 
 
-def test_only_changes_reach_the_host_and_the_validation_layer_is_silent(tmp_path, moved):
-    run, bound = capture(tmp_path, environment=validation_environment(tmp_path) | own_loader_environment())
+@pytest.mark.parametrize("scenario", ["small_changes", "without_device_scope"])
+def test_only_changes_reach_the_host_and_the_validation_layer_is_silent(tmp_path, moved, scenario):
+    run, bound = capture(tmp_path, scenario, environment=validation_environment(tmp_path) | own_loader_environment())
     assert sum(moved) < bound / 3
     assert validation_messages(run.printed) == [], run.printed
 
@@ -62,6 +63,18 @@ def test_on_a_gpu(tmp_path, gpu, moved, scenario):
 def test_a_careful_capture_relies_on_no_shader(tmp_path, moved):
     _, bound = capture(tmp_path, careful=True)
     assert sum(moved) == bound
+
+
+def test_a_driver_that_runs_our_shader_wrongly_spoils_no_recording(tmp_path, moved, faulty_driver):
+    _, bound = capture(tmp_path, device=faulty_driver, environment={"FAULT": "short compare"})
+    assert sum(moved) == bound
+
+
+def test_a_crash_in_our_shader_is_blamed_on_no_dispatch(tmp_path, faulty_driver):
+    faulty = {"device": faulty_driver, "environment": {"FAULT": "compare crash"}}
+    result = own.run(tmp_path, "arena.one_large_output", all=True, **faulty).result
+    assert result.application_status != 0
+    assert (result.failures, result.retry_with) == ((), ("--careful",))
 
 
 def test_bytes_that_ranges_cut_differently_are_stored_once(tmp_path):

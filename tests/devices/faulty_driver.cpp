@@ -67,22 +67,26 @@ int submit_with_file(void* queue, uint32_t count, void* submits, void* fence) {
     return real_submit(queue, count, submits, fence);
 }
 
-// tracetool's own shader, which hashes ranges, is the only one in the tests with 12 bytes of push constants.
-bool is_hashing = false;
+// Where these faults are tested, only tracetool's own shaders have 12 or 16 bytes of push constants.
+bool is_hashing = false, is_comparing = false;
 void (*real_push)(void*, uint64_t, uint32_t, uint32_t, uint32_t, const void*);
 void push(void* commands, uint64_t layout, uint32_t stages, uint32_t offset, uint32_t size, const void* values) {
     is_hashing = size == 12;
+    is_comparing = size == 16;
+    if (is_comparing && is_fault("compare crash")) die();
     static int hashes = 0;
     if (is_hashing && (is_fault("hash crash") || (++hashes == 3 && is_fault("late hash crash")))) die();
     real_push(commands, layout, stages, offset, size, values);
 }
 
-// Skips that shader, but for its first two runs.
+// Skips the shader that hashes, but for its first two runs.
 void (*real_dispatch)(void*, uint32_t, uint32_t, uint32_t);
 void dispatch(void* commands, uint32_t x, uint32_t y, uint32_t z) {
     static int hashes = 0;
     if (!is_hashing || ++hashes <= 2) real_dispatch(commands, x, y, z);
 }
+
+void dispatch_short(void* commands, uint32_t x, uint32_t y, uint32_t z) { real_dispatch(commands, x - is_comparing, y, z); }
 
 // The start of VkPhysicalDeviceProperties, and of its second version.
 struct Properties {
@@ -133,6 +137,8 @@ void* replace(const char* name, void* found) {
     if (is("vkEnumeratePhysicalDevices") && is_fault("file to start")) return wrap(real_enumerate, found, enumerate_with_file);
     if (is("vkCmdPushConstants")) return wrap(real_push, found, push);
     if (is("vkCmdDispatch") && is_fault("no hash")) return wrap(real_dispatch, found, dispatch);
+    if (is("vkCmdDispatch") && is_fault("short compare")) return wrap(real_dispatch, found, dispatch_short);
+    if (is("vkCmdFillBuffer") && is_fault("fill crash")) return reinterpret_cast<void*>(die);
     if (is("vkCreateInstance") && is_fault("start")) return reinterpret_cast<void*>(die);
     if (is("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR") && is_fault("shapes")) return reinterpret_cast<void*>(die);
     if (is("vkCreateComputePipelines") && is_fault("compiler crash")) return reinterpret_cast<void*>(die);

@@ -232,6 +232,13 @@ def test_a_crash_in_our_shader_after_it_has_worked_is_not_hidden(faulty_driver, 
         assert verdicts(device, run_of(store, [0, 5 * WORDS])) == ["inconclusive", "identical"]
 
 
+def test_a_crash_while_ranges_are_put_together_is_blamed_on_no_dispatch(faulty_driver, store, monkeypatch):
+    monkeypatch.setenv("FAULT", "fill crash")
+    with open_device(faulty_driver) as device:
+        found = [verdicts(device, [each])[0] for each in (*run_of(store, [0]), wild(True), *run_of(store, [1]))]
+    assert found == ["inconclusive", "crash", "inconclusive"]
+
+
 def test_a_crash_among_large_ranges_belongs_to_its_dispatch(faulty_driver, store):
     first, second = run_of(store, [0, 5 * WORDS])
     with open_device(faulty_driver) as device:

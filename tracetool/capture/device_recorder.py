@@ -254,6 +254,9 @@ class DeviceRecorder:
             rounds.run()
             entry.runs_alone = True
         rounds.position = step + 1
+        if alone and self._most_blocks:  # A crash in our own shader, which finds what changed, is not the dispatch's.
+            rounds.run()
+            entry.runs_alone = False
         for index in entry.dispatch.written:
             if plain and index in plain.before:
                 entry.after[index] = Snapshot.of(store(plain.after(index)), rounds.host_activity)

@@ -22,8 +22,9 @@ MAX_MESSAGE_SIZE = 1 << 30
 FINISH, FINISH_AND_STOP, ROUND, CONVERT, GROW = range(5)
 
 # The kinds of copy in a round. READ goes from the application to the shared memory, and HOLD to the scratch block.
-# From there COMPARE goes to a shadow, and FETCH to the shared memory. CLEAR zeroes a part of the scratch block.
-NOTHING, READ, HOLD, COMPARE, FETCH, CLEAR = range(6)
+# From there COMPARE goes to a shadow, and FETCH to the shared memory. FILL repeats a word, which stands in the
+# place of its source, in a part of the scratch block.
+NOTHING, READ, HOLD, COMPARE, FETCH, FILL = range(6)
 
 SEVERAL_LAYOUTS = 0x7FFFFFFF
 OUT_OF_MEMORY, DEVICE_LOST = (-1, -2), -4

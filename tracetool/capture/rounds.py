@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tracetool.capture import protocol
 from tracetool.capture.regions import Region
-from tracetool.capture.shadows import BLOCK_SIZE, PAGES_IN_A_BLOCK, Shadows
+from tracetool.capture.shadows import BLOCK_SIZE, GROUPS_IN_A_CHUNK, PAGES_IN_A_BLOCK, Shadows
 from tracetool.capture.slots import Slots
 from tracetool.capture.snapshots import Chunk, HostActivity, Snapshot
 from tracetool.errors import UnsupportedError
@@ -19,9 +19,10 @@ from tracetool.system.transport import SharedMemory
 from tracetool.trace.data import CHUNK_SIZE, Bytes
 
 _COPY_ALIGNMENT = 64
-_FLAG_SIZE = 16
+_FLAG_SIZE = 4 * GROUPS_IN_A_CHUNK
 _FLAGS_SIZE = 2 * PAGES_IN_A_BLOCK * _FLAG_SIZE
 """At the start of the scratch block. A region with shadows has a whole chunk for each that is less."""
+_TRIAL_CHUNKS = 128
 
 Exchange = Callable[[list[int], SharedMemory | None], protocol.Done]
 """Sends the layer an order, perhaps with the shared memory, and gives its answer."""
@@ -60,7 +61,7 @@ class Rounds:
     def __init__(self, exchange: Exchange, slots: Slots) -> None:
         self._exchange, self.slots = exchange, slots
         self._unsent: SharedMemory | None = slots.memory
-        self._shadows = Shadows(self.ask)
+        self._shadows = Shadows(self.ask, self._try_shader)
         self._copies: list[int] = []
         self._deliveries: list[_Delivery] = []
         self._arrived: list[tuple[Chunk, slice]] = []
@@ -198,15 +199,33 @@ class Rounds:
         if not self._comparisons:
             if self.slots.size - self._used < _FLAGS_SIZE:
                 self.run()
-            self._copy(protocol.CLEAR, 0, 0, _FLAGS_SIZE)
+            self._copy(protocol.FILL, 0, 0, _FLAGS_SIZE)
             self._flags_at, self._used = self._used, self._used + _FLAGS_SIZE
             self._held, self._flag_count = _FLAGS_SIZE, 0
         return (BLOCK_SIZE - self._held) // CHUNK_SIZE
 
+    def _try_shader(self) -> bool:
+        """Changes one word of each chunk, for each of the shader's lanes and steps in turn, and changes it back."""
+        self.run()
+        size, stride = _TRIAL_CHUNKS * CHUNK_SIZE, CHUNK_SIZE + CHUNK_SIZE // _TRIAL_CHUNKS + 16
+        self._copy(protocol.FILL, 0, 0, _FLAGS_SIZE + size)
+        self._copy(protocol.COMPARE, _FLAGS_SIZE, 0, size, 1, 0)
+        for turn, is_set in ((1, True), (2, False)):
+            for chunk in range(_TRIAL_CHUNKS):
+                self._copy(protocol.FILL, is_set << chunk % 32, _FLAGS_SIZE + chunk * stride + chunk % 4 * 4, 4)
+            self._copy(protocol.COMPARE, _FLAGS_SIZE, 0, size, 1, turn * _TRIAL_CHUNKS * _FLAG_SIZE)
+        self._used = _FLAGS_SIZE
+        return all(self._run_for_flags(0, 3 * _TRIAL_CHUNKS)[_TRIAL_CHUNKS:])
+
+    def _run_for_flags(self, place: int, count: int) -> bytes:
+        """For each chunk that the round compares, 1 if it has changed. They pass through this place in the slot."""
+        size = count * _FLAG_SIZE
+        self._copy(protocol.FETCH, 0, place, size)
+        return self._run_round()[place : place + size].reshape(count, -1).any(axis=1).tobytes()
+
     def _run_comparisons(self) -> None:
         comparisons, self._comparisons = self._comparisons, []
-        self._copy(protocol.FETCH, 0, self._flags_at, _FLAGS_SIZE)
-        flags = self._run_round()[self._flags_at : self._flags_at + _FLAGS_SIZE : _FLAG_SIZE].tobytes()
+        flags = self._run_for_flags(self._flags_at, self._flag_count)
         host_activity, known, first = self.host_activity, self._shadows.chunks, 0
         for each in comparisons:
             pages = slice(each.pages.start, each.pages.stop)

@@ -14,6 +14,8 @@ from tracetool.trace.data import CHUNK_SIZE
 BLOCK_SIZE = 128 << 20
 """Every device can bind this much."""
 PAGES_IN_A_BLOCK = BLOCK_SIZE // CHUNK_SIZE
+GROUPS_IN_A_CHUNK = 16
+"""The workgroups that compare one. Each has a word as its flag."""
 
 _WORTH_STARTING = 16 << 20
 """Bytes that were copied a second time. A small capture takes no device memory, and compiles no shader."""
@@ -26,8 +28,9 @@ _Key = tuple[int, int, int, int]
 
 
 class Shadows:
-    def __init__(self, ask: Callable[[list[int]], int]) -> None:
-        self._ask = ask
+    def __init__(self, ask: Callable[[list[int]], int], try_shader: Callable[[], bool]) -> None:
+        """`try_shader` tells whether the driver runs it rightly, and may overwrite the first block of pages."""
+        self._ask, self._try_shader = ask, try_shader
         self._blocks = self._most_blocks = self._repeated = self._without_room = 0
         """Block 0 is the scratch block, which has no pages."""
         self._can_grow = True
@@ -78,6 +81,8 @@ class Shadows:
     def _grow(self, blocks: int) -> bool:
         while self._blocks < blocks <= self._most_blocks and self._can_grow:
             self._can_grow = not self._ask([protocol.GROW, *([] if self._blocks else _shader_words())])
+            if self._can_grow and self._blocks == 1:
+                self._can_grow = self._try_shader()
             self._blocks += self._can_grow
         return blocks <= self._blocks
 

@@ -25,9 +25,9 @@ RANGES = [
 
 
 class _Arena:
-    def __init__(self, gpu):
+    def __init__(self, gpu, size=SIZE):
         self.gpu = gpu
-        self.words = gpu.rng.integers(0, 2**32, SIZE // 4, np.uint32)
+        self.words = gpu.rng.integers(0, 2**32, size // 4, np.uint32)
         self.buffer = gpu.buffer(self.words)
         self.twin = gpu.buffer(SIZE - 4096, inside=self.buffer, offset=4096)
         module = gpu.module(gpu.compile(POKE, "#version 460\nlayout(local_size_x = LANES) in;\n"))
@@ -68,6 +68,23 @@ def small_changes(gpu):
     arena = _Arena(gpu)
     for _ in range(3):
         arena.submit()
+
+
+def without_device_scope(gpu):
+    """Cooperative matrices need the Vulkan memory model, but not this part of it."""
+    gpu = gpu.another()
+    each = ffi.cast("VkBaseOutStructure*", ffi.addressof(gpu.features))
+    while each.sType != vk.VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES:
+        each = each.pNext
+    ffi.cast("VkPhysicalDeviceVulkan12Features*", each).vulkanMemoryModelDeviceScope = False
+    gpu.create_device(gpu.features, ())
+    gpu.call("vkQueueBeginDebugUtilsLabelEXT", gpu.queue, gpu.label)
+    small_changes(gpu)
+
+
+def one_large_output(gpu):
+    with gpu.running() as commands:
+        _Arena(gpu, 20 << 20).poke(commands, ((0, 256), (256, 19 << 20)), 0)
 
 
 def other_grids(gpu):

@@ -100,7 +100,9 @@ VkResult Copier::record(const std::vector<Copy>& copies, VkCommandBuffer& comman
         case Copy::HOLD: next.CmdCopyBuffer(commands, copy.source, shadows.scratch(), 1, &bytes); break;
         case Copy::COMPARE: shadows.record_comparison(commands, copy.block, bytes, copy.flags); break;
         case Copy::FETCH: next.CmdCopyBuffer(commands, shadows.scratch(), staging_, 1, &bytes); break;
-        case Copy::CLEAR: next.CmdFillBuffer(commands, shadows.scratch(), bytes.dstOffset, bytes.size, 0); break;
+        case Copy::FILL:
+            next.CmdFillBuffer(commands, shadows.scratch(), bytes.dstOffset, bytes.size, uint32_t(bytes.srcOffset));
+            break;
         case Copy::NOTHING: break;
         }
     }

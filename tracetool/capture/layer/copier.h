@@ -8,7 +8,7 @@ struct Device;
 
 // tracetool/capture/protocol.py describes the kinds.
 struct Copy {
-    enum Kind : uint64_t { NOTHING, READ, HOLD, COMPARE, FETCH, CLEAR } kind;
+    enum Kind : uint64_t { NOTHING, READ, HOLD, COMPARE, FETCH, FILL } kind;
     VkBufferCopy region;
     VkBuffer source = VK_NULL_HANDLE;
     std::optional<ImageRead> image;  // in the place of both

@@ -8,7 +8,7 @@
 namespace {
 
 // As in tracetool/capture/shadows.py and compare_shader.py.
-constexpr uint32_t BLOCK_SIZE = 128 << 20, CHUNK_SIZE = 256 << 10, VECTOR_SIZE = 16, WORKGROUP_SIZE = 128;
+constexpr uint32_t BLOCK_SIZE = 128 << 20, CHUNK_SIZE = 256 << 10, VECTOR_SIZE = 16, GROUPS_IN_A_CHUNK = 16;
 // The part of the device's memory that the blocks may take.
 constexpr uint64_t SHARE = 8;
 
@@ -86,7 +86,7 @@ void Shadows::record_comparison(VkCommandBuffer commands, uint64_t block, const 
     next.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout_, 0, 2, sets, 0, nullptr);
     next.CmdPushConstants(commands, layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof pushed, pushed);
     const uint32_t chunks = divide_up(uint32_t(bytes.size), CHUNK_SIZE);
-    next.CmdDispatch(commands, CHUNK_SIZE / VECTOR_SIZE / WORKGROUP_SIZE, chunks, 1);
+    next.CmdDispatch(commands, GROUPS_IN_A_CHUNK, chunks, 1);
 }
 
 bool Shadows::give_up() {

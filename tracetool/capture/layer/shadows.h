@@ -17,7 +17,7 @@ public:
     // Adds a block. The order is: GROW, and the words of the shader.
     VkResult grow(const std::vector<uint64_t>& order);
     VkBuffer scratch() const { return blocks_.at(0).buffer; }
-    // Copies from block 0 into another, and sets a flag for each chunk that this changes.
+    // Copies from block 0 into another, and sets flags for each chunk that this changes.
     void record_comparison(VkCommandBuffer commands, uint64_t block, const VkBufferCopy& bytes, uint64_t flags) const;
     // For good. Returns whether that has freed any memory.
     bool give_up();

@@ -309,6 +309,8 @@ class VulkanDevice(Device):
             is_alone = True  # A second wait is dear, and others could only have made it hang through shared inputs.
         if not self._busy and self._merges_needs and not self._ran:
             is_alone = self._merges_needs = False
+        if not self._busy and first.job and first.job.pooled:
+            is_alone = False  # The driver may have been putting ranges together.
         self._reset()
 
         if len(suspects) == 1 and is_alone:

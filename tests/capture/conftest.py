@@ -1,0 +1,1 @@
+from devices.conftest import faulty_driver  # noqa: F401
