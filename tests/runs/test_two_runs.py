@@ -218,8 +218,8 @@ def test_chunks_with_equal_hashes_are_not_read(tmp_path, monkeypatch):
     x = np.arange(4 * CHUNK_SIZE, dtype="f4")
     for name, bias in (("a", 1.0), ("b", 2.0)):
         write_trace(Trace((affine(x=x, first=CHUNK_SIZE + SIZE, bias=bias),)), tmp_path / name)
-    chunks, read = [], blobs.Blob.read_chunk_into
-    monkeypatch.setattr(blobs.Blob, "read_chunk_into", lambda blob, n, out: chunks.append(n) or read(blob, n, out))
+    chunks, read = [], blobs.Blob.read_unchecked
+    monkeypatch.setattr(blobs.Blob, "read_unchecked", lambda blob, ns, out: chunks.extend(ns) or read(blob, ns, out))
     [buffer] = diff(open_trace(tmp_path / "a"), open_trace(tmp_path / "b")).dispatches[0].buffers
     assert (buffer.mismatched, buffer.first.index, buffer.compared) == (1, CHUNK_SIZE + SIZE, x.size)
     assert set(chunks) == {4}
