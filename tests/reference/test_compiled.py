@@ -61,6 +61,12 @@ def both_ways(compiling, dispatch, dtype, settings=None):
     return zip(found[0][1], found[1][1], strict=True)
 
 
+def assert_alike(compiled, plain):
+    """For an f16 accumulator, NumPy sums the magnitudes in f64, which may tip the rounding of an end."""
+    np.testing.assert_allclose(compiled, plain, rtol=2**-10 if plain.dtype == np.float16 else 0, atol=0)
+    assert np.mean(compiled.view(np.uint8) != plain.view(np.uint8)) < 0.01 or np.isnan(plain).any()
+
+
 @pytest.mark.parametrize("has_specials", [False, True])
 @pytest.mark.parametrize("name", ["f32", "f16"])
 def test_instructions_give_the_same_ranges(compiling, name, has_specials):
@@ -89,28 +95,46 @@ def test_chains_of_products_give_the_same_ranges(compiling, output, scale, hardw
         sizes = [dispatch.memories[index].size // 2 for index in (0, 1)]
         dispatch = with_inputs(dispatch, dict(enumerate(np.float16(rng.normal(0, scale, each)) for each in sizes)))
     for plain, compiled in both_ways(compiling, dispatch, f"f{int(output[1:]) // 8}", Settings(hardware=hardware)):
-        np.testing.assert_array_equal(compiled, plain)
+        assert_alike(compiled, plain)
 
 
 @pytest.mark.parametrize("tile", [(16, 16, 16), (8, 8, 8), (32, 32, 16)])
 @pytest.mark.parametrize("scale", [1, 1e-4, 60])
-def test_large_sums_of_f16_are_bounded_in_f32_as_in_f64(monkeypatch, tile, scale):
+def test_sums_of_f16_are_bounded_in_f32_as_in_f64(compiling, monkeypatch, tile, scale):
     rng, dispatch = np.random.default_rng(3), gemm(64, 96, 208, output="f16", tile=tile)
     a, b = (np.float16(rng.normal(0, scale, each)) for each in (64 * 208, 208 * 96))
     found = []
-    for least in (math.inf, 0):
-        monkeypatch.setattr(products, "_LEAST_IN_SINGLE", least)
+    compiling(True)
+    for fits in (lambda *_: False, products.Sum._fits_single):
+        monkeypatch.setattr(products.Sum, "_fits_single", fits)
         evaluation = evaluate(with_inputs(dispatch, {0: a, 1: b}))
         bits, shadow = evaluation.outputs[2].read(), evaluation.shadows[2]
         found.append([each.view("f2") for each in (bits, bits ^ shadow.low, bits ^ shadow.high)])
     (center, low, high), (our_center, our_low, our_high) = found
     np.testing.assert_allclose(our_center, center, rtol=2**-10, atol=2**-24 + 1e-4 * scale**2)
-    assert np.array_equal(np.isnan(low), np.isnan(our_low))
-    known = np.isfinite(low) & np.isfinite(high)
+    # A bound that is a little wider reaches the largest f16 a little sooner, and is then no bound.
+    assert (np.isnan(low) <= np.isnan(our_low)).all() and np.mean(np.isnan(low) != np.isnan(our_low)) < 0.002
+    known = np.isfinite(our_low) & np.isfinite(our_high)
     assert known.any() == (scale != 60) or known.mean() < 0.5
     assert (our_low <= low)[known].all() and (our_high >= high)[known].all()
     widths = [np.float64(top[known]) - bottom[known] for bottom, top in ((low, high), (our_low, our_high))]
     assert widths[1].sum() <= 1.002 * widths[0].sum()
+
+
+@pytest.mark.parametrize("has_whole_tile", [False, True])
+def test_a_workgroup_gives_the_same_bits_alone_and_without_the_compiler(compiling, has_whole_tile):
+    """`minimize` keeps recorded outputs only where the cut dispatch computes just what the whole did."""
+    rng, dispatch = np.random.default_rng(7), gemm(128, 128, 256, output="f16", tile=(16, 16, 16))
+    a, b = np.float16(rng.normal(0, 1, (2, 128 * 256)))
+    if has_whole_tile:
+        a[: 16 * 256], b.reshape(256, 128)[:, :16] = 1, 2
+    dispatch = with_inputs(dispatch, {0: a, 1: b})
+    compiling(True)
+    whole = evaluate(dispatch).outputs[2].read()
+    compiling(False)
+    for settings in (Settings(groups=[(x, y, 0) for x in range(1, 8) for y in range(8)]), Settings(bounds=False)):
+        part = evaluate(dispatch, settings).outputs[2].read().view("u2")
+        assert np.count_nonzero(part) > 14_000 and (part == whole.view("u2"))[part != 0].all()
 
 
 def test_rounding_to_f16_happens_once(compiling):
@@ -212,6 +236,6 @@ def test_a_chain_carries_nan_and_infinity_without_numpy(compiling, monkeypatch, 
     a[[7, 3000]], b[[500, 9000]] = (np.nan, np.inf), (-np.inf, np.nan)
     dispatch = with_inputs(dispatch, {0: a, 1: b})
     for plain, compiled in both_ways(compiling, dispatch, f"f{int(output[1:]) // 8}"):
-        np.testing.assert_array_equal(compiled, plain)
+        assert_alike(compiled, plain)
     monkeypatch.delattr(products.Sum, "_add")
     assert evaluate(dispatch).status == "ok"

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracetool.reference.compiled.chains import from_panels, panel_width, panels, run_chain
 from tracetool.reference.compiled.fusion import fused, loop_of
-from tracetool.reference.compiled.native import CALL_HEAT, is_available
+from tracetool.reference.compiled.native import CALL_HEAT
 from tracetool.reference.compiled.tracing import Graph, Trace
 from tracetool.reference.compiled.vector_code import DOUBLE, SINGLE
 from tracetool.reference.hardware import Hardware
@@ -27,8 +27,6 @@ FLOAT8_EPSILON = 2.0**-13
 _PENDING_DEPTH, _PENDING_STEPS = 128, 4
 """Of the products that wait. Their factors should stay in the cache, and the sums should seldom pass through it."""
 _SINGLE = format_of(SINGLE)
-_LEAST_IN_SINGLE = 1 << 12
-"""Sums of f16 with so many elements are worked out in f32, which holds their products and has 13 bits to spare."""
 
 Overflow = Callable[[Array], bool]
 """Is told where finite operands overflow, and says whether to saturate."""
@@ -65,8 +63,15 @@ def _is_whole(numbers: Array) -> bool:
     return np.array_equal(numbers, np.rint(numbers))
 
 
-def _may_be_whole(factor: Value) -> bool:
-    return _is_whole(factor.data[(0,) * AXES])
+def _has_whole_data(factor: Value) -> bool:
+    """Its first matrix mostly tells."""
+    return _is_whole(factor.data[(0,) * AXES]) and _is_whole(factor.data)
+
+
+def _sum_in_order(a: Array, b: Array) -> Array:
+    """In f32, term by term as the compiled chain adds them. BLAS has orders of its own."""
+    a, b = a.astype(SINGLE), b.astype(SINGLE)
+    return np.asarray(sum((a[..., k, None] * b[..., None, k, :] for k in range(a.shape[-1])), np.float32(0)))
 
 
 def _with_radius(value: Value, dtype: DType = DOUBLE) -> tuple[Array, Array | None]:
@@ -176,14 +181,14 @@ class Sum(Value):
             self.settle()
 
     def _fits_single(self, a: Value, b: Value) -> bool:
-        """Whether f32 can hold this sum. That does not depend on what has been compiled, so neither does the result."""
+        """Sums of f16 are worked out in f32, which holds their products and has 13 bits to spare.
+
+        Whole numbers come out alike either way, so no result depends on which other workgroups are in its batch.
+        """
         if not a.data.dtype == b.data.dtype == self._format.dtype == HALF.dtype:
             return False
-        if (self._pending[-1].a.center if self._pending else self._partial.total).dtype == SINGLE:
-            return True
-        size = math.prod(map(max, a.data.shape[:AXES], b.data.shape[:AXES])) * a.data.shape[-2] * b.data.shape[-1]
-        is_large = size >= _LEAST_IN_SINGLE and is_available()
-        return is_large and not (self._partial.whole and _may_be_whole(a) and _may_be_whole(b))
+        is_whole = self._partial.whole and not (self._pending and self._pending[-1].a.center.dtype == SINGLE)
+        return not (is_whole and _has_whole_data(a) and _has_whole_data(b))
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("data", "low", "high"):
@@ -224,7 +229,7 @@ class Sum(Value):
         if len(shapes) > 1 or not first.has_panels:
             return False
         graph, heat = _graph(step), len(chain) * (CALL_HEAT + max(total.size, first.a.center.size))
-        if step.dtype == DOUBLE and not loop_of(graph).heat.is_worth_compiling(heat):
+        if not loop_of(graph).heat.is_worth_compiling(heat):
             return False
         count = 3 if step.hardware else 1
         factors = [[(each.a[:count], each.b[:count]) for each in products] for products in chain]
@@ -244,8 +249,8 @@ class Sum(Value):
             rights = [from_panels(each.b[plane]) if each.has_panels else each.b[plane] for each in products]
             return joined([each.a[plane] for each in products], -1), joined(rights, -2)
 
-        (before, radius, _), format, (a, b) = self._partial.held_in(DOUBLE), step.format, factors(0)
-        total = before + matmul(a, b)
+        (before, radius, _), format, (a, b) = self._partial.held_in(step.dtype), step.format, factors(0)
+        total = before + (_sum_in_order if step.dtype == SINGLE else matmul)(a, b)
         if not max(total.max(), -total.min()) <= format.largest:
             beyond = ~np.isfinite(total.astype(format.dtype))
             rows, columns = np.isfinite(a).all(axis=-1, keepdims=True), np.isfinite(b).all(axis=-2, keepdims=True)
@@ -256,7 +261,7 @@ class Sum(Value):
             size = widest = matmul(*factors(1))
             if any(terms.size is not terms.widest for each in products for terms in (each.a, each.b)):
                 widest = matmul(*factors(2))
-            radius = _radius(step._replace(dtype=DOUBLE), before, radius, total, size, widest)
+            radius = _radius(step, before, radius, total, size, widest).astype(step.dtype)
         self._partial = _Partial(total, radius, step.whole)
 
 

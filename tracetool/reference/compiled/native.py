@@ -31,7 +31,7 @@ def features() -> frozenset[str]:
 
 
 @cache
-def is_available() -> bool:
+def _is_available() -> bool:
     """The code converts f16 and fuses multiply-adds without a library, which the oldest x86 processors cannot."""
     if not find_spec("llvmlite"):  # It has no wheel for Intel Macs.
         return False
@@ -52,7 +52,7 @@ class Heat:
         self._count += elements
         if Heat._work < _LOADING * COMPILING_HEAT:  # Setting a class's attribute slows all its objects down.
             Heat._work += elements * self._operations
-        return self._count >= COMPILING_HEAT and Heat._work >= _LOADING * COMPILING_HEAT and is_available()
+        return self._count >= COMPILING_HEAT and Heat._work >= _LOADING * COMPILING_HEAT and _is_available()
 
 
 @cache
