@@ -32,6 +32,20 @@ def test_it_reads_back_and_is_copied_whole(tmp_path, start):
     assert np.array_equal(copy.read(), np.tile(NOISE[start : start + CHUNK_SIZE], 2))
 
 
+@pytest.mark.parametrize("known", [0, 1, 2])
+def test_a_copy_stays_a_splice_only_beside_both_halves(tmp_path, known):
+    """It never brings a half along, since the rest of that is other data."""
+    (tmp_path / "other").mkdir()
+    store, other = BlobStore(tmp_path), BlobStore(tmp_path / "other")
+    store.store(NOISE)
+    blob, _ = store_from(store, 4096)
+    for chunk in NOISE.reshape(3, -1)[:known]:
+        other.store(chunk)
+    size, copy = other.stored_size, other.adopt(store.join(2 * blob.digests, 2 * CHUNK_SIZE))
+    assert np.array_equal(copy.read(), np.tile(NOISE[4096 : 4096 + CHUNK_SIZE], 2))
+    assert round((other.stored_size - size) / CHUNK_SIZE) == (known < 2)
+
+
 def test_it_is_made_only_of_chunks_that_are_stored_whole(tmp_path):
     store = BlobStore(tmp_path)
     store.store(NOISE[:CHUNK_SIZE])

@@ -75,36 +75,38 @@ class Blob(Chunked):
         return self.read()[start:stop] if self.size <= CHUNK_SIZE else super().read_range(start, stop)
 
     def _read_chunks(self, first: int, out: Bytes) -> None:
-        count, names = -(-out.size // CHUNK_SIZE), self.digests
-        step = min(max(count // (2 * thread_count()), 1), PIECE_CHUNKS)
+        def read(numbers: Sequence[int]) -> None:
+            self.read_checked(numbers, out[(numbers[0] - first) * CHUNK_SIZE : (numbers[-1] + 1 - first) * CHUNK_SIZE])
 
-        def read(start: int) -> None:
-            piece = out[start * CHUNK_SIZE : (start + step) * CHUNK_SIZE]
-            numbers = range(first + start, first + min(start + step, count))
-            self.read_unchecked(numbers, piece)
-            for number, part in zip(numbers, chunk_slices(piece.size), strict=True):
-                _check(piece[part], names[number])
-
-        for_each(range(0, count, step), read)
+        _ = self.digests  # Once, rather than in each thread.
+        for_each(_pieces(range(first, first - (-out.size // CHUNK_SIZE))), read)
 
     def read_chunk_into(self, number: int, out: Bytes) -> None:
         _checked_chunk(self.bundle, self.digests[number], out.size, out)
 
-    def read_unchecked(self, numbers: Sequence[int], out: Bytes) -> None:
-        """A few chunks, in rising order, into just as many bytes. The caller compares them with their digests."""
+    def read_unchecked(self, numbers: Sequence[int], out: Bytes) -> list[memoryview]:
+        """A few chunks, in rising order, into just as many bytes. Returns their frames or splices."""
         bundle, names = self.bundle, [self.digests[number] for number in numbers]
-        if len(names) > 1 and _is_packed(bundle):
+        if _is_packed(bundle):
             stored = packs.read_frames([packs.locate(bundle, name) for name in names], 2 * CHUNK_SIZE)
-            if frames.decompress_all(stored, out):
-                return
-        for name, part in zip(names, chunk_slices(out.size), strict=True):
-            _checked_chunk(bundle, name, part.stop - part.start, out[part], check=False)
+        else:
+            stored = [memoryview(_read_frame(bundle, name, CHUNK_SIZE)) for name in names]
+        if len(names) < 2 or not frames.decompress_all(stored, out):
+            for name, frame, part in zip(names, stored, chunk_slices(out.size), strict=True):
+                _unpacked(bundle, name, frame, part.stop - part.start, out[part])
+        return stored
+
+    def read_checked(self, numbers: Sequence[int], out: Bytes) -> list[memoryview]:
+        stored = self.read_unchecked(numbers, out)
+        for number, part in zip(numbers, chunk_slices(out.size), strict=True):
+            _check(out[part], self.digests[number])
+        return stored
 
     def splices(self, names: Sequence[bytes]) -> dict[bytes, frames.Splice]:
         """Those of these chunks that are stored as parts of two others."""
         places = {name: packs.locate(self.bundle, name) for name in names} if _is_packed(self.bundle) else {}
         short = {name: place for name, place in places.items() if place[2] == frames.SPLICE_SIZE}
-        found = (frames.Splice.of(bytes(frame)) for frame in packs.read_frames(short.values(), CHUNK_SIZE))
+        found = (frames.Splice.of(frame) for frame in packs.read_frames(short.values(), CHUNK_SIZE))
         return {name: each for name, each in zip(short, found, strict=True) if each and 0 < each.offset < CHUNK_SIZE}
 
 
@@ -116,16 +118,17 @@ def _read_frame(bundle: Bundle, name: bytes, size: int) -> bytes:
     return (packs.read_frame if _is_packed(bundle) else format1.read_frame)(bundle, name, 2 * size + 1024)
 
 
-def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = None, check: bool = True) -> Bytes:
-    frame = _read_frame(bundle, name, size)
+def _checked_chunk(bundle: Bundle, name: bytes, size: int, out: Bytes | None = None) -> Bytes:
+    _check(chunk := _unpacked(bundle, name, _read_frame(bundle, name, size), size, out), name)
+    return chunk
+
+
+def _unpacked(bundle: Bundle, name: bytes, frame: bytes | memoryview, size: int, out: Bytes | None) -> Bytes:
     try:
         splice = frames.Splice.of(frame)
-        chunk = _spliced(bundle, splice, size, out) if splice else frames.decompress(frame, size, out)
+        return _spliced(bundle, splice, size, out) if splice else frames.decompress(frame, size, out)
     except ValueError as error:
         raise TraceError(f"{FOLDER}/{name.hex()} {error}") from None
-    if check:
-        _check(chunk, name)
-    return chunk
 
 
 def _check(chunk: Bytes, name: bytes) -> None:
@@ -208,8 +211,7 @@ class BlobStore:
         halves = [digests[half.ctypes.data] for half in contents]
         for name in digests.values():
             self._wait_for(name)
-        # A splice is made of no others, and gains nothing over tiny frames.
-        whole = {name for name in digests.values() if (self._packs.frame_size(name) or 0) > frames.SPLICE_SIZE}
+        whole = set(filter(self._is_whole, digests.values()))
         splices = [
             (name, frames.Splice(first, second, cover.offset).frame())
             for (name, cover), first, second in zip(covers.items(), halves[::2], halves[1::2], strict=True)
@@ -264,33 +266,41 @@ class BlobStore:
             names = data.chunk_digests()
             new = [number for number, name in enumerate(names) if name not in self._recent_chunks]
 
-            def copy(start: int) -> None:
-                piece = new[start : start + PIECE_CHUNKS]
-                self._store([names[n] for n in piece], lambda own: _sound_frames(data, [piece[n] for n in own]))
+            def copy(piece: Sequence[int]) -> None:
+                self._store([names[n] for n in piece], lambda own: self._sound_frames(data, [piece[n] for n in own]))
 
-            for_each(range(0, len(new), PIECE_CHUNKS), copy)
+            for_each(_pieces(new), copy)
             return self.join(names, data.size)
         if (identity := (data.key, data.size)) not in self._recent_copies:
             self.store(data.read())
             _remember(self._recent_copies, identity)
         return Blob(self._bundle, *identity)
 
-
-def _sound_frames(data: Chunked | Overlay, numbers: list[int]) -> Frames:
-    """Raises TraceError, so that no damage is copied into a new trace."""
-    parts = [slice(number * CHUNK_SIZE, min((number + 1) * CHUNK_SIZE, data.size)) for number in numbers]
-    if isinstance(data, Overlay):
-        return frames.HERE.frames([data.read_range(part.start, part.stop) for part in parts])
-    if isinstance(data, Blob) and _is_packed(data.bundle):
-        stored = packs.read_frames([packs.locate(data.bundle, data.digests[n]) for n in numbers], 2 * CHUNK_SIZE)
+    def _sound_frames(self, data: Chunked | Overlay, numbers: list[int]) -> Frames:
+        """Raises TraceError, so that no damage is copied. A splice stays one only if its halves are here anyway."""
+        parts = [slice(number * CHUNK_SIZE, min((number + 1) * CHUNK_SIZE, data.size)) for number in numbers]
+        if isinstance(data, Overlay):
+            return frames.HERE.frames([data.read_range(part.start, part.stop) for part in parts])
+        if not isinstance(data, Blob):
+            for number, part in zip(numbers, parts, strict=True):
+                data.read_chunk_into(number, np.empty(part.stop - part.start, np.uint8))
+            return Frames.of([data.frame(number) for number in numbers])
         content = np.empty(sum(part.stop - part.start for part in parts), np.uint8)
-        if frames.decompress_all(stored, content):
-            for number, part in zip(numbers, chunk_slices(content.size), strict=True):
-                _check(content[part], data.digests[number])
-            return Frames.of([bytes(frame) for frame in stored])
-    for number, part in zip(numbers, parts, strict=True):
-        data.read_chunk_into(number, np.empty(part.stop - part.start, np.uint8))
-    return Frames.of([data.frame(number) for number in numbers])
+        stored = data.read_checked(numbers, content)
+        for place, part in enumerate(chunk_slices(content.size)):
+            if (splice := frames.Splice.of(stored[place])) and not all(map(self._is_whole, splice[:2])):
+                stored[place] = memoryview(frames.compress(content[part]))
+        return Frames.of(stored)
+
+    def _is_whole(self, name: bytes) -> bool:
+        """Whether a splice may be made of this chunk. It is made of no others, and gains nothing over tiny frames."""
+        return (self._packs.frame_size(name) or 0) > frames.SPLICE_SIZE
+
+
+def _pieces(numbers: Sequence[int]) -> list[Sequence[int]]:
+    """Short enough for every thread to get some."""
+    step = min(max(len(numbers) // (2 * thread_count()), 1), PIECE_CHUNKS)
+    return [numbers[start : start + step] for start in range(0, len(numbers), step)]
 
 
 def _remember(recent: set[Any], item: object) -> None:

@@ -43,8 +43,8 @@ class Splice(NamedTuple):
         return _SPLICE.pack(b"S", *self)
 
     @staticmethod
-    def of(frame: bytes) -> "Splice | None":
-        return Splice(*_SPLICE.unpack(frame)[1:]) if len(frame) == SPLICE_SIZE and frame.startswith(b"S") else None
+    def of(frame: bytes | memoryview) -> "Splice | None":
+        return Splice(*_SPLICE.unpack(frame)[1:]) if len(frame) == SPLICE_SIZE and frame[:1] == b"S" else None
 
 
 class _Codecs(threading.local):
@@ -68,7 +68,7 @@ class Frames(NamedTuple):
     sizes: list[int]
 
     @staticmethod
-    def of(frames: list[bytes]) -> "Frames":
+    def of(frames: Sequence[bytes | memoryview]) -> "Frames":
         return Frames(b"".join(frames), list(map(len, frames)))
 
 
@@ -96,9 +96,9 @@ def compress(content: Bytes | bytes) -> bytes:
     return _PLANES + _codecs.by_plane.compress(planes.data)
 
 
-def decompress(frame: bytes, size: int, out: Bytes | None = None) -> Bytes:
+def decompress(frame: bytes | memoryview, size: int, out: Bytes | None = None) -> Bytes:
     """Fills `out` if that is given. Raises ValueError, with words that follow the chunk's name."""
-    is_split = size == CHUNK_SIZE and frame.startswith(_PLANES)
+    is_split = size == CHUNK_SIZE and frame[:1] == _PLANES
     packed = memoryview(frame)[len(_PLANES) if is_split else 0 :]
     try:
         # The size is checked first, since the decompressor allocates what the frame claims.
