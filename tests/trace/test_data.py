@@ -1,6 +1,7 @@
 import numpy as np
 
-from tracetool.trace.data import CHUNK_SIZE, InMemory, Overlay, differing_span
+from tracetool.trace.blobs import Blob, BlobStore
+from tracetool.trace.data import CHUNK_SIZE, InMemory, Overlay, differing_span, same_data
 
 
 def test_a_differing_span_holds_every_difference_and_little_else():
@@ -20,3 +21,14 @@ def test_a_differing_span_holds_every_difference_and_little_else():
         if found:
             assert 0 <= found[0] <= places[0] and places[-1] < found[1] <= size
             assert cut % CHUNK_SIZE or found[1] - found[0] <= places[-1] - places[0] + 2 * CHUNK_SIZE
+
+
+def test_stored_data_is_compared_without_reading_it(tmp_path, monkeypatch):
+    content = np.random.default_rng(0).integers(0, 256, 3 * CHUNK_SIZE, np.uint8)
+    other, store = content.copy(), BlobStore(tmp_path)
+    other[-1] ^= 1
+    first, again, changed = map(store.store, (content, content, other))
+    store.close()
+    assert same_data(first, InMemory(content)) and not same_data(first, InMemory(other))
+    monkeypatch.delattr(Blob, "read_unchecked")
+    assert first is not again and same_data(first, again) and not same_data(first, changed)

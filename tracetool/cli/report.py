@@ -40,8 +40,7 @@ def command(
         from tracetool.workflows.report import report
 
         status = stack.enter_context(minimizing.status_line())
-        # On the CPU, compiling the probe's shaders takes a third of a small report, unless they come from the cache.
-        probed = stack.enter_context(open_device(device)) if opened and opened.info.kind == "cpu" else None
+        cached = stack.enter_context(open_device(device)) if opened and opened.info.kind != "reference" else None
         written = report(
             open_trace(path),
             output,
@@ -51,7 +50,7 @@ def command(
             force=force,
             device_spec=device,
             status=status,
-            probed=probed,
+            cached=cached,
         )
     if as_json:
         print_json(written)

@@ -233,10 +233,12 @@ def same_bytes(first: Bytes, second: Bytes) -> bool:
 
 
 def same_data(ours: Data, theirs: Data) -> bool:
-    """Compares two data of one size. An overlay is a small part of a large range, so its hashes are compared."""
-    if isinstance(ours, Overlay):
+    """Compares two data of one size. Hashes are compared where most of them are known."""
+    if ours is theirs:
+        return True
+    if isinstance(ours, Overlay) or (isinstance(ours, Chunked) and isinstance(theirs, Chunked)):
         return not differing_chunks(ours, theirs)
-    return ours is theirs or same_bytes(ours.read(), theirs.read())
+    return same_bytes(ours.read(), theirs.read())
 
 
 @cache

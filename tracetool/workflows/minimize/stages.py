@@ -96,15 +96,21 @@ def find_and_minimize(
     options: MinimizeOptions | None,
     status: Status,
     survey_share: float = 0,
+    cached: Device | None = None,
 ) -> tuple[Survey, Minimized | None]:
-    """`survey_share` of the budget may go to the verdicts of the dispatches after the first failure."""
+    """`survey_share` of the budget may go to the verdicts of the dispatches after the first failure.
+
+    `cached` is the device once more, with its shader cache, for the survey. A GPU is then closed, to free its memory.
+    """
     device = device if device and device.info.kind != "reference" else None
     options = options or MinimizeOptions()
     budget = options.budget or DEFAULT_BUDGET
     indices = select(trace, dispatches)
     trace = standalone(trace, indices, options.run.timeout)
-    survey = Survey(trace, device, options.run, status, survey_share * budget, dict.fromkeys(indices))
+    survey = Survey(trace, cached or device, options.run, status, survey_share * budget, dict.fromkeys(indices))
     survey.find_failure()
+    if cached and cached.info.kind != "cpu":
+        cached.close()
     if not survey.failure:
         return survey, None
     oracle = Oracle(survey.failure, device, options.run)

@@ -48,17 +48,17 @@ def report(
     force: bool = False,
     device_spec: str | None = None,
     status: Status = quiet,
-    probed: Device | None = None,
+    cached: Device | None = None,
 ) -> Report:
     """`device_spec` is how `--device` named the device, for the command that reproduces the failure.
 
-    `probed` is the same device, opened once more, on which the arithmetic is then measured. It can have a shader cache.
+    `cached` is the same device, opened once more with its shader cache, for the shaders that earlier runs have compiled.
     """
     if not trace.dispatches:
         raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to report on")
     check_not_source(output, trace.source)
     check_target(Path(output), force, FILES)
-    survey, minimized = find_and_minimize(trace, device, dispatches, options, status, _SURVEY_SHARE)
+    survey, minimized = find_and_minimize(trace, device, dispatches, options, status, _SURVEY_SHARE, cached)
     status("Writing the report", "")
     with staged_output(Path(output), force, FILES) as folder:
         folder.mkdir()
@@ -70,7 +70,8 @@ def report(
             content = summary.without_failure(survey)
             size, notes = None, tuple(f"Not judged: {reason}." for reason in survey.undecided[:1])
         if device and not (minimized and minimized.interrupted):
-            arithmetic = (("Arithmetic", str(each)) for each in probe(probed or device))
+            probed = cached if cached and cached.info.kind == "cpu" else device
+            arithmetic = (("Arithmetic", str(each)) for each in probe(probed))
             content = replace(content, facts=(*content.facts, *arithmetic))
             if minimized and minimized.failure.source != "shader":
                 content = with_machine_code(content, minimized.dispatch, device)
