@@ -18,6 +18,7 @@ namespace {
 using Lookup = void* (*)(void*, const char*);
 constexpr int kDeviceLost = -4;
 constexpr int kDiscreteGpu = 2;
+constexpr uint32_t kVectorLimits = 1000491001;
 
 void* real(const char* name) {
 #ifdef _WIN32
@@ -99,6 +100,12 @@ struct Properties2 {
     Properties properties;
 };
 
+struct Members {
+    uint32_t type;
+    Members* next;
+    uint32_t members[6];
+};
+
 void (*real_properties)(void*, Properties*);
 void (*real_properties2)(void*, Properties2*);
 
@@ -116,6 +123,27 @@ void properties(void* device, Properties* out) {
 void properties2(void* device, Properties2* out) {
     real_properties2(device, out);
     disguise(&out->properties);
+    for (auto* each = static_cast<Members*>(out->next); each && is_fault("claims vectors"); each = each->next) {
+        const uint32_t limits[] = {0x20, true, false, 64};  // compute shaders; sums in f16, not f32; components
+        if (each->type == kVectorLimits) memcpy(each->members, limits, sizeof limits);
+    }
+}
+
+// Lists VK_NV_cooperative_vector with two products, though it lacks the feature.
+int (*real_extensions)(void*, const char*, uint32_t*, char (*)[260]);
+int extensions_with_vectors(void* device, const char* layer, uint32_t* count, char (*out)[260]) {
+    const int result = real_extensions(device, layer, count, out);
+    if (out) strcpy(out[*count], "VK_NV_cooperative_vector");
+    ++*count;
+    return result;
+}
+
+int vector_products(void*, uint32_t* count, Members* out) {
+    constexpr uint32_t f16 = 0, s8 = 3, s32 = 5, u32 = 9, packed_s8 = 1000491000;
+    const uint32_t rows[2][6] = {{f16, f16, f16, f16, f16, false}, {u32, packed_s8, s8, s32, s32, false}};
+    *count = 2;
+    for (int n = 0; out && n < 2; n++) memcpy(out[n].members, rows[n], sizeof rows[n]);
+    return 0;
 }
 
 Lookup real_device_lookup;
@@ -132,6 +160,10 @@ void* replace(const char* name, void* found) {
     if (is("vkGetDeviceProcAddr")) return wrap(real_device_lookup, found, device_lookup);
     if (is("vkGetPhysicalDeviceProperties")) return wrap(real_properties, found, properties);
     if (is("vkGetPhysicalDeviceProperties2")) return wrap(real_properties2, found, properties2);
+    if (is_fault("claims vectors")) {
+        if (is("vkEnumerateDeviceExtensionProperties")) return wrap(real_extensions, found, extensions_with_vectors);
+        if (!strcmp(name, "vkGetPhysicalDeviceCooperativeVectorPropertiesNV")) return reinterpret_cast<void*>(vector_products);
+    }
     if (is("vkQueueSubmit") && is_fault("once")) return wrap(real_submit, found, submit);
     if (is("vkQueueSubmit") && is_fault("file to run")) return wrap(real_submit, found, submit_with_file);
     if (is("vkEnumeratePhysicalDevices") && is_fault("file to start")) return wrap(real_enumerate, found, enumerate_with_file);

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from devices.conftest import faulty_driver  # noqa: F401
 from systems import skip_unless_linux
 from tracetool import toolchain
 from tracetool.devices.drivers import own_loader

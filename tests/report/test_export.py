@@ -6,6 +6,7 @@ import pytest
 
 import device_cases
 from checks import cases
+from nvidia import cases as nvidia
 from reference_cases import shader
 from report.cases import with_wrong_tile
 from support import ROOT, gemm, tracetool, tracetool_json
@@ -100,6 +101,30 @@ def test_a_crash_or_a_hang_exits_1_and_what_cannot_run_125(tmp_path, reproduce):
     ]:
         done = reproduce(folder, "--dispatch", *arguments, device=device)
         assert (done.returncode, text in done.stdout) == (status, True), done.stdout
+
+
+def test_the_program_asks_for_the_types_of_cooperative_vectors(tmp_path, reproduce, faulty_driver):
+    def using(body):
+        return nvidia.vectors(body, [np.zeros(64, np.uint32) for _ in range(2)])
+
+    all_listed = "lacks cooperativeVector"  # The feature is asked for last.
+    packed = """V<uint, 2> x; V<int, 4> y; coopVecLoadNV(x, a, 0);
+        coopVecMatMulNV(y, x, gl_ComponentTypeSignedInt8PackedNV, a, 0, 3, 4, 8, 0, false, 16);
+        coopVecStoreNV(y, b, L / 32 * 16);"""
+    summed = "V<{}, 4> x; coopVecLoadNV(x, a, 0); coopVecReduceSumAccumulateNV(x, b, 0);"
+    refusals = [
+        (nvidia.float_layer("f16", "rows"), all_listed),
+        (nvidia.materials(), all_listed),
+        (using(packed), all_listed),
+        (using(summed.format("half")), all_listed),
+        (nvidia.quantized_layer(), "has no s8·(f32 as s8)+s32→s32 product"),
+        (nvidia.float_layer("f16", "rows", columns=72), "72 is more than the device's maxCooperativeVectorComponents"),
+        (using(summed.format("float")), "does not accumulate"),
+    ]
+    export(Trace(tuple(dispatch for dispatch, _ in refusals)), tmp_path / "out")
+    for index, (_, text) in enumerate(refusals):
+        done = reproduce(tmp_path / "out", "--dispatch", index, device=faulty_driver, env={"FAULT": "claims vectors"})
+        assert (done.returncode, text in done.stdout) == (125, True), done.stdout
 
 
 def test_the_ranges_are_those_of_the_hardware_that_the_program_runs_on(tmp_path, reproduce):

@@ -6,8 +6,9 @@ from dataclasses import replace
 from tracetool.devices.base import VectorProduct
 from tracetool.devices.vulkan.capabilities import Capabilities
 from tracetool.devices.vulkan.shapes import device_info
+from tracetool.elements import ElementType
 from tracetool.errors import SpirvError, UnsupportedError
-from tracetool.spirv.coopvec import Multiplication, VectorUsage, components, multiplication, outer_product
+from tracetool.spirv.coopvec import VectorUsage, components, multiplication, outer_product
 from tracetool.spirv.usage import VECTOR_PRODUCTS, VECTOR_SUMS
 from tracetool.trace.model import Dispatch, Kernel
 
@@ -34,29 +35,37 @@ def check_optimal(device: Capabilities, dispatch: Dispatch) -> None:
 
 
 def missing_products(listed: Sequence[VectorProduct], usage: VectorUsage) -> Iterator[str]:
+    for name, wanted, has_bias in needed_products(usage):
+        alike = [replace(each, bias=each.bias if has_bias else wanted.bias) for each in listed]
+        if wanted not in alike and replace(wanted, transposes=True) not in alike:
+            yield f"the device has no {name}"
+
+
+def needed_products(usage: VectorUsage) -> Iterator[tuple[str, VectorProduct, bool]]:
+    """Each with its name, and whether it has a bias. Without one, any listed type of bias serves."""
     for instruction in usage.instructions(*VECTOR_PRODUCTS):
         used = multiplication(usage.values, instruction)
-        wanted = _as_listed(used)
-        alike = [replace(each, bias=each.bias if used.bias else wanted.bias) for each in listed]
-        if wanted not in alike and replace(wanted, transposes=True) not in alike:
-            matrix = "transposed matrix" if wanted.transposes else "matrix"
-            yield f"the device has no {wanted} product of a {matrix} and a vector"
+        bias = used.bias.type if used.bias else used.result_type
+        types = used.input_type, used.input_as, used.matrix.place.type, bias, used.result_type
+        wanted = VectorProduct(*types, used.packed, used.matrix.transposed)
+        matrix = "transposed matrix" if wanted.transposes else "matrix"
+        yield f"{wanted} product of a {matrix} and a vector", wanted, bool(used.bias)
 
 
-def _as_listed(used: Multiplication) -> VectorProduct:
-    bias = used.bias.type if used.bias else used.result_type
-    types = used.input_type, used.input_as, used.matrix.place.type, bias, used.result_type
-    return VectorProduct(*types, used.packed, used.matrix.transposed)
+def needed_accumulations(usage: VectorUsage) -> Iterator[tuple[str, ElementType]]:
+    """Each instruction that adds into memory, with the type that it adds."""
+    for instruction in usage.instructions(*VECTOR_SUMS):
+        if instruction.op == VECTOR_SUMS[0]:
+            yield instruction.op, outer_product(usage.values, instruction).place.type
+        else:
+            yield instruction.op, components(usage.values, instruction.v)[0]
 
 
 def _exceeded_limits(device: Capabilities, usage: VectorUsage) -> Iterator[str]:
     most = device.properties["maxCooperativeVectorComponents"]
     if usage.longest > most:
         yield f"a vector has {usage.longest:,} components; the device's maxCooperativeVectorComponents is {most:,}"
-    for instruction in usage.instructions(*VECTOR_SUMS):
-        is_outer = instruction.op == VECTOR_SUMS[0]
-        summed = components(usage.values, instruction.a if is_outer else instruction.v)[0]
-        type = outer_product(usage.values, instruction).place.type if is_outer else summed
+    for op, type in needed_accumulations(usage):
         name = f"cooperativeVectorTrainingFloat{type.bits}Accumulation"
         if type.kind != "float" or not device.properties.get(name):
-            yield f"the device does not accumulate {type} in {instruction.op}"
+            yield f"the device does not accumulate {type} in {op}"

@@ -27,7 +27,7 @@ RECORDED_LIMITS = (
 
 _SCOPE_WORKGROUP, _SCOPE_SUBGROUP = 2, 3
 _SPELLINGS = {"FLOAT8_": "", "BFLOAT": "BF", "FLOAT": "F", "SINT": "S", "UINT": "U"}
-_PACKED = {1000491000: ELEMENT_TYPES["s8"], 1000491001: ELEMENT_TYPES["u8"]}
+PACKED_COMPONENTS = {1000491000: ELEMENT_TYPES["s8"], 1000491001: ELEMENT_TYPES["u8"]}
 _VECTOR_TYPES = ("inputType", "inputInterpretation", "matrixInterpretation", "biasInterpretation", "resultType")
 
 
@@ -123,9 +123,10 @@ def _missing(
 
 def _vector_products(rows: tuple[Row, ...]) -> Iterator[VectorProduct]:
     for row in rows:
-        input, read_as, matrix, bias, result = (_PACKED.get(row[n]) or component_type(row[n]) for n in _VECTOR_TYPES)
+        types = (PACKED_COMPONENTS.get(row[n]) or component_type(row[n]) for n in _VECTOR_TYPES)
+        input, read_as, matrix, bias, result = types
         if input and read_as and matrix and bias and result:
-            is_packed = row["inputInterpretation"] in _PACKED
+            is_packed = row["inputInterpretation"] in PACKED_COMPONENTS
             yield VectorProduct(input, read_as, matrix, bias, result, is_packed, bool(row["transpose"]))
 
 

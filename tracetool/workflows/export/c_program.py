@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracetool.devices.vulkan.coopvec_features import needed_accumulations, needed_products
 from tracetool.devices.vulkan.placement import descriptor_counts
-from tracetool.devices.vulkan.shapes import component_type
+from tracetool.devices.vulkan.shapes import PACKED_COMPONENTS, component_type
 from tracetool.devices.vulkan.table import TABLE
 from tracetool.devices.vulkan.usage import needed_properties
 from tracetool.elements import ElementType
+from tracetool.spirv.coopvec import VectorUsage
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.reflection_model import Reflection, ShaderBinding
 from tracetool.spirv.subgroups import depends_on_subgroups
 from tracetool.trace.addresses import pointer_slots
 from tracetool.trace.data import digest
+from tracetool.trace.model import Kernel
 from tracetool.trace.slots import Word
 from tracetool.workflows.export.expectations import Expectation, ExportedDispatch
 from tracetool.workflows.export.images import image_tables
@@ -34,8 +37,8 @@ FILES = (
 )
 
 _LISTS = (
-    "extensions", "features", "float_controls", "shapes", "constants", "push_constants", "memories", "bindings",
-    "descriptors", "images", "texel_copies", "views", "samplers", "pointers", "outputs",
+    "extensions", "features", "float_controls", "shapes", "vector_products", "constants", "push_constants", "memories",
+    "bindings", "descriptors", "images", "texel_copies", "views", "samplers", "pointers", "outputs",
 )  # fmt: skip
 _SCOPES = {"workgroup": 2, "subgroup": 3}
 
@@ -88,6 +91,7 @@ def _tables(case: ExportedDispatch, folder: Path) -> dict[str, Any]:
         "features": requirements.features,
         "float_controls": needed_properties(kernel),
         "shapes": list(_shapes(reflection)),
+        **(_vector_tables(kernel) if reflection.has_vectors else {}),
         "constants": [{"id": id, "size": known[id].size, "bits": bits} for id, bits in constants.items()],
         "push_constants": layout.push_constants.tolist(),
         "memories": [
@@ -141,6 +145,24 @@ def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:
         # An integer matrix has no sign of its own: the multiply-add gives it one.
         members[type] = _component(matrix.type) if matrix.type.kind == "float" else "ANY"
         yield f"{matrix} matrix", members
+
+
+def _vector_tables(kernel: Kernel) -> dict[str, object]:
+    usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))
+    packed = {type: number for number, type in PACKED_COMPONENTS.items()}
+    products: dict[tuple[str, tuple[object, ...]], None] = {}
+    for name, each, has_bias in needed_products(usage):
+        members = (
+            _component(each.input),
+            packed[each.input_as] if each.packed else _component(each.input_as),
+            _component(each.matrix),
+            _component(each.bias) if has_bias else "ANY",
+            _component(each.result),
+            "VK_TRUE" if each.transposes else "ANY",
+        )
+        products[name, members] = None
+    accumulated = sorted({type.name.upper() for _, type in needed_accumulations(usage)})
+    return {"vector_products": list(products), "longest_vector": usage.longest, "accumulated": accumulated}
 
 
 def _component(type: ElementType) -> int:

@@ -44,6 +44,9 @@ struct float_control { const char *name; size_t offset; };
 /* The members of VkCooperativeMatrixPropertiesKHR: M, N, K, four types, saturation and scope. */
 struct shape { const char *name; uint32_t members[9]; };
 
+/* The members of VkCooperativeVectorPropertiesNV: five types, and whether the matrix is transposed. */
+struct vector_product { const char *name; uint32_t members[6]; };
+
 struct constant { uint32_t id, size; uint64_t bits; };
 struct binding { uint32_t set, binding; VkDescriptorType type; uint32_t count; };
 
@@ -90,11 +93,14 @@ struct dispatch {
     uint32_t subgroup_size; /* 0: any */
     bool depends_on_subgroups, wants_full_subgroups, asks_full_subgroups;
     VkSubgroupFeatureFlags subgroup_operations;
+    uint32_t longest_vector; /* 0 without cooperative vectors */
+    uint32_t accumulated; /* a bit for each type in which they are added into memory */
     uint64_t buffer_size;
     LIST_OF(struct extension) extensions;
     LIST_OF(struct feature) features;
     LIST_OF(struct float_control) float_controls;
     LIST_OF(struct shape) shapes;
+    LIST_OF(struct vector_product) vector_products;
     LIST_OF(struct constant) constants;
     LIST_OF(uint32_t) push_constants;
     LIST_OF(struct memory) memories;

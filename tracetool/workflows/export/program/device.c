@@ -120,6 +120,38 @@ static bool check_shapes(const struct context *c, const struct dispatch *d) {
     return flexible;
 }
 
+static void check_vectors(const struct context *c, const struct dispatch *d) {
+    if (!d->longest_vector) return;
+    if (!has_extension(c, "VK_NV_cooperative_vector")) REFUSE("the device lacks VK_NV_cooperative_vector");
+    struct row { VkStructureType sType; void *pNext; uint32_t members[6]; };
+    typedef VkResult(VKAPI_PTR * query_type)(VkPhysicalDevice, uint32_t *, struct row *);
+    query_type query = (query_type)vkGetInstanceProcAddr(c->instance, "vkGetPhysicalDeviceCooperativeVectorPropertiesNV");
+    uint32_t count = 0;
+    CHECK(query(c->physical, &count, NULL));
+    struct row *rows = zeros(count, sizeof *rows);
+    for (uint32_t n = 0; n < count; n++) rows[n].sType = (VkStructureType)1000491002;
+    CHECK(query(c->physical, &count, rows));
+    EACH(struct vector_product, product, d->vector_products) {
+        bool found = false;
+        for (const struct row *row = rows; row < rows + count && !found; row++) {
+            found = true;
+            for (size_t n = 0; n < COUNT(row->members); n++)
+                found &= product->members[n] == ANY || product->members[n] == row->members[n];
+        }
+        if (!found) REFUSE("the device has no %s", product->name);
+    }
+    free(rows);
+
+    struct { VkStructureType sType; void *pNext; uint32_t stages, adds_f16, adds_f32, longest; } own = {
+        .sType = (VkStructureType)1000491001};
+    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &own};
+    vkGetPhysicalDeviceProperties2(c->physical, &all);
+    if (d->longest_vector > own.longest)
+        REFUSE("%u is more than the device's maxCooperativeVectorComponents", d->longest_vector);
+    if (d->accumulated & ~(own.adds_f16 << F16 | own.adds_f32 << F32))
+        REFUSE("the device does not accumulate vectors in the shader's type");
+}
+
 #define WITHIN(limit, value) \
     if ((value) > c->limits.limit) REFUSE("%" PRIu64 " is more than the device's " #limit, (uint64_t)(value))
 
@@ -204,6 +236,7 @@ static void choose_queue_family(struct context *c) {
 }
 
 static void create_device(struct context *c, const struct dispatch *d) {
+    check_vectors(c, d);
     bool flexible = check_shapes(c, d);
     const char **names = zeros(d->extensions.count, sizeof *names);
     uint32_t name_count = 0, struct_count = 0;
