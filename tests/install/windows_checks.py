@@ -16,6 +16,7 @@ from queue import SimpleQueue
 
 from tracetool import system
 from tracetool.built import BUILT
+from tracetool.system import win32
 from tracetool.system.layers import visible_layer
 from tracetool.system.transport import Listener
 
@@ -124,6 +125,10 @@ def a_job():
     job.process.stdout.readline()
     assert 200 << 20 < job.resident_bytes() < 400 << 20
     assert any("python312.dll" in each for each in system.loaded_libraries(job.process.pid))
+    assert job.seconds_without_core() >= 0
+    assert threading.get_native_id() in win32.thread_states([os.getpid()]).keys() - win32.thread_states(
+        [job.process.pid]
+    )
     job.kill()
     assert job.process.stdout.read() == b"" and system.may_be_from_outside(job.process.wait())
 

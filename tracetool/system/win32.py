@@ -4,7 +4,7 @@ import _winapi
 import ctypes
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,6 +41,24 @@ def own_token(access: int) -> Iterator[int]:
     call(advapi32.OpenProcessToken, _winapi.GetCurrentProcess(), access, ctypes.byref(token))
     with closing(token.value):
         yield token.value
+
+
+def thread_states(processes: Container[int]) -> dict[int, int]:
+    """The scheduler's state of each thread of these processes, by the thread's id."""
+    process_information, too_small = 5, ctypes.c_int32(0xC0000004).value
+    process = struct.Struct("<II72xQ168x")  # SYSTEM_PROCESS_INFORMATION: the next one's offset, its threads, its id
+    thread = struct.Struct("<48xQ12xI8x")  # SYSTEM_THREAD_INFORMATION, which follow it: the id and the state
+    listing = ctypes.create_string_buffer(1 << 20)
+    while (status := ntdll.NtQuerySystemInformation(process_information, listing, len(listing), None)) == too_small:
+        listing = ctypes.create_string_buffer(2 * len(listing))
+    states: dict[int, int] = {}
+    start, step = 0, status == 0
+    while step:
+        step, count, pid = process.unpack_from(listing, start)
+        if pid in processes:
+            states.update(thread.unpack_from(listing, start + process.size + n * thread.size) for n in range(count))
+        start += step
+    return states
 
 
 def token_sid(kind: int) -> str:

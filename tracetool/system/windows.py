@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -51,6 +52,9 @@ _FROM_OUTSIDE = (1, 0xFFFFFFFF, signal.SIGTERM, _CONTROL_C_EXIT, 0xC0000017, 0xC
 _TOKEN_INTEGRITY_LEVEL = 25
 _MEDIUM_INTEGRITY, _HIGH_INTEGRITY = 0x2000, 0x3000
 _QUERY_AND_READ = 0x0410
+
+_READY_TO_RUN = (1, 3, 7)  # of KTHREAD_STATE: Ready, Standby and DeferredReady
+_SAMPLES, _SAMPLE_PAUSE = 20, 0.01
 
 _SIGNAL_DELAY = 0.2
 
@@ -268,6 +272,7 @@ class Job:
         limits = (ctypes.c_uint64 * 18)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
         limits[2] = die_on_exception | kill_on_close | (limit_job_memory if allocation_limit else 0)
         limits[15] = allocation_limit or 0
+        self._without_core, self._sampled = 0.0, time.monotonic()
         self._job = win32.handle(kernel32.CreateJobObjectW, None, None)
         call(kernel32.SetInformationJobObject, self._job, extended_limits, limits, ctypes.sizeof(limits))
         self.process: subprocess.Popen[bytes] = subprocess.Popen(command, creationflags=suspended, **options)
@@ -279,24 +284,36 @@ class Job:
                 raise
             win32.ntdll.NtResumeProcess(ctypes.c_void_p(process))
 
-    def resident_bytes(self) -> int | None:
+    def _members(self) -> list[int]:
         process_list = 3
         members = (ctypes.c_uint64 * 65)()  # JOBOBJECT_BASIC_PROCESS_ID_LIST: two 32-bit counts, and the ids
+        call(kernel32.QueryInformationJobObject, self._job, process_list, members, ctypes.sizeof(members), None)
+        return list(members[1 : 1 + (members[0] >> 32)])
+
+    def resident_bytes(self) -> int | None:
         counters = (ctypes.c_uint64 * 9)()  # PROCESS_MEMORY_COUNTERS
         try:
-            call(kernel32.QueryInformationJobObject, self._job, process_list, members, ctypes.sizeof(members), None)
+            members = self._members()
         except OSError:
             return None
         total = 0
-        for member in members[1 : 1 + (members[0] >> 32)]:
+        for member in members:
             with suppress(OSError), win32.closing(_winapi.OpenProcess(_QUERY_AND_READ, False, member)) as process:
                 call(kernel32.K32GetProcessMemoryInfo, process, counters, ctypes.sizeof(counters))
                 total += counters[2]
         return total
 
     def seconds_without_core(self) -> float:
-        """Windows does not say."""
-        return 0
+        """Windows keeps no such count. A thread's share of waiting now stands for all the time since the last call."""
+        elapsed, waits = time.monotonic() - self._sampled, Counter[int]()
+        with suppress(OSError):
+            for _ in range(_SAMPLES):
+                states = win32.thread_states(self._members())
+                waits.update(thread for thread, state in states.items() if state in _READY_TO_RUN)
+                time.sleep(_SAMPLE_PAUSE)
+        self._without_core += elapsed * max(waits.values(), default=0) / _SAMPLES
+        self._sampled = time.monotonic()
+        return self._without_core
 
     def kill(self) -> None:
         call(kernel32.TerminateJobObject, self._job, 1)
