@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from checks.cases import A_GPU, checked, counting, dispatch, zeros
-from tracetool import CompareOptions, Trace, compare, diff, replay
+from support import tracetool
+from tracetool import CompareOptions, Trace, compare, diff, replay, write_trace
 from tracetool.trace.data import InMemory
 
 RIGHT = np.concatenate([2 * counting(8), zeros(8)])
@@ -35,6 +36,24 @@ def test_only_bytes_that_the_shader_leaves_alone_are_excused(work, verdict, lava
     assert result.verdict == verdict and ("application's threads" in result.reason) == (verdict == "identical")
     assert replay(trace, lavapipe).verdict == replay(trace, lavapipe, comparison=CompareOptions(exact=True)).verdict
     assert replay(trace, lavapipe).verdict == diff(trace, quiet).verdict == diff(quiet, trace).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check busy",
+        "replay --device reference busy",
+        "replay --device reference quiet busy",
+        "diff quiet busy",
+        "diff busy quiet",
+    ],
+)
+def test_a_pass_says_that_bytes_were_excused(command, tmp_path):
+    write_trace(Trace((recording(counter=41),)), tmp_path / "busy")
+    write_trace(Trace((recording(),)), tmp_path / "quiet")
+    done = tracetool(*command.split(), cwd=tmp_path)
+    assert done.returncode == 0 and "In dispatch 0, recorded bytes that the shader does not store" in done.stdout
+    assert "recorded bytes" not in tracetool(*command.replace("busy", "quiet").split(), cwd=tmp_path).stdout
 
 
 def test_a_stray_write_in_a_replay_still_fails():

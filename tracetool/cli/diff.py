@@ -46,7 +46,7 @@ def command(expected: Path, actual: Path, budget: float, as_json: bool, **compar
 
 def _print(result: "DiffResult") -> None:
     from tracetool.cli.drift import print_growth
-    from tracetool.cli.results import print_dispatch, summary
+    from tracetool.cli.results import print_dispatch, print_excused, summary
     from tracetool.verdict.results import is_failure, is_pass
 
     paired = [each for each in result.dispatches if not each.only_in]
@@ -83,6 +83,7 @@ def _print(result: "DiffResult") -> None:
         say(f"The work differs and the outputs do not in {plural(len(harmless), 'dispatch')}: {example}.")
     if not found and paired and not unjudged and not failures:
         say("Each dispatch that both runs have gives the same bits.")
+    print_excused(result.dispatches)
     say(summary(result), COLOURS[result.exit_code])
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from tracetool.cli.printing import COLOURS, in_full, plural, say, warn
-from tracetool.cli.results import ELSEWHERE, print_dispatch, summary
+from tracetool.cli.results import ELSEWHERE, print_dispatch, print_excused, summary
 from tracetool.text import dispatch_title
 from tracetool.verdict.findings import Checked, CheckResult, Finding
 from tracetool.verdict.results import EXIT_CODES
@@ -49,6 +49,7 @@ def print_findings(result: CheckResult) -> None:
     blames = Counter(dispatch.blame for dispatch in result.dispatches if dispatch.blame != "none")
     found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none"
     blamed = ", ".join(f"{who} ({count:,})" if len(notable) > 1 else who for who, count in blames.most_common())
+    print_excused(result.dispatches)
     say(summary(result))
     say(f"findings: {found}; blame: {blamed or 'none'}", COLOURS[result.exit_code])
 

@@ -13,7 +13,7 @@ import msgspec
 
 from tracetool.cli.junit import JUnitCase, JUnitSuite, check_junit_target, write_junit
 from tracetool.cli.printing import COLOURS, in_full, plural, print_json, print_table, progress_bar, say, warn
-from tracetool.cli.results import print_dispatch, print_result
+from tracetool.cli.results import print_dispatch, print_excused, print_result
 from tracetool.text import dispatch_title
 from tracetool.verdict.results import Verdict, worst
 from tracetool.workflows.regression.assessment import Assessed, Assessment, Status, assess, exit_code
@@ -57,6 +57,7 @@ def replay_and_report(
     else:
         _print_details(assessments, has_known)
         _print_grid(assessments)
+        print_excused(each.result for assessment in assessments for each in assessment.dispatches)
         _print_summary(assessments, problems, has_known)
     sys.exit(exit_code(assessments, problems))
 

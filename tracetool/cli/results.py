@@ -1,6 +1,7 @@
 """Prints verdicts for people to read."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tracetool.cli.printing import COLOURS, in_full, plural, say
 from tracetool.elements import ELEMENT_TYPES
 from tracetool.text import dispatch_title
 from tracetool.trace.model import slot_name
-from tracetool.verdict.results import EXIT_CODES, BufferPlace, BufferResult, DispatchResult, Element, Result
+from tracetool.verdict.results import EXIT_CODES, HOST_WROTE, BufferPlace, BufferResult, DispatchResult, Element, Result
 from tracetool.verdict.variation import Repeats
 from tracetool.workflows.replay import Replayed
 
@@ -28,7 +29,15 @@ def print_result(result: Result) -> None:
         from tracetool.cli.drift import print_chain
 
         print_chain(chained)
+    print_excused(result.dispatches)
     say(summary(result), COLOURS[result.exit_code])
+
+
+def print_excused(dispatches: Iterable[DispatchResult]) -> None:
+    """Passes are otherwise only counted."""
+    if excused := [each for each in dispatches if HOST_WROTE in each.reason]:
+        others = f" and {len(excused) - 1:,} more" if excused[1:] else ""
+        say(f"In {dispatch_title(excused[0].index, excused[0].name)}{others}, {HOST_WROTE}.", "yellow")
 
 
 def summary(result: Result) -> str:

@@ -13,13 +13,10 @@ from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.per_element import Comparison, against_reference
 from tracetool.verdict.prediction import predict
-from tracetool.verdict.results import is_pass
+from tracetool.verdict.results import HOST_WROTE, is_pass
 from tracetool.verdict.subgroup_sizes import other_sizes, size_to_run
 
 _OTHER_LAYOUTS: tuple[Layout, ...] = ("scattered", "columns")
-_HOST_WROTE = (
-    "recorded bytes that the shader does not store have changed, which is put down to the application's threads"
-)
 
 
 def examine_differing_bits(
@@ -43,7 +40,7 @@ def examine_differing_bits(
         comparison = Comparison(settled, outputs, options)
         examined = comparison.examine(evaluation)
         if is_pass(examined.verdict):
-            examined = examined.with_verdict(examined.verdict, _HOST_WROTE)
+            examined = examined.with_verdict(examined.verdict, HOST_WROTE)
     if examined.verdict == "mismatch" and options.uses_bounds and evaluation and evaluation.status == "ok":
         examined = _allow_for_choices(comparison, examined, settings, execution.subgroup_range)
     if options.uses_bounds and options.asks_models:

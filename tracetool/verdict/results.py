@@ -20,6 +20,11 @@ EXIT_CODES: dict[Verdict, int] = {
 }
 """From the best verdict to the worst."""
 
+HOST_WROTE = (
+    "recorded bytes that the shader does not store have changed, which is put down to the application's threads"
+)
+"""The reason of a pass that would hide a stray write of the recording device."""
+
 _RANK = {verdict: rank for rank, verdict in enumerate(EXIT_CODES)}
 
 Number = int | float | str

@@ -7,7 +7,7 @@ from tracetool.devices.base import Execution
 from tracetool.trace.model import Dispatch, Trace
 from tracetool.verdict.comparison import CompareOptions
 from tracetool.verdict.judge import judge_ending
-from tracetool.verdict.results import Judgement, is_failure, is_pass
+from tracetool.verdict.results import HOST_WROTE, Judgement, is_failure, is_pass
 from tracetool.workflows.chain import resolved
 from tracetool.workflows.chain.drift import DriftMeter
 from tracetool.workflows.diff.alignment import align
@@ -131,7 +131,7 @@ class _Walk:
         else:
             judged = judge_same_work(pair, self._options)
         if judged.verdict == "identical":  # What differs is what the application's own threads wrote.
-            return replace(result, buffers=judged.buffers)
+            return replace(result, reason=HOST_WROTE, buffers=judged.buffers)
         compared = sum(each.compared for each in outputs.buffers)
         drift = self._meter.add(compared, outputs.differing, outputs.relative_error) if outputs.differing else None
         where = result.trace, result.index, result.name, result.device, result.executed
