@@ -52,7 +52,7 @@ def report(
 ) -> Report:
     """`device_spec` is how `--device` named the device, for the command that reproduces the failure.
 
-    `cached` is the same device, opened once more with its shader cache, for the shaders that earlier runs have compiled.
+    `cached` is the same device, opened once more with its shader cache, for what earlier runs have compiled.
     """
     if not trace.dispatches:
         raise TracetoolError(f"{trace.name or 'the trace'} has no dispatch to report on")
