@@ -65,6 +65,12 @@ FAULTY = {
     "matrix to another matrix": ("race", lambda: half(VIA_SHARED.format(""), **TILE)),
     "lanes store to one place": ("race", lambda: plain("b[0] = a[L];")),
     "workgroups store to one place": ("race", lambda: plain("b[L] = a[I];", groups=2)),
+    "a load after the subgroup's sum": ("race", lambda: plain("float x = subgroupAdd(a[L]); b[L] = x + b[7 - L];")),
+    "a sum of half the subgroup": (
+        "race", lambda: plain("float x = b[7 - L] + a[L]; if (L < 4) x = subgroupAdd(x); b[L] = x;")
+    ),
+    "a sum of another subgroup": ("race", lambda: plain("b[L] = subgroupAdd(b[15 - L] + a[L]);", lanes=16)),
+    "a subgroup's sum shows no store": ("race", lambda: plain("b[L] = a[L]; b[L + 8] = subgroupAdd(a[L]) + b[7 - L];")),
     "a sum without atomics": ("race", lambda: plain("b[0] += 1;")),
     "a barrier spans no workgroups": ("race", lambda: plain("b[I] = 1; barrier(); b[I + 16] = b[15 - I];", groups=2)),
     "far workgroups": ("race", lambda: plain("if (I % 40000 == 0) b[0] = I;", lanes=64, groups=1000)),
@@ -113,6 +119,8 @@ CORRECT = {
     "same value, read back": lambda: plain("s[0] = a[3]; b[L] = s[0];", lanes=16, **ROW),
     "same tile": lambda: half(copy_tile(0, 8), lanes=32, groups=2),
     "in place": lambda: plain("b[I] = b[I] * 2 + a[I];", groups=8),
+    "sum in place": lambda: plain("b[I] = subgroupAdd(b[I ^ 7] + a[I]);", groups=2),
+    "shuffle in place": lambda: plain("b[L] = subgroupShuffleXor(b[7 - L] + a[L], 1);"),
     "matrix in place": lambda: plain("MAT_C(float, 8) m; coopMatLoad(m, b, 0, 8, ROWS); m = m * 2.0;" + STORE),
     "neighbouring halves": lambda: half("b[I] = a[I];", groups=4),
     "atomics": lambda: dispatch("atomicAdd(b[0], a[I]);", *[counting(32, np.uint32)] * 2, types=["uint"] * 2, groups=4),
@@ -135,6 +143,7 @@ CORRECT = {
     **CASES,
 }  # fmt: skip
 NOTED = dict.fromkeys(["barrier", "same value", "same value, read back", "same tile"], "stores the same value")
+NOTED |= dict.fromkeys(["sum in place", "shuffle in place"], "needs subgroupBarrier()")
 NOTED["robust write"] = "bind at least 272 bytes"
 
 

@@ -57,6 +57,12 @@ class Races(Check):
             and (at := _narrow_atomic(self.module))
         ):
             self.suspicions.append(f"{at} is atomic only within its workgroup, so two workgroups must not meet there")
+        # SPIR-V has every lane finish its earlier instructions first. Only the memory model wants a barrier too.
+        if race := next(iter(run.races.stores_after_exchange.values()), None):
+            self.suspicions.append(
+                f"{self.locate(race.later.site)} {self._describe(race)}, only a subgroup operation; by Vulkan's "
+                "memory model it needs subgroupBarrier() too"
+            )
         if possible := run.races.possible_race:
             where = self.locate(possible.later.site)
             self.suspicions.append(f"{where} {self._describe(possible)}, unless the shader's atomics do")

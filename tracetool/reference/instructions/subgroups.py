@@ -39,6 +39,11 @@ def _from_lane(machine: Machine, array: Array, lane: Array) -> Array:
     return np.take_along_axis(_lanes(machine, array), lane, axis=LANE)
 
 
+def _report_exchange(machine: Machine) -> None:
+    for observer in machine.listeners("exchange"):
+        observer.exchange(machine.mask.array)
+
+
 def _first_lane(machine: Machine) -> Array:
     return np.asarray(_lanes(machine, machine.mask.array).argmax(axis=LANE, keepdims=True))
 
@@ -49,6 +54,7 @@ def _elect(machine: Machine, step: Step) -> Value:
 
 
 def _read_lane(machine: Machine, step: Step, value: Value, source: Array, unknown: Array | None = None) -> Value:
+    _report_exchange(machine)
     lane = np.clip(source, 0, machine.batch.subgroup_size - 1)
     result = tainted(value.map(lambda array: _from_lane(machine, array, lane)), unknown)
     absent = (lane != source) | ~_from_lane(machine, machine.mask.array, lane)
@@ -141,6 +147,7 @@ def _fold(machine: Machine, step: Step, value: Value, name: str, operation: str 
     cluster = cluster or size
     if cluster > size:
         return machine.mark(step, value, machine.mask.array, "has a cluster larger than the subgroup")
+    _report_exchange(machine)
     if not machine.mask.full:
         value = select(machine.mask.array, value, identity)
     given, over = value, partial(_over, machine, operation, cluster)
