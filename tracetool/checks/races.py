@@ -58,9 +58,9 @@ class Races(Check):
         ):
             self.suspicions.append(f"{at} is atomic only within its workgroup, so two workgroups must not meet there")
         # SPIR-V has every lane finish its earlier instructions first. Only the memory model wants a barrier too.
-        if race := next(iter(run.races.stores_after_exchange.values()), None):
+        if late := next(iter(run.races.stores_after_exchange.values()), None):
             self.suspicions.append(
-                f"{self.locate(race.later.site)} {self._describe(race)}, only a subgroup operation; by Vulkan's "
+                f"{self.locate(late.later.site)} {self._describe(late)}, only a subgroup operation; by Vulkan's "
                 "memory model it needs subgroupBarrier() too"
             )
         if possible := run.races.possible_race:
