@@ -46,3 +46,11 @@ def test_it_still_gives_its_recording(name, lavapipe):
     trace = open_trace(FOLDER / name)
     for dispatch, result in zip(trace.dispatches, replay(trace, lavapipe).dispatches, strict=True):
         assert result.verdict in (["unsupported"] if dispatch.unsupported else ["identical", "match"])
+
+
+def test_spliced_chunks_and_enabled_features():
+    first, second = open_trace(FOLDER / "splices.zip").dispatches
+    whole, spliced = first.memories[0].before, second.memories[0].before
+    assert len(spliced.splices(spliced.digests)) == 2
+    assert spliced.read().tobytes() == whole.read()[4100 : 4100 + spliced.size].tobytes()
+    assert first.recorder.properties.enabled_features == {"shaderInt64"}
