@@ -182,11 +182,28 @@ def test_a_long_loop_is_counted(loop, turns, blame):
     assert result.blame == blame and abs(counted - turns) < 4
 
 
-def test_waiting_for_an_earlier_workgroup_accuses_nobody():
-    body = "if (I > 0) while (atomicAdd(b[I - 1], 0) == 0) {} atomicExchange(b[I], 1);"
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "while (atomicAdd(b[I - 1], 0) == 0) {}",
+        "while (poll() == 0) {}",
+        "for (int back = int(I) - 1; back >= 0;) if (b[back] != 0) back--;",
+    ],
+)
+def test_waiting_for_an_earlier_workgroup_accuses_nobody(wait):
+    body, poll = f"if (I > 0) {wait} atomicExchange(b[I], 1);", "uint poll() { return atomicAdd(b[I - 1], 0); }"
     words = zeros(4, np.uint32)
-    result = lost(dispatch(body, words, words, types=("uint", "uint"), lanes=1, groups=4, sharing="coherent"))
+    work = dispatch(body, words, words, types=("uint", "uint"), lanes=1, groups=4, sharing="volatile", shared=poll)
+    result = lost(work)
     assert result.blame == "undetermined" and "waits for another workgroup" in result.evidence
+    assert checked(work, run=RunOptions(timeout=0.2)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("waiting", "blame"), [(8, "undetermined"), (16, "shader")])
+def test_waiting_for_another_subgroup_accuses_nobody(waiting, blame):
+    body = f"if (L < {waiting}) while (atomicAdd(b[0], 0) == 0) {{}} else atomicExchange(b[0], 1);"
+    words = zeros(4, np.uint32)
+    assert lost(dispatch(body, words, words, types=("uint", "uint"), lanes=16)).blame == blame
 
 
 @pytest.mark.parametrize("is_coherent", [False, True])

@@ -55,8 +55,14 @@ def open_loop(dispatch: Dispatch, first: ObservedRun) -> OpenLoop | None:
         return OpenLoop("", False, sentence, is_waiting=True)
     if alone.status != "timeout":
         return None
-    site, who, turns = max(looping, alone.looping or looping, key=lambda each: each.turns)
+    site, who, turns, _ = max(looping, alone.looping or looping, key=lambda each: each.turns)
     where = location_of(dispatch.kernel.shader.module, site)
+    if site in loops.waiting and (alone.looping or looping).holds_up_subgroups:
+        sentence = (
+            f"In the loop at {where}, {who} may be waiting for another subgroup, which cannot go on meanwhile on the "
+            "reference. Vulkan does not promise that it does on a device either. Wait at a barrier instead."
+        )
+        return OpenLoop("", False, sentence, is_waiting=True)
     waits = ", waiting for other invocations that need not make progress" if site in loops.waiting else ""
     description = f"{who} is still in the loop at {where} after {plural(turns, 'turn')}{waits}"
     return OpenLoop(description, turns >= ENDLESS_TURNS, is_waiting=site in loops.waiting)

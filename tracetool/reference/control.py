@@ -14,7 +14,7 @@ from tracetool.reference.alternatives import either
 from tracetool.reference.forwarding import forwarding_of
 from tracetool.reference.instructions import INSTRUCTIONS
 from tracetool.reference.instructions.composites import taint_all
-from tracetool.reference.lanes import AXES, Array, Mask, uniform
+from tracetool.reference.lanes import AXES, LANE, Array, Mask, uniform
 from tracetool.reference.machine import Machine
 from tracetool.reference.observers import FIRST_REPORTED_TURN, REPORTED_TURNS, Executed, OpenLoop, Turn
 from tracetool.reference.pointers import VariablePointer
@@ -68,7 +68,8 @@ class _Frame:
             run = self.machine.run
             for step, mask, turns in self.loops.values():
                 if not run.looping or turns > run.looping.turns:
-                    run.looping = OpenLoop(step.site, self.machine.batch.first(mask.array), turns)
+                    holds_up = not mask.array.any(axis=LANE).all()
+                    run.looping = OpenLoop(step.site, self.machine.batch.first(mask.array), turns, holds_up)
             raise
 
     def _run(self, until: int | None) -> None:

@@ -178,6 +178,8 @@ class OpenLoop(NamedTuple):
     """Its branch back."""
     invocation: Invocation
     turns: int
+    holds_up_subgroups: bool
+    """Whether some subgroups of the batch are not in it. A device may let those go on."""
 
 
 @dataclass(eq=False, slots=True)

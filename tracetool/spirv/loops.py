@@ -76,10 +76,6 @@ class Loop:
         """The comparisons and the steps of `tests`."""
         return tuple(id for test in self.tests for id in (test.comparison.id, *test.steps))
 
-    @cached_property
-    def has_atomics(self) -> bool:
-        return any(each.op.startswith("OpAtomic") for block in self._blocks for each in block.instructions)
-
     def _written_by(self, instruction: Instruction) -> list[int]:
         op = instruction.op
         if op in ("OpStore", "OpCopyMemory"):

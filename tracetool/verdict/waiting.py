@@ -3,7 +3,9 @@
 from collections.abc import Set
 
 from tracetool.errors import SpirvError
+from tracetool.spirv import grammar
 from tracetool.spirv.loops import Loop, loops_of
+from tracetool.spirv.module import VARIABLES, Module
 from tracetool.trace.model import Dispatch
 
 WAITS = "it may be waiting for another invocation, which cannot go on meanwhile in lockstep"
@@ -15,9 +17,25 @@ def are_constant(dispatch: Dispatch, bindings: Set[tuple[int, int]]) -> bool:
 
 
 def is_waiting(dispatch: Dispatch, loop: Loop) -> bool:
-    """Whether only memory that the dispatch writes, or an atomic operation, can end the loop."""
+    """Whether it may be up to memory that the dispatch writes, or to an atomic operation, to end the loop."""
+    assert dispatch.kernel
     control = loop.control
-    return not (control.state or are_constant(dispatch, control.bindings)) if control else loop.has_atomics
+    if control and are_constant(dispatch, control.bindings):
+        return False
+    return bool(control and not control.state) or _communicates(dispatch.kernel.shader.module)
+
+
+def _communicates(module: Module) -> bool:
+    """Without atomics or coherent memory, no invocation can count on seeing another's store before a barrier."""
+    structs = module.declared("OpTypeStruct")
+    members = (module.decorations(each.id, member) for each in structs for member in range(len(each.operands)))
+    variables = (module.decorations(each.id) for each in module.declared(*VARIABLES))
+    loads = (each.memory_access or 0 for each in module.instructions if each.op == "OpLoad")
+    return (
+        any(each.op.startswith("OpAtomic") for each in module.instructions)
+        or any(each.keys() & {"Coherent", "Volatile"} for each in (*members, *variables))
+        or any({"Volatile", "MakePointerVisible"} & {*grammar.flags_of("MemoryAccess", each)} for each in loads)
+    )
 
 
 def may_wait(dispatch: Dispatch) -> bool:
