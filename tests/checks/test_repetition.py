@@ -1,11 +1,14 @@
 """The reference does once what repeats in turns and workgroups. What differs in just one of them must still show."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from checks.cases import checked, counting, dispatch, kinds, zeros
 from support import gemm, tracetool
 from tracetool.reference import Settings, evaluate, loop_records
+from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
 from tracetool.trace.model import Trace
 from tracetool.trace.writer import write_trace
@@ -97,6 +100,7 @@ def test_large_dispatches_get_a_job_each_and_the_memory_for_it(monkeypatch):
 
 
 NESTED = "float sum = 0; uint n = 0; for (uint k = 0; k < 12; k++) {{ {} }} b[I] = sum + n;"
+SUMS = "float s[2] = {0, 0}; uint j = L & 1;"
 
 
 @pytest.mark.parametrize(
@@ -121,6 +125,12 @@ NESTED = "float sum = 0; uint n = 0; for (uint k = 0; k < 12; k++) {{ {} }} b[I]
         ("for (uint j = 0; j < 3; j++) n++;", lambda a, k, i: 3),
         ("for (uint j = 0; j < 6; j++) { sum++; j += uint(a[k]); }", lambda a, k, i: -(-6 // (1 + a[k]))),
         ("uvec2 v = uvec2(0); for (uint j = 0; j < 3; j++) v[j & 1] += j; n += v.x;", lambda a, k, i: 2),
+        # Sums in an array, whose index or other elements change between two additions.
+        (f"{SUMS} s[j] += 1; s[j] += a[k]; sum += s[j];", lambda a, k, i: 1 + a[k]),
+        (f"{SUMS} s[j] += 1; j ^= 1; s[j] += a[k]; sum += 3 * s[j] + s[j ^ 1];", lambda a, k, i: 1 + 3 * a[k]),
+        (f"{SUMS} s[j] += 1; s[0] = 5; s[j] += 2; sum += s[j];", lambda a, k, i: 3 if i & 1 else 7),
+        (f"{SUMS} s[j] += 1; sum += s[1]; s[j] += 2;", lambda a, k, i: i & 1),
+        (f"{SUMS} s[j] += 1; s[j * 0] += 2; sum += s[0] + 8 * s[1];", lambda a, k, i: 10 if i & 1 else 3),
         # Temporaries are changed in part, or on one side of a branch.
         ("vec2 v = vec2(a[k], 1); v.x = 2; v[L & 1] = 3; sum += v.x * 4 + v.y;", lambda a, k, i: 11 if i & 1 else 13),
         ("float t = a[k]; if (L < 3) t = 1; sum += t; t = 5; sum += t;", lambda a, k, i: 5 + (1 if i < 3 else a[k])),
@@ -131,6 +141,20 @@ def test_an_inner_loop_follows_whatever_decides_its_course(body, turn):
     expected = np.float32([sum(turn(a, k, lane) for k in range(12)) for lane in range(8)])
     result = checked(dispatch(NESTED.format(body), np.float32(a), zeros(8), expected=expected))
     assert (result.verdict, result.findings) == ("identical", ())
+
+
+def test_a_wrong_index_of_a_sum_is_found_in_one_late_turn():
+    body = SUMS + "j += uint(k == 9); s[j] += 1; s[j] += 2; s[j] += 3; sum += s[0];"
+    assert kinds(in_turns(body)) == {"out-of-bounds"} and not kinds(in_turns(body.replace("9", "99")))
+
+
+def test_a_uniform_buffer_is_loaded_anew_where_it_is_written():
+    body = "for (uint k = 0; k < 6; k++) b[0] = step + 1;"
+    uniform, words = "layout(binding = 2) uniform U { uint step; };", zeros(4, np.uint32)
+    kernel = dispatch(body, words, words, types=("uint", "uint"), lanes=1, shared=uniform).kernel
+    apart = build_dispatch(kernel, (1, 1, 1), [words] * 3)
+    aliased = replace(apart, buffers=(*apart.buffers[:2], replace(apart.buffers[2], memory=1)))
+    assert [evaluate(each).outputs[1].read()[0] for each in (apart, aliased)] == [1, 6]
 
 
 def test_an_inner_loop_is_replayed_and_its_accesses_are_still_watched(monkeypatch):

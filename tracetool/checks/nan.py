@@ -11,7 +11,9 @@ from tracetool.checks.overflow import Overflow, are_wrong_only_where_non_finite
 from tracetool.checks.propagation import reaches_a_result
 from tracetool.checks.run import Run, address_in
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Array
+from tracetool.reference import Array, Site
+from tracetool.spirv.module import EXTENDED
+from tracetool.spirv.usage import PRODUCTS
 from tracetool.text import plural
 from tracetool.trace.byte_sets import NO_BYTES, united
 from tracetool.trace.events import Dispatched, Event
@@ -22,6 +24,7 @@ from tracetool.verdict.footprint import loads_in, stores_in
 from tracetool.verdict.results import is_pass
 
 _SIGNS = {"OpFAdd": "+", "OpFSub": "-", "OpFMul": "*", "OpFDiv": "/", "OpVectorTimesScalar": "*"}
+_ONLY_OVERFLOWING = {"OpFAdd", "OpFSub", "OpFMul", "OpVectorTimesScalar", "Exp", "Exp2", *PRODUCTS}
 _UPLOADS = {"host": "the host wrote", "update": "vkCmdUpdateBuffer wrote", "fill": "vkCmdFillBuffer wrote"}
 
 
@@ -48,7 +51,7 @@ class Nan(Check):
             return
         overflow = next(each for each in run.checks if isinstance(each, Overflow))
         non_finite = floats_where(_is_non_finite, dispatch, outputs, stores_in(run.footprint.touches))
-        if overflow.suspects or floats_where(np.isnan, dispatch, outputs, non_finite):
+        if any(map(self._may_make_nan, overflow.suspects)) or floats_where(np.isnan, dispatch, outputs, non_finite):
             self.flow = nan_flow(dispatch, self.settings)
         flow, source = self.flow, self.flow.source if self.flow else None
         if flow:
@@ -64,6 +67,11 @@ class Nan(Check):
             read = floats_where(_is_non_finite, dispatch, inputs, loads_in(run.footprint.touches))
             loaded, carried = (flow.loaded, flow.carried) if flow else ({}, {})
             self.summary = _NonFiniteUse(read, loaded, carried, source)
+
+    def _may_make_nan(self, site: Site) -> bool:
+        """From finite operands. Where no output is NaN, nothing else is worth a run instruction by instruction."""
+        each = site.instruction
+        return (self.module.extended_name(each)[1] if each.op in EXTENDED else each.op) not in _ONLY_OVERFLOWING
 
     def reaches(self, finding: Finding, views: Views) -> bool:
         return are_wrong_only_where_non_finite(views)

@@ -107,9 +107,8 @@ class _Frame:
 
     def _run_stretches(self, index: int, node: PreparedBlock) -> None:
         machine = self.machine
-        if (stretches := node.stretches.get(watching := machine.run.watching)) is None:
-            stretches = scheduling.stretches_of(machine.program, self.routine, index, *watching)
-            node.stretches[watching] = stretches
+        if (stretches := node.stretches.get(terms := machine.run.terms)) is None:
+            stretches = node.stretches[terms] = scheduling.stretches_of(machine.program, self.routine, index, terms)
         for stretch in stretches:
             if self.record and not self.record.is_spoiled:
                 self.record.add(machine, stretch, self._run_stretch)
@@ -273,7 +272,7 @@ class _Frame:
         mask = self.machine.mask
         taken = [(where, label) for where, label in ways if mask.any(where)]
         for where, label in taken:
-            self._go(step, label, mask if len(taken) == 1 else Mask(mask.array & where))
+            self._go(step, label, mask if len(taken) == 1 else self.machine.mask_of(mask.array & where))
 
     def _go(self, step: Step, label: int, mask: Mask) -> None:
         machine, index = self.machine, self.routine.position[label]
@@ -288,7 +287,7 @@ class _Frame:
         if (earlier := self.waiting.get(index)) is not None:
             merged = zip(values, earlier.phis, phis, strict=True)
             values = [machine.merge(mask.array, new, old, each.type) for new, old, each in merged]
-            mask = mask | earlier.mask
+            mask = machine.mask_of(mask.array | earlier.mask.array)
         self.waiting[index] = _Waiting(mask, values)
 
     def _on_edge(self, step: Step, label: int, id: int) -> Any:

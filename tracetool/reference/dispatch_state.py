@@ -6,6 +6,7 @@ from typing import Any
 from tracetool.reference.observers import Observer, OpenLoop, Origin, OriginKind, Site, TaintedBranch
 from tracetool.reference.pointers import Window
 from tracetool.reference.program import PreparedBlock, Program
+from tracetool.reference.scheduling import Terms
 from tracetool.reference.settings import Settings
 from tracetool.reference.spaces import Space
 from tracetool.reference.values import UNWRITTEN
@@ -36,6 +37,15 @@ def _budget(dispatch: Dispatch, timeout: float) -> float:
     return timeout * max(1, size // _BYTES_FOR_A_TIMEOUT) if timeout >= DEFAULT_TIMEOUT else timeout
 
 
+def _constant_storage(dispatch: Dispatch, program: Program) -> tuple[str, ...]:
+    """A uniform buffer may share its memory with an output."""
+    uniform = {
+        each.memory for each in dispatch.buffers if (own := dispatch.resource_of(each)) and own.kind == "uniform"
+    }
+    may_change = program.has_buffer_blocks or not uniform.isdisjoint(dispatch.written)
+    return ("PushConstant", "Input") if may_change else ("PushConstant", "Input", "Uniform")
+
+
 class DispatchState:
     def __init__(self, dispatch: Dispatch, program: Program, settings: Settings) -> None:
         self.dispatch = dispatch
@@ -52,7 +62,7 @@ class DispatchState:
             for id in observer.watched:
                 self.watchers.setdefault(id, []).append(observer)
         each_time = frozenset(id for each in settings.observers if each.watches_repeats for id in each.watched)
-        self.watching = frozenset(self.watchers), each_time
+        self.terms = Terms(frozenset(self.watchers), each_time, _constant_storage(dispatch, program))
         self.spaces = [Space(memory.before) for memory in dispatch.memories]
         self.push_constants = Space(InMemory(dispatch.push_constants))
         self.lent: dict[int, Window] = {}

@@ -36,6 +36,7 @@ from tracetool.trace.data import Zeros
 
 NOWHERE = Space(Zeros(0))
 """Where null pointers point."""
+_LARGEST_KEPT_MASK, _MOST_KEPT_MASKS = 1 << 12, 1 << 10
 
 
 class Machine(dict[int, Any]):
@@ -60,6 +61,7 @@ class Machine(dict[int, Any]):
         """Of the latest floats that went into each space with any."""
         self.loop_records: dict[Any, tuple[Any, int]] = {}
         """By loop: its latest record, and how often the loop has run since a record last fitted."""
+        self._masks: dict[tuple[tuple[int, ...], bytes], Mask] = {}
         self.overlay: Any = None
         """The window that all blocks of workgroup memory share."""
         self.step: Step | None = None
@@ -96,6 +98,14 @@ class Machine(dict[int, Any]):
     def inner(self, batch: Batch, variable: "Callable[[Machine, int], Any]") -> "Machine":
         """A machine for calls in other lanes than this one's."""
         return Machine(self.run, batch, variable, self._call)
+
+    def mask_of(self, lanes: Array) -> Mask:
+        """The same object for the same lanes, so that what is remembered under a branch is found in the next turn."""
+        if lanes.size > _LARGEST_KEPT_MASK:
+            return Mask(lanes)
+        if len(self._masks) > _MOST_KEPT_MASKS:
+            self._masks.clear()
+        return self._masks.get(key := (lanes.shape, lanes.tobytes())) or self._masks.setdefault(key, Mask(lanes))
 
     @contextmanager
     def only(self, where: Array) -> Iterator[None]:

@@ -91,7 +91,7 @@ class PreparedBlock:
     selection_merge: int | None
     is_loop_header: bool
     stretches: dict[Any, Any] = field(default_factory=dict)
-    """Its steps as `scheduling` divides them, by the ids that observers watch."""
+    """Its steps as `scheduling` divides them, by its `Terms`."""
 
 
 class Routine:
@@ -203,6 +203,11 @@ class Program:
     def loses_sign_of_zero(self) -> bool:
         compares = any(each.op.startswith(("OpFOrd", "OpFUnord")) for each in self.module.instructions)
         return compares and "SignedZeroInfNanPreserve" not in self.entry.modes
+
+    @cached_property
+    def has_buffer_blocks(self) -> bool:
+        """Old modules have their storage buffers in the class Uniform."""
+        return any("BufferBlock" in self.module.decorations(each.id) for each in self.module.declared("OpTypeStruct"))
 
     def routine(self, id: int) -> Routine:
         if id not in self._routines:

@@ -7,7 +7,7 @@ of its kind that can run by then.
 from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import field, replace
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference.compiled.fusion import Fusions
@@ -34,6 +34,17 @@ _MOST_FLOATS = 48
 """In one compiled loop."""
 
 
+class Terms(NamedTuple):
+    """What a block's stretches depend on, beside the program."""
+
+    watched: frozenset[int]
+    """The results that observers watch."""
+    each_time: frozenset[int]
+    """Those that they must see even where they repeat."""
+    constant: tuple[str, ...]
+    """The storage classes in which the dispatch changes nothing."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stretch:
     """Steps that run together. Unless it is plain, they depend on nothing but `operands` and the mask."""
@@ -52,14 +63,11 @@ class Stretch:
     """Of a fused one, by the shapes of its operands."""
 
 
-def stretches_of(
-    program: Program, routine: Routine, index: int, watched: Set[int], each_time: Set[int]
-) -> list[Stretch]:
-    """Observers watch some results, and must see those in `each_time` even where they repeat."""
+def stretches_of(program: Program, routine: Routine, index: int, terms: Terms) -> list[Stretch]:
     given = routine.node(index).steps
     local = {id for step in given for id in step.frees}
     steps = forwarding_of(program, routine).applied(given)
-    keys = _keys(program, steps, local, watched, each_time)
+    keys = _keys(program, steps, local, terms)
     steps = list(_with_packing(program, steps, keys, local))
     windows = (steps[start : start + _WINDOW] for start in range(0, len(steps), _WINDOW))
     groups = []
@@ -89,9 +97,7 @@ def linked(program: Program, groups: Sequence[tuple[Kind, Sequence[Step]]], loca
     return found[::-1]
 
 
-def _keys(
-    program: Program, steps: list[Step], local: Set[int], watched: Set[int], each_time: Set[int]
-) -> dict[int, Hashable]:
+def _keys(program: Program, steps: list[Step], local: Set[int], terms: Terms) -> dict[int, Hashable]:
     """For the steps that may move: "fused", or else the variables and values that a pure one is worked out from."""
     keys: dict[int, Hashable] = {}
     sources: dict[int, frozenset[int]] = {}
@@ -99,7 +105,7 @@ def _keys(
     for step in steps:
         if step.name == "OpLoad" and _storage_of(program, step) in ("Function", "Private"):
             sources[step.id] = frozenset(step.used[:1])
-        elif step.escapes or step.id in each_time or not data.isdisjoint(step.used) or not _is_pure(program, step):
+        elif step.escapes or not data.isdisjoint(step.used) or not _is_pure(program, step, terms):
             data.add(step.id)
         else:
             given = (sources.get(id, () if _is_global(program, id) else (id,)) for id in step.used)
@@ -108,7 +114,7 @@ def _keys(
     needed: set[int] = set()
     for step in reversed(steps):
         is_inner = step.id in local and step.id not in needed
-        if step.id in data and step.id not in watched and _is_fusable(program, step, is_inner=is_inner):
+        if step.id in data and step.id not in terms.watched and _is_fusable(program, step, is_inner=is_inner):
             keys[step.id] = "fused"
         else:
             needed.update(step.used)
@@ -172,9 +178,11 @@ def _floats(program: Program, step: Step) -> int:
     return program.parts(program.types.type_of(step.operands[0]) if step.name == "OpDot" else step.type)
 
 
-def _is_pure(program: Program, step: Step) -> bool:
+def _is_pure(program: Program, step: Step, terms: Terms) -> bool:
+    if step.id in terms.each_time:
+        return False
     if step.name == "OpLoad":
-        return _storage_of(program, step) in ("PushConstant", "Input")
+        return _storage_of(program, step) in terms.constant
     if step.name not in _INDEXING and grammar.opcode(step.instruction.op).category not in _CATEGORIES:
         return False
     kinds = (each.item if isinstance(each, types.Vector) else each for each in _types(program, step))

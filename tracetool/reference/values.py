@@ -202,8 +202,9 @@ def words_of(parts: Array, size: int) -> Array:
 
 def codes_of(values: Iterable[Value]) -> Array | None:
     """One origin for each element: the greatest that any byte of these values has."""
-    found = [bytes_of(each.undefined).max(axis=-1) for each in values if each.undefined is not None]
-    return worst(*found) if found else None
+    found = [bytes_of(each.undefined) for each in values if each.undefined is not None]
+    # NumPy's maximum along so short an axis takes twenty times as long.
+    return worst(*[codes[..., at] for codes in found for at in range(codes.shape[-1])]) if found else None
 
 
 def worst(*codes: Array | None) -> Array | None:

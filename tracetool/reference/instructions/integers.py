@@ -155,9 +155,14 @@ def _clamp(machine: Machine, step: Step, value: Value, least: Value, most: Value
     return machine.mark(step, result, crossed, "clamps to an empty range")
 
 
+def _unsigned_remainder(a: Array, b: Array) -> Array:
+    """NumPy has vector code for the quotient by one number, and none for the remainder."""
+    return np.asarray(a - a // b * b if b.size == 1 < a.size and b.item() else a % b)
+
+
 _DIVISIONS: dict[str, Function] = {
     "OpUDiv": np.floor_divide,
-    "OpUMod": np.remainder,
+    "OpUMod": _unsigned_remainder,
     "OpSDiv": lambda a, b: (a - np.fmod(a, b)) // b,
     "OpSRem": np.fmod,
     "OpSMod": np.remainder,
