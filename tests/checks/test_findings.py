@@ -80,6 +80,8 @@ FAULTY = {
     "atomics elsewhere": ("race", lambda: counters("atomicAdd(s[8], 1); s[L] = a[L]; b[L] = s[7 - L];")),
     "unwritten shared memory": ("uninitialized", lambda: plain("s[L] = 1; barrier(); b[L] = s[L + 1];", **ROW)),
     "unwritten variable": ("uninitialized", lambda: plain("float x; if (L < 7) x = a[L]; b[L] = x;")),
+    "bits set in an unwritten variable": ("uninitialized", lambda: untyped("uint x; x |= L; b[L] = x;")),
+    "an unwritten bit field": ("uninitialized", lambda: untyped("uint x, y = L; b[L] = (y & ~15u) | (x & 15u);")),
     "unwritten accumulator": ("uninitialized", lambda: plain(LOAD + "MAT_C(float, 8) c; m = m + c;" + STORE)),
     "undefined branch": ("uninitialized", lambda: plain("if (s[L] > 0) b[L] = 1;", **ROW)),
     "narrowing": ("overflow", lambda: plain("b[L] = float(float16_t(a[L] * 10000));")),
@@ -103,6 +105,7 @@ FAULTY = {
 }  # fmt: skip
 
 MASKED = np.where(np.arange(64) % 2, -np.inf, 100).astype(np.float32)
+FIELDS = "for (int i = 0; i < 32; i += 4)"
 CORRECT = {
     "robust read": lambda: plain("b[L] = a[L + 60];", robust=ROBUST),
     "robust write": lambda: plain("b[L + 60] = a[L];", robust=ROBUST),
@@ -125,6 +128,8 @@ CORRECT = {
     "neighbouring halves": lambda: half("b[I] = a[I];", groups=4),
     "atomics": lambda: dispatch("atomicAdd(b[0], a[I]);", *[counting(32, np.uint32)] * 2, types=["uint"] * 2, groups=4),
     "unused undefined value": lambda: plain("s[L] = 1; barrier(); float x = s[L + 4]; b[L] = L < 4 ? x : 0;", **ROW),
+    "filled by masks": lambda: untyped(f"uint x; {FIELDS} x = (x & ~(15u << i)) | (L << i); b[L] = x;"),
+    "filled by bit fields": lambda: untyped(f"uint x; {FIELDS} x = bitfieldInsert(x, L, i, 4); b[L] = x;"),
     "mask": lambda: dispatch("b[L] = a[L] * 2;", MASKED, zeros(64)),
     "constant mask": lambda: plain("b[L] = L > 3 ? uintBitsToFloat(0xff800000u) : a[L];"),
     "sigmoid": lambda: plain("b[L] = 1 / (1 + exp(a[L] * 100));"),
@@ -144,6 +149,7 @@ CORRECT = {
 }  # fmt: skip
 NOTED = dict.fromkeys(["barrier", "same value", "same value, read back", "same tile"], "stores the same value")
 NOTED |= dict.fromkeys(["sum in place", "shuffle in place"], "needs subgroupBarrier()")
+NOTED |= dict.fromkeys(["filled by masks", "filled by bit fields"], "unless the bit fields")
 NOTED["robust write"] = "bind at least 272 bytes"
 
 

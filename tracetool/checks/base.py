@@ -17,7 +17,6 @@ from tracetool.checks.facts import FindingKey
 from tracetool.checks.locations import location_of
 from tracetool.checks.probe import Touch
 from tracetool.checks.propagation import Shortcut, reaches_a_result
-from tracetool.checks.reach import Reach
 from tracetool.checks.run import Run, RunCharge
 from tracetool.devices.base import DeviceInfo
 from tracetool.lazy_dataclass import dataclass
@@ -31,6 +30,7 @@ from tracetool.verdict.comparison import ViewComparison
 from tracetool.verdict.findings import Address, Finding, Invocation, Location
 from tracetool.verdict.footprint import Footprint
 from tracetool.verdict.races.detector import RaceDetector
+from tracetool.verdict.reach import Reach
 
 Views = Sequence[ViewComparison]
 

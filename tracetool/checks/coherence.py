@@ -1,7 +1,6 @@
 """`not-coherent`: an invocation reads from a buffer or image what another wrote, and a cache may hide that from it."""
 
 from tracetool.checks.base import Check, ObservedRun, address_of
-from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Site
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
@@ -10,6 +9,7 @@ from tracetool.spirv.moves import chain_of, moves_of
 from tracetool.spirv.types import PHYSICAL
 from tracetool.spirv.usage import LOADS, STORES, storage_of
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.reach import MarkAccesses
 
 _COHERENT = {"Coherent", "Volatile"}
 _MASKS = {"MemoryAccess", "MemoryAccess?"}

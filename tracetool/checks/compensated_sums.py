@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 from tracetool.checks.base import Check
-from tracetool.checks.reach import MarkResults
 from tracetool.errors import SpirvError
 from tracetool.reference import Executed
 from tracetool.spirv import grammar
@@ -11,6 +10,7 @@ from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
 from tracetool.spirv.moves import Moves, chain_of, moves_of
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.reach import MarkResults
 
 
 class CompensatedSums(Check):

@@ -1,12 +1,10 @@
 """What the checks of a whole run keep from one dispatch's run on the reference. It is small, and can be pickled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import field
 
-import numpy as np
-
 from tracetool.lazy_dataclass import dataclass
-from tracetool.reference import Array, Evaluation, Origin, OriginKind, Settings
+from tracetool.reference import Settings
 from tracetool.trace.byte_sets import ByteSet, united
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.blame import Charge, Evidence
@@ -46,12 +44,3 @@ def wrong_bytes(examined: Examination) -> dict[int, ByteSet]:
     return united(
         (each.view.memory, ByteSet.of_mask(each.wrong, each.view.offset, each.view.type.size)) for each in wrong
     )
-
-
-def unpredictable_bytes(
-    evaluation: Evaluation, kind: OriginKind, is_chosen: Callable[[Origin], bool]
-) -> dict[int, ByteSet]:
-    """The outputs that come from the chosen origins of a kind."""
-    codes = [code for code, origin in evaluation.origins.items() if origin.kind == kind and is_chosen(origin)]
-    planes: list[tuple[int, Array | None]] = [(n, each.undefined) for n, each in evaluation.shadows.items()]
-    return united((n, ByteSet.of_mask(np.isin(plane, codes))) for n, plane in planes if codes and plane is not None)

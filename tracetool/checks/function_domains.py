@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun, first_of
-from tracetool.checks.reach import MarkResults
 from tracetool.reference import Array, Executed, Site, leaves_of
 from tracetool.spirv.module import Module
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.reach import MarkResults
 
 
 class _Domain(NamedTuple):

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults
 from tracetool.reference import Array, Batch, Evaluation, Executed, Invocation, Site, Value, is_all
 from tracetool.spirv.binary import Instruction
 from tracetool.spirv.module import Module
@@ -24,6 +23,7 @@ from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
 from tracetool.verdict.narrowing import parts_of
 from tracetool.verdict.per_element import against_reference
+from tracetool.verdict.reach import MarkResults
 from tracetool.verdict.views import as_numbers, views_of
 
 _NOTED_ERROR = 2.0**-6

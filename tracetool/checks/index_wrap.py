@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun, first_of
-from tracetool.checks.reach import MarkResults
 from tracetool.errors import SpirvError
 from tracetool.reference import Array, Executed, Site, Value
 from tracetool.spirv.binary import Instruction
@@ -14,6 +13,7 @@ from tracetool.spirv.module import Module
 from tracetool.spirv.moves import moves_of, scalar_type_of
 from tracetool.spirv.usage import CHAINS
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.reach import MarkResults
 
 _OPERATIONS: dict[str, tuple[str, Any]] = {
     "OpIMul": ("{} × {}", lambda a, b: a * b),

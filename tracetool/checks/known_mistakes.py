@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from tracetool.checks.candidate_fixes import Fix, matrix_fixes, other_push_constants, scalar_fixes, with_signed_operands
 from tracetool.checks.locations import location_of
 from tracetool.checks.observation import fits_recording
-from tracetool.checks.reach import MarkAccesses, Reach
 from tracetool.reference import Access, Array, Evaluation, Settings, Site, evaluate
 from tracetool.trace.data import InMemory, same_data
 from tracetool.trace.model import Buffer, Dispatch
 from tracetool.verdict.per_element import against_reference
+from tracetool.verdict.reach import MarkAccesses, Reach
 
 _Candidate = tuple[Dispatch, str]
 _MOST_OF_A_KIND = 24

@@ -3,7 +3,6 @@
 import numpy as np
 
 from tracetool.checks.locations import location_of
-from tracetool.checks.reach import MarkAccesses, Reach
 from tracetool.lazy_dataclass import dataclass
 from tracetool.reference import Access, Array, Batch, Settings
 from tracetool.trace.byte_sets import NO_BYTES, ByteSet, united
@@ -12,6 +11,7 @@ from tracetool.trace.writers import ByMemory, bound_for_writing
 from tracetool.verdict.containment import UnpredictableIndexes
 from tracetool.verdict.findings import Invocation, Location
 from tracetool.verdict.footprint import active_offsets
+from tracetool.verdict.reach import MarkAccesses, Reach
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import numpy as np
 from tracetool.checks.base import Check, ObservedRun, first_of
 from tracetool.checks.locations import location_at
 from tracetool.checks.observation import fits_recording
-from tracetool.checks.reach import MarkAccesses, Reach
 from tracetool.reference import Access, Array, Site
 from tracetool.spirv import types
 from tracetool.spirv.fields import Field, block_fields
@@ -16,6 +15,7 @@ from tracetool.spirv.usage import usage_of
 from tracetool.trace.model import ByteRanges, Kernel
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Address, Finding
+from tracetool.verdict.reach import MarkAccesses, Reach
 
 _RANGE_FIX = "Give the pipeline layout a VkPushConstantRange for the compute stage that covers the shader's block."
 _LAYOUT_FIX = (

@@ -6,7 +6,6 @@ from functools import lru_cache
 from tracetool.checks.base import Check, ObservedRun, Views, address_of
 from tracetool.checks.coherence import WITHIN_WORKGROUP
 from tracetool.checks.locations import first_location
-from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Site
 from tracetool.spirv import grammar
 from tracetool.spirv.binary import Instruction
@@ -19,6 +18,7 @@ from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding, Location
 from tracetool.verdict.races import ordering
 from tracetool.verdict.races.detector import Race
+from tracetool.verdict.reach import MarkAccesses
 
 _BETWEEN = {
     ordering.SUBGROUP_APART: "with no barrier between",

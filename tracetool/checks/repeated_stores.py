@@ -1,8 +1,8 @@
 """A note on invocations that store the same value to one place, with nothing to order them."""
 
 from tracetool.checks.base import Check, ObservedRun, address_of
-from tracetool.checks.reach import MarkAccesses
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.reach import MarkAccesses
 
 
 class RepeatedStores(Check):

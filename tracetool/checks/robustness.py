@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from tracetool.checks.base import Check, ObservedRun, Views, address_of, first_of
-from tracetool.checks.reach import MarkAccesses
 from tracetool.reference import Access, Array, Site
 from tracetool.verdict.blame import BlameRule
 from tracetool.verdict.findings import Finding
+from tracetool.verdict.reach import MarkAccesses
 
 _LOADS = BlameRule("a load past the bound range", explains=("unintended", "undecided"), is_quiet=True)
 

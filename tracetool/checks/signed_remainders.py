@@ -5,9 +5,9 @@ from functools import reduce
 import numpy as np
 
 from tracetool.checks.base import Check, ObservedRun
-from tracetool.checks.reach import MarkResults
 from tracetool.reference import Array, Executed, leaves_of
 from tracetool.verdict.blame import BlameRule
+from tracetool.verdict.reach import MarkResults
 
 _MESSAGE = (
     "takes a remainder with a negative operand. That is undefined unless the application enables VK_KHR_maintenance8, "

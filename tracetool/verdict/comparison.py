@@ -34,7 +34,7 @@ class CompareOptions:
     bounds: Mapping[int, StatedBounds] | None = None
     """By memory, in place of the derived ones. Whoever states them has written the shader, so nothing is withheld."""
     asks_models: bool = True
-    """Whether arithmetic models may settle what the bounds leave in doubt. They judge a result as a whole."""
+    """Whether arithmetic models, and other orders of a sum, may overrule the bounds. They judge a result as a whole."""
     narrows: bool = False
     """Whether the examination's views may leave out the parts of a large range where nothing has changed."""
     withholds: bool = True

@@ -13,6 +13,7 @@ from tracetool.verdict.containment import why_withheld
 from tracetool.verdict.host_writes import without_host_writes
 from tracetool.verdict.per_element import Comparison, against_reference
 from tracetool.verdict.prediction import predict
+from tracetool.verdict.reordered_sums import REORDERED, may_be_reordered
 from tracetool.verdict.results import HOST_WROTE, is_pass
 from tracetool.verdict.subgroup_sizes import other_sizes, size_to_run
 
@@ -78,6 +79,8 @@ def _allow_for_choices(
         reason = "the result depends on the subgroup size: the recording fits {}, and this run {}".format(*sizes)
     elif first.uses_layout and _depends_on_layout(dispatch, first, settings):
         reason = "the result depends on which invocation holds which element of a matrix, which each device chooses"
+    elif comparison.options.asks_models and may_be_reordered(dispatch, examined.views, settings):
+        reason = REORDERED
     else:
         return examined
     return examined.with_verdict("inconclusive", reason)

@@ -6,8 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from tracetool.checks.facts import unpredictable_bytes
-from tracetool.reference import Access, Array, Evaluation, Executed, Observer, Settings, Taint, evaluate
+from tracetool.reference import (
+    Access,
+    Array,
+    Evaluation,
+    Executed,
+    Observer,
+    Origin,
+    OriginKind,
+    Settings,
+    Taint,
+    evaluate,
+)
+from tracetool.trace.byte_sets import ByteSet, united
 from tracetool.trace.model import Dispatch
 from tracetool.trace.writers import ByMemory
 from tracetool.verdict.comparison import ViewComparison
@@ -18,6 +29,15 @@ _MARK = "is being followed"
 def _marked(where: Array | None) -> Taint | None:
     # The codes of this kind outlast all others where they meet.
     return None if where is None else Taint("out-of-bounds", _MARK, where)
+
+
+def unpredictable_bytes(
+    evaluation: Evaluation, kind: OriginKind, is_chosen: Callable[[Origin], bool]
+) -> dict[int, ByteSet]:
+    """The outputs that come from the chosen origins of a kind."""
+    codes = [code for code, origin in evaluation.origins.items() if origin.kind == kind and is_chosen(origin)]
+    planes: list[tuple[int, Array | None]] = [(n, each.undefined) for n, each in evaluation.shadows.items()]
+    return united((n, ByteSet.of_mask(np.isin(plane, codes))) for n, plane in planes if codes and plane is not None)
 
 
 class MarkResults(Observer):
