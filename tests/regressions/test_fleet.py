@@ -99,7 +99,7 @@ def test_a_worker_that_dies_costs_no_result(cluster, faulty_driver, monkeypatch)
         killer.start()
         runs = run_traces([F32] * 3, hosts, ReplayJob(run=RunOptions(600)))
         killer.join()
-        assert hanging.wait() < 0 and [run.result.verdict for run in runs] == ["identical"] * 3
+        assert hanging.wait() != 0 and [run.result.verdict for run in runs] == ["identical"] * 3
 
         survivor.kill()
         [run] = run_traces([F32], hosts, ReplayJob())

@@ -56,7 +56,7 @@ class Session:
         self._token = secrets.token_hex(8)
         self._inbox = Inbox(folder)
         self._devices: dict[str, Device] = {}
-        weakref.finalize(self, _clean_up, folder, self._devices)
+        weakref.finalize(self, _clean_up, folder, self._inbox, self._devices)
 
     def __call__(self, token: str | None, method: str, arguments: bytes) -> bytes:
         """Bytes in and out, so that the scheduler needs no tracetool. The answer is a result or an error."""
@@ -97,7 +97,8 @@ class Session:
         return self._devices[spec]
 
 
-def _clean_up(folder: Path, devices: dict[str, Device]) -> None:
+def _clean_up(folder: Path, inbox: Inbox, devices: dict[str, Device]) -> None:
     for device in devices.values():
         device.close()
+    inbox.close()  # Windows may keep a folder whose files are open.
     shutil.rmtree(folder, ignore_errors=True)

@@ -75,6 +75,10 @@ class Inbox:
         for frame in frames:
             self._store.store_chunk(zstandard.decompress(frame))
 
+    def close(self) -> None:
+        self._store.close()
+        self._bundle.close_files()
+
     def unpack(self, packed: bytes) -> Any:
         @cache
         def load(is_shader: bool, key: str, size: int) -> Shader | Data:
