@@ -155,7 +155,12 @@ def _from_channel(work: Callable[[str, rattler.Client], Awaitable[T]], wanted: s
         except TracetoolError:
             raise
         except Exception as error:
-            failure = UnreachableError(f"cannot fetch {wanted} from {name}; is the network up? ({_cause(error)})")
+            message = f"cannot fetch {wanted} from {name}; is the network up? ({_cause(error)})"
+            if (store := system.OWN_CERTIFICATE_STORE) and (
+                isinstance(settings.ssl_verify, str) or os.environ.get("SSL_CERT_FILE")
+            ):
+                message += f". Your file of certificates has no effect on this system: add them to {store}"
+            failure = UnreachableError(message)
     raise failure
 
 

@@ -20,6 +20,7 @@ import rattler
 from rattler.index import index_fs
 
 from support import tracetool
+from systems import IS_WINDOWS
 from tracetool import TracetoolError, toolchain
 from tracetool.condarc import read_settings
 
@@ -139,7 +140,11 @@ def test_a_company_s_certificate(mirror, condarc, tmp_path):
         with pytest.raises(TracetoolError, match="cannot fetch"):
             installs()
         condarc.write_text(f"channel_alias: {address}\nssl_verify: {certificate}")
-        assert installs()
+        if IS_WINDOWS:
+            with pytest.raises(TracetoolError, match="add them to Windows's certificate store"):
+                installs()
+        else:
+            assert installs()
     assert os.environ == before
 
 

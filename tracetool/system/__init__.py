@@ -12,4 +12,6 @@ else:
     from tracetool.system.posix import *  # noqa: F403
 
 CAN_CAPTURE = sys.platform in ("linux", "win32")
+OWN_CERTIFICATE_STORE = {"win32": "Windows's certificate store", "darwin": "the keychain"}.get(sys.platform)
+"""Where the system judges a server's certificate itself, and no file of certificates counts."""
 CAN_FORK_HELPERS = CAN_CONFINE = sys.platform == "linux"
