@@ -78,6 +78,14 @@ def test_instructions_give_the_same_ranges(compiling, name, has_specials):
         np.testing.assert_array_equal(compiled, plain)
 
 
+@pytest.mark.parametrize("function", ["min", "max"])
+def test_of_two_zeros_the_first_is_the_extreme(compiling, function):
+    zeros = np.random.default_rng(4).choice(np.float32([0, -0.0]), 65)
+    dispatch = cases.dispatch(f"b[L] = {function}(a[L], a[L + 1]);", zeros, cases.zeros(64), lanes=64)
+    values, *_ = both_ways(compiling, dispatch, "u4")
+    assert (np.array(values) == zeros[:64].view("u4")).all()
+
+
 @pytest.mark.parametrize("operand", ["abs(a[L])", "-a[L]"])
 def test_the_inverse_root_of_a_denormal_may_be_infinite(compiling, operand):
     denormals = np.full(64, -1e-40, "f4")

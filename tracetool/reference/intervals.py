@@ -320,7 +320,8 @@ class Interval:
 
     def minimum(self, other: "Interval | float") -> "Interval":
         other = self.lift(other)
-        center = np.fmin(self.center, other.center)
+        # Which of two zeros `np.fmin` takes depends on the processor, and on the place in the array.
+        center = np.where((other.center < self.center) | np.isnan(self.center), other.center, self.center)
         if not self.rules.bounds:
             return Interval(self.rules, center)
         high, most = np.minimum(self.high, other.high), np.maximum(self.high, other.high)
