@@ -233,11 +233,11 @@ class Pipelines:
         device = self._device
         needed = max(1, sum(max(each.descriptor_count, each.set_count) for each in pipelines))
         if needed > self._capacity:
+            capacity = round_up(needed, 1024)
+            sizes = [vk.VkDescriptorPoolSize(type=type, descriptorCount=capacity) for type in _TYPES.values()]
+            larger = device.create("DescriptorPool", vk.VkDescriptorPoolCreateInfo(maxSets=capacity, pPoolSizes=sizes))
             device.destroy("DescriptorPool", self._pool)
-            self._capacity = round_up(needed, 1024)
-            sizes = [vk.VkDescriptorPoolSize(type=type, descriptorCount=self._capacity) for type in _TYPES.values()]
-            info = vk.VkDescriptorPoolCreateInfo(maxSets=self._capacity, pPoolSizes=sizes)
-            self._pool = device.create("DescriptorPool", info)
+            self._pool, self._capacity = larger, capacity
         else:
             check(lib.vkResetDescriptorPool(device.handle, self._pool, 0), "vkResetDescriptorPool")
         return DescriptorPool(self._pool, {})
