@@ -15,6 +15,7 @@ from tracetool.devices.vulkan.shapes import PACKED_COMPONENTS, component_type
 from tracetool.devices.vulkan.table import TABLE
 from tracetool.devices.vulkan.usage import needed_properties
 from tracetool.elements import ElementType
+from tracetool.errors import SpirvError
 from tracetool.spirv.coopvec import VectorUsage
 from tracetool.spirv.reflect import spec_constants
 from tracetool.spirv.reflection_model import Reflection, ShaderBinding
@@ -148,7 +149,10 @@ def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:
 
 
 def _vector_tables(kernel: Kernel) -> dict[str, object]:
-    usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))
+    try:
+        usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))
+    except SpirvError:  # An invalid shader may be just what is to be reproduced.
+        return {}
     packed = {type: number for number, type in PACKED_COMPONENTS.items()}
     products: dict[tuple[str, tuple[object, ...]], None] = {}
     for name, each, has_bias in needed_products(usage):
