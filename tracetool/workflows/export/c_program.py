@@ -151,11 +151,12 @@ def _shapes(reflection: Reflection) -> Iterator[tuple[str, Sequence[object]]]:
 def _vector_tables(kernel: Kernel) -> dict[str, object]:
     try:
         usage = VectorUsage(kernel.shader.module, kernel.entry, dict(kernel.specialization))
+        needed, accumulations = list(needed_products(usage)), list(needed_accumulations(usage))
     except SpirvError:  # An invalid shader may be just what is to be reproduced.
         return {}
     packed = {type: number for number, type in PACKED_COMPONENTS.items()}
     products: dict[tuple[str, tuple[object, ...]], None] = {}
-    for name, each, has_bias in needed_products(usage):
+    for name, each, has_bias in needed:
         members = (
             _component(each.input),
             packed[each.input_as] if each.packed else _component(each.input_as),
@@ -165,7 +166,7 @@ def _vector_tables(kernel: Kernel) -> dict[str, object]:
             "VK_TRUE" if each.transposes else "ANY",
         )
         products[name, members] = None
-    accumulated = sorted({type.name.upper() for _, type in needed_accumulations(usage)})
+    accumulated = sorted({type.name.upper() for _, type in accumulations})
     return {"vector_products": list(products), "longest_vector": usage.longest, "accumulated": accumulated}
 
 
