@@ -7,6 +7,7 @@ import pytest
 
 from checks.cases import checked, counting, dispatch, kinds, zeros
 from support import gemm, tracetool
+from tracetool.checks import nan
 from tracetool.reference import Settings, evaluate, loop_records
 from tracetool.trace.build import build_dispatch
 from tracetool.trace.data import InMemory
@@ -78,6 +79,13 @@ def test_a_loop_over_elements_needs_a_second_run_only_if_the_layout_shows(loop, 
     assert evaluation.layout_may_matter == depends
     assert kinds(checked(work)) == ({"layout-dependent"} if depends else set())
     assert depends or np.array_equal(evaluation.outputs[1].read().view(np.float32), np.minimum(counting(64), 20))
+
+
+@pytest.mark.parametrize(("value", "runs"), [("1 / (1 + exp(a[L] * 50))", 0), ("max(sqrt(-a[L]), 1)", 1)])
+def test_only_what_may_make_a_nan_is_traced(monkeypatch, value, runs):
+    flows, traced = [], nan.nan_flow
+    monkeypatch.setattr(nan, "nan_flow", lambda *given: flows.append(traced(*given)) or flows[-1])
+    assert not kinds(checked(dispatch(f"b[L] = {value};", counting(8), zeros(8)))) and len(flows) == runs
 
 
 def test_a_failure_is_named_before_the_end(tmp_path):
