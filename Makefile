@@ -45,6 +45,7 @@ fuzz-parsers: setup
 	done
 
 bench: setup
+	$(BIN)/pip install --quiet --editable '.[dev,apps]'
 	$(BIN)/python benchmarks/run.py $(BENCH)
 
 lint: setup
