@@ -8,7 +8,7 @@ from tracetool.checks.base import Check, ObservedRun, address_of
 from tracetool.reference import Array, Evaluation, Executed, Origin, Site, leaves_of
 from tracetool.spirv.module import Module
 from tracetool.verdict.blame import BlameRule
-from tracetool.verdict.reach import MarkResults, Reach, unpredictable_bytes
+from tracetool.verdict.reach import MarkResults, unpredictable_bytes
 
 _ORIGINS = ("uninitialized", "undefined")
 """What comes from an access out of bounds is reported as that."""
@@ -39,9 +39,11 @@ class Uninitialized(Check):
         """The executor follows whole bytes, so it cannot tell whether bit fields have replaced every undefined bit."""
         if not self.found or not (ids := _field_clearings(self.module)):
             return
-        marked = Reach(self.dispatch, self.settings, MarkResults(ids, _clears_undefined)).evaluation
+        marked = self.rerun(MarkResults(ids, _clears_undefined))
+        if marked.status != "ok":
+            return
         direct = {origin.site for origin, _, _ in _effects(marked) if origin.kind in _ORIGINS}
-        for site in [each for each in self.found if each not in direct and marked.status == "ok"]:
+        for site in [each for each in self.found if each not in direct]:
             assert isinstance(site, Site)
             self.tainted.pop(site, None)
             message = self.found.pop(site).message

@@ -1,6 +1,7 @@
 """Recognizes loops that wait for other invocations. Neither the reference nor a lowered shader lets those go on."""
 
 from collections.abc import Set
+from functools import lru_cache
 
 from tracetool.errors import SpirvError
 from tracetool.spirv import grammar
@@ -25,6 +26,7 @@ def is_waiting(dispatch: Dispatch, loop: Loop) -> bool:
     return bool(control and not control.state) or _communicates(dispatch.kernel.shader.module)
 
 
+@lru_cache(maxsize=64)
 def _communicates(module: Module) -> bool:
     """Without atomics or coherent memory, no invocation can count on seeing another's store before a barrier."""
     structs = module.declared("OpTypeStruct")
