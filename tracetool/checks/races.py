@@ -58,7 +58,7 @@ class Races(Check):
         ):
             self.suspicions.append(f"{at} is atomic only within its workgroup, so two workgroups must not meet there")
         # SPIR-V has every lane finish its earlier instructions first. Only the memory model wants a barrier too.
-        if late := next(iter(run.races.stores_after_exchange.values()), None):
+        if late := next(iter(run.races.stores_after_subgroup_op.values()), None):
             self.suspicions.append(
                 f"{self.locate(late.later.site)} {self._describe(late)}, only a subgroup operation; by Vulkan's "
                 "memory model it needs subgroupBarrier() too"

@@ -28,7 +28,7 @@ _CODES: dict[OriginKind, range] = {
 """Where origins meet, the greatest code survives, so a fault is never hidden by what is none."""
 MAX_TAINTED_BRANCHES = 64
 _BYTES_FOR_A_TIMEOUT = 64 * MIB
-_FREQUENT_EVENTS = ("instruction", "turn", "access", "barrier", "exchange", "cooperation")
+_FREQUENT_EVENTS = ("instruction", "turn", "access", "barrier", "subgroup_operation", "cooperation")
 
 
 def _budget(dispatch: Dispatch, timeout: float) -> float:

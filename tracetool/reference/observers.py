@@ -264,7 +264,7 @@ class Observer:
     def barrier(self, barrier: Barrier) -> None:
         pass
 
-    def exchange(self, active: Array) -> None:
+    def subgroup_operation(self, active: Array) -> None:
         """These lanes pass values to each other within their subgroups. One instruction may come several times."""
 
     def cooperation(self, cooperation: Cooperation) -> None:

@@ -39,9 +39,9 @@ def _from_lane(machine: Machine, array: Array, lane: Array) -> Array:
     return np.take_along_axis(_lanes(machine, array), lane, axis=LANE)
 
 
-def _report_exchange(machine: Machine) -> None:
-    for observer in machine.listeners("exchange"):
-        observer.exchange(machine.mask.array)
+def _report_operation(machine: Machine) -> None:
+    for observer in machine.listeners("subgroup_operation"):
+        observer.subgroup_operation(machine.mask.array)
 
 
 def _first_lane(machine: Machine) -> Array:
@@ -54,7 +54,7 @@ def _elect(machine: Machine, step: Step) -> Value:
 
 
 def _read_lane(machine: Machine, step: Step, value: Value, source: Array, unknown: Array | None = None) -> Value:
-    _report_exchange(machine)
+    _report_operation(machine)
     lane = np.clip(source, 0, machine.batch.subgroup_size - 1)
     result = tainted(value.map(lambda array: _from_lane(machine, array, lane)), unknown)
     absent = (lane != source) | ~_from_lane(machine, machine.mask.array, lane)
@@ -147,7 +147,7 @@ def _fold(machine: Machine, step: Step, value: Value, name: str, operation: str 
     cluster = cluster or size
     if cluster > size:
         return machine.mark(step, value, machine.mask.array, "has a cluster larger than the subgroup")
-    _report_exchange(machine)
+    _report_operation(machine)
     if not machine.mask.full:
         value = select(machine.mask.array, value, identity)
     given, over = value, partial(_over, machine, operation, cluster)

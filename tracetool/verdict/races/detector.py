@@ -108,7 +108,7 @@ class RaceDetector(Observer):
         """The first at each instruction where only a memory barrier for a buffer or an image is missing."""
         self.repeated_stores: dict[Site, Race] = {}
         """The first at each instruction where unordered invocations store the same value."""
-        self.stores_after_exchange: dict[Site, Race] = {}
+        self.stores_after_subgroup_op: dict[Site, Race] = {}
         """The first at each instruction where a subgroup operation, but no barrier, follows another lane's load."""
         self.exchanges: dict[Site, Race] = {}
         """The first at each instruction that reads from a buffer what another invocation has written."""
@@ -165,9 +165,9 @@ class RaceDetector(Observer):
             if each.is_shared and each.waiting and each.waiting[-1][0] < settled:
                 each.waiting, each.waiting_bytes = [], 0
 
-    def exchange(self, active: Array) -> None:
+    def subgroup_operation(self, active: Array) -> None:
         if self._watched:
-            self._ordering.note_exchange(active, self._now)
+            self._ordering.note_subgroup_op(active, self._now)
 
     def access(self, access: Access) -> Taint | None:
         watched = self._watch(access)
@@ -331,8 +331,8 @@ class RaceDetector(Observer):
         if history.reads.time >= since:
             for earlier in (history.reads.latest[units], history.reads.other[units]):
                 racing = self._racing(watched, earlier, stamps, after_read=True)
-                late = racing & self._ordering.has_exchange_between(earlier, stamps) if racing.any() else racing
-                self._keep_first(self.stores_after_exchange, entry, earlier, late & ~repeats)
+                late = racing & self._ordering.has_subgroup_op_between(earlier, stamps) if racing.any() else racing
+                self._keep_first(self.stores_after_subgroup_op, entry, earlier, late & ~repeats)
                 self._report(entry, earlier, racing & ~late & ~repeats)
                 self._check_fence(entry, earlier, ~racing, after_read=True)
         last = history.writes.add(units, stamps, watched.ordering)

@@ -64,7 +64,7 @@ class Ordering:
         self._by_group = _Passed((*batch.shape[:SUBGROUP], 1, 1), (SUBGROUP, LANE))
         self._by_subgroup = _Passed((*batch.shape[:LANE], 1), (LANE,))
         self._groups, self._subgroups = self._by_group.ordered, self._by_subgroup.ordered
-        self._exchanged = np.zeros_like(self._subgroups)
+        self._last_subgroup_op = np.zeros_like(self._subgroups)
 
     @property
     def settled(self) -> int:
@@ -85,12 +85,12 @@ class Ordering:
         if not self.is_whole(barrier):
             self._by_subgroup.note(barrier, now, waits=bool(barrier.execution), fences=self._fences(barrier, ()))
 
-    def note_exchange(self, active: Array, now: int) -> None:
-        np.copyto(self._exchanged, now, where=(active | ~self.batch.exists).all(axis=LANE, keepdims=True))
+    def note_subgroup_op(self, active: Array, now: int) -> None:
+        np.copyto(self._last_subgroup_op, now, where=(active | ~self.batch.exists).all(axis=LANE, keepdims=True))
 
-    def has_exchange_between(self, earlier: Array, later: Array) -> Array:
+    def has_subgroup_op_between(self, earlier: Array, later: Array) -> Array:
         """The pairs of one subgroup, between which all its lanes took part in a subgroup operation."""
-        time = self._exchanged.ravel()[lanes_of(later) // self.batch.subgroup_size]
+        time = self._last_subgroup_op.ravel()[lanes_of(later) // self.batch.subgroup_size]
         is_between = (times_of(earlier) < time) & (time <= times_of(later))
         return np.asarray(is_between & (self.distance(earlier, later) == SUBGROUP_APART))
 
